@@ -1,0 +1,42 @@
+"""The array types that pass between the layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Rows of predictors, as numbers.
+
+    Attributes
+    ----------
+    x : ndarray
+        The numeric predictors of the smooth, float64, one column each.
+    codes : ndarray
+        The level numbers of its factors, integers, one column each.
+    linear : ndarray
+        The design of the linear terms, float64. Only a semiparametric model has columns here.
+    """
+
+    x: Array
+    codes: Array
+    linear: Array
+
+    @classmethod
+    def numeric(cls, x: Array) -> Points:
+        """Return points that have numeric predictors only."""
+        x = x[:, None] if x.ndim == 1 else x
+        return cls(x, np.empty((len(x), 0), dtype=np.intp), np.empty((len(x), 0)))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Array | slice) -> Points:
+        return Points(self.x[rows], self.codes[rows], self.linear[rows])
