@@ -1,0 +1,192 @@
+"""Make a dataset from arrays or from a formula."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.data.columns import Column, as_array, library, take
+from kernstat.data.dataset import Dataset
+from kernstat.data.expressions import make_terms
+from kernstat.data.groups import snapshot
+from kernstat.data.inputs import Inputs, array_terms
+from kernstat.data.rows import complete_rows, read_options, select, total_offset
+from kernstat.data.scope import resolve, smooth_options
+from kernstat.data.syntax import parse, quoting_hint
+from kernstat.data.table import Table, column_keys
+from kernstat.data.terms import Terms
+from kernstat.exceptions import KernstatWarning, choice, warn
+
+
+def from_arrays(
+    endog: Any,
+    exog: Any,
+    *,
+    linear: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    missing: str = "drop",
+    subset: Any = None,
+) -> Dataset:
+    """Make a dataset from arrays, Series or frames.
+
+    Parameters
+    ----------
+    endog : array_like or None
+        The response; None for a density.
+    exog : array_like, DataFrame, dict or table
+        The predictors of the smooth. Category, bool and text columns are factors.
+    linear : array_like, DataFrame, dict or table, optional
+        The linear terms, without an intercept. Factors are treatment coded.
+    weights, offset, exposure : array_like, optional
+        One value per row.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    subset : array_like, optional
+        The rows to use: a mask, or labels (positions, where there is no index).
+
+    Returns
+    -------
+    Dataset
+    """
+    table = Table()
+    response = {} if endog is None else _read_columns(endog, "endog", "y", table)
+    if len(response) > 1:
+        raise ValueError(f"endog has {len(response)} columns; fit one response at a time.")
+    smooth = _read_columns(exog, "exog", "x", table)
+    extra = {} if linear is None else _read_columns(linear, "linear", "z", table)
+    for name in extra.keys() & smooth.keys():
+        raise ValueError(
+            f"{name!r} is in both exog and linear, but the smooth already contains it. Remove "
+            "it from linear, or rename it if it is another variable."
+        )
+    unnamed = isinstance(exog, np.ndarray | list | tuple) and column_keys(exog) is None
+    terms = array_terms(next(iter(response), None), list(smooth), list(extra), unnamed)
+    columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
+    options = read_options(table, weights=weights, offset=offset, exposure=exposure)
+    if table.index is None and isinstance(exog, pd.Index):
+        table.index = exog
+    return Dataset(_gather(terms, columns | smooth | extra, options, table, missing, subset))
+
+
+def from_formula(
+    formula: str,
+    data: Any,
+    *,
+    env: Any,
+    semiparametric: bool = False,
+    response_optional: bool = False,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    missing: str = "drop",
+    subset: Any = None,
+) -> Dataset:
+    """Make a dataset from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        A patsy formula. Its terms form one joint surface, unless `semiparametric` is set.
+    data : DataFrame, dict or table
+        The columns. A DataFrame's index can be used by its name, or as `index`.
+    env : patsy.EvalEnvironment
+        Where the formula's other names are found; see `capture`.
+    semiparametric : bool
+        Whether the formula has one lo() term, beside linear terms.
+    response_optional : bool
+        Whether the left side may be empty.
+    weights, offset, exposure : str or array_like, optional
+        A column's name, or one value per row.
+    missing : {"drop", "raise"}
+        What to do with rows that have a missing value.
+    subset : array_like, optional
+        The rows to use: a mask, or labels (positions, where there is no index).
+
+    Returns
+    -------
+    Dataset
+    """
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. For arrays, "
+            "use the model's class, as in ks.LocalPolynomial(y, x)."
+        )
+    table = Table(data.to_frame() if isinstance(data, pd.Series) else data)
+    try:
+        parsed = parse(formula, semiparametric)
+        columns, scope = resolve(parsed, table, env.namespace)
+    except ValueError as error:
+        raise ValueError(f"{error}{quoting_hint(formula, table.keys)}") from None
+    if parsed.response is None and not response_optional:
+        raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
+    options = read_options(table, weights=weights, offset=offset, exposure=exposure)
+    terms = make_terms(formula, parsed, columns, scope)
+    inputs = _gather(terms, columns, options, table, missing, subset)
+    inputs.source = snapshot(table)
+    inputs.semiparametric = semiparametric
+    inputs.smooth_options = smooth_options(parsed, columns, env.namespace)
+    named = {"offset": offset, "exposure": exposure}
+    inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
+    inputs.uses_index = "index" in columns and "index" not in table.keys
+    dataset = Dataset(inputs, missing)
+    if dataset.n_missing > inputs.rows.n_missing:
+        warn(
+            f"The formula {formula!r} makes NaN in {dataset.n_missing - inputs.rows.n_missing} "
+            "row(s) that had no missing value; they were dropped.",
+            KernstatWarning,
+        )
+    return dataset
+
+
+def _gather(
+    terms: Terms,
+    columns: dict[str, Column],
+    options: dict[str, Column],
+    table: Table,
+    missing: str,
+    subset: Any,
+) -> Inputs:
+    """Copy the usable rows of every column."""
+    choice("value of missing", missing, ("drop", "raise"))
+    rows = select(table, subset, options.get("weights"))
+    rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
+    rows.require()
+    raw = {name: take(column, rows.kept) for name, column in columns.items()}
+    weights = take(options["weights"], rows.kept) if "weights" in options else None
+    return Inputs(terms, raw, rows, weights, total_offset(options, rows))
+
+
+def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, Column]:
+    """Return the columns of one argument by name; `stem` names those that have none."""
+    if type(values) is np.ndarray and values.ndim == 1 and not values.dtype.names:
+        return {stem: table.adopt(values, stem)}
+    if values is None or isinstance(values, str):
+        raise TypeError(
+            f"{role} must hold values, not {values!r}. For a formula, use from_formula."
+        )
+    named = _split(values, role, stem)
+    if not named:
+        raise ValueError(f"{role} has no columns; give at least one.")
+    return {name: table.adopt(column, name) for name, column in named.items()}
+
+
+def _split(values: Any, role: str, stem: str) -> dict[str, Any]:
+    if column_keys(values) is not None:
+        source = Table(values)
+        return {name: source.lookup(name) for name in source.keys}
+    if library(values) in ("pandas", "polars", "pyarrow"):
+        name = getattr(values, "name", None)
+        return {stem if name in (None, "") else str(name): values}
+    array = as_array(values, role)
+    if array.ndim != 2 or array.shape[1] == 1:
+        return {stem: array}
+    if array.shape[1] > len(array) > 0:
+        raise ValueError(
+            f"{role} has shape {array.shape}: {len(array)} row(s), but more than its columns "
+            "are needed. If each row is a variable, transpose it."
+        )
+    return {f"{stem}{i}": column for i, column in enumerate(array.T, start=1)}

@@ -1,0 +1,119 @@
+"""Refuse predictors whose effects cannot be told apart."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.data.columns import Column, is_time
+from kernstat.data.factor import Factor
+from kernstat.data.terms import Term, Terms, Value, variables
+
+_SAMPLE = 2000
+_UNEXPLAINED = 1e-12
+
+
+def check_varies(x: Array, name: str) -> None:
+    """Refuse a constant predictor."""
+    if x[0] == x[-1] and x.min() == x.max():
+        raise ValueError(
+            f"{name!r} is constant: at least 2 rows with different values are needed, but its "
+            f"{len(x)} row(s) have 1 distinct value. Remove it, or use more data."
+        )
+
+
+def check_levels(factor: Factor, nrows: int) -> None:
+    """Refuse a factor that has nothing to compare."""
+    if len(factor.levels) < 2:
+        raise ValueError(
+            f"{factor.name!r} has only the level {factor.levels[0]!r} in the {nrows} row(s) "
+            "used, but a linear term needs at least 2. Remove it."
+        )
+
+
+def check_distinct(factors: Sequence[Factor], codes: Array) -> None:
+    """Refuse two factors that make the same groups."""
+    for (i, one), (j, other) in itertools.combinations(enumerate(factors), 2):
+        if len(one.levels) == len(other.levels) > 1:
+            partner = np.empty(len(one.levels), dtype=np.intp)
+            partner[codes[:, i]] = codes[:, j]
+            if (partner[codes[:, i]] == codes[:, j]).all():
+                raise ValueError(
+                    f"{one.name!r} and {other.name!r} are identical: they split the "
+                    f"{len(codes)} rows into the same groups. Remove one."
+                )
+
+
+def check_outside_smooth(terms: Terms, values: dict[Term, Value], raw: dict[str, Column]) -> None:
+    """Refuse a linear term that is a smooth function of the smooth's own predictors.
+
+    Steps, such as I(x > 0), and the seasons of a date are what a smooth cannot follow, so
+    they pass.
+    """
+    inside = {term.variables[0] for term in terms.smooth if len(term.variables) == 1}
+    names = {term.name for term in terms.smooth}
+    for product in terms.linear:
+        read = variables(product)
+        continuous = not all(values[term].is_factor for term in product)
+        smooth = continuous and all(name in inside and not is_time(raw[name]) for name in read)
+        if smooth or all(term.name in names for term in product):
+            raise _contained(":".join(term.code for term in product), read)
+
+
+def check_outside_factors(points: Points, factors: Sequence[Factor], names: Sequence[str]) -> None:
+    """Refuse a linear column that is constant within each level of a factor of the smooth."""
+    for factor, codes in zip(factors, points.codes.T, strict=True):
+        typical = np.empty((len(factor.levels), len(names)))
+        typical[codes] = points.linear
+        constant = (typical[codes] == points.linear).all(axis=0)
+        if constant.any():
+            raise _contained(names[constant.argmax()], [factor.name])
+
+
+def check_independent(design: Array, names: Sequence[str], n_smooth: int) -> None:
+    """Refuse a column that is a linear function of earlier ones; the smooth's come first."""
+    nrows, ncolumns = design.shape
+    if nrows <= ncolumns:
+        raise ValueError(
+            f"{ncolumns} predictor columns need at least {ncolumns + 1} rows, but there are "
+            f"{nrows}. Use fewer predictors or more data."
+        )
+    # Columns that are independent in some of the rows are independent.
+    if nrows > 2 * _SAMPLE and _dependence(design[:: nrows // _SAMPLE]) is None:
+        return
+    found = _dependence(design)
+    if found is None:
+        return
+    column, sources = found
+    check_varies(design[:, column], names[column])
+    others = list(dict.fromkeys(names[i] for i in sources))
+    if column >= n_smooth > max(sources):
+        raise _contained(names[column], others)
+    raise ValueError(
+        f"{names[column]!r} is identical to or collinear with {', '.join(map(repr, others))} "
+        f"in all {nrows} rows, so their effects cannot be told apart. Remove one of them."
+    )
+
+
+def _contained(name: str, sources: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"The smooth of {', '.join(sources)} already contains the linear term {name!r}, so its "
+        "coefficient is not identified. Remove it from the linear part."
+    )
+
+
+def _dependence(design: Array) -> tuple[int, list[int]] | None:
+    """Return the first column that earlier ones and a constant explain, and those columns."""
+    centred = design - design[0]
+    sizes = np.abs(centred).max(axis=0)
+    if not sizes.all():
+        return int(sizes.argmin()), []
+    correlation = np.corrcoef(centred / sizes, rowvar=False)
+    for j in range(1, len(correlation)):
+        slopes = np.linalg.solve(correlation[:j, :j], correlation[:j, j])
+        if 1 - correlation[j, :j] @ slopes < _UNEXPLAINED:
+            return j, np.flatnonzero(np.abs(slopes) > 1e-6).tolist()
+    return None

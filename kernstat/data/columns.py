@@ -1,0 +1,177 @@
+"""Columns: whatever holds one value per row, reduced to a few known types.
+
+A column is a float64, int64, bool or object ndarray, or a pandas array of dates, durations,
+periods, categories or text. Nullable integers and booleans stay nullable until `take` has
+removed their missing rows.
+"""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+
+Column: TypeAlias = Any
+
+TIMES = (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray, pd.arrays.PeriodArray)
+NULLABLE = (pd.arrays.IntegerArray, pd.arrays.BooleanArray)
+
+
+def library(values: object) -> str:
+    """Return the package that defines the type of `values`, without importing any."""
+    return type(values).__module__.partition(".")[0]
+
+
+def is_number(column: Column) -> bool:
+    """Return whether a column holds integers or floats."""
+    return column.dtype.kind in "if"
+
+
+def is_time(column: Column) -> bool:
+    """Return whether a column holds dates, durations or periods."""
+    return type(column) is not np.ndarray and isinstance(column, TIMES)
+
+
+def is_text(column: Column) -> bool:
+    """Return whether a column holds text, or other labels that are not declared categories."""
+    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+
+
+def as_column(values: Any, name: str) -> Column:
+    """Return `values` as a column, which may share their memory."""
+    if type(values) is np.ndarray:
+        return _from_numpy(values, name)
+    if isinstance(values, pd.DataFrame):
+        return as_column(values.iloc[:, 0] if values.shape[1] == 1 else values.to_numpy(), name)
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _from_pandas(values, name)
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_masked(values, name)
+    if library(values) == "pyarrow":
+        return as_column(values.to_pandas(), name)
+    if library(values) == "polars" and hasattr(values, "dtype"):
+        return _from_polars(values, name)
+    return _from_numpy(as_array(values, name), name)
+
+
+def as_array(values: Any, name: str) -> Array:
+    """Return a scalar or nested sequence as an array, without turning its numbers into text."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"The rows of {name!r} differ in length; make them equal.") from None
+    if array.dtype.kind in "US":
+        return np.asarray(values, dtype=object)
+    if array.dtype == object and array.ndim == 0 and not pd.api.types.is_scalar(values):
+        kind = type(values).__name__
+        raise TypeError(f"{name!r} is a {kind}; give a list, an array or a Series of values.")
+    return array
+
+
+def missing_rows(column: Column) -> Array:
+    """Return the mask of the rows that hold NaN, None, NA or NaT."""
+    mask = np.asarray(pd.isna(column))
+    return np.asarray(mask.any(axis=1)) if mask.ndim == 2 else mask
+
+
+def take(column: Column, rows: Array | None) -> Column:
+    """Return a copy of some rows of a column (of all, for None), none of them missing."""
+    column = column.copy() if rows is None else column[rows]
+    if type(column) is not np.ndarray and isinstance(column, NULLABLE):
+        return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
+    return column
+
+
+def _from_numpy(array: Array, name: str) -> Column:
+    if array.ndim != 1:
+        if array.shape[1:] not in ((), (1,)):
+            raise ValueError(f"{name!r} has shape {array.shape}; give one value per row.")
+        array = array.reshape(-1)
+    kind = array.dtype.kind
+    if kind == "f" or (kind == "u" and array.max(initial=0) >= 2.0**63):
+        return array.astype(np.float64, copy=False)
+    if kind in "iu":
+        return array.astype(np.int64, copy=False)
+    if kind == "b":
+        return array
+    if kind in "mM":
+        return pd.Series(array).array
+    if kind == "c":
+        raise TypeError(f"{name!r} holds complex numbers; use their real part or their modulus.")
+    return _from_objects(array.astype(object, copy=False), name)
+
+
+def _from_pandas(values: Any, name: str) -> Column:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
+        return _from_numpy(values.to_numpy(), name)
+    array = getattr(values, "array", values)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "iub":
+        return as_column(array.__arrow_array__(), name)
+    if isinstance(array, (*TIMES, pd.Categorical)) or isinstance(dtype, pd.StringDtype):
+        return array
+    if dtype.kind == "f":
+        return array.to_numpy(dtype=np.float64, na_value=np.nan)
+    if dtype.kind in "iub" and array.isna().any():
+        return array.astype("boolean" if dtype.kind == "b" else "Int64")
+    return _from_numpy(np.asarray(array), name)
+
+
+def _from_masked(values: Any, name: str) -> Column:
+    column = _from_numpy(np.asarray(values.data), name)
+    mask = np.ma.getmaskarray(values).reshape(-1)
+    if not mask.any():
+        return column
+    nullable = pd.array(column, copy=True)
+    nullable[mask] = None
+    return _from_pandas(nullable, name)
+
+
+def _from_polars(series: Any, name: str) -> Column:
+    # By way of NumPy, because polars' own conversion to pandas needs pyarrow.
+    dtype, array = series.dtype, series.to_numpy()
+    if type(dtype).__name__ == "Enum":
+        return pd.Categorical(array, dtype.categories.to_list(), ordered=True)
+    if type(dtype).__name__ == "Categorical":
+        return pd.Categorical(array)
+    if dtype.is_integer() and series.null_count():
+        return pd.array(series.to_list(), dtype="Int64")
+    column = _from_numpy(array, name)
+    zone = getattr(dtype, "time_zone", None)
+    return column.tz_localize("UTC").tz_convert(zone) if zone else column
+
+
+def _from_objects(array: Array, name: str) -> Column:
+    absent = pd.isna(array)
+    present = array[~absent]
+    kind = pd.api.types.infer_dtype(present)
+    if kind == "string":
+        return array
+    array = np.where(absent, np.array(None), array)
+    if kind == "boolean":
+        return _from_pandas(pd.array(array, dtype="boolean"), name)
+    if kind == "integer" and max(map(abs, present)) < 2**63:
+        return _from_pandas(pd.array(array, dtype="Int64"), name)
+    if kind in ("datetime", "datetime64", "date"):
+        zones = {str(getattr(value, "tzinfo", None)) for value in present}
+        if len(zones) > 1 and "None" in zones:
+            raise ValueError(f"Only some dates in {name!r} have a time zone; give all or none one.")
+        return pd.to_datetime(array, utc=len(zones) > 1).array
+    if kind in ("timedelta", "timedelta64"):
+        return pd.to_timedelta(array).array
+    if kind == "time":
+        return pd.to_timedelta([value and value.isoformat() for value in array]).array
+    if kind == "period":
+        return pd.PeriodIndex(array).array
+    if all(isinstance(value, numbers.Number) for value in present):
+        exact = complex if any(isinstance(value, complex) for value in present) else float
+        return _from_numpy(np.where(absent, np.nan, array).astype(exact), name)
+    if not all(map(pd.api.types.is_hashable, present)):
+        raise TypeError(f"{name!r} holds lists or arrays; give one value per row.")
+    return array

@@ -1,0 +1,200 @@
+"""The validated data of one model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.data.design import Design, learn_values, one_column
+from kernstat.data.factor import Factor
+from kernstat.data.groups import group_codes
+from kernstat.data.inputs import Inputs
+from kernstat.data.newdata import NewData, Reader
+from kernstat.data.null import null_design
+from kernstat.data.numeric import Numeric, as_floats
+from kernstat.data.terms import Term, Value
+from kernstat.exceptions import unknown
+
+
+class Dataset:
+    """The rows that a model uses, as numbers, and the way back to the user's terms.
+
+    Made by `from_arrays` and `from_formula`. It holds its own copies; treat it as immutable.
+
+    Attributes
+    ----------
+    y : ndarray or None
+        The response.
+    points : Points
+        The predictors.
+    weights : ndarray or None
+        The weights, all positive.
+    offset : ndarray or None
+        offset + log(exposure).
+    nobs, n_missing, n_zero_weight : int
+        The numbers of rows used, dropped as missing, and dropped for a weight of 0.
+    formula, response : str or None
+        The formula, and the name of the response.
+    names : tuple of str
+        The predictors of the smooth, in the order given.
+    numeric : tuple of Numeric
+        The variable of each column of `points.x`.
+    factors : tuple of Factor
+        The variable of each column of `points.codes`.
+    linear_names : tuple of str
+        The name of each column of `points.linear`.
+    linear_terms : dict
+        The column numbers in `points.linear` of each linear term.
+    smooth_options : dict
+        The keywords of the lo() term.
+    index : Index or None
+        The labels of the rows used, if pandas objects came in.
+    """
+
+    def __init__(self, inputs: Inputs, missing: str = "drop") -> None:
+        terms = inputs.terms
+        values, complete = learn_values(terms.all(), inputs.raw, inputs.rows, missing)
+        self._inputs, self._complete = inputs, complete
+        self._rows = rows = inputs.rows.only(complete)
+        self.y = _response(terms.response, values[terms.response]) if terms.response else None
+        self._design = design = Design(terms, values, inputs.raw)
+        self.points = design.points
+        self.weights: Array | None = self._cut(inputs.weights)
+        self.offset: Array | None = self._cut(inputs.offset)
+        self.nobs = len(design.points)
+        self.n_missing, self.n_zero_weight = rows.n_missing, rows.n_zero_weight
+        self.formula = terms.formula
+        self.response = terms.response.name if terms.response else None
+        self.names = tuple([term.name for term in terms.smooth])
+        self.numeric = tuple(design.numeric.values())
+        self.factors = tuple(design.factors.values())
+        self.linear_names = tuple(design.coding.names) if design.coding else ()
+        self.linear_terms = design.coding.columns if design.coding else {}
+        self.smooth_options = inputs.smooth_options
+        self.index = None if rows.labels is None else rows.within(rows.labels)
+
+    def _cut(self, column: Any) -> Any:
+        return column if column is None or self._complete is None else column[self._complete]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset.from_state, (self.to_state(),)
+
+    def find(self, name: str) -> Numeric | Factor:
+        """Return the predictor of the smooth that a user means by `name`.
+
+        It may be spelt as in the formula, with any spacing or quotes, or by the one column
+        that it reads: "g" finds "C(g)".
+        """
+        known: dict[Term, Numeric | Factor] = {**self._design.numeric, **self._design.factors}
+        typed = _squeeze(name)
+        rules = (
+            lambda term: term.name == name,
+            lambda term: typed in (_squeeze(term.code), _squeeze(term.name)),
+            lambda term: len(term.variables) == 1 and typed in _spellings(term, known[term]),
+        )
+        for rule in rules:
+            matches = [term for term in known if rule(term)]
+            if len(matches) == 1:
+                return known[matches[0]]
+        raise ValueError(unknown("predictor", name, self.names))
+
+    def encode(
+        self, exog: Any, *, offset: Any = None, exposure: Any = None, response: bool = False
+    ) -> NewData:
+        """Return new rows as points.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict, table or array_like
+            The raw variables, or columns named as the evaluated terms. Without names: the
+            values of the one raw variable, or one column for each in the order of the formula.
+        offset, exposure : str, float or array_like, optional
+            By default, the columns of `exog` that the model's own were named after.
+        response : bool
+            Whether to read the response too, as a conditional density needs.
+
+        Returns
+        -------
+        NewData
+        """
+        inputs = self._inputs
+        reader = Reader(self._design, inputs.raw, exog, response, inputs.uses_index)
+        return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
+
+    def decode(self, points: Points) -> pd.DataFrame:
+        """Return the smooth's predictors in the user's terms, and then the linear columns."""
+        smooth = {v.name: v.decode(x) for v, x in zip(self.numeric, points.x.T, strict=True)}
+        smooth |= {v.name: v.decode(c) for v, c in zip(self.factors, points.codes.T, strict=True)}
+        columns = {name: smooth[name] for name in self.names}
+        if self._design.coding and points.linear.shape[1]:
+            coding = self._design.coding
+            for name, column in zip(coding.names, points.linear.T, strict=True):
+                columns[name] = coding.variable(name).decode(column)
+        return pd.DataFrame(columns)
+
+    def label(self, values: Array, index: Any = ..., name: Any = None) -> Any:
+        """Return values as a Series on `index` (the dataset's by default), if that is not None."""
+        index = self.index if index is ... else index
+        return values if index is None else pd.Series(values, index=index, name=name, copy=True)
+
+    def groups(self, values: Any) -> Array:
+        """Return a group code from 0 up for each row used.
+
+        Parameters
+        ----------
+        values : str or array_like
+            A column of the original data, or one value per original row or per row used.
+        """
+        raw = self._inputs.raw
+        own = {values: self._cut(raw[values])} if isinstance(values, str) and values in raw else {}
+        return group_codes(values, self._inputs.source, self._rows, own)
+
+    def null_design(self, formula: str, env: Any = None) -> Array:
+        """Return the design of an OLS formula on the rows used, with the intercept first.
+
+        Parameters
+        ----------
+        formula : str
+            The formula or its right side, in the model's variables. Dates count as their days.
+        env : patsy.EvalEnvironment, optional
+            Where to find the names that the model's own formula did not use.
+        """
+        columns = null_design(formula, self._inputs, self._complete, env)
+        return np.column_stack([np.ones(self.nobs), *columns])
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the dataset as plain data, with the formula's functions under "functions"."""
+        return self._inputs.to_state()
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> Dataset:
+        """Return the dataset that `to_state` stored."""
+        return Dataset(Inputs.from_state(state))
+
+
+def _response(term: Term, value: Value) -> Array:
+    if value.marked:
+        raise TypeError(
+            f"The response {term.name} must be numeric. For the share of one level, write "
+            f"I({term.variables[0]} == level)."
+        )
+    return as_floats(one_column(term, value), term.name)
+
+
+def _squeeze(name: object) -> str:
+    return "".join(str(name).split()).replace("'", '"')
+
+
+def _spellings(term: Term, variable: Numeric | Factor) -> list[str]:
+    """Return the names of a term's one column that mean the term itself.
+
+    A transformed number is left out: a slope in np.log(x) is not a slope in x.
+    """
+    column = _squeeze(term.variables[0])
+    names = [column, f'Q("{column}")']
+    if isinstance(variable, Factor):
+        return names + [f"C({name})" for name in names]
+    return [] if term.computed else names

@@ -1,0 +1,136 @@
+"""What a model's terms learn from its rows, and how they turn any rows into points."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.data import checks
+from kernstat.data.columns import Column
+from kernstat.data.factor import Factor
+from kernstat.data.linear import Coding, FormulaCoding
+from kernstat.data.numeric import Numeric
+from kernstat.data.rows import Rows, complete_rows
+from kernstat.data.terms import Term, Terms, Value, parts
+
+
+def learn_values(
+    terms: list[Term], raw: dict[str, Column], rows: Rows, missing: str
+) -> tuple[dict[Term, Value], Array | None]:
+    """Evaluate terms, and drop the rows in which one of them makes a missing value.
+
+    Returns the values, and the mask of the rows of `raw` that they are for (None for all).
+    """
+    values = {term: term.learn(raw, None) for term in terms}
+    computed = [(term.name, values[term].column) for term in terms if term.computed]
+    if not computed:
+        return values, None
+    complete = complete_rows(computed, rows, missing, cut=True)
+    if complete is not None:
+        rows.only(complete).require()
+        values = {term: term.learn(raw, complete) for term in terms}
+    return {
+        term: value.take(complete) if term.computed or complete is not None else value
+        for term, value in values.items()
+    }, complete
+
+
+def learn_variable(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
+    """Return the variable that a term's value defines, and its floats or codes."""
+    if value.is_factor:
+        return Factor.learn(term.name, value)
+    return Numeric.learn(term.name, value.column)
+
+
+def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Array]:
+    """Return the coding of the linear terms, and their design."""
+    variables, encoded = {}, {}
+    for term in parts(terms.linear):
+        variable, encoded[term] = learn_variable(term, values[term])
+        variables[term] = variable
+        if isinstance(variable, Factor):
+            checks.check_levels(variable, len(encoded[term]))
+            variable.reference(values[term].contrast)
+    if terms.formula is None:
+        coding = Coding(variables)
+    else:
+        coding = FormulaCoding(terms.linear, terms.smooth, variables, values, encoded)
+    return coding, coding.matrix(encoded)
+
+
+def one_column(term: Term, value: Value) -> Column:
+    """Return the value of a term that may not be a basis of several columns."""
+    if value.column.ndim > 1:
+        raise ValueError(
+            f"{term.name} has {value.column.shape[1]} columns, but only a linear term can have "
+            "more than one. Use the variable itself: the smooth finds its own shape."
+        )
+    return value.column
+
+
+class Design:
+    """The predictors of a model.
+
+    Attributes
+    ----------
+    terms : Terms
+        The model's terms.
+    numeric, factors : dict
+        The variable of each term of the smooth, in the order of the columns of `points`.
+    coding : Coding or None
+        The coding of the linear terms.
+    points : Points
+        The rows that the design was learnt from.
+    """
+
+    def __init__(self, terms: Terms, values: dict[Term, Value], raw: dict[str, Column]) -> None:
+        self.terms = terms
+        self.numeric: dict[Term, Numeric] = {}
+        self.factors: dict[Term, Factor] = {}
+        self.coding: Coding | None = None
+        encoded = {term: self._learn(term, values[term]) for term in terms.smooth}
+        linear = None
+        if terms.linear:
+            checks.check_outside_smooth(terms, values, raw)
+            self.coding, linear = learn_coding(terms, values)
+        self.points = self.assemble(encoded, linear)
+        if len(terms.smooth) > 1 or terms.linear:
+            self._check_identified()
+
+    def _learn(self, term: Term, value: Value) -> Array:
+        one_column(term, value)
+        variable, encoded = learn_variable(term, value)
+        if isinstance(variable, Numeric):
+            checks.check_varies(encoded, term.name)
+            self.numeric[term] = variable
+        elif value.contrast is None:
+            self.factors[term] = variable
+        else:
+            self.factors[term], encoded = variable.with_reference(value.contrast, encoded)
+        return encoded
+
+    def assemble(self, encoded: dict[Term, Array], linear: Array | None) -> Points:
+        """Return points from each smooth term's floats or codes, and the linear design."""
+        nrows = len(encoded[self.terms.smooth[0]])
+        return Points(
+            _stack([encoded[term] for term in self.numeric], nrows, np.float64),
+            _stack([encoded[term] for term in self.factors], nrows, np.intp),
+            np.empty((nrows, 0)) if linear is None else linear,
+        )
+
+    def _check_identified(self) -> None:
+        points, factors = self.points, list(self.factors.values())
+        checks.check_distinct(factors, points.codes)
+        design, names = points.x, [term.name for term in self.numeric]
+        if len(names) > 1:
+            checks.check_independent(design, names, len(names))
+        if self.coding:
+            design = np.column_stack([design, points.linear])
+            checks.check_independent(design, names + self.coding.names, len(names))
+            checks.check_outside_factors(points, factors, self.coding.names)
+
+
+def _stack(columns: list[Array], nrows: int, dtype: type) -> Array:
+    if not columns:
+        return np.empty((nrows, 0), dtype=dtype)
+    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)

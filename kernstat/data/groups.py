@@ -1,0 +1,115 @@
+"""Cluster labels, which are only named when the model is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.data.columns import Column, as_column, library
+from kernstat.data.rows import Rows, refuse
+from kernstat.data.table import Table
+
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_PEEK = 64
+
+
+def snapshot(table: Table) -> Any:
+    """Return the user's data in a form that their later edits do not reach.
+
+    Where that takes a real copy, only the columns that could be labels are copied.
+    """
+    source = table.source
+    if source is None or library(source) == "pyarrow":
+        return source
+    if library(source) == "polars":
+        return source.clone()
+    if isinstance(source, pd.DataFrame):
+        if _COPY_ON_WRITE:
+            return source.copy(deep=False)
+        head = source.iloc[:_PEEK]
+        return source.loc[:, [_could_label(column) for _, column in head.items()]].copy()
+    columns = {name: source[key] for name, key in table.keys.items()}
+    return {
+        name: column.copy() if hasattr(column, "copy") else column
+        for name, column in columns.items()
+        if _has_length(column, table.nrows) and _could_label(column)
+    }
+
+
+def group_codes(values: Any, source: Any, rows: Rows, raw: Mapping[str, Column]) -> Array:
+    """Return a code from 0 up for each row in use.
+
+    `raw` holds the model's own columns in those rows, and `source` the snapshot of the rest.
+    """
+    name = values if isinstance(values, str) else "groups"
+    if isinstance(values, str):
+        column = raw[name] if name in raw else _named(name, source, rows)
+    else:
+        column = _given(values, rows)
+    codes = pd.factorize(column)[0]
+    refuse(codes < 0, rows, name, "is missing", "Give every row a group, or drop those rows")
+    return codes
+
+
+def stored_labels(source: Any, rows: Rows) -> dict[str, Array]:
+    """Return each column that could label groups as small codes, 0 where it is missing.
+
+    Codes group the rows as the values did, and keep the values out of saved files.
+    """
+    table, stored = Table(source), {}
+    for name in table.names():
+        try:
+            values = table.lookup(name)
+            if not _could_label(values):
+                continue
+            codes = pd.factorize(as_column(values, name))[0] + 1
+        except (TypeError, ValueError):  # Lists and the like could never have been groups.
+            continue
+        if len(codes) == rows.total:
+            stored[name] = codes.astype(np.min_scalar_type(codes.max()))
+    return stored
+
+
+def restored_labels(stored: dict[str, Array]) -> dict[str, Any]:
+    """Return the columns that `stored_labels` stored."""
+    return {name: np.ma.masked_equal(codes, 0) for name, codes in stored.items()}
+
+
+def _has_length(values: Any, nrows: int | None) -> bool:
+    return pd.api.types.is_list_like(values) and hasattr(values, "__len__") and len(values) == nrows
+
+
+def _could_label(values: Any) -> bool:
+    """Return False for a column whose first values are fractions that never repeat."""
+    head = np.asarray(getattr(values, "iloc", values)[:_PEEK], dtype=object)
+    floats = [value for value in head.ravel() if isinstance(value, float) and value == value]
+    return all(value.is_integer() for value in floats) or len(set(floats)) < len(floats)
+
+
+def _named(name: str, source: Any, rows: Rows) -> Column:
+    if source is None:
+        raise ValueError(f"groups={name!r} names a column, which needs a formula; give values.")
+    table = Table(source)
+    table.nrows, table.index = rows.total, rows.labels
+    if name not in table:
+        raise ValueError(f"{table.not_found(name)} Or give the groups as one value per row.")
+    return rows.within(table.read(name))
+
+
+def _given(values: Any, rows: Rows) -> Column:
+    column = as_column(values, "groups")
+    if len(column) not in (rows.total, len(rows)):
+        used = f", or for each of the {len(rows)} used" if len(rows) < rows.total else ""
+        raise ValueError(
+            f"groups has {len(column)} values; give one for each of the {rows.total} rows{used}."
+        )
+    whole = len(column) == rows.total
+    if rows.labels is not None and isinstance(values, pd.Series | pd.DataFrame):
+        table = Table()
+        table.index = rows.labels if whole else rows.within(rows.labels)
+        table.align(values.index, "groups")
+    return rows.within(column) if whole else column

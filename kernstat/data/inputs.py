@@ -1,0 +1,153 @@
+"""Everything that a dataset is computed from, and its stored form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernstat.arrays import Array
+from kernstat.data import groups
+from kernstat.data.columns import Column
+from kernstat.data.expressions import make_terms
+from kernstat.data.plain import pack, unpack
+from kernstat.data.rows import Rows
+from kernstat.data.syntax import parse
+from kernstat.data.terms import Term, Terms, parts
+
+
+@dataclass(eq=False)
+class Inputs:
+    """A model's terms, and its own copy of the columns that they read.
+
+    Attributes
+    ----------
+    terms : Terms
+        The terms.
+    raw : dict
+        The columns that they read, in `rows`.
+    rows : Rows
+        The rows in which no column is missing. A formula can still make missing values there.
+    weights, offset : ndarray or None
+        Their values in `rows`.
+    source : object
+        A snapshot of the user's data, for the groups of clustered errors.
+    semiparametric : bool
+        Whether the formula has a lo() term.
+    smooth_options : dict
+        The keywords of that term.
+    option_columns : dict
+        The columns that the offset and the exposure came from, where they were named.
+    uses_index : bool
+        Whether the name `index` in the formula means the row labels.
+    """
+
+    terms: Terms
+    raw: dict[str, Column]
+    rows: Rows
+    weights: Array | None
+    offset: Array | None
+    source: Any = None
+    semiparametric: bool = False
+    smooth_options: dict[str, Any] = field(default_factory=dict)
+    option_columns: dict[str, str] = field(default_factory=dict)
+    uses_index: bool = False
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the inputs as plain data, with any functions under "functions"."""
+        functions: dict[str, Any] = {}
+        rows, terms = self.rows, self.terms
+        return {
+            "formula": terms.formula,
+            "names": None if terms.formula else _names(terms),
+            "scope": _pack_named(terms.scope, functions),
+            "columns": _pack_named(self.raw, functions, "column "),
+            "smooth_options": _pack_named(self.smooth_options, functions, "lo() option "),
+            "functions": functions,
+            "total": rows.total,
+            # Labels are only shown, so an unusual kind is kept as its text.
+            "labels": pack(rows.labels, str),
+            "kept": rows.kept,
+            "n_missing": rows.n_missing,
+            "n_zero_weight": rows.n_zero_weight,
+            "weights": self.weights,
+            "offset": self.offset,
+            "groups": None if self.source is None else groups.stored_labels(self.source, rows),
+            "semiparametric": self.semiparametric,
+            "option_columns": dict(self.option_columns),
+            "uses_index": self.uses_index,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Inputs:
+        """Return the inputs that `to_state` stored."""
+
+        def read(key: str) -> Any:
+            return unpack(state[key], state["functions"])
+
+        def read_named(key: str) -> dict[str, Any]:
+            return {name: unpack(value, state["functions"]) for name, value in state[key].items()}
+
+        raw, formula = read_named("columns"), state["formula"]
+        if formula is None:
+            terms = array_terms(**state["names"])
+        else:
+            parsed = parse(formula, state["semiparametric"])
+            terms = make_terms(formula, parsed, raw, read_named("scope"))
+        return cls(
+            terms,
+            raw,
+            Rows(*map(read, ["total", "labels", "kept", "n_missing", "n_zero_weight"])),
+            read("weights"),
+            read("offset"),
+            None if state["groups"] is None else groups.restored_labels(state["groups"]),
+            state["semiparametric"],
+            read_named("smooth_options"),
+            dict(state["option_columns"]),
+            state["uses_index"],
+        )
+
+
+def array_terms(
+    response: str | None, smooth: list[str], linear: list[str], positional: bool
+) -> Terms:
+    """Return the terms of a model without a formula."""
+    left = None
+    if response is not None:
+        # Two Series may well have the same name.
+        clash = response in smooth or response in linear
+        left = Term(response, (f"{response} (response)" if clash else response,), response)
+    return Terms(
+        left,
+        [Term(name, (name,), name) for name in smooth],
+        [(Term(name, (name,), name),) for name in linear],
+        positional=positional,
+    )
+
+
+def _names(terms: Terms) -> dict[str, Any]:
+    return {
+        "response": terms.response.name if terms.response else None,
+        "smooth": [term.name for term in terms.smooth],
+        "linear": [term.name for term in parts(terms.linear)],
+        "positional": terms.positional,
+    }
+
+
+def _pack_named(
+    values: dict[str, Any], functions: dict[str, Any], role: str = ""
+) -> dict[str, Any]:
+    return {name: _pack_value(value, role + name, functions) for name, value in values.items()}
+
+
+def _pack_value(value: Any, name: str, functions: dict[str, Any]) -> Any:
+    def set_aside(item: Any) -> tuple[str, str]:
+        if not callable(item):
+            raise TypeError(
+                f"Cannot store {name}, which holds a {type(item).__name__}. Build the model "
+                "with numbers, text, dates or arrays in its place."
+            )
+        key = f"{name} {len(functions)}" if name in functions else name
+        functions[key] = item
+        return ("function", key)
+
+    return pack(value, set_aside)

@@ -1,0 +1,208 @@
+"""Turn the rows at which a prediction is wanted into points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.data import times
+from kernstat.data.columns import Column, as_array, as_column, is_number, is_time, take
+from kernstat.data.design import Design
+from kernstat.data.factor import Factor
+from kernstat.data.numeric import Numeric, as_floats
+from kernstat.data.rows import Rows, complete_rows, read_options, select, total_offset
+from kernstat.data.table import Table, column_keys
+from kernstat.data.terms import Term, variables
+
+
+@dataclass(frozen=True, eq=False)
+class NewData:
+    """New rows of predictors.
+
+    Attributes
+    ----------
+    points : Points
+        The complete rows.
+    valid : ndarray
+        Which of the rows given these are, as a mask.
+    index : Index or None
+        The labels of all the rows given.
+    offset : ndarray or None
+        offset + log(exposure) in the complete rows.
+    y : ndarray or None
+        The response in the complete rows, if it was asked for.
+    """
+
+    points: Points
+    valid: Array
+    index: pd.Index | None
+    offset: Array | None
+    y: Array | None = None
+
+
+class Reader:
+    """Reads one set of new rows as a design read its own.
+
+    Parameters
+    ----------
+    design : Design
+        The model's predictors.
+    raw : dict
+        The columns that they were computed from.
+    exog : object
+        The new rows.
+    response : bool
+        Whether to read the response too.
+    uses_index : bool
+        Whether the name `index` meant the row labels in the fit.
+    """
+
+    def __init__(
+        self, design: Design, raw: dict[str, Column], exog: Any, response: bool, uses_index: bool
+    ) -> None:
+        self.design, self.raw, self.uses_index = design, raw, uses_index
+        self.response = design.terms.response if response else None
+        wanted = design.terms.all() if response else design.terms.predictors()
+        self.table = _as_table(exog, wanted, design.terms.positional)
+        self.numbered = design.terms.formula is not None and column_keys(exog) is not None
+        self.labels = exog if isinstance(exog, pd.Index) else None
+        self.coded = self._coded_columns()
+        if self.coded:
+            wanted = [*filter(None, [self.response]), *design.terms.smooth, *self.coded]
+        self.terms = {term: self._source(term) for term in wanted}
+
+    def read(self, options: dict[str, Any], option_columns: dict[str, str]) -> NewData:
+        """Return the points, with an offset from `options` or else from `option_columns`."""
+        columns = {name: self.table.read(name) for name in variables(self.terms.values())}
+        floats = self._options(options, option_columns)
+        rows = select(self.table, None, None)
+        rows = rows.only(complete_rows([*columns.items(), *floats.items()], rows, "keep"))
+        values, rows = self._evaluate(columns, rows)
+        y = as_floats(values[self.response], self.response.name) if self.response else None
+        index = self.labels if rows.labels is None else rows.labels
+        if index is None and self.numbered:
+            index = pd.RangeIndex(rows.total)
+        points = self._points(values) if len(rows) else self.design.points[:0]
+        return NewData(points, rows.mask(), index, total_offset(floats, rows), y)
+
+    def _has(self, name: str) -> bool:
+        return name in self.table.keys or (
+            name in self.table and (name != "index" or self.uses_index)
+        )
+
+    def _source(self, term: Term) -> Term:
+        """Return the term, or one that reads its value from a column named after it."""
+        absent = [name for name in term.variables if not self._has(name)]
+        if not absent:
+            return term
+        for name in (term.name, term.code):
+            if name in self.table.keys:
+                return Term(term.name, (name,), term.code)
+        raise ValueError(f"The new data lack {absent[0]!r}. {self.table.not_found(absent[0])}")
+
+    def _coded_columns(self) -> list[Term]:
+        """Return terms for the linear design's own columns, if only those were given."""
+        coding = self.design.coding
+        if not coding or all(map(self._has, variables(coding.variables))):
+            return []
+        if not all(name in self.table.keys for name in coding.names):
+            return []
+        return [Term(name, (name,), name) for name in coding.names]
+
+    def _options(self, given: dict[str, Any], columns: dict[str, str]) -> dict[str, Array]:
+        options: dict[str, Any] = {key: name for key, name in columns.items() if self._has(name)}
+        for option, value in given.items():
+            if value is not None:
+                scalar = not isinstance(value, str) and np.ndim(value) == 0
+                options[option] = np.full(self.table.nrows or 0, value) if scalar else value
+        return read_options(self.table, **options)
+
+    def _evaluate(self, columns: dict[str, Column], rows: Rows) -> tuple[dict[Term, Column], Rows]:
+        if not len(rows):
+            return {term: np.empty(0) for term in self.terms}, rows
+        columns = {name: take(column, rows.kept) for name, column in columns.items()}
+        computed = [term for term, source in self.terms.items() if source.computed]
+        typed = {name: _like(columns[name], self.raw[name], name) for name in variables(computed)}
+        values = {
+            term: source.evaluate(typed if source.computed else columns).column
+            for term, source in self.terms.items()
+        }
+        complete = complete_rows([(t.name, values[t]) for t in computed], rows, "keep", cut=True)
+        if computed:
+            values = {term: take(column, complete) for term, column in values.items()}
+        return values, rows.only(complete)
+
+    def _points(self, values: dict[Term, Column]) -> Points:
+        design, coding, linear = self.design, self.design.coding, None
+        if coding and self.coded:
+            columns = [coding.variable(term.name).encode(values[term]) for term in self.coded]
+            linear = np.column_stack(columns)
+        elif coding:
+            linear = coding.matrix(_encode(coding.variables, values))
+        return design.assemble(_encode({**design.numeric, **design.factors}, values), linear)
+
+
+def _encode(
+    known: Mapping[Term, Numeric | Factor], values: dict[Term, Column]
+) -> dict[Term, Array]:
+    return {
+        term: values[term] if values[term].ndim == 2 else variable.encode(values[term])
+        for term, variable in known.items()
+    }
+
+
+def _like(column: Column, model: Column, name: str) -> Column:
+    """Return a new column in the type that expressions saw in the fit."""
+    if is_time(model):
+        column = times.conform(column, model, name)
+        return column.to_period(model.freq) if isinstance(model, pd.arrays.PeriodArray) else column
+    if isinstance(model, pd.Categorical):
+        levels = Factor(name, tuple(model.categories.tolist()))
+        return pd.Categorical.from_codes(levels.encode(column), dtype=model.dtype)
+    if is_number(model) and isinstance(column, pd.Categorical):
+        column = as_column(np.asarray(column), name)
+    return as_floats(column, name) if is_number(model) and not is_number(column) else column
+
+
+def _as_table(exog: Any, terms: list[Term], positional: bool) -> Table:
+    """Return new rows as a table, naming their columns where they have no names."""
+    names = variables(terms)
+    if isinstance(exog, pd.Series) and len(names) > 1 and set(names) <= set(exog.index):
+        exog = exog.to_dict()
+    if isinstance(exog, list) and exog and isinstance(exog[0], Mapping):
+        exog = pd.DataFrame(exog)
+    keys = column_keys(exog)
+    if keys is None:
+        return Table(_name_columns(exog, names, terms))
+    if positional and len(keys) == len(names) and not set(keys) & set(names):
+        return Table(_broadcast({name: exog[key] for name, key in zip(names, keys, strict=True)}))
+    return Table(_broadcast(exog) if isinstance(exog, Mapping) else exog)
+
+
+def _name_columns(exog: Any, names: list[str], terms: list[Term]) -> dict[str, Any]:
+    if len(terms) == 1 and isinstance(exog, pd.Series) and exog.name == terms[0].name:
+        return {exog.name: exog}
+    if len(names) == 1:
+        return {names[0]: exog}
+    array = np.atleast_2d(as_array(exog, "exog"))
+    if array.shape[1:] != (len(names),) or isinstance(exog, pd.Series):
+        raise ValueError(
+            f"The new data need the {len(names)} columns {', '.join(names)}, but have shape "
+            f"{np.shape(exog)}. Give a DataFrame, a dict, or an array with these columns."
+        )
+    return dict(zip(names, array.T, strict=True))
+
+
+def _broadcast(columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Repeat the scalars of a dict to the length of its other columns."""
+    sized = {key: value for key, value in columns.items() if pd.api.types.is_list_like(value)}
+    nrows = max((len(value) for value in sized.values() if hasattr(value, "__len__")), default=1)
+    return {
+        key: value if key in sized else np.repeat(as_array(value, key), nrows)
+        for key, value in columns.items()
+    }

@@ -1,0 +1,183 @@
+"""Parse a formula, and refuse what patsy would accept with a meaning that nobody intends."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+import tokenize
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The Python expressions of a formula, by role.
+
+    Attributes
+    ----------
+    response : str or None
+        The left side.
+    smooth : tuple of str
+        The predictors of the smooth.
+    linear : tuple of tuple of str
+        The linear terms, each a product of expressions.
+    options : tuple of (str, str)
+        The keywords of lo(), with their expressions.
+    """
+
+    response: str | None
+    smooth: tuple[str, ...]
+    linear: tuple[tuple[str, ...], ...] = ()
+    options: tuple[tuple[str, str], ...] = ()
+
+    def codes(self) -> list[str]:
+        """Return every expression that has a value in each row, once each."""
+        left = [self.response] if self.response else []
+        return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ())]))
+
+
+@lru_cache(maxsize=256)
+def parse(formula: str, semiparametric: bool) -> Formula:
+    """Parse the formula of a joint surface, or of one lo() term and linear terms."""
+    flat = parse_linear(formula)
+    result = _split_smooth(flat) if semiparametric else _joint(flat)
+    if result.response in Formula(None, result.smooth, result.linear).codes():
+        raise ValueError(f"{result.response!r} is on both sides of the formula; remove one.")
+    return result
+
+
+@lru_cache(maxsize=256)
+def parse_linear(formula: str) -> Formula:
+    """Parse a formula whose terms are all linear."""
+    import patsy
+    from patsy.parse_formula import parse_formula
+
+    if re.search(r"[~+]\s*\.\s*($|[-+])", formula):
+        raise ValueError("A formula cannot use '.' for all other columns; name the predictors.")
+    try:
+        tree = parse_formula(formula.strip())
+        _check_operators(tree)
+        description = patsy.ModelDesc.from_formula(tree)
+    except (patsy.PatsyError, SyntaxError, tokenize.TokenError) as error:
+        cause = getattr(error, "message", error)
+        raise ValueError(f"Cannot read the formula {formula!r}: {cause}.") from None
+    left, right = (
+        [tuple(factor.code for factor in term.factors) for term in side]
+        for side in (description.lhs_termlist, description.rhs_termlist)
+    )
+    if len(left) > 1 or (left and len(left[0]) != 1):
+        raise ValueError(f"{formula!r} must have one response; put arithmetic inside I().")
+    if () not in right:
+        raise ValueError(
+            "A local fit always has its own level, so the intercept cannot be removed. Take the "
+            f"'- 1' or '0' out of {formula!r}."
+        )
+    return Formula(left[0][0] if left else None, (), tuple(term for term in right if term))
+
+
+def parse_expression(code: str) -> ast.expr:
+    """Return the syntax tree of one expression."""
+    try:
+        return ast.parse(code, mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"Cannot read {code!r} in the formula as a name or expression.") from None
+
+
+def quoting_hint(formula: str, names: Iterable[str]) -> str:
+    """Return advice to use Q() if the formula has a bare name that Python cannot read."""
+    bare = re.sub(r"""Q\(\s*("[^"]*"|'[^']*')\s*\)""", "", formula)
+    for name in sorted(names, key=len, reverse=True):
+        awkward = keyword.iskeyword(name) or not name.strip().isidentifier()
+        if awkward and name and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            quoted = repr(name) if '"' in name or "\\" in name else f'"{name}"'
+            return f" To use the column {name!r}, write Q({quoted})."
+    return ""
+
+
+def _leaves(node: Any) -> Iterator[str]:
+    if node.type == "PYTHON_EXPR":
+        yield node.token.extra
+    for child in node.args:
+        yield from _leaves(child)
+
+
+def _check_operators(node: Any) -> None:
+    """Refuse the operators that look like arithmetic but would change nothing."""
+    for child in node.args:
+        _check_operators(child)
+    if len(node.args) != 2:
+        return
+    left, right = (set(_leaves(side)) for side in node.args)
+    source = node.origin.relevant_code()
+    if node.type == "**" and len(left) == 1:
+        raise ValueError(f"In a formula {source} is not a power. For that, write I({source}).")
+    if node.type == "-" and not right <= left:
+        raise ValueError(
+            f"In {source!r} the minus removes a term that is not there. To subtract, use I()."
+        )
+
+
+def _smooth_calls(code: str) -> list[ast.Call]:
+    calls = (node for node in ast.walk(parse_expression(code)) if isinstance(node, ast.Call))
+    return [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == "lo"]
+
+
+def _joint(flat: Formula) -> Formula:
+    if any(map(_smooth_calls, flat.codes())):
+        raise ValueError(
+            "lo() marks the smooth term of a semiparametric model: use ks.semipar. Here all "
+            "the terms form one smooth, so write them without lo()."
+        )
+    smooth = tuple(term[0] for term in flat.linear if len(term) == 1)
+    for term in flat.linear:
+        if not set(term) <= set(smooth):
+            raise ValueError(
+                f"The smooth already has every interaction of its predictors, so for "
+                f"{':'.join(term)} write {' + '.join(term)}. Put arithmetic inside I()."
+            )
+    if not smooth:
+        raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ x'.")
+    return Formula(flat.response, smooth)
+
+
+def _split_smooth(flat: Formula) -> Formula:
+    codes = [code for code in flat.codes() for _ in _smooth_calls(code)]
+    if not codes:
+        raise ValueError("The formula needs one smooth term, as in 'y ~ lo(x) + z'.")
+    if len(codes) > 1:
+        raise ValueError(
+            f"The formula can have only one lo() term, but has {' and '.join(codes)}. For a "
+            "joint surface write lo(x, z), or make the other terms linear."
+        )
+    code = codes[0]
+    call = _smooth_calls(code)[0]
+    alone = [term for term in flat.linear if code in term] == [(code,)]
+    if not alone or ast.get_source_segment(code, call) != code:
+        raise ValueError(
+            f"lo() must be a term of its own, but {code} is part of another. For a curve per "
+            "group, write lo(x, C(g))."
+        )
+    smooth = tuple(_smooth_argument(code, node) for node in call.args)
+    if not smooth or len(set(smooth)) < len(smooth) or not all(k.arg for k in call.keywords):
+        raise ValueError(f"{code} must list each predictor once, as in lo(x, z, span=0.5).")
+    options = tuple((str(k.arg), ast.unparse(k.value)) for k in call.keywords)
+    linear = tuple(term for term in flat.linear if term != (code,))
+    return Formula(flat.response, smooth, linear, options)
+
+
+def _smooth_argument(code: str, node: ast.expr) -> str:
+    source = str(ast.get_source_segment(code, node))
+    if isinstance(node, ast.BinOp):
+        raise ValueError(
+            f"{source} in {code} is ambiguous. Separate predictors with commas, or write "
+            f"I({source}) for arithmetic."
+        )
+    if isinstance(node, ast.Constant):
+        raise ValueError(
+            f"{source} in {code} is not a predictor. Write columns without quotes, and name "
+            "the options, as in lo(x, span=0.5)."
+        )
+    return source

@@ -1,0 +1,102 @@
+"""Terms: the quantities that a model takes from the columns of its data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kernstat.arrays import Array
+from kernstat.data.columns import Column, is_number, is_time, take
+
+
+class Value(NamedTuple):
+    """A term's column, and what C() declared about it. A spline basis has several columns."""
+
+    column: Column
+    marked: bool = False
+    contrast: Any = None
+    levels: Any = None
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether the values are levels rather than quantities."""
+        return self.marked or not (is_number(self.column) or is_time(self.column))
+
+    def take(self, rows: Array | None) -> Value:
+        """Return the value in some rows."""
+        return self._replace(column=take(self.column, rows))
+
+
+class Term:
+    """A term that is one column as it stands.
+
+    Attributes
+    ----------
+    name : str
+        The name that results show.
+    variables : tuple of str
+        The columns that it reads.
+    code : str
+        How a formula spells it.
+    """
+
+    computed = False
+
+    def __init__(self, name: str, variables: tuple[str, ...], code: str) -> None:
+        self.name, self.variables, self.code = name, variables, code
+
+    def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
+        """Return the value in all rows, after stateful transforms have learnt from `rows`."""
+        return self.evaluate(columns)
+
+    def evaluate(self, columns: dict[str, Column]) -> Value:
+        """Return the value, with the state learnt before."""
+        return Value(columns[self.variables[0]])
+
+
+@dataclass(eq=False)
+class Terms:
+    """The terms of one model, by role.
+
+    Attributes
+    ----------
+    response : Term or None
+        The response.
+    smooth : list of Term
+        The predictors of the smooth.
+    linear : list of tuple of Term
+        The linear terms, each a product of one or more.
+    formula : str or None
+        The formula that they came from.
+    scope : dict
+        What the formula took from the caller's namespace.
+    positional : bool
+        Whether the predictors came without names.
+    """
+
+    response: Term | None
+    smooth: list[Term]
+    linear: list[tuple[Term, ...]]
+    formula: str | None = None
+    scope: dict[str, Any] = field(default_factory=dict)
+    positional: bool = False
+
+    def predictors(self) -> list[Term]:
+        """Return every term but the response, once each."""
+        if not self.linear:
+            return self.smooth
+        return list(dict.fromkeys([*self.smooth, *parts(self.linear)]))
+
+    def all(self) -> list[Term]:
+        """Return every term."""
+        return [self.response, *self.predictors()] if self.response else self.predictors()
+
+
+def parts(products: list[tuple[Term, ...]]) -> list[Term]:
+    """Return the terms that occur in some products, once each."""
+    return list(dict.fromkeys(term for product in products for term in product))
+
+
+def variables(terms: Any) -> list[str]:
+    """Return the columns that some terms read, once each, in order."""
+    return list(dict.fromkeys(name for term in terms for name in term.variables))
