@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,3 +41,10 @@ class Points:
 
     def __getitem__(self, rows: Array | slice) -> Points:
         return Points(self.x[rows], self.codes[rows], self.linear[rows])
+
+    def cells(self, factors: Sequence[int] | None = None) -> Array:
+        """Return a number for each row's combination of the levels of some factors, or all."""
+        cell = np.zeros(len(self), dtype=np.intp)
+        for codes in self.codes.T if factors is None else self.codes.T[list(factors)]:
+            cell = np.unique(cell * (codes.max(initial=0) + 1) + codes, return_inverse=True)[1]
+        return cell

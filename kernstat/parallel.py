@@ -1,0 +1,84 @@
+"""Threads for work that releases the GIL."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+_limit: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Limit the threads that kernstat uses. Results do not depend on their number.
+
+    Parameters
+    ----------
+    count : int or None
+        The most threads to run. None restores the default: ``OMP_NUM_THREADS`` where it is set,
+        as joblib and Dask do for their workers, and otherwise one for each core.
+    """
+    global _limit
+    if count is not None and (not isinstance(count, Integral) or count < 1):
+        raise ValueError(f"The number of threads must be a positive integer or None, not {count}.")
+    _limit = count
+
+
+def get_num_threads() -> int:
+    """Return the most threads that kernstat will run at once."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return _limit or (int(setting) if setting.isdigit() else 0) or os.cpu_count() or 1
+
+
+def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
+    """Yield the outcome of each task, in order."""
+    nested = threading.current_thread().name.startswith("kernstat")
+    if len(tasks) < 2 or nested or get_num_threads() < 2:
+        yield from map(work, tasks)
+        return
+    # A pool that lives for one call is safe across forks, and Ctrl-C drops its queue.
+    pool = ThreadPoolExecutor(get_num_threads(), thread_name_prefix="kernstat")
+    try:
+        # Few tasks run ahead, so that large outcomes do not pile up.
+        running: deque[Future[Outcome]] = deque()
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > 2 * get_num_threads():
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_owner = threading.Lock()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread, so that it does not fight kernstat's own for the cores."""
+    # The limit is global: only the first caller sets it, so that it is restored correctly.
+    if not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _blas_owner.release()

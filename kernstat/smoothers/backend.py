@@ -1,0 +1,44 @@
+"""Decide when the compiled sweep is worth loading."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import ModuleType
+
+# Plain NumPy solves about this many (point, row) pairs in a second.
+PAIRS_PER_SECOND = 4e7
+
+_lock = threading.Lock()
+_module: ModuleType | None = None
+_seconds_spent = 0.0
+
+
+def prefer_compiled() -> bool:
+    """Return whether a new fit should use the sweep whatever its size.
+
+    It should once the sweep is loaded, or plain NumPy has cost what compiling would.
+    """
+    return _module is not None or _seconds_spent > 4
+
+
+def is_large(pairs: float) -> bool:
+    """Return whether one pass over this many pairs is too slow in plain NumPy."""
+    return pairs > 0.3 * PAIRS_PER_SECOND
+
+
+def charge(pairs: float) -> None:
+    """Record a pass in plain NumPy."""
+    global _seconds_spent
+    _seconds_spent += pairs / PAIRS_PER_SECOND + 1e-3
+
+
+def load() -> ModuleType:
+    """Return the module that drives the sweep, which imports Numba."""
+    global _module
+    if _module is None:
+        with _lock:
+            from kernstat.smoothers import sweep
+
+            _module = sweep
+    return _module

@@ -1,0 +1,254 @@
+"""The interface that all inference is written against."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.kernels import Kernel
+
+# A row this close to the edge of a window, relative to its width, is on the edge.
+EDGE = 1e-11
+# In standard deviations: past the first the Gaussian is below rounding unless a window is
+# ill-conditioned, and past the second it underflows.
+GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """How far a local fit looks. Exactly one of `span` and `bandwidth` is set.
+
+    Attributes
+    ----------
+    span : float or None
+        The fraction of the rows in each window.
+    bandwidth : ndarray, callable or None
+        One width for each numeric predictor, or a function of the one predictor.
+    lambdas : tuple of float
+        For each factor, the weight of a row from another level.
+    """
+
+    span: float | None = None
+    bandwidth: Array | Callable[[Array], Array] | None = None
+    lambdas: tuple[float, ...] = ()
+
+    def rank(self, nobs: int) -> tuple[int, float]:
+        """Return which nearest row sets the radius, and the factor on its distance."""
+        assert self.span is not None
+        rank = int(min(self.span, 1.0) * nobs + 1e-5)
+        return min(max(rank, 1), nobs), max(self.span, 1.0) ** 0.5
+
+
+class Deriv(NamedTuple):
+    """Which derivative to estimate; order 0 is the curve itself."""
+
+    order: int = 0
+    axis: int = 0
+
+
+VALUE = Deriv()
+
+
+class Estimates(NamedTuple):
+    """What one pass of a smoother gives, with one column for each point.
+
+    Attributes
+    ----------
+    values : ndarray
+        l'y, one row for each y.
+    variances : ndarray
+        Σ l_i² v_i, one row for each v.
+    leverage : ndarray
+        The l_i that a row of weight 1 at the point itself gets.
+    """
+
+    values: Array
+    variances: Array
+    leverage: Array
+
+    @classmethod
+    def split(cls, table: Array, responses: int) -> Estimates:
+        """Read a table whose rows are the leverage, the values and then the variances."""
+        return cls(table[1 : 1 + responses], table[1 + responses :], table[0])
+
+
+class Rows(NamedTuple):
+    """Some rows of l: point ``points[j]`` gives data row ``index[j, k]`` weight ``l[j, k]``.
+
+    `index` has a single row where the points share it.
+    """
+
+    points: Array
+    index: Array
+    l: Array
+
+    def sparse(self, nobs: int) -> Any:
+        """Return the block as a SciPy CSR array."""
+        from scipy.sparse import csr_array
+
+        count, width = self.l.shape
+        columns = np.broadcast_to(self.index, self.l.shape).ravel()
+        return csr_array((self.l.ravel(), columns, np.arange(count + 1) * width), (count, nobs))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Smoother(ABC):
+    """A local polynomial fit to fixed predictors, as a linear map of the response.
+
+    Wherever a method takes points `at`, None stands for the rows of the data.
+
+    Attributes
+    ----------
+    points : Points
+        The rows of the data.
+    weights : ndarray or None
+        Their precision weights.
+    kernel, degree, window
+        The local problem.
+    spare : bool
+        Grow every window until its fit leaves residual degrees of freedom.
+    """
+
+    points: Points
+    weights: Array | None
+    kernel: Kernel
+    degree: int
+    window: Window
+    spare: bool = False
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return len(self.points)
+
+    @property
+    def unit_variance(self) -> Array:
+        """The variance of each row when σ² is 1."""
+        return np.broadcast_to(1.0, self.nobs) if self.weights is None else 1 / self.weights
+
+    @property
+    @abstractmethod
+    def max_degree(self) -> int:
+        """The highest degree that the data as a whole identify."""
+
+    @abstractmethod
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
+
+    @abstractmethod
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+
+    @abstractmethod
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+
+    @abstractmethod
+    def bandwidths(self, at: Points) -> Array:
+        """Return the bandwidth in use at each point, with a column for each predictor."""
+
+    @abstractmethod
+    def kernel_weights(self, at: Points) -> Array:
+        """Return K(u)/K(0) for every point and data row, as a dense matrix."""
+
+    @abstractmethod
+    def unbridged(self, at: Points) -> Array:
+        """Return which points lie in a gap that their window does not bridge."""
+
+    @abstractmethod
+    def count_grown(self) -> int:
+        """Return how many rows' windows had to grow to identify the fit."""
+
+    @abstractmethod
+    def leave_one_out(self, y: Array, rows: Array) -> Array:
+        """Return the fit at each of `rows` with that row deleted."""
+
+    @abstractmethod
+    def subset(self, rows: Array) -> Self:
+        """Return the same smoother on some of the rows, given in increasing order."""
+
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed."""
+        return replace(self, **changes)
+
+    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
+        """Return a cheaper smoother and variances with nearly the same correlations.
+
+        Its windows keep about `size` rows for each predictor, or more.
+        """
+        if self.nobs < 4000:
+            return self, v
+        probes = self.points[:: self.nobs // 16]
+        norms = self.evaluate(probes, v=[self.unit_variance]).variances[0]
+        held = 1 / (np.nanmedian(norms) * (1 if self.weights is None else self.weights.mean()))
+        keep = max(self.nobs * size * self.points.x.shape[1] / held, 2000)
+        if not keep < self.nobs / 2:
+            return self, v
+        rows = np.random.default_rng(0).choice(self.nobs, int(keep), replace=False)
+        # One row of every cell stays, so that rare levels can still be fitted.
+        rows = np.union1d(rows, np.unique(self.points.cells(), return_index=True)[1])
+        return self.subset(rows), v[rows]
+
+    def quadrature(self) -> tuple[Points | None, Array]:
+        """Return points and weights that average a fitted function over the rows."""
+        return None, np.full(self.nobs, 1 / self.nobs)
+
+    def terms(self, degree: int) -> int:
+        """Return the number of coefficients of a local polynomial."""
+        return math.comb(self.points.x.shape[1] + degree, degree)
+
+    def local(self) -> Smoother:
+        """Return the smoother of the local part alone, without any linear terms."""
+        return self
+
+    def for_derivative(self, deriv: Deriv) -> Self:
+        """Return the smoother that estimates a derivative, which needs at least its degree."""
+        return self if deriv.order <= self.degree else self.but(degree=deriv.order)
+
+    def with_span(self, span: float, **changes: Any) -> Self:
+        """Return a copy with nearest-neighbour windows."""
+        return self.but(window=Window(span, None, self.window.lambdas), **changes)
+
+    def unpooled(self, factors: Sequence[int]) -> Self:
+        """Return a copy that borrows nothing across the levels of some factors."""
+        lambdas = tuple(0.0 if j in factors else lam for j, lam in enumerate(self.window.lambdas))
+        return self.but(window=replace(self.window, lambdas=lambdas)) if len(factors) else self
+
+    def reweighted(self, factor: Array) -> Self:
+        """Return a copy whose weights are multiplied by `factor`."""
+        return self.but(weights=factor if self.weights is None else self.weights * factor)
+
+    def hat(self, leverage: Array) -> Array:
+        """Return diag L from the leverages at the rows of the data."""
+        return leverage if self.weights is None else leverage * self.weights
+
+    def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
+        """Return l'y at each point."""
+        return self.evaluate(at, [y], deriv=deriv).values[0]
+
+    def matrix(self, at: Points, deriv: Deriv = VALUE) -> Array:
+        """Return l at each point as a dense matrix."""
+        dense = np.zeros((len(at), self.nobs))
+        for block in self.rows(at, deriv):
+            dense[block.points[:, None], block.index] = block.l
+        return dense
+
+    def sparse(self, at: Points, deriv: Deriv = VALUE) -> Any:
+        """Return l at each point as a SciPy CSR array."""
+        from scipy.sparse import vstack
+
+        blocks = list(self.rows(at, deriv))
+        stacked = vstack([block.sparse(self.nobs) for block in blocks], format="csr")
+        return stacked[np.argsort(np.concatenate([block.points for block in blocks]))]

@@ -1,0 +1,114 @@
+"""The definition in plain NumPy: build Z in each window and solve the WLS problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.kernels import Kernel
+from kernstat.smoothers.windows import Windows
+
+BLOCK = 1 << 15
+
+
+class Block(NamedTuple):
+    """Solved windows: distinct value ``index[j, k]`` gets ``l[j, k]`` per unit of its weight."""
+
+    points: slice
+    index: Array
+    l: Array
+    leverage: Array
+
+
+def padded(lo: Array, hi: Array, total: int) -> Iterator[tuple[slice, Array, Array]]:
+    """Yield blocks of the ranges ``lo:hi`` at one length: their slice, indices and validity."""
+    sizes, start = hi - lo, 0
+    while start < len(lo):
+        widths = np.maximum.accumulate(sizes[start : start + BLOCK // max(sizes[start], 1) + 1])
+        count = max(int(np.searchsorted(widths * np.arange(1, len(widths) + 1), BLOCK)), 1)
+        part, width = slice(start, start + count), max(widths[count - 1], 1)
+        index = np.minimum(lo[part], total - width)[:, None] + np.arange(width)
+        yield part, index, (index >= lo[part, None]) & (index < hi[part, None])
+        start += count
+
+
+def window_weights(kernel: Kernel, offset: Array, h: Array, inside: Array) -> tuple[Array, Array]:
+    """Return the kernel weights, and the factor by which they were raised to avoid underflow."""
+    size = np.abs(offset) / h[:, None]
+    lift = np.ones(len(h))
+    if not kernel.compact:
+        nearest = np.where(inside, size, size.max()).min(axis=1, keepdims=True)
+        size = np.sqrt(np.abs((size - nearest) * (size + nearest)))
+        lift = np.exp(np.minimum(nearest[:, 0] ** 2 / 2, 700))
+    return (kernel.shape(size) * inside if kernel.name != "uniform" else inside * 1.0), lift
+
+
+def newton_basis(x: Array, root: Array, h: Array, degree: int) -> tuple[Array, Array]:
+    """Return a well-conditioned polynomial basis for each window, and its nodes.
+
+    Each node is the row where the last polynomial, times `root` (the root of the weights), is
+    largest. Products of differences keep their digits in tight clumps, where powers do not.
+    """
+    each = np.arange(len(x))
+    basis = np.ones((len(x), degree + 1, x.shape[1]))
+    nodes = np.empty((len(x), degree))
+    for j in range(degree):
+        nodes[:, j] = x[each, np.abs(basis[:, j] * root).argmax(axis=1)]
+        np.multiply(basis[:, j], (x - nodes[:, j, None]) / h[:, None], out=basis[:, j + 1])
+    return basis, nodes
+
+
+def _functional(at: Array, nodes: Array, h: Array, order: int) -> Array:
+    """Return the derivative of each basis polynomial at the point."""
+    taylor = np.zeros((nodes.shape[1] + 1, order + 1, len(at)))
+    taylor[0, 0] = 1.0
+    for j, step in enumerate(((at[:, None] - nodes) / h[:, None]).T):
+        taylor[j + 1] = taylor[j] * step
+        taylor[j + 1, 1:] += taylor[j, :-1]
+    return (taylor[:, order] * (math.factorial(order) / h**order)).T
+
+
+def solve(x: Array, w: Array, at: Array, h: Array, degree: int, order: int) -> tuple[Array, Array]:
+    """Return the polynomial z'(Z'WZ)⁻¹e on each window's rows, and e'(Z'WZ)⁻¹e.
+
+    Both are NaN where the data do not identify the estimate.
+    """
+    basis, nodes = newton_basis(x, np.sqrt(w), h, degree)
+    gram = (basis * w[:, None]) @ basis.transpose(0, 2, 1)
+    target = _functional(at, nodes, h, order)
+    diagonal = np.arange(degree + 1)
+    # A polynomial that vanishes on every row is harmless only if it vanishes at the point too.
+    absent = gram[:, diagonal, diagonal] < 1e-280
+    lost = (absent & (target != 0)).any(axis=1)
+    gram[:, diagonal, diagonal] += absent
+    norm = np.sqrt(gram[:, diagonal, diagonal])
+    gram /= norm[:, :, None] * norm[:, None, :]
+    row = np.linalg.solve(gram, (target / norm)[:, :, None])[:, :, 0] / norm
+    row[lost] = np.nan
+    return (row[:, None] @ basis)[:, 0], (row * target).sum(axis=1)
+
+
+def blocks(
+    x: Array,
+    w: Array,
+    windows: Windows,
+    kernel: Kernel,
+    degree: int,
+    order: int,
+    own: Array | None = None,
+) -> Iterator[Block]:
+    """Solve every window. With `own`, each point's own value takes that weight instead."""
+    for part, index, inside in padded(windows.lo, windows.hi, len(x)):
+        at, h, near, mass = windows.at[part], windows.h[part], x[index], w[index]
+        if own is not None:
+            mass = np.where(near == at[:, None], own[part, None], mass)
+            inside &= mass > 0
+        weight, lift = window_weights(kernel, near - at[:, None], h, inside)
+        with np.errstate(over="ignore", invalid="ignore"):
+            polynomial, leverage = solve(near, weight * mass, at, h, degree, order)
+            solved = Block(part, index, weight * polynomial, leverage * lift)
+        yield solved

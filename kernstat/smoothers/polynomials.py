@@ -1,0 +1,164 @@
+"""Polynomial bases in several variables, and weighted least squares on them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.smoothers.base import Deriv
+
+
+@cache
+def exponents(degree: int, highest: tuple[int, ...]) -> Array:
+    """Return the powers in each monomial, by total degree and no higher than `highest`."""
+    count = len(highest)
+    powers = np.array(
+        [
+            np.bincount(np.array(axes, dtype=int), minlength=count)
+            for total in range(degree + 1)
+            for axes in combinations_with_replacement(range(count), total)
+        ]
+    )
+    return powers[(powers <= highest).all(axis=1)]
+
+
+@cache
+def _recipe(powers: tuple[tuple[int, ...], ...]) -> list[tuple[int, int]]:
+    """Return, for each monomial but the first, an earlier one and the axis that multiplies it."""
+    place = {power: j for j, power in enumerate(powers)}
+    steps = []
+    for power in powers[1:]:
+        axis = int(np.flatnonzero(power)[0])
+        steps.append((place[(*power[:axis], power[axis] - 1, *power[axis + 1 :])], axis))
+    return steps
+
+
+def monomials(t: Array, powers: Array) -> Array:
+    """Evaluate monomials, one to a row, where `t` has one variable to a row."""
+    values = np.empty((len(powers), *t.shape[1:]))
+    values[0] = 1.0
+    for j, (earlier, axis) in enumerate(_recipe(tuple(map(tuple, powers.tolist()))), 1):
+        np.multiply(values[earlier], t[axis], out=values[j])
+    return values
+
+
+@cache
+def _products(degree: int, highest: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """Return the basis, the basis followed by its products, and where each product is."""
+    basis = exponents(degree, highest)
+    place = {power: j for j, power in enumerate(map(tuple, basis.tolist()))}
+    sums = (basis[:, None] + basis).reshape(-1, len(highest))
+    for power in sorted(set(map(tuple, sums.tolist())), key=lambda power: (sum(power), power)):
+        place.setdefault(power, len(place))
+    pair = np.array([place[power] for power in map(tuple, sums.tolist())])
+    return basis, np.array(list(place)), pair.reshape(len(basis), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalDesign:
+    """One polynomial basis that a compact set of points shares, so that BLAS can do the sums.
+
+    Attributes
+    ----------
+    powers : ndarray
+        The exponents of the basis.
+    products : ndarray
+        The basis and then its pairwise products on the rows nearby, one to a row.
+    pair : ndarray
+        Which product is that of basis polynomials j and k.
+    rows, points : ndarray
+        The rows nearby and the points, centred and scaled, with one predictor to a row.
+    unit : ndarray
+        The scale of each predictor.
+    """
+
+    powers: Array
+    products: Array
+    pair: Array
+    rows: Array
+    points: Array
+    unit: Array
+
+    @classmethod
+    def of(
+        cls, x: Array, at: Array, unit: Array, degree: int, highest: tuple[int, ...]
+    ) -> LocalDesign:
+        """Build the basis on the rows `x` about the centre of `at`."""
+        powers, extended, pair = _products(degree, tuple(min(h, degree) for h in highest))
+        centre = at.mean(axis=0)[:, None]
+        rows = np.subtract(x.T, centre, order="C") / unit[:, None]
+        return cls(powers, monomials(rows, extended), pair, rows, (at.T - centre) / unit[:, None], unit)
+
+    @property
+    def basis(self) -> Array:
+        """Z', with one polynomial to a row."""
+        return self.products[: len(self.powers)]
+
+    def at(self, chosen: Array) -> LocalDesign:
+        """Return the design for some of its points."""
+        return replace(self, points=self.points[:, chosen])
+
+    def gram(self, weight: Array) -> Array:
+        """Return Z'WZ for each row of weights."""
+        return (weight @ self.products.T)[:, self.pair]
+
+    def functional(self, deriv: Deriv, points: Array | None = None) -> Array:
+        """Return the derivative of each basis polynomial, with a row for each point."""
+        points = self.points if points is None else points
+        lowered = self.powers.copy()
+        lowered[:, deriv.axis] = np.maximum(lowered[:, deriv.axis] - deriv.order, 0)
+        factor = np.array([math.perm(p, deriv.order) for p in self.powers[:, deriv.axis]])
+        values = (points.T[:, None] ** lowered).prod(axis=2)
+        return values * factor / self.unit[deriv.axis] ** deriv.order
+
+    def solve(self, weight: Array, deriv: Deriv) -> tuple[Array, Array]:
+        """Return e'(Z'WZ)⁻¹Z'W and e'(Z'WZ)⁻¹e for each point; NaN where unidentified."""
+        target = self.functional(deriv)
+        inverse, loss = invert(self.gram(weight))
+        with np.errstate(invalid="ignore", over="ignore"):
+            row = (inverse @ target[:, :, None])[:, :, 0]
+            l = row @ self.basis
+            l *= weight
+            leverage = (row * target).sum(axis=1)
+        for j in np.flatnonzero(~(loss < 1e5)):
+            l[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
+        if not target.any():
+            l[:], leverage[:] = np.nan, np.nan
+        return l, leverage
+
+    def _solve_alone(self, j: int, weight: Array, deriv: Deriv) -> tuple[Array | float, float]:
+        """Solve one ill-conditioned window about its own point, by the SVD."""
+        used = np.flatnonzero(weight > weight.max(initial=0) * 1e-40)
+        if not len(used):
+            return np.nan, np.nan
+        root = np.sqrt(weight[used])
+        design = monomials(self.rows[:, used] - self.points[:, j, None], self.powers) * root
+        norm = np.linalg.norm(design, axis=1) + 1e-300
+        target = self.functional(deriv, np.zeros((len(self.unit), 1)))[0]
+        if target[norm < 1e-150].any():
+            return np.nan, np.nan
+        left, singular, right = np.linalg.svd(design / norm[:, None], full_matrices=False)
+        rank, target = (singular > singular[0] * 1e-10).sum(), target / norm
+        seen = target @ left[:, :rank]
+        if np.abs(target - left[:, :rank] @ seen).max() > 1e-7 * np.abs(target).max():
+            return np.nan, np.nan
+        l, seen = np.zeros(len(weight)), seen / singular[:rank]
+        l[used] = seen @ right[:rank] * root
+        return l, float(seen @ seen)
+
+
+def invert(gram: Array) -> tuple[Array, Array]:
+    """Invert symmetric matrices, and return how much each magnifies rounding errors."""
+    diagonal = np.arange(gram.shape[1])
+    norm = np.sqrt(np.maximum(gram[:, diagonal, diagonal], 1e-250))
+    outer = norm[:, :, None] * norm[:, None, :]
+    scaled = gram / outer
+    # A ridge of a few roundings keeps a singular matrix from stopping the whole batch.
+    scaled[:, diagonal, diagonal] += 4e-15
+    inverse = np.linalg.inv(scaled)
+    return inverse / outer, np.abs(inverse[:, diagonal, diagonal]).max(axis=1)

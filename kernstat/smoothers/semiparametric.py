@@ -1,0 +1,134 @@
+"""Speckman's estimator for a smooth term plus linear terms, as one linear smoother."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PartialSmoother(Smoother):
+    """The smoother of y = m(x) + z'β.
+
+    With S the local smoother and Z̃ = (I - S)Z, β = By for B = (Z̃'WZ̃)⁻¹Z̃'W(I - S), and the
+    estimate at (x, z) is s(x)'y + (z - Z's(x))'By.
+
+    Attributes
+    ----------
+    template : Smoother
+        A smoother on the predictors of the smooth term, whose options this one overrides.
+    """
+
+    template: Smoother
+
+    @classmethod
+    def around(cls, template: Smoother, linear: Array) -> PartialSmoother:
+        """Add linear terms to a smoother."""
+        points = replace(template.points, linear=linear)
+        return cls(template=template, points=points, **_options(template))
+
+    def local(self) -> Smoother:
+        """Return the smoother of the local part alone."""
+        return self.template.but(**_options(self))
+
+    @cached_property
+    def coefficient_rows(self) -> Array:
+        """B, with a row for each linear coefficient."""
+        local, z = self.local(), self.points.linear.T
+        w = 1 / self.unit_variance
+        rest = z - local.evaluate(None, list(z)).values
+        solved = np.linalg.pinv((rest * np.sqrt(w)).T / self._sizes) / self._sizes[:, None]
+        solved *= np.sqrt(w)
+        return solved - local.transpose(None, solved)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return self.points.linear.std(axis=0) + 1e-300
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the data as a whole identify."""
+        return self.template.max_degree
+
+    def terms(self, degree: int) -> int:
+        """Return the number of coefficients of a global fit."""
+        return super().terms(degree) + self.points.linear.shape[1]
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage at data rows."""
+        z, b = self.points.linear.T, self.coefficient_rows
+        columns = [*y, *z, *(row * each for each in v for row in b)]
+        values, variances, leverage = self.local().evaluate(at, columns, v, deriv)
+        gap = self._linear(at, deriv) - values[len(y) : len(y) + len(z)]
+        for row, each in enumerate(y):
+            values[row] += (b @ (each - each.mean())) @ gap
+        crosses = values[len(y) + len(z) :].reshape(len(v), *gap.shape)
+        for row, each in enumerate(v):
+            variances[row] += (gap * (2 * crosses[row] + (b * each) @ b.T @ gap)).sum(axis=0)
+        if at is None:
+            leverage += (gap * b).sum(axis=0) * self.unit_variance
+        return Estimates(values[: len(y)], variances, leverage)
+
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+        back = self.local().transpose(at, u, deriv)
+        gap = u @ self._linear(at, deriv).T - back @ self.points.linear
+        return back + gap @ self.coefficient_rows
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        local, step = self.local(), 1 + (1 << 20) // self.nobs
+        for start in range(0, len(at), step):
+            where = np.arange(start, min(start + step, len(at)))
+            l = local.matrix(at[where], deriv)
+            l += (self._linear(at[where], deriv).T - l @ self.points.linear) @ self.coefficient_rows
+            yield Rows(where, np.arange(self.nobs)[None], l)
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the bandwidths of the smooth term."""
+        return self.local().bandwidths(at)
+
+    def kernel_weights(self, at: Points) -> Array:
+        """Return the kernel weights of the smooth term."""
+        return self.local().kernel_weights(at)
+
+    def unbridged(self, at: Points) -> Array:
+        """Return which points lie in a gap that their window does not bridge."""
+        return self.local().unbridged(at)
+
+    def count_grown(self) -> int:
+        """Return how many rows' windows had to grow to identify the fit."""
+        return self.local().count_grown()
+
+    def leave_one_out(self, y: Array, rows: Array) -> Array:
+        """Return the fit at each of `rows` with that row deleted from the smooth term."""
+        linear = self.points.linear @ (self.coefficient_rows @ y)
+        return self.local().leave_one_out(y - linear, rows) + linear[rows]
+
+    def subset(self, rows: Array) -> Self:
+        """Return the same smoother on some of the rows."""
+        local = self.local().subset(rows)
+        return self.but(template=local, points=self.points[rows], weights=local.weights)
+
+    def _linear(self, at: Points | None, deriv: Deriv) -> Array:
+        linear = (self.points if at is None else at).linear.T
+        return linear if deriv.order == 0 else np.zeros_like(linear)
+
+
+def _options(smoother: Smoother) -> dict:
+    return {
+        name: getattr(smoother, name) for name in ("weights", "kernel", "degree", "window", "spare")
+    }

@@ -1,0 +1,232 @@
+"""The smoother for several predictors and factors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.parallel import serial_blas, thread_map
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.geometry import Geometry, Neighbours, leaves
+from kernstat.smoothers.mesh import Mesh
+from kernstat.smoothers.polynomials import LocalDesign
+
+Outcome = TypeVar("Outcome")
+
+# One pass over more (point, row) pairs than this would take over ten minutes.
+MAX_PAIRS = 2e11
+GROWTH = 1.3
+
+
+class Solved(NamedTuple):
+    """The local problems of some points, in the windows that they ended with."""
+
+    points: Array
+    near: Neighbours
+    design: LocalDesign
+    l: Array
+    leverage: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SurfaceSmoother(Smoother):
+    """A smoother that solves compact blocks of points at once.
+
+    Attributes
+    ----------
+    geometry : Geometry
+        How distance is measured.
+    mesh : Mesh or None
+        If given, results at the rows of the data are interpolated from its nodes.
+    """
+
+    geometry: Geometry
+    mesh: Mesh | None = None
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the data identify at a bearable cost."""
+        affordable = max(q for q in range(8) if self.terms(q) <= 84)
+        return min(sum(self.geometry.highest), affordable)
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
+        responses, variances = (np.reshape(rows, (len(rows), self.nobs)).T for rows in (y, v))
+        centres = responses.mean(axis=0)
+        responses = responses - centres
+
+        def tabulate(block: Solved) -> Array:
+            index = block.near.index
+            sums = [block.leverage[:, None], block.l @ responses[index]]
+            if len(v):
+                sums.append(np.square(block.l, out=block.l) @ variances[index])
+            return np.hstack(sums).T
+
+        table = self.tabulate(at, deriv, tabulate, 1 + len(y) + len(v))
+        if deriv.order == 0:
+            table[1 : 1 + len(y)] += centres[:, None]
+        return Estimates.split(table, len(y))
+
+    def tabulate(
+        self, at: Points | None, deriv: Deriv, columns: Callable[[Solved], Array], count: int
+    ) -> Array:
+        """Return a table with `count` rows, filled by calling `columns` on each solved block."""
+        points = self._anchors() if at is None else at
+        table = np.empty((count, len(points)))
+        for where, part in self._map(points, deriv, columns):
+            table[:, where] = part
+        return self.mesh.spread(table) if at is None and self.mesh else table
+
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+        shares = self.mesh.collect(u) if at is None and self.mesh else u
+        back = np.zeros((len(u), self.nobs))
+        for _, (index, part) in self._map(
+            self._anchors() if at is None else at,
+            deriv,
+            lambda block: (block.near.index, shares[:, block.points] @ block.l),
+        ):
+            back[:, index] += part
+        return back
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        for where, (index, l) in self._map(at, deriv, lambda block: (block.near.index, block.l)):
+            yield Rows(where, index[None], l)
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the bandwidth in use at each point, with a column for each predictor."""
+        radius = self.tabulate(at, VALUE, lambda block: block.near.radius, 1)[0]
+        unit = np.where(self.geometry.measured, self.geometry.unit(self.window), np.inf)
+        return radius[:, None] * unit
+
+    def kernel_weights(self, at: Points) -> Array:
+        """Return K(u)/K(0) for every point and data row, as a dense matrix."""
+        dense = np.zeros((len(at), self.nobs))
+        for where, near in self.but(weights=None)._map(at, VALUE, lambda block: block.near):
+            dense[where[:, None], near.index] = near.weight
+        return dense
+
+    def unbridged(self, at: Points) -> Array:
+        """Return which points have all the rows of their window on one side along some axis."""
+
+        def one_sided(block: Solved) -> Array:
+            held = block.near.weight > 3e-4 * (not self.kernel.compact) * self._mean_weight
+            offsets = block.design.rows[:, None] - block.design.points[:, :, None]
+            sides = [(held & side).any(axis=2) for side in (offsets <= 0, offsets >= 0)]
+            return ~(sides[0] & sides[1]).all(axis=0)
+
+        return self.but(degree=0).tabulate(at, VALUE, one_sided, 1)[0] > 0
+
+    def count_grown(self) -> int:
+        """Return how many rows' windows had to grow to identify the fit."""
+        # A row's own value is identified in any window that holds the row.
+        return 0
+
+    def leave_one_out(self, y: Array, rows: Array) -> Array:
+        """Return the fit at each of `rows` with that row deleted.
+
+        A window that the deletion leaves too empty grows.
+        """
+        fits = np.empty(len(rows))
+        for where, part in self._map(
+            self.points[rows], VALUE, lambda block: block.l @ y[block.near.index], rows
+        ):
+            fits[where] = part
+        return fits
+
+    def subset(self, rows: Array) -> Self:
+        """Return the same smoother on some of the rows."""
+        weights = None if self.weights is None else self.weights[rows]
+        return self.but(points=self.points[rows], weights=weights, mesh=None)
+
+    def quadrature(self) -> tuple[Points | None, Array]:
+        """Return points and weights that average a fitted function over the rows."""
+        _, shares = super().quadrature()
+        return self._anchors(), self.mesh.collect(shares[None])[0] if self.mesh else shares
+
+    @property
+    def _mean_weight(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.mean())
+
+    def _anchors(self) -> Points:
+        return self.points[self.mesh.nodes] if self.mesh else self.points
+
+    def _map(
+        self,
+        at: Points,
+        deriv: Deriv,
+        work: Callable[[Solved], Outcome],
+        deleted: Array | None = None,
+    ) -> Iterator[tuple[Array, Outcome]]:
+        """Solve every point, and yield the numbers of each block's points with `work` on it."""
+        pairs = len(at) * self.nobs
+        if pairs > MAX_PAIRS:
+            raise ValueError(
+                f"Exact fits at {len(at):,} points on {self.nobs:,} rows are past the limit of "
+                f"{MAX_PAIRS:.0e} pairs. Use fewer points, rows or predictors, or exact=False."
+            )
+
+        def run(where: Array) -> list[tuple[Array, Outcome]]:
+            return [(block.points, work(block)) for block in self._solve(at, where, deriv, deleted)]
+
+        size = int(np.clip(1e5 / self.nobs, 32, 256) if self.nobs < 1e5 else max(3e6 / self.nobs, 6))
+        blocks = leaves(at.x / self.geometry.scales, size)
+        with serial_blas() if pairs > 1e5 else nullcontext():
+            for outcomes in thread_map(run, blocks) if pairs > 1e6 else map(run, blocks):
+                yield from outcomes
+
+    def _solve(
+        self, at: Points, where: Array, deriv: Deriv, deleted: Array | None
+    ) -> Iterator[Solved]:
+        """Solve one block, growing windows and at last lowering the degree where that is due."""
+        may_grow = self.spare or self.window.span is not None or deleted is not None
+        stretch, degree, geometry = 1.0, self.degree, self.geometry
+        while len(where):
+            points = at[where]
+            near = geometry.neighbours(self.points, points, self.kernel, self.window, stretch)
+            weight = near.weight
+            if deleted is not None:
+                weight[near.index == deleted[where, None]] = 0.0
+            unit = geometry.unit(self.window) * np.median(near.radius)
+            design = LocalDesign.of(self.points.x[near.index], points.x, unit, degree, geometry.highest)
+            # Past this radius a wider window would hardly change a weight.
+            full = near.radius > 4 * np.median(near.radius) * _extent(design) if may_grow else True
+            full = full & (len(near.index) == self.nobs)
+            thin = np.zeros(len(where), dtype=bool)
+            if self.spare:
+                thin = ((weight > 0.01).sum(axis=1) < 1.5 * len(design.powers) + 2) & ~full
+            if self.weights is not None:
+                weight *= self.weights[near.index]
+            if thin.all():
+                stretch *= GROWTH
+                continue
+            l, leverage = design.solve(weight if not thin.any() else np.where(thin[:, None], 1.0, weight), deriv)
+            again = (thin | np.isnan(leverage)) & may_grow
+            if np.all(full[again] if may_grow else True):
+                again &= self.spare and degree > deriv.order
+                degree -= 1
+            if not again.any():
+                yield Solved(where, near, design, l, leverage)
+                return
+            done = ~again
+            if done.any():
+                kept = Neighbours(near.index, weight[done], near.radius[done])
+                yield Solved(where[done], kept, design.at(done), l[done], leverage[done])
+            where, stretch = where[again], stretch * GROWTH
+
+
+def _extent(design: LocalDesign) -> float:
+    """Return a bound on the distance from any point to any row, in the design's units."""
+    return float(np.abs(design.rows).max(initial=0) + np.abs(design.points).max())

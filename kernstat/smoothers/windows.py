@@ -1,0 +1,118 @@
+"""Which rows each window holds, with one predictor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.smoothers.base import EDGE
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A sorted predictor with its ties collapsed.
+
+    Attributes
+    ----------
+    x : ndarray
+        The distinct values.
+    ranked : ndarray
+        The value of every row, from which spans are measured.
+    before : ndarray
+        The number of rows below each distinct value, then their total. Empty without ties.
+    tied : bool
+        Whether a smoother's rows outnumber the distinct values.
+    """
+
+    x: Array
+    ranked: Array
+    before: Array
+    tied: bool
+
+    @classmethod
+    def of(cls, ranked: Array) -> Line:
+        """Collapse the ties of a sorted array."""
+        new = ranked[1:] != ranked[:-1]
+        if new.all():
+            return cls(ranked, ranked, np.empty(0, dtype=np.intp), False)
+        before = np.concatenate([[0], np.flatnonzero(new) + 1, [len(ranked)]])
+        return cls(ranked[before[:-1]], ranked, before, True)
+
+    def total(self, values: Array) -> Array:
+        """Sum one value for each row into one for each distinct value."""
+        return np.add.reduceat(values, self.before[:-1]) if self.tied else values
+
+    def repeat(self, values: Array) -> Array:
+        """Give every row the value of its distinct value, along the last axis."""
+        return np.repeat(values, np.diff(self.before), axis=-1) if self.tied else values
+
+
+class Windows(NamedTuple):
+    """Windows at sorted points: ``x[lo:mid]`` lies left of each and ``x[mid:hi]`` right."""
+
+    at: Array
+    h: Array
+    lo: Array
+    mid: Array
+    hi: Array
+
+    def take(self, index: Array | slice) -> Windows:
+        """Return some of the windows."""
+        return Windows(*(field[index] for field in self))
+
+
+def nearest_radius(ranked: Array, at: Array, rank: int, radius: Array) -> None:
+    """Fill `radius` with the distance from each sorted point to its `rank`-th nearest row."""
+    last = len(ranked) - rank
+    first, stride = 0, len(ranked)
+    for j in range(len(at)):
+        point, start = at[j], first
+        # Gallop by about the previous move, so that sparse points do not walk every row.
+        while stride:
+            probe = first + stride - 1
+            if probe < last and point - ranked[probe] > ranked[probe + rank] - point:
+                first += stride
+            else:
+                stride >>= 2 if stride > 3 else 1
+        stride = 1 + ((first - start) >> 3)
+        radius[j] = max(point - ranked[first], ranked[first + rank - 1] - point)
+
+
+def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> None:
+    """Fill the rows of `edges` with lo, mid and hi, walking from the guess in its first column."""
+    n = len(x)
+    lo, mid, hi = edges[0, 0], edges[1, 0], edges[2, 0]
+    for j in range(len(at)):
+        point, reach = at[j], radius[j] * slack
+        while mid < n and x[mid] < point:
+            mid += 1
+        while lo < mid and point - x[lo] >= reach:
+            lo += 1
+        while lo > 0 and point - x[lo - 1] < reach:
+            lo -= 1
+        while hi < n and x[hi] - point < reach:
+            hi += 1
+        while hi > mid and x[hi - 1] - point >= reach:
+            hi -= 1
+        edges[0, j], edges[1, j], edges[2, j] = lo, mid, hi
+
+
+def grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
+    """Return the least radius, at a data value, that holds enough distinct values and rows."""
+    reach = max(distinct, rows) + 2
+    index = np.searchsorted(line.x, at)[:, None] + np.arange(-reach, reach)
+    real = (index >= 0) & (index < len(line.x))
+    index = np.clip(index, 0, len(line.x) - 1)
+    distance = np.where(real, np.abs(line.x[index] - at[:, None]), np.inf)
+    counts = line.before[index + 1] - line.before[index] if len(line.before) else real
+    order = np.argsort(distance, axis=1)
+    distance = np.take_along_axis(distance, order, axis=1)
+    held = np.cumsum(np.take_along_axis(counts, order, axis=1), axis=1)
+    last = np.minimum(np.maximum((held < rows).sum(axis=1), distinct - 1), real.sum(axis=1) - 1)
+    needed = np.take_along_axis(distance, last[:, None], axis=1)
+    # The margin keeps a twin that rounding has split off from setting the edge.
+    edge = np.where(distance > needed * (1 + 1e5 * EDGE), distance, np.inf).min(axis=1)
+    return np.where(np.isfinite(edge), edge, 2 * needed[:, 0] + (needed[:, 0] == 0))
