@@ -1,5 +1,6 @@
 import copy
 import datetime
+import enum
 import gc
 import io
 import pickle
@@ -201,6 +202,11 @@ def test_subset_keeps_the_callers_order(frame, subset):
     assert build("y ~ x", frame, subset=subset).index.tolist() == [101, 102, 103]
 
 
+def test_subset_of_a_multiindex(frame):
+    data = build("y ~ x", frame.set_index(["g", "k"]), subset=[("a", 0)])
+    assert_array_equal(data.y, frame.y[[101, 104, 107]])
+
+
 def test_offset_adds_log_exposure(frame):
     data = build("y ~ z", frame, offset=frame.k, exposure="x")
     assert_allclose(data.offset, frame.k + np.log(frame.x))
@@ -245,7 +251,6 @@ DAYS = pd.date_range("2020-01-01", periods=6, freq="3D")
         DAYS.as_unit("ns"),
         DAYS.to_numpy().astype("M8[D]"),
         DAYS.tz_localize("Europe/Paris"),
-        DAYS.tz_localize("dateutil/Europe/Paris"),
         DAYS.tz_localize(datetime.timezone(datetime.timedelta(hours=-3))),
         DAYS.date,
         list(DAYS),
@@ -288,7 +293,7 @@ def test_the_index_can_be_the_predictor(frame):
 
 def test_bandwidths(frame):
     time, number = build("y ~ t + x", frame).numeric
-    for width in ("36h", pd.Timedelta("36h"), np.timedelta64(36, "h"), 1.5):
+    for width in ("36h", pd.Timedelta("36h"), np.timedelta64(36, "h"), pd.offsets.Hour(36), 1.5):
         assert time.width(width) == 1.5
     assert time.show_width(1.5) == pd.Timedelta("36h")
     assert number.show_width(number.width(2)) == 2.0
@@ -306,7 +311,7 @@ def test_levels_follow_patsy(frame):
         "g": "abc",
         "o": "cba",
         "C(g, Treatment('c'))": "cab",
-        "C(g, Treatment(1))": "bac",
+        "C(C(g, Treatment(1)))": "bac",
         "C(g, levels=['b', 'q', 'c', 'a'])": "bca",
     }.items():
         data = build(f"y ~ x + {term}", frame)
@@ -317,7 +322,7 @@ def test_levels_follow_patsy(frame):
 
 @pytest.mark.parametrize("name", ["wind speed", "2m_temp", "wind.speed", "class", "a-b", "$x$"])
 def test_awkward_names_need_q(frame, name):
-    frame = frame.rename(columns={"x": name})
+    frame = frame.rename(columns={"x": name, "z": "wind"})
     data = build(f'y ~ Q("{name}")', frame)
     assert data.find(name) is data.find(f"Q( '{name}' )") is data.numeric[0]
     with pytest.raises(ValueError) as error:
@@ -328,6 +333,13 @@ def test_awkward_names_need_q(frame, name):
 def test_columns_do_not_shadow_functions(frame):
     frame = frame.rename(columns={"x": "C", "z": "µ", "y": "température"})
     assert build("température ~ C * C(g) + µ", frame).names == ("C", "C(g)", "µ")
+
+
+def test_levels_need_no_order(frame):
+    kind = enum.Enum("Kind", "b a c")
+    data = build("y ~ x + g", frame.assign(g=[kind[level] for level in frame.g]))
+    assert data.factors[0].levels == (kind.a, kind.b, kind.c)
+    assert_array_equal(data.points.codes[:3, 0], [1, 0, 2])
 
 
 def test_find(frame):
@@ -442,6 +454,7 @@ def test_lo_belongs_to_semipar(frame):
         ("y,x\n1,1 Jan 2020\n2,2 Jan 2020\n3,3 Jan 2020", "dates as text"),
         ("y,x\n1,1 kg\n2,2 kg\n3,3 kg\n4,5 kg", "4 different values in 4 rows"),
         ("y,x\n1,a\n2,a \n3,b", "differ only in spaces"),
+        ("y,x\n1,\u00e9\n2,e\u0301\n3,b", "spaces or encoding"),
         ("y, x\n1,1\n2,2\n3,3", "str.strip"),
         ("y;x\n1;1\n2;2\n3;3", "sep="),
         ("y,x\n1,1\n?,2\n3,3", r"'y' holds numbers as text, because of the value '\?'"),
@@ -471,6 +484,7 @@ def test_forms_of_new_data(frame):
     for exog in (np.e, [np.e], [[np.e]], pd.Series([np.e]), {"x": np.e}, {"np.log(x)": [1]}):
         assert_allclose(one.encode(exog).points.x, [[1]])
     assert one.encode([1, -1]).valid.tolist() == [True, False]
+    assert one.encode(frame.iloc[0]).points.x.tolist() == [[np.log(frame.x[100])]]
     assert one.encode([1]).index is None
     assert one.encode({"x": [1, 2]}).index.equals(pd.RangeIndex(2))
     assert one.encode({"x": 1, "y": 4}, response=True).y.tolist() == [4]

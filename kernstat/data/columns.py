@@ -158,7 +158,9 @@ def _from_objects(array: Array, name: str) -> Column:
         return _from_pandas(pd.array(array, dtype="boolean"), name)
     if kind == "integer" and max(map(abs, present)) < 2**63:
         return _from_pandas(pd.array(array, dtype="Int64"), name)
-    if kind in ("datetime", "datetime64", "date"):
+    if kind == "date":
+        return _from_numpy(array.astype("M8[us]"), name)
+    if kind in ("datetime", "datetime64"):
         zones = {str(getattr(value, "tzinfo", None)) for value in present}
         if len(zones) > 1 and "None" in zones:
             raise ValueError(f"Only some dates in {name!r} have a time zone; give all or none one.")

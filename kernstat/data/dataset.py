@@ -148,9 +148,12 @@ class Dataset:
         values : str or array_like
             A column of the original data, or one value per original row or per row used.
         """
-        raw = self._inputs.raw
-        own = {values: self._cut(raw[values])} if isinstance(values, str) and values in raw else {}
-        return group_codes(values, self._inputs.source, self._rows, own)
+        inputs = self._inputs
+        if isinstance(values, str):
+            inputs.group_columns.add(values)
+            if values in inputs.raw:
+                values = self._cut(inputs.raw[values])
+        return group_codes(values, inputs.source, self._rows)
 
     def null_design(self, formula: str, env: Any = None) -> Array:
         """Return the design of an OLS formula on the rows used, with the intercept first.

@@ -124,7 +124,13 @@ def _check(tree: ast.expr, code: str) -> None:
 
 def mark(data: Any, contrast: Any = None, levels: Any = None) -> Value:
     """Mark values as categorical: the C() of formulas."""
-    return Value(data, True, contrast, levels)
+    inner = data if isinstance(data, Value) else Value(data)
+    return Value(
+        inner.column,
+        True,
+        inner.contrast if contrast is None else contrast,
+        inner.levels if levels is None else list(levels),
+    )
 
 
 @lru_cache(maxsize=1)
@@ -205,6 +211,11 @@ class Computed(Term):
             problem = is_text(columns[name]) and text.misread(columns[name], name)
             if problem:
                 return TypeError(f"Cannot evaluate {self.code}: {problem}.")
+        if "outermost knots" in str(error):
+            return ValueError(
+                f"{self.code} is undefined beyond its outer knots. Stay within the range of the "
+                "fit, widen it with lower_bound= and upper_bound=, or use cr()."
+            )
         return ValueError(f"Cannot evaluate {self.code}: {str(error).rstrip('.')}.")
 
 

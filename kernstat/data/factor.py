@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data import text
-from kernstat.data.columns import as_column, is_text
+from kernstat.data.columns import Column, as_column, is_text
 from kernstat.data.terms import Value
 from kernstat.exceptions import unknown
 
@@ -37,11 +37,11 @@ class Factor:
     def learn(cls, name: str, value: Value) -> tuple[Factor, Array]:
         """Return the factor that a term with no missing rows defines, and its codes."""
         column = value.column
-        codes, uniques = pd.factorize(column, sort=True)
+        codes, uniques = _sorted_levels(column)
         levels = tuple(uniques.tolist())
         if is_text(column) and not value.marked:
             text.check_factor(column, levels, name)
-        text.check_padding(levels, name)
+        text.check_spelling(levels, name)
         factor = cls(name, levels, bool(getattr(column, "ordered", False)))
         if value.levels is None:
             return factor, codes
@@ -102,3 +102,12 @@ class Factor:
     def _reordered(self, levels: list[Any], codes: Array) -> tuple[Factor, Array]:
         factor = Factor(self.name, tuple(levels), self.ordered)
         return factor, np.array(factor._positions(self.levels), dtype=np.intp)[codes]
+
+
+def _sorted_levels(column: Column) -> tuple[Array, Any]:
+    try:
+        return pd.factorize(column, sort=True)
+    except TypeError:  # Labels with no order, such as an Enum's, go by their text.
+        codes, uniques = pd.factorize(column)
+        order = np.argsort([str(level) for level in uniques])
+        return np.argsort(order)[codes], uniques[order]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ def snapshot(table: Table) -> Any:
     if isinstance(source, pd.DataFrame):
         if _COPY_ON_WRITE:
             return source.copy(deep=False)
-        head = source.iloc[:_PEEK]
-        return source.loc[:, [_could_label(column) for _, column in head.items()]].copy()
+        wanted = [_could_label(column) for _, column in source.iloc[:_PEEK].items()]
+        return source.take(np.flatnonzero(wanted), axis=1)
     columns = {name: source[key] for name, key in table.keys.items()}
     return {
         name: column.copy() if hasattr(column, "copy") else column
@@ -40,31 +39,26 @@ def snapshot(table: Table) -> Any:
     }
 
 
-def group_codes(values: Any, source: Any, rows: Rows, raw: Mapping[str, Column]) -> Array:
-    """Return a code from 0 up for each row in use.
-
-    `raw` holds the model's own columns in those rows, and `source` the snapshot of the rest.
-    """
+def group_codes(values: Any, source: Any, rows: Rows) -> Array:
+    """Return a code from 0 up for each row in use; a name refers to the snapshot `source`."""
     name = values if isinstance(values, str) else "groups"
-    if isinstance(values, str):
-        column = raw[name] if name in raw else _named(name, source, rows)
-    else:
-        column = _given(values, rows)
+    column = _named(name, source, rows) if isinstance(values, str) else _given(values, rows)
     codes = pd.factorize(column)[0]
     refuse(codes < 0, rows, name, "is missing", "Give every row a group, or drop those rows")
     return codes
 
 
-def stored_labels(source: Any, rows: Rows) -> dict[str, Array]:
+def stored_labels(source: Any, rows: Rows, used: set[str]) -> dict[str, Array]:
     """Return each column that could label groups as small codes, 0 where it is missing.
 
-    Codes group the rows as the values did, and keep the values out of saved files.
+    Those in `used` have done so. Codes group the rows as the values did, and keep the values
+    out of saved files.
     """
     table, stored = Table(source), {}
     for name in table.names():
         try:
             values = table.lookup(name)
-            if not _could_label(values):
+            if name not in used and not _could_label(values):
                 continue
             codes = pd.factorize(as_column(values, name))[0] + 1
         except (TypeError, ValueError):  # Lists and the like could never have been groups.

@@ -39,6 +39,8 @@ class Inputs:
         The columns that the offset and the exposure came from, where they were named.
     uses_index : bool
         Whether the name `index` in the formula means the row labels.
+    group_columns : set
+        The columns that have been asked for as groups.
     """
 
     terms: Terms
@@ -51,6 +53,7 @@ class Inputs:
     smooth_options: dict[str, Any] = field(default_factory=dict)
     option_columns: dict[str, str] = field(default_factory=dict)
     uses_index: bool = False
+    group_columns: set[str] = field(default_factory=set)
 
     def to_state(self) -> dict[str, Any]:
         """Return the inputs as plain data, with any functions under "functions"."""
@@ -71,11 +74,16 @@ class Inputs:
             "n_zero_weight": rows.n_zero_weight,
             "weights": self.weights,
             "offset": self.offset,
-            "groups": None if self.source is None else groups.stored_labels(self.source, rows),
+            "groups": self._stored_groups(),
             "semiparametric": self.semiparametric,
             "option_columns": dict(self.option_columns),
             "uses_index": self.uses_index,
         }
+
+    def _stored_groups(self) -> dict[str, Array] | None:
+        if self.source is None:
+            return None
+        return groups.stored_labels(self.source, self.rows, self.group_columns)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Inputs:

@@ -172,15 +172,16 @@ def _like(column: Column, model: Column, name: str) -> Column:
 def _as_table(exog: Any, terms: list[Term], positional: bool) -> Table:
     """Return new rows as a table, naming their columns where they have no names."""
     names = variables(terms)
-    if isinstance(exog, pd.Series) and len(names) > 1 and set(names) <= set(exog.index):
+    if isinstance(exog, pd.Series) and exog.index.dtype.kind == "O" and {*names} <= {*exog.index}:
         exog = exog.to_dict()
     if isinstance(exog, list) and exog and isinstance(exog[0], Mapping):
         exog = pd.DataFrame(exog)
     keys = column_keys(exog)
     if keys is None:
         return Table(_name_columns(exog, names, terms))
-    if positional and len(keys) == len(names) and not set(keys) & set(names):
-        return Table(_broadcast({name: exog[key] for name, key in zip(names, keys, strict=True)}))
+    by_position = positional and isinstance(exog, pd.DataFrame) and not set(keys) & set(names)
+    if by_position and len(keys) == len(names):
+        return Table(exog.set_axis(names, axis=1))
     return Table(_broadcast(exog) if isinstance(exog, Mapping) else exog)
 
 

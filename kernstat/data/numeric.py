@@ -16,7 +16,7 @@ from kernstat.data import text, times
 from kernstat.data.columns import Column, as_column, is_time, missing_rows
 
 _EXACT_INTEGERS = 2**53
-_DURATIONS = (str, datetime.timedelta, np.timedelta64, pd.DateOffset)
+_DURATIONS = (str, datetime.timedelta, np.timedelta64, pd.offsets.BaseOffset)
 
 
 def as_floats(column: Column, name: str) -> Array:
@@ -137,8 +137,8 @@ class Numeric:
                 f"{self.name!r} is not a date or time, so its bandwidth must be a number, "
                 f"not {duration!r}."
             )
-        if isinstance(duration, pd.offsets.Day):
-            return float(duration.n)
+        if isinstance(duration, pd.offsets.Day | pd.offsets.Week):
+            return duration.n * (7.0 if isinstance(duration, pd.offsets.Week) else 1.0)
         try:
             # pandas would read text with no unit as nanoseconds.
             if isinstance(duration, str) and duration.strip().replace(".", "").isdigit():

@@ -161,12 +161,21 @@ def _subset_mask(table: Table, subset: Any) -> Array:
         mask, bounds = np.zeros(len(index), dtype=bool), (subset.start, subset.stop, subset.step)
         mask[subset if table.index is None else index.slice_indexer(*bounds)] = True
         return mask
-    if isinstance(subset, str) or as_column(subset, "subset").dtype.kind == "b":
+    if isinstance(subset, str) and subset not in table:
+        raise ValueError(f"subset={subset!r} is not a column; give a mask, such as data.x > 0.")
+    if isinstance(subset, str) or pd.api.types.infer_dtype(_labels(subset)) == "boolean":
         column = table.option(subset, "subset")
         if column.dtype.kind != "b":
             raise TypeError(f"subset={subset!r} must name a column of True and False.")
         return pd.array(column, dtype="boolean").to_numpy(bool, na_value=False, copy=True)
-    labels = pd.Index(subset)
+    return _label_mask(index, _labels(subset))
+
+
+def _labels(subset: Any) -> pd.Index:
+    return pd.Index(subset if isinstance(subset, list | pd.Index) else as_column(subset, "subset"))
+
+
+def _label_mask(index: pd.Index, labels: pd.Index) -> Array:
     if labels.has_duplicates:
         raise ValueError("subset repeats a row label; give True or False for each row instead.")
     found = index.get_indexer_for(labels) if len(labels) else np.empty(0, dtype=int)

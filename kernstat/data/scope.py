@@ -62,13 +62,15 @@ def resolve(
     columns = {name: table.read(name) for name in names if name in table}
     scope: dict[str, Any] = {}
     for each in expressions:
+        if each.owners and not each.code.endswith(")") and each.code in table.keys:
+            raise ValueError(f"Python reads the dot in {each.code} as an attribute.")
         for name in each.names:
             if name in columns or (name not in namespace and name in builtin_names()):
                 continue
             if name not in namespace:
                 raise ValueError(table.not_found(name))
             if name in each.operands and _has_rows(namespace[name], table, each.bare):
-                columns[name] = table.adopt(namespace[name], name)
+                columns[name] = _outside_column(namespace[name], name, table)
             else:
                 scope[name] = _snapshot(namespace[name], name)
         scope |= _functions(each, namespace)
@@ -99,6 +101,15 @@ def _has_rows(value: Any, table: Table, bare: bool) -> bool:
     if not isinstance(value, _SEQUENCES) or getattr(value, "ndim", 1) == 0:
         return False
     return bare or table.nrows in (None, len(value))
+
+
+def _outside_column(values: Any, name: str, table: Table) -> Column:
+    if getattr(values, "ndim", 1) > 1 and values.shape[1] > 1:
+        raise ValueError(
+            f"The formula uses {name!r}, which has several columns. Give them as the data, and "
+            "write their names alone, so that new data can be matched to them."
+        )
+    return table.adopt(values, name)
 
 
 def _snapshot(value: Any, name: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,8 +68,8 @@ def check_factor(column: Column, levels: Sequence[Any], name: str) -> None:
         )
 
 
-def check_padding(levels: Sequence[Any], name: str) -> None:
-    """Refuse levels that differ only by the spaces around them, or are nothing but spaces."""
+def check_spelling(levels: Sequence[Any], name: str) -> None:
+    """Refuse levels that are blank, or differ only in padding or in how accents are encoded."""
     seen: dict[str, str] = {}
     for level in (level for level in levels if isinstance(level, str)):
         if level.isspace():
@@ -76,11 +77,11 @@ def check_padding(levels: Sequence[Any], name: str) -> None:
                 f"{name!r} has the blank level {level!r}. Replace it with a name, or with NaN "
                 "to drop those rows."
             )
-        twin = seen.setdefault(level.strip(), level)
+        twin = seen.setdefault(unicodedata.normalize("NFC", level.strip()), level)
         if twin != level:
             raise ValueError(
-                f"{name!r} has the levels {twin!r} and {level!r}, which differ only in spaces. "
-                "Remove them with .str.strip()."
+                f"{name!r} has the levels {twin!a} and {level!a}, which differ only in spaces or "
+                "encoding. Merge them with .str.strip().str.normalize('NFC')."
             )
 
 
@@ -107,6 +108,6 @@ def _obstacle(column: Column, numbers: list[str]) -> str:
     if stray is None:
         return f", such as {numbers[0]!r}. Convert it with pd.to_numeric"
     return (
-        f", because of the value {stray!r}. If that means missing, give read_csv "
-        f"na_values=[{stray!r}] or use pd.to_numeric(..., errors='coerce')"
+        f", because of the value {stray!r}. Correct it, or if it means missing, give "
+        f"read_csv na_values=[{stray!r}] or use pd.to_numeric(..., errors='coerce')"
     )
