@@ -106,7 +106,8 @@ def _obstacle(column: Column, numbers: list[str]) -> str:
     texts = (str(value) for value in pd.unique(column) if not pd.isna(value))
     stray = next((text for text in texts if not _PLAIN.fullmatch(text.strip())), None)
     if stray is None:
-        return f", such as {numbers[0]!r}. Convert it with pd.to_numeric"
+        # The value that made it text may be in a row that was dropped.
+        return f", such as {numbers[0]!r}. Convert it with pd.to_numeric(..., errors='coerce')"
     return (
         f", because of the value {stray!r}. Correct it, or if it means missing, give "
         f"read_csv na_values=[{stray!r}] or use pd.to_numeric(..., errors='coerce')"
