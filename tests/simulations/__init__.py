@@ -1,0 +1,1 @@
+"""Simulations that are too long for the test suite: run each with ``python -m``."""
