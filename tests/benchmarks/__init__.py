@@ -1,0 +1,1 @@
+"""Timings beside other packages: ``python -m tests.benchmarks --help``."""

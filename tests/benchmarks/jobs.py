@@ -1,0 +1,255 @@
+"""What is timed: each job as a user would write it, its peers, and the speed-up to reach."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import statsmodels.api as sm
+
+import kernstat as ks
+
+from . import data
+from .peers import PythonPeer, RPeer
+from .timing import best_of, best_time, seconds
+
+TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
+SMALL_FITS, SMALL_ROWS = 1000, 200
+
+
+@dataclass(frozen=True)
+class Job:
+    """``ours(frame, variant)`` does the job; ``varies`` names the variant's fields that apply."""
+
+    title: str
+    n: int
+    ours: Callable
+    peers: tuple
+    target: float
+    varies: tuple = ()
+    make_data: Callable = data.curve
+
+    def time(self, frame, variant):
+        return best_time(lambda: self.ours(frame, variant))
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    """A new process with an empty compile cache; it serves as a job's either side."""
+
+    name: str
+    module: str
+    function: str
+
+    def time(self, frame, variant):
+        code = (
+            f"import pandas, {self.module} as api\n"
+            f"frame = pandas.DataFrame({frame.to_dict('list')})\n"
+            f"print(api.{self.function}('y ~ x', frame).fit().summary())"
+        )
+        return best_of(lambda: self._run(code))
+
+    def _run(self, code):
+        with tempfile.TemporaryDirectory() as cache:
+            options = {
+                "env": os.environ | {"NUMBA_CACHE_DIR": cache},
+                "cwd": Path(__file__).parents[2],
+                "stdout": subprocess.DEVNULL,
+            }
+            command = [sys.executable, "-c", code]
+            return seconds(lambda: subprocess.run(command, check=True, **options))
+
+
+class ColdStartJob(Job):
+    def time(self, frame, variant):
+        return self.ours.time(frame, variant)
+
+
+def default_job(frame, variant):
+    res = ks.locpoly("y ~ x", frame).fit()
+    return str(res.summary()), res.conf_band()
+
+
+def textbook_errors(frame, variant):
+    res = ks.locpoly("y ~ x", frame, **variant.window).fit(**TEXTBOOK)
+    prediction = res.get_prediction(data.grid(frame))
+    return res.scale, prediction.predicted_mean, prediction.se_mean
+
+
+def fitted_values(frame, variant, steps):
+    return ks.locpoly("y ~ x", frame, robust_iter=steps, **variant.window).fit().fittedvalues
+
+
+def gaussian_curve(frame, variant):
+    x, y = frame["x"].to_numpy(), frame["y"].to_numpy()
+    res = ks.LocalPolynomial(y, x, kernel="gaussian", bandwidth=0.03).fit()
+    return res.predict(data.grid(frame)["x"].to_numpy())
+
+
+def exact_deltas(frame, variant):
+    res = ks.loess("y ~ x", frame, span=variant.span).fit(**TEXTBOOK)
+    return res.fittedvalues, res.df_resid, res.delta2
+
+
+def small_samples(x, y):
+    return zip(x.reshape(SMALL_FITS, -1), y.reshape(SMALL_FITS, -1), strict=True)
+
+
+def small_fits(frame, variant):
+    samples = small_samples(frame["x"].to_numpy(), frame["y"].to_numpy())
+    return [ks.LocalPolynomial(y, x, span=variant.span).fit().fittedvalues for x, y in samples]
+
+
+def select_bandwidth(frame, variant, criterion, formula="y ~ x"):
+    return ks.locpoly(formula, frame, kernel="gaussian", bandwidth=criterion).fit().bandwidth
+
+
+def surface_fit(frame, variant, exact):
+    return ks.loess("y ~ x + z", frame, span=variant.span, exact=exact).fit().fittedvalues
+
+
+def binomial_errors(frame, variant):
+    model = ks.local_glm("y ~ x", frame, family=sm.families.Binomial(), **variant.window)
+    prediction = model.fit(**TEXTBOOK).get_prediction(data.grid(frame))
+    return prediction.predicted_mean, prediction.se_mean
+
+
+def run_nprobust(nprobust, x, y, variant):
+    # lprobust 0.5.0 raises IndexError under its default selector, so select first.
+    return nprobust.lprobust(
+        y, x, h=float(nprobust.lpbwselect(y, x, bwselect="imse-dpi").bws[0, 1])
+    )
+
+
+def run_fastlowess(fastlowess, x, y, variant, steps):
+    options = {"iterations": steps, "weight_function": variant.kernel}
+    return fastlowess.Lowess(variant.span, **options).fit(x, y).y
+
+
+def run_small_lowess(api, x, y, variant):
+    return [api.lowess(y, x, frac=variant.span, it=0) for x, y in small_samples(x, y)]
+
+
+def lowess_peers(steps):
+    return (
+        RPeer("R lowess", "stats", f"lowess(x, y, f = {{span}}, iter = {steps})"),
+        PythonPeer("fastlowess", "fastlowess", partial(run_fastlowess, steps=steps)),
+    )
+
+
+def locfit_peer(family):
+    fit = f"locfit(y ~ lp(x, nn = {{span}}, deg = 1), d, kern = '{{kernel}}', family = '{family}')"
+    return RPeer("locfit", "locfit", f"predict({fit}, grid, se.fit = TRUE)")
+
+
+def loess_peer(name, formula, options):
+    return RPeer(name, "stats", f"loess({formula}, d, span = {{span}}, {options})")
+
+
+def np_peer(method, terms="x"):
+    options = "regtype = 'll', ukertype = 'liracine', okertype = 'liracine', nmulti = 1"
+    return RPeer("np", "np", f"npregbw(y ~ {terms}, data = d, bwmethod = '{method}', {options})")
+
+
+BAM = RPeer(
+    "mgcv bam",
+    "mgcv",
+    "predict(bam(y ~ s(x, k = 30), data = d, discrete = TRUE), grid, se.fit = TRUE)",
+)
+KERNSMOOTH = RPeer("KernSmooth", "KernSmooth", "locpoly(x, y, degree = 1, bandwidth = 0.03)")
+NPROBUST = PythonPeer("nprobust", "nprobust", run_nprobust)
+SMALL_LOWESS = PythonPeer("statsmodels lowess", "statsmodels.nonparametric.api", run_small_lowess)
+
+DESIGN = ("design",)
+EVERYTHING = ("design", "span", "kernel")
+DEFAULT_TITLE = "select, summary and band"
+ERRORS_TITLE = "fit, σ² and standard errors at 401 points"
+
+JOBS = {
+    "default": Job(DEFAULT_TITLE, 10**6, default_job, (BAM,), 2, DESIGN),
+    "default-small": Job(DEFAULT_TITLE, 10**4, default_job, (NPROBUST,), 200),
+    "errors": Job(ERRORS_TITLE, 10**6, textbook_errors, (locfit_peer("qgauss"),), 10, EVERYTHING),
+    "errors-small": Job(
+        ERRORS_TITLE, 10**4, textbook_errors, (locfit_peer("qgauss"),), 2, EVERYTHING
+    ),
+    "fitted": Job(
+        "fitted values", 10**6, partial(fitted_values, steps=0), lowess_peers(0), 2, EVERYTHING
+    ),
+    "robust": Job(
+        "fitted values, 3 robust steps",
+        10**6,
+        partial(fitted_values, steps=3),
+        lowess_peers(3),
+        2,
+        EVERYTHING,
+    ),
+    "curve": Job("Gaussian curve at 401 points", 10**6, gaussian_curve, (KERNSMOOTH,), 1, DESIGN),
+    "deltas": Job(
+        "fit with exact δ1 and δ2",
+        2000,
+        exact_deltas,
+        (loess_peer("R loess", "y ~ x", "surface = 'direct', statistics = 'exact'"),),
+        30,
+    ),
+    "many": Job(
+        f"{SMALL_FITS:,} fits of {SMALL_ROWS} rows",
+        SMALL_FITS * SMALL_ROWS,
+        small_fits,
+        (SMALL_LOWESS,),
+        2,
+    ),
+    "cold": ColdStartJob(
+        "new process: import, fit and summary",
+        200,
+        ColdStart("kernstat", "kernstat", "locpoly"),
+        (ColdStart("statsmodels ols", "statsmodels.formula.api", "ols"),),
+        1,
+    ),
+    "cv": Job(
+        "bandwidth by cv", 2000, partial(select_bandwidth, criterion="cv"), (np_peer("cv.ls"),), 50
+    ),
+    "aicc": Job(
+        "bandwidth by aicc",
+        2000,
+        partial(select_bandwidth, criterion="aicc"),
+        (np_peer("cv.aic"),),
+        50,
+    ),
+    "mixed": Job(
+        "three bandwidths and two λ by cv",
+        500,
+        partial(select_bandwidth, criterion="cv", formula="y ~ x + z + v + g + o"),
+        (np_peer("cv.ls", "x + z + v + factor(g) + ordered(o)"),),
+        10,
+        make_data=data.mixed,
+    ),
+    "surface-exact": Job(
+        "two predictors, exact fitted values",
+        10**4,
+        partial(surface_fit, exact=True),
+        (loess_peer("R loess, direct", "y ~ x + z", "surface = 'direct', statistics = 'none'"),),
+        10,
+        make_data=data.surface,
+    ),
+    "surface": Job(
+        "two predictors, fitted values",
+        10**5,
+        partial(surface_fit, exact=False),
+        (loess_peer("R loess, interpolated", "y ~ x + z", "statistics = 'none'"),),
+        2,
+        make_data=data.surface,
+    ),
+    "binomial": Job(
+        "binomial fit and standard errors at 401 points",
+        10**5,
+        binomial_errors,
+        (locfit_peer("binomial"),),
+        2,
+        DESIGN,
+        data.binary,
+    ),
+}

@@ -1,0 +1,39 @@
+"""The clock and the table that both benchmarks use."""
+
+import time
+
+REPEATS = 5
+ENOUGH_SECONDS = 1.0
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def best_of(measure):
+    """The least of a few measurements, or of fewer where they are slow."""
+    times = []
+    while len(times) < REPEATS and sum(times) < ENOUGH_SECONDS:
+        times.append(measure())
+    return min(times)
+
+
+def best_time(call):
+    """Seconds for ``call``, after a first call that imports and compiles."""
+    call()
+    return best_of(lambda: seconds(call))
+
+
+def duration(value):
+    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*names):
+    print_row(*names)
+    print("|" + "---|" * len(names))
