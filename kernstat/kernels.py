@@ -133,3 +133,16 @@ def equivalent_kernel(kernel: Kernel, degree: int) -> tuple[int, float, float]:
     hankel = powers[:, None] + powers
     row = np.linalg.inv(moments[hankel])[0]
     return order, float(row @ moments[powers + order]), float(row @ squared[hankel] @ row)
+
+
+def amse_bandwidth(
+    kernel: Kernel, degree: int, noise: Array | float, curvature: Array | float
+) -> Array:
+    """Return the bandwidth that minimises the asymptotic mean squared error.
+
+    `noise` is σ²/(n f), and `curvature` the square of the derivative that leads the bias.
+    """
+    order, moment, roughness = equivalent_kernel(kernel, degree)
+    constant = math.factorial(order) ** 2 * roughness / (2 * order * moment**2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (constant * np.divide(noise, curvature)) ** (1 / (2 * order + 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from types import ModuleType
 
@@ -14,12 +13,13 @@ _module: ModuleType | None = None
 _seconds_spent = 0.0
 
 
-def prefer_compiled() -> bool:
-    """Return whether a new fit should use the sweep whatever its size.
+def prefer_compiled(nobs: int) -> bool:
+    """Return whether a new fit should use the sweep for passes of any size.
 
-    It should once the sweep is loaded, or plain NumPy has cost what compiling would.
+    It should past a few thousand rows, once the sweep is loaded, and once plain NumPy has cost
+    about what compiling would.
     """
-    return _module is not None or _seconds_spent > 4
+    return _module is not None or _seconds_spent > 4 or nobs > 3000
 
 
 def is_large(pairs: float) -> bool:

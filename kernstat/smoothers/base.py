@@ -6,12 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
+from kernstat.smoothers.pool import Pool
 
 # A row this close to the edge of a window, relative to its width, is on the edge.
 EDGE = 1e-11
@@ -121,6 +122,8 @@ class Smoother(ABC):
     degree: int
     window: Window
     spare: bool = False
+    # Whether `coarse` merges neighbouring rows, which keeps traces, or only thins them.
+    merges: ClassVar[bool] = False
 
     @property
     def nobs(self) -> int:
@@ -131,6 +134,16 @@ class Smoother(ABC):
     def unit_variance(self) -> Array:
         """The variance of each row when σ² is 1."""
         return np.broadcast_to(1.0, self.nobs) if self.weights is None else 1 / self.weights
+
+    @property
+    def mean_weight(self) -> float:
+        """The mean of the weights."""
+        return 1.0 if self.weights is None else float(self.weights.mean())
+
+    @property
+    def log_weight(self) -> float:
+        """Σ log w."""
+        return 0.0 if self.weights is None else float(np.log(self.weights).sum())
 
     @property
     @abstractmethod
@@ -176,8 +189,21 @@ class Smoother(ABC):
         """Return the fit at each of `rows` with that row deleted."""
 
     @abstractmethod
+    def moved(self, points: Points, weights: Array | None) -> Self:
+        """Return the same smoother on other data, which must be in the order that it needs."""
+
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
+        return self.moved(self.points[rows], None if self.weights is None else self.weights[rows])
+
+    def interpolating(self, y: Array) -> Self:
+        """Return a copy that may interpolate at the rows of large data, checked on `y`."""
+        return self
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether results at the rows of the data are interpolated."""
+        return False
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
@@ -192,7 +218,7 @@ class Smoother(ABC):
             return self, v
         probes = self.points[:: self.nobs // 16]
         norms = self.evaluate(probes, v=[self.unit_variance]).variances[0]
-        held = 1 / (np.nanmedian(norms) * (1 if self.weights is None else self.weights.mean()))
+        held = 1 / (np.nanmedian(norms) * self.mean_weight)
         keep = max(self.nobs * size * self.points.x.shape[1] / held, 2000)
         if not keep < self.nobs / 2:
             return self, v
@@ -221,6 +247,10 @@ class Smoother(ABC):
         """Return a copy with nearest-neighbour windows."""
         return self.but(window=Window(span, None, self.window.lambdas), **changes)
 
+    def with_bandwidth(self, bandwidth: Array | Callable[[Array], Array]) -> Self:
+        """Return a copy with fixed windows."""
+        return self.but(window=Window(None, bandwidth, self.window.lambdas))
+
     def unpooled(self, factors: Sequence[int]) -> Self:
         """Return a copy that borrows nothing across the levels of some factors."""
         lambdas = tuple(0.0 if j in factors else lam for j, lam in enumerate(self.window.lambdas))
@@ -230,9 +260,20 @@ class Smoother(ABC):
         """Return a copy whose weights are multiplied by `factor`."""
         return self.but(weights=factor if self.weights is None else self.weights * factor)
 
-    def hat(self, leverage: Array) -> Array:
-        """Return diag L from the leverages at the rows of the data."""
-        return leverage if self.weights is None else leverage * self.weights
+    def weighted(self, values: Array) -> Array:
+        """Return one value for each row, times the row's weight."""
+        return values if self.weights is None else values * self.weights
+
+    def options(self) -> dict[str, Any]:
+        """Return the attributes that define the local problem."""
+        names = ("weights", "kernel", "degree", "window", "spare")
+        return {name: getattr(self, name) for name in names}
+
+    def pool(self, count: int) -> Pool:
+        """Return about `count` pools of neighbouring rows, or single rows if they are as few."""
+        if self.nobs < 2 * count:
+            return Pool(np.arange(self.nobs), self.nobs)
+        return Pool.boxes(self.points, count)
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""

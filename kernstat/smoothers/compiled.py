@@ -388,7 +388,9 @@ def _scatter(
 
 
 @_helper
-def _flush(data: tuple, frame: tuple, layout: Array, work: tuple, table: Array, back: Array) -> None:
+def _flush(
+    data: tuple, frame: tuple, layout: Array, work: tuple, table: Array, back: Array
+) -> None:
     """Hand what `_scatter` left in the table to the whole blocks below."""
     for b in range((frame[1] - frame[0]) // LANES, 0, -1):
         for f in range(table.shape[1]):

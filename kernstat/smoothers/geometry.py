@@ -19,31 +19,6 @@ def trimmed_sd(x: Array) -> float:
     return float((inner if len(inner) > 1 and inner[0] < inner[-1] else x).std(ddof=1))
 
 
-def halve(x: Array, rows: Array) -> list[Array]:
-    """Split some rows of `x` at the median of the coordinate that spreads most."""
-    axis = x[rows[:: len(rows) // 256 + 1]].var(axis=0).argmax()
-    order = np.argpartition(x[rows, axis], len(rows) // 2)
-    return [rows[order[: len(rows) // 2]], rows[order[len(rows) // 2 :]]]
-
-
-def leaves(x: Array, size: int, groups: list[Array] | None = None) -> list[Array]:
-    """Split the rows of `x`, or some groups of them, into compact sets of at most `size`."""
-    todo, done = list(groups or [np.arange(len(x))]), []
-    while todo:
-        rows = todo.pop()
-        if len(rows) > size:
-            todo += halve(x, rows)
-        elif len(rows):
-            done.append(rows)
-    return done
-
-
-def cell_rows(points: Points) -> list[Array]:
-    """Return the rows of each combination of levels."""
-    cells = points.cells()
-    return np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1])
-
-
 class Neighbours(NamedTuple):
     """The rows near some points: their numbers, K(u)/K(0) by point, and each point's radius."""
 

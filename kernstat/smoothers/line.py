@@ -11,7 +11,17 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import thread_map
 from kernstat.smoothers import backend, direct, windows
-from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.base import (
+    EDGE,
+    GAUSSIAN_FAR,
+    GAUSSIAN_NEAR,
+    VALUE,
+    Deriv,
+    Estimates,
+    Rows,
+    Smoother,
+)
+from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.windows import Line, Windows
 
 
@@ -29,6 +39,7 @@ class LineSmoother(Smoother):
 
     line: Line
     compiled: bool
+    merges = True
 
     @classmethod
     def on(cls, x: Array, **options: Any) -> LineSmoother:
@@ -80,7 +91,9 @@ class LineSmoother(Smoother):
         found = self.windows(at.x[order, 0], GAUSSIAN_FAR)
         for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, deriv.order):
             index, l = _untie(line, block) if line.tied else (block.index, block.l)
-            yield Rows(order[block.points], index, l if self.weights is None else l * self.weights[index])
+            yield Rows(
+                order[block.points], index, l if self.weights is None else l * self.weights[index]
+            )
 
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, as one column."""
@@ -132,10 +145,16 @@ class LineSmoother(Smoother):
                 fits[part] = (block.l * (total[block.index] - removed)).sum(axis=1)
         return fits
 
-    def subset(self, rows: Array) -> Self:
-        """Return the same smoother on some of the rows, given in increasing order."""
-        points, weights = self.points[rows], None if self.weights is None else self.weights[rows]
-        return self.but(points=points, weights=weights, line=Line.of(points.x[:, 0]))
+    def moved(self, points: Points, weights: Array | None) -> Self:
+        """Return the same smoother on other sorted data."""
+        line = Line.of(np.ascontiguousarray(points.x[:, 0]))
+        return self.but(points=points, weights=weights, line=line)
+
+    def pool(self, count: int) -> Pool:
+        """Return about `count` runs of rows, or the distinct values if they are as few."""
+        if len(self.line.x) >= 2 * count:
+            return Pool.runs(self.line.ranked, count)
+        return Pool(self.line.before[:-1] if self.line.tied else np.arange(self.nobs), self.nobs)
 
     def merged(self, x: Array, weights: Array) -> Self:
         """Return the smoother with the same windows on bins that stand for the rows."""
@@ -161,15 +180,10 @@ class LineSmoother(Smoother):
         starts = self.bin_starts(size) if self.nobs > 2 * size else np.arange(self.nobs)
         if len(starts) == self.nobs or len(starts) < min(size // 4, len(self.line.x)):
             return self, v
-        x, w = self.line.ranked, self.weights
-        if w is None:
-            mass = np.diff(starts, append=self.nobs).astype(float)
-        else:
-            mass, x, v = np.add.reduceat(w, starts), x * w, v * w * w
-        means = np.add.reduceat(x, starts) / mass
-        if len(starts) == len(self.line.x):
-            means = self.line.x
-        return self.merged(means, mass), np.add.reduceat(v, starts) / mass**2
+        pool, w = Pool(starts, self.nobs), self.weights
+        mass = pool.mass(w)
+        merged = self.merged(pool.centres(self.points, w).x[:, 0], mass)
+        return merged, pool.total(v if w is None else v * w * w) / mass**2
 
     def windows(self, at: Array, reach: float = GAUSSIAN_NEAR) -> Windows:
         """Return the windows at sorted points. A Gaussian's holds `reach` standard deviations."""
@@ -178,7 +192,9 @@ class LineSmoother(Smoother):
         if self.window.span is not None or self.spare:
             lo, _, hi = edges = self._enclose(at, radius, self._slack)
             held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
-            short = np.flatnonzero((hi - lo < distinct) | (held < rows) if rows else hi - lo < distinct)
+            short = np.flatnonzero(
+                (hi - lo < distinct) | (held < rows) if rows else hi - lo < distinct
+            )
             if len(short):
                 grown = windows.grown_radius(line, at[short], distinct, rows)
                 radius[short] = np.maximum(radius[short], grown)

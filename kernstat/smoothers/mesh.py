@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.geometry import cell_rows, halve
 from kernstat.smoothers.polynomials import exponents, monomials
+from kernstat.smoothers.pool import cell_rows, halve
 
 EXACT_ROWS = 10_000
 # In standard errors. The rows that are checked must do well under the promised tenth.
@@ -58,38 +59,57 @@ class Mesh:
         return out
 
 
-def build_mesh(
-    points: Points, scales: Array, fit: Callable[[Points], tuple[Array, Array]]
-) -> tuple[Mesh, Array]:
-    """Split the rows until a polynomial through a few exact fits predicts others well.
+@dataclass(frozen=True, eq=False)
+class Mesher:
+    """Splits the rows until a polynomial through a few exact fits predicts others well.
 
-    `fit` returns exact values and their standard errors. The values at the nodes come back too.
+    Attributes
+    ----------
+    points : Points
+        The rows.
+    scales : ndarray
+        What each predictor is divided by.
+    probe : callable
+        Given row numbers, returns a table: the exact values, their variances when σ² is 1, and
+        the squared residuals that estimate σ².
     """
-    x, rng = points.x / scales, np.random.default_rng(0)
-    degree = {1: 6, 2: 5, 3: 4}.get(x.shape[1], 3)
-    powers = exponents(degree, (degree,) * x.shape[1])
-    values, errors = np.full((2, len(x)), np.nan)
-    known = np.zeros(len(x), dtype=bool)
-    cells, patches = cell_rows(points), []
-    while cells:
-        trials = [_propose(x, rows, powers, known, rng) for rows in cells]
-        wanted = np.unique(np.concatenate([np.r_[t.nodes, checks] for t, checks in trials]))
-        wanted = wanted[~known[wanted]]
-        if len(wanted):
-            values[wanted], errors[wanted] = fit(points[wanted])
-        known[wanted], cells = True, []
-        for patch, _ in trials:
-            if patch.weights is not None:
-                seen = known[patch.rows]
-                rows = patch.rows[seen]
-                miss = np.abs(patch.weights[seen] @ values[patch.nodes] - values[rows])
-                if not (miss <= TOLERANCE * errors[rows] + 1e-11 * np.abs(values[rows]).max()).all():
+
+    points: Points
+    scales: Array
+    probe: Callable[[Array], Array]
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The mesh."""
+        x, rng = self.points.x / self.scales, np.random.default_rng(0)
+        degree = {1: 6, 2: 5, 3: 4}.get(x.shape[1], 3)
+        powers = exponents(degree, (degree,) * x.shape[1])
+        table, known = np.empty((3, len(x))), np.zeros(len(x), dtype=bool)
+        cells, patches = cell_rows(self.points), []
+        while cells:
+            trials = [_propose(x, rows, powers, known, rng) for rows in cells]
+            wanted = np.unique(np.concatenate([np.r_[t.nodes, checks] for t, checks in trials]))
+            wanted = wanted[~known[wanted]]
+            table[:, wanted], known[wanted], cells = self.probe(wanted), True, []
+            for patch, _ in trials:
+                if _holds(patch, table, known):
+                    patches.append(patch)
+                else:
                     cells += halve(x, patch.rows)
-                    continue
-            patches.append(patch)
-    nodes = np.unique(np.concatenate([patch.nodes for patch in patches]))
-    patches = [patch._replace(nodes=np.searchsorted(nodes, patch.nodes)) for patch in patches]
-    return Mesh(nodes, patches, len(x)), values[nodes]
+        nodes = np.unique(np.concatenate([patch.nodes for patch in patches]))
+        patches = [patch._replace(nodes=np.searchsorted(nodes, patch.nodes)) for patch in patches]
+        return Mesh(nodes, patches, len(x))
+
+
+def _holds(patch: Patch, table: Array, known: Array) -> bool:
+    """Return whether a patch is close enough to every exact fit inside it."""
+    if patch.weights is None:
+        return True
+    seen = known[patch.rows]
+    values, variances, squares = table[:, patch.rows[seen]]
+    miss = np.abs(patch.weights[seen] @ table[0, patch.nodes] - values)
+    allowed = TOLERANCE * np.sqrt(variances * squares.mean()) + 1e-11 * np.abs(values).max()
+    return bool((miss <= allowed).all())
 
 
 def _propose(

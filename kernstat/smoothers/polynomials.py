@@ -92,7 +92,9 @@ class LocalDesign:
         powers, extended, pair = _products(degree, tuple(min(h, degree) for h in highest))
         centre = at.mean(axis=0)[:, None]
         rows = np.subtract(x.T, centre, order="C") / unit[:, None]
-        return cls(powers, monomials(rows, extended), pair, rows, (at.T - centre) / unit[:, None], unit)
+        return cls(
+            powers, monomials(rows, extended), pair, rows, (at.T - centre) / unit[:, None], unit
+        )
 
     @property
     def basis(self) -> Array:

@@ -32,11 +32,11 @@ class PartialSmoother(Smoother):
     def around(cls, template: Smoother, linear: Array) -> PartialSmoother:
         """Add linear terms to a smoother."""
         points = replace(template.points, linear=linear)
-        return cls(template=template, points=points, **_options(template))
+        return cls(template=template, points=points, **template.options())
 
     def local(self) -> Smoother:
         """Return the smoother of the local part alone."""
-        return self.template.but(**_options(self))
+        return self.template.but(**self.options())
 
     @cached_property
     def coefficient_rows(self) -> Array:
@@ -118,17 +118,27 @@ class PartialSmoother(Smoother):
         linear = self.points.linear @ (self.coefficient_rows @ y)
         return self.local().leave_one_out(y - linear, rows) + linear[rows]
 
-    def subset(self, rows: Array) -> Self:
-        """Return the same smoother on some of the rows."""
-        local = self.local().subset(rows)
-        return self.but(template=local, points=self.points[rows], weights=local.weights)
+    def moved(self, points: Points, weights: Array | None) -> Self:
+        """Return the same smoother on other data."""
+        return self.but(
+            template=self.template.moved(points, weights), points=points, weights=weights
+        )
+
+    def interpolating(self, y: Array) -> Self:
+        """Return a copy that may interpolate the smooth term, checked on its share of `y`."""
+        local = self.local()
+        if not local.interpolating(y).interpolated:
+            return self
+        z = self.points.linear
+        design = np.column_stack([z, self.points.x])
+        slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
+        return self.but(template=local.interpolating(y - z @ slopes[: z.shape[1]]))
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether results at the rows of the data are interpolated."""
+        return self.template.interpolated
 
     def _linear(self, at: Points | None, deriv: Deriv) -> Array:
         linear = (self.points if at is None else at).linear.T
         return linear if deriv.order == 0 else np.zeros_like(linear)
-
-
-def _options(smoother: Smoother) -> dict:
-    return {
-        name: getattr(smoother, name) for name in ("weights", "kernel", "degree", "window", "spare")
-    }

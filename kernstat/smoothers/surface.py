@@ -12,9 +12,10 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.geometry import Geometry, Neighbours, leaves
-from kernstat.smoothers.mesh import Mesh
+from kernstat.smoothers.geometry import Geometry, Neighbours
+from kernstat.smoothers.mesh import EXACT_ROWS, Mesh, Mesher
 from kernstat.smoothers.polynomials import LocalDesign
+from kernstat.smoothers.pool import leaves
 
 Outcome = TypeVar("Outcome")
 
@@ -41,12 +42,15 @@ class SurfaceSmoother(Smoother):
     ----------
     geometry : Geometry
         How distance is measured.
-    mesh : Mesh or None
-        If given, results at the rows of the data are interpolated from its nodes.
+    exact : bool
+        Forbid interpolation.
+    mesher : Mesher or None
+        If given, results at the rows of the data are interpolated from the nodes of its mesh.
     """
 
     geometry: Geometry
-    mesh: Mesh | None = None
+    exact: bool = False
+    mesher: Mesher | None = None
 
     @property
     def max_degree(self) -> int:
@@ -122,7 +126,7 @@ class SurfaceSmoother(Smoother):
         """Return which points have all the rows of their window on one side along some axis."""
 
         def one_sided(block: Solved) -> Array:
-            held = block.near.weight > 3e-4 * (not self.kernel.compact) * self._mean_weight
+            held = block.near.weight > 3e-4 * (not self.kernel.compact) * self.mean_weight
             offsets = block.design.rows[:, None] - block.design.points[:, :, None]
             sides = [(held & side).any(axis=2) for side in (offsets <= 0, offsets >= 0)]
             return ~(sides[0] & sides[1]).all(axis=0)
@@ -146,19 +150,40 @@ class SurfaceSmoother(Smoother):
             fits[where] = part
         return fits
 
-    def subset(self, rows: Array) -> Self:
-        """Return the same smoother on some of the rows."""
-        weights = None if self.weights is None else self.weights[rows]
-        return self.but(points=self.points[rows], weights=weights, mesh=None)
+    def moved(self, points: Points, weights: Array | None) -> Self:
+        """Return the same smoother on other data."""
+        return self.but(points=points, weights=weights, mesher=None)
+
+    def interpolating(self, y: Array) -> Self:
+        """Return a copy that may interpolate at the rows of large data, checked on `y`."""
+        unit = self.unit_variance
+
+        def probe(rows: Array) -> Array:
+            values, norms, _ = self.evaluate(self.points[rows], [y], [unit])
+            return np.array([values[0], norms[0], (y[rows] - values[0]) ** 2 / unit[rows]])
+
+        return self.meshed(probe)
+
+    def meshed(self, probe: Callable[[Array], Array]) -> Self:
+        """Return a copy whose mesh, if the data need one, is checked as `Mesher` describes."""
+        if self.exact or self.nobs <= EXACT_ROWS:
+            return self
+        return self.but(mesher=Mesher(self.points, self.geometry.scales, probe))
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether results at the rows of the data are interpolated."""
+        return self.mesher is not None
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The interpolation, built on first use."""
+        return self.mesher.mesh if self.mesher else None
 
     def quadrature(self) -> tuple[Points | None, Array]:
         """Return points and weights that average a fitted function over the rows."""
         _, shares = super().quadrature()
         return self._anchors(), self.mesh.collect(shares[None])[0] if self.mesh else shares
-
-    @property
-    def _mean_weight(self) -> float:
-        return 1.0 if self.weights is None else float(self.weights.mean())
 
     def _anchors(self) -> Points:
         return self.points[self.mesh.nodes] if self.mesh else self.points
@@ -181,7 +206,9 @@ class SurfaceSmoother(Smoother):
         def run(where: Array) -> list[tuple[Array, Outcome]]:
             return [(block.points, work(block)) for block in self._solve(at, where, deriv, deleted)]
 
-        size = int(np.clip(1e5 / self.nobs, 32, 256) if self.nobs < 1e5 else max(3e6 / self.nobs, 6))
+        size = int(
+            np.clip(1e5 / self.nobs, 32, 256) if self.nobs < 1e5 else max(3e6 / self.nobs, 6)
+        )
         blocks = leaves(at.x / self.geometry.scales, size)
         with serial_blas() if pairs > 1e5 else nullcontext():
             for outcomes in thread_map(run, blocks) if pairs > 1e6 else map(run, blocks):
@@ -200,7 +227,9 @@ class SurfaceSmoother(Smoother):
             if deleted is not None:
                 weight[near.index == deleted[where, None]] = 0.0
             unit = geometry.unit(self.window) * np.median(near.radius)
-            design = LocalDesign.of(self.points.x[near.index], points.x, unit, degree, geometry.highest)
+            design = LocalDesign.of(
+                self.points.x[near.index], points.x, unit, degree, geometry.highest
+            )
             # Past this radius a wider window would hardly change a weight.
             full = near.radius > 4 * np.median(near.radius) * _extent(design) if may_grow else True
             full = full & (len(near.index) == self.nobs)
@@ -212,7 +241,9 @@ class SurfaceSmoother(Smoother):
             if thin.all():
                 stretch *= GROWTH
                 continue
-            l, leverage = design.solve(weight if not thin.any() else np.where(thin[:, None], 1.0, weight), deriv)
+            l, leverage = design.solve(
+                weight if not thin.any() else np.where(thin[:, None], 1.0, weight), deriv
+            )
             again = (thin | np.isnan(leverage)) & may_grow
             if np.all(full[again] if may_grow else True):
                 again &= self.spare and degree > deriv.order

@@ -1,0 +1,1 @@
+"""Fits: a smoother joined to a response, by least squares, robustly or by likelihood."""

@@ -1,0 +1,56 @@
+"""δ2 = tr{[(I - L)(I - L)']²}, which no single pass gives."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kernstat.fits.linear import LinearFit
+from kernstat.smoothers.base import Smoother
+
+EXACT_ROWS = 2000
+
+
+def delta2(fit: LinearFit) -> float:
+    """Return δ2: exact to 2,000 rows, and beyond with n - δ2 good to a few parts in 1,000.
+
+    With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
+    """
+    smoother, n = fit.smoother, fit.base.nobs
+    if n > EXACT_ROWS and smoother.merges:
+        smoother, _ = smoother.coarse(smoother.unit_variance, 160)
+    dense = smoother.nobs <= 1.5 * EXACT_ROWS
+    ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, n - fit.delta1)
+    return n - (2 - ratio) * (n - fit.delta1)
+
+
+def interval_df(fit: LinearFit, exact: float | None = None) -> float:
+    """Return δ1²/δ2, skipping δ2 where a guess moves no t interval by 1e-6 of its width."""
+    n, dimension = fit.base.nobs, fit.base.nobs - fit.delta1
+    # tr M² / tr M lies within 0.15 of 0.95, and a t quantile moves by under 3/df² for each df.
+    if n > EXACT_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
+        return fit.delta1**2 / (n - 1.05 * dimension)
+    return fit.delta1**2 / (delta2(fit) if exact is None else exact) if fit.delta1 else np.nan
+
+
+def _dense_ratio(smoother: Smoother) -> float:
+    """Return tr M² / tr M from the whole matrix."""
+    l = smoother.matrix(smoother.points)
+    if smoother.weights is not None:
+        l *= np.sqrt(smoother.weights[:, None] / smoother.weights)
+    m = l @ l.T
+    m -= l
+    m -= l.T
+    return float(np.einsum("ij,ij", m, m) / -np.trace(m))
+
+
+def _probed_ratio(smoother: Smoother, dimension: float) -> float:
+    """Return tr M² / tr M by Hutchinson's method on M - M², which is small."""
+    rng, root = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance)
+    probes, batch = int(np.clip(2e4 / dimension, 2, 256)), int(np.clip(2e7 / smoother.nobs, 2, 256))
+    shortfall, count = 0.0, 0
+    while count < probes:
+        z = rng.choice([-1.0, 1.0], (min(batch, probes), smoother.nobs))
+        back = smoother.transpose(None, z * root) / root
+        m = back + smoother.evaluate(None, list((z - back) / root)).values * root
+        shortfall, count = shortfall + float((m * (z - m)).sum()), count + len(z)
+    return 1 - shortfall / count / dimension

@@ -1,0 +1,201 @@
+"""What local likelihood needs from a statsmodels family."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.exceptions import choice
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A family and its link, with the guards that small windows need.
+
+    Attributes
+    ----------
+    family : statsmodels.genmod.families.Family
+        The family.
+    """
+
+    family: Any
+
+    @cached_property
+    def name(self) -> str:
+        """The name of the family."""
+        return type(self.family).__name__
+
+    @cached_property
+    def link_name(self) -> str:
+        """The name of the link."""
+        return type(self.family.link).__name__
+
+    @property
+    def known_scale(self) -> bool:
+        """Whether the mean determines the variance."""
+        return self.name in ("Binomial", "Poisson", "NegativeBinomial")
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the link is the logarithm."""
+        return self.link_name == "Log"
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the fit is the ordinary one."""
+        return (self.name, self.link_name) == ("Gaussian", "Identity")
+
+    @property
+    def is_unitless(self) -> bool:
+        """Whether the linear predictor is a logarithm or the quantile of a probability."""
+        return self.link_name in ("Log", "Logit", "Probit", "CLogLog", "LogLog", "Cauchy")
+
+    @property
+    def bounded(self) -> bool:
+        """Whether some values of the linear predictor give no valid mean."""
+        if self.is_unitless:
+            return self.is_log and self.name == "Binomial"
+        return not self.is_least_squares
+
+    def check(self, y: Array, name: str) -> None:
+        """Raise a ValueError unless `y` is in the family's range."""
+        low, high = y.min(), y.max()
+        if self.name == "Binomial" and (low < 0 or high > 1):
+            need = "0 or 1, or a proportion with the number of trials as weights"
+        elif self.name in ("Gamma", "InverseGaussian") and low <= 0:
+            need = "positive"
+        elif self.name != "Gaussian" and low < 0:
+            need = "0 or more"
+        else:
+            return
+        raise ValueError(
+            f"The response {name!r} runs from {low:g} to {high:g}, but for the {self.name} "
+            f"family it must be {need}."
+        )
+
+    def mean(self, eta: Array) -> Array:
+        """Return the inverse link."""
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            return self.family.link.inverse(eta)
+
+    def slope(self, eta: Array) -> Array:
+        """Return the derivative of the mean in the linear predictor."""
+        return self.family.link.inverse_deriv(self._tame(eta))
+
+    def linearise(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """Return the working weights and working residuals of Fisher scoring."""
+        eta = self._tame(eta)
+        mean = self.mean(eta)
+        if (self.name, self.link_name) == ("Poisson", "Log"):
+            return mean, y / mean - 1
+        if (self.name, self.link_name) == ("Binomial", "Logit"):
+            weight = mean - mean * mean
+            return weight, (y - mean) / weight
+        slope = self.family.link.inverse_deriv(eta)
+        slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
+        return np.nan_to_num(slope**2 / self.family.variance(mean), posinf=0), (y - mean) / slope
+
+    def pearson(self, y: Array, mean: Array) -> Array:
+        """Return the squared Pearson residuals."""
+        return (y - mean) ** 2 / np.maximum(self.family.variance(mean), 1e-300)
+
+    def deviance(self, y: Array, mean: Array) -> Array:
+        """Return each row's deviance."""
+        with np.errstate(all="ignore"):
+            return self.family.resid_dev(y, self._inside(mean)) ** 2
+
+    def loglike(self, y: Array, mean: Array, weights: Array | None, scale: float) -> float:
+        """Return the log-likelihood."""
+        weights = np.ones(len(y)) if weights is None else weights
+        with np.errstate(all="ignore"):
+            return float(
+                self.family.loglike(y, self._inside(mean), var_weights=weights, scale=scale)
+            )
+
+    def on_boundary(self, mean: Array) -> Array:
+        """Return which means are at an end of the family's range."""
+        return self.known_scale & ((mean <= 0) | ((self.name == "Binomial") & (mean >= 1 - 1e-14)))
+
+    def nudged(self, y: Array, rows: Array) -> Array:
+        """Return `y` as if a quarter of an event, and of a non-event, joined so many `rows`."""
+        if self.name == "Binomial":
+            return (y * rows + 0.25) / (rows + 0.5)
+        return y + 0.25 / rows if self.known_scale else y
+
+    def step_length(self, change: Array, eta: Array, move: Array | None, near: Array) -> Array:
+        """Return what fraction of a scoring step is safe in each window."""
+        length = np.minimum(1, 2 / np.sqrt(change)) if self.is_unitless else np.ones(len(change))
+        for _ in range(30 if self.bounded else 0):
+            trial = eta + length[:, None] * move
+            mean = self.mean(trial)
+            valid = (
+                (mean > 0) & (self.is_log | (trial > 0)) & ((mean < 1) | (self.name != "Binomial"))
+            )
+            broken = (~valid & (near > 0)).any(axis=1)
+            if not broken.any():
+                break
+            length[broken] /= 2
+        return length
+
+    def _tame(self, eta: Array) -> Array:
+        """Keep a polynomial that runs far outside its window from overflowing."""
+        limit = 300.0 if self.is_log else 30.0 if self.link_name == "Logit" else 7.0
+        if self.link_name in ("CLogLog", "LogLog"):
+            return np.clip(eta, *((-30, 3) if self.link_name == "CLogLog" else (-3, 30)))
+        return (
+            np.clip(eta, -limit, limit) if self.is_unitless and self.link_name != "Cauchy" else eta
+        )
+
+    def _inside(self, mean: Array) -> Array:
+        if self.name == "Binomial":
+            return np.clip(mean, 1e-15, 1 - 1e-15)
+        return mean if self.name == "Gaussian" else np.maximum(mean, 1e-300)
+
+
+_FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
+
+
+def as_family(family: Any) -> Any:
+    """Return a copy of a statsmodels family that is given as an instance, a class or a name."""
+    from statsmodels.genmod import families
+
+    if isinstance(family, str):
+        names = {name.lower(): name for name in _FAMILIES[:4]}
+        family = getattr(families, names[choice("family", family.lower(), names)])
+    family = family() if isinstance(family, type) else family
+    if type(family).__name__ not in _FAMILIES or not isinstance(family, families.Family):
+        raise TypeError(
+            f"family must be one of statsmodels' {', '.join(_FAMILIES)}, such as "
+            f"sm.families.Poisson(), not {family!r}."
+        )
+    family = copy.deepcopy(family)
+    # A binomial family remembers the trials of the last GLM that it served.
+    family.n = 1
+    return family
+
+
+def family_to_state(family: Any) -> dict[str, Any]:
+    """Return a family as plain data. A link that statsmodels does not have is kept whole."""
+    link = type(family.link)
+    arguments = {"Power": ["power"], "NegativeBinomial": ["alpha"]}.get(link.__name__, [])
+    standard = link.__module__.startswith("statsmodels.") and link.__name__ != "CDFLink"
+    return {
+        "name": type(family).__name__,
+        "arguments": [float(family.alpha)] if hasattr(family, "alpha") else [],
+        "link": (link.__name__, [float(getattr(family.link, name)) for name in arguments]),
+        "functions": {} if standard else {"link": family.link},
+    }
+
+
+def family_from_state(state: dict[str, Any]) -> Any:
+    """Return the family that `family_to_state` stored."""
+    from statsmodels.genmod import families
+
+    name, arguments = state["link"]
+    link = state["functions"].get("link") or getattr(families.links, name)(*arguments)
+    return getattr(families, state["name"])(link, *state["arguments"], check_link=False)

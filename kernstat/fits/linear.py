@@ -1,0 +1,172 @@
+"""The least squares fit, and what the other kinds of fit share with it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.criteria import Criteria, gaussian_llf, press
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
+from kernstat.smoothers.pool import Pool
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(ABC):
+    """A smoother and a response. Everything is computed on first use.
+
+    Attributes
+    ----------
+    base : Smoother
+        The smoother, with the prior weights alone.
+    y : ndarray
+        The response, in the smoother's order.
+    """
+
+    base: Smoother
+    y: Array
+
+    @property
+    @abstractmethod
+    def smoother(self) -> Smoother:
+        """The smoother with the weights that the fit ended with."""
+
+    @property
+    @abstractmethod
+    def working(self) -> LinearFit:
+        """The least squares fit that behaves like this one, on which inference is done."""
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The estimated mean of each row."""
+        return self.smoother.apply(None, self.y)
+
+    @property
+    def traces(self) -> LinearFit:
+        """The fit whose L the degrees of freedom refer to."""
+        return self.working
+
+    @property
+    def hat(self) -> Array:
+        """The diagonal of L."""
+        return self.traces.hat
+
+    @property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return self.working.criteria
+
+    def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+        """Return the estimate at some points, on the scale of the local polynomial."""
+        return self.smoother.for_derivative(deriv).apply(at, self.y, deriv)
+
+    def with_window(self, window: Window) -> Self:
+        """Return the fit with another window."""
+        return replace(self, base=self.base.but(window=window))
+
+    def take(self, rows: Array) -> Self:
+        """Return the fit to some rows, given in increasing order."""
+        return replace(self, base=self.base.subset(rows), y=self.y[rows])
+
+    def pooled(self, pool: Pool) -> Self:
+        """Return the fit to the means of pools of rows."""
+        weights = self.base.weights
+        base = self.base.moved(pool.centres(self.base.points, weights), pool.mass(weights))
+        return replace(self, base=base, y=pool.mean(self.y, weights))
+
+    def loss_on(self, other: Self) -> float:
+        """Return the loss of this fit's predictions on another's rows."""
+        errors = other.y - self.predict(other.base.points)
+        return float((errors**2 / other.base.unit_variance).sum())
+
+    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
+        """Fit a global design in the same way; return the working weights and residuals."""
+        weights, y = self.working.base.weights, self.working.y
+        return weights, y - design.project(y, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit(Fit):
+    """The weighted least squares fit, Ly."""
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """L."""
+        return self.base.interpolating(self.y)
+
+    @property
+    def working(self) -> LinearFit:
+        """The fit itself."""
+        return self
+
+    @cached_property
+    def _full(self) -> Estimates:
+        return self.smoother.evaluate(None, [self.y], [self.base.unit_variance])
+
+    @cached_property
+    def resid(self) -> Array:
+        """(I - L)y."""
+        return self.y - self._full.values[0]
+
+    @cached_property
+    def hat(self) -> Array:
+        """The diagonal of L."""
+        return self.base.weighted(self._full.leverage)
+
+    @cached_property
+    def norms(self) -> Array:
+        """The diagonal of LL', where L is taken as W^½ L W^-½."""
+        return self.base.weighted(self._full.variances[0])
+
+    @cached_property
+    def squares(self) -> Array:
+        """The weighted squared residuals."""
+        return self.base.weighted(self.resid * self.resid)
+
+    @property
+    def shares(self) -> Array:
+        """The diagonal of (I - L)(I - L)': each squared residual's expectation when σ² is 1."""
+        return np.maximum(1 - 2 * self.hat + self.norms, 0)
+
+    @cached_property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return float(self.squares.sum())
+
+    @cached_property
+    def delta1(self) -> float:
+        """tr[(I - L)(I - L)']."""
+        delta1 = float(self.base.nobs - 2 * self.hat.sum() + self.norms.sum())
+        return delta1 if delta1 > 1e-9 * self.base.nobs else 0.0
+
+    @property
+    def scale(self) -> float:
+        """σ² = ssr / δ1, which a fit through every row cannot estimate."""
+        return self.ssr / self.delta1 if self.delta1 else np.nan
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return least_squares_criteria(self.base, self.y, self.squares, self.hat)
+
+
+def least_squares_criteria(
+    smoother: Smoother, y: Array, squares: Array, hat: Array, floor: float = 0.0
+) -> Criteria:
+    """Return the criteria of a least squares fit, with losses no lower than `floor`."""
+    ssr = max(float(squares.sum()), floor)
+    llf = gaussian_llf(ssr, len(y), smoother.log_weight)
+    return Criteria(
+        len(y), float(hat.sum()), ssr, llf, lambda: max(press(smoother, y, squares, hat), floor)
+    )
+
+
+def total_squares(y: Array, weights: Array | None) -> float:
+    """Return the weighted sum of squares about the mean, which is 0 for a constant."""
+    shifted = y - y[0]
+    shifted -= np.average(shifted, weights=weights)
+    return float(np.einsum("i,i", shifted, shifted if weights is None else shifted * weights))

@@ -1,0 +1,128 @@
+"""Cleveland's robust fit, by bisquare reweighting."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.kernels import KERNELS
+from kernstat.smoothers.base import Smoother
+
+# A rejected row keeps this weight, so that a window of rejected rows still has a solution.
+FLOOR = 1e-14
+# A window that keeps less than this share of its information has been emptied.
+EMPTIED = 0.02
+
+
+class Step(NamedTuple):
+    """The robustness weights, and the smoother and fitted values that they give."""
+
+    weights: Array
+    smoother: Smoother
+    fitted: Array
+
+
+def bisquare(u: Array) -> Array:
+    """Return (1 - u²)² where |u| < 1, and 0 elsewhere. `u` is overwritten."""
+    return KERNELS["biweight"].shape(np.abs(u, out=u))
+
+
+def median(values: Array) -> float:
+    """Return the median, with one partition where np.median makes three."""
+    half = len(values) // 2
+    split = np.partition(values, half)
+    return float(split[half] if len(values) % 2 else (split[half] + split[:half].max()) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class RobustFit(Fit):
+    """A fit that gives less weight to rows with large residuals.
+
+    Attributes
+    ----------
+    steps : int
+        The number of reweighting steps.
+    """
+
+    steps: int
+
+    @cached_property
+    def _last(self) -> Step:
+        smoother = self.base.interpolating(self.y)
+        (fitted,), _, leverage = smoother.evaluate(None, [self.y])
+        leverage = leverage / EMPTIED
+        for _ in range(self.steps):
+            size = self._sizes(fitted)
+            weights = bisquare(size / self._cutoff(size))
+            smoother, fitted, inflated = self._refit(weights)
+            if not (inflated <= leverage).all():
+                weights = np.maximum(weights, self._local_weights(size, ~(inflated <= leverage)))
+                smoother, fitted, _ = self._refit(weights)
+        return Step(weights, smoother, fitted)
+
+    @property
+    def weights(self) -> Array:
+        """The final robustness weights."""
+        return self._last.weights
+
+    @property
+    def smoother(self) -> Smoother:
+        """The smoother with the final weights."""
+        return self._last.smoother
+
+    @property
+    def fitted(self) -> Array:  # type: ignore[override]
+        """The estimated centre of each row."""
+        return self._last.fitted
+
+    @cached_property
+    def traces(self) -> LinearFit:  # type: ignore[override]
+        """The fit with the final weights, whose L is the one that users see."""
+        return LinearFit(self.smoother, self.y)
+
+    @cached_property
+    def working(self) -> LinearFit:  # type: ignore[override]
+        """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
+        size = self._sizes(self.fitted)
+        weights = np.maximum(bisquare(size / self._cutoff(size)), self._restored)
+        root = np.sqrt(weights)
+        slope = max(float((root * (5 * root - 4)).mean()), 0.2)
+        return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
+
+    @property
+    def _restored(self) -> Array:
+        size = self._sizes(self.fitted)
+        return np.where(size > 2 * self._cutoff(size), self.weights, 0.0)
+
+    @cached_property
+    def _resolution(self) -> float:
+        """The size of residual that rounding alone can make."""
+        few = self.y[:: len(self.y) // 1000 + 1]
+        spread = median(np.abs(few - median(few))) or float(np.ptp(self.y))
+        return 1e-8 * spread + 1e-300
+
+    def _sizes(self, fitted: Array) -> Array:
+        size = self.y - fitted
+        return np.abs(size, out=size)
+
+    def _cutoff(self, size: Array) -> float:
+        return max(6 * median(size), self._resolution)
+
+    def _refit(self, weights: Array) -> tuple[Smoother, Array, Array]:
+        smoother = self.base.reweighted(np.maximum(weights, FLOOR)).interpolating(self.y)
+        (fitted,), _, leverage = smoother.evaluate(None, [self.y])
+        return smoother, fitted, leverage
+
+    def _local_weights(self, size: Array, emptied: Array) -> Array:
+        """Return weights for the rows near emptied windows, judged against their neighbours.
+
+        Rows that are all rejected together are not outliers, but a feature that the fit misses.
+        """
+        mean = self.base.local().but(degree=0, weights=None)
+        near, typical = mean.evaluate(None, [emptied * 1.0, size]).values
+        return bisquare(size / np.maximum(6 * typical, self._resolution)) * (near > 1e-3)

@@ -1,0 +1,1 @@
+"""Standard errors, bands and tests, written once against the smoother interface."""

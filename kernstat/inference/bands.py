@@ -1,0 +1,201 @@
+"""Critical values of simultaneous bands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from kernstat.arrays import Array, Points
+from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.smoothers.base import Deriv, Smoother
+
+# A tube is measured on at most this many steps; a longer one is sampled.
+MAX_STEPS = 3000
+MAX_CURVES = 64
+MAX_POINTS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a band is for: a derivative at some points, less that at others if they are given."""
+
+    at: Points
+    deriv: Deriv
+    versus: Points | None = None
+
+    def __getitem__(self, index: Array | slice) -> Target:
+        return Target(self.at[index], self.deriv, self.versus and self.versus[index])
+
+    @property
+    def apart(self) -> list[int]:
+        """The factors whose levels are compared."""
+        if self.versus is None:
+            return []
+        return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
+
+    def rows(self, smoother: Smoother) -> Any:
+        """Return l at each point, as a sparse array."""
+        rows = smoother.sparse(self.at, self.deriv)
+        return rows if self.versus is None else rows - smoother.sparse(self.versus, self.deriv)
+
+    def apply(self, smoother: Smoother, y: list[Array]) -> Array:
+        """Return l'y for each `y`."""
+        values = smoother.evaluate(self.at, y, deriv=self.deriv).values
+        if self.versus is None:
+            return values
+        return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
+
+    def variance(self, inference: Inference, smoother: Smoother) -> Array:
+        """Return the variance of l'y."""
+        if self.versus is None:
+            y = inference.fit.working.y
+            return inference.covariance.spread(smoother, self.at, y, self.deriv).variance
+        step = 1 + (1 << 23) // smoother.nobs
+        parts = (self[start : start + step] for start in range(0, len(self.at), step))
+        return np.concatenate(
+            [inference.covariance.contrast(part.rows(smoother)) for part in parts]
+        )
+
+    def curves(self, smoother: Smoother) -> list[Target] | None:
+        """Return each curve that the points lie on, traced finely; None if they are not curves."""
+        at, other = self.at, self.versus or self.at
+        if at.x.shape[1] > 1 or not np.array_equal(at.x, other.x):
+            return None
+        fixed = np.hstack([at.codes, at.linear, other.codes, other.linear])
+        labels = np.zeros(len(at), dtype=np.intp)
+        if fixed.shape[1]:
+            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
+        if labels.max() >= MAX_CURVES:
+            return None
+        curves = []
+        for label in range(labels.max() + 1):
+            members = np.flatnonzero(labels == label)
+            x = _trace(smoother, at[members[:1]], at.x[members].min(), at.x[members].max())
+            one = self[np.full(len(x), members[0])]
+            curves.append(
+                Target(replace(one.at, x=x), self.deriv, one.versus and replace(one.versus, x=x))
+            )
+        return curves
+
+
+def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
+    """Return points from `low` to `high` at steps that are small beside the local window."""
+    if low == high:
+        return np.array([[low]])
+    data = smoother.points.x[:: smoother.nobs // 64 + 1, 0]
+    probes = np.unique(np.r_[np.linspace(low, high, 33), data[(data > low) & (data < high)]])
+    widths = smoother.bandwidths(replace(like[np.zeros(len(probes), int)], x=probes[:, None]))[:, 0]
+    widths = np.minimum(widths * smoother.kernel.radius, (high - low) / 2)
+    # A kernel with a jump makes a rough curve, which needs finer steps.
+    density = (40 if smoother.kernel.name == "uniform" else 6) * (1 + smoother.degree / 3)
+    steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
+    count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
+    return np.interp(np.linspace(0, steps[-1], count), steps, probes)[:, None]
+
+
+def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
+    """Return l times the errors' standard deviations, scaled to length 1, or 0 if undefined."""
+    rows = target.rows(smoother)
+    rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
+    length = np.sqrt(rows.multiply(rows).sum(axis=1))
+    rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
+    return rows
+
+
+def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
+    """Return the length of the path that l/‖l‖ draws on the unit sphere."""
+    steps = len(curve.at) - 1
+    if steps > MAX_STEPS:
+        first = np.linspace(0, steps - 1, MAX_STEPS // 2).astype(int)
+        before, after = (_unit_rows(curve[first + shift], smoother, v) for shift in (0, 1))
+    else:
+        rows = _unit_rows(curve, smoother, v)
+        before, after = rows[:-1], rows[1:]
+    cosines = before.multiply(after).sum(axis=1)
+    defined = (abs(before).sum(axis=1) > 0) | (abs(after).sum(axis=1) > 0)
+    return float(np.arccos(np.clip(cosines[defined], 0, 1)).sum() * steps / max(len(cosines), 1))
+
+
+def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> float:
+    """Solve the tube formula, α = curves P(|T| > c) + (length / π)(1 + c²/df)^(-df/2)."""
+    df = min(df, 1e8)
+    c = float(t_quantile(df, alpha))
+    for _ in range(100):
+        tube = length / np.pi * np.exp(-df / 2 * np.log1p(c * c / df))
+        excess = np.log((2 * curves * special.stdtr(df, -c) + tube) / alpha)
+        # The logarithm of either tail falls by about this much for each unit of c.
+        c += excess * (df + c * c) / ((df + 1) * c + df / (1 + c))
+        if not abs(excess) > 1e-12:
+            break
+    return c
+
+
+def critical_value(
+    inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
+) -> float:
+    """Return the critical value: by the tube formula along curves, or else by simulation."""
+    v = inference.covariance.v
+    if inference.covariance.raw:
+        v = inference.variance(None) * smoother.unit_variance
+    if not v.max() > 0:
+        v = smoother.unit_variance
+    coarse, v = smoother.coarse(v, 64)
+    curves = target.curves(smoother)
+    if curves is not None:
+        length = sum(tube_length(curve, coarse, v) for curve in curves)
+        return tube_critical_value(length, len(curves), df, alpha)
+    rng = np.random.default_rng(0)
+    rows = _unit_rows(_thinned(target, rng), coarse, v).toarray()
+    values, vectors = np.linalg.eigh(rows @ rows.T if len(rows) < len(v) else rows.T @ rows)
+    kept = values > 1e-4 * values[-1]
+    root = (
+        vectors[:, kept] * np.sqrt(values[kept]) if len(rows) < len(v) else rows @ vectors[:, kept]
+    )
+    # Fixing each column's sign makes the draws the same whatever LAPACK chose.
+    root = root * np.sign(rng.standard_normal(len(root)) @ root)
+    maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)
+    return _studentised(maxima, df, alpha)
+
+
+def _thinned(target: Target, rng: np.random.Generator) -> Target:
+    count = len(target.at)
+    return target if count <= MAX_POINTS else target[rng.choice(count, MAX_POINTS, replace=False)]
+
+
+def _studentised(maxima: Array, df: float, alpha: float) -> float:
+    """Return the critical value for maxima whose scale is then estimated on `df` degrees."""
+    pointwise = float(t_quantile(df, alpha))
+    tail = special.ndtr(-np.quantile(maxima, 1 - alpha))
+    return max(float(t_quantile(df, 2 * max(tail, 1e-300))) if tail < 0.5 else 0.0, pointwise)
+
+
+def bootstrap_critical_value(
+    inference: Inference,
+    smoother: Smoother,
+    target: Target,
+    df: float,
+    alpha: float,
+    rng: np.random.Generator,
+    draws: int,
+) -> float:
+    """Return the critical value from a wild bootstrap of the residuals."""
+    from kernstat.progress import progress
+
+    curves = target.curves(smoother) or [_thinned(target, rng)]
+    errors = [np.sqrt(curve.variance(inference, smoother)) for curve in curves]
+    source = inference.variance.fit
+    resid = source.resid / np.sqrt(np.maximum(source.shares, 0.05))
+    batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
+    small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7
+    dense = [curve.rows(smoother).toarray().T for curve in curves if small]
+    for start in progress(range(0, draws, batch), "Bootstrap"):
+        part = maxima[start : start + batch]
+        noise = inference.covariance.noise(resid, rng, len(part))
+        for j, (curve, error) in enumerate(zip(curves, errors, strict=True)):
+            values = noise @ dense[j] if small else curve.apply(smoother, list(noise))
+            ratios = np.abs(values[:, error > 0]) / error[error > 0]
+            np.maximum(part, ratios.max(axis=1, initial=0), out=part)
+    return _studentised(maxima, df, alpha)

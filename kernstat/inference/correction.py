@@ -1,0 +1,44 @@
+"""The higher-degree fit on which intervals are centred."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+
+
+def corrected_degree(smoother: Smoother, deriv: Deriv = VALUE) -> int:
+    """Return the degree that removes the leading bias, as far as the data allow."""
+    degree = max(smoother.degree, deriv.order)
+    return _affordable(smoother, degree + (1 if (degree - deriv.order) % 2 else 2), degree)
+
+
+def corrected(smoother: Smoother, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+    """Return the corrected smoother. The factors in `apart` are never pooled."""
+    return _raised(smoother, corrected_degree(smoother, deriv), apart)
+
+
+def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
+    """Return the smoother from which average effects come."""
+    degree = max(smoother.degree, 1)
+    return _raised(smoother, _affordable(smoother, degree + 1, degree), apart)
+
+
+def _affordable(smoother: Smoother, degree: int, least: int) -> int:
+    while degree > least and (
+        degree > smoother.max_degree or smoother.terms(degree) > smoother.nobs - 3
+    ):
+        degree -= 1
+    return degree
+
+
+def _raised(smoother: Smoother, degree: int, apart: Sequence[int]) -> Smoother:
+    """Raise the degree, and stop pooling each factor whose levels have rows enough."""
+    separate = list(apart)
+    for j in range(smoother.points.codes.shape[1]):
+        counts = np.bincount(smoother.points.cells([*separate, j]))
+        if counts.min() >= 3 * smoother.local().terms(degree):
+            separate.append(j)
+    return smoother.unpooled(separate).but(degree=degree, spare=True)

@@ -1,0 +1,187 @@
+"""The covariance of the errors, and from it the variance of any l'y."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.smoothers.base import Deriv, Smoother
+
+# Past this many (point, row) pairs a sandwich is computed on a grid.
+SANDWICH_PAIRS = 2e8
+
+
+class Spread(NamedTuple):
+    """Estimates with their variances, degrees of freedom and effective numbers of rows."""
+
+    value: Array
+    variance: Array
+    df: Array
+    n_eff: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Errors taken as independent, with a variance for each row.
+
+    Attributes
+    ----------
+    v : ndarray
+        The variance of each row.
+    df : float
+        The degrees of freedom of the estimate.
+    raw : bool
+        Whether `v` holds unsmoothed squared residuals, of which each estimate uses only some.
+    inflation : float
+        The factor for serial dependence that `v` includes.
+    """
+
+    v: Array
+    df: float
+    raw: bool = False
+    inflation: float = 1.0
+
+    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        (value,), (variance, norm), _ = smoother.evaluate(
+            at, [y], [self.v, smoother.unit_variance], deriv
+        )
+        if deriv.order:
+            norm = smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
+        n_eff = 1 / (norm * smoother.mean_weight)
+        df = (
+            np.minimum(np.maximum(0.5 * n_eff, 2), self.df)
+            if self.raw
+            else np.full(len(value), self.df)
+        )
+        return Spread(value, np.maximum(variance, 0), df, n_eff)
+
+    def of(self, rows: Array) -> tuple[Array, float]:
+        """Return the covariance matrix of ``rows @ y``, and its degrees of freedom."""
+        weighted = rows * self.v
+        df = _effective_count(weighted * rows).min() if self.raw else np.inf
+        return weighted @ rows.T, min(self.df, df)
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return rows.multiply(rows) @ self.v
+
+    def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
+        """Return `count` wild-bootstrap draws of the errors."""
+        return _signs(rng, count, len(resid)) * (resid * self.inflation**0.5)
+
+    def quadratic(self, design: Any, scores: Array) -> tuple[Array, Array]:
+        """Return the covariance of ``design.T @ scores``, and the shares of independent units."""
+        squares = scores * scores * self.inflation
+        return design.gram(squares), squares
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sandwich(Covariance):
+    """Errors that may be correlated within groups of rows, which may overlap.
+
+    Clusters are such groups. Newey and West's estimator is the one whose groups are all the runs
+    of maxlags + 1 times. `v` holds the variances that would hold under independence.
+
+    Attributes
+    ----------
+    groups : sparse array
+        One row for each group, holding a common factor where a row belongs to it.
+    resid : ndarray
+        The residuals.
+    overlap : int
+        The number of groups that each row belongs to.
+    """
+
+    groups: Any
+    resid: Array
+    overlap: int = 1
+
+    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        plain = super().spread(smoother, at, y, deriv)
+        points = smoother.points if at is None else at
+        pairs = 2 * np.nansum(plain.n_eff)
+        count = int(max(len(points) * SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
+        if pairs < SANDWICH_PAIRS or len(points) < 4 * count:
+            variance, df = self._sum(smoother, points, deriv)
+            return plain._replace(variance=variance, df=df)
+        from scipy.spatial import KDTree
+
+        # The ratio to the independent variance changes slowly, so a point borrows its neighbour's.
+        place = np.column_stack([points.x / (points.x.std(axis=0) + 1e-300), 1e6 * points.codes])
+        some = np.argsort(place[:, 0])[np.linspace(0, len(points) - 1, count).astype(int)]
+        variance, df = self._sum(smoother, points[some], deriv)
+        nearest = KDTree(place[some]).query(place)[1]
+        ratio = variance / np.maximum(plain.variance[some], 1e-300)
+        return plain._replace(variance=plain.variance * ratio[nearest], df=df[nearest])
+
+    def _sum(self, smoother: Smoother, at: Points, deriv: Deriv) -> tuple[Array, Array]:
+        variance, df = np.empty((2, len(at)))
+        members = self.groups.T.tocsr()
+        for block in smoother.rows(at, deriv):
+            rows = block.sparse(smoother.nobs)
+            variance[block.points] = self._squares(rows, members)
+            shares = rows.multiply(rows) @ members
+            count = shares.sum(axis=1) ** 2 / (shares.multiply(shares).sum(axis=1) + 1e-300)
+            df[block.points] = self._df(count)
+        return variance, df
+
+    def _squares(self, rows: Any, members: Any) -> Array:
+        scaled = rows.copy()
+        scaled.data *= self.resid[rows.indices]
+        totals = scaled @ members
+        return totals.multiply(totals).sum(axis=1)
+
+    def _df(self, count: Array) -> Array:
+        if not self.raw:
+            return np.full(len(count), self.df)
+        return np.clip(0.6 * count / self.overlap, 2, self.df)
+
+    def of(self, rows: Array) -> tuple[Array, float]:
+        """Return the covariance matrix of ``rows @ y``, and its degrees of freedom."""
+        totals = self.groups @ (rows * self.resid).T
+        return totals.T @ totals, self._df(_effective_count((self.groups @ rows.T**2).T)).min()
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return self._squares(rows, self.groups.T.tocsr())
+
+    def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
+        """Return `count` wild-bootstrap draws of the errors, with one sign for each group."""
+        return (_signs(rng, count, self.groups.shape[0]) @ self.groups) * self.resid
+
+    def quadratic(self, design: Any, scores: Array) -> tuple[Array, Array]:
+        """Return the covariance of ``design.T @ scores``, and the shares of independent units."""
+        totals = design.premultiplied(self.groups.multiply(scores[None]).tocsc())
+        shares = self.groups @ (scores * scores)
+        return totals.T @ totals, shares
+
+
+def _effective_count(shares: Array) -> Array:
+    shares = shares / (shares.max(axis=1, keepdims=True) + 1e-300)
+    return np.maximum(shares.sum(axis=1) ** 2 / ((shares * shares).sum(axis=1) + 1e-300), 1)
+
+
+def _signs(rng: np.random.Generator, count: int, size: int) -> Array:
+    return rng.integers(2, size=(count, size), dtype=np.int8) * 2.0 - 1.0
+
+
+def cluster_groups(codes: Array, factor: float) -> Any:
+    """Return the membership matrix of clusters, for a variance multiplied by `factor`."""
+    from scipy.sparse import csr_array
+
+    return csr_array((np.full(len(codes), factor**0.5), (codes, np.arange(len(codes)))))
+
+
+def bartlett_groups(times: Array, maxlags: int) -> Any:
+    """Return the membership matrix that gives Bartlett's weights to the autocovariances."""
+    from scipy.sparse import csc_array
+
+    width = maxlags + 1
+    runs = (times[:, None] + np.arange(width)).ravel()
+    starts = np.arange(len(times) + 1) * width
+    return csc_array((np.full(len(runs), width**-0.5), runs, starts)).tocsr()

@@ -1,0 +1,104 @@
+"""Estimate the covariance of the errors in the way that `cov_type` asks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.delta import interval_df
+from kernstat.fits.linear import LinearFit
+from kernstat.inference.covariance import Covariance, Sandwich, bartlett_groups, cluster_groups
+from kernstat.inference.serial import long_run
+from kernstat.inference.variance import VarianceFunction
+
+COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """What is assumed about the errors.
+
+    Attributes
+    ----------
+    cov_type : str
+        One of `COV_TYPES`.
+    bias_correction : bool
+        Whether intervals are centred on the corrected fit, and allow for small samples.
+    groups : ndarray or None
+        The cluster of each row, or for "HAC" the rank of its time.
+    maxlags : int or None
+        The lag length of Newey and West's estimator.
+    scale : float or None
+        σ² where it is known, as for a binomial or Poisson response.
+    least_scale : float
+        The least that σ² can be.
+    """
+
+    cov_type: str
+    bias_correction: bool
+    groups: Array | None = None
+    maxlags: int | None = None
+    scale: float | None = None
+    least_scale: float = 0.0
+
+    def estimate(self, fit: LinearFit, variance: VarianceFunction) -> Covariance:
+        """Return the covariance. `variance` comes from the fit whose residuals to use."""
+        unit, source = fit.base.unit_variance, variance.fit
+        if self.scale is not None and self.cov_type in ("local", "nonrobust"):
+            return Covariance(self.scale * unit, np.inf)
+        if self.cov_type == "nonrobust":
+            return Covariance(fit.scale * unit, interval_df(fit))
+        if self.cov_type.startswith("HC"):
+            return self._squared_residuals(source)
+        v = variance(None)
+        if self.least_scale:
+            v = np.maximum(v, self.least_scale)
+        v = v if fit.base.weights is None else v * unit
+        if self.cov_type == "local":
+            return Covariance(v, variance.df)
+        assert self.groups is not None
+        if self.cov_type == "cluster":
+            return self._clustered(source, v, self.groups)
+        if self.maxlags is not None:
+            groups = bartlett_groups(self.groups, self.maxlags)
+            resid = source.resid / self._kept_share(source, self.maxlags + 1)
+            df = source.delta1 if self.bias_correction else np.inf
+            return Sandwich(
+                v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
+            )
+        ratio, df, _ = long_run(source, self.groups)
+        return Covariance(v * ratio, max(1 / (1 / variance.df + 1 / df), 2), inflation=ratio)
+
+    def _squared_residuals(self, fit: LinearFit) -> Covariance:
+        v = fit.resid**2
+        if self.cov_type == "HC1":
+            v *= fit.base.nobs / fit.delta1 if fit.delta1 else np.nan
+        elif self.cov_type != "HC0":
+            v /= np.maximum(1 - fit.hat, 1e-8) ** (1 if self.cov_type == "HC2" else 2)
+        return Covariance(v, fit.delta1 if self.bias_correction else np.inf, self.bias_correction)
+
+    def _clustered(self, fit: LinearFit, v: Array, codes: Array) -> Sandwich:
+        count, n = codes.max() + 1, fit.base.nobs
+        groups = cluster_groups(codes, count / (count - 1) * (n - 1) / max(fit.delta1, 1))
+        if not self.bias_correction:
+            return Sandwich(v, np.inf, groups=groups, resid=fit.resid)
+        resid = fit.resid / np.sqrt(1 - np.clip(_cluster_leverage(fit, codes), 0, 0.8))
+        return Sandwich(v, count - 1, True, groups=groups, resid=resid)
+
+    def _kept_share(self, fit: LinearFit, run: int) -> Array | float:
+        """Return the factor by which the fit shrinks the sum of a run of residuals."""
+        return np.sqrt(1 - np.clip(fit.hat * run, 0, 0.5)) if self.bias_correction else 1.0
+
+
+def _cluster_leverage(fit: LinearFit, codes: Array) -> Array:
+    """Return about how much of each row's fitted value comes from its own cluster."""
+    # Signs that are constant within clusters cancel what the other clusters give.
+    probes = int(np.clip(2e6 / len(codes), 2, 24))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (probes, codes.max() + 1))
+    # Numbering clusters by their first row keeps their names from mattering.
+    rank = np.argsort(np.argsort(np.unique(codes, return_index=True)[1]))
+    signs = signs[:, rank[codes]]
+    own = (fit.smoother.evaluate(None, list(signs)).values * signs).mean(axis=0)
+    return (np.bincount(codes, own) / np.bincount(codes))[codes]

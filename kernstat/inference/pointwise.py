@@ -1,0 +1,99 @@
+"""Estimates with their standard errors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.inference.correction import corrected
+from kernstat.inference.covariance import Covariance, Spread
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.variance import VarianceFunction
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+
+
+class Pointwise(NamedTuple):
+    """The fit at some points, and the estimate on which intervals are centred."""
+
+    fit: Spread
+    centre: Spread
+
+
+def t_quantile(df: Array | float, alpha: float) -> Array:
+    """Return the two-sided critical value of Student's t; infinite `df` gives the normal's."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+    distinct, inverse = np.unique(df, return_inverse=True)
+    return -special.stdtrit(np.minimum(distinct, 1e15), alpha / 2)[inverse].reshape(np.shape(df))
+
+
+def t_pvalue(df: float, statistic: Array) -> Array:
+    """Return the two-sided p-value of Student's t."""
+    return 2 * special.stdtr(min(df, 1e15), -np.abs(statistic))
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """A fit together with a model of its errors.
+
+    Attributes
+    ----------
+    fit : Fit
+        The fit.
+    errors : ErrorModel
+        What is assumed about the errors.
+    """
+
+    fit: Fit
+    errors: ErrorModel
+
+    @cached_property
+    def variance(self) -> VarianceFunction:
+        """σ²(x), from the residuals of the fit on which intervals are centred."""
+        working = self.fit.working
+        if not self.errors.bias_correction:
+            return VarianceFunction(working)
+        return VarianceFunction(LinearFit(corrected(working.base), working.y))
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """The covariance of the errors."""
+        return self.errors.estimate(self.fit.working, self.variance)
+
+    def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+        """Return the smoother on which intervals are centred."""
+        smoother = self.fit.working.smoother
+        if not self.errors.bias_correction:
+            return smoother.for_derivative(deriv).unpooled(apart)
+        return corrected(smoother, deriv, apart)
+
+    def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
+        """Return the estimates at some points, or at the rows."""
+        fit, working = self.fit, self.fit.working
+        own = self.covariance.spread(working.smoother.for_derivative(deriv), at, working.y, deriv)
+        if isinstance(fit, LikelihoodFit):
+            value, variance = fit.sandwich(at, deriv)
+            if self.errors.cov_type == "nonrobust" and self.errors.scale is not None:
+                own = own._replace(variance=variance * self.errors.scale)
+            own = own._replace(value=value)
+        elif fit is not working:
+            own = own._replace(value=fit.predict(at, deriv))
+        if not self.errors.bias_correction:
+            return Pointwise(own, own)
+        centre = self.covariance.spread(self.centre(deriv), at, working.y, deriv)
+        lost = np.isnan(own.value)
+        return Pointwise(own, Spread(*np.where(lost, np.nan, centre)) if lost.any() else centre)
+
+    def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
+        """Return the variance of a new row of weight 1, and its degrees of freedom."""
+        if self.errors.cov_type == "nonrobust":
+            return self.fit.working.scale, self.covariance.df
+        return self.variance(at), self.variance.df

@@ -1,0 +1,46 @@
+"""An estimate of σ² that needs no fit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.line import LineSmoother
+
+
+def difference_scale(smoother: Smoother, y: Array) -> float:
+    """Return σ² from the differences between neighbouring rows.
+
+    With one predictor, each row is compared with the line through its two neighbours (Gasser,
+    Sroka and Jennen-Steinmetz), and tied rows with their mean. With several, each is compared
+    with its nearest neighbour.
+    """
+    if not isinstance(smoother, LineSmoother):
+        return _nearest_neighbour(smoother, y)
+    line, w, within = smoother.line, smoother.weights, 0.0
+    if line.tied:
+        w = line.total(1 / smoother.unit_variance)
+        rows, y = y, line.total(smoother.weighted(y)) / w
+        within = float(smoother.weighted((rows - line.repeat(y)) ** 2).sum())
+    gaps, rises = np.diff(line.x), np.diff(y)
+    share = gaps[1:] / (gaps[1:] + gaps[:-1])
+    other = 1 - share
+    errors = share * rises[:-1] - other * rises[1:]
+    if w is None:
+        variances = 2 - 2 * share * other
+    else:
+        variances = share**2 / w[:-2] + 1 / w[1:-1] + other**2 / w[2:]
+    return (within + float(np.einsum("i,i", errors, errors / variances))) / max(
+        smoother.nobs - 2, 1
+    )
+
+
+def _nearest_neighbour(smoother: Smoother, y: Array) -> float:
+    from scipy.spatial import KDTree
+
+    points, unit = smoother.points, smoother.unit_variance
+    place = np.column_stack([points.x / points.x.std(axis=0), 1e3 * points.codes])
+    pair = KDTree(place).query(place, 2)[1]
+    other = np.where(pair[:, 0] == np.arange(len(y)), pair[:, 1], pair[:, 0])
+    return float(np.mean((y - y[other]) ** 2 / (unit + unit[other])))

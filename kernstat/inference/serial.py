@@ -1,0 +1,55 @@
+"""How much serial dependence inflates the variance of a smooth."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import LinearFit
+
+
+class LongRun(NamedTuple):
+    """The ratio of the long-run variance to the variance, its degrees of freedom and AR order."""
+
+    ratio: float
+    df: float
+    order: int
+
+
+def long_run(fit: LinearFit, times: Array) -> LongRun:
+    """Estimate the long-run variance ratio from an autoregression on the residuals.
+
+    `times` numbers the distinct times from 0. Rows that share a time are summed, so that their
+    correlation counts too. The ratio is never below 1.
+    """
+    if not fit.scale > 0:
+        return LongRun(1.0, np.inf, 0)
+    resid = fit.resid / np.sqrt(fit.base.unit_variance * fit.scale)
+    series = np.bincount(times, resid) / np.sqrt(np.bincount(times))
+    count = len(series)
+    lags = int(min(10 * np.log10(count), count / 6, 30))
+    gamma = np.array([np.einsum("i,i", series[j:], series[: count - j]) for j in range(lags + 1)])
+    gamma /= count
+    if not gamma[0] > 1e-12:
+        return LongRun(1.0, np.inf, 0)
+    removed = min((fit.base.nobs - fit.delta1) / count, 1.0)
+    orders = range(min(lags, 1), lags + 1)
+    order = min(
+        orders, key=lambda p: count * np.log(_autoregression(gamma, p)[0]) + p * np.log(count)
+    )
+    ratio = 0.0
+    for _ in range(8):
+        # The fit has taken the lowest frequencies out of every autocovariance; put them back.
+        innovation, persistence = _autoregression(gamma + min(ratio * removed, gamma[0]), order)
+        ratio = innovation / max(1 - persistence, 1e-6) ** 2
+    ratio = max(min(ratio, max(gamma[0], 1) / removed), 1.0)
+    return LongRun(ratio, count / (2 * max(order, 1) * max(ratio / max(gamma[0], 1), 1)), order)
+
+
+def _autoregression(gamma: Array, order: int) -> tuple[float, float]:
+    """Return the innovation variance and the sum of the Yule-Walker coefficients."""
+    lag = np.arange(order)
+    phi = np.linalg.solve(gamma[np.abs(lag[:, None] - lag)], gamma[1 : order + 1])
+    return max(gamma[0] - phi @ gamma[1 : order + 1], 1e-300), float(phi.sum())

@@ -1,0 +1,180 @@
+"""A global design for specification tests: given columns, then cosines of the predictors' ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, islice, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.smoothers.pool import Pool
+
+CHUNK = 1 << 14
+
+
+class Wave(NamedTuple):
+    """A product of cosines, one frequency for each predictor, on the rows with some levels."""
+
+    frequencies: tuple[int, ...]
+    levels: tuple[tuple[int, int], ...]
+
+
+def waves(points: Points, limit: int, without: tuple[str, int] | None = None) -> Iterator[Wave]:
+    """Yield waves from the simplest up to frequency `limit`, leaving out one predictor's."""
+    axes = [j for j in range(points.x.shape[1]) if ("numeric", j) != without]
+    singles = [
+        (j, level)
+        for j, codes in enumerate(points.codes.T)
+        for level in range(1, codes.max() + 1)
+        if ("factor", j) != without
+    ]
+    pairs = ((a, b) for a, b in product(singles, singles) if a[0] < b[0])
+    groups: list[list[Any]] = [[()], [(single,) for single in singles], list(islice(pairs, 200))]
+    for total in islice(count(1), limit):
+        for size, group in enumerate(groups[: total + 1]):
+            for split in _compositions(total - size, len(axes)):
+                by_axis = dict(zip(axes, split, strict=True))
+                frequencies = tuple(by_axis.get(j, 0) for j in range(points.x.shape[1]))
+                yield from (Wave(frequencies, levels) for levels in group)
+
+
+def _compositions(total: int, parts: int) -> Iterator[tuple[int, ...]]:
+    if parts <= 1:
+        yield from [(total,) * parts] if parts or not total else []
+        return
+    for first in range(total, -1, -1):
+        yield from ((first, *rest) for rest in _compositions(total - first, parts - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The design [dense, waves], which is never stored whole.
+
+    Attributes
+    ----------
+    dense : ndarray
+        The given columns, one to a row.
+    pool : Pool or None
+        Runs of rows on which the waves are constant; None for single rows.
+    angles, codes : ndarray
+        π times each predictor's rank fraction, and each factor's level, by run.
+    waves : list of Wave
+        The other columns.
+    """
+
+    dense: Array
+    pool: Pool | None
+    angles: Array
+    codes: Array
+    waves: list[Wave]
+
+    @classmethod
+    def on(cls, points: Points, pool: Pool | None, dense: Array, chosen: list[Wave]) -> Series:
+        """Build the design on some rows."""
+        if pool is not None:
+            ranks = (pool.starts + pool.counts / 2)[None]
+            return cls(dense, pool, ranks * np.pi / len(points), points.codes[pool.starts], chosen)
+        ranks = np.array([_midranks(x) for x in points.x.T])
+        return cls(dense, None, ranks * np.pi / len(points), points.codes, chosen)
+
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return len(self.dense) + len(self.waves)
+
+    def first(self, size: int) -> Series:
+        """Return the first columns."""
+        return replace(self, waves=self.waves[: size - len(self.dense)])
+
+    def _block(self, part: slice) -> Array:
+        block = np.ones((len(self.waves), len(self.codes[part])))
+        if not self.waves:
+            return block
+        frequencies = np.array([wave.frequencies for wave in self.waves]).T
+        for angle, wanted in zip(self.angles[:, part], frequencies, strict=True):
+            block *= np.cos(np.arange(wanted.max() + 1)[:, None] * angle)[wanted]
+        for row, wave in zip(block, self.waves, strict=True):
+            for factor, level in wave.levels:
+                row *= self.codes[part, factor] == level
+        return block
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self._block(slice(None))
+
+    def _blocks(self) -> Iterator[tuple[slice, Array]]:
+        if len(self.codes) * len(self.waves) < 2e7:
+            yield slice(None), self._whole
+            return
+        for start in range(0, len(self.codes), CHUNK):
+            yield slice(start, start + CHUNK), self._block(slice(start, start + CHUNK))
+
+    def _totals(self, values: Array) -> Array:
+        return values if self.pool is None else np.add.reduceat(values, self.pool.starts, axis=-1)
+
+    def transposed_times(self, values: Array) -> Array:
+        """Return D' times a vector."""
+        totals = self._totals(values)
+        lower = sum(block @ totals[part] for part, block in self._blocks())
+        return np.concatenate([np.einsum("ij,j->i", self.dense, values), lower])
+
+    def gram(self, weights: Array | None) -> Array:
+        """Return D'WD."""
+        weighted = self.dense if weights is None else self.dense * weights
+        # The first column is the intercept.
+        totals, k = self._totals(weighted), len(self.dense)
+        gram = np.zeros((self.size, self.size))
+        gram[:k, :k] = (
+            np.einsum("ik,jk->ij", weighted, self.dense) if k < 4 else weighted @ self.dense.T
+        )
+        for part, block in self._blocks():
+            gram[k:, :k] += block @ totals[:, part].T
+            gram[k:, k:] += (block * totals[0, part]) @ block.T
+        gram[:k, k:] = gram[k:, :k].T
+        return gram
+
+    def premultiplied(self, sparse: Any) -> Array:
+        """Return a sparse CSC matrix times D."""
+        from scipy.sparse import csc_array
+
+        upper = sparse @ self.dense.T
+        if self.pool is not None:
+            starts = sparse.indptr[np.r_[self.pool.starts, self.pool.nobs]]
+            sparse = csc_array((sparse.data, sparse.indices, starts), (len(upper), len(self.codes)))
+        return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
+
+    def project(self, y: Array, weights: Array | None) -> Array:
+        """Return the fitted values of the weighted least squares fit of `y`."""
+        basis, _ = orthonormalise(self.gram(weights))
+        shifted = y - y[0]
+        beta = basis.T @ (
+            basis @ self.transposed_times(shifted if weights is None else shifted * weights)
+        )
+        k = len(self.dense)
+        beta[0] += y[0]
+        fitted = np.einsum("i,ij->j", beta[:k], self.dense)
+        if self.waves:
+            lower = np.concatenate([beta[k:] @ block for _, block in self._blocks()])
+            fitted += lower if self.pool is None else self.pool.repeat(lower)
+        return fitted
+
+
+def orthonormalise(gram: Array) -> tuple[Array, Array]:
+    """Return, as rows, the Gram-Schmidt combinations of some columns, and which were not redundant."""
+    rest, basis, kept = gram.copy(), np.eye(len(gram)), []
+    for j in range(len(gram)):
+        if rest[j, j] > 1e-9 * gram[j, j]:
+            kept.append(j)
+            share = rest[j + 1 :, j, None] / rest[j, j]
+            basis[j + 1 :] -= share * basis[j]
+            rest[j + 1 :, j + 1 :] -= share * rest[j, j + 1 :]
+    return basis[kept] / np.sqrt(rest[kept, kept])[:, None], np.array(kept)
+
+
+def _midranks(x: Array) -> Array:
+    _, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[inverse]

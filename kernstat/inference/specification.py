@@ -1,0 +1,105 @@
+"""Tests of a parametric form, and of whether a term matters.
+
+The residuals of the null model are scored against cosines of rising frequency. Each test asks
+about the first 1, 2, 4, ... of them and combines the answers, so it needs no span, and the
+scores' covariance comes from the null residuals, so it needs no equal variances.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.linear import total_squares
+from kernstat.inference.pointwise import Inference
+from kernstat.inference.series import Series, Wave, orthonormalise, waves
+
+MAX_WAVES = 64
+
+
+class Outcome(NamedTuple):
+    """The χ² statistic at the most telling resolution, its degrees of freedom, and the p-value."""
+
+    statistic: float
+    df: float
+    pvalue: float
+
+
+def linear_columns(points: Points) -> Array:
+    """Return the design that is linear in each predictor and additive in each factor."""
+    dummies = [codes == level for codes in points.codes.T for level in range(1, codes.max() + 1)]
+    return np.column_stack([points.x, *dummies]) if dummies else points.x
+
+
+def test_form(inference: Inference, null: Array) -> Outcome:
+    """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
+    points = inference.fit.base.points
+    return _score_test(inference, null, [], list(islice(waves(points, MAX_WAVES), _budget(points))))
+
+
+def test_term(inference: Inference, kind: str, column: int) -> Outcome:
+    """Test that one "numeric" or "factor" predictor is absent from the mean."""
+    points = inference.fit.base.points
+    size = int(min(len(points) / 4, 4 * len(points) ** 0.5, 150))
+    null = list(islice(waves(points, min(size, 40), (kind, column)), size))
+
+    def involved(wave: Wave) -> bool:
+        return bool(wave.frequencies[column]) if kind == "numeric" else column in dict(wave.levels)
+
+    chosen = list(islice(filter(involved, waves(points, MAX_WAVES)), _budget(points)))
+    others = np.delete(points.x, column, axis=1) if kind == "numeric" else points.x
+    others = others - others.mean(axis=0)
+    return _score_test(inference, np.hstack([others, others**2]), null, chosen)
+
+
+def _budget(points: Points) -> int:
+    return int(np.clip(len(points) // 4, 1, MAX_WAVES))
+
+
+def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave]) -> Outcome:
+    fit, points = inference.fit, inference.fit.base.points
+    dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))
+    for row, column in enumerate([*null.T, *points.linear.T], 1):
+        np.subtract(column, column.mean(), out=dense[row])
+    pool = fit.base.local().pool(1024) if fit.base.local().merges else None
+    design = Series.on(points, pool, dense, rest + chosen)
+    size = len(dense) + len(rest)
+    weights, resid = fit.null_residuals(design.first(size))
+    basis, kept = orthonormalise(design.gram(weights))
+    basis, spare = basis[kept >= size], len(points) - (kept < size).sum()
+    scores = resid if weights is None else resid * weights
+    exact = np.einsum("i,i", scores, resid) <= 1e-20 * total_squares(fit.working.y, weights)
+    if exact or not len(basis) or spare < 2:
+        return Outcome(0.0, 0.0, 1.0)
+    meat, shares = inference.covariance.quadratic(design, scores)
+    cov = basis @ meat @ basis.T * len(points) / spare
+    unit = np.sqrt(np.trace(cov) / len(cov))
+    shares = shares / shares.sum()
+    lumpiness = float(np.einsum("i,i", shares, shares))
+    return _combine(basis @ design.transposed_times(scores) / unit, cov / unit**2, lumpiness)
+
+
+def _combine(scores: Array, cov: Array, lumpiness: float) -> Outcome:
+    """Combine the χ² tests of the first 1, 2, 4, ... scores by Liu and Xie's Cauchy rule."""
+    sizes = np.unique(np.minimum(2 ** np.arange(8), len(scores)))
+    statistics, dfs = np.empty((2, len(sizes)))
+    for j, size in enumerate(sizes):
+        block = cov[:size, :size]
+        mean, second, third = (
+            np.trace(block),
+            (block * block).sum(),
+            ((block @ block) * block).sum(),
+        )
+        # A unit's own square is in both the statistic and its mean, so it does not vary.
+        own = min(lumpiness * (mean**2 + 0.5 * second), 0.9 * second)
+        dfs[j] = second**3 / third**2
+        z = (scores[:size] @ scores[:size] - mean) / np.sqrt(second - own)
+        statistics[j] = max(dfs[j] + z * np.sqrt(dfs[j]), 0.0)
+    pvalues = np.clip(special.chdtrc(dfs, statistics), 1e-300, 0.95)
+    pvalue = np.arctan2(1, np.mean(1 / np.tan(np.pi * pvalues))) / np.pi
+    best = pvalues.argmin()
+    return Outcome(float(statistics[best]), float(dfs[best]), float(pvalue))

@@ -1,0 +1,98 @@
+"""The error variance as a smooth function of the predictors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.linear import LinearFit
+from kernstat.kernels import KERNELS
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.pool import Pool
+
+NEIGHBOURS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceFunction:
+    """Squared residuals, smoothed over a multiple of √n neighbours.
+
+    The smooth is divided by that of diag[(I - L)(I - L)'], which makes it unbiased. Heavy tails
+    or a discrete response can leave a stretch of residuals misleadingly small, so some
+    pseudo-rows at the pooled variance are added, and the degrees of freedom allow for kurtosis.
+
+    Attributes
+    ----------
+    fit : LinearFit
+        The fit whose residuals are used.
+    """
+
+    fit: LinearFit
+
+    @cached_property
+    def _pool(self) -> Pool:
+        smoother = self.fit.base.local()
+        return smoother.pool(max(1024, int(2 * smoother.nobs**0.5)))
+
+    @cached_property
+    def _smoother(self) -> Smoother:
+        local, pool = self.fit.base.local(), self._pool
+        separate = [j for j, lam in enumerate(local.window.lambdas) if lam == 0]
+        cells = local.points.cells(separate).max() + 1 if separate else 1
+        span = NEIGHBOURS * (cells * local.points.x.shape[1] / local.nobs) ** 0.5
+        smoother = local.moved(pool.centres(local.points), pool.mass(None))
+        return smoother.with_span(span, degree=0, kernel=KERNELS["epanechnikov"], spare=True)
+
+    @cached_property
+    def _columns(self) -> list[Array]:
+        return [self._pool.mean(self.fit.squares), self._pool.mean(self.fit.shares)]
+
+    def _smooth(self, at: Points | None) -> tuple[Array, Array]:
+        """Return the sum of squares near each point, and its degrees of freedom."""
+        smoother = self._smoother
+        values, norms, _ = smoother.evaluate(at, self._columns, [smoother.unit_variance])
+        squares, df = np.maximum(values, 0) / norms[0]
+        return squares, df
+
+    @cached_property
+    def _at_pools(self) -> tuple[Array, Array]:
+        return self._smooth(None)
+
+    @cached_property
+    def kurtosis(self) -> float:
+        """The kurtosis of the residuals over their local standard deviation."""
+        squares, df = self._at_pools
+        pooled = self.fit.scale
+        if not pooled > 0:
+            return 3.0
+        # A wild residual inflates its own local variance, which would hide it.
+        local = (squares + 1e-3 * pooled) / (df + 1e-3)
+        standard = self.fit.squares / self._pool.repeat(local)
+        return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
+
+    @cached_property
+    def _pseudo_rows(self) -> float:
+        few = self.fit.y[:: len(self.fit.y) // 500 + 1]
+        discrete = len(np.unique(few)) <= len(few) / 4
+        return max(PSEUDO * (self.kurtosis - 3), 2.0 if discrete else 0.0, 1e-3)
+
+    def _shrink(self, squares: Array, df: Array) -> Array:
+        return (squares + self._pseudo_rows * self.fit.scale) / (df + self._pseudo_rows)
+
+    def __call__(self, at: Points | None) -> Array:
+        """Return σ²(x), the variance of a row of weight 1, at some points or at the rows."""
+        if at is None:
+            return self._pool.repeat(self._shrink(*self._at_pools))
+        return self._shrink(*self._smooth(at))
+
+    @cached_property
+    def df(self) -> float:
+        """Satterthwaite's degrees of freedom for a typical value of the function."""
+        typical = 1 / np.average(1 / (self._at_pools[1] + 1), weights=self._pool.counts)
+        return min(typical * 2 / max(self.kurtosis - 1, 2), self.fit.delta1)
+
+
+PSEUDO = 1.0

@@ -1,0 +1,287 @@
+"""The general model, and its presets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from kernstat import data as data_layer
+from kernstat.arrays import Array
+from kernstat.data import Dataset
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.robust import RobustFit
+from kernstat.inference.errors import ErrorModel
+from kernstat.kernels import Kernel
+from kernstat.models.errors import error_model
+from kernstat.models.options import reject_unknown, resolve
+from kernstat.models.smoothness import choose
+from kernstat.models.state import pack_options, unpack_options
+from kernstat.results.results import LocalResults
+from kernstat.smoothers import backend
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.build import Order, build_smoother
+from kernstat.storage import Stored
+
+
+class LocalPolynomial(Stored):
+    """Local polynomial regression.
+
+    At each point, a polynomial is fitted by weighted least squares, with weights that fall with
+    the distance from the point. ``ks.locpoly(formula, data)`` builds the model from a formula.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response.
+    exog : array_like or DataFrame
+        The predictors, with no constant: up to 6 numeric or dated ones, and any factors, which
+        are a DataFrame's category, bool and text columns.
+    degree : int, default 1
+        0 to 5 with one numeric predictor, 0 to 2 with several.
+    kernel : str, default "tricube"
+        "uniform", "triangular", "epanechnikov", "biweight", "triweight", "tricube" or "gaussian".
+    span : float or str, optional
+        The fraction of the rows in each window, or the criterion that selects it: "aicc", "aic",
+        "bic", "gcv" or "cv". With no `span`, `bandwidth` or `target_df`, it is "aicc".
+    bandwidth : float, duration, sequence, dict, callable or str, optional
+        The half-width of a compact kernel or the standard deviation of the Gaussian: one for
+        each numeric predictor, or a function of the one predictor. Or a criterion as for `span`,
+        or "rot", "plugin" or "adaptive".
+    target_df : float, optional
+        Use the span whose ``hat_trace`` is closest to this.
+    weights : array_like or str, optional
+        Precision weights, as in WLS. A row of weight 0 acts as if deleted.
+    robust_iter : int, default 0
+        The number of bisquare reweighting steps; 3 gives LOWESS.
+    parametric : str or sequence of str, optional
+        Predictors that are left out of the distance, and so get varying coefficients.
+    factor_bandwidth : float or dict, optional
+        λ from 0 (levels are fitted apart) to 1 (levels are pooled): one for all the factors or
+        one for each by name. Those not given are selected.
+    exact : bool, default False
+        Forbid the interpolation of fitted values, which several predictors use past 10,000 rows.
+    missing : {"drop", "raise"}, default "drop"
+        What to do with incomplete rows.
+    subset : array_like, optional
+        A mask or labels of the rows to use.
+
+    Attributes
+    ----------
+    data : Dataset
+        The rows in use.
+    """
+
+    _degree: ClassVar[int] = 1
+    _kernel: ClassVar[str] = "tricube"
+    _size: ClassVar[str] = "span"
+    _results: ClassVar[type[LocalResults]] = LocalResults
+    _data_keywords: ClassVar[tuple[str, ...]] = ("weights", "missing", "subset")
+    _keywords: ClassVar[tuple[str, ...]] = (
+        *("degree", "kernel", "span", "bandwidth", "target_df", "parametric"),
+        *("factor_bandwidth", "exact", "robust_iter"),
+    )
+    _semiparametric: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        *,
+        degree: int | None = None,
+        kernel: str | Kernel | None = None,
+        span: float | str | None = None,
+        bandwidth: Any | Callable | None = None,
+        target_df: float | None = None,
+        weights: Any = None,
+        robust_iter: int | None = None,
+        parametric: str | Sequence[str] | None = None,
+        factor_bandwidth: float | Mapping[str, float] | None = None,
+        exact: bool | None = None,
+        missing: str = "drop",
+        subset: Any = None,
+        **others: Any,
+    ) -> None:
+        named = {name: value for name, value in locals().items() if value is not None}
+        for name in ("self", "endog", "exog", "others"):
+            named.pop(name, None)
+        reading, options = self._split({**named, **others})
+        if endog is None:
+            raise TypeError("endog, the response, must be given.")
+        self._setup(data_layer.from_arrays(endog, exog, **reading), options)
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y ~ x"``, or ``"y ~ x + z + C(g)"`` for one joint surface.
+        data : DataFrame, dict or table
+            The columns.
+        eval_env : int, dict or patsy.EvalEnvironment, optional
+            Where to find names that are not columns; by default, the caller's variables.
+        **options
+            The keywords of the class. `weights` may be the name of a column.
+
+        Returns
+        -------
+        The model.
+        """
+        reading, options = cls._split(options)
+        env = data_layer.capture(eval_env)
+        dataset = data_layer.from_formula(
+            formula, data, env=env, semiparametric=cls._semiparametric, **reading
+        )
+        model = cls.__new__(cls)
+        model._setup(dataset, options)
+        return model
+
+    @classmethod
+    def _split(cls, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Separate the keywords that concern reading the data from the others."""
+        reject_unknown(keywords, cls._keywords + cls._data_keywords)
+        reading = {name: keywords[name] for name in cls._data_keywords if name in keywords}
+        rest = {k: value for k, value in keywords.items() if k not in reading and value is not None}
+        return reading, rest
+
+    def _setup(self, data: Dataset, options: dict[str, Any]) -> None:
+        self.data = data
+        self._given = {"degree": self._degree, "kernel": self._kernel, **options}
+        self._options = resolve(data, self._given, self._size)
+
+    @property
+    def degree(self) -> int:
+        """The degree of the local polynomial."""
+        return self._options.degree
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel."""
+        return self._options.kernel
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, if the model was built from one."""
+        return self.data.formula
+
+    @property
+    def endog(self) -> Array:
+        """The response in the rows used."""
+        assert self.data.y is not None
+        return self.data.y.copy()
+
+    @property
+    def exog(self) -> Array:
+        """The numeric predictors of the smooth in the rows used; dates count in days."""
+        return self.data.points.x.copy()
+
+    @property
+    def weights(self) -> Array | None:
+        """The weights of the rows used, if any were given."""
+        return None if self.data.weights is None else self.data.weights.copy()
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return str(self.data.response)
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of ``params``."""
+        data = self.data
+        contrasts = [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
+        return list(data.linear_names) or [variable.name for variable in data.numeric] + contrasts
+
+    def fit(
+        self,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        bias_correction: bool = True,
+        **others: Any,
+    ) -> LocalResults:
+        """Select the smoothness where it is not given, and return the results.
+
+        Parameters
+        ----------
+        cov_type : str, optional
+            How the errors' variance is estimated: "local" (a smooth function; the default),
+            "nonrobust" (a constant), "HC0" to "HC3", "cluster", or "HAC" (serial dependence; the
+            default when the one predictor is a date). The last two also change the selection.
+        cov_kwds : dict, optional
+            ``{"groups": ...}`` for "cluster", and optionally ``{"maxlags": ...}`` for "HAC".
+        bias_correction : bool, default True
+            Centre intervals on a fit of higher degree in the same window. False with
+            "nonrobust" gives the textbook inference of R's loess.
+
+        Returns
+        -------
+        LocalResults
+        """
+        reject_unknown(others, ("cov_type", "cov_kwds", "bias_correction"), "keyword of fit()")
+        return self._fit(cov_type, cov_kwds, bias_correction)
+
+    def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
+        compiled = backend.prefer_compiled(self.data.nobs)
+        fit, order = self._start(compiled)
+        errors = self._errors(
+            error_model(self.data, order, cov_type, cov_kwds, bias_correction), **extra
+        )
+        selection = choose(fit, self._options, errors)
+        return self._results(self, fit, order, errors, selection, compiled)
+
+    def _errors(self, errors: ErrorModel) -> ErrorModel:
+        return errors
+
+    def _start(self, compiled: bool) -> tuple[Fit, Order]:
+        """Return the fit with the window as given, and the order of its rows."""
+        data, options = self.data, self._options
+        smoother, order = build_smoother(
+            data.points,
+            data.weights,
+            options.measured,
+            tuple(factor.ordered for factor in data.factors),
+            exact=options.exact,
+            compiled=compiled,
+            kernel=options.kernel,
+            degree=options.degree,
+            window=options.window,
+        )
+        return self._join(smoother, order), order
+
+    def _join(self, smoother: Smoother, order: Order) -> Fit:
+        y, steps = order.sort(self.data.y), self._options.robust_iter
+        return RobustFit(smoother, y, steps) if steps else LinearFit(smoother, y)
+
+    def _to_state(self) -> dict[str, Any]:
+        return {"data": self.data.to_state(), **pack_options(self._given, self._options, self.data)}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model, data = cls.__new__(cls), Dataset.from_state(state["data"])
+        LocalPolynomial._setup(model, data, unpack_options(state, data))
+        return model
+
+    def __repr__(self) -> str:
+        formula = self.formula or f"{self.endog_names} ~ {' + '.join(self.data.names)}"
+        return f"<{type(self).__name__}: {formula}, degree {self.degree}, {self.data.nobs} rows>"
+
+
+class NadarayaWatson(LocalPolynomial):
+    """Kernel regression: a locally weighted mean.
+
+    `LocalPolynomial` with degree 0, the Gaussian kernel and ``bandwidth="aicc"`` as defaults.
+    ``ks.nadaraya_watson(formula, data)`` builds it from a formula.
+    """
+
+    _degree, _kernel, _size = 0, "gaussian", "bandwidth"
+
+
+class Loess(LocalPolynomial):
+    """Cleveland's loess: local quadratics in nearest-neighbour windows.
+
+    `LocalPolynomial` with degree 2, the tricube kernel and ``span="aicc"`` as defaults.
+    ``ks.loess(formula, data)`` builds it from a formula.
+    """
+
+    _degree = 2

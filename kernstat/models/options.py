@@ -1,0 +1,257 @@
+"""Validate a model's options against its data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.data import Dataset, Factor, Numeric
+from kernstat.exceptions import choice, unknown
+from kernstat.fits.criteria import CRITERIA
+from kernstat.kernels import Kernel, get_kernel
+from kernstat.results.bandwidth import BandwidthFunction, user_widths
+from kernstat.smoothers.base import Window
+
+RULES = ("rot", "plugin", "adaptive")
+SIZES = ("span", "bandwidth", "target_df")
+MAX_PREDICTORS = 6
+MAX_LEVELS = 1000
+MAX_ROWS = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """A model's options, checked and in the units of its arrays.
+
+    Attributes
+    ----------
+    degree, kernel, target_df, robust_iter, exact
+        As the user gave them.
+    window : Window
+        The window, with a placeholder for whatever is to be selected.
+    size : str
+        "span" or "bandwidth".
+    selector : str or None
+        What chooses the size, if it is not given.
+    free_lambdas : tuple of int
+        The factors whose λ is to be selected.
+    measured : ndarray
+        Which numeric predictors enter the distance.
+    """
+
+    degree: int
+    kernel: Kernel
+    window: Window
+    size: str
+    selector: str | None
+    target_df: float | None
+    free_lambdas: tuple[int, ...]
+    measured: Array
+    robust_iter: int
+    exact: bool
+
+
+def reject_unknown(given: Iterable[str], valid: Iterable[str], kind: str = "keyword") -> None:
+    """Raise a TypeError for the first name that is not valid."""
+    for name in given:
+        if name not in valid:
+            raise TypeError(unknown(kind, name, valid))
+
+
+def whole_number(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    """Return an option that must be a whole number in a range."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not (isinstance(value, Integral) or float(value).is_integer()) or not low <= value <= high:  # type: ignore[operator]
+        limits = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return an option that must be True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def resolve(data: Dataset, given: dict[str, Any], default_size: str) -> Options:
+    """Check every option, and that the data can support them."""
+    _check_predictors(data)
+    several = len(data.numeric) > 1
+    label = "degree, with several predictors," if several else "degree"
+    degree = whole_number(label, given["degree"], 0, 2 if several else 5)
+    _check_rows(data, degree)
+    named = [name for name in SIZES if given.get(name) is not None]
+    if len(named) > 1:
+        raise ValueError(f"{' and '.join(named)} exclude each other. Give only one.")
+    name, value = (named[0], given[named[0]]) if named else (default_size, "aicc")
+    measured = _measured(data, given.get("parametric"))
+    lambdas = _lambdas(data, given.get("factor_bandwidth"))
+    selector = _selector(data, name, value)
+    span, bandwidth = 1.0, None
+    if name == "bandwidth" and not selector:
+        bandwidth = _bandwidth(data, value, measured)
+    elif name == "span" and not selector:
+        span = _span(value, data.nobs)
+    start = tuple(0.25 if lam is None else lam for lam in lambdas)
+    return Options(
+        degree=degree,
+        kernel=get_kernel(given["kernel"]),
+        window=Window(span if bandwidth is None else None, bandwidth, start),
+        size="bandwidth" if name == "bandwidth" else "span",
+        selector=selector,
+        target_df=_target_df(value, data, degree) if name == "target_df" else None,
+        free_lambdas=tuple(j for j, lam in enumerate(lambdas) if lam is None),
+        measured=measured,
+        robust_iter=whole_number("robust_iter", given.get("robust_iter", 0), 0, 100),
+        exact=flag("exact", given.get("exact", False)),
+    )
+
+
+def _check_predictors(data: Dataset) -> None:
+    if not data.numeric:
+        raise ValueError(
+            f"A smooth needs a numeric predictor, but {', '.join(data.names)} has only levels. "
+            "Add one, or compare group means with statsmodels' ols."
+        )
+    if len(data.numeric) > MAX_PREDICTORS:
+        raise ValueError(
+            f"A smooth takes at most {MAX_PREDICTORS} numeric predictors, not {len(data.numeric)}: "
+            "beyond that no window is local. Keep the rest linear, with ks.semipar."
+        )
+    for factor in data.factors:
+        if not 1 < len(factor.levels) <= MAX_LEVELS:
+            raise ValueError(
+                f"A factor needs from 2 to {MAX_LEVELS} levels, but {factor.name} has "
+                f"{len(factor.levels)}. Remove it, or merge levels."
+            )
+
+
+def _terms(data: Dataset, degree: int) -> int:
+    return math.comb(len(data.numeric) + degree, degree) + len(data.linear_names)
+
+
+def _check_rows(data: Dataset, degree: int) -> None:
+    needed = max(_terms(data, degree), _terms(data, 1)) + 1
+    if data.nobs < needed:
+        raise ValueError(
+            f"A fit of degree {degree} needs at least {needed} rows, but there are {data.nobs}. "
+            "Add rows or lower the degree."
+        )
+    if data.nobs > MAX_ROWS:
+        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+    x = data.points.x[:, 0]
+    if len(data.numeric) == 1 and degree > 1 and len(set(x[:64].tolist())) <= degree:
+        distinct = len(np.unique(x))
+        if distinct <= degree:
+            raise ValueError(
+                f"A fit of degree {degree} needs {degree + 1} distinct values of "
+                f"{data.numeric[0].name!r}, but its {data.nobs} rows have {distinct}. Lower the degree."
+            )
+
+
+def _selector(data: Dataset, name: str, value: Any) -> str | None:
+    if not isinstance(value, str) or name == "target_df":
+        return None
+    if name == "bandwidth" and value not in CRITERIA + RULES and any(map(str.isdigit, value)):
+        return None
+    choice(f"{name} selector", value, CRITERIA + (RULES if name == "bandwidth" else ()))
+    if value in RULES and len(data.names) > 1:
+        raise ValueError(f"bandwidth={value!r} is for one predictor. With several, use 'aicc'.")
+    return value
+
+
+def _positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a positive number, not {value!r}.")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+    return float(value)
+
+
+def _span(value: Any, nobs: int) -> float:
+    span = _positive("span", value)
+    if span * nobs + 1e-5 < 2:
+        raise ValueError(
+            f"span={span:g} leaves fewer than the 2 rows that a window needs, of {nobs}. "
+            "Use a larger span."
+        )
+    return span
+
+
+def _target_df(value: Any, data: Dataset, degree: int) -> float:
+    target, least = _positive("target_df", value), _terms(data, degree)
+    if not least <= target < data.nobs:
+        raise ValueError(
+            f"target_df must be at least {least}, that of the global polynomial, and less than "
+            f"the {data.nobs} rows, not {value!r}."
+        )
+    return target
+
+
+def _by_name(data: Dataset, value: Any, variables: list, option: str) -> list[Any]:
+    """Return one value, or None, for each variable: from one for all, a list or a mapping."""
+    labelled = isinstance(value, pd.Series) and not pd.api.types.is_integer_dtype(value.index)
+    if labelled or isinstance(value, Mapping):
+        found = {data.find(name): each for name, each in value.items()}
+        for variable in found:
+            if variable not in variables:
+                raise ValueError(f"{option} does not apply to {variable.name!r}.")
+        return [found.get(variable) for variable in variables]
+    if not pd.api.types.is_list_like(value):
+        return [value] * len(variables)
+    if len(value) != len(variables):
+        names = ", ".join(variable.name for variable in variables)
+        raise ValueError(f"{option} needs one value for each of {names}, but has {len(value)}.")
+    return list(value)
+
+
+def _bandwidth(data: Dataset, value: Any, measured: Array) -> Array | Callable[[Array], Array]:
+    if callable(value):
+        if len(data.numeric) > 1:
+            raise ValueError("A bandwidth function is for one numeric predictor. Give numbers.")
+        if isinstance(value, BandwidthFunction):
+            return value.on(data.numeric[0])
+        function = user_widths(value, data.numeric[0])
+        function(data.points.x[:: data.nobs // 100 + 1, 0])
+        return function
+    variables = [each for each, used in zip(data.numeric, measured, strict=True) if used]
+    given = _by_name(data, value, variables, "bandwidth")
+    widths = np.full(len(measured), np.inf)
+    widths[measured] = [each.width(width) for each, width in zip(variables, given, strict=True)]
+    return widths
+
+
+def _measured(data: Dataset, parametric: Any) -> Array:
+    measured = np.ones(len(data.numeric), dtype=bool)
+    if parametric is None:
+        return measured
+    for name in parametric if pd.api.types.is_list_like(parametric) else [parametric]:
+        variable = data.find(name)
+        if not isinstance(variable, Numeric):
+            raise ValueError(f"parametric takes numeric predictors, but {name!r} is a factor.")
+        measured[data.numeric.index(variable)] = False
+    if not measured.any():
+        raise ValueError("parametric must leave a predictor in the distance. For none, use ols.")
+    return measured
+
+
+def _lambdas(data: Dataset, value: Any) -> list[float | None]:
+    factors: list[Factor] = list(data.factors)
+    if value is None or (isinstance(value, Mapping) and not value):
+        return [None] * len(factors)
+    if not factors:
+        raise ValueError("factor_bandwidth was given, but the smooth has no factor. Write C(g).")
+    lambdas = _by_name(data, value, factors, "factor_bandwidth")
+    for lam in lambdas:
+        if lam is not None and not (isinstance(lam, Real) and 0 <= float(lam) <= 1):
+            raise ValueError(f"factor_bandwidth must be a number from 0 to 1, not {lam!r}.")
+    return [None if lam is None else float(lam) for lam in lambdas]

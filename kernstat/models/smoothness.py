@@ -1,0 +1,59 @@
+"""Settle a model's window in the way that its options ask."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernstat.exceptions import SelectionWarning, warn
+from kernstat.fits.criteria import CRITERIA
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.inference.errors import ErrorModel
+from kernstat.models.options import Options
+from kernstat.selection import rules
+from kernstat.selection.adaptive import adaptive
+from kernstat.selection.select import Request, Selection, pilot, select, smooth_part
+
+
+def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
+    """Return the window, with the record of any search."""
+    selector, lambdas = options.selector, options.free_lambdas
+    if options.target_df is not None:
+        return _for_target(fit, options, errors)
+    if selector in CRITERIA:
+        selection = select(fit, Request(selector, options.size, lambdas, options.measured), errors)
+        if selection.bound == "smallest":
+            warn(
+                f"{selector} is lowest at the smallest {options.size} allowed, so the fit follows "
+                "the data closely. If neighbouring rows are dependent, use cov_type='HAC' or "
+                f"'cluster'; or set {options.size} yourself.",
+                SelectionWarning,
+            )
+        return selection
+    if selector is None:
+        request = Request("aicc", None, lambdas, options.measured)
+        return select(fit, request, errors) if lambdas else Selection(options.window)
+    if selector == "adaptive":
+        single = select(fit, Request("aicc", "span", (), options.measured), errors)
+        plain = smooth_part(fit.with_window(single.window).working)
+        widths = adaptive(plain.base, plain.y, single.method.get("inflation", 1.0))
+        return replace(single, window=plain.base.with_bandwidth(widths).window, bound=None)
+    plain = smooth_part(fit if isinstance(fit, LinearFit) else pilot(fit).working)
+    rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in
+    return Selection(plain.base.with_bandwidth(np.array([rule(plain.base, plain.y)])).window)
+
+
+def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
+    def matched(fit: Fit) -> Fit:
+        assert options.target_df is not None
+        smoother = fit.base if isinstance(fit, LinearFit) else pilot(fit).smoother
+        return fit.with_window(
+            smoother.with_span(rules.span_for_df(smoother, options.target_df)).window
+        )
+
+    fit = matched(fit)
+    if options.free_lambdas:
+        request = Request("aicc", None, options.free_lambdas, options.measured)
+        fit = matched(fit.with_window(select(fit, request, errors).window))
+    return Selection(fit.base.window)

@@ -1,0 +1,1 @@
+"""What a fit returns: labelled, lazy views of the numerical layers."""

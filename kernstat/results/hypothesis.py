@@ -1,0 +1,89 @@
+"""The outcome of a test, and the comparison of nested fits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import LinearFit
+from kernstat.results.statistics import FitStatistics
+
+
+@dataclass(frozen=True)
+class HypothesisTest:
+    """The outcome of ``test_form`` or ``test_term``.
+
+    Attributes
+    ----------
+    null : str
+        The null hypothesis.
+    statistic, df : float
+        The χ² statistic, and its degrees of freedom, at the resolution that tells most against
+        the null. For a linear term they are Wald's.
+    pvalue : float
+        The p-value, which allows for having looked at every resolution.
+    """
+
+    null: str
+    statistic: float
+    df: float
+    pvalue: float
+
+    def __str__(self) -> str:
+        return (
+            f"H0: {self.null}\nchi2 = {self.statistic:.4g}, df = {self.df:.3g}, "
+            f"p-value = {self.pvalue:.4g}"
+        )
+
+
+def anova(*results: Any) -> pd.DataFrame:
+    """Compare nested fits by the classical F test, as R's ``anova.loess`` does.
+
+    It assumes equal variances and spans that were not selected. ``test_form`` and ``test_term``
+    assume neither.
+
+    Parameters
+    ----------
+    *results : LocalResults or statsmodels OLS or WLS results
+        Two or more fits to the same rows. Each is compared with the one before it.
+
+    Returns
+    -------
+    DataFrame
+        The columns of statsmodels' ``anova_lm``.
+    """
+    if len(results) < 2:
+        raise ValueError("anova compares two fits or more. To test one, use test_form().")
+    rows = [_rows(result) for result in results]
+    for other in rows[1:]:
+        if other.shape != rows[0].shape or not np.allclose(other, rows[0], rtol=1e-12, atol=0):
+            raise ValueError(
+                "anova needs fits to the same rows, response and weights, but these differ "
+                f"({rows[0].shape[1]} and {other.shape[1]} rows). Drop missing rows before fitting."
+            )
+    ssr, delta1 = (np.array([getattr(r, name) for r in results]) for name in ("ssr", "df_resid"))
+    delta2 = np.array([getattr(result, "delta2", result.df_resid) for result in results])
+    largest = delta1.argmin()
+    df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        f = np.maximum(ss_diff / df_diff, 0) / (ssr[largest] / delta1[largest])
+        df_num = df_diff**2 / np.abs(np.r_[np.nan, np.diff(delta2)])
+    pvalues = special.fdtrc(df_num, delta1[largest] ** 2 / delta2[largest], f)
+    columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
+    return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
+
+
+def _rows(result: Any) -> Array:
+    """Return a fit's response and weights, in an order that does not depend on the rows'."""
+    if isinstance(result, FitStatistics) and not isinstance(result._fit, LinearFit):
+        raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
+    if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
+        raise TypeError(f"anova takes fitted results, not {type(result).__name__}. Call fit().")
+    y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
+    table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
+    return table[:, np.lexsort(table)]

@@ -1,0 +1,60 @@
+"""The weighted least squares problem at one point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.linear import Fit
+from kernstat.smoothers.build import Order
+from kernstat.smoothers.polynomials import exponents, monomials
+from kernstat.smoothers.semiparametric import PartialSmoother
+
+
+@dataclass(frozen=True, eq=False)
+class LocalFit:
+    """The local problem at one point, with the rows in the caller's order.
+
+    Attributes
+    ----------
+    design : ndarray
+        Z, with columns 1, (x - x0), (x - x0)²/2!, ...
+    weights : ndarray
+        The diagonal of W: the kernel's value times any other weights.
+    params : ndarray
+        The coefficients, which estimate the curve and its derivatives.
+    smoother_rows : ndarray
+        (Z'WZ)⁻¹Z'W.
+    powers : ndarray
+        The power of each numeric predictor in each column of Z.
+    """
+
+    design: Array
+    weights: Array
+    params: Array
+    smoother_rows: Array
+    powers: Array
+
+
+def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
+    """Build and solve the problem at a point, whose kernel has `axes` factors."""
+    smoother = fit.base if isinstance(fit, LikelihoodFit) else fit.smoother
+    x, y, degree = smoother.points.x, fit.y, smoother.degree
+    if isinstance(smoother, PartialSmoother):
+        y = y - smoother.points.linear @ (smoother.coefficient_rows @ y)
+    powers = exponents(degree, (degree,) * x.shape[1])
+    design = monomials((x - at.x).T, powers).T / special.factorial(powers).prod(axis=1)
+    weights = smoother.weighted(smoother.kernel_weights(at)[0] * smoother.kernel.peak**axes)
+    if not weights.any() or np.isnan(fit.predict(at)[0]):
+        raise ValueError("Too few rows lie in the window at x0 to identify a fit. Widen it.")
+    if isinstance(fit, LikelihoodFit):
+        weights, y = fit.local_working(design, weights)
+    root = np.sqrt(weights)
+    norm = np.linalg.norm(design * root[:, None], axis=0) + 1e-300
+    rows = np.linalg.pinv(design * root[:, None] / norm, 1e-13) * root / norm[:, None]
+    restore = order.restore
+    return LocalFit(restore(design), restore(weights), rows @ y, restore(rows.T).T, powers)

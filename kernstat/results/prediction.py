@@ -1,0 +1,125 @@
+"""Predictions with their intervals."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.results.query import Query
+from kernstat.smoothers.base import Deriv
+
+
+class Scale:
+    """The way from the scale of the local polynomial to the one shown; here, the same."""
+
+    has_observations = True
+
+    def value(self, estimate: Array) -> Array:
+        """Return an estimate."""
+        return estimate
+
+    def error(self, estimate: Array, se: Array) -> Array:
+        """Return its standard error."""
+        return se
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of its interval."""
+        return estimate - critical * se, estimate + critical * se
+
+
+class Prediction:
+    """Estimates at some points, as ``get_prediction`` returns them.
+
+    As in statsmodels, the attributes are arrays and `summary_frame` is labelled.
+    """
+
+    def __init__(
+        self, inference: Inference, query: Query, deriv: Deriv, scale: Scale, weights: Array | float
+    ) -> None:
+        self._inference, self._query, self._deriv = inference, query, deriv
+        self._scale, self._weights = scale, weights
+        self._fit, self._centre = inference.pointwise(query.at, deriv)
+        query.warn_if_sparse(inference.fit.base, self._fit.value)
+
+    @cached_property
+    def predicted_mean(self) -> Array:
+        """The fit."""
+        return self._query.expand(self._scale.value(self._fit.value))
+
+    @cached_property
+    def se_mean(self) -> Array:
+        """The standard error of the fit."""
+        return self._query.expand(self._scale.error(self._fit.value, np.sqrt(self._fit.variance)))
+
+    @property
+    def var_pred_mean(self) -> Array:
+        """The variance of the fit."""
+        return self.se_mean**2
+
+    @property
+    def se_obs(self) -> Array:
+        """The standard deviation of a new observation about the centre of its interval."""
+        return self._query.expand(np.sqrt(self._observation[0]))
+
+    @cached_property
+    def _observation(self) -> tuple[Array, Array]:
+        if self._deriv.order or not self._scale.has_observations:
+            raise ValueError("Intervals for observations exist only for a least squares curve.")
+        noise, df = self._inference.noise_variance(self._query.at)
+        return self._centre.variance + noise / self._weights, np.full(len(self._centre.df), df)
+
+    def _limits(self, alpha: float, obs: bool) -> tuple[Array, Array]:
+        variance, df = self._observation if obs else self._centre[1:3]
+        return self._scale.limits(self._centre.value, np.sqrt(variance), t_quantile(df, alpha))
+
+    def conf_int(self, alpha: float = 0.05, obs: bool = False) -> Array:
+        """Return pointwise intervals.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+        obs : bool
+            For a new observation, and not for the mean.
+
+        Returns
+        -------
+        ndarray
+            The lower and upper limits, as two columns.
+        """
+        return np.column_stack([self._query.expand(limit) for limit in self._limits(alpha, obs)])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the estimates and intervals as a table.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        DataFrame
+            statsmodels' columns; then `corrected` and `corrected_se`, the centre and scale of the
+            intervals; `n_eff`, the number of rows that a plain mean would need to be as precise as
+            the fit; and `extrapolated`. Limits for observations are NaN where they do not exist.
+        """
+        scale, (fit, centre) = self._scale, (self._fit, self._centre)
+        observed = scale.has_observations and not self._deriv.order
+        outer = self._limits(alpha, True) if observed else np.full((2, len(fit.value)), np.nan)
+        names = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
+        return self._query.frame(
+            {
+                "mean": scale.value(fit.value),
+                "mean_se": scale.error(fit.value, np.sqrt(fit.variance)),
+                **dict(zip(names, [*self._limits(alpha, False), *outer], strict=True)),
+                "corrected": scale.value(centre.value),
+                "corrected_se": scale.error(centre.value, np.sqrt(centre.variance)),
+                "n_eff": fit.n_eff,
+                "extrapolated": self._query.extrapolated(self._inference.fit.base),
+            }
+        )

@@ -1,0 +1,157 @@
+"""The points at which a user asks for something, and the way back to their rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.data import Dataset, Numeric
+from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.build import Order
+
+GRID_POINTS, MAX_GRID_POINTS = 201, 4001
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Where estimates are wanted.
+
+    Attributes
+    ----------
+    at : Points or None
+        The complete rows, or None for the rows of the data.
+    valid : ndarray or None
+        Which of the user's rows they are.
+    index : Index or None
+        The labels of the user's rows.
+    offset : ndarray or None
+        The offset at each point.
+    order : Order
+        The order of the points.
+    """
+
+    at: Points | None
+    valid: Array | None = None
+    index: pd.Index | None = None
+    offset: Array | None = None
+    order: Order = Order(None)  # noqa: RUF009
+
+    @classmethod
+    def of(cls, data: Dataset, order: Order, exog: Any, **offsets: Any) -> Query:
+        """Read the user's `exog`; None is the data."""
+        if exog is None:
+            if any(value is not None for value in offsets.values()):
+                raise ValueError("An offset or exposure for a prediction needs exog beside it.")
+            return cls(None, None, data.index, order.sort(data.offset), order)
+        new = data.encode(exog, **offsets)
+        return cls(new.points, new.valid, new.index, new.offset)
+
+    def expand(self, values: Array) -> Array:
+        """Return one value for each of the user's rows, with NaN or False for incomplete ones."""
+        if self.valid is None or self.valid.all():
+            return self.order.restore(values)
+        full = np.full(len(self.valid), False if values.dtype == bool else np.nan)
+        full[self.valid] = values
+        return full
+
+    def frame(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """Return columns as a frame on the user's rows."""
+        return pd.DataFrame(
+            {name: self.expand(v) for name, v in columns.items()}, self.index, copy=False
+        )
+
+    def extrapolated(self, smoother: Smoother) -> Array:
+        """Return which points are outside the data's range, or in a gap that is not bridged."""
+        if self.at is None or not len(self.at):
+            return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
+        x = smoother.points.x
+        outside = ((self.at.x < x.min(axis=0)) | (self.at.x > x.max(axis=0))).any(axis=1)
+        return outside | smoother.unbridged(self.at)
+
+    def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
+        """Give one warning for the points that have no estimate, or that lie in a gap."""
+        lost, fixed = np.isnan(values), smoother.window.span is None
+        cure = (
+            "Use a wider bandwidth, or a span."
+            if fixed
+            else "Use a larger factor_bandwidth or a lower degree."
+        )
+        if lost.any():
+            message = "have too few rows in their window to identify the estimate, and are NaN"
+        elif gaps and fixed and self.at is not None and len(self.at) and smoother.local().merges:
+            lost = smoother.unbridged(self.at)
+            message = "lie in a gap that their window does not bridge, and are extrapolated"
+        if lost.any():
+            warn(f"{lost.sum()} of {len(lost)} points {message}. {cure}", SparseDataWarning)
+
+
+def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
+    """Return the derivative that an order, a predictor's name or a pair of both stands for."""
+    name, order = deriv if isinstance(deriv, tuple) and len(deriv) == 2 else (None, deriv)
+    name, order = (order, 1) if isinstance(order, str) else (name, order)
+    if isinstance(order, bool) or not isinstance(order, Integral):
+        raise TypeError(f"deriv must be an order or the name of a predictor, not {deriv!r}.")
+    if order == 0:
+        return VALUE
+    if name is None and len(data.numeric) > 1:
+        raise ValueError(
+            f"With several predictors, deriv names one, as in deriv={data.numeric[0].name!r}, or "
+            f"deriv=({data.numeric[0].name!r}, 2) for a second derivative."
+        )
+    variable = data.numeric[0] if name is None else data.find(name)
+    if not isinstance(variable, Numeric):
+        raise ValueError(f"{name!r} is a factor, with no derivative. Compare levels with `versus`.")
+    most = min(5 if len(data.numeric) == 1 else 2, smoother.max_degree)
+    if not 0 < int(order) <= most:
+        raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
+    return Deriv(int(order), data.numeric.index(variable))
+
+
+def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
+    """Return the range, cut a twentieth of their distance past the 1% and 99% quantiles."""
+    x = x if ranked else np.sort(x)
+    place = np.array([0.01, 0.99]) * (len(x) - 1)
+    below = place.astype(int)
+    low, high = x[below] + (place - below) * (x[below + 1] - x[below])
+    margin = (high - low) / 20 or np.inf
+    return max(x[0], low - margin), min(x[-1], high + margin)
+
+
+def default_grid(smoother: Smoother) -> Points:
+    """Return a grid over the data for each common cell of the factors, at the mean linear terms.
+
+    With three numeric predictors or more a grid is mostly empty space, so rows stand in for it.
+    """
+    points, local = smoother.points, smoother.local()
+    ranges = np.array([trimmed_range(x, local.merges) for x in points.x.T])
+    linear = points.linear.mean(axis=0)
+    if len(ranges) > 2:
+        inside = np.flatnonzero(
+            ((points.x >= ranges[:, 0]) & (points.x <= ranges[:, 1])).all(axis=1)
+        )
+        inside = inside[np.argsort(points.x[inside, 0], kind="stable")]
+        rows = points[inside[:: len(inside) // 500 + 1]]
+        return replace(rows, linear=np.tile(linear, (len(rows), 1)))
+    codes = points.codes[:1]
+    if codes.shape[1]:
+        _, first, counts = np.unique(points.cells(), return_index=True, return_counts=True)
+        codes = points.codes[first[np.sort(np.argsort(-counts, kind="stable")[:64])]]
+    count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
+    axes = np.meshgrid(*(np.linspace(*ends, count) for ends in ranges), indexing="ij")
+    x = np.column_stack([axis.ravel() for axis in axes])
+    total = len(x) * len(codes)
+    return Points(
+        np.tile(x, (len(codes), 1)), np.repeat(codes, len(x), axis=0), np.tile(linear, (total, 1))
+    )
+
+
+def _fine_enough(smoother: Smoother, low: float, high: float) -> int:
+    probes = smoother.points[np.linspace(0, smoother.nobs - 1, 33).astype(int)]
+    narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * smoother.kernel.radius
+    return int(np.clip(4 * (high - low) / narrowest, GRID_POINTS, MAX_GRID_POINTS)) | 1

@@ -1,0 +1,342 @@
+"""The results of a local regression."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from kernstat.arrays import Array
+from kernstat.data import Numeric, capture
+from kernstat.data.numeric import as_floats
+from kernstat.exceptions import choice, unknown
+from kernstat.inference import specification
+from kernstat.inference.asymptotics import leading_terms
+from kernstat.inference.errors import ErrorModel
+from kernstat.kernels import equivalent_kernel
+from kernstat.results.band import band_table, paired, with_predictors
+from kernstat.results.hypothesis import HypothesisTest
+from kernstat.results.local_fit import LocalFit, local_fit
+from kernstat.results.prediction import Prediction, Scale
+from kernstat.results.query import Query, default_grid, read_deriv
+from kernstat.results.state import pack_selection, unpack_selection
+from kernstat.results.statistics import FitStatistics
+from kernstat.selection.select import Request, select, smooth_part
+from kernstat.smoothers.base import Deriv
+from kernstat.storage import Stored, restore
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from kernstat.report.tables import Summary
+
+
+class LocalResults(FitStatistics, Stored):
+    """The results of a local regression, as ``fit()`` returns them.
+
+    pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
+    on first use.
+
+    Attributes
+    ----------
+    model : LocalPolynomial
+        The model that was fitted.
+    """
+
+    def predict(self, exog: Any = None, *, deriv: Any = 0) -> Any:
+        """Return the fit at some points.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default the rows of the data. An incomplete row gives NaN.
+        deriv : int, str or (str, int)
+            The order of a derivative; with several predictors, the name of one.
+
+        Returns
+        -------
+        Series or ndarray
+            One value for each row of `exog`.
+        """
+        return self._predict(self._query(exog), deriv)
+
+    def get_prediction(
+        self, exog: Any = None, *, deriv: Any = 0, weights: Any = None
+    ) -> Prediction:
+        """Return the fit at some points, with standard errors and pointwise intervals.
+
+        Parameters
+        ----------
+        exog, deriv
+            As in `predict`.
+        weights : float or array_like, optional
+            The weights of the new observations, for their intervals. By default 1, or the
+            model's own at the rows of the data.
+
+        Returns
+        -------
+        Prediction
+        """
+        query = self._query(exog)
+        return self._prediction(query, deriv, self._new_weights(query, weights))
+
+    def conf_band(
+        self,
+        exog: Any = None,
+        *,
+        alpha: float = 0.05,
+        deriv: Any = 0,
+        method: str = "tube",
+        versus: Any = None,
+        seed: Any = None,
+        draws: int = 999,
+    ) -> pd.DataFrame:
+        """Return a simultaneous confidence band.
+
+        With one predictor it holds over the whole interval that `exog` spans, and with several
+        at all the points of `exog` at once.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default a grid over the data, without its sparse ends.
+        alpha : float
+            One less the confidence level.
+        deriv : int, str or (str, int)
+            As in `predict`.
+        method : {"tube", "bootstrap"}
+            The volume-of-tube formula, or a wild bootstrap.
+        versus : DataFrame, dict or array_like, optional
+            A second `exog`, or one row. The band is then for the fit at `exog` less that here.
+        seed : int or numpy.random.Generator, optional
+            For the bootstrap.
+        draws : int
+            The number of bootstrap samples.
+
+        Returns
+        -------
+        DataFrame
+            The predictors, `mean` (the fit), `corrected` (the centre), `lower` and `upper`, with
+            ``attrs["critical_value"]``.
+        """
+        return self._band(exog, alpha, deriv, method, versus, seed, draws)
+
+    def local_fit(self, x0: Any) -> LocalFit:
+        """Return the weighted least squares problem at one point.
+
+        Parameters
+        ----------
+        x0 : scalar, dict or one-row DataFrame
+            The point.
+
+        Returns
+        -------
+        LocalFit
+        """
+        at, options = self._data.encode(x0).points, self.model._options
+        if len(at) != 1:
+            raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
+        return local_fit(self._fit, self._order, at, 1 if self.span else options.measured.sum())
+
+    def test_form(self, null: str = "linear") -> HypothesisTest:
+        """Test whether a parametric form is enough.
+
+        The test does not depend on the span, and allows for unequal variances and for the
+        dependence that `cov_type` names. Any linear terms stay in the null model.
+
+        Parameters
+        ----------
+        null : str
+            "constant", "linear", or an OLS formula in the predictors, such as "x + I(x**2)".
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        points = self._fit.base.points
+        if not isinstance(null, str):
+            raise TypeError(f"null must be 'constant', 'linear' or a formula, not {null!r}.")
+        if null == "constant":
+            design = points.x[:, :0]
+        elif null == "linear":
+            design = specification.linear_columns(points)
+        elif null.isidentifier() and null not in self._data.names:
+            raise ValueError(unknown("null", null, ["constant", "linear", *self._data.names]))
+        else:
+            design = self._order.sort(self._data.null_design(null, capture())[:, 1:])
+        outcome = specification.test_form(self._inference, design)
+        return HypothesisTest(f"the mean is {null}", *outcome)
+
+    def test_term(self, name: str) -> HypothesisTest:
+        """Test whether a predictor matters, given the others; for a factor, whether groups differ.
+
+        Parameters
+        ----------
+        name : str
+            A predictor of the smooth, or a linear term.
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        data, null = self._data, f"{name} has no effect"
+        columns = data.linear_terms.get(name) or data.linear_terms.get(f"C({name})")
+        if columns:
+            params, cov, df = self._effects
+            wald = float(
+                params[columns] @ np.linalg.pinv(cov[np.ix_(columns, columns)]) @ params[columns]
+            )
+            pvalue = special.fdtrc(len(columns), min(df, 1e9), wald / len(columns))
+            return HypothesisTest(null, wald, len(columns), float(pvalue))
+        try:
+            variable = data.find(name)
+        except ValueError:
+            raise ValueError(unknown("term", name, [*data.names, *data.linear_terms])) from None
+        if isinstance(variable, Numeric):
+            term = ("numeric", data.numeric.index(variable))
+        else:
+            term = ("factor", data.factors.index(variable))
+        return HypothesisTest(null, *specification.test_term(self._inference, *term))
+
+    def asymptotics(self, exog: Any = None, design: str = "random") -> pd.DataFrame:
+        """Estimate the leading terms of the fit's bias and variance, away from the boundary.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default the grid of `conf_band`.
+        design : {"random", "fixed"}
+            At even degrees a random design adds a term in f'/f to the bias.
+
+        Returns
+        -------
+        DataFrame
+            The predictor, `density`, `bias`, `variance`, `amse`, and the locally optimal
+            bandwidth `h_opt`, in days for a date.
+        """
+        random = choice("design", design, ("random", "fixed")) == "random"
+        plain, inference = smooth_part(self._fit.working), self._inference
+        order = equivalent_kernel(self.model.kernel, self.model.degree)[0]
+        if not plain.base.merges or plain.base.max_degree <= order + 1:
+            raise ValueError(
+                f"asymptotics() needs one numeric predictor, with {order + 3} distinct values or "
+                "more, and no factor."
+            )
+        query = self._grid() if exog is None else self._query(exog)
+        assert query.at is not None
+        rough = replace(plain, base=plain.base.but(degree=order + 1, spare=True))
+        chosen = select(rough, Request("aicc", "span", (), np.array([True])), inference.errors)
+        variance = inference.noise_variance(query.at)[0] * inference.covariance.inflation
+        pilot = rough.base.but(window=chosen.window)
+        terms = leading_terms(plain.base, pilot, plain.y, query.at, np.asarray(variance), random)
+        return with_predictors(self._data, query, terms)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return tables that describe the fit.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level of the intervals.
+
+        Returns
+        -------
+        Summary
+            Print it, or use `as_text`, `as_html`, `as_latex` or `as_csv`.
+        """
+        from kernstat.report.summary import summarise
+
+        return summarise(self, alpha)
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Figure:
+        """Draw the fit with its band."""
+        from kernstat.report.plots import plot_fit
+
+        return plot_fit(self, ax, **options)
+
+    def _query(self, exog: Any, **offsets: Any) -> Query:
+        return Query.of(self._data, self._order, exog, **offsets)
+
+    def _grid(self) -> Query:
+        return Query(default_grid(self._fit.base))
+
+    def _deriv(self, deriv: Any) -> Deriv:
+        return read_deriv(self._data, self._fit.base, deriv)
+
+    def _scale(self, query: Query, deriv: Deriv, which: str, difference: bool = False) -> Scale:
+        return Scale()
+
+    def _predict(self, query: Query, deriv: Any, which: str = "mean") -> Any:
+        order = self._deriv(deriv)
+        values = self._fit.predict(query.at, order)
+        query.warn_if_sparse(self._fit.base, values)
+        shown = query.expand(self._scale(query, order, which).value(values))
+        return shown if query.index is None else pd.Series(shown, query.index, copy=False)
+
+    def _prediction(
+        self, query: Query, deriv: Any, weights: Any = 1.0, which: str = "mean"
+    ) -> Prediction:
+        order = self._deriv(deriv)
+        return Prediction(self._inference, query, order, self._scale(query, order, which), weights)
+
+    def _new_weights(self, query: Query, weights: Any) -> Array | float:
+        if weights is None:
+            return 1 / self._fit.base.unit_variance if query.at is None else 1.0
+        values = as_floats(np.atleast_1d(weights), "weights")
+        count = self.nobs if query.valid is None else len(query.valid)
+        if values.shape not in ((1,), (count,)) or not (values > 0).all():
+            raise ValueError(
+                f"weights must be positive: one number, or one for each of {count} rows."
+            )
+        values = query.order.sort(np.broadcast_to(values, count))
+        return values if query.valid is None else values[query.valid]
+
+    def _band(
+        self,
+        exog: Any,
+        alpha: float,
+        deriv: Any,
+        method: str,
+        versus: Any,
+        seed: Any,
+        draws: int,
+        which: str = "mean",
+        **offsets: Any,
+    ) -> pd.DataFrame:
+        bootstrap = None
+        if choice("method", method, ("tube", "bootstrap")) == "bootstrap":
+            if not isinstance(draws, int | np.integer) or draws * alpha < 1:
+                raise ValueError(f"draws must be a whole number, at least 1/alpha, not {draws!r}.")
+            bootstrap = (np.random.default_rng(seed), draws)
+        query, other = self._grid() if exog is None else self._query(exog, **offsets), None
+        if versus is not None:
+            query, other = paired(query, self._query(versus, **offsets))
+        order = self._deriv(deriv)
+        scale = self._scale(query, order, which, other is not None)
+        return band_table(self._inference, self._data, query, order, other, scale, alpha, bootstrap)
+
+    def _to_state(self) -> dict[str, Any]:
+        errors = asdict(self._inference.errors)
+        if errors["groups"] is not None:
+            errors["groups"] = self._order.restore(errors["groups"])
+        return {
+            "model": self.model._envelope(),
+            "errors": errors,
+            "selection": pack_selection(self._selection),
+            "compiled": self._compiled,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model = restore(state["model"])
+        fit, order = model._start(state["compiled"])
+        errors = ErrorModel(**{**state["errors"], "groups": order.sort(state["errors"]["groups"])})
+        selection = unpack_selection(state["selection"], fit.base.window)
+        return cls(model, fit, order, errors, selection, state["compiled"])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

@@ -1,0 +1,44 @@
+"""A selection as plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kernstat.selection.adaptive import Widths
+from kernstat.selection.search import Score
+from kernstat.selection.select import Selection
+from kernstat.smoothers.base import Window
+
+
+def pack_selection(selection: Selection) -> dict[str, Any]:
+    """Return a selection as plain data."""
+    return {
+        "window": _pack(selection.window),
+        "tried": [(_pack(window), tuple(map(float, score))) for window, score in selection.tried],
+        "bound": selection.bound,
+        "method": dict(selection.method),
+    }
+
+
+def unpack_selection(state: dict[str, Any], given: Window) -> Selection:
+    """Return the stored selection. A user's bandwidth function comes from the `given` window."""
+
+    def window(packed: dict[str, Any]) -> Window:
+        bandwidth = packed["bandwidth"]
+        if isinstance(bandwidth, tuple):
+            bandwidth = Widths(*bandwidth)
+        elif bandwidth is None and packed["span"] is None:
+            bandwidth = given.bandwidth
+        return Window(packed["span"], bandwidth, tuple(packed["lambdas"]))
+
+    tried = [(window(packed), Score(*score)) for packed, score in state["tried"]]
+    return Selection(window(state["window"]), tried, state["bound"], state["method"])
+
+
+def _pack(window: Window) -> dict[str, Any]:
+    width = window.bandwidth
+    plain = width if isinstance(width, np.ndarray) else None
+    bandwidth = (width.knots, width.widths) if isinstance(width, Widths) else plain
+    return {"span": window.span, "bandwidth": bandwidth, "lambdas": list(window.lambdas)}

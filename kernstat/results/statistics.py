@@ -1,0 +1,341 @@
+"""The statistics of a fit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.exceptions import choice
+from kernstat.fits import delta
+from kernstat.fits.linear import Fit, total_squares
+from kernstat.fits.robust import RobustFit
+from kernstat.inference.effects import Effects, average_effects
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.pointwise import Inference, t_pvalue, t_quantile
+from kernstat.inference.scale import difference_scale
+from kernstat.results.bandwidth import BandwidthFunction
+from kernstat.selection.adaptive import Widths
+from kernstat.selection.select import Selection, smooth_part
+from kernstat.smoothers.build import Order
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+    from kernstat.models.local_polynomial import LocalPolynomial
+
+MAX_MATRIX_ROWS = 10_000
+
+
+class FitStatistics:
+    """The attributes of `LocalResults`. Each is computed on first use."""
+
+    def __init__(
+        self,
+        model: LocalPolynomial,
+        fit: Fit,
+        order: Order,
+        errors: ErrorModel,
+        selection: Selection,
+        compiled: bool,
+    ) -> None:
+        self.model = model
+        self._data, self._order, self._selection, self._compiled = (
+            model.data,
+            order,
+            selection,
+            compiled,
+        )
+        self._fit = fit.with_window(selection.window)
+        self._inference = Inference(self._fit, errors)
+
+    def _by_row(self, values: Array) -> Any:
+        restored, index = self._order.restore(values), self._data.index
+        return restored if index is None else pd.Series(restored, index, copy=False)
+
+    def _by_effect(self, values: Array) -> Any:
+        labelled = self._data.index is not None or self._data.formula is not None
+        return pd.Series(values, self.model.exog_names, copy=True) if labelled else values.copy()
+
+    # How it was fitted
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._data.nobs
+
+    @property
+    def cov_type(self) -> str:
+        """How the errors' variance is estimated."""
+        return self._inference.errors.cov_type
+
+    @property
+    def bias_correction(self) -> bool:
+        """Whether intervals are centred on the corrected fit."""
+        return self._inference.errors.bias_correction
+
+    @property
+    def span(self) -> float | None:
+        """The span used, or None if a bandwidth was."""
+        return self._selection.window.span
+
+    @property
+    def bandwidth(self) -> Any:
+        """The bandwidth used, or None if a span was.
+
+        It is a number or a duration, a Series with several predictors, or a function.
+        """
+        width, numeric = self._selection.window.bandwidth, self._data.numeric
+        if isinstance(width, Widths):
+            return BandwidthFunction(width, numeric[0])
+        if not isinstance(width, np.ndarray):
+            return width and self.model._given["bandwidth"]
+        shown = {v.name: v.show_width(h) for v, h in zip(numeric, width, strict=True) if h < np.inf}
+        return pd.Series(shown) if len(numeric) > 1 else shown[numeric[0].name]
+
+    @property
+    def factor_bandwidth(self) -> dict[str, float]:
+        """The λ of each factor, by name."""
+        names = (factor.name for factor in self._data.factors)
+        return dict(zip(names, self._selection.window.lambdas, strict=True))
+
+    @cached_property
+    def selection(self) -> pd.DataFrame | None:
+        """The candidates tried, with their criterion and tr L; None if there was no search."""
+        tried, data = self._selection.tried, self._data
+        if not tried:
+            return None
+        windows, scores = zip(*tried, strict=True)
+        columns: dict[str, Any] = {}
+        if windows[-1].span is not None:
+            columns["span"] = [window.span for window in windows]
+        for j, variable in enumerate(
+            data.numeric if isinstance(windows[-1].bandwidth, np.ndarray) else ()
+        ):
+            name = "bandwidth" if len(data.numeric) == 1 else f"bandwidth[{variable.name}]"
+            if self.model._options.measured[j]:
+                columns[name] = [variable.show_width(window.bandwidth[j]) for window in windows]
+        for j, factor in enumerate(data.factors):
+            columns[f"factor_bandwidth[{factor.name}]"] = [window.lambdas[j] for window in windows]
+        columns[self._selection.method["criterion"]] = [score.value for score in scores]
+        table = pd.DataFrame({**columns, "hat_trace": [score.trace for score in scores]})
+        table.attrs.update(self._selection.method)
+        return table
+
+    # The rows
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fit at each row."""
+        return self._by_row(self._fit.fitted)
+
+    @cached_property
+    def resid(self) -> Any:
+        """The response less the fit."""
+        return self._by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def hat_diag(self) -> Any:
+        """The diagonal of L."""
+        return self._by_row(self._fit.hat)
+
+    @cached_property
+    def robust_weights(self) -> Any:
+        """The final bisquare weight of each row; all 1 without `robust_iter`."""
+        fit = self._fit
+        return self._by_row(fit.weights if isinstance(fit, RobustFit) else np.ones(self.nobs))
+
+    # The smoother
+
+    @cached_property
+    def smoother_matrix(self) -> Array:
+        """L, with ``L @ y`` equal to the fitted values. It is refused past 10,000 rows."""
+        if self.nobs > MAX_MATRIX_ROWS:
+            raise ValueError(
+                f"smoother_matrix would take {8e-9 * self.nobs**2:,.1f} GB for {self.nobs:,} rows; "
+                f"the limit is {MAX_MATRIX_ROWS:,}. Use `smoother`, which multiplies by L at any size."
+            )
+        smoother, place = self._fit.smoother, self._order.sort(np.arange(self.nobs))
+        matrix = np.zeros((self.nobs, self.nobs))
+        for block in smoother.rows(smoother.points):
+            matrix[place[block.points, None], place[block.index]] = block.l
+        return matrix
+
+    @cached_property
+    def smoother(self) -> LinearOperator:
+        """L as a SciPy operator, with ``.T``, in linear memory."""
+        from scipy.sparse.linalg import LinearOperator
+
+        smoother, order, n = self._fit.smoother, self._order, self.nobs
+
+        def columns(values: Any) -> Array:
+            return order.sort(np.asarray(values, dtype=float).reshape(n, -1)).T
+
+        def forward(values: Any) -> Array:
+            batches = np.array_split(columns(values), -(-np.size(values) // n // 32))
+            return order.restore(
+                np.vstack([smoother.evaluate(None, list(b)).values for b in batches]).T
+            )
+
+        def backward(values: Any) -> Array:
+            return order.restore(smoother.transpose(None, columns(values)).T)
+
+        return LinearOperator((n, n), forward, backward, forward, np.dtype(float), backward)
+
+    @cached_property
+    def hat_trace(self) -> float:
+        """The trace of L."""
+        return float(self._fit.hat.sum())
+
+    @cached_property
+    def enp(self) -> float:
+        """The equivalent number of parameters, tr LL'."""
+        return float(self._fit.traces.norms.sum())
+
+    @property
+    def df_resid(self) -> float:
+        """δ1 = tr[(I - L)(I - L)']."""
+        return self._fit.traces.delta1
+
+    @cached_property
+    def delta2(self) -> float:
+        """δ2 = tr{[(I - L)(I - L)']²}, exact up to 2,000 rows."""
+        return delta.delta2(self._fit.traces)
+
+    @property
+    def effective_dim(self) -> float:
+        """The effective dimension, n - δ1."""
+        return self.nobs - self.df_resid
+
+    @property
+    def df_model(self) -> float:
+        """The effective dimension less 1."""
+        return self.effective_dim - 1
+
+    # Goodness of fit
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals; for a robust fit, of its pseudo-values."""
+        return self._fit.working.ssr
+
+    @property
+    def scale(self) -> float:
+        """σ² = ssr / δ1."""
+        return self._fit.working.scale
+
+    def estimate_scale(self, method: str = "unbiased") -> float:
+        """Estimate the error variance σ².
+
+        Parameters
+        ----------
+        method : {"unbiased", "trace", "difference"}
+            ssr / δ1, which is `scale`; ssr / tr(I - L); or from the differences between
+            neighbouring rows, which needs no fit.
+
+        Returns
+        -------
+        float
+        """
+        working = self._fit.working
+        if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
+            plain = smooth_part(working)
+            return difference_scale(plain.base, plain.y)
+        if method == "unbiased" or not working.delta1:
+            return working.scale
+        return working.ssr / (self.nobs - working.criteria.trace)
+
+    @cached_property
+    def rsquared(self) -> float:
+        """1 - ssr / the sum of squares about the mean; NaN for a constant response."""
+        total = total_squares(self._fit.working.y, self._fit.working.base.weights)
+        return 1 - self.ssr / total if total else np.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        """1 - (1 - R²)(n - 1) / δ1."""
+        return 1 - (1 - self.rsquared) * (self.nobs - 1) / (self.df_resid or np.nan)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood."""
+        return self._fit.criteria.llf
+
+    @property
+    def aic(self) -> float:
+        """-2 llf + 2k, with k = tr L."""
+        return self._fit.criteria.value("aic")
+
+    @property
+    def aicc(self) -> float:
+        """-2 llf + 2n(k + 1) / (n - k - 2)."""
+        return self._fit.criteria.value("aicc")
+
+    @property
+    def bic(self) -> float:
+        """-2 llf + k log n."""
+        return self._fit.criteria.value("bic")
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation, n ssr / (n - k)²."""
+        return self._fit.criteria.value("gcv")
+
+    @cached_property
+    def cv(self) -> float:
+        """Leave-one-out cross-validation, the mean of (resid / (1 - L_ii))²."""
+        return self._fit.criteria.value("cv")
+
+    # Average effects
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return average_effects(self._inference)
+
+    @property
+    def params(self) -> Any:
+        """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
+        return self._by_effect(self._effects.params)
+
+    @property
+    def bse(self) -> Any:
+        """The standard errors of `params`."""
+        return self._by_effect(np.sqrt(np.diag(self._effects.cov)))
+
+    @property
+    def tvalues(self) -> Any:
+        """`params` over `bse`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.params / self.bse
+
+    @property
+    def pvalues(self) -> Any:
+        """The two-sided p-values of `tvalues`."""
+        return self._by_effect(t_pvalue(self._effects.df, np.asarray(self.tvalues)))
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return confidence intervals for `params`.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            The lower and upper limits, in columns 0 and 1.
+        """
+        half = t_quantile(self._effects.df, alpha) * np.asarray(self.bse)
+        return self._table(self._effects.params[:, None] + np.outer(half, [-1, 1]), None)
+
+    def cov_params(self) -> Any:
+        """Return the covariance matrix of `params`."""
+        return self._table(self._effects.cov.copy(), self.model.exog_names)
+
+    def _table(self, values: Array, columns: list[str] | None) -> Any:
+        labelled = isinstance(self.params, pd.Series)
+        return pd.DataFrame(values, self.model.exog_names, columns) if labelled else values

@@ -1,0 +1,1 @@
+"""Choose the smoothness from the data."""

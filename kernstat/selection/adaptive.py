@@ -1,0 +1,82 @@
+"""A bandwidth that varies with the predictor, from Mallows' Cp summed locally."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import LinearFit
+from kernstat.inference.correction import corrected
+from kernstat.inference.variance import VarianceFunction
+from kernstat.selection.lattice import least_rows
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.pool import Pool
+
+# Cp is summed over this many windows on each side, and read as a log-likelihood at this
+# temperature; each doubling or halving of the best single span costs the last.
+REACH, TEMPERATURE, PENALTY = 1.5, 2.0, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """A bandwidth function that is linear between knots and constant beyond them."""
+
+    knots: Array
+    widths: Array
+
+    def __call__(self, x: Array) -> Array:
+        """Return the bandwidth at each x."""
+        return np.interp(x, self.knots, self.widths)
+
+
+def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
+    """Return local bandwidths, starting from the smoother's span, which is the best single one."""
+    n, pool = smoother.nobs, smoother.pool(2048)
+    start = np.log2(min(smoother.window.span or 1.0, 1.0))
+    least = max(least_rows(smoother) / n, 2 / len(pool.starts) if n > 8192 else 0)
+    ladder = start + np.arange(np.ceil(2 * (np.log2(least) - start)), 2 * (2 - start) + 1) / 2
+    ladder = np.union1d(ladder, [np.log2(smoother.window.span or 1.0)])
+    trials = [smoother.with_span(2.0**rung) for rung in ladder]
+    squares, hats = np.transpose([_pooled_parts(trial, y, pool) for trial in trials], (1, 0, 2))
+    centres = pool.centres(smoother.points)
+    radii = np.log([trial.bandwidths(centres)[:, 0] for trial in trials])
+    prior = PENALTY * np.abs(np.minimum(ladder, 0) - start)[:, None]
+    middle = pool.starts + pool.counts / 2
+    rung, current = np.full(len(middle), start), smoother
+    for _ in range(3):
+        variance = VarianceFunction(LinearFit(corrected(current), y))(centres) * inflation
+        cp = squares / np.maximum(variance, 1e-9 * squares.mean() + 1e-300) + 2 * hats
+        for _ in range(2):
+            reach = np.maximum(2.0 ** np.minimum(rung, 0) * n, 12)
+            cost = _triangular_sums(cp, middle, REACH * reach) / TEMPERATURE + prior
+            chance = np.exp(cost.min(axis=0) - cost)
+            rung = ladder @ chance / chance.sum(axis=0)
+            sums = _triangular_sums(np.array([rung, np.ones(len(rung))]), middle, reach / 2)
+            rung = sums[0] / sums[1]
+        place = np.clip(np.interp(rung, ladder, np.arange(len(ladder))), 0, len(ladder) - 1.000001)
+        below, each = place.astype(int), np.arange(len(place))
+        log_width = radii[below, each] + (place - below) * (
+            radii[below + 1, each] - radii[below, each]
+        )
+        widths = Widths(centres.x[:, 0].copy(), np.exp(log_width))
+        current = smoother.with_bandwidth(widths)
+    return widths
+
+
+def _pooled_parts(smoother: Smoother, y: Array, pool: Pool) -> tuple[Array, Array]:
+    (fitted,), _, leverage = smoother.evaluate(None, [y])
+    return pool.total(smoother.weighted((y - fitted) ** 2)), pool.total(smoother.weighted(leverage))
+
+
+def _triangular_sums(values: Array, place: Array, reach: Array) -> Array:
+    """Sum each row of `values` near each place, with weights that fall to 0 at `reach`."""
+    zero = np.zeros((len(values), 1))
+    plain, moment = (np.hstack([zero, np.cumsum(v, axis=1)]) for v in (values, values * place))
+
+    def ramp(corner: Array) -> Array:
+        below = np.searchsorted(place, corner)
+        return corner * plain[:, below] - moment[:, below]
+
+    return (ramp(place + reach) - 2 * ramp(place) + ramp(place - reach)) / reach

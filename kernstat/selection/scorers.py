@@ -1,0 +1,118 @@
+"""The ways to score a window, for each kind of fit and of dependence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.criteria import Criteria, on_deviance_scale
+from kernstat.fits.linear import Fit, LinearFit, least_squares_criteria, total_squares
+from kernstat.selection.screening import Screen
+from kernstat.selection.search import Score, Scorer
+from kernstat.smoothers.base import Window
+from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.pool import Pool
+
+FOLDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A criterion on one set of data.
+
+    Attributes
+    ----------
+    fit : Fit
+        The data, and the kind of fit.
+    name : str
+        The criterion.
+    inflation : float
+        What each degree of freedom counts for, under serial dependence or overdispersion.
+    folds : ndarray or None
+        If given, the criterion is the error in predicting each fold from the others.
+    """
+
+    fit: Fit
+    name: str
+    inflation: float = 1.0
+    folds: Array | None = None
+
+    def pooled(self, count: int) -> Objective:
+        """Return the objective on about `count` pools of rows."""
+        base = self.fit.base
+        pool = (
+            base.pool(count) if self.folds is None else Pool.boxes(base.points, count, self.folds)
+        )
+        folds = None if self.folds is None else self.folds[pool.firsts]
+        # The mean of a long run of dependent rows is nearly independent of the next.
+        inflation = self.inflation
+        if not getattr(getattr(self.fit, "response", None), "known_scale", False):
+            inflation = max(inflation * len(pool.starts) / base.nobs, 1.0)
+        return replace(self, fit=self.fit.pooled(pool), folds=folds, inflation=inflation)
+
+    def exact(self) -> Scorer:
+        """Return the scorer that fits every row."""
+        fit = self.fit
+        if self.folds is not None:
+            return self._held_out(self.folds)
+        if not isinstance(fit, LinearFit):
+            return lambda window: self._score(fit.with_window(window).criteria)
+        floor = self._floor()
+
+        def scorer(window: Window) -> Score:
+            smoother = fit.base.but(window=window)
+            (fitted,), _, leverage = smoother.evaluate(None, [fit.y])
+            squares, hat = smoother.weighted((fit.y - fitted) ** 2), smoother.weighted(leverage)
+            return self._score(least_squares_criteria(smoother, fit.y, squares, hat, floor))
+
+        return scorer
+
+    def screened(self) -> Scorer:
+        """Return the scorer that works on bins wherever a window holds enough of them."""
+        assert isinstance(self.fit.base, LineSmoother)
+        screen, exact = Screen(self.fit.base, self.fit.y, self._floor()), self.exact()
+
+        def scorer(window: Window) -> Score:
+            criteria = screen.criteria(window)
+            return exact(window) if criteria is None else self._score(criteria)
+
+        return scorer
+
+    def _floor(self) -> float:
+        """Return the loss below which rounding, and not the data, tells fits apart."""
+        return 1e-18 * total_squares(self.fit.y, self.fit.base.weights) + 1e-290
+
+    def _score(self, criteria: Criteria) -> Score:
+        value = criteria.value(self.name, self.inflation)
+        deviance = on_deviance_scale(self.name, value, criteria.nobs)
+        return Score(value, deviance / self.inflation, criteria.trace)
+
+    def _held_out(self, folds: Array) -> Scorer:
+        splits = [
+            (
+                self.fit.take(np.flatnonzero(folds != fold)),
+                self.fit.take(np.flatnonzero(folds == fold)),
+            )
+            for fold in np.unique(folds)
+        ]
+        # Windows that the held-out rows leave empty must grow to predict them.
+        splits = [(replace(train, base=train.base.but(spare=True)), test) for train, test in splits]
+        n, floor = len(folds), self._floor()
+
+        def scorer(window: Window) -> Score:
+            loss = sum(train.with_window(window).loss_on(test) for train, test in splits)
+            value = max(loss, floor) / n
+            return Score(value, on_deviance_scale("cv", value, n), np.nan)
+
+        return scorer
+
+
+def cluster_folds(fit: Fit, groups: Array) -> Array:
+    """Deal whole clusters into folds, in the order of their place along the first predictor."""
+    means = [
+        np.bincount(groups, values) / np.bincount(groups)
+        for values in (fit.y, fit.base.points.x[:, 0])
+    ]
+    return (np.argsort(np.lexsort(means)) % FOLDS)[groups]

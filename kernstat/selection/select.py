@@ -1,0 +1,245 @@
+"""Minimise a criterion over the window and the factors' λ."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.linear import Fit, LinearFit, total_squares
+from kernstat.fits.robust import RobustFit
+from kernstat.inference.correction import corrected
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.scale import difference_scale
+from kernstat.inference.serial import long_run
+from kernstat.selection import lattice as lattices
+from kernstat.selection.joint import polish
+from kernstat.selection.lattice import Lattice
+from kernstat.selection.scorers import Objective, cluster_folds
+from kernstat.selection.search import Score, Search
+from kernstat.smoothers.base import Window
+from kernstat.smoothers.semiparametric import PartialSmoother
+
+# With one predictor, bins guide the search past the first size and decide it past the second.
+SCREEN_ROWS, FINISH_ROWS = 1000, 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What to select.
+
+    Attributes
+    ----------
+    criterion : str
+        The criterion.
+    size : str or None
+        "span" or "bandwidth", or None if the window's size is given.
+    lambdas : tuple of int
+        The factors whose λ is to be selected.
+    measured : ndarray
+        Which numeric predictors enter the distance.
+    """
+
+    criterion: str
+    size: str | None
+    lambdas: tuple[int, ...]
+    measured: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The outcome of a search.
+
+    Attributes
+    ----------
+    window : Window
+        The choice.
+    tried : list
+        Each candidate with its score.
+    bound : str or None
+        "smallest" or "largest" if the choice is an end of the range.
+    method : dict
+        How the criterion was computed: "criterion", and where they apply "dependence",
+        "inflation" and "pools".
+    """
+
+    window: Window
+    tried: list[tuple[Window, Score]] = field(default_factory=list)
+    bound: str | None = None
+    method: dict = field(default_factory=dict)
+
+
+def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
+    """Return the window with the lowest criterion."""
+    if isinstance(fit, RobustFit):
+        # Pseudo-values hide the outliers. A narrow pilot keeps real features out of them.
+        first = select(pilot(fit).working, request, errors)
+        return select(fit.with_window(first.window).working, request, errors)
+    objective, method = objective_for(fit, request.criterion, errors)
+    if can_screen(objective):
+        return replace(_select_screened(objective, request), method=method)
+    count = _pool_count(objective)
+    while fit.base.nobs >= 2 * count:
+        selection = _select_exactly(objective.pooled(count), request, fit.base.nobs)
+        # Too few pools cannot show a feature that needs a window near their own size.
+        if not _is_cramped(selection, count) or count > _pool_count(objective):
+            return replace(selection, method={**method, "pools": count})
+        count *= 4
+    return replace(_select_exactly(objective, request, fit.base.nobs), method=method)
+
+
+def pilot(fit: Fit) -> Fit:
+    """Return a fit with a small window, whose residuals hold little signal."""
+    base = fit.base
+    rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
+    if not base.local().merges or isinstance(fit, LikelihoodFit):
+        rows = max(rows, base.nobs / 25)
+    return fit.with_window(Window(min(rows / base.nobs, 1.0), None, base.window.lambdas))
+
+
+def smooth_part(fit: LinearFit) -> LinearFit:
+    """Return the fit of the smooth term alone, to the response less any linear terms."""
+    if not isinstance(fit.smoother, PartialSmoother):
+        return fit
+    linear = fit.base.points.linear @ (fit.smoother.coefficient_rows @ fit.y)
+    return LinearFit(fit.base.local(), fit.y - linear)
+
+
+def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objective, dict]:
+    """Return the objective that allows for the errors' dependence, and a record of how."""
+    method: dict = {"criterion": criterion}
+    if errors.cov_type == "cluster" and criterion in ("aicc", "cv"):
+        assert errors.groups is not None
+        folds = cluster_folds(fit, errors.groups)
+        return Objective(fit, "cv", folds=folds), {"criterion": "cv", "dependence": "cluster"}
+    inflation = 1.0
+    if errors.cov_type == "HAC" and criterion != "cv":
+        assert errors.groups is not None
+        working = pilot(fit).working
+        wider = working.base.with_span(min(1.5 * (working.base.window.span or 1), 1.0))
+        inflation = long_run(LinearFit(corrected(wider), working.y), errors.groups).ratio
+        method["dependence"] = "HAC"
+    if isinstance(fit, LikelihoodFit) and fit.response.known_scale and not errors.scale:
+        inflation *= _overdispersion(fit)
+    if inflation > 1:
+        method["inflation"] = inflation
+    if isinstance(fit.base, PartialSmoother) and fit.base.nobs > 2 * SCREEN_ROWS:
+        # The coefficients hardly depend on the window, so take the linear terms out once.
+        fit = smooth_part(pilot(fit).working)
+    return Objective(fit, criterion, inflation), method
+
+
+def _overdispersion(fit: LikelihoodFit) -> float:
+    """Return the dispersion of a narrow fit where it is clearly above 1, and otherwise 1."""
+    narrow = pilot(fit.pooled(fit.base.pool(1024)))
+    assert isinstance(narrow, LikelihoodFit)
+    df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
+    return narrow.pearson / df if narrow.pearson > df + 3 * (2 * df) ** 0.5 else 1.0
+
+
+def can_screen(objective: Objective) -> bool:
+    """Return whether the objective is least squares on one predictor."""
+    fit = objective.fit
+    return isinstance(fit, LinearFit) and fit.base.merges and objective.folds is None
+
+
+def _pool_count(objective: Objective) -> int:
+    if objective.fit.base.local().merges:
+        return 512 if objective.folds is None else 2048
+    return 1024
+
+
+def _is_cramped(selection: Selection, count: int) -> bool:
+    chosen = min(selection.tried, key=lambda pair: pair[1].deviance)[1]
+    return selection.bound == "smallest" or chosen.trace > count / 10
+
+
+def _lattice(fit: Fit, request: Request, per_octave: int) -> Lattice:
+    if request.size == "span":
+        return lattices.spans(fit.base, per_octave)
+    return lattices.bandwidths(fit.base, request.measured, per_octave)
+
+
+def _outcome(search: Search, best: int) -> Selection:
+    lattice = search.lattice
+    bound = {0: "smallest", len(lattice.values) - 1: "largest"}.get(best)
+    tried = [(lattice.window(p), search.tried[p]) for p in sorted(search.tried)]
+    return Selection(lattice.window(best), tried, bound)
+
+
+def _select_screened(objective: Objective, request: Request) -> Selection:
+    fit, n = objective.fit, objective.fit.base.nobs
+    lattice = _lattice(fit, request, 3)
+    if n <= SCREEN_ROWS:
+        search = Search(lattice, objective.exact())
+        search.scan()
+        search.refine(thorough=True)
+        return _outcome(search, search.best())
+    fit = fit.with_window(lattice.like)
+    search = Search(lattice, replace(objective, fit=fit).screened())
+    # No fit can gain more than this on the global polynomial without fitting noise.
+    noise = n * difference_scale(fit.base, fit.y) + 1e-18 * total_squares(fit.y, fit.base.weights)
+    widest = Objective(fit, "gcv").screened()(lattice.window(lattice.grid[-1])).value * n
+    gain = n * np.log((widest + 1e-290) / (noise + 1e-290))
+    limit = search.score(lattice.grid[-1]).deviance - gain / objective.inflation
+    search.scan(
+        lambda now, best: 0.5 * (now.trace - best.trace) > best.deviance - limit + 6 * n**0.5
+    )
+    search.refine(thorough=False)
+    if n <= FINISH_ROWS:
+        return _finish(search, Search(lattice, objective.exact()))
+    return _outcome(search, search.best())
+
+
+def _finish(screened: Search, exact: Search) -> Selection:
+    """Settle the choice with exact scores, and set the screened ones on their level."""
+    lattice, start = screened.lattice, screened.best()
+    exact.score(start)
+    for ratio in (1.03, 1.1, 1.3, 2.0):
+        centre = exact.best()
+        for side in (-1, 1):
+            if not any((p - centre) * side > 0 for p in exact.tried):
+                exact.score(lattice.position(lattice.values[centre] * ratio**side))
+    exact.descend(exact.best())
+    near, true = screened.tried[start], exact.tried[start]
+    for position, score in sorted(screened.tried.items(), key=lambda item: item[1].deviance):
+        shifted = score.deviance + true.deviance - near.deviance
+        if shifted < exact.tried[exact.best()].deviance:
+            exact.score(position)
+    best = exact.best()
+    for position, score in screened.tried.items():
+        value = score.value + true.value - near.value
+        exact.tried.setdefault(position, score._replace(value=value))
+    return _outcome(exact, best)
+
+
+def _select_exactly(objective: Objective, request: Request, nobs: int) -> Selection:
+    """Search the window's size on a lattice, and the rest by a quasi-Newton method."""
+    fit, scorer = objective.fit, objective.exact()
+    several = request.size == "bandwidth" and request.measured.sum() > 1
+    selection, least = Selection(fit.base.window), None
+
+    def resize(window: Window, near: bool) -> Selection:
+        search = Search(_lattice(fit.with_window(window), request, 1 if several else 2), scorer)
+        search.scan(
+            lambda now, best: now.trace > 4 * best.trace + 20 and now.deviance > best.deviance + 30
+        )
+        if near:
+            search.refine(thorough=False)
+        return _outcome(search, search.best())
+
+    if request.size:
+        selection = resize(selection.window, not (several or request.lambdas))
+        least = _lattice(fit, request, 1).like.bandwidth if request.size == "bandwidth" else None
+    if not (several or request.lambdas):
+        return selection
+    window, tried = polish(
+        scorer, selection.window, request.lambdas, least, np.ptp(fit.base.points.x, axis=0)
+    )
+    tried = selection.tried + tried
+    if request.size == "span":
+        selection = resize(window, True)
+        return replace(selection, tried=tried + selection.tried)
+    return Selection(window, tried)
