@@ -46,6 +46,11 @@ class Fit(ABC):
         return self.smoother.apply(None, self.y)
 
     @property
+    def interpolated(self) -> bool:
+        """Whether the fitted values are interpolated."""
+        return self.smoother.interpolated
+
+    @property
     def traces(self) -> LinearFit:
         """The fit whose L the degrees of freedom refer to."""
         return self.working

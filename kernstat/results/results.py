@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,24 +18,18 @@ from kernstat.inference.asymptotics import leading_terms
 from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import equivalent_kernel
 from kernstat.results.band import band_table, paired, with_predictors
+from kernstat.results.display import Displayed
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
 from kernstat.results.prediction import Prediction, Scale
 from kernstat.results.query import Query, default_grid, read_deriv
 from kernstat.results.state import pack_selection, unpack_selection
-from kernstat.results.statistics import FitStatistics
 from kernstat.selection.select import Request, select, smooth_part
 from kernstat.smoothers.base import Deriv
 from kernstat.storage import Stored, restore
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
-    from kernstat.report.tables import Summary
-
-
-class LocalResults(FitStatistics, Stored):
+class LocalResults(Displayed, Stored):
     """The results of a local regression, as ``fit()`` returns them.
 
     pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
@@ -234,29 +228,6 @@ class LocalResults(FitStatistics, Stored):
         pilot = rough.base.but(window=chosen.window)
         terms = leading_terms(plain.base, pilot, plain.y, query.at, np.asarray(variance), random)
         return with_predictors(self._data, query, terms)
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return tables that describe the fit.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the confidence level of the intervals.
-
-        Returns
-        -------
-        Summary
-            Print it, or use `as_text`, `as_html`, `as_latex` or `as_csv`.
-        """
-        from kernstat.report.summary import summarise
-
-        return summarise(self, alpha)
-
-    def plot(self, ax: Axes | None = None, **options: Any) -> Figure:
-        """Draw the fit with its band."""
-        from kernstat.report.plots import plot_fit
-
-        return plot_fit(self, ax, **options)
 
     def _query(self, exog: Any, **offsets: Any) -> Query:
         return Query.of(self._data, self._order, exog, **offsets)

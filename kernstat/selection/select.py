@@ -90,6 +90,28 @@ def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     return replace(_select_exactly(objective, request, fit.base.nobs), method=method)
 
 
+def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
+    """Return by how many units of AICc a window up to 8 times narrower would be better."""
+    window = fit.base.window
+    if callable(window.bandwidth):
+        return 0.0
+    objective, _ = objective_for(fit.working if isinstance(fit, RobustFit) else fit, "aicc", errors)
+    if can_screen(objective):
+        scorer = objective.screened() if fit.base.nobs > SCREEN_ROWS else objective.exact()
+    else:
+        count = _pool_count(objective)
+        scorer = (objective.pooled(count) if fit.base.nobs >= 2 * count else objective).exact()
+    if window.span is None:
+        widths = np.minimum(window.bandwidth, 2 * np.ptp(fit.base.points.x, axis=0))
+        trials = [replace(window, bandwidth=widths / k) for k in (2, 8)]
+    else:
+        spans = (min(window.span, 1.0) / k for k in (2, 8))
+        least = lattices.least_rows(fit.base) / fit.base.nobs
+        trials = [replace(window, span=max(span, least)) for span in spans]
+    gain = scorer(window).deviance - min(scorer(trial).deviance for trial in trials)
+    return gain if gain > 0 else 0.0
+
+
 def pilot(fit: Fit) -> Fit:
     """Return a fit with a small window, whose residuals hold little signal."""
     base = fit.base
