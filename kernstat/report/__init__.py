@@ -1,0 +1,1 @@
+"""Summaries and plots. Nothing here is imported until a user asks for one."""
