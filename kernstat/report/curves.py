@@ -1,0 +1,216 @@
+"""The fit along one predictor, with its band, for each group."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.report import places
+from kernstat.report.figures import axis_values, label, name_axis
+from kernstat.report.scatter import View, add_legend, bulk_range, sample
+from kernstat.report.text import percent
+from kernstat.report.wording import held_text
+from kernstat.results.band import band_table
+from kernstat.results.query import trimmed_range
+from kernstat.smoothers.base import Deriv
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kernstat.results.results import LocalResults
+
+MAX_GROUPS, SLICE_POINTS = 8, 81
+
+
+class Group(NamedTuple):
+    """The rows in one cell of the factors, and the points of their curve."""
+
+    name: str
+    rows: Array | slice
+    at: Points
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """The fit, or a derivative, as the numeric predictor in one column varies."""
+
+    results: LocalResults
+    column: int
+    deriv: Deriv
+    alpha: float
+
+    @property
+    def _x(self) -> Array:
+        return self.results._fit.base.points.x[:, self.column]
+
+    @property
+    def _is_slice(self) -> bool:
+        return len(self.results.model.data.numeric) > 1
+
+    @cached_property
+    def _cells(self) -> Array:
+        return self.results._fit.base.points.cells()
+
+    @cached_property
+    def _groups(self) -> list[Group]:
+        base, factors = self.results._fit.base, self.results.model.data.factors
+        centre, (low, high) = places.typical_point(base), curve_range(self._x, base.local().merges)
+        fine = self._is_slice or factors
+        count = (
+            SLICE_POINTS * (1 if self._is_slice else 2)
+            if fine
+            else len(self.results._grid().at or ())
+        )
+        groups = []
+        for cell in places.commonest(self._cells, MAX_GROUPS):
+            rows = np.flatnonzero(self._cells == cell) if factors else slice(None)
+            point = replace(centre, codes=base.points.codes[rows][:1])
+            # A group's curve stops where its own rows do.
+            ends = np.clip([self._x[rows].min(), self._x[rows].max()], low, high)
+            at = places.varied(point, "x", self.column, np.linspace(ends[0], ends[1], count))
+            levels = zip(factors, point.codes[0], strict=True)
+            name = ", ".join(f"{factor.name} = {factor.levels[code]}" for factor, code in levels)
+            groups.append(Group(name, rows, at))
+        return groups
+
+    @cached_property
+    def _bands(self) -> list[pd.DataFrame]:
+        """Return each group's part of one band that holds for them all at once."""
+        results, groups = self.results, self._groups
+        query = places.OwnQuery(places.joined([group.at for group in groups]))
+        scale = results._scale(query, self.deriv, "mean")
+        table = band_table(
+            results._inference, results.model.data, query, self.deriv, None, scale, self.alpha, None
+        )
+        size = len(groups[0].at)
+        return [table.iloc[start : start + size] for start in range(0, len(table), size)]
+
+    def _observations(self) -> Array | None:
+        """Return the response of each row, adjusted to where the curves hold the other terms."""
+        results, fit = self.results, self.results._fit
+        if isinstance(fit, LikelihoodFit):
+            if self._is_slice or (fit.offset is not None and not fit.response.is_log):
+                return None
+            return fit.y if fit.offset is None else fit.y / np.exp(fit.offset)
+        if self._is_slice:
+            partial_resid = fit.y - fit.fitted
+            for group, band in zip(self._groups, self._bands, strict=True):
+                grid = group.at.x[:, self.column]
+                partial_resid[group.rows] += np.interp(self._x[group.rows], grid, band["mean"])
+            return partial_resid
+        linear = fit.base.points.linear
+        if not linear.shape[1]:
+            return fit.y
+        return fit.y - (linear - linear.mean(axis=0)) @ np.asarray(results.params)
+
+    def draw(self, ax: Axes, data: bool, style: dict[str, Any]) -> None:
+        """Draw the curves with their bands, and with `data` the rows."""
+        variable = self.results.model.data.numeric[self.column]
+        y = self._observations() if data and not self.deriv.order else None
+        means, limits = (
+            np.concatenate([band[names].to_numpy().ravel() for band in self._bands])
+            for names in (["mean"], ["lower", "upper"])
+        )
+        grid = np.concatenate([group.at.x[:, self.column] for group in self._groups])
+        horizontal = bulk_range(self._x if data else grid, keep=grid)
+        vertical = bulk_range(limits if y is None else y, keep=means, extend=limits)
+        view = View(ax, horizontal, vertical, partial(axis_values, variable))
+        view.frame()
+        colours = [
+            self._curve(view, *pair, style) for pair in zip(self._groups, self._bands, strict=True)
+        ]
+        if y is not None:
+            self._rows(view, y, colours)
+        elif data:
+            rug = view.show(self._x[sample(len(self._x), 1000)])
+            ax.plot(
+                rug,
+                np.full(len(rug), 0.015),
+                "|",
+                color="0.4",
+                alpha=0.4,
+                transform=ax.get_xaxis_transform(),
+            )
+        self._key(ax, colours)
+        name_axis(ax.xaxis, variable)
+        ax.set_ylabel(label(estimate_name(self.results, self.deriv)))
+        if self.deriv.order:
+            ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
+
+    def _curve(self, view: View, group: Group, band: pd.DataFrame, style: dict[str, Any]) -> Any:
+        x = view.show(group.at.x[:, self.column])
+        name = label(group.name or "Fit")
+        (line,) = view.ax.plot(x, band["mean"].to_numpy(), **{"label": name, "zorder": 3, **style})
+        colour = line.get_color()
+        view.ax.fill_between(
+            x, band["lower"], band["upper"], color=colour, alpha=0.25, lw=0, zorder=2
+        )
+        if _leaves(band):
+            view.ax.plot(x, band["corrected"].to_numpy(), "--", color=colour, lw=1, zorder=3)
+        return colour
+
+    def _rows(self, view: View, y: Array, colours: list[Any]) -> None:
+        from matplotlib.colors import to_rgba_array
+
+        if not self.results.model.data.factors:
+            return view.rows(self._x, y)
+        which = np.full(len(y), -1)
+        for j, group in enumerate(self._groups):
+            which[group.rows] = j
+        shown = which >= 0
+        view.rows(self._x[shown], y[shown], to_rgba_array(colours)[which[shown]])
+
+    def _key(self, ax: Axes, colours: list[Any]) -> None:
+        """Add legend entries for the band and the corrected fit, one for all the groups."""
+        colour = colours[0] if len(colours) == 1 else "0.3"
+        name = label(f"{percent(1 - self.alpha)} simultaneous band")
+        if name not in ax.get_legend_handles_labels()[1]:
+            ax.fill([], [], color=colour, alpha=0.25, linewidth=0, label=name)
+        if any(map(_leaves, self._bands)):
+            ax.plot([], [], "--", color=colour, linewidth=1, label="Bias-corrected fit")
+        add_legend(ax)
+
+    def caption(self, data: bool) -> str:
+        """Return what the picture holds fixed or leaves out; often nothing."""
+        parts = [held_text(self.results, others=True)]
+        adjusted = self._is_slice or self.results.model.data.linear_names
+        if (
+            data
+            and adjusted
+            and not self.deriv.order
+            and not isinstance(self.results._fit, LikelihoodFit)
+        ):
+            parts.append("points are partial residuals")
+        if (count := self._cells.max() + 1) > MAX_GROUPS:
+            parts.append(f"the {MAX_GROUPS} largest of {count} groups")
+        return "; ".join(filter(None, parts))
+
+
+def curve_range(x: Array, ranked: bool = False) -> tuple[float, float]:
+    """Return the range of the default band, less any part that only an outlier reaches."""
+    (low, high), (least, most) = trimmed_range(x, ranked), bulk_range(x)
+    return max(low, least), min(high, most)
+
+
+def estimate_name(results: LocalResults, deriv: Deriv) -> str:
+    """Return the name of the response, or of its derivative."""
+    name = results.model.endog_names
+    if not deriv.order:
+        return name
+    variable = results.model.data.numeric[deriv.axis]
+    power = ["", "²", "³", "⁴", "⁵"][deriv.order - 1]
+    unit = f" (per day{power})" if variable.is_time else ""
+    return f"d{power} {name} / d {variable.name}{power}{unit}"
+
+
+def _leaves(band: pd.DataFrame) -> bool:
+    """Return whether the fit leaves its band by more than rounding."""
+    mean = band["mean"].to_numpy()
+    excess = np.fmax(band["lower"].to_numpy() - mean, mean - band["upper"].to_numpy())
+    return bool((excess > 1e-12 * np.fmax.reduce(np.abs(mean))).any())

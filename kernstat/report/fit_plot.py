@@ -1,0 +1,83 @@
+"""Pick the picture that suits a model."""
+
+from __future__ import annotations
+
+import textwrap
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernstat.data import Numeric
+from kernstat.inference.pointwise import t_quantile
+from kernstat.report.contour import draw_contour
+from kernstat.report.curves import Curves
+from kernstat.report.figures import get_axes, get_panels, label
+from kernstat.report.wording import held_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from kernstat.results.results import LocalResults
+
+
+def plot_fit(
+    results: LocalResults,
+    ax: Any,
+    predictor: str | None,
+    deriv: Any,
+    alpha: float,
+    data: bool,
+    style: dict[str, Any],
+) -> Figure:
+    """Draw a curve for each group, a contour, or a slice along each numeric predictor."""
+    t_quantile(np.inf, alpha)
+    columns = _columns(results, predictor)
+    if predictor is not None and isinstance(deriv, Integral):
+        deriv = (predictor, deriv)
+    order = results._deriv(deriv)
+    if len(columns) == 2 and not results.model.data.factors:
+        fig, ax = get_axes(ax)
+        draw_contour(ax, results, order, data, style)
+        _add_caption(ax.set_title, held_text(results, others=False))
+        return fig
+    if ax is not None and np.size(ax) == 1 < len(columns):
+        raise ValueError(
+            f"This plot has a panel for each of {len(columns)} predictors. Give as many axes in "
+            f"ax, or pick one with predictor={results.model.data.numeric[0].name!r}."
+        )
+    fig, axes = get_panels(len(columns), ax)
+    for column, panel in zip(columns, axes, strict=True):
+        curves = Curves(results, column, order, alpha)
+        curves.draw(panel, data, style)
+    _share_scale(axes)
+    whole = ax is None and len(axes) > 1
+    _add_caption(
+        fig.suptitle if whole else axes[0].set_title, curves.caption(data), 70 + 30 * whole
+    )
+    return fig
+
+
+def _columns(results: LocalResults, predictor: str | None) -> list[int]:
+    data = results.model.data
+    if predictor is None:
+        return list(range(len(data.numeric)))
+    variable = data.find(predictor)
+    if not isinstance(variable, Numeric):
+        raise ValueError(
+            f"{predictor!r} is a factor, and each of its levels has a curve already. Name a numeric "
+            f"predictor, such as {data.numeric[0].name!r}."
+        )
+    return [data.numeric.index(variable)]
+
+
+def _share_scale(axes: list[Any]) -> None:
+    """Keep one legend; the panels differ only in their predictor."""
+    for panel in axes[1:]:
+        panel.get_legend().remove()
+
+
+def _add_caption(write: Any, text: str, width: int = 70) -> None:
+    if text:
+        lines = textwrap.wrap(text[0].upper() + text[1:], width)
+        write("\n".join(map(label, lines)), fontsize="medium")

@@ -1,0 +1,222 @@
+"""What the reader of a summary should know about the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.robust import RobustFit
+from kernstat.inference.correction import corrected_degree
+from kernstat.report import places
+from kernstat.report.wording import counted, held_text, selector_name
+from kernstat.selection.select import narrower_gain
+
+if TYPE_CHECKING:
+    from kernstat.results.results import LocalResults
+
+# In units of AICc, a difference that chance does not explain.
+CLEAR_GAIN = 10
+LOW_WEIGHT, POOLED, FEW_DF = 0.1, 0.95, 10
+
+_INDEPENDENT = {
+    "local": "with a variance that changes smoothly",
+    "nonrobust": "with a constant variance",
+}
+
+
+def notes(results: LocalResults) -> list[str]:
+    """Return the notes: how to read the tables, and then anything unusual."""
+    topics = (
+        *(_centre, _dependence, _held, _dropped, _selection, _oversmoothing, _smoothed_away),
+        *(_computation, _outliers, _overdispersion, _little_information),
+    )
+    return [note for topic in topics for note in topic(results)]
+
+
+def _centre(results: LocalResults) -> Iterator[str]:
+    degree = corrected_degree(results._fit.base)
+    if not results.bias_correction:
+        yield "Intervals are centred on the fit itself, and do not allow for its bias."
+    elif degree == results.model.degree:
+        yield "The data are too few for a fit of higher degree, so intervals do not allow for bias."
+    else:
+        yield (
+            "To allow for smoothing bias, intervals are centred on the corrected fit, of degree "
+            f"{degree} in the same window; std err is that fit's."
+        )
+
+
+def _dependence(results: LocalResults) -> Iterator[str]:
+    errors, numeric = results._inference.errors, results.model.data.numeric
+    if errors.cov_type == "cluster":
+        assert errors.groups is not None
+        count = int(errors.groups.max()) + 1
+        few = " So few clusters make standard errors unreliable." if count < 20 else ""
+        yield f"Rows may be correlated within each of {count:,} clusters.{few}"
+    elif errors.cov_type == "HAC":
+        order = next((variable for variable in numeric if variable.is_time), numeric[0]).name
+        if errors.maxlags is None:
+            how = f"which multiplies variances by {results._inference.covariance.inflation:.3g}"
+        else:
+            how = f"by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
+        yield f"Standard errors allow for serial dependence in the order of {order}, {how}."
+    else:
+        yield f"Rows are taken as independent, {_variance(results)}.{_series_hint(results)}"
+
+
+def _variance(results: LocalResults) -> str:
+    fit, errors = results._fit, results._inference.errors
+    if errors.cov_type not in _INDEPENDENT:
+        return "each with its own variance"
+    if errors.scale is not None:
+        return f"with a dispersion of {errors.scale:g}"
+    text = _INDEPENDENT[errors.cov_type]
+    return text.replace("variance", "dispersion") if isinstance(fit, LikelihoodFit) else text
+
+
+def _series_hint(results: LocalResults) -> str:
+    numeric, base = results.model.data.numeric, results._fit.base
+    cure = "if the rows form a time series, use cov_type='HAC'."
+    for variable in numeric:
+        if variable.is_time:
+            return f" As {variable.name} is a time: {cure}"
+    if len(numeric) > 1:
+        return ""
+    x = base.points.x[:, 0]
+    steps = np.diff(x[:1000] if base.local().merges else np.unique(x)[:1000])
+    step = np.sort(steps)[len(steps) // 2]
+    # A few rows may be missing, and months written as decimals differ a little in length.
+    regular = step > 0 and np.mean(np.abs(steps - step) <= 0.1 * step) >= 0.9
+    return f" The values of {numeric[0].name} are equally spaced: {cure}" if regular else ""
+
+
+def _held(results: LocalResults) -> Iterator[str]:
+    data, parts = results.model.data, [held_text(results, others=True)]
+    if data.factors:
+        if len(data.numeric) == 1:
+            parts.append(f"{data.numeric[0].name} at its median")
+        codes = places.typical_point(results._fit.base).codes[0]
+        parts += [f"{f.name} at {f.levels[c]}" for f, c in zip(data.factors, codes, strict=True)]
+    if any(parts):
+        unless = ", unless the row names them" if data.factors else ""
+        yield f"The last table has {', '.join(filter(None, parts))}{unless}."
+
+
+def _dropped(results: LocalResults) -> Iterator[str]:
+    data = results.model.data
+    causes = {"missing values": data.n_missing, "a weight of 0": data.n_zero_weight}
+    parts = [f"{counted(count, 'row')} with {cause}" for cause, count in causes.items() if count]
+    if parts:
+        yield f"Dropped: {' and '.join(parts)}."
+
+
+def _selection(results: LocalResults) -> Iterator[str]:
+    selection, size = results._selection, results.model._options.size
+    method = selection.method
+    if method.get("dependence") == "cluster":
+        yield "The selection left out whole clusters, so the fit may differ from the default one."
+    elif method.get("inflation", 1) > 1.005:
+        cause = "serial dependence" if "dependence" in method else "overdispersion"
+        yield (
+            f"To allow for {cause}, the selection counted each degree of freedom "
+            f"{method['inflation']:.3g} times, which favours a smoother fit. The criteria above "
+            "count it once."
+        )
+    if selection.bound == "smallest":
+        yield (
+            f"{selector_name(method['criterion'])} chose the smallest {size} allowed, so the fit "
+            "follows the data closely."
+        )
+    elif selection.bound == "largest":
+        shape = {0: "a constant", 1: "linear"}.get(results.model.degree, "one polynomial")
+        yield (
+            f"{selector_name(method['criterion'])} chose the largest {size} allowed: in effect, "
+            f"the smooth is {shape} over the whole range."
+        )
+
+
+def _oversmoothing(results: LocalResults) -> Iterator[str]:
+    options = results.model._options
+    if options.selector is None and not _is_exact(results):
+        gain = narrower_gain(results._fit, results._inference.errors)
+        if gain > CLEAR_GAIN:
+            by = f" by {gain:,.0f}" if gain < np.inf else ""
+            given = "target_df" if options.target_df is not None else options.size
+            yield (
+                f"The given {given} smooths away real structure: a narrower window lowers "
+                f"AICc{by}. Intervals may miss the curve. Leave {given} out to have it chosen."
+            )
+
+
+def _smoothed_away(results: LocalResults) -> Iterator[str]:
+    data, widths = results.model.data, results._selection.window.bandwidth
+    degree, measured = results.model.degree, results.model._options.measured
+    role = {0: "has no effect on the fit", 1: "enters linearly"}.get(
+        degree, "enters as a quadratic"
+    )
+    for j, variable in enumerate(data.numeric if len(data.numeric) > 1 else ()):
+        if not measured[j]:
+            yield f"{variable.name} is parametric: it is left out of the distance, and {role}."
+        elif isinstance(widths, np.ndarray) and widths[j] > 3 * np.ptp(data.points.x[:, j]):
+            yield f"{variable.name} is smoothed away: its bandwidth exceeds its range, so it {role}."
+    for name, value in results.factor_bandwidth.items():
+        if value > POOLED:
+            yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."
+
+
+def _computation(results: LocalResults) -> Iterator[str]:
+    if grown := results._fit.base.count_grown():
+        yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
+    if results._fit.interpolated:
+        yield (
+            "Fitted values, and the statistics that use them, are interpolated between exact fits. "
+            "exact=True turns this off; predictions are always exact."
+        )
+
+
+def _outliers(results: LocalResults) -> Iterator[str]:
+    fit = results._fit
+    if isinstance(fit, RobustFit):
+        low = np.count_nonzero(fit.weights < LOW_WEIGHT)
+        yield (
+            f"The robust fit gave {counted(int(low), 'row')} a weight below {LOW_WEIGHT} (see "
+            "robust_weights). R-squared, sigma and the criteria discount outliers too."
+        )
+
+
+def _overdispersion(results: Any) -> Iterator[str]:
+    fit = results._fit
+    if not (isinstance(fit, LikelihoodFit) and fit.response.known_scale and results.df_resid):
+        return
+    binary = fit.response.name == "Binomial" and not (fit.y * (1 - fit.y)).any()
+    assumed = results._inference.errors.scale
+    excess = results.dispersion / (assumed or 1) - 1
+    if not binary and excess > max(3 * (2 / results.df_resid) ** 0.5, 0.1):
+        ignored = assumed and results.cov_type in _INDEPENDENT
+        yield (
+            f"The response is overdispersed: its variance is {results.dispersion:.3g} times the "
+            f"{fit.response.name} family's. Standard errors "
+            + ("ignore this, and are too small; use scale='X2'." if ignored else "allow for this.")
+        )
+
+
+def _little_information(results: LocalResults) -> Iterator[str]:
+    if not results.df_resid:
+        yield "The fit passes through every row, so it cannot estimate sigma. Use a wider window."
+    elif _is_exact(results):
+        cause = "The response is constant" if np.isnan(results.rsquared) else "The fit is exact"
+        known = results._inference.errors.scale or results._inference.errors.least_scale
+        effect = "" if known else ", so intervals have zero width and the tests mean little"
+        yield f"{cause}{effect}."
+    if 0 < results.df_resid < FEW_DF:
+        yield (
+            f"Only {results.df_resid:.2g} residual degrees of freedom are left, so sigma, the "
+            "intervals and the tests are unreliable."
+        )
+
+
+def _is_exact(results: LocalResults) -> bool:
+    return not results.rsquared < 1 - 1e-15

@@ -1,0 +1,119 @@
+"""The criterion over the candidates that a search tried."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.report.curves import curve_range
+from kernstat.report.figures import axis_values, get_panels, label, name_axis
+from kernstat.report.scatter import add_legend
+from kernstat.report.wording import selector_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from kernstat.results.results import LocalResults
+
+# Past this range, in units of -2 log-likelihood, a linear axis would hide the minimum.
+STEEP = 300
+
+
+def plot_selection(results: LocalResults, ax: Any) -> Figure:
+    """Draw the criterion with the choice marked, and beside it any adaptive bandwidth."""
+    options = results.model._options
+    if results.selection is None:
+        cause = f"came from the {options.selector!r} formula" if options.selector else "was given"
+        raise ValueError(
+            f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
+            f"such as {options.size}='aicc'."
+        )
+    both = options.selector == "adaptive" and (ax is None or np.size(ax) > 1)
+    fig, axes = get_panels(1 + both, ax)
+    _draw_criterion(axes[0], results)
+    if both:
+        _draw_widths(axes[1], results)
+    return fig
+
+
+def _draw_criterion(ax: Axes, results: LocalResults) -> None:
+    table: Any = results.selection
+    settings, best = _settings(table), _chosen(results)
+    y, name = table.iloc[:, -2].to_numpy(), selector_name(table.attrs["criterion"])
+    name += ", allowing for dependence" if "dependence" in table.attrs else ""
+    traces, joint = table["hat_trace"].to_numpy(), settings.shape[1] > 1
+    x = traces if joint else settings.iloc[:, 0].to_numpy()
+    shown = _worth_showing(x, y, traces, best, joint)
+    deviances = np.array([score.deviance for _, score in results._selection.tried])[shown]
+    if np.isfinite(deviances).all() and np.ptp(deviances) > STEEP:
+        y, name = y - y[shown].min(), f"{name}, less its minimum"
+        ax.set_yscale(
+            "symlog", linthresh=10 ** np.ceil(np.log10(y[shown].max() / np.ptp(deviances)))
+        )
+    ax.plot(x[shown], y[shown], "." if joint else ".-", markersize=4, label="Candidates")
+    values = [f"{key} = {value:.4g}" for key, value in settings.iloc[best].items()]
+    word = "Best single" if results.model._options.selector == "adaptive" else "Chosen:"
+    text = "\n".join(map(label, [f"{word} {values[0]}", *values[1:]]))
+    ax.plot(x[best], y[best], "o", color="C3", markersize=7, label=text)
+    ax.axvline(x[best], color="C3", linewidth=0.8, linestyle=":")
+    if x[shown].min() > 0 and x[shown].max() > 5 * x[shown].min():
+        _plain_log(ax)
+    ax.set_xlabel("Trace of the smoother matrix" if joint else label(settings.columns[0]))
+    ax.set_ylabel(name)
+    add_legend(ax)
+
+
+def _settings(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the settings that the search varied, with durations in days."""
+    columns = {}
+    for name, values in table.iloc[:, :-2].items():
+        timed = values.dtype.kind in "mO"
+        days = [v / pd.Timedelta("1D") if isinstance(v, pd.Timedelta) else v for v in values]
+        columns[f"{name} (days)" if timed else name] = days
+    settings = pd.DataFrame(columns)
+    varies = settings.nunique() > 1
+    return settings.loc[:, varies] if varies.any() else settings.iloc[:, :1]
+
+
+def _chosen(results: LocalResults) -> int:
+    """Return which candidate was chosen; an adaptive bandwidth starts from the lowest."""
+    choice, tried = results._selection.window, results._selection.tried
+    for j, (window, _) in enumerate(tried):
+        same = (window.span, window.lambdas) == (choice.span, choice.lambdas)
+        if same and np.array_equal(window.bandwidth, choice.bandwidth):  # type: ignore[arg-type]
+            return j
+    return int(np.argmin([score.deviance for _, score in tried]))
+
+
+def _worth_showing(x: Array, y: Array, traces: Array, best: int, joint: bool) -> Array:
+    """Return the candidates in order, without the long flat run to the global polynomial."""
+    order = np.argsort(x, kind="stable")
+    keep = np.isfinite(y[order])
+    if not joint and traces[order[0]] > 1.5 * traces.min():
+        flat = traces[order] < 1.01 * traces.min()
+        keep &= (np.cumsum(flat) <= 1) | (x[order] <= x[best])
+    return order[keep | (order == best)]
+
+
+def _plain_log(ax: Axes) -> None:
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _draw_widths(ax: Axes, results: LocalResults) -> None:
+    variable, widths = results.model.data.numeric[0], results._selection.window.bandwidth
+    assert callable(widths)
+    grid = np.linspace(*curve_range(results._fit.base.points.x[:, 0], ranked=True), 401)
+    ax.plot(axis_values(variable, grid), widths(grid), color="C3")
+    ax.set_ylim(bottom=0)
+    ax.set_ylabel("Adaptive bandwidth" + (" (days)" if variable.is_time else ""))
+    name_axis(ax.xaxis, variable)

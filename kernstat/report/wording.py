@@ -1,0 +1,74 @@
+"""The words and values that describe a fit, in the user's terms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.data import Numeric
+from kernstat.report.text import number
+
+if TYPE_CHECKING:
+    from kernstat.results.results import LocalResults
+
+_DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
+_SELECTORS = {"aicc": "AICc", "rot": "rule of thumb", "plugin": "plug-in", "adaptive": "adaptive"}
+_UNITS = (("days", 1), ("hours", 24), ("minutes", 1440), ("seconds", 86_400))
+
+
+def method_name(results: LocalResults) -> str:
+    """Return a name such as "Local linear"."""
+    return f"Local {_DEGREES[results.model.degree]}"
+
+
+def selector_name(name: str) -> str:
+    """Return the printed name of a criterion or rule."""
+    return _SELECTORS.get(name, name.upper())
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def width_text(variable: Numeric, width: float) -> str:
+    """Return a bandwidth, with a handy unit for times."""
+    if not variable.is_time:
+        return number(width)
+    unit, per_day = next((pair for pair in _UNITS if width * pair[1] >= 1), _UNITS[-1])
+    return f"{width * per_day:.4g} {unit}" if width < 1e3 else f"{width:.0f} days"
+
+
+def value_texts(variable: Numeric, floats: Array) -> list[str]:
+    """Return values of a predictor, with digits enough to tell them apart."""
+    values = variable.decode(floats)
+    if variable.is_time:
+        if isinstance(values, pd.DatetimeIndex):
+            values = values.tz_localize(None)
+        reach = np.ptp(floats)
+        return list(
+            (values.floor("D" if reach > 60 else "s") if reach > 1e-3 else values).astype(str)
+        )
+    digits = digits_for(values, np.ptp(floats))
+    whole = (values == np.rint(values)).all() and np.abs(values).max() < 1e15
+    return [f"{value:.0f}" if whole else number(value, digits) for value in values]
+
+
+def digits_for(values: Array, spread: float) -> int:
+    """Return how many significant digits show differences of a tenth of `spread`."""
+    size = np.abs(values[np.isfinite(values)]).max(initial=0)
+    if not 1e-13 * size < spread < size:
+        return 4
+    return int(np.clip(np.log10(size / spread) + 2.5, 4, 12))
+
+
+def held_text(results: LocalResults, others: bool) -> str:
+    """Return where the rest of the model is held while a predictor varies, or nothing."""
+    data = results.model.data
+    parts = ["other predictors at their median"] if others and len(data.numeric) > 1 else []
+    parts += ["linear terms at their mean"] if data.linear_names else []
+    parts += ["an offset of 0 (exposure 1)"] if data.offset is not None else []
+    return ", ".join(parts)
