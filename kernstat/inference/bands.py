@@ -10,12 +10,15 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import Deriv, Smoother
 
 # A tube is measured on at most this many steps; a longer one is sampled.
 MAX_STEPS = 3000
 MAX_CURVES = 64
 MAX_POINTS = 1500
+# Set by simulation, with σ known, across designs, curves and sample sizes.
+CURVES_SEEN = 1.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,18 @@ class Target:
         return curves
 
 
+def working_alpha(inference: Inference, alpha: float) -> float:
+    """Return the level to build a band at, so that it misses at the rate `alpha`.
+
+    A selector narrows the window when the noise happens to look like a feature, which is when a
+    band is likeliest to miss. In effect more than one curve has been looked at.
+    """
+    errors = inference.errors
+    if not (errors.selected and errors.bias_correction):
+        return alpha
+    return 1 - (1 - alpha) ** (1 / CURVES_SEEN)
+
+
 def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
     """Return points from `low` to `high` at steps that are small beside the local window."""
     if low == high:
@@ -133,6 +148,7 @@ def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> 
     return c
 
 
+@serial_blas()
 def critical_value(
     inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
 ) -> float:
@@ -172,6 +188,7 @@ def _studentised(maxima: Array, df: float, alpha: float) -> float:
     return max(float(t_quantile(df, 2 * max(tail, 1e-300))) if tail < 0.5 else 0.0, pointwise)
 
 
+@serial_blas()
 def bootstrap_critical_value(
     inference: Inference,
     smoother: Smoother,

@@ -32,6 +32,8 @@ class ErrorModel:
         The lag length of Newey and West's estimator.
     scale : float or None
         σ² where it is known, as for a binomial or Poisson response.
+    selected : bool
+        Whether the window was chosen from the same data.
     least_scale : float
         The least that σ² can be.
     """
@@ -41,6 +43,7 @@ class ErrorModel:
     groups: Array | None = None
     maxlags: int | None = None
     scale: float | None = None
+    selected: bool = False
     least_scale: float = 0.0
 
     def estimate(self, fit: LinearFit, variance: VarianceFunction) -> Covariance:

@@ -17,6 +17,7 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.linear import total_squares
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import Series, Wave, orthonormalise, waves
+from kernstat.parallel import serial_blas
 
 MAX_WAVES = 64
 
@@ -60,6 +61,7 @@ def _budget(points: Points) -> int:
     return int(np.clip(len(points) // 4, 1, MAX_WAVES))
 
 
+@serial_blas()
 def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave]) -> Outcome:
     fit, points = inference.fit, inference.fit.base.points
     dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))

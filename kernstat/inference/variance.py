@@ -74,10 +74,14 @@ class VarianceFunction:
         return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
 
     @cached_property
-    def _pseudo_rows(self) -> float:
+    def _is_lumpy(self) -> bool:
+        """Whether one value, such as 0, makes up much of the response."""
         few = self.fit.y[:: len(self.fit.y) // 500 + 1]
-        discrete = len(np.unique(few)) <= len(few) / 4
-        return max(PSEUDO * (self.kurtosis - 3), 2.0 if discrete else 0.0, 1e-3)
+        return len(few) > 20 and np.unique(few, return_counts=True)[1].max() > 0.3 * len(few)
+
+    @property
+    def _pseudo_rows(self) -> float:
+        return max((self.kurtosis - 4) / 2, 12.0 if self._is_lumpy else 1e-3)
 
     def _shrink(self, squares: Array, df: Array) -> Array:
         return (squares + self._pseudo_rows * self.fit.scale) / (df + self._pseudo_rows)
@@ -92,7 +96,8 @@ class VarianceFunction:
     def df(self) -> float:
         """Satterthwaite's degrees of freedom for a typical value of the function."""
         typical = 1 / np.average(1 / (self._at_pools[1] + 1), weights=self._pool.counts)
-        return min(typical * 2 / max(self.kurtosis - 1, 2), self.fit.delta1)
-
-
-PSEUDO = 1.0
+        # A large residual widens its own interval, so only part of the kurtosis counts against
+        # coverage; but where rare events are missing, the mean and the variance fall together.
+        share = 1.0 if self._is_lumpy else 0.125
+        df = typical / (1 + share * max(self.kurtosis - 3, 0))
+        return min(max(df, min(typical, 6.0)), self.fit.delta1)

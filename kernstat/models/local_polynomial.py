@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from kernstat import data as data_layer
@@ -227,6 +228,7 @@ class LocalPolynomial(Stored):
         errors = self._errors(
             error_model(self.data, order, cov_type, cov_kwds, bias_correction), **extra
         )
+        errors = replace(errors, selected=self._options.selector is not None)
         selection = choose(fit, self._options, errors)
         return self._results(self, fit, order, errors, selection, compiled)
 

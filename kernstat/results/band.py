@@ -67,12 +67,13 @@ def band_table(
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
     query.warn_if_sparse(fit.base, mean, gaps=False)
     df = _typical_df(spread.df)
+    level = bands.working_alpha(inference, alpha)
     if bootstrap:
         critical = bands.bootstrap_critical_value(
-            inference, smoother, target, df, alpha, *bootstrap
+            inference, smoother, target, df, level, *bootstrap
         )
     else:
-        critical = bands.critical_value(inference, smoother, target, df, alpha)
+        critical = bands.critical_value(inference, smoother, target, df, level)
     limits = scale.limits(centre, np.sqrt(variance), critical)
     values = [scale.value(mean), scale.value(centre), *limits]
     table = with_predictors(data, query, dict(zip(COLUMNS, values, strict=True)))

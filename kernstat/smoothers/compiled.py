@@ -19,7 +19,7 @@ from kernstat.smoothers import windows
 
 LANES = 64
 # Rounding errors may be amplified this much before a point is handed back as NaN.
-TOLERANCE = 1e6
+TOLERANCE = 4e6
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
@@ -170,7 +170,7 @@ def _convolve(a: Array, a_terms: int, b: Array, b_terms: int, out: Array) -> Non
 @_helper
 def _expand(shape: tuple, slope: Array, shift: Array, kernel: Array) -> None:
     """Put the coefficients of K(slope * t + shift) in ``kernel[1]`` and of K² in ``kernel[2]``."""
-    inner, outer, terms, powers = shape
+    inner, outer, terms, powers = shape[:4]
     if inner == 0:
         for power in range(1, powers + 1):
             c = kernel[power]
@@ -301,9 +301,8 @@ def _combine(
 
 
 @_helper
-def _tile(at: Array, h: Array, first: int, gaussian: bool) -> tuple[int, float]:
+def _tile(at: Array, h: Array, first: int, width: float, ratio: float) -> tuple[int, float]:
     """Return the end of the tile that starts at `first`, and its typical bandwidth."""
-    width, ratio = (0.6, 1.07) if gaussian else (0.4, 1.5)
     last, low, high = first + 1, h[first], h[first]
     while last < len(at):
         least, most = min(low, h[last]), max(high, h[last])
@@ -329,7 +328,9 @@ def _frame(data: tuple, at: Array, edges: tuple, scale: float, side: int) -> tup
     if gaussian:
         return start, stop, (at[0] + at[-1]) / 2, scale
     if len(nodes) == 0:
-        return start, stop, x[min((start + stop) // 2, len(x) - 1)], scale
+        # Between the rows' median and the points lies the centre of the weights.
+        median = x[min((start + stop) // 2, len(x) - 1)]
+        return start, stop, median + 0.25 * ((at[0] + at[-1]) / 2 - median), scale
     # About its edge, the kernel keeps its digits on a clump that it barely reaches.
     if side == 0:
         return start, edges[1][-1], x[min(inner_lo, len(x) - 1)], scale
@@ -414,7 +415,7 @@ def _sweep(
     sides = 2 if separate or shape[0] % 2 else 1
     first = np.intp(0)
     while first < len(at):
-        last, scale = _tile(at, h, first, gaussian)
+        last, scale = _tile(at, h, first, shape[4], shape[5])
         tile = (edges[0][first:last], edges[1][first:last], edges[2][first:last])
         left = _frame(data, at[first:last], tile, scale, np.intp(0))
         frames = (left, _frame(data, at[first:last], tile, scale, np.intp(1)) if separate else left)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import threading
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +72,21 @@ def _layout(
     return Layout(*_slots(columns, terms, powers), pair, responses, *back)
 
 
+_local = threading.local()
+
+
+def _aligned(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
+    """Return this thread's scratch arrays of lanes, on cache lines: vector loads need that."""
+    if getattr(_local, "shapes", None) != shapes:
+        stops = list(accumulate(math.prod(shape) * LANES for shape in shapes))
+        memory = np.zeros(stops[-1] + 8)
+        memory = memory[-memory.ctypes.data % 64 // 8 :]
+        parts = (memory[start:stop] for start, stop in pairwise([0, *stops]))
+        _local.arrays = [part.reshape(*shape, LANES) for part, shape in zip(parts, shapes, strict=True)]
+        _local.shapes = shapes
+    return _local.arrays
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """One pass over the data.
@@ -112,7 +130,7 @@ class Sweep:
             windows.at,
             windows.h,
             windows[2:],
-            (kernel.inner, kernel.outer, terms, 2 if variances else 1),
+            (kernel.inner, kernel.outer, terms, 2 if variances else 1, *self._tiles(variances)),
             tuple(layout),
             self._workspace(layout, terms[2], len(nodes), windows, u is not None),
             out,
@@ -134,6 +152,16 @@ class Sweep:
             nodes = self._nodes(some.take(np.array([len(group) // 2])))
             out[:, group] = self.run(some, None if u is None else u[group], back, nodes)
             groups += np.array_split(group[np.isnan(out[0, group])], 2)
+
+    def _tiles(self, variances: int) -> tuple[float, float]:
+        """Return a tile's greatest width in bandwidths, and the greatest ratio of its bandwidths.
+
+        Wide tiles are faster, and lose more digits: with K², and at high degrees.
+        """
+        if not self.kernel.compact:
+            return 0.6, 1.07
+        width = (0.5 if self.degree < 4 else 0.25) * (1 if variances or self.degree == 3 else 2)
+        return width, 1 + width
 
     def _nodes(self, window: Windows) -> Array:
         _, index, inside = next(direct.padded(window.lo, window.hi, len(self.x)))
@@ -163,7 +191,7 @@ class Sweep:
             (len(self.columns),),
         ]
         return (
-            *(np.zeros((*shape, LANES)) for shape in lanes),
+            *_aligned(tuple(lanes)),
             np.empty((1, len(layout.plan))),
             np.empty(LANES, dtype=np.uint64),
             np.empty((2, LANES), dtype=np.intp),
