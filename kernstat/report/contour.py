@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernstat.results.results import LocalResults
 
 # The surface is left blank this far from every row, as a share of the picture's side.
-TOO_FAR = 0.1
+TOO_FAR = 0.15
 
 
 def draw_contour(
@@ -42,7 +42,7 @@ def draw_contour(
         rows = [
             axis_values(*pair) for pair in zip(variables, x[sample(len(x), 2000)].T, strict=True)
         ]
-        ax.plot(*rows, ".", color="black", ms=3, mew=0, alpha=0.4, scalex=False, scaley=False)
+        ax.plot(*rows, ".", color="black", ms=4, mew=0, alpha=0.45, scalex=False, scaley=False)
     ax.set(xlim=shown[0][[0, -1]], ylim=shown[1][[0, -1]])
     name_axis(ax.xaxis, variables[0])
     name_axis(ax.yaxis, variables[1])

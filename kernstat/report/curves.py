@@ -13,11 +13,11 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
 from kernstat.report import places
 from kernstat.report.figures import axis_values, label, name_axis
-from kernstat.report.scatter import View, add_legend, bulk_range, sample
+from kernstat.report.scatter import View, bulk_range, predictor_range
 from kernstat.report.text import percent
 from kernstat.report.wording import held_text
 from kernstat.results.band import band_table
-from kernstat.results.query import trimmed_range
+from kernstat.results.query import Query, trimmed_range
 from kernstat.smoothers.base import Deriv
 
 if TYPE_CHECKING:
@@ -58,22 +58,22 @@ class Curves:
         return self.results._fit.base.points.cells()
 
     @cached_property
+    def _count(self) -> int:
+        """The number of points on a curve: with one predictor, as in the default band."""
+        grid = None if self._is_slice else self.results._grid().at
+        return SLICE_POINTS if grid is None else len(np.unique(grid.x))
+
+    @cached_property
     def _groups(self) -> list[Group]:
         base, factors = self.results._fit.base, self.results.model.data.factors
         centre, (low, high) = places.typical_point(base), curve_range(self._x, base.local().merges)
-        fine = self._is_slice or factors
-        count = (
-            SLICE_POINTS * (1 if self._is_slice else 2)
-            if fine
-            else len(self.results._grid().at or ())
-        )
         groups = []
         for cell in places.commonest(self._cells, MAX_GROUPS):
             rows = np.flatnonzero(self._cells == cell) if factors else slice(None)
             point = replace(centre, codes=base.points.codes[rows][:1])
             # A group's curve stops where its own rows do.
             ends = np.clip([self._x[rows].min(), self._x[rows].max()], low, high)
-            at = places.varied(point, "x", self.column, np.linspace(ends[0], ends[1], count))
+            at = places.varied(point, "x", self.column, np.linspace(ends[0], ends[1], self._count))
             levels = zip(factors, point.codes[0], strict=True)
             name = ", ".join(f"{factor.name} = {factor.levels[code]}" for factor, code in levels)
             groups.append(Group(name, rows, at))
@@ -83,7 +83,7 @@ class Curves:
     def _bands(self) -> list[pd.DataFrame]:
         """Return each group's part of one band that holds for them all at once."""
         results, groups = self.results, self._groups
-        query = places.OwnQuery(places.joined([group.at for group in groups]))
+        query = Query(places.joined([group.at for group in groups]))
         scale = results._scale(query, self.deriv, "mean")
         table = band_table(
             results._inference, results.model.data, query, self.deriv, None, scale, self.alpha, None
@@ -111,37 +111,26 @@ class Curves:
 
     def draw(self, ax: Axes, data: bool, style: dict[str, Any]) -> None:
         """Draw the curves with their bands, and with `data` the rows."""
-        variable = self.results.model.data.numeric[self.column]
         y = self._observations() if data and not self.deriv.order else None
-        means, limits = (
-            np.concatenate([band[names].to_numpy().ravel() for band in self._bands])
-            for names in (["mean"], ["lower", "upper"])
-        )
-        grid = np.concatenate([group.at.x[:, self.column] for group in self._groups])
-        horizontal = bulk_range(self._x if data else grid, keep=grid)
-        vertical = bulk_range(limits if y is None else y, keep=means, extend=limits)
-        view = View(ax, horizontal, vertical, partial(axis_values, variable))
-        view.frame()
-        colours = [
-            self._curve(view, *pair, style) for pair in zip(self._groups, self._bands, strict=True)
-        ]
+        view = self._view(ax, y)
+        pairs = zip(self._groups, self._bands, strict=True)
+        colours = [self._curve(view, group, band, style) for group, band in pairs]
+        self._key(ax, colours)
         if y is not None:
             self._rows(view, y, colours)
         elif data:
-            rug = view.show(self._x[sample(len(self._x), 1000)])
-            ax.plot(
-                rug,
-                np.full(len(rug), 0.015),
-                "|",
-                color="0.4",
-                alpha=0.4,
-                transform=ax.get_xaxis_transform(),
-            )
-        self._key(ax, colours)
-        name_axis(ax.xaxis, variable)
-        ax.set_ylabel(label(estimate_name(self.results, self.deriv)))
+            view.rug(self._x)
         if self.deriv.order:
             ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
+        name_axis(ax.xaxis, self.results.model.data.numeric[self.column])
+        ax.set_ylabel(label(estimate_name(self.results, self.deriv)))
+
+    def _view(self, ax: Axes, y: Array | None) -> View:
+        table = pd.concat(self._bands)
+        mean, limits = table["mean"].to_numpy(), table[["lower", "upper"]].to_numpy()
+        vertical = bulk_range(mean if y is None else y, keep=mean, band=limits)
+        show = partial(axis_values, self.results.model.data.numeric[self.column])
+        return View.of(ax, predictor_range(self._x), vertical, show)
 
     def _curve(self, view: View, group: Group, band: pd.DataFrame, style: dict[str, Any]) -> Any:
         x = view.show(group.at.x[:, self.column])
@@ -174,19 +163,15 @@ class Curves:
             ax.fill([], [], color=colour, alpha=0.25, linewidth=0, label=name)
         if any(map(_leaves, self._bands)):
             ax.plot([], [], "--", color=colour, linewidth=1, label="Bias-corrected fit")
-        add_legend(ax)
 
     def caption(self, data: bool) -> str:
         """Return what the picture holds fixed or leaves out; often nothing."""
-        parts = [held_text(self.results, others=True)]
-        adjusted = self._is_slice or self.results.model.data.linear_names
-        if (
-            data
-            and adjusted
-            and not self.deriv.order
-            and not isinstance(self.results._fit, LikelihoodFit)
-        ):
-            parts.append("points are partial residuals")
+        fit, parts = self.results._fit, [held_text(self.results, others=True)]
+        if data and parts[0] and not self.deriv.order:
+            if not isinstance(fit, LikelihoodFit):
+                parts.append("points are partial residuals")
+            elif not self._is_slice and fit.response.is_log:
+                parts.append("points are per unit of exposure")
         if (count := self._cells.max() + 1) > MAX_GROUPS:
             parts.append(f"the {MAX_GROUPS} largest of {count} groups")
         return "; ".join(filter(None, parts))
@@ -194,7 +179,7 @@ class Curves:
 
 def curve_range(x: Array, ranked: bool = False) -> tuple[float, float]:
     """Return the range of the default band, less any part that only an outlier reaches."""
-    (low, high), (least, most) = trimmed_range(x, ranked), bulk_range(x)
+    (low, high), (least, most) = trimmed_range(x, ranked), predictor_range(x)
     return max(low, least), min(high, most)
 
 

@@ -13,7 +13,7 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
 from kernstat.report.curves import curve_range
 from kernstat.report.figures import axis_values, get_panels, name_axis
-from kernstat.report.scatter import View, add_legend, bulk_range, sample
+from kernstat.report.scatter import GREY, View, add_legend, bulk_range, predictor_range, sample
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,8 +75,7 @@ class _Panels:
         single = len(numeric) == 1
         x = fit.base.points.x[:, 0] if single else fit.fitted
         show = partial(axis_values, numeric[0]) if single else np.asarray
-        view = View(ax, bulk_range(x), bulk_range(y, keep), show)
-        view.frame()
+        view = View.of(ax, predictor_range(x), bulk_range(y, keep), show)
         view.rows(x, y)
         if single:
             name_axis(ax.xaxis, numeric[0])
@@ -108,15 +107,17 @@ class _Panels:
             # Even steps in the normal quantile keep every row of the tails.
             ranks = np.unique((special.ndtr(np.linspace(-6, 6, 2000)) * n).astype(int))
         normal = special.ndtri((ranks + 0.5) / max(n, 1))
-        ax.plot(normal, ranked[ranks], ".", color="0.4", alpha=0.7, markeredgewidth=0)
-        ax.axline((0, 0), slope=1, color="C0", linewidth=1)
+        ax.plot(normal, ranked[ranks], ".", color=GREY, alpha=0.7, markeredgewidth=0)
+        ax.plot(normal, normal, color="C0", linewidth=1)
+        if np.abs(ranked).max(initial=0) > 12:
+            # Outliers are what this panel is for, so the axis bends to hold them.
+            ax.set_yscale("symlog", linthresh=3, linscale=2)
+            ax.yaxis.set_major_formatter("{x:g}")
         ax.set(title="Normal Q-Q", xlabel="Normal quantile", ylabel="Standardised residual")
 
     def leverage(self, ax: Axes) -> None:
         hat, y = self.results._fit.hat, self._standard
-        view = View(ax, (0.0, float(np.nanmax(hat))), bulk_range(y, [-3, 3]))
-        view.frame()
-        view.rows(hat, y)
+        View.of(ax, (0.0, float(np.nanmax(hat))), bulk_range(y, [-3, 3])).rows(hat, y)
         ax.axhline(0, color="C0", linewidth=1)
         ax.locator_params(axis="x", nbins=5)
         ax.set(title="Leverage", xlabel="Leverage", ylabel="Standardised residual")
@@ -131,7 +132,7 @@ class _Panels:
         values = np.array([series[lag:] @ series[:-lag] for lag in lags]) / (series @ series or 1)
         bound = 1.96 / len(series) ** 0.5
         ax.axhspan(-bound, bound, color="C0", alpha=0.25, lw=0, label="Range if independent")
-        ax.vlines(lags, 0, values, color="0.4", linewidth=1)
-        ax.plot(lags, values, ".", color="0.4")
+        ax.vlines(lags, 0, values, color=GREY, linewidth=1)
+        ax.plot(lags, values, ".", color=GREY)
         ax.locator_params(axis="x", integer=True)
         ax.set(title="Autocorrelation", xlabel="Lag", ylabel="Correlation of residuals")

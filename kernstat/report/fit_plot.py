@@ -13,6 +13,7 @@ from kernstat.inference.pointwise import t_quantile
 from kernstat.report.contour import draw_contour
 from kernstat.report.curves import Curves
 from kernstat.report.figures import get_axes, get_panels, label
+from kernstat.report.scatter import add_legend
 from kernstat.report.wording import held_text
 
 if TYPE_CHECKING:
@@ -41,20 +42,21 @@ def plot_fit(
         draw_contour(ax, results, order, data, style)
         _add_caption(ax.set_title, held_text(results, others=False))
         return fig
-    if ax is not None and np.size(ax) == 1 < len(columns):
+    return _plot_curves([Curves(results, j, order, alpha) for j in columns], ax, data, style)
+
+
+def _plot_curves(panels: list[Curves], ax: Any, data: bool, style: dict[str, Any]) -> Figure:
+    if ax is not None and np.size(ax) == 1 < len(panels):
         raise ValueError(
-            f"This plot has a panel for each of {len(columns)} predictors. Give as many axes in "
-            f"ax, or pick one with predictor={results.model.data.numeric[0].name!r}."
+            f"This plot has a panel for each of {len(panels)} predictors. Give as many axes in "
+            f"ax, or pick one with predictor={panels[0].results.model.data.numeric[0].name!r}."
         )
-    fig, axes = get_panels(len(columns), ax)
-    for column, panel in zip(columns, axes, strict=True):
-        curves = Curves(results, column, order, alpha)
-        curves.draw(panel, data, style)
-    _share_scale(axes)
+    fig, axes = get_panels(len(panels), ax)
+    for curves, one in zip(panels, axes, strict=True):
+        curves.draw(one, data, style)
+    add_legend(axes[0])
     whole = ax is None and len(axes) > 1
-    _add_caption(
-        fig.suptitle if whole else axes[0].set_title, curves.caption(data), 70 + 30 * whole
-    )
+    _add_caption(fig.suptitle if whole else axes[0].set_title, panels[0].caption(data))
     return fig
 
 
@@ -65,19 +67,13 @@ def _columns(results: LocalResults, predictor: str | None) -> list[int]:
     variable = data.find(predictor)
     if not isinstance(variable, Numeric):
         raise ValueError(
-            f"{predictor!r} is a factor, and each of its levels has a curve already. Name a numeric "
-            f"predictor, such as {data.numeric[0].name!r}."
+            f"{predictor!r} is a factor, and each of its levels has a curve already. Name a "
+            f"numeric predictor, such as {data.numeric[0].name!r}."
         )
     return [data.numeric.index(variable)]
 
 
-def _share_scale(axes: list[Any]) -> None:
-    """Keep one legend; the panels differ only in their predictor."""
-    for panel in axes[1:]:
-        panel.get_legend().remove()
-
-
-def _add_caption(write: Any, text: str, width: int = 70) -> None:
+def _add_caption(write: Any, text: str) -> None:
     if text:
-        lines = textwrap.wrap(text[0].upper() + text[1:], width)
+        lines = textwrap.wrap(text[0].upper() + text[1:], 72)
         write("\n".join(map(label, lines)), fontsize="medium")

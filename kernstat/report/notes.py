@@ -153,15 +153,13 @@ def _oversmoothing(results: LocalResults) -> Iterator[str]:
 
 def _smoothed_away(results: LocalResults) -> Iterator[str]:
     data, widths = results.model.data, results._selection.window.bandwidth
-    degree, measured = results.model.degree, results.model._options.measured
-    role = {0: "has no effect on the fit", 1: "enters linearly"}.get(
-        degree, "enters as a quadratic"
-    )
+    role = ("has no effect on the fit", "enters linearly", "enters as a quadratic")
     for j, variable in enumerate(data.numeric if len(data.numeric) > 1 else ()):
-        if not measured[j]:
-            yield f"{variable.name} is parametric: it is left out of the distance, and {role}."
+        outcome = f"so it {role[results.model.degree]}."
+        if not results.model._options.measured[j]:
+            yield f"{variable.name} is parametric: it is left out of the distance, {outcome}"
         elif isinstance(widths, np.ndarray) and widths[j] > 3 * np.ptp(data.points.x[:, j]):
-            yield f"{variable.name} is smoothed away: its bandwidth exceeds its range, so it {role}."
+            yield f"{variable.name} is smoothed away: its bandwidth exceeds its range, {outcome}"
     for name, value in results.factor_bandwidth.items():
         if value > POOLED:
             yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."

@@ -28,22 +28,31 @@ def sample(count: int, most: int = MAX_MARKERS) -> Array | slice:
     return np.random.default_rng(0).choice(count, most, replace=False)
 
 
-def bulk_range(values: Array, keep: Any = (), extend: Any = ()) -> Range:
-    """Return the range of `values` without far outliers.
+def predictor_range(values: Array) -> Range:
+    """Return the range of a predictor, without a few far outliers."""
+    tail = max(0.02, 1 / len(values)) if len(values) >= 10 else 0.0
+    return _inside(values, order_statistics(values[sample(len(values))], [tail, 1 - tail]), 1)
 
-    It holds all of `keep`, and as much of `extend` as would not be an outlier.
-    """
-    values, keep, extend = (v[np.isfinite(v)] for v in map(np.ravel, (values, keep, extend)))
-    if not len(values):
+
+def bulk_range(values: Array, keep: Any = (), band: Any = ()) -> Range:
+    """Return a range without far outliers that holds `keep`, and a band but for its flares."""
+    values, keep, band = (v[np.isfinite(v)] for v in map(np.ravel, (values, keep, band)))
+    bulks = [order_statistics(v[sample(len(v))], [0.1, 0.9]) for v in (values, band) if len(v)]
+    core = np.concatenate([keep, *bulks])
+    if not len(core):
         return 0.0, 0.0
-    core = np.r_[order_statistics(values[sample(len(values))], [0.1, 0.9]), keep]
-    reach = 2 * np.ptp(core)
-    # A few distinct values, such as rare events, are not outliers.
-    if reach == 0 or len(np.unique(values[sample(len(values))])) <= 2:
-        reach = np.inf
-    low, high = core.min() - reach, core.max() + reach
-    shown = np.r_[values[(values >= low) & (values <= high)], keep, np.clip(extend, low, high)]
-    return float(shown.min()), float(shown.max())
+    (low, high), (bottom, top) = _inside(values, core, 2), _inside(band, core, 0.5)
+    return min(low, bottom), max(high, top)
+
+
+def _inside(values: Array, core: Array, reach: float) -> Range:
+    """Return the range of `core` and of the values within `reach` times its width of it."""
+    low, high = core.min(), core.max()
+    # The rarer of two values, such as an event, is no outlier.
+    if high > low and len(np.unique(values[sample(len(values))])) > 2:
+        margin = reach * (high - low)
+        values = values[(values >= low - margin) & (values <= high + margin)]
+    return float(values.min(initial=low)), float(values.max(initial=high))
 
 
 def _padded(ends: Range) -> Array:
@@ -71,17 +80,22 @@ class View:
     ax: Axes
     x: Range
     y: Range
-    show: Callable[[Array], Array] = np.asarray
+    show: Callable[[Array], Array]
 
-    def frame(self) -> None:
-        """Set the limits, keeping in sight whatever the axes already hold."""
-        x, y = self.show(_padded(self.x)), _padded(self.y)
-        ax = self.ax
+    @classmethod
+    def of(cls, ax: Axes, x: Range, y: Range, show: Callable[[Array], Array] = np.asarray) -> View:
+        """Set the limits of some axes, keeping in sight whatever they already hold."""
+        across, up = show(_padded(x)), _padded(y)
+        ax.xaxis.update_units(across)
         if ax.has_data():
-            x = np.r_[ax.convert_xunits(x), ax.get_xlim()]
-            y = np.r_[y, ax.get_ylim()]
-        ax.xaxis.update_units(x)
-        ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
+            across, up = np.r_[ax.convert_xunits(across), ax.get_xlim()], np.r_[up, ax.get_ylim()]
+        ax.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
+        return cls(ax, x, y, show)
+
+    def rug(self, x: Array) -> None:
+        """Mark the places of the rows along the bottom."""
+        marks, edge = self.show(x[sample(len(x), 1000)]), self.ax.get_xaxis_transform()
+        self.ax.plot(marks, np.full(len(marks), 0.015), "|", color=GREY, alpha=0.4, transform=edge)
 
     def rows(self, x: Array, y: Array, colours: Array | None = None) -> None:
         """Draw rows as points, or as a density if they are many; strays go on the edge."""
@@ -125,7 +139,7 @@ class View:
             self.show(edges[1]),
             edges[0],
             np.ma.masked_equal(counts, 0),
-            cmap=colors.LinearSegmentedColormap.from_list("rows", ["0.88", "0.5"]),
+            cmap=colors.LinearSegmentedColormap.from_list("rows", ["0.92", "0.62"]),
             norm=colors.LogNorm(1, max(counts.max(), 2)),
             rasterized=True,
             zorder=0.5,
@@ -135,4 +149,4 @@ class View:
 def add_legend(ax: Axes) -> None:
     """Add a legend if anything has a label."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="best", fontsize="small", framealpha=0.8, edgecolor="none")
+        ax.legend(loc="best", fontsize="small", framealpha=0.6, edgecolor="none")

@@ -42,29 +42,43 @@ def plot_selection(results: LocalResults, ax: Any) -> Figure:
 
 def _draw_criterion(ax: Axes, results: LocalResults) -> None:
     table: Any = results.selection
-    settings, best = _settings(table), _chosen(results)
-    y, name = table.iloc[:, -2].to_numpy(), selector_name(table.attrs["criterion"])
-    name += ", allowing for dependence" if "dependence" in table.attrs else ""
-    traces, joint = table["hat_trace"].to_numpy(), settings.shape[1] > 1
+    settings, best, traces = _settings(table), _chosen(results), table["hat_trace"].to_numpy()
+    joint = settings.shape[1] > 1
     x = traces if joint else settings.iloc[:, 0].to_numpy()
-    shown = _worth_showing(x, y, traces, best, joint)
+    shown = _worth_showing(x, table.iloc[:, -2].to_numpy(), traces, best, joint)
+    y = _heights(ax, results, shown)
+    name = "Candidates" + (", allowing for dependence" if "dependence" in table.attrs else "")
+    ax.plot(x[shown], y[shown], "." if joint else ".-", markersize=5, label=name)
+    heading = "Best single" if results.model._options.selector == "adaptive" else "Chosen"
+    ax.plot(x[best], y[best], "o", color="C3", label=_choice_text(heading, settings.iloc[best]))
+    ax.axvline(x[best], color="C3", linewidth=0.8, linestyle=":")
+    if 0 < 5 * x[shown].min() < x[shown].max():
+        _plain_log(ax)
+    ax.set_xlabel("Trace of the smoother matrix" if joint else label(settings.columns[0]))
+    add_legend(ax)
+
+
+def _heights(ax: Axes, results: Any, shown: Array) -> Array:
+    """Set up the vertical axis, and return the height of each candidate on it."""
+    name = selector_name(results.selection.attrs["criterion"])
+    y = results.selection.iloc[:, -2].to_numpy()
     deviances = np.array([score.deviance for _, score in results._selection.tried])[shown]
     if np.isfinite(deviances).all() and np.ptp(deviances) > STEEP:
         y, name = y - y[shown].min(), f"{name}, less its minimum"
         ax.set_yscale(
-            "symlog", linthresh=10 ** np.ceil(np.log10(y[shown].max() / np.ptp(deviances)))
+            "symlog", linthresh=10 * 10 ** np.round(np.log10(y[shown].max() / np.ptp(deviances)))
         )
-    ax.plot(x[shown], y[shown], "." if joint else ".-", markersize=4, label="Candidates")
-    values = [f"{key} = {value:.4g}" for key, value in settings.iloc[best].items()]
-    word = "Best single" if results.model._options.selector == "adaptive" else "Chosen:"
-    text = "\n".join(map(label, [f"{word} {values[0]}", *values[1:]]))
-    ax.plot(x[best], y[best], "o", color="C3", markersize=7, label=text)
-    ax.axvline(x[best], color="C3", linewidth=0.8, linestyle=":")
-    if x[shown].min() > 0 and x[shown].max() > 5 * x[shown].min():
-        _plain_log(ax)
-    ax.set_xlabel("Trace of the smoother matrix" if joint else label(settings.columns[0]))
+        ax.yaxis.set_major_formatter("{x:g}")
     ax.set_ylabel(name)
-    add_legend(ax)
+    return y
+
+
+def _choice_text(heading: str, settings: pd.Series) -> str:
+    values = [
+        label(f"{name} = {round(value, 4) if name.startswith('factor') else value:.4g}")
+        for name, value in settings.items()
+    ]
+    return f"{heading} " + "\n".join(values)
 
 
 def _settings(table: pd.DataFrame) -> pd.DataFrame:
@@ -94,7 +108,7 @@ def _worth_showing(x: Array, y: Array, traces: Array, best: int, joint: bool) ->
     order = np.argsort(x, kind="stable")
     keep = np.isfinite(y[order])
     if not joint and traces[order[0]] > 1.5 * traces.min():
-        flat = traces[order] < 1.01 * traces.min()
+        flat = traces[order] < 1.1 * traces.min()
         keep &= (np.cumsum(flat) <= 1) | (x[order] <= x[best])
     return order[keep | (order == best)]
 

@@ -57,8 +57,8 @@ def _settings(results: LocalResults) -> Pairs:
 def _window(results: LocalResults) -> Pairs:
     window, numeric = results._selection.window, results.model.data.numeric
     if window.span is not None:
-        rows = window.rank(results.nobs)[0]
-        return [("Span", f"{window.span:.5g} ({wording.counted(rows, 'row')})")]
+        rows, text = window.rank(results.nobs)[0], wording.span_text(window.span, results.nobs)
+        return [("Span", f"{text} ({wording.counted(rows, 'row')})")]
     if not isinstance(window.bandwidth, np.ndarray):
         return [("Bandwidth", "varying")]
     return [

@@ -118,10 +118,10 @@ class _Header(Table):
         needs = [max(len(name + value) + 1 for name, value in side) for side in (left, right)]
         room = width - 3
         if sum(needs) > room:
-            return [_spread(*pair, width) for pair in left + right if pair[0]]
+            return [_spread(pair, width) for pair in left + right if pair[0]]
         first = min(max(room // 2, needs[0]), room - needs[1])
         return [
-            f"{_spread(*a, first)}   {_spread(*b, room - first)}".rstrip()
+            f"{_spread(a, first)}   {_spread(b, room - first)}".rstrip()
             for a, b in zip(left, right, strict=True)
         ]
 
@@ -204,7 +204,8 @@ class Summary:
         return self.as_latex()
 
 
-def _spread(name: str, value: str, width: int) -> str:
+def _spread(pair: Sequence[str], width: int) -> str:
+    name, value = pair
     return f"{name} {value.rjust(width - len(name) - 1)}"
 
 

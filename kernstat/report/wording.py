@@ -10,6 +10,7 @@ import pandas as pd
 from kernstat.arrays import Array
 from kernstat.data import Numeric
 from kernstat.report.text import number
+from kernstat.smoothers.base import Window
 
 if TYPE_CHECKING:
     from kernstat.results.results import LocalResults
@@ -32,6 +33,18 @@ def selector_name(name: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span_text(span: float, nobs: int) -> str:
+    """Return a span in few digits, and yet so that typing it back gives the same window."""
+    rows = Window(span).rank(nobs)[0]
+    # Rounding down would drop a row from the window, so try rounding up as well.
+    for digits in range(4, 18):
+        half = 5 * 10.0 ** (np.floor(np.log10(span)) - digits)
+        for text in (f"{span:.{digits}g}", f"{span + half:.{digits}g}"):
+            if Window(float(text)).rank(nobs)[0] == rows:
+                return text
+    return repr(span)
 
 
 def width_text(variable: Numeric, width: float) -> str:
@@ -70,5 +83,5 @@ def held_text(results: LocalResults, others: bool) -> str:
     data = results.model.data
     parts = ["other predictors at their median"] if others and len(data.numeric) > 1 else []
     parts += ["linear terms at their mean"] if data.linear_names else []
-    parts += ["an offset of 0 (exposure 1)"] if data.offset is not None else []
+    parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
