@@ -1,11 +1,16 @@
 """Kernel and local polynomial regression with inference."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from kernstat.exceptions import KernstatWarning, SelectionWarning, SparseDataWarning
 from kernstat.kernels import Kernel, get_kernel
+from kernstat.models.kernel_density import KernelDensity
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
+from kernstat.results.density import DensityPrediction, KernelDensityResults
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest, anova
 from kernstat.results.local_fit import LocalFit
@@ -20,10 +25,14 @@ nadaraya_watson = NadarayaWatson.from_formula
 loess = Loess.from_formula
 semipar = Semiparametric.from_formula
 local_glm = LocalGLM.from_formula
+kde = KernelDensity.from_formula
 
 __all__ = [
+    "DensityPrediction",
     "HypothesisTest",
     "Kernel",
+    "KernelDensity",
+    "KernelDensityResults",
     "KernstatWarning",
     "LocalFit",
     "LocalGLM",
@@ -39,6 +48,7 @@ __all__ = [
     "anova",
     "get_kernel",
     "get_num_threads",
+    "kde",
     "load",
     "local_glm",
     "locpoly",
@@ -48,3 +58,13 @@ __all__ = [
     "semipar",
     "set_num_threads",
 ]
+
+if TYPE_CHECKING:
+    from kernstat import sklearn as sklearn
+else:
+
+    def __getattr__(name: str) -> object:
+        # scikit-learn is optional, and slow to import.
+        if name == "sklearn":
+            return importlib.import_module("kernstat.sklearn")
+        raise AttributeError(f"module 'kernstat' has no attribute {name!r}")

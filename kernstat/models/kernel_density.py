@@ -1,0 +1,232 @@
+"""Kernel density estimation: of one variable, joint, and conditional."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat import data as data_layer
+from kernstat.arrays import Array
+from kernstat.data import Dataset
+from kernstat.data.build import _split as named_columns
+from kernstat.data.syntax import parse
+from kernstat.exceptions import choice
+from kernstat.fits.density import Density
+from kernstat.kernels import Kernel, get_kernel
+from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, _bandwidth, flag, reject_unknown
+from kernstat.results.density import KernelDensityResults
+from kernstat.selection.density import SELECTORS, select_bandwidth
+from kernstat.smoothers import backend
+from kernstat.storage import Stored
+
+_KEYWORDS = ("kernel", "bandwidth", "weights", "missing", "subset")
+
+
+class KernelDensity(Stored):
+    """A kernel density: of one variable, of several jointly, or conditional on others.
+
+    ``ks.kde(formula, data)`` builds the model from a formula: ``"~ x"``, the joint
+    ``"~ x + z"``, or the conditional ``"y ~ x"``.
+
+    Parameters
+    ----------
+    endog : array_like or DataFrame
+        The numeric or dated variables whose density is wanted, one to a column.
+    exog : array_like or DataFrame, optional
+        The variables that it is conditional on. There may be up to 6 in all.
+    kernel : str, default "gaussian"
+        "uniform", "triangular", "epanechnikov", "biweight", "triweight", "tricube" or "gaussian".
+        Several variables get a product kernel.
+    bandwidth : float, duration, sequence, dict or str, optional
+        The standard deviation of the Gaussian or the half-width of a compact kernel: one for
+        all the variables or one for each, those of `endog` first. Or a selector:
+
+        - "plugin", the default with one variable: Sheather and Jones' method.
+        - "cv", the default with several: cross-validation, by least squares with one variable
+          and by likelihood with several.
+        - "rot": the best bandwidth for normal data with the same robust spread.
+    weights : array_like or str, optional
+        Sampling weights, whose scale does not matter. A row of weight 0 acts as if deleted.
+    missing : {"drop", "raise"}, default "drop"
+        What to do with incomplete rows.
+    subset : array_like, optional
+        A mask or labels of the rows to use.
+
+    Attributes
+    ----------
+    data : Dataset
+        The rows in use.
+    formula : str or None
+        The formula, if the model was built from one.
+    kernel : Kernel
+        The kernel.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        kernel: str | Kernel | None = None,
+        bandwidth: Any = None,
+        weights: Any = None,
+        missing: str = "drop",
+        subset: Any = None,
+        **others: Any,
+    ) -> None:
+        reject_unknown(others, _KEYWORDS)
+        first = _columns(endog, "endog", "x" if exog is None else "y")
+        given = {} if exog is None else _columns(exog, "exog", "x")
+        for name in first.keys() & given.keys():
+            raise ValueError(f"{name!r} is in both endog and exog. Remove it or rename it in one.")
+        data = data_layer.from_arrays(
+            None, first | given, weights=weights, missing=missing, subset=subset
+        )
+        self._setup(data, None, len(given), kernel, bandwidth)
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula : str
+            ``"~ x"``, ``"~ x + z"`` for a joint density, or ``"y ~ x"`` for that of y given x.
+        data : DataFrame, dict or table
+            The columns.
+        eval_env : int, dict or patsy.EvalEnvironment, optional
+            Where to find names that are not columns; by default, the caller's variables.
+        **options
+            The keywords of the class. `weights` may be the name of a column.
+
+        Returns
+        -------
+        KernelDensity
+        """
+        reject_unknown(options, _KEYWORDS)
+        kernel, bandwidth = options.pop("kernel", None), options.pop("bandwidth", None)
+        joint, given = _as_joint(formula)
+        env = data_layer.capture(eval_env)
+        dataset = data_layer.from_formula(joint, data, env=env, response_optional=True, **options)
+        model = cls.__new__(cls)
+        model._setup(dataset, formula, given, kernel, bandwidth)
+        return model
+
+    def _setup(
+        self, data: Dataset, formula: str | None, given: int, kernel: Any, bandwidth: Any
+    ) -> None:
+        _check_variables(data)
+        self.data, self.formula = data, formula
+        self.kernel = get_kernel("gaussian" if kernel is None else kernel)
+        self._dimension = len(data.numeric) - given
+        self._bandwidth = _read_bandwidth(data, bandwidth)
+
+    @property
+    def endog_names(self) -> list[str]:
+        """The variables whose density is estimated."""
+        return list(self.data.names[: self._dimension])
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The variables that it is conditional on."""
+        return list(self.data.names[self._dimension :])
+
+    def fit(self, *, bias_correction: bool = True, **others: Any) -> KernelDensityResults:
+        """Select the bandwidth where it is not given, and return the results.
+
+        Parameters
+        ----------
+        bias_correction : bool, default True
+            Build intervals on the estimate at 0.6 times the bandwidth, which has little bias.
+            With False they are for the smoothed density, which is too low at peaks.
+
+        Returns
+        -------
+        KernelDensityResults
+        """
+        reject_unknown(others, ("bias_correction",), "keyword of fit()")
+        bias_correction = flag("bias_correction", bias_correction)
+        widths, compiled = self._bandwidth, backend.prefer_compiled(self.data.nobs)
+        if isinstance(widths, str):
+            pilot = self._density(np.ones(len(self.data.numeric)), compiled)
+            widths = select_bandwidth(pilot, widths)
+        return KernelDensityResults(self, self._density(widths, compiled), bias_correction)
+
+    def _density(self, bandwidth: Array, compiled: bool) -> Density:
+        x, weights = self.data.points.x, self.data.weights
+        return Density(x, weights, self.kernel, bandwidth, self._dimension, compiled)
+
+    def _to_state(self) -> dict[str, Any]:
+        return {
+            "data": self.data.to_state(),
+            "formula": self.formula,
+            "given": len(self.exog_names),
+            "kernel": self.kernel.name,
+            "bandwidth": self._bandwidth,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model, data = cls.__new__(cls), Dataset.from_state(state["data"])
+        model._setup(data, state["formula"], state["given"], state["kernel"], state["bandwidth"])
+        return model
+
+    def __repr__(self) -> str:
+        sides = [", ".join(names) for names in (self.endog_names, self.exog_names) if names]
+        return f"<{type(self).__name__}: f({' | '.join(sides)}), {self.data.nobs} rows>"
+
+
+def _columns(values: Any, role: str, stem: str) -> dict[str, Any]:
+    if values is None or isinstance(values, str):
+        raise TypeError(f"{role} must hold values, not {values!r}. For a formula, use ks.kde.")
+    columns = named_columns(values, role, stem)
+    if not columns:
+        raise ValueError(f"{role} has no columns; give at least one.")
+    return columns
+
+
+def _as_joint(formula: str) -> tuple[str, int]:
+    """Return the formula of all the variables together, and how many of them are given."""
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"formula must be text such as '~ x', not a {type(formula).__name__}. For arrays, "
+            "use ks.KernelDensity(x)."
+        )
+    try:
+        parsed = parse(formula, False)
+    except ValueError:
+        # The data layer repeats the error, with advice drawn from the names of the columns.
+        return formula, 0
+    if parsed.response is None:
+        return formula, 0
+    return "~ " + " + ".join(parsed.codes()), len(parsed.smooth)
+
+
+def _check_variables(data: Dataset) -> None:
+    for factor in data.factors:
+        raise TypeError(
+            f"A density needs numbers or dates, but {factor.name} has levels. Estimate one "
+            "density for each level, with subset= or groupby."
+        )
+    if len(data.numeric) > MAX_PREDICTORS:
+        raise ValueError(
+            f"A density takes at most {MAX_PREDICTORS} variables, not {len(data.numeric)}: beyond "
+            "that no window is local. Use fewer."
+        )
+    if data.nobs > MAX_ROWS:
+        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+
+
+def _read_bandwidth(data: Dataset, value: Any) -> Array | str:
+    """Return one width for each variable, or the name of a selector."""
+    several = len(data.numeric) > 1
+    if value is None:
+        return "cv" if several else "plugin"
+    if callable(value):
+        raise TypeError("A density's bandwidth cannot be a function. Give numbers or a selector.")
+    if not isinstance(value, str) or any(map(str.isdigit, value)):
+        return np.asarray(_bandwidth(data, value, np.ones(len(data.numeric), dtype=bool)))
+    if value == "plugin" and several:
+        raise ValueError("bandwidth='plugin' is for one variable. With several, use 'cv' or 'rot'.")
+    return choice("bandwidth selector", value, SELECTORS)

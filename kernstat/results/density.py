@@ -1,0 +1,243 @@
+"""The results of a kernel density estimate."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.fits.density import Density, DensityEstimate
+from kernstat.inference.pointwise import t_quantile
+from kernstat.results.query import Query
+from kernstat.smoothers.build import Order
+from kernstat.storage import Stored, restore
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from kernstat.models.kernel_density import KernelDensity
+    from kernstat.report.tables import Summary
+
+
+class KernelDensityResults(Stored):
+    """A kernel density estimate, as ``KernelDensity.fit()`` returns it.
+
+    The density of a date or duration is per day.
+
+    Attributes
+    ----------
+    model : KernelDensity
+        The model that was fitted.
+    bias_correction : bool
+        Whether intervals are built on the estimate with the narrower window.
+    """
+
+    def __init__(self, model: KernelDensity, density: Density, bias_correction: bool) -> None:
+        self.model, self.bias_correction, self._density = model, bias_correction, density
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.model.data.nobs
+
+    @property
+    def bandwidth(self) -> Any:
+        """The bandwidth used: a number or a duration, or a Series with several variables."""
+        pairs = zip(self.model.data.numeric, self._density.bandwidth, strict=True)
+        shown = {variable.name: variable.show_width(h) for variable, h in pairs}
+        return pd.Series(shown) if len(shown) > 1 else shown.popitem()[1]
+
+    def pdf(self, exog: Any = None) -> Any:
+        """Return the density at some points.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points, with every variable of the model; by default the rows of the data. Columns
+            without names are in the order of the formula, so y comes before x in "y ~ x".
+
+        Returns
+        -------
+        Series or ndarray
+            One value for each row of `exog`. It is NaN for an incomplete row, and for a
+            conditional density where no data are near the given values.
+        """
+        query, at = self._query(exog)
+        values = self._density.pdf(at)
+        _warn_if_lost(values)
+        shown = query.expand(values)
+        return shown if query.index is None else pd.Series(shown, query.index, copy=False)
+
+    def get_prediction(self, exog: Any = None) -> DensityPrediction:
+        """Return the density at some points, with standard errors and pointwise intervals.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            As in `pdf`.
+
+        Returns
+        -------
+        DensityPrediction
+        """
+        query, at = self._query(exog)
+        prediction = self._prediction(query, at)
+        _warn_if_lost(prediction._fit.value)
+        return prediction
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return tables of the bandwidths and of the density at a few quantiles.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has `as_text`, `as_html`, `as_latex` and `as_csv`.
+        """
+        from kernstat.report.density import summarise
+
+        return summarise(self, alpha)
+
+    def plot(self, ax: Any = None, *, alpha: float = 0.05) -> Figure:
+        """Draw the density.
+
+        One variable gets a curve with pointwise intervals, two get contours, and more get the
+        marginal density of each. A conditional density is drawn at three quantiles of the first
+        given variable, with any others at their medians.
+
+        Parameters
+        ----------
+        ax : Axes or sequence of Axes, optional
+            Where to draw; by default in a new figure.
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        Figure
+        """
+        from kernstat.report.density import draw
+
+        return draw(self, ax, alpha)
+
+    @cached_property
+    def _undersmoothed(self) -> Density:
+        return self._density.undersmoothed()
+
+    def _query(self, exog: Any) -> tuple[Query, Array]:
+        query = Query.of(self.model.data, Order(None), exog)
+        return query, self._density.x if query.at is None else query.at.x
+
+    def _prediction(self, query: Query, at: Array) -> DensityPrediction:
+        fit = centre = self._density.estimate(at)
+        if self.bias_correction:
+            # Where the narrower window holds none of the given values, the fit's own must do.
+            narrow = self._undersmoothed.estimate(at)
+            centre = DensityEstimate(*np.where(np.isnan(narrow.value), fit, narrow))
+        return DensityPrediction(query, fit, centre)
+
+    def _to_state(self) -> dict[str, Any]:
+        return {
+            "model": self.model._envelope(),
+            "bandwidth": self._density.bandwidth,
+            "compiled": self._density.compiled,
+            "bias_correction": self.bias_correction,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model = restore(state["model"])
+        density = model._density(state["bandwidth"], state["compiled"])
+        return cls(model, density, state["bias_correction"])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
+
+
+class DensityPrediction:
+    """A density at some points, as ``get_prediction`` returns it.
+
+    As in statsmodels, the attributes are arrays and `summary_frame` is labelled.
+    """
+
+    def __init__(self, query: Query, fit: DensityEstimate, centre: DensityEstimate) -> None:
+        self._query, self._fit, self._centre = query, fit, centre
+
+    @property
+    def predicted_mean(self) -> Array:
+        """The density."""
+        return self._query.expand(self._fit.value)
+
+    @property
+    def var_pred_mean(self) -> Array:
+        """Its variance."""
+        return self._query.expand(self._fit.variance)
+
+    @property
+    def se_mean(self) -> Array:
+        """Its standard error."""
+        return np.sqrt(self.var_pred_mean)
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Return pointwise intervals.
+
+        They are score intervals, as for a count: never negative, and longer above than below.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        ndarray
+            The lower and upper limits, as two columns.
+        """
+        return np.column_stack([self._query.expand(limit) for limit in self._limits(alpha)])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the estimates and intervals as a table.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        DataFrame
+            `mean` (the density), `mean_se`, `mean_ci_lower` and `mean_ci_upper`; then `corrected`
+            and `corrected_se`, the estimate on which the intervals are built.
+        """
+        lower, upper = self._limits(alpha)
+        return self._query.frame(
+            {
+                "mean": self._fit.value,
+                "mean_se": np.sqrt(self._fit.variance),
+                "mean_ci_lower": lower,
+                "mean_ci_upper": upper,
+                "corrected": self._centre.value,
+                "corrected_se": np.sqrt(self._centre.variance),
+            }
+        )
+
+    def _limits(self, alpha: float) -> tuple[Array, Array]:
+        return self._centre.limits(float(t_quantile(np.inf, alpha)))
+
+
+def _warn_if_lost(values: Array) -> None:
+    lost = np.isnan(values)
+    if lost.any():
+        warn(
+            f"{lost.sum()} of {len(lost)} points have no rows near the values that the density is "
+            "conditional on, and are NaN. Use a wider bandwidth.",
+            SparseDataWarning,
+        )

@@ -1,0 +1,227 @@
+"""Local regression as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.exceptions import KernstatWarning, choice, warn
+from kernstat.kernels import get_kernel
+from kernstat.models.local_polynomial import LocalPolynomial
+from kernstat.models.options import MAX_PREDICTORS, whole_number
+from kernstat.models.semiparametric import Semiparametric
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.linear_model import LinearRegression
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "kernstat.sklearn needs scikit-learn 1.6 or later. Install it with "
+        "`pip install -U scikit-learn`."
+    ) from error
+
+__all__ = ["LocalRegressor"]
+
+
+class LocalRegressor(RegressorMixin, BaseEstimator):
+    """Local polynomial regression, for pipelines and model selection.
+
+    The fit is that of `kernstat.LocalPolynomial`, or with `smooth` that of
+    `kernstat.Semiparametric`.
+
+    Parameters
+    ----------
+    degree : int, default 1
+        The degree of the local polynomial.
+    kernel : str, default "tricube"
+        The kernel.
+    span, bandwidth, target_df : optional
+        At most one of them, as in `kernstat.LocalPolynomial`. By default AICc selects the span.
+    robust_iter : int, default 0
+        The number of bisquare reweighting steps.
+    smooth : sequence of int or str, optional
+        The positions or names of the features to smooth over; the others enter linearly. By
+        default, all of them.
+
+    Attributes
+    ----------
+    results_ : LocalResults or None
+        The fit, with its intervals, tests and plots. Features without names are x0, x1, ...
+    linear_ : LinearRegression or None
+        The least squares plane, if it stands in for a local fit; `results_` is then None.
+    support_ : ndarray
+        The mask of the features in use.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray
+        Their names, if they had any.
+
+    Notes
+    -----
+    Folds and encoders make data that the models would refuse, so this estimator differs from
+    them in two ways. It leaves out features that are constant, or linear in earlier ones. And
+    where no window can be local, with more than 6 features to smooth over or too few rows for the
+    polynomial, it warns and fits the least squares plane: the local linear fit in its widest
+    window.
+    """
+
+    def __init__(
+        self,
+        *,
+        degree: int = 1,
+        kernel: str = "tricube",
+        span: float | str | None = None,
+        bandwidth: Any = None,
+        target_df: float | None = None,
+        robust_iter: int = 0,
+        smooth: Sequence[int | str] | None = None,
+    ) -> None:
+        self.degree = degree
+        self.kernel = kernel
+        self.span = span
+        self.bandwidth = bandwidth
+        self.target_df = target_df
+        self.robust_iter = robust_iter
+        self.smooth = smooth
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Select the smoothness where it is not given, and fit.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            The features, all numeric.
+        y : array_like of shape (n_samples,)
+            The response.
+        sample_weight : array_like of shape (n_samples,), optional
+            Weights in the local least squares. A row of weight 0 acts as if deleted. At a given
+            `bandwidth`, weight k acts as k copies of the row; a span and the selectors count each
+            row once, since copies would make them overfit.
+
+        Returns
+        -------
+        self
+        """
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        weights = None
+        if sample_weight is not None:
+            weights = _read_weights(sample_weight, len(X))
+            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+        local = self._smoothed()
+        self.support_ = _independent(X, first=local)
+        obstacle = self._obstacle(len(X), local)
+        if obstacle:
+            warn(
+                f"LocalRegressor fits a plane, not a local regression: {obstacle}", KernstatWarning
+            )
+            self.support_ = np.ones(X.shape[1], dtype=bool)
+        self.linear_ = LinearRegression().fit(X, y, weights) if obstacle else None
+        self.results_ = None if obstacle else self._model(X, y, weights, local).fit()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the fit at some rows.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            The features.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            NaN, with a warning, where the window of a fixed `bandwidth` holds too few rows.
+        """
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        if self.linear_ is not None:
+            return self.linear_.predict(X)
+        assert self.results_ is not None
+        return np.array(self.results_.predict(self._columns(X, self.support_)))
+
+    def _names(self) -> list[str]:
+        numbered = [f"x{j}" for j in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    def _columns(self, X: Array, chosen: Array) -> dict[str, Array]:
+        return {name: X[:, j] for j, name in enumerate(self._names()) if chosen[j]}
+
+    def _smoothed(self) -> Array:
+        """Return the mask of the features that `smooth` names."""
+        names = self._names()
+        if self.smooth is None:
+            return np.ones(len(names), dtype=bool)
+        chosen = [
+            whole_number("A position in smooth", each, 0, len(names) - 1)
+            if isinstance(each, Integral)
+            else names.index(choice("feature", each, names))
+            for each in (self.smooth if pd.api.types.is_list_like(self.smooth) else [self.smooth])
+        ]
+        if not chosen:
+            raise ValueError("smooth must name at least one feature, or be None for all.")
+        return np.isin(np.arange(len(names)), chosen)
+
+    def _obstacle(self, nrows: int, local: Array) -> str | None:
+        """Return why these data allow no local fit, if they do not."""
+        count, linear = int((self.support_ & local).sum()), (self.support_ & ~local).sum()
+        degree = max(whole_number("degree", self.degree, 0, 5), 1)
+        get_kernel(self.kernel)
+        if count > MAX_PREDICTORS:
+            return (
+                f"a smooth takes at most {MAX_PREDICTORS} features, not {local.sum()}. Name a few "
+                "with smooth=, which keeps the rest linear."
+            )
+        needed = math.comb(count + degree, degree) + linear + 1
+        if nrows < needed:
+            return f"it needs at least {needed} rows, but there are {nrows}."
+        return None if count else "the features to smooth over are constant."
+
+    def _model(self, X: Array, y: Array, weights: Array | None, local: Array) -> LocalPolynomial:
+        exog, linear = (self._columns(X, self.support_ & part) for part in (local, ~local))
+        names = ("degree", "kernel", "span", "target_df", "robust_iter")
+        options = {name: getattr(self, name) for name in names}
+        options |= {"weights": weights, "bandwidth": self._bandwidth(local)}
+        if linear:
+            return Semiparametric(y, exog, linear, **options)
+        return LocalPolynomial(y, exog, **options)
+
+    def _bandwidth(self, local: Array) -> Any:
+        """Return `bandwidth` without the widths of the features that were left out."""
+        widths, names = self.bandwidth, np.array(self._names())
+        if isinstance(widths, Mapping | pd.Series):
+            return {name: h for name, h in widths.items() if name not in names[~self.support_]}
+        if np.ndim(widths) == 1 and len(widths) == local.sum():
+            return np.asarray(widths)[self.support_[local]]
+        return widths
+
+
+def _read_weights(values: Any, nrows: int) -> Array:
+    weights = check_array(values, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (nrows,):
+        raise ValueError(f"sample_weight must have shape ({nrows},), not {weights.shape}.")
+    if (weights < 0).any() or not weights.any():
+        raise ValueError("sample_weight must not be negative, nor all zero.")
+    return weights
+
+
+def _independent(X: Array, first: Array) -> Array:
+    """Return the mask of the columns that a constant and earlier ones do not explain.
+
+    The columns in the mask `first` count as earlier than the others.
+    """
+    kept, basis = np.zeros(X.shape[1], dtype=bool), np.empty((len(X), 0))
+    for j in np.argsort(~first, kind="stable"):
+        column = X[:, j] - X[0, j]
+        column -= column.mean()
+        rest = column - basis @ (basis.T @ column)
+        kept[j] = np.linalg.norm(rest) > 1e-5 * np.linalg.norm(column)
+        if kept[j]:
+            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+    return kept
