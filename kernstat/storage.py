@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 FORMAT = 1
 
 
@@ -32,9 +34,11 @@ class Stored:
         return {"format": FORMAT, "kind": type(self).__name__, "state": self._to_state()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        envelope = self._envelope()
-        _check_functions(envelope, portable=False)
-        return restore, (envelope,)
+        # Functions are left to the pickler: those of joblib and Dask can send a lambda.
+        return restore, (_plain(self._envelope()),)
+
+    def __copy__(self) -> Self:
+        return restore(self._envelope())
 
     def __deepcopy__(self, memo: dict) -> Self:
         return restore(copy.deepcopy(self._envelope(), memo))
@@ -42,36 +46,20 @@ class Stored:
     def save(self, path: str | os.PathLike) -> None:
         """Write to a file that `kernstat.load` opens.
 
+        The file holds the rows in use, with the options and the window that was selected.
+
         Parameters
         ----------
         path : str or path-like
             The file. If saving fails, a file that was there is left whole.
         """
-        envelope, target = self._envelope(), Path(path).resolve()
-        _check_functions(envelope, portable=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        call = _Call(restore, _plain(self._envelope(), _check_function))
         try:
-            with partial.open("xb") as file:
-                pickle.dump(_Packed(envelope), file, protocol=5)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            os.replace(partial, target)
+            _replace(Path(path).resolve(), call)
         except FileNotFoundError:
             raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.") from None
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-class _Packed:
-    """Pickles as the object whose envelope it holds."""
-
-    def __init__(self, envelope: dict[str, Any]) -> None:
-        self.envelope = envelope
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self.envelope,)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
 def restore(envelope: dict[str, Any]) -> Any:
@@ -80,6 +68,11 @@ def restore(envelope: dict[str, Any]) -> Any:
         raise ValueError(
             f"This was saved in format {envelope['format']}, by a newer kernstat than this one, "
             f"which reads up to format {FORMAT}. Upgrade kernstat."
+        )
+    if envelope["kind"] not in Stored._kinds:
+        raise ValueError(
+            f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
+            "defines it, or upgrade kernstat."
         )
     return Stored._kinds[envelope["kind"]]._from_state(envelope["state"])
 
@@ -104,6 +97,9 @@ def load(path: str | os.PathLike) -> Any:
     """
     with open(path, "rb") as file:
         try:
+            # Other files, such as a CSV, can begin with something that pickle would act on.
+            if not file.peek().startswith((pickle.PROTO, pickle.GLOBAL + b"kernstat\n")):
+                raise pickle.UnpicklingError("it does not begin as a saved fit does")
             loaded = pickle.load(file)
         except (pickle.UnpicklingError, EOFError) as error:
             raise ValueError(
@@ -112,31 +108,63 @@ def load(path: str | os.PathLike) -> Any:
         except (ImportError, AttributeError) as error:
             raise ValueError(
                 f"{path} needs something that cannot be imported here: {error}"
-            ) from None
+            ) from error
     if not isinstance(loaded, Stored):
         raise ValueError(f"{path} holds a {type(loaded).__name__}, not a kernstat model or fit.")
     return loaded
 
 
-def _check_functions(state: Any, portable: bool) -> None:
-    """Refuse functions that cannot be found again, in another program if `portable`."""
-    for key, value in state.items():
-        if key == "functions":
-            for name, function in value.items():
-                _check_function(name, function, portable)
-        elif isinstance(value, dict):
-            _check_functions(value, portable)
+class _Call:
+    """Pickles as a call, and so loads as what the call returns."""
+
+    def __init__(self, function: Callable, *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
 
 
-def _check_function(name: str, function: Callable, portable: bool) -> None:
+def _plain(value: Any, check: Callable[[str, Any], None] | None = None, name: str = "") -> Any:
+    """Return a state ready to pickle, calling `check` on each function in it, with its key."""
+    if isinstance(value, dict):
+        return {key: _plain(item, check, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_plain(item, check, name) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufcmMSU":
+        # NumPy's own pickles name private modules, which differ between its versions.
+        return _Call(np.ndarray, value.shape, value.dtype.str, bytearray(value.tobytes()))
+    if check and callable(value):
+        check(name, value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _check_function(name: str, function: Callable) -> None:
+    """Refuse a function that another program could not find again."""
     cure = "Define it at the top level of an importable module, or add its values to the data."
-    if portable and getattr(function, "__module__", None) == "__main__":
+    try:
+        pickled = pickle.dumps(function)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        raise ValueError(
+            f"Cannot save the function {name!r}, which is a lambda or local function. {cure}"
+        ) from None
+    # Looking in the pickle also finds one that a partial or an object holds.
+    if b"__main__" in pickled:
         raise ValueError(
             f"Cannot save the function {name!r}, which only this script defines. {cure}"
         )
+
+
+def _replace(target: Path, content: Any) -> None:
+    """Pickle to a file beside the target, which then takes its place in one step."""
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        pickle.dumps(function)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        raise ValueError(
-            f"Cannot store the function {name!r}: a lambda or local function cannot be pickled. {cure}"
-        ) from None
+        with partial.open("xb") as file:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            pickle.dump(content, file, protocol=5)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
