@@ -166,7 +166,7 @@ def measure_model(model, interface, n):
     yield "fit", measure(model.fit, frame, interface)
     res = model.fit(frame, interface)
     term = model.predictors[0]
-    with suppress(AttributeError):  # arrays get default names; a density has no terms
+    with suppress(IndexError):  # arrays get default names; a density has no terms
         term = res.model.exog_names[0]
     for label, call in public_calls(res, new, term).items():
         yield label, measure(call, model.fit(frame, interface))
