@@ -67,28 +67,34 @@ class Kernel:
         return self.peak * self.shape(size.flatten()).reshape(size.shape)
 
     def shape(self, size: Array) -> Array:
-        """Return K(u)/K(0) for ``size = |u|``, which is overwritten."""
+        """Turn |u| into K(u)/K(0), in place."""
+        if self.inner % 2 == 0:
+            return self.shape_of_square(np.square(size, out=size))
+        return self._fall(size if self.inner == 1 else np.multiply(size, size * size, out=size))
+
+    def shape_of_square(self, square: Array) -> Array:
+        """Turn u² into K(u)/K(0), in place."""
         if not self.compact:
-            size *= size
-            size *= -0.5
-            return np.exp(size, out=size)
+            return np.exp(np.multiply(square, -0.5, out=square), out=square)
+        if self.inner == 3:
+            square *= np.sqrt(square)
+        return self._fall(np.sqrt(square, out=square) if self.inner == 1 else square)
+
+    def _fall(self, power: Array) -> Array:
+        """Turn |u|**inner into K(u)/K(0), in place. np.power is far slower than multiplying."""
+        base = np.subtract(1.0, power, out=power)
         if self.outer == 0:
-            return np.heaviside(1 - size, 1.0)
-        base = _power(np.minimum(size, 1.0, out=size), self.inner)
-        return _power(np.subtract(1.0, base, out=base), self.outer)
+            return np.heaviside(base, 1.0, out=base)
+        np.clip(base, 0.0, 1.0, out=base)
+        if self.outer > 1:
+            base *= base if self.outer == 2 else base * base
+        return base
 
     def _integral(self, order: int, power: int) -> float:
         if not self.compact:
             return (2 / power) ** ((order + 1) / 2) * math.gamma((order + 1) / 2)
         a, b = (order + 1) / self.inner, self.outer * power + 1
         return 2 / self.inner * math.gamma(a) * math.gamma(b) / math.gamma(a + b)
-
-
-def _power(base: Array, exponent: int) -> Array:
-    # np.power is many times slower than multiplying.
-    if exponent > 1:
-        base *= base if exponent == 2 else base * base
-    return base
 
 
 KERNELS = {

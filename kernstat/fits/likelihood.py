@@ -50,10 +50,10 @@ class LikelihoodFit(Fit):
         def probe(rows: Array) -> Array:
             table = self._solve(plain, plain.points[rows], VALUE)
             if self.response.known_scale:
-                return np.array([table[0], table[1], np.ones(len(rows))])
+                return np.vstack([table, np.ones(len(rows))])
             mean = self.response.mean(table[0] + self._offset[rows])
             squares = self.response.pearson(self.y[rows], mean) / plain.unit_variance[rows]
-            return np.array([table[0], table[1], squares])
+            return np.vstack([table, squares])
 
         return plain.meshed(probe)
 
@@ -63,7 +63,8 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _at_rows(self) -> Array:
-        return self._solve(self._windows, None, VALUE)
+        mesh = self._windows.mesh
+        return mesh.spread(mesh.probed) if mesh else self._solve(self._windows, None, VALUE)
 
     @property
     def interpolated(self) -> bool:
@@ -193,23 +194,25 @@ class LikelihoodFit(Fit):
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
 
         def maximise(block: Solved) -> Array:
-            index, design = block.near.index, block.design
+            index, design = block.near, block.solution.design
             offset = None if self.offset is None else self.offset[index]
             with np.errstate(all="ignore"):
                 beta, weight = _maximise(
-                    self.response, design, block.near.weight, self.y[index], offset
+                    self.response, design, block.solution.weight, self.y[index], offset
                 )
                 inverse, _ = invert(design.gram(weight))
                 target = design.functional(deriv)
                 row = (inverse @ target[:, :, None])[:, :, 0]
-                kernel = block.near.weight
+                kernel = block.solution.weight
                 if windows.weights is not None:
                     kernel = kernel / windows.weights[index]
                 variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
                 table = np.array(
                     [(beta * target).sum(axis=1), variance, (row * target).sum(axis=1)]
                 )
-            return np.where(np.isnan(block.leverage), np.nan, np.vstack([table[0], abs(table[1:])]))
+            return np.where(
+                np.isnan(block.solution.leverage), np.nan, np.vstack([table[0], abs(table[1:])])
+            )
 
         return windows.tabulate(at, deriv, maximise, 3)
 

@@ -13,6 +13,7 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.surface import SurfaceSmoother
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +41,10 @@ class Fit(ABC):
     def working(self) -> LinearFit:
         """The least squares fit that behaves like this one, on which inference is done."""
 
-    @cached_property
+    @property
+    @abstractmethod
     def fitted(self) -> Array:
         """The estimated mean of each row."""
-        return self.smoother.apply(None, self.y)
 
     @property
     def interpolated(self) -> bool:
@@ -110,7 +111,19 @@ class LinearFit(Fit):
 
     @cached_property
     def _full(self) -> Estimates:
+        if self._has_own_mesh:
+            table = self.smoother.mesh.spread(self.smoother.mesh.probed)  # type: ignore[attr-defined]
+            return Estimates(table[:1], table[1:2], table[2])
         return self.smoother.evaluate(None, [self.y], [self.base.unit_variance])
+
+    @property
+    def _has_own_mesh(self) -> bool:
+        return isinstance(self.smoother, SurfaceSmoother) and self.smoother is not self.base
+
+    @cached_property
+    def fitted(self) -> Array:
+        """Ly."""
+        return self._full.values[0] if self._has_own_mesh else self.smoother.apply(None, self.y)
 
     @cached_property
     def resid(self) -> Array:

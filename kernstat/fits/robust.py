@@ -12,6 +12,7 @@ from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14
@@ -88,16 +89,20 @@ class RobustFit(Fit):
     @cached_property
     def working(self) -> LinearFit:  # type: ignore[override]
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
-        size = self._sizes(self.fitted)
-        weights = np.maximum(bisquare(size / self._cutoff(size)), self._restored)
+        size, weights = self._sizes(self.fitted), self.weights
+        pool = variance_pool(self.base)
+        mean = neighbourhood(self.base, pool)
+        # ψ has a local cutoff, or where the noise is large it would take that for outliers. The
+        # mean size of the residuals that count is close to their median.
+        for _ in range(3):
+            total, mass = mean.evaluate(
+                None, [pool.mean(weights * size), pool.mean(weights)]
+            ).values
+            cutoff = np.maximum(6 * total / np.maximum(mass, 1e-3), self._resolution)
+            weights = bisquare(size / pool.repeat(cutoff))
         root = np.sqrt(weights)
         slope = max(float((root * (5 * root - 4)).mean()), 0.2)
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
-
-    @property
-    def _restored(self) -> Array:
-        size = self._sizes(self.fitted)
-        return np.where(size > 2 * self._cutoff(size), self.weights, 0.0)
 
     @cached_property
     def _resolution(self) -> float:

@@ -12,6 +12,8 @@ from kernstat.smoothers.base import Deriv, Smoother
 
 # Past this many (point, row) pairs a sandwich is computed on a grid.
 SANDWICH_PAIRS = 2e8
+# With more independent rows than this, a test needs no small-sample corrections.
+FEW_UNITS = 4000
 
 
 class Spread(NamedTuple):
@@ -71,12 +73,13 @@ class Covariance:
 
     def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
         """Return `count` wild-bootstrap draws of the errors."""
-        return _signs(rng, count, len(resid)) * (resid * self.inflation**0.5)
+        return rng.standard_normal((count, len(resid))) * (resid * self.inflation**0.5)
 
-    def quadratic(self, design: Any, scores: Array) -> tuple[Array, Array]:
-        """Return the covariance of ``design.T @ scores``, and the shares of independent units."""
-        squares = scores * scores * self.inflation
-        return design.gram(squares), squares
+    def contributions(self, design: Any, scores: Array) -> Array | None:
+        """Return each independent unit's share of ``design.T @ scores``; None if they are many."""
+        if len(scores) > FEW_UNITS:
+            return None
+        return (design.columns() * (scores * self.inflation**0.5)).T
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,23 +154,17 @@ class Sandwich(Covariance):
         return self._squares(rows, self.groups.T.tocsr())
 
     def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` wild-bootstrap draws of the errors, with one sign for each group."""
-        return (_signs(rng, count, self.groups.shape[0]) @ self.groups) * self.resid
+        """Return `count` wild-bootstrap draws of the errors, with one multiplier for each group."""
+        return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
 
-    def quadratic(self, design: Any, scores: Array) -> tuple[Array, Array]:
-        """Return the covariance of ``design.T @ scores``, and the shares of independent units."""
-        totals = design.premultiplied(self.groups.multiply(scores[None]).tocsc())
-        shares = self.groups @ (scores * scores)
-        return totals.T @ totals, shares
+    def contributions(self, design: Any, scores: Array) -> Array:
+        """Return each group's share of ``design.T @ scores``."""
+        return design.premultiplied(self.groups.multiply(scores[None]).tocsc())
 
 
 def _effective_count(shares: Array) -> Array:
     shares = shares / (shares.max(axis=1, keepdims=True) + 1e-300)
     return np.maximum(shares.sum(axis=1) ** 2 / ((shares * shares).sum(axis=1) + 1e-300), 1)
-
-
-def _signs(rng: np.random.Generator, count: int, size: int) -> Array:
-    return rng.integers(2, size=(count, size), dtype=np.int8) * 2.0 - 1.0
 
 
 def cluster_groups(codes: Array, factor: float) -> Any:

@@ -61,12 +61,18 @@ class Inference:
         working = self.fit.working
         if not self.errors.bias_correction:
             return VarianceFunction(working)
-        return VarianceFunction(LinearFit(corrected(working.base), working.y))
+        return VarianceFunction(LinearFit(corrected(working.smoother), working.y))
 
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         return self.errors.estimate(self.fit.working, self.variance)
+
+    def dependence(self) -> Covariance:
+        """Return a covariance with the errors' dependence, whose variances do not matter."""
+        if self.errors.groups is None:
+            return Covariance(self.fit.base.unit_variance, np.inf)
+        return self.covariance
 
     def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
         """Return the smoother on which intervals are centred."""

@@ -116,6 +116,13 @@ class Series:
     def _totals(self, values: Array) -> Array:
         return values if self.pool is None else np.add.reduceat(values, self.pool.starts, axis=-1)
 
+    def columns(self) -> Array:
+        """Return D', for small data."""
+        lower = self._whole
+        return np.vstack(
+            [self.dense, lower if self.pool is None else np.repeat(lower, self.pool.counts, axis=1)]
+        )
+
     def transposed_times(self, values: Array) -> Array:
         """Return D' times a vector."""
         totals = self._totals(values)
@@ -164,7 +171,7 @@ class Series:
 
 
 def orthonormalise(gram: Array) -> tuple[Array, Array]:
-    """Return, as rows, the Gram-Schmidt combinations of some columns, and which were not redundant."""
+    """Return, as rows, the Gram-Schmidt combinations of the columns, and which ones they end on."""
     rest, basis, kept = gram.copy(), np.eye(len(gram)), []
     for j in range(len(gram)):
         if rest[j, j] > 1e-9 * gram[j, j]:

@@ -15,6 +15,7 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.linear import total_squares
+from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import Series, Wave, orthonormalise, waves
 from kernstat.parallel import serial_blas
@@ -45,7 +46,7 @@ def test_form(inference: Inference, null: Array) -> Outcome:
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     """Test that one "numeric" or "factor" predictor is absent from the mean."""
     points = inference.fit.base.points
-    size = int(min(len(points) / 4, 4 * len(points) ** 0.5, 150))
+    size = int(min(len(points) / 6, 3 * len(points) ** 0.5, 150))
     null = list(islice(waves(points, min(size, 40), (kind, column)), size))
 
     def involved(wave: Wave) -> bool:
@@ -72,34 +73,40 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     size = len(dense) + len(rest)
     weights, resid = fit.null_residuals(design.first(size))
     basis, kept = orthonormalise(design.gram(weights))
-    basis, spare = basis[kept >= size], len(points) - (kept < size).sum()
+    fitted, tested = basis[kept < size], basis[kept >= size]
     scores = resid if weights is None else resid * weights
     exact = np.einsum("i,i", scores, resid) <= 1e-20 * total_squares(fit.working.y, weights)
-    if exact or not len(basis) or spare < 2:
+    if exact or not len(tested) or len(points) - len(fitted) < 2:
         return Outcome(0.0, 0.0, 1.0)
-    meat, shares = inference.covariance.quadratic(design, scores)
-    cov = basis @ meat @ basis.T * len(points) / spare
-    unit = np.sqrt(np.trace(cov) / len(cov))
-    shares = shares / shares.sum()
-    lumpiness = float(np.einsum("i,i", shares, shares))
-    return _combine(basis @ design.transposed_times(scores) / unit, cov / unit**2, lumpiness)
+    totals = tested @ design.transposed_times(scores)
+    if len(points) <= FEW_UNITS:
+        hat = ((fitted @ design.columns()) ** 2).sum(axis=0) * (1 if weights is None else weights)
+        scores = scores / np.sqrt(np.maximum(1 - hat, 0.01))
+    dependence = inference.dependence()
+    units = dependence.contributions(design, scores)
+    if units is None:
+        cov = tested @ design.gram(scores * scores * dependence.inflation) @ tested.T
+        return _combine(totals, cov, np.zeros(len(cov)))
+    units = units @ tested.T
+    # A unit's own square is in both the statistic and its mean, so it does not vary.
+    own = (np.cumsum(units * units, axis=1) ** 2).sum(axis=0)
+    return _combine(totals, units.T @ units, own * len(points) / (len(points) - len(fitted)))
 
 
-def _combine(scores: Array, cov: Array, lumpiness: float) -> Outcome:
-    """Combine the χ² tests of the first 1, 2, 4, ... scores by Liu and Xie's Cauchy rule."""
+def _combine(scores: Array, cov: Array, own: Array) -> Outcome:
+    """Combine the χ² tests of the first 1, 2, 4, ... scores by Liu and Xie's Cauchy rule.
+
+    Each χ² has the first three moments of its sum of squares, less `own` from the second.
+    """
+    unit = np.trace(cov) / len(cov)
     sizes = np.unique(np.minimum(2 ** np.arange(8), len(scores)))
     statistics, dfs = np.empty((2, len(sizes)))
     for j, size in enumerate(sizes):
-        block = cov[:size, :size]
-        mean, second, third = (
-            np.trace(block),
-            (block * block).sum(),
-            ((block @ block) * block).sum(),
-        )
-        # A unit's own square is in both the statistic and its mean, so it does not vary.
-        own = min(lumpiness * (mean**2 + 0.5 * second), 0.9 * second)
+        block = cov[:size, :size] / unit + 1e-12 * np.eye(size)
+        second, third = (block * block).sum(), ((block @ block) * block).sum()
+        spread = np.sqrt(max(second - own[size - 1] / unit / unit, 0.1 * second))
+        z = (scores[:size] @ scores[:size] / unit - np.trace(block)) / spread
         dfs[j] = second**3 / third**2
-        z = (scores[:size] @ scores[:size] - mean) / np.sqrt(second - own)
         statistics[j] = max(dfs[j] + z * np.sqrt(dfs[j]), 0.0)
     pvalues = np.clip(special.chdtrc(dfs, statistics), 1e-300, 0.95)
     pvalue = np.arctan2(1, np.mean(1 / np.tan(np.pi * pvalues))) / np.pi

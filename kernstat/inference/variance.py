@@ -9,11 +9,9 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.linear import LinearFit
-from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
 from kernstat.smoothers.pool import Pool
-
-NEIGHBOURS = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +32,11 @@ class VarianceFunction:
 
     @cached_property
     def _pool(self) -> Pool:
-        smoother = self.fit.base.local()
-        return smoother.pool(max(1024, int(2 * smoother.nobs**0.5)))
+        return variance_pool(self.fit.base)
 
     @cached_property
     def _smoother(self) -> Smoother:
-        local, pool = self.fit.base.local(), self._pool
-        separate = [j for j, lam in enumerate(local.window.lambdas) if lam == 0]
-        cells = local.points.cells(separate).max() + 1 if separate else 1
-        span = NEIGHBOURS * (cells * local.points.x.shape[1] / local.nobs) ** 0.5
-        smoother = local.moved(pool.centres(local.points), pool.mass(None))
-        return smoother.with_span(span, degree=0, kernel=KERNELS["epanechnikov"], spare=True)
+        return neighbourhood(self.fit.base, self._pool)
 
     @cached_property
     def _columns(self) -> list[Array]:
@@ -54,8 +46,12 @@ class VarianceFunction:
         """Return the sum of squares near each point, and its degrees of freedom."""
         smoother = self._smoother
         values, norms, _ = smoother.evaluate(at, self._columns, [smoother.unit_variance])
-        squares, df = np.maximum(values, 0) / norms[0]
-        return squares, df
+        squares, df = np.maximum(values, 0)
+        if smoother.merges and smoother.nobs > 20:
+            # At the ends of the data a mean lags behind a rising variance, and a line does not.
+            line = smoother.but(degree=1).apply(at, self._columns[0])
+            squares = np.clip(line, squares, 2 * squares)
+        return squares / norms[0], df / norms[0]
 
     @cached_property
     def _at_pools(self) -> tuple[Array, Array]:

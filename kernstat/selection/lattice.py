@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,37 +14,49 @@ from kernstat.smoothers.base import Smoother, Window
 
 # Windows this many times the data's range give the global polynomial to about 1e-4.
 WIDEST = 100.0
+# The bandwidths are this many to the octave, so that a minimum at a kink is met to 1e-6.
+PER_OCTAVE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Candidate sizes of a window, in increasing order.
+    """Candidate sizes of a window, numbered in increasing order.
 
     Attributes
     ----------
-    values : ndarray
-        Spans, or multiples of the bandwidths of `like`.
-    grid : list of int
-        The positions that a search tries first.
     like : Window
-        The window that the values modify.
+        The window that the candidates modify. Its bandwidths, if any, are the smallest.
+    marks : ndarray
+        The sizes that a search tries first, of which the last is the largest allowed.
+    spans : ndarray or None
+        The candidates if they are spans. Bandwidths are those of `like` times powers of 2.
     """
 
-    values: Array
-    grid: list[int]
     like: Window
+    marks: Array
+    spans: Array | None = None
+
+    @cached_property
+    def grid(self) -> list[int]:
+        """The positions of the marks."""
+        return sorted({self.position(mark) for mark in self.marks})
+
+    def value(self, position: int) -> float:
+        """Return a candidate's span, or its multiple of the smallest bandwidths."""
+        return 2 ** (position / PER_OCTAVE) if self.spans is None else float(self.spans[position])
+
+    def position(self, value: float) -> int:
+        """Return the position of the candidate at or just above a value."""
+        value = min(value, self.marks[-1])
+        if self.spans is None:
+            return max(round(math.log2(value) * PER_OCTAVE / 1024) * 1024, 0)
+        return int(np.searchsorted(self.spans, value * (1 - 1e-9)))
 
     def window(self, position: int) -> Window:
         """Return one candidate."""
-        value = float(self.values[position])
-        if self.like.span is not None:
-            return replace(self.like, span=value)
-        assert isinstance(self.like.bandwidth, np.ndarray)
-        return replace(self.like, bandwidth=value * self.like.bandwidth)
-
-    def position(self, value: float) -> int:
-        """Return the position of the first candidate that is at least `value`, or the last."""
-        return min(int(np.searchsorted(self.values, value * (1 - 1e-12))), len(self.values) - 1)
+        if isinstance(self.like.bandwidth, np.ndarray):
+            return Window(None, self.value(position) * self.like.bandwidth, self.like.lambdas)
+        return Window(self.value(position), None, self.like.lambdas)
 
 
 def least_rows(smoother: Smoother) -> int:
@@ -58,7 +72,7 @@ def spans(smoother: Smoother, per_octave: int = 3) -> Lattice:
     rows = np.unique(np.rint(_geometric(least, n, 128)))
     values = np.r_[rows / n, _geometric(1, WIDEST**2, 32)[1:]]
     marks = np.r_[_geometric(least / n, 1, per_octave), 1.5, 3, 10, WIDEST**2]
-    return _lattice(values, marks, replace(smoother.window, span=1.0, bandwidth=None))
+    return Lattice(replace(smoother.window, span=1.0, bandwidth=None), marks, values)
 
 
 def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Lattice:
@@ -80,14 +94,9 @@ def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Latt
     whole = max((ranges / radius / least).max(), 1.0)
     marks = np.r_[_geometric(1, whole, per_octave), whole * np.array([1.5, 3, 10, WIDEST * radius])]
     like = replace(smoother.window, span=None, bandwidth=least)
-    return _lattice(_geometric(1, marks[-1], 1024), marks, like)
+    return Lattice(like, marks)
 
 
 def _geometric(low: float, high: float, per_octave: int) -> Array:
     count = int(np.ceil(np.log2(high / low) * per_octave - 1e-6))
     return low * (high / low) ** (np.arange(count + 1) / max(count, 1))
-
-
-def _lattice(values: Array, marks: Array, like: Window) -> Lattice:
-    grid = np.minimum(np.searchsorted(values, marks * (1 - 1e-9)), len(values) - 1)
-    return Lattice(values, np.unique(grid).tolist(), like)

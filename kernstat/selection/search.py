@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from kernstat.selection.lattice import Lattice
@@ -75,8 +76,8 @@ class Search:
             far = hopeless is not None and rising and now.deviance > best.deviance + 12
             last, place = place, min(place + (4 if far else 1), len(grid) - 1)
 
-    def refine(self, thorough: bool) -> None:
-        """Descend into the lowest dips. A `thorough` descent also looks for dips within dips."""
+    def refine(self, count: int = 3, halvings: int = 0) -> None:
+        """Descend into the `count` lowest dips, each first by so many `halvings`."""
         order = sorted(self.tried)
         deviance = [math.inf, *(self.tried[p].deviance for p in order), math.inf]
         lowest = min(deviance)
@@ -86,8 +87,20 @@ class Search:
             if deviance[j] + TIE >= deviance[j + 1] < deviance[j + 2] - TIE
             and deviance[j + 1] < lowest + MARGIN
         ]
-        for _, position in sorted(dips)[:3]:
-            self.descend(-position, 2 if thorough else 0)
+        for _, position in sorted(dips)[:count]:
+            self.descend(-position, halvings)
+
+    def comb(self) -> None:
+        """Search a criterion that has a kink wherever a row enters a window."""
+        for margin in (MARGIN, 1.0, 0.4, 0.15, 0.05, 0.02, 0.01, 0.004):
+            limit = self.tried[self.best()].deviance + margin
+            pairs = [
+                (min(self.tried[a].deviance, self.tried[b].deviance), (a + b) // 2)
+                for a, b in pairwise(sorted(self.tried))
+            ]
+            for _, position in sorted(pair for pair in pairs if pair[0] < limit)[:24]:
+                self.score(position)
+        self.refine(3, 10)
 
     def descend(self, centre: int, halvings: int = 0) -> None:
         """Close in on the minimum between the neighbours of a tried position."""
@@ -115,8 +128,11 @@ class Search:
         if not 0 < curvature < math.inf:
             return halves if curvature == math.inf else []
         shift = (rise_left / a * b - rise_right / b * a) / (a + b) / (2 * curvature)
-        if curvature * shift**2 < 10 * TIE and min(rise_left, rise_right) < 2e-3:
-            return []
+        if curvature * shift**2 < 10 * TIE:
+            if min(rise_left, rise_right) < 2e-3:
+                return []
+            # Far neighbours may only seem to agree with the centre, so look close by.
+            shift = math.copysign(math.sqrt(1e-3 / curvature), shift)
         if max(a, b) > 8 * min(a, b) and abs(shift) > min(a, b) / 2:
             shift = math.copysign(max(abs(shift), 2 * min(a, b)), shift)
         move = round(shift) or (1 if b > a else -1)

@@ -186,7 +186,7 @@ def _lattice(fit: Fit, request: Request, per_octave: int) -> Lattice:
 
 def _outcome(search: Search, best: int) -> Selection:
     lattice = search.lattice
-    bound = {0: "smallest", len(lattice.values) - 1: "largest"}.get(best)
+    bound = {0: "smallest", lattice.grid[-1]: "largest"}.get(best)
     tried = [(lattice.window(p), search.tried[p]) for p in sorted(search.tried)]
     return Selection(lattice.window(best), tried, bound)
 
@@ -197,7 +197,10 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
     if n <= SCREEN_ROWS:
         search = Search(lattice, objective.exact())
         search.scan()
-        search.refine(thorough=True)
+        if fit.base.kernel.compact and fit.base.kernel.outer < 2:
+            search.comb()
+        else:
+            search.refine(halvings=2)
         return _outcome(search, search.best())
     fit = fit.with_window(lattice.like)
     search = Search(lattice, replace(objective, fit=fit).screened())
@@ -209,7 +212,7 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
     search.scan(
         lambda now, best: 0.5 * (now.trace - best.trace) > best.deviance - limit + 6 * n**0.5
     )
-    search.refine(thorough=False)
+    search.refine()
     if n <= FINISH_ROWS:
         return _finish(search, Search(lattice, objective.exact()))
     return _outcome(search, search.best())
@@ -223,7 +226,7 @@ def _finish(screened: Search, exact: Search) -> Selection:
         centre = exact.best()
         for side in (-1, 1):
             if not any((p - centre) * side > 0 for p in exact.tried):
-                exact.score(lattice.position(lattice.values[centre] * ratio**side))
+                exact.score(lattice.position(lattice.value(centre) * ratio**side))
     exact.descend(exact.best())
     near, true = screened.tried[start], exact.tried[start]
     for position, score in sorted(screened.tried.items(), key=lambda item: item[1].deviance):
@@ -249,7 +252,7 @@ def _select_exactly(objective: Objective, request: Request, nobs: int) -> Select
             lambda now, best: now.trace > 4 * best.trace + 20 and now.deviance > best.deviance + 30
         )
         if near:
-            search.refine(thorough=False)
+            search.refine()
         return _outcome(search, search.best())
 
     if request.size:

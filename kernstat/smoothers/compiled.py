@@ -10,11 +10,17 @@ are kept.
 from __future__ import annotations
 
 import math
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
 
 from kernstat.arrays import Array
+from kernstat.progress import is_watched
 from kernstat.smoothers import windows
 
 LANES = 64
@@ -443,6 +449,8 @@ def _sweep(
                 _place(at[start:stop], h[start:stop], frame, 2.0 * side - 1.0, lanes)
                 _expand(shape, lanes[1], lanes[2], kernels[side])
                 _contract(shape, plan, kernels[side], below, table[-1], count, (moments, gross[0]))
+            for j in range(len(pair)):
+                gross[0, pair[j, j]] += shape[6] * 10.0**j
             _functional(lanes[0], data[2], left, taylor, target)
             _solve(moments, pair, target, factor, row)
             _combine((moments, gross[0]), pair, responses, (target, factor, row), scratch, result)
@@ -469,7 +477,28 @@ def _sweep(
         first = last
 
 
-_entry = numba.njit(**_OPTIONS, cache=True, _nrt=False)
+def _entry(function: Callable) -> Any:
+    compiled = numba.njit(**_OPTIONS, _nrt=False)(function)
+    # With nowhere to write, as in a read-only install, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
 sweep = _entry(_sweep)
 nearest_radius = _entry(windows.nearest_radius)
 enclose = _entry(windows.enclose)
+
+
+class _Notice(event.Listener):
+    """Tells whoever is watching why the first large fit pauses."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"] is sweep and is_watched():
+            print("kernstat: compiling for large data, once; a few seconds...", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -11,6 +11,8 @@ from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.smoothers.base import EDGE, GAUSSIAN_NEAR, Window
 
+CACHED = 30_000
+
 
 def trimmed_sd(x: Array) -> float:
     """Return the standard deviation without the outer tenths, or with them if that is 0."""
@@ -64,30 +66,28 @@ class Geometry:
         self, data: Points, at: Points, kernel: Kernel, window: Window, stretch: float
     ) -> Neighbours:
         """Weight the data for a compact set of points, in windows `stretch` times as wide."""
-        from scipy.spatial.distance import cdist
-
         centre, unit = at.x.mean(axis=0), self.unit(window)
-        rows = ((data.x.T - centre[:, None]) / unit[:, None])[self.measured]
-        points = ((at.x - centre) / unit)[:, self.measured]
-        product = window.span is None and kernel.compact
-        index = self._candidates(rows, points, kernel, window, stretch)
-        rows = rows[:, index].T
-        if window.span is None:
-            width = window.bandwidth
-            radius = width(at.x[:, 0]) / unit[0] if callable(width) else np.ones(len(at))
-            radius = radius * stretch
-        if product:
-            slack = 1 + EDGE if kernel.name == "uniform" else 1.0
-            weight = np.ones((len(at), len(index)))
-            for point, row in zip(points.T, rows.T, strict=True):
-                weight *= kernel.shape(np.abs(point[:, None] - row) / (radius[:, None] * slack))
-        else:
-            distance = cdist(points, np.ascontiguousarray(rows))
+        axes = np.flatnonzero(self.measured)
+        rows = np.array([(data.x[:, j] - centre[j]) / unit[j] for j in axes])
+        points = ((at.x - centre) / unit)[:, axes]
+        index, inner, outer = _candidates(rows, points, kernel, window, stretch)
+        rows = rows.take(index, axis=1)
+        width = window.bandwidth
+        radius = stretch * (width(at.x[:, 0]) / unit[0] if callable(width) else np.ones(len(at)))
+        weight = np.empty((len(at), len(index)))
+        # A few points at a time, so that every pass stays in the cache.
+        step = 1 + CACHED // max(len(index), 1)
+        for start in range(0, len(at), step):
+            part = slice(start, start + step)
+            if window.span is None and kernel.compact:
+                _product_weights(kernel, points[part], rows, radius[part], weight[part])
+                continue
+            squares = _squared_distances(points[part], rows, weight[part])
             if window.span is not None:
                 rank, widen = window.rank(len(data))
-                radius = _nearest(distance, rank, stretch) * widen / kernel.radius
-            distance *= (1 + EDGE * kernel.compact) / radius[:, None]
-            weight = kernel.shape(distance)
+                radius[part] *= _nearest(squares, rank, inner, outer) * widen / kernel.radius
+            squares *= (1 + 2 * EDGE * (kernel.outer == 0 < kernel.inner)) / radius[part, None] ** 2
+            kernel.shape_of_square(squares)
         for j, lam in enumerate(window.lambdas):
             levels, place = np.unique(at.codes[:, j], return_inverse=True)
             apart = np.abs(levels[:, None] - data.codes[index, j])
@@ -95,30 +95,61 @@ class Geometry:
             weight *= table[apart if self.ordered[j] else np.minimum(apart, 1)][place]
         return Neighbours(index, weight, radius)
 
-    @staticmethod
-    def _candidates(
-        rows: Array, points: Array, kernel: Kernel, window: Window, stretch: float
-    ) -> Array:
-        """Return the rows that can lie in some point's window, by the triangle inequality."""
-        if rows.shape[1] <= 512 or callable(window.bandwidth) or stretch > 1:
-            return np.arange(rows.shape[1])
-        if window.span is None and kernel.compact:
-            near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001
-            return np.flatnonzero(near.all(axis=0))
-        distance = np.sqrt(np.einsum("ij,ij->j", rows, rows))
-        extent = np.linalg.norm(points, axis=1).max()
-        if window.span is None:
-            return np.flatnonzero(distance <= distance.min() + 2 * extent + GAUSSIAN_NEAR)
-        rank, widen = window.rank(len(distance))
-        radius = (np.partition(distance, rank - 1)[rank - 1] + extent) * widen
-        reach = radius if kernel.compact else radius / kernel.radius * GAUSSIAN_NEAR
-        return np.flatnonzero(distance <= (reach + extent) * 1.000001)
+
+def _candidates(
+    rows: Array, points: Array, kernel: Kernel, window: Window, stretch: float
+) -> tuple[Array, int, int]:
+    """Return the rows that can lie in some point's window, by the triangle inequality.
+
+    They are ordered so that each point's span ends among those between the two counts returned.
+    """
+    count = rows.shape[1]
+    if count <= 512 or callable(window.bandwidth) or stretch > 1:
+        return np.arange(count), 0, count
+    if window.span is None and kernel.compact:
+        near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001
+        return np.flatnonzero(near.all(axis=0)), 0, 0
+    distance = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+    margin = 2.000001 * np.linalg.norm(points, axis=1).max()
+    if window.span is None:
+        return np.flatnonzero(distance <= distance.min() + margin + GAUSSIAN_NEAR), 0, 0
+    rank, widen = window.rank(count)
+    radius = np.partition(distance, rank - 1)[rank - 1]
+    if radius <= margin:
+        # Ties may leave a window with no width, and then the next value sets it, however far.
+        radius = max(radius, distance[distance > margin].min(initial=distance.max()))
+        limits = [-1.0, radius * 1.000001 + margin]
+    else:
+        limits = [radius * 0.999999 - margin, radius * 1.000001 + margin]
+    widen *= 1.0 if kernel.compact else GAUSSIAN_NEAR / kernel.radius
+    inside, within = distance <= limits[0], distance <= limits[1]
+    groups = [np.flatnonzero(inside), np.flatnonzero(within & ~inside)]
+    if widen > 1:
+        groups.append(np.flatnonzero(~within & (distance <= limits[1] * widen)))
+    return np.concatenate(groups), len(groups[0]), len(groups[0]) + len(groups[1])
 
 
-def _nearest(distance: Array, rank: int, stretch: float) -> Array:
+def _squared_distances(points: Array, rows: Array, out: Array) -> Array:
+    np.square(np.subtract(points[:, :1], rows[0], out=out), out=out)
+    for point, row in zip(points.T[1:], rows[1:], strict=True):
+        offset = point[:, None] - row
+        out += np.square(offset, out=offset)
+    return out
+
+
+def _product_weights(kernel: Kernel, points: Array, rows: Array, radius: Array, out: Array) -> None:
+    out[:] = 1.0
+    scale = (1 - EDGE if kernel.name == "uniform" else 1.0) / radius[:, None]
+    for point, row in zip(points.T, rows, strict=True):
+        out *= kernel.shape(np.abs(point[:, None] - row) * scale)
+
+
+def _nearest(squares: Array, rank: int, inner: int, outer: int) -> Array:
     """Return each point's distance to its `rank`-th nearest row, past any rows tied with it."""
-    radius = np.partition(distance, rank - 1, axis=1)[:, rank - 1]
+    place = rank - 1 - inner
+    # Positive floats sort as their bits do, and integers are partitioned faster.
+    radius = np.partition(squares[:, inner:outer].view(np.int64), place)[:, place].view(float)
     for j in np.flatnonzero(radius == 0):
-        apart = distance[j][distance[j] > 0]
+        apart = squares[j][squares[j] > 0]
         radius[j] = apart.min() if len(apart) else 1.0
-    return radius * stretch
+    return np.sqrt(radius)

@@ -15,7 +15,7 @@ from kernstat.smoothers.pool import cell_rows, halve
 
 EXACT_ROWS = 10_000
 # In standard errors. The rows that are checked must do well under the promised tenth.
-TOLERANCE = 0.03
+TOLERANCE = 0.04
 
 
 class Patch(NamedTuple):
@@ -38,11 +38,14 @@ class Mesh:
         The map, with `nodes` counted by their place in the array above.
     nobs : int
         The number of rows.
+    probed : ndarray
+        The values, variances and leverages at the nodes, of the fit that it was made for.
     """
 
     nodes: Array
     patches: list[Patch]
     nobs: int
+    probed: Array
 
     def spread(self, values: Array) -> Array:
         """Interpolate each row of `values` from the nodes to all the rows."""
@@ -70,8 +73,8 @@ class Mesher:
     scales : ndarray
         What each predictor is divided by.
     probe : callable
-        Given row numbers, returns a table: the exact values, their variances when σ² is 1, and
-        the squared residuals that estimate σ².
+        Given row numbers, returns a table: the exact values, their variances when σ² is 1, the
+        leverages, and the squared residuals that estimate σ².
     """
 
     points: Points
@@ -84,7 +87,7 @@ class Mesher:
         x, rng = self.points.x / self.scales, np.random.default_rng(0)
         degree = {1: 6, 2: 5, 3: 4}.get(x.shape[1], 3)
         powers = exponents(degree, (degree,) * x.shape[1])
-        table, known = np.empty((3, len(x))), np.zeros(len(x), dtype=bool)
+        table, known = np.empty((4, len(x))), np.zeros(len(x), dtype=bool)
         cells, patches = cell_rows(self.points), []
         while cells:
             trials = [_propose(x, rows, powers, known, rng) for rows in cells]
@@ -98,7 +101,7 @@ class Mesher:
                     cells += halve(x, patch.rows)
         nodes = np.unique(np.concatenate([patch.nodes for patch in patches]))
         patches = [patch._replace(nodes=np.searchsorted(nodes, patch.nodes)) for patch in patches]
-        return Mesh(nodes, patches, len(x))
+        return Mesh(nodes, patches, len(x), table[:3, nodes])
 
 
 def _holds(patch: Patch, table: Array, known: Array) -> bool:
@@ -106,7 +109,7 @@ def _holds(patch: Patch, table: Array, known: Array) -> bool:
     if patch.weights is None:
         return True
     seen = known[patch.rows]
-    values, variances, squares = table[:, patch.rows[seen]]
+    values, variances, _, squares = table[:, patch.rows[seen]]
     miss = np.abs(patch.weights[seen] @ table[0, patch.nodes] - values)
     allowed = TOLERANCE * np.sqrt(variances * squares.mean()) + 1e-11 * np.abs(values).max()
     return bool((miss <= allowed).all())

@@ -101,9 +101,10 @@ class LocalDesign:
         """Z', with one polynomial to a row."""
         return self.products[: len(self.powers)]
 
-    def at(self, chosen: Array) -> LocalDesign:
-        """Return the design for some of its points."""
-        return replace(self, points=self.points[:, chosen])
+    @property
+    def extent(self) -> float:
+        """A bound on the distance from any point to any row along an axis."""
+        return float(np.abs(self.rows).max(initial=0) + np.abs(self.points).max())
 
     def gram(self, weight: Array) -> Array:
         """Return Z'WZ for each row of weights."""
@@ -118,20 +119,18 @@ class LocalDesign:
         values = (points.T[:, None] ** lowered).prod(axis=2)
         return values * factor / self.unit[deriv.axis] ** deriv.order
 
-    def solve(self, weight: Array, deriv: Deriv) -> tuple[Array, Array]:
-        """Return e'(Z'WZ)⁻¹Z'W and e'(Z'WZ)⁻¹e for each point; NaN where unidentified."""
+    def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
+        """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
         inverse, loss = invert(self.gram(weight))
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
-            l = row @ self.basis
-            l *= weight
-            leverage = (row * target).sum(axis=1)
-        for j in np.flatnonzero(~(loss < 1e5)):
-            l[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
-        if not target.any():
-            l[:], leverage[:] = np.nan, np.nan
-        return l, leverage
+            leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
+        special = {}
+        for j in np.flatnonzero((~(loss < 1e5) | np.isnan(leverage)) & ~unwanted).tolist():
+            special[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
+            row[j] = 0.0
+        return Solution(self, weight, row, leverage, special)
 
     def _solve_alone(self, j: int, weight: Array, deriv: Deriv) -> tuple[Array | float, float]:
         """Solve one ill-conditioned window about its own point, by the SVD."""
@@ -142,7 +141,7 @@ class LocalDesign:
         design = monomials(self.rows[:, used] - self.points[:, j, None], self.powers) * root
         norm = np.linalg.norm(design, axis=1) + 1e-300
         target = self.functional(deriv, np.zeros((len(self.unit), 1)))[0]
-        if target[norm < 1e-150].any():
+        if target[norm < 1e-150].any() or not target.any():
             return np.nan, np.nan
         left, singular, right = np.linalg.svd(design / norm[:, None], full_matrices=False)
         rank, target = (singular > singular[0] * 1e-10).sum(), target / norm
@@ -152,6 +151,59 @@ class LocalDesign:
         l, seen = np.zeros(len(weight)), seen / singular[:rank]
         l[used] = seen @ right[:rank] * root
         return l, float(seen @ seen)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The solved problems of some points.
+
+    Attributes
+    ----------
+    design, weight
+        The problems.
+    row : ndarray
+        (Z'WZ)⁻¹e for each point.
+    leverage : ndarray
+        e'(Z'WZ)⁻¹e, which is NaN where the estimate is not identified.
+    special : dict
+        l itself for the points that needed the SVD.
+    """
+
+    design: LocalDesign
+    weight: Array
+    row: Array
+    leverage: Array
+    special: dict[int, Array | float]
+
+    def at(self, chosen: Array) -> Solution:
+        """Return the solution for the points that a mask picks."""
+        place = np.cumsum(chosen) - 1
+        special = {int(place[j]): l for j, l in self.special.items() if chosen[j]}
+        design = replace(self.design, points=self.design.points[:, chosen])
+        return Solution(
+            design, self.weight[chosen], self.row[chosen], self.leverage[chosen], special
+        )
+
+    def rows(self) -> Array:
+        """Return l = e'(Z'WZ)⁻¹Z'W for each point."""
+        l = self.row @ self.design.basis
+        l *= self.weight
+        for j, own in self.special.items():
+            l[j] = own
+        return l
+
+    def times(self, y: Array) -> Array:
+        """Return l'y for each point and each column of `y`."""
+        if y.shape[1] != 1 or self.special:
+            return self.rows() @ y
+        sums = self.weight @ (self.design.basis * y[:, 0]).T
+        return (sums * self.row).sum(axis=1, keepdims=True)
+
+    def transposed_times(self, u: Array) -> Array:
+        """Return Σ_j u_j l_j for each row of `u`."""
+        if len(u) != 1 or self.special:
+            return u @ self.rows()
+        return np.einsum("ki,ki->i", (self.row.T * u) @ self.weight, self.design.basis)[None]
 
 
 def invert(gram: Array) -> tuple[Array, Array]:

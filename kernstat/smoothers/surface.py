@@ -12,9 +12,9 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.geometry import Geometry, Neighbours
+from kernstat.smoothers.geometry import Geometry
 from kernstat.smoothers.mesh import EXACT_ROWS, Mesh, Mesher
-from kernstat.smoothers.polynomials import LocalDesign
+from kernstat.smoothers.polynomials import LocalDesign, Solution
 from kernstat.smoothers.pool import leaves
 
 Outcome = TypeVar("Outcome")
@@ -28,10 +28,9 @@ class Solved(NamedTuple):
     """The local problems of some points, in the windows that they ended with."""
 
     points: Array
-    near: Neighbours
-    design: LocalDesign
-    l: Array
-    leverage: Array
+    near: Array
+    radius: Array
+    solution: Solution
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,11 +70,12 @@ class SurfaceSmoother(Smoother):
         responses = responses - centres
 
         def tabulate(block: Solved) -> Array:
-            index = block.near.index
-            sums = [block.leverage[:, None], block.l @ responses[index]]
-            if len(v):
-                sums.append(np.square(block.l, out=block.l) @ variances[index])
-            return np.hstack(sums).T
+            solution, near = block.solution, block.near
+            if not len(v):
+                return np.vstack([solution.leverage, solution.times(responses[near]).T])
+            l = solution.rows()
+            sums = [l @ responses[near], np.square(l, out=l) @ variances[near]]
+            return np.vstack([solution.leverage, *(each.T for each in sums)])
 
         table = self.tabulate(at, deriv, tabulate, 1 + len(y) + len(v))
         if deriv.order == 0:
@@ -99,35 +99,37 @@ class SurfaceSmoother(Smoother):
         for _, (index, part) in self._map(
             self._anchors() if at is None else at,
             deriv,
-            lambda block: (block.near.index, shares[:, block.points] @ block.l),
+            lambda block: (block.near, block.solution.transposed_times(shares[:, block.points])),
         ):
             back[:, index] += part
         return back
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
-        for where, (index, l) in self._map(at, deriv, lambda block: (block.near.index, block.l)):
+        for where, (index, l) in self._map(
+            at, deriv, lambda block: (block.near, block.solution.rows())
+        ):
             yield Rows(where, index[None], l)
 
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, with a column for each predictor."""
-        radius = self.tabulate(at, VALUE, lambda block: block.near.radius, 1)[0]
+        radius = self.tabulate(at, VALUE, lambda block: block.radius, 1)[0]
         unit = np.where(self.geometry.measured, self.geometry.unit(self.window), np.inf)
         return radius[:, None] * unit
 
     def kernel_weights(self, at: Points) -> Array:
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
         dense = np.zeros((len(at), self.nobs))
-        for where, near in self.but(weights=None)._map(at, VALUE, lambda block: block.near):
-            dense[where[:, None], near.index] = near.weight
+        for where, block in self.but(weights=None)._map(at, VALUE, lambda block: block):
+            dense[where[:, None], block.near] = block.solution.weight
         return dense
 
     def unbridged(self, at: Points) -> Array:
         """Return which points have all the rows of their window on one side along some axis."""
 
         def one_sided(block: Solved) -> Array:
-            held = block.near.weight > 3e-4 * (not self.kernel.compact) * self.mean_weight
-            offsets = block.design.rows[:, None] - block.design.points[:, :, None]
+            held = block.solution.weight > 3e-4 * (not self.kernel.compact) * self.mean_weight
+            offsets = block.solution.design.rows[:, None] - block.solution.design.points[:, :, None]
             sides = [(held & side).any(axis=2) for side in (offsets <= 0, offsets >= 0)]
             return ~(sides[0] & sides[1]).all(axis=0)
 
@@ -145,7 +147,7 @@ class SurfaceSmoother(Smoother):
         """
         fits = np.empty(len(rows))
         for where, part in self._map(
-            self.points[rows], VALUE, lambda block: block.l @ y[block.near.index], rows
+            self.points[rows], VALUE, lambda block: block.solution.rows() @ y[block.near], rows
         ):
             fits[where] = part
         return fits
@@ -159,14 +161,14 @@ class SurfaceSmoother(Smoother):
         unit = self.unit_variance
 
         def probe(rows: Array) -> Array:
-            values, norms, _ = self.evaluate(self.points[rows], [y], [unit])
-            return np.array([values[0], norms[0], (y[rows] - values[0]) ** 2 / unit[rows]])
+            values, norms, leverage = self.evaluate(self.points[rows], [y], [unit])
+            return np.vstack([values, norms, leverage, (y[rows] - values) ** 2 / unit[rows]])
 
         return self.meshed(probe)
 
     def meshed(self, probe: Callable[[Array], Array]) -> Self:
         """Return a copy whose mesh, if the data need one, is checked as `Mesher` describes."""
-        if self.exact or self.nobs <= EXACT_ROWS:
+        if self.exact or self.mesher or self.nobs <= EXACT_ROWS:
             return self
         return self.but(mesher=Mesher(self.points, self.geometry.scales, probe))
 
@@ -220,44 +222,34 @@ class SurfaceSmoother(Smoother):
         """Solve one block, growing windows and at last lowering the degree where that is due."""
         may_grow = self.spare or self.window.span is not None or deleted is not None
         stretch, degree, geometry = 1.0, self.degree, self.geometry
-        while len(where):
+        while True:
             points = at[where]
-            near = geometry.neighbours(self.points, points, self.kernel, self.window, stretch)
-            weight = near.weight
+            near, weight, radius = geometry.neighbours(
+                self.points, points, self.kernel, self.window, stretch
+            )
             if deleted is not None:
-                weight[near.index == deleted[where, None]] = 0.0
-            unit = geometry.unit(self.window) * np.median(near.radius)
+                weight[near == deleted[where, None]] = 0.0
+            unit = geometry.unit(self.window) * radius[0]
             design = LocalDesign.of(
-                self.points.x[near.index], points.x, unit, degree, geometry.highest
+                self.points.x.take(near, axis=0), points.x, unit, degree, geometry.highest
             )
             # Past this radius a wider window would hardly change a weight.
-            full = near.radius > 4 * np.median(near.radius) * _extent(design) if may_grow else True
-            full = full & (len(near.index) == self.nobs)
+            full = len(near) == self.nobs and radius.min() > 3 * radius[0] * design.extent
             thin = np.zeros(len(where), dtype=bool)
-            if self.spare:
-                thin = ((weight > 0.01).sum(axis=1) < 1.5 * len(design.powers) + 2) & ~full
+            if self.spare and not full:
+                thin = np.count_nonzero(weight > 0.05, axis=1) < 2 * len(design.powers) + 2
             if self.weights is not None:
-                weight *= self.weights[near.index]
-            if thin.all():
-                stretch *= GROWTH
-                continue
-            l, leverage = design.solve(
-                weight if not thin.any() else np.where(thin[:, None], 1.0, weight), deriv
-            )
-            again = (thin | np.isnan(leverage)) & may_grow
-            if np.all(full[again] if may_grow else True):
-                again &= self.spare and degree > deriv.order
-                degree -= 1
-            if not again.any():
-                yield Solved(where, near, design, l, leverage)
-                return
-            done = ~again
-            if done.any():
-                kept = Neighbours(near.index, weight[done], near.radius[done])
-                yield Solved(where[done], kept, design.at(done), l[done], leverage[done])
-            where, stretch = where[again], stretch * GROWTH
-
-
-def _extent(design: LocalDesign) -> float:
-    """Return a bound on the distance from any point to any row, in the design's units."""
-    return float(np.abs(design.rows).max(initial=0) + np.abs(design.points).max())
+                weight *= self.weights[near]
+            if not thin.all():
+                solution = design.solve(weight, deriv, thin)
+                again = (thin | np.isnan(solution.leverage)) & may_grow
+                if full:
+                    again &= self.spare and degree > deriv.order
+                    degree -= 1
+                if not again.any():
+                    yield Solved(where, near, radius, solution)
+                    return
+                if not again.all():
+                    yield Solved(where[~again], near, radius[~again], solution.at(~again))
+                where = where[again]
+            stretch *= GROWTH

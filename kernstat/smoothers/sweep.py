@@ -14,6 +14,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.smoothers import compiled, direct
+from kernstat.smoothers.base import GAUSSIAN_NEAR
 from kernstat.smoothers.compiled import LANES
 from kernstat.smoothers.windows import Windows
 
@@ -82,7 +83,9 @@ def _aligned(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
         memory = np.zeros(stops[-1] + 8)
         memory = memory[-memory.ctypes.data % 64 // 8 :]
         parts = (memory[start:stop] for start, stop in pairwise([0, *stops]))
-        _local.arrays = [part.reshape(*shape, LANES) for part, shape in zip(parts, shapes, strict=True)]
+        _local.arrays = [
+            part.reshape(*shape, LANES) for part, shape in zip(parts, shapes, strict=True)
+        ]
         _local.shapes = shapes
     return _local.arrays
 
@@ -124,13 +127,23 @@ class Sweep:
         else:
             terms = (20 if windows.h.min() == windows.h.max() else 28,) * 3
         layout = _layout(self.degree, terms, self.responses, variances, len(nodes) == 0)
+        # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
+        near = not kernel.compact and len(nodes) == 0
+        tail = 1e17 * math.exp(-(GAUSSIAN_NEAR**2) / 2) * self.columns[0].sum() if near else 0.0
         out = np.empty((len(self.columns), len(windows.at)))
         compiled.sweep(
             (self.x, self.columns, nodes, not kernel.compact),
             windows.at,
             windows.h,
             windows[2:],
-            (kernel.inner, kernel.outer, terms, 2 if variances else 1, *self._tiles(variances)),
+            (
+                kernel.inner,
+                kernel.outer,
+                terms,
+                2 if variances else 1,
+                *self._tiles(variances),
+                tail,
+            ),
             tuple(layout),
             self._workspace(layout, terms[2], len(nodes), windows, u is not None),
             out,

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.base import EDGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +100,8 @@ def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> N
 
 
 def grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
-    """Return the least radius, at a data value, that holds enough distinct values and rows."""
-    reach = max(distinct, rows) + 2
+    """Return a radius that holds enough distinct values and rows, all with real weight."""
+    reach = max(distinct, rows, 2)
     index = np.searchsorted(line.x, at)[:, None] + np.arange(-reach, reach)
     real = (index >= 0) & (index < len(line.x))
     index = np.clip(index, 0, len(line.x) - 1)
@@ -112,7 +111,6 @@ def grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
     distance = np.take_along_axis(distance, order, axis=1)
     held = np.cumsum(np.take_along_axis(counts, order, axis=1), axis=1)
     last = np.minimum(np.maximum((held < rows).sum(axis=1), distinct - 1), real.sum(axis=1) - 1)
-    needed = np.take_along_axis(distance, last[:, None], axis=1)
-    # The margin keeps a twin that rounding has split off from setting the edge.
-    edge = np.where(distance > needed * (1 + 1e5 * EDGE), distance, np.inf).min(axis=1)
-    return np.where(np.isfinite(edge), edge, 2 * needed[:, 0] + (needed[:, 0] == 0))
+    needed = distance[np.arange(len(at)), last]
+    # A window that needs only the rows at its own point stops short of the next value.
+    return np.where(needed > 0, 1.5 * needed, np.minimum(distance[:, 1] / 2, 1e300))
