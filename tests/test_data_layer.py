@@ -263,7 +263,7 @@ def test_times_become_days(t):
     data = from_arrays(np.arange(6), t)
     for each in (data, restored(data)):
         (variable,) = each.numeric
-        assert variable.is_time and variable.unit == "day"
+        assert variable.is_time
         assert_array_equal(each.points.x[:, 0], 3 * np.arange(6))
         assert_same_points(each.encode(t).points, each.points)
         assert_array_equal(variable.encode(variable.decode([0.25, np.nan])), [0.25, np.nan])
@@ -558,5 +558,5 @@ def test_state_is_plain_and_complete(frame, index):
     assert data.to_state()["functions"] == {"double": double}
     for each in (restored(data), copy.deepcopy(data)):
         assert_same_points(each.encode(frame[5:9]).points, data.points[5:9])
-        pd.testing.assert_series_equal(each.label(each.y), data.label(data.y))
+        pd.testing.assert_series_equal(pd.Series(each.y, each.index), pd.Series(data.y, data.index))
         pd.testing.assert_frame_equal(each.decode(each.points), data.decode(data.points))

@@ -135,11 +135,6 @@ class Dataset:
                 columns[name] = coding.variable(name).decode(column)
         return pd.DataFrame(columns)
 
-    def label(self, values: Array, index: Any = ..., name: Any = None) -> Any:
-        """Return values as a Series on `index` (the dataset's by default), if that is not None."""
-        index = self.index if index is ... else index
-        return values if index is None else pd.Series(values, index=index, name=name, copy=True)
-
     def groups(self, values: Any) -> Array:
         """Return a group code from 0 up for each row used.
 

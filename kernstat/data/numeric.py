@@ -72,11 +72,6 @@ class Numeric:
         """Whether the values are dates, periods or durations."""
         return self._times is not None
 
-    @property
-    def unit(self) -> str | None:
-        """The unit of the floats: "day" for times, else None."""
-        return "day" if self.is_time else None
-
     def encode(self, values: Any) -> Array:
         """Return the user's values as a 1-D array of floats, NaN where they are missing."""
         column = as_column(values, self.name)

@@ -141,7 +141,10 @@ def _functions(each: Expression, namespace: Any) -> dict[str, Any]:
 def _require_column(each: Expression, columns: dict[str, Column], table: Table) -> None:
     if any(name in columns for name in each.names):
         return
-    suspects = [name for name in each.names if name not in each.owners] or each.names
-    if suspects:
-        raise ValueError(table.not_found(suspects[0]))
-    raise ValueError(f"The term {each.code} uses no column. Write column names without quotes.")
+    for name in each.names:
+        if name not in each.owners:
+            raise ValueError(table.not_found(name))
+    raise ValueError(
+        f"The term {each.code} uses no column, so it cannot be computed for new data. Add its "
+        "values to the data as a column, and write column names without quotes."
+    )

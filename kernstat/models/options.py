@@ -154,7 +154,8 @@ def _check_rows(data: Dataset, degree: int) -> None:
         if distinct <= degree:
             raise ValueError(
                 f"A fit of degree {degree} needs {degree + 1} distinct values of "
-                f"{data.numeric[0].name!r}, but its {data.nobs} rows have {distinct}. Lower the degree."
+                f"{data.numeric[0].name!r}, but its {data.nobs} rows have {distinct}. "
+                "Lower the degree."
             )
 
 

@@ -12,7 +12,7 @@ from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.inference import bands
 from kernstat.inference.bands import Target
-from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.pointwise import Inference
 from kernstat.results.prediction import Scale
 from kernstat.results.query import Query
 from kernstat.smoothers.base import Deriv
@@ -50,9 +50,8 @@ def band_table(
 ) -> pd.DataFrame:
     """Return the band at the points of a query, by the bootstrap if its settings are given."""
     assert query.at is not None
-    t_quantile(np.inf, alpha)
     if not len(query.at):
-        raise ValueError("A band needs at least one complete row in exog.")
+        raise ValueError("A band needs at least one complete row in exog, and in any versus.")
     fit, target = inference.fit, Target(query.at, deriv, versus)
     smoother = inference.centre(deriv, target.apart)
     spread = inference.covariance.spread(smoother, query.at, fit.working.y, deriv)

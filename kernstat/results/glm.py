@@ -143,8 +143,11 @@ class LocalGLMResults(LocalResults):
 
     @property
     def rsquared(self) -> float:  # type: ignore[override]
-        """The share of the null deviance that the fit explains."""
-        return 1 - self.deviance / self.null_deviance if self.null_deviance > 1e-200 else np.nan
+        """The share of the null deviance that the fit explains; NaN for a constant response."""
+        fit, null = self._fit, self.null_deviance
+        # A constant at the edge of its range is only approached, so the deviance is not quite 0.
+        constant = not np.ptp(fit.y) and (fit.offset is None or null < 1e-9 * self.nobs)
+        return np.nan if constant or null <= 0 else 1 - self.deviance / null
 
     @cached_property
     def resid_pearson(self) -> Any:

@@ -57,9 +57,9 @@ def anova(*results: Any) -> pd.DataFrame:
     DataFrame
         The columns of statsmodels' ``anova_lm``.
     """
+    rows = [_rows(result) for result in results]
     if len(results) < 2:
         raise ValueError("anova compares two fits or more. To test one, use test_form().")
-    rows = [_rows(result) for result in results]
     for other in rows[1:]:
         if other.shape != rows[0].shape or not np.allclose(other, rows[0], rtol=1e-12, atol=0):
             raise ValueError(
@@ -83,7 +83,10 @@ def _rows(result: Any) -> Array:
     if isinstance(result, FitStatistics) and not isinstance(result._fit, LinearFit):
         raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
     if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
-        raise TypeError(f"anova takes fitted results, not {type(result).__name__}. Call fit().")
+        raise TypeError(
+            "anova takes what fit() returns for a local, OLS or WLS model, one fit to each "
+            f"argument, not a {type(result).__name__}."
+        )
     y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
     table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
     return table[:, np.lexsort(table)]

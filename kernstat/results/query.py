@@ -143,7 +143,7 @@ def default_grid(smoother: Smoother) -> Points:
         _, first, counts = np.unique(points.cells(), return_index=True, return_counts=True)
         codes = points.codes[first[np.sort(np.argsort(-counts, kind="stable")[:64])]]
     count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
-    axes = np.meshgrid(*(np.linspace(*ends, count) for ends in ranges), indexing="ij")
+    axes = np.meshgrid(*np.linspace(ranges[:, 0], ranges[:, 1], count).T, indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])
     total = len(x) * len(codes)
     return Points(

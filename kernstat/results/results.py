@@ -16,6 +16,7 @@ from kernstat.exceptions import choice, unknown
 from kernstat.inference import specification
 from kernstat.inference.asymptotics import leading_terms
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.pointwise import t_quantile
 from kernstat.kernels import equivalent_kernel
 from kernstat.results.band import band_table, paired, with_predictors
 from kernstat.results.display import Displayed
@@ -177,6 +178,8 @@ class LocalResults(Displayed, Stored):
         -------
         HypothesisTest
         """
+        if not isinstance(name, str):
+            raise TypeError(f"test_term takes the name of one term, not {name!r}.")
         data, null = self._data, f"{name} has no effect"
         columns = data.linear_terms.get(name) or data.linear_terms.get(f"C({name})")
         if columns:
@@ -278,6 +281,7 @@ class LocalResults(Displayed, Stored):
         which: str = "mean",
         **offsets: Any,
     ) -> pd.DataFrame:
+        t_quantile(np.inf, alpha)  # Refuses a bad alpha before any work is done.
         bootstrap = None
         if choice("method", method, ("tube", "bootstrap")) == "bootstrap":
             if not isinstance(draws, int | np.integer) or draws * alpha < 1:

@@ -156,7 +156,8 @@ class FitStatistics:
         if self.nobs > MAX_MATRIX_ROWS:
             raise ValueError(
                 f"smoother_matrix would take {8e-9 * self.nobs**2:,.1f} GB for {self.nobs:,} rows; "
-                f"the limit is {MAX_MATRIX_ROWS:,}. Use `smoother`, which multiplies by L at any size."
+                f"the limit is {MAX_MATRIX_ROWS:,}. Use `smoother`, which multiplies by L at any "
+                "size."
             )
         smoother, place = self._fit.smoother, self._order.sort(np.arange(self.nobs))
         matrix = np.zeros((self.nobs, self.nobs))
@@ -244,9 +245,10 @@ class FitStatistics:
         if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
             plain = smooth_part(working)
             return difference_scale(plain.base, plain.y)
-        if method == "unbiased" or not working.delta1:
+        if not working.delta1:
             return working.scale
-        return working.ssr / (self.nobs - working.criteria.trace)
+        df = working.delta1 if method == "unbiased" else self.nobs - working.criteria.trace
+        return self.ssr / df
 
     @cached_property
     def rsquared(self) -> float:
