@@ -13,9 +13,12 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf
 from kernstat.fits.family import Response
 from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.scoring import maximise_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.geometry import Geometry
-from kernstat.smoothers.polynomials import LocalDesign, invert
+from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.mesh import EXACT_ROWS
+from kernstat.smoothers.polynomials import invert
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface import Solved, SurfaceSmoother
 
@@ -181,8 +184,9 @@ class LikelihoodFit(Fit):
             weights, resid = self.response.linearise(self.y, eta)
             weights = weights if prior is None else weights * prior
             move = project(eta - self._offset + resid, weights) + self._offset - eta
-            change = np.average(move**2, weights=weights)
-            if change <= 1e-18 * np.average(resid**2, weights=weights):
+            root = np.sqrt(weights / weights.sum())
+            change = ((move * root) ** 2).sum()
+            if change <= 1e-18 * ((resid * root) ** 2).sum():
                 break
             length = self.response.step_length(
                 np.array([change]), eta[None], move[None], weights[None]
@@ -190,97 +194,61 @@ class LikelihoodFit(Fit):
             eta = eta + length * move
         return eta, weights, resid
 
+    @cached_property
+    def _stand_ins(self) -> tuple[Array, Array, Array] | None:
+        """Weighted rows (x, w, y) with the same likelihood in every window, to about 1e-8.
+
+        The likelihood is linear in y, so each row is a mixture of the least and greatest y.
+        """
+        base = self.base
+        smooth = base.kernel.outer > 1 or not base.kernel.compact
+        if not (
+            isinstance(base, LineSmoother)
+            and smooth
+            and self.offset is None
+            and base.nobs > EXACT_ROWS
+        ):
+            return None
+        pool = Pool(base.bin_starts(300), base.nobs)
+        low, high = self.y.min(), self.y.max()
+        if len(pool.starts) > base.nobs / 12 or low == high:
+            return None
+        upper = base.weighted((self.y - low) / (high - low))
+        x, w = np.hstack(
+            [pool.pairs(base.line.ranked, each) for each in (1 / base.unit_variance - upper, upper)]
+        )
+        return x[w > 0], w[w > 0], np.repeat([low, high], len(x) // 2)[w > 0]
+
     def _solve(self, windows: SurfaceSmoother, at: Points | None, deriv: Deriv) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
-
-        def maximise(block: Solved) -> Array:
-            index, design = block.near, block.solution.design
-            offset = None if self.offset is None else self.offset[index]
-            with np.errstate(all="ignore"):
-                beta, weight = _maximise(
-                    self.response, design, block.solution.weight, self.y[index], offset
-                )
-                inverse, _ = invert(design.gram(weight))
-                target = design.functional(deriv)
-                row = (inverse @ target[:, :, None])[:, :, 0]
-                kernel = block.solution.weight
-                if windows.weights is not None:
-                    kernel = kernel / windows.weights[index]
-                variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
-                table = np.array(
-                    [(beta * target).sum(axis=1), variance, (row * target).sum(axis=1)]
-                )
-            return np.where(
-                np.isnan(block.solution.leverage), np.nan, np.vstack([table[0], abs(table[1:])])
+        y = self.y
+        if self._stand_ins is not None and (at is not None or not windows.mesh):
+            x, weights, y = self._stand_ins
+            at, line = at or windows.points, self.base.but(degree=windows.degree)
+            windows = windows.moved(Points.numeric(x), weights)
+            windows = windows.with_bandwidth(
+                lambda each: line.bandwidths(Points.numeric(each))[:, 0]
             )
 
+        def maximise(block: Solved) -> Array:
+            near, design, prior = block.near, block.solution.design, block.solution.weight
+            offset = None if self.offset is None else self.offset[near]
+            kernel = prior if windows.weights is None else prior / windows.weights[near]
+            with np.errstate(all="ignore"):
+                rows = (
+                    prior.sum(axis=1) ** 2
+                    / np.einsum("ij,ij->i", prior, kernel)
+                    / self.base.mean_weight
+                )
+                beta, weight = maximise_windows(self.response, design, prior, rows, y[near], offset)
+                target = design.functional(deriv)
+                row = (invert(design.gram(weight))[0] @ target[:, :, None])[:, :, 0]
+                variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
+                table = [
+                    (beta * target).sum(axis=1),
+                    abs(variance),
+                    abs((row * target).sum(axis=1)),
+                ]
+            return np.where(np.isnan(block.solution.leverage), np.nan, table)
+
         return windows.tabulate(at, deriv, maximise, 3)
-
-
-def _maximise(
-    response: Response, design: LocalDesign, prior: Array, y: Array, offset: Array | None
-) -> tuple[Array, Array]:
-    """Return the coefficients in each window, and the weights at them.
-
-    Where the likelihood has no maximum, as when every y is 0, a fraction of a row is added.
-    """
-    mass = prior.sum(axis=1) + 1e-300
-    rows = mass**2 / (np.einsum("ij,ij->i", prior, prior) + 1e-300)
-    mean = prior @ y / mass
-    start = np.zeros((len(prior), len(design.powers)))
-    start[:, 0] = response.family.link(response.nudged(mean, rows))
-    if offset is not None:
-        shift = np.log(prior @ np.exp(offset) / mass) if response.is_log else prior @ offset / mass
-        start[:, 0] -= shift
-    regular = np.flatnonzero(~response.on_boundary(mean))
-    beta, weight = start.copy(), np.empty_like(prior)
-    stuck = _score(response, design, prior, y[None], offset, beta, weight, regular)
-    stuck = np.union1d(stuck, np.setdiff1d(np.arange(len(prior)), regular))
-    if len(stuck) and response.known_scale:
-        beta[stuck] = start[stuck]
-        nudged = response.nudged(y, rows[:, None])
-        _score(response, design, prior, nudged, offset, beta, weight, stuck)
-    return beta, weight
-
-
-def _score(
-    response: Response,
-    design: LocalDesign,
-    prior: Array,
-    y: Array,
-    offset: Array | None,
-    beta: Array,
-    weight: Array,
-    active: Array,
-) -> Array:
-    """Run Fisher scoring on the `active` windows in place; return those that did not converge."""
-    basis = design.basis
-    for _ in range(16 if response.known_scale and len(y) == 1 else 60):
-        if not len(active):
-            break
-        near = prior if len(active) == len(prior) else prior[active]
-        eta = beta[active] @ basis
-        if offset is not None:
-            eta += offset
-        information, resid = response.linearise(y if len(y) == 1 else y[active], eta)
-        information *= near
-        weight[active] = information
-        gram = design.gram(information)
-        pull = resid * information
-        gradient = pull @ basis.T
-        step = (invert(gram)[0] @ gradient[:, :, None])[:, :, 0]
-        # The mean squared change of the linear predictor.
-        change = np.abs((step * gradient).sum(axis=1)) / gram[:, 0, 0]
-        beta[active] += (
-            step
-            * response.step_length(change, eta, step @ basis if response.bounded else None, near)[
-                :, None
-            ]
-        )
-        size = (
-            1.0
-            if response.is_unitless
-            else np.einsum("ij,ij->i", information, eta * eta) / gram[:, 0, 0]
-        )
-        active = active[change > 1e-15 * size]
-    return active

@@ -12,6 +12,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
+from kernstat.smoothers.line import LineSmoother
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface import SurfaceSmoother
 
@@ -148,7 +149,10 @@ class LinearFit(Fit):
     @property
     def shares(self) -> Array:
         """The diagonal of (I - L)(I - L)': each squared residual's expectation when σ² is 1."""
-        return np.maximum(1 - 2 * self.hat + self.norms, 0)
+        shares = self.norms - self.hat
+        shares -= self.hat
+        shares += 1
+        return np.maximum(shares, 0, out=shares)
 
     @cached_property
     def ssr(self) -> float:
@@ -172,6 +176,27 @@ class LinearFit(Fit):
         return least_squares_criteria(self.base, self.y, self.squares, self.hat)
 
 
+@dataclass(frozen=True, eq=False)
+class SketchedFit(LinearFit):
+    """A fit that is wanted only for the size of its residuals, and may interpolate to get them."""
+
+    @cached_property
+    def _full(self) -> Estimates:
+        base = self.base
+        if not isinstance(base, LineSmoother) or base.nobs < 20_000:
+            return super()._full
+        x = base.line.ranked
+        starts = base.bin_starts(256)
+        knots = np.unique(x[np.r_[starts, starts - 1]])
+        if len(knots) > len(base.line.x) / 8:
+            return super()._full
+        table = np.vstack(base.evaluate(Points.numeric(knots), [self.y], [base.unit_variance]))
+        counts = np.diff(np.searchsorted(x, knots), append=len(x))
+        # The leverages and norms are too small for their slopes to matter.
+        norms, leverage = np.repeat(table[1:], counts, axis=1)
+        return Estimates(np.interp(x, knots, table[0])[None], norms[None], leverage)
+
+
 def least_squares_criteria(
     smoother: Smoother, y: Array, squares: Array, hat: Array, floor: float = 0.0
 ) -> Criteria:
@@ -186,5 +211,5 @@ def least_squares_criteria(
 def total_squares(y: Array, weights: Array | None) -> float:
     """Return the weighted sum of squares about the mean, which is 0 for a constant."""
     shifted = y - y[0]
-    shifted -= np.average(shifted, weights=weights)
+    shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
     return float(np.einsum("i,i", shifted, shifted if weights is None else shifted * weights))

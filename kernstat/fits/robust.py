@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
@@ -103,6 +104,11 @@ class RobustFit(Fit):
         root = np.sqrt(weights)
         slope = max(float((root * (5 * root - 4)).mean()), 0.2)
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
+
+    @cached_property
+    def criteria(self) -> Criteria:  # type: ignore[override]
+        """The totals behind the criteria: the pseudo-values' loss, and the fit's own tr L."""
+        return replace(self.working.criteria, trace=float(self.hat.sum()))
 
     @cached_property
     def _resolution(self) -> float:

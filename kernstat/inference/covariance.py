@@ -53,7 +53,7 @@ class Covariance:
         )
         if deriv.order:
             norm = smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
-        n_eff = 1 / (norm * smoother.mean_weight)
+        n_eff = effective_rows(smoother, norm)
         df = (
             np.minimum(np.maximum(0.5 * n_eff, 2), self.df)
             if self.raw
@@ -160,6 +160,11 @@ class Sandwich(Covariance):
     def contributions(self, design: Any, scores: Array) -> Array:
         """Return each group's share of ``design.T @ scores``."""
         return design.premultiplied(self.groups.multiply(scores[None]).tocsc())
+
+
+def effective_rows(smoother: Smoother, norm: Array) -> Array:
+    """Return how many rows a plain mean needs to have the variance `norm` times σ²."""
+    return 1 / (norm * smoother.mean_weight)
 
 
 def _effective_count(shares: Array) -> Array:

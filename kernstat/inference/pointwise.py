@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
-from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.linear import Fit, SketchedFit
 from kernstat.inference.correction import corrected
-from kernstat.inference.covariance import Covariance, Spread
+from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
@@ -29,7 +30,7 @@ class Pointwise(NamedTuple):
 
 def t_quantile(df: Array | float, alpha: float) -> Array:
     """Return the two-sided critical value of Student's t; infinite `df` gives the normal's."""
-    if not 0 < alpha < 1:
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
     distinct, inverse = np.unique(df, return_inverse=True)
     return -special.stdtrit(np.minimum(distinct, 1e15), alpha / 2)[inverse].reshape(np.shape(df))
@@ -61,7 +62,7 @@ class Inference:
         working = self.fit.working
         if not self.errors.bias_correction:
             return VarianceFunction(working)
-        return VarianceFunction(LinearFit(corrected(working.smoother), working.y))
+        return VarianceFunction(SketchedFit(corrected(working.smoother), working.y))
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -83,20 +84,26 @@ class Inference:
 
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
         """Return the estimates at some points, or at the rows."""
-        fit, working = self.fit, self.fit.working
-        own = self.covariance.spread(working.smoother.for_derivative(deriv), at, working.y, deriv)
-        if isinstance(fit, LikelihoodFit):
-            value, variance = fit.sandwich(at, deriv)
-            if self.errors.cov_type == "nonrobust" and self.errors.scale is not None:
-                own = own._replace(variance=variance * self.errors.scale)
-            own = own._replace(value=value)
-        elif fit is not working:
-            own = own._replace(value=fit.predict(at, deriv))
+        own = self._own(at, deriv)
         if not self.errors.bias_correction:
             return Pointwise(own, own)
-        centre = self.covariance.spread(self.centre(deriv), at, working.y, deriv)
+        centre = self.covariance.spread(self.centre(deriv), at, self.fit.working.y, deriv)
         lost = np.isnan(own.value)
         return Pointwise(own, Spread(*np.where(lost, np.nan, centre)) if lost.any() else centre)
+
+    def _own(self, at: Points | None, deriv: Deriv) -> Spread:
+        fit, scale = self.fit, self.errors.scale
+        if isinstance(fit, LikelihoodFit) and self.errors.cov_type == "nonrobust":
+            # Each window's own sandwich, which needs no fit at the rows if the scale is known.
+            value, variance = fit.sandwich(at, deriv)
+            n_eff = effective_rows(
+                fit.base, fit.base.evaluate(at, v=[fit.base.unit_variance]).variances[0]
+            )
+            df = np.full(len(value), np.inf)
+            return Spread(value, variance * (scale or fit.pearson / fit.working.delta1), df, n_eff)
+        working = fit.working
+        own = self.covariance.spread(working.smoother.for_derivative(deriv), at, working.y, deriv)
+        return own if fit is working else own._replace(value=fit.predict(at, deriv))
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
         """Return the variance of a new row of weight 1, and its degrees of freedom."""

@@ -8,6 +8,8 @@ from kernstat.arrays import Array
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line import LineSmoother
 
+PIECE = 1 << 13
+
 
 def difference_scale(smoother: Smoother, y: Array) -> float:
     """Return σ² from the differences between neighbouring rows.
@@ -23,17 +25,25 @@ def difference_scale(smoother: Smoother, y: Array) -> float:
         w = line.total(1 / smoother.unit_variance)
         rows, y = y, line.total(smoother.weighted(y)) / w
         within = float(smoother.weighted((rows - line.repeat(y)) ** 2).sum())
-    gaps, rises = np.diff(line.x), np.diff(y)
-    share = gaps[1:] / (gaps[1:] + gaps[:-1])
+    # In pieces, so that the temporaries stay in the cache.
+    pieces = (slice(start, start + PIECE + 2) for start in range(0, len(y) - 2, PIECE))
+    between = sum(
+        _off_line(line.x[part], y[part], None if w is None else w[part]) for part in pieces
+    )
+    return (within + between) / max(smoother.nobs - 2, 1)
+
+
+def _off_line(x: Array, y: Array, w: Array | None) -> float:
+    """Return the sum of the standardised squared distances of rows from their neighbours' line."""
+    before, after = x[1:-1] - x[:-2], x[2:] - x[1:-1]
+    share = after / (before + after)
     other = 1 - share
-    errors = share * rises[:-1] - other * rises[1:]
+    errors = share * y[:-2] + other * y[2:] - y[1:-1]
     if w is None:
         variances = 2 - 2 * share * other
     else:
         variances = share**2 / w[:-2] + 1 / w[1:-1] + other**2 / w[2:]
-    return (within + float(np.einsum("i,i", errors, errors / variances))) / max(
-        smoother.nobs - 2, 1
-    )
+    return float(np.einsum("i,i", errors, errors / variances))
 
 
 def _nearest_neighbour(smoother: Smoother, y: Array) -> float:

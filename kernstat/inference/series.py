@@ -35,7 +35,7 @@ def waves(points: Points, limit: int, without: tuple[str, int] | None = None) ->
     pairs = ((a, b) for a, b in product(singles, singles) if a[0] < b[0])
     groups: list[list[Any]] = [[()], [(single,) for single in singles], list(islice(pairs, 200))]
     for total in islice(count(1), limit):
-        for size, group in enumerate(groups[: total + 1]):
+        for size, group in enumerate(groups[: total + 1 if singles else 1]):
             for split in _compositions(total - size, len(axes)):
                 by_axis = dict(zip(axes, split, strict=True))
                 frequencies = tuple(by_axis.get(j, 0) for j in range(points.x.shape[1]))
@@ -96,7 +96,8 @@ class Series:
             return block
         frequencies = np.array([wave.frequencies for wave in self.waves]).T
         for angle, wanted in zip(self.angles[:, part], frequencies, strict=True):
-            block *= np.cos(np.arange(wanted.max() + 1)[:, None] * angle)[wanted]
+            turns = np.broadcast_to(np.exp(1j * angle), (wanted.max(), len(angle)))
+            block[wanted > 0] *= np.cumprod(turns, axis=0).real[wanted[wanted > 0] - 1]
         for row, wave in zip(block, self.waves, strict=True):
             for factor, level in wave.levels:
                 row *= self.codes[part, factor] == level
@@ -172,14 +173,11 @@ class Series:
 
 def orthonormalise(gram: Array) -> tuple[Array, Array]:
     """Return, as rows, the Gram-Schmidt combinations of the columns, and which ones they end on."""
-    rest, basis, kept = gram.copy(), np.eye(len(gram)), []
-    for j in range(len(gram)):
-        if rest[j, j] > 1e-9 * gram[j, j]:
-            kept.append(j)
-            share = rest[j + 1 :, j, None] / rest[j, j]
-            basis[j + 1 :] -= share * basis[j]
-            rest[j + 1 :, j + 1 :] -= share * rest[j, j + 1 :]
-    return basis[kept] / np.sqrt(rest[kept, kept])[:, None], np.array(kept)
+    norm = np.sqrt(np.diag(gram)) + 1e-150
+    # The ridge lets a redundant column through, to be known by its tiny pivot.
+    lower = np.linalg.cholesky(gram / norm / norm[:, None] + 1e-12 * np.eye(len(gram)))
+    kept = np.flatnonzero(np.diag(lower) > 1e-4)
+    return np.linalg.inv(lower)[kept] / norm, kept
 
 
 def _midranks(x: Array) -> Array:

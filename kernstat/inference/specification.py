@@ -68,7 +68,12 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))
     for row, column in enumerate([*null.T, *points.linear.T], 1):
         np.subtract(column, column.mean(), out=dense[row])
-    pool = fit.base.local().pool(1024) if fit.base.local().merges else None
+    if len(dense) > 2:
+        # Powers of a year, say, are too nearly collinear for the normal equations.
+        sizes = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
+        _, singular, right = np.linalg.svd(dense[1:] / sizes, full_matrices=False)
+        dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
+    pool = fit.base.local().pool(400) if fit.base.local().merges else None
     design = Series.on(points, pool, dense, rest + chosen)
     size = len(dense) + len(rest)
     weights, resid = fit.null_residuals(design.first(size))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Objective:
             return self._held_out(self.folds)
         if not isinstance(fit, LinearFit):
             return lambda window: self._score(fit.with_window(window).criteria)
-        floor = self._floor()
+        floor = self.floor
 
         def scorer(window: Window) -> Score:
             smoother = fit.base.but(window=window)
@@ -72,7 +73,7 @@ class Objective:
     def screened(self) -> Scorer:
         """Return the scorer that works on bins wherever a window holds enough of them."""
         assert isinstance(self.fit.base, LineSmoother)
-        screen, exact = Screen(self.fit.base, self.fit.y, self._floor()), self.exact()
+        screen, exact = Screen(self.fit.base, self.fit.y, self.floor), self.exact()
 
         def scorer(window: Window) -> Score:
             criteria = screen.criteria(window)
@@ -80,14 +81,15 @@ class Objective:
 
         return scorer
 
-    def _floor(self) -> float:
-        """Return the loss below which rounding, and not the data, tells fits apart."""
+    @cached_property
+    def floor(self) -> float:
+        """The loss below which rounding, and not the data, tells fits apart."""
         return 1e-18 * total_squares(self.fit.y, self.fit.base.weights) + 1e-290
 
     def _score(self, criteria: Criteria) -> Score:
-        value = criteria.value(self.name, self.inflation)
+        value = float(criteria.value(self.name, self.inflation))
         deviance = on_deviance_scale(self.name, value, criteria.nobs)
-        return Score(value, deviance / self.inflation, criteria.trace)
+        return Score(value, deviance / float(self.inflation), criteria.trace, criteria.loss)
 
     def _held_out(self, folds: Array) -> Scorer:
         splits = [
@@ -99,12 +101,12 @@ class Objective:
         ]
         # Windows that the held-out rows leave empty must grow to predict them.
         splits = [(replace(train, base=train.base.but(spare=True)), test) for train, test in splits]
-        n, floor = len(folds), self._floor()
+        n, floor = len(folds), self.floor
 
         def scorer(window: Window) -> Score:
             loss = sum(train.with_window(window).loss_on(test) for train, test in splits)
             value = max(loss, floor) / n
-            return Score(value, on_deviance_scale("cv", value, n), np.nan)
+            return Score(value, on_deviance_scale("cv", value, n), np.nan, loss)
 
         return scorer
 

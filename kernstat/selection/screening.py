@@ -70,7 +70,7 @@ class Screen:
     def __post_init__(self) -> None:
         x, n = self.smoother.line.ranked, self.smoother.nobs
         self._spacing = (x[-1 - n // 100] - x[n // 100] or x[-1] - x[0]) / n
-        self._finest = 1 if n < 4000 else 2 if n < 100_000 else 4
+        self._finest = 1 if n < 4000 else 2 if n < 100_000 else 5
         self._coarsest = max(int(np.log2(n / np.clip(n / 16, 256, 2048))), self._finest)
         self._log_weight = self.smoother.log_weight
 
@@ -86,9 +86,9 @@ class Screen:
         line = self.smoother.line
         if len(line.x) <= min(n / 2, max(n >> max(level, 0), 2048)):
             level = -1
-        elif level < self._finest - 1:
+        elif level < 1 and reach < 8 << self._finest:
             return None
-        else:
+        elif reach >= 8 << self._finest:
             level = max(level, self._finest)
         bins = self._level(level, window.span is not None)
         if level >= 0 and len(bins.x) < 64:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from kernstat.selection.lattice import Lattice
 from kernstat.smoothers.base import Window
 
@@ -17,11 +19,12 @@ TIE, MARGIN = 1e-6, 3.0
 
 
 class Score(NamedTuple):
-    """A candidate's criterion, the same on the scale of -2 log-likelihood, and its tr L."""
+    """A candidate's criterion, the same on the scale of -2 log-likelihood, its tr L and loss."""
 
     value: float
     deviance: float
     trace: float
+    loss: float
 
 
 Scorer = Callable[[Window], Score]
@@ -60,21 +63,24 @@ class Search:
     def scan(self, hopeless: Callable[[Score, Score], bool] | None = None) -> None:
         """Try the grid from the widest window down.
 
-        With `hopeless`, which compares a score with the best, stop where it says so, and stride
-        over stretches in which the criterion rises as it does on pure noise.
+        With `hopeless`, which compares the next candidate's likely tr L with the best, stop where
+        it says so, and stride over stretches in which the criterion rises as it does on pure noise.
         """
         grid = self.lattice.grid[::-1]
         place = last = 0
         while True:
             now, before = self.score(grid[place]), self.score(grid[last])
-            rising = now.deviance - before.deviance > 0.4 * (now.trace - before.trace)
+            rising = now.deviance > before.deviance + 0.4 * (now.trace - before.trace)
             for skipped in [] if rising else grid[last:place]:
                 self.score(skipped)
             best = self.tried[self.best()]
-            if place == len(grid) - 1 or (hopeless and hopeless(now, best)):
-                return
             far = hopeless is not None and rising and now.deviance > best.deviance + 12
             last, place = place, min(place + (4 if far else 1), len(grid) - 1)
+            growth = self.lattice.value(grid[last]) / self.lattice.value(grid[place])
+            if place == last or (
+                hopeless and hopeless(now._replace(trace=now.trace * min(growth, 3)), best)
+            ):
+                return
 
     def refine(self, count: int = 3, halvings: int = 0) -> None:
         """Descend into the `count` lowest dips, each first by so many `halvings`."""
@@ -90,17 +96,17 @@ class Search:
         for _, position in sorted(dips)[:count]:
             self.descend(-position, halvings)
 
-    def comb(self) -> None:
-        """Search a criterion that has a kink wherever a row enters a window."""
-        for margin in (MARGIN, 1.0, 0.4, 0.15, 0.05, 0.02, 0.01, 0.004):
+    def comb(self, rounds: int, teeth: int) -> None:
+        """Halve the gaps beside the lowest scores, since a small sample's criterion is jagged."""
+        for margin in MARGIN * 0.4 ** np.arange(rounds):
             limit = self.tried[self.best()].deviance + margin
-            pairs = [
-                (min(self.tried[a].deviance, self.tried[b].deviance), (a + b) // 2)
+            gaps = [
+                (min(self.tried[a].deviance, self.tried[b].deviance), -((a + b) // 2))
                 for a, b in pairwise(sorted(self.tried))
+                if b - a > 1 and abs(self.tried[a].deviance - self.tried[b].deviance) > TIE
             ]
-            for _, position in sorted(pair for pair in pairs if pair[0] < limit)[:24]:
-                self.score(position)
-        self.refine(3, 10)
+            for _, position in sorted(gap for gap in gaps if gap[0] < limit)[:teeth]:
+                self.score(-position)
 
     def descend(self, centre: int, halvings: int = 0) -> None:
         """Close in on the minimum between the neighbours of a tried position."""

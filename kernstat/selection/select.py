@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.likelihood import LikelihoodFit
-from kernstat.fits.linear import Fit, LinearFit, total_squares
+from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.errors import ErrorModel
@@ -197,21 +197,21 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
     if n <= SCREEN_ROWS:
         search = Search(lattice, objective.exact())
         search.scan()
-        if fit.base.kernel.compact and fit.base.kernel.outer < 2:
-            search.comb()
-        else:
-            search.refine(halvings=2)
+        # Without a smooth edge, the criterion has a kink wherever a row enters a window.
+        kinked = fit.base.kernel.compact and fit.base.kernel.outer < 2
+        if kinked or request.size == "span":
+            search.comb(*((8, 24) if kinked else (4, 8)))
+        search.refine(halvings=10 if kinked else 1)
         return _outcome(search, search.best())
-    fit = fit.with_window(lattice.like)
-    search = Search(lattice, replace(objective, fit=fit).screened())
-    # No fit can gain more than this on the global polynomial without fitting noise.
-    noise = n * difference_scale(fit.base, fit.y) + 1e-18 * total_squares(fit.y, fit.base.weights)
-    widest = Objective(fit, "gcv").screened()(lattice.window(lattice.grid[-1])).value * n
-    gain = n * np.log((widest + 1e-290) / (noise + 1e-290))
-    limit = search.score(lattice.grid[-1]).deviance - gain / objective.inflation
-    search.scan(
-        lambda now, best: 0.5 * (now.trace - best.trace) > best.deviance - limit + 6 * n**0.5
-    )
+    search = Search(lattice, objective.screened())
+    noise = n * difference_scale(fit.base, fit.y) + objective.floor
+
+    def hopeless(next_: Score, best: Score) -> bool:
+        # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.
+        gain = n * np.log(best.loss / noise) + 3.5 * n**0.5
+        return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 2 * best.trace
+
+    search.scan(hopeless)
     search.refine()
     if n <= FINISH_ROWS:
         return _finish(search, Search(lattice, objective.exact()))

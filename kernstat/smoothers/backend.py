@@ -38,7 +38,7 @@ def load() -> ModuleType:
     global _module
     if _module is None:
         with _lock:
-            from kernstat.smoothers import sweep
+            from kernstat.smoothers.sweep import driver
 
-            _module = sweep
+            _module = driver
     return _module

@@ -70,10 +70,10 @@ class Geometry:
         axes = np.flatnonzero(self.measured)
         rows = np.array([(data.x[:, j] - centre[j]) / unit[j] for j in axes])
         points = ((at.x - centre) / unit)[:, axes]
-        index, inner, outer = _candidates(rows, points, kernel, window, stretch)
-        rows = rows.take(index, axis=1)
         width = window.bandwidth
         radius = stretch * (width(at.x[:, 0]) / unit[0] if callable(width) else np.ones(len(at)))
+        index, inner, outer = _candidates(rows, points, kernel, window, radius.max())
+        rows = rows.take(index, axis=1)
         weight = np.empty((len(at), len(index)))
         # A few points at a time, so that every pass stays in the cache.
         step = 1 + CACHED // max(len(index), 1)
@@ -104,15 +104,15 @@ def _candidates(
     They are ordered so that each point's span ends among those between the two counts returned.
     """
     count = rows.shape[1]
-    if count <= 512 or callable(window.bandwidth) or stretch > 1:
+    if count <= 512 or (stretch > 1 and window.span is not None):
         return np.arange(count), 0, count
     if window.span is None and kernel.compact:
-        near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001
+        near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001 * stretch
         return np.flatnonzero(near.all(axis=0)), 0, 0
     distance = np.sqrt(np.einsum("ij,ij->j", rows, rows))
     margin = 2.000001 * np.linalg.norm(points, axis=1).max()
     if window.span is None:
-        return np.flatnonzero(distance <= distance.min() + margin + GAUSSIAN_NEAR), 0, 0
+        return np.flatnonzero(distance <= distance.min() + margin + GAUSSIAN_NEAR * stretch), 0, 0
     rank, widen = window.rank(count)
     radius = np.partition(distance, rank - 1)[rank - 1]
     if radius <= margin:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.kernels import KERNELS
 from kernstat.parallel import thread_map
 from kernstat.smoothers import backend, direct, windows
 from kernstat.smoothers.base import (
@@ -20,6 +21,7 @@ from kernstat.smoothers.base import (
     Estimates,
     Rows,
     Smoother,
+    Window,
 )
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.windows import Line, Windows
@@ -59,8 +61,7 @@ class LineSmoother(Smoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
-        # Centring keeps the digits of a response that is far from 0.
-        centres = [_typical(values) for values in y]
+        centres = [typical(values) for values in y]
         columns = self._columns(y, centres, v)
         if at is None:
             table = self._pass(self.line.x, columns, len(y), deriv.order)
@@ -185,8 +186,13 @@ class LineSmoother(Smoother):
         merged = self.merged(pool.centres(self.points, w).x[:, 0], mass)
         return merged, pool.total(v if w is None else v * w * w) / mass**2
 
-    def windows(self, at: Array, reach: float = GAUSSIAN_NEAR) -> Windows:
-        """Return the windows at sorted points. A Gaussian's holds `reach` standard deviations."""
+    def windows(
+        self, at: Array, reach: float = GAUSSIAN_NEAR, among: Array | None = None
+    ) -> Windows:
+        """Return the windows at sorted points. A Gaussian's holds `reach` standard deviations.
+
+        Its edges are places `among` some sorted nodes, if these are given.
+        """
         line, radius = self.line, self._radius(at)
         distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
         if self.window.span is not None or self.spare:
@@ -208,7 +214,7 @@ class LineSmoother(Smoother):
         if reach == GAUSSIAN_FAR:
             right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
-        return Windows(at, h, *self._enclose(at, radius, 1.0))
+        return Windows(at, h, *self._enclose(at, radius, 1.0, among))
 
     @property
     def _slack(self) -> float:
@@ -218,7 +224,7 @@ class LineSmoother(Smoother):
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""
         large = self.compiled or count > 20_000 or self.nobs > 200_000
-        return backend.load().compiled if large else windows
+        return backend.load().tiles if large else windows
 
     def _radius(self, at: Array) -> Array:
         bandwidth = self.window.bandwidth
@@ -230,11 +236,12 @@ class LineSmoother(Smoother):
         self._loops(len(at)).nearest_radius(self.line.ranked, at, rank, radius)
         return radius if stretch == 1 else radius * stretch
 
-    def _enclose(self, at: Array, radius: Array, slack: float) -> Array:
+    def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
+        x = self.line.x if x is None else x
         edges = np.empty((3, len(at)), dtype=np.intp)
         if len(at):
-            edges[:, 0] = self.line.x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
-            self._loops(len(at)).enclose(self.line.x, at, radius, slack, edges)
+            edges[:, 0] = x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
+            self._loops(len(at)).enclose(x, at, radius, slack, edges)
         return edges
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
@@ -260,38 +267,38 @@ class LineSmoother(Smoother):
     ) -> Array:
         """Return the table of `Estimates` at sorted points, adding the transpose to `back`."""
         x, table = self.line.x, np.empty((len(columns), len(at)))
-        swept = self.compiled or (
+        job = brief = None
+        if self.compiled or (
             backend.is_large(len(at) * len(x)) and backend.is_large(self._count_pairs(at))
-        )
+        ):
+            job = brief = backend.load().Sweep(
+                x, columns, responses, self.kernel, self.degree, order
+            )
+            if u is None and not self.kernel.compact and len(x) > 4000 and len(at):
+                brief = job.condensed(self._radius(at).min() / self.kernel.radius)
 
         def work(part: slice) -> Array | None:
-            share = None if u is None else u[part]
-            total = None if u is None else np.zeros(len(x))
-            out, todo = table[:, part], np.arange(0)
-            if swept:
-                job = backend.load().Sweep(x, columns, responses, self.kernel, self.degree, order)
-                found = self.windows(at[part])
-                out[:] = job.run(found, share, total)
+            share, total = (None, None) if u is None else (u[part], np.zeros(len(x)))
+            out = table[:, part]
+            if job is None:
+                todo, found = np.arange(out.shape[1]), self.windows(at[part], GAUSSIAN_FAR)
+                backend.charge((found.hi - found.lo).sum())
+            else:
+                found = self.windows(at[part], among=brief.x)
+                out[:] = brief.run(found, share, total)
                 if not np.isnan(out[0].sum()):
                     return total
                 found = found if self.kernel.compact else self.windows(at[part], GAUSSIAN_FAR)
                 job.repair(found, out, share, total)
                 todo = np.flatnonzero(np.isnan(out[0]))
                 found = found.take(todo)
-            else:
-                todo, found = np.arange(out.shape[1]), self.windows(at[part], GAUSSIAN_FAR)
-                backend.charge((found.hi - found.lo).sum())
             for block in direct.blocks(x, columns[0], found, self.kernel, self.degree, order):
-                points = todo[block.points]
-                out[:, points] = _tabulate(block, columns, responses)
+                out[:, todo[block.points]] = _tabulate(block, columns, responses)
                 if share is not None and total is not None:
-                    np.add.at(total, block.index, block.l * share[points, None])
+                    np.add.at(total, block.index, block.l * share[todo[block.points], None])
             return total
 
-        # The parts depend on the sizes alone, so results do not depend on the thread count.
-        parts = min(max(2 * int((len(at) + len(x) / 4) ** 0.5 / 256), 1), len(at))
-        cuts = [len(at) * part // parts for part in range(parts + 1)] if parts else [0]
-        for total in thread_map(work, list(map(slice, cuts[:-1], cuts[1:]))):
+        for total in thread_map(work, _parts(len(at), len(x if brief is None else brief.x))):
             if back is not None:
                 back += total
         return table
@@ -301,7 +308,15 @@ class LineSmoother(Smoother):
         return float((found.hi - found.lo + 50).mean() * len(at))
 
 
-def _typical(values: Array) -> float:
+def _parts(points: int, rows: int) -> list[slice]:
+    """Share out the points by the sizes alone, so that the thread count changes no result."""
+    # Every part adds up its windows afresh, so a few points on many rows make only two.
+    count = min(2 * round(max(points, min(rows / 8, 1e5)) ** 0.5 / 400) or 1, points)
+    return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
+
+
+def typical(values: Array) -> float:
+    """Return a central value, which subtracted keeps the digits of values far from 0."""
     few = np.sort(values[:: len(values) // 15 + 1])
     return few[len(few) // 2]
 
@@ -323,3 +338,20 @@ def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
     place = np.searchsorted(line.before, index, side="right") - 1 - block.index[:, :1]
     inside = (place >= 0) & (place < block.l.shape[1])
     return index, np.take_along_axis(block.l, place * inside, axis=1) * inside
+
+
+def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array | None:
+    """Return a Gaussian fit at some points with no sort of the rows; None if that takes one."""
+    driver, centre = backend.load(), typical(y)
+    fewer = driver.condense(x, (x.min(), x.max()), [(y[:0], 0.0), (y, centre)], h)
+    if fewer is None or not len(at):
+        return None
+    kernel, window = KERNELS["gaussian"], Window(bandwidth=np.array([h]))
+    nodes = LineSmoother.on(
+        fewer[0], weights=None, kernel=kernel, degree=degree, window=window, compiled=True
+    )
+    distinct, inverse = np.unique(at, return_inverse=True)
+    leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
+        nodes.windows(distinct), None, None
+    )
+    return None if np.isnan(leverage).any() else values[inverse] + centre

@@ -65,18 +65,20 @@ class Windows(NamedTuple):
 
 def nearest_radius(ranked: Array, at: Array, rank: int, radius: Array) -> None:
     """Fill `radius` with the distance from each sorted point to its `rank`-th nearest row."""
-    last = len(ranked) - rank
-    first, stride = 0, len(ranked)
+    last, first = len(ranked) - rank, 0
     for j in range(len(at)):
-        point, start = at[j], first
-        # Gallop by about the previous move, so that sparse points do not walk every row.
-        while stride:
+        point, stride = at[j], 4
+        # Gallop, then halve. The last steps add comparisons, which spares mispredicted branches.
+        while stride >= 4:
             probe = first + stride - 1
             if probe < last and point - ranked[probe] > ranked[probe + rank] - point:
-                first += stride
+                first, stride = probe + 1, stride * 2
             else:
-                stride >>= 2 if stride > 3 else 1
-        stride = 1 + ((first - start) >> 3)
+                stride >>= 2 if stride > 8 else 1
+        start = first
+        for probe in range(start, start + 3):
+            if probe < last:
+                first += point - ranked[probe] > ranked[probe + rank] - point
         radius[j] = max(point - ranked[first], ranked[first + rank - 1] - point)
 
 
@@ -88,15 +90,19 @@ def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> N
         point, reach = at[j], radius[j] * slack
         while mid < n and x[mid] < point:
             mid += 1
-        while lo < mid and point - x[lo] >= reach:
-            lo += 1
         while lo > 0 and point - x[lo - 1] < reach:
             lo -= 1
-        while hi < n and x[hi] - point < reach:
-            hi += 1
-        while hi > mid and x[hi - 1] - point >= reach:
+        while hi > 0 and x[hi - 1] - point >= reach:
             hi -= 1
-        edges[0, j], edges[1, j], edges[2, j] = lo, mid, hi
+        while lo + 3 < n and point - x[lo + 3] >= reach:
+            lo += 4
+        while hi + 3 < n and x[hi + 3] - point < reach:
+            hi += 4
+        left, right = lo, hi
+        for step in range(3):
+            lo += left + step < n and point - x[left + step] >= reach
+            hi += right + step < n and x[right + step] - point < reach
+        edges[0, j], edges[1, j], edges[2, j] = min(lo, mid), mid, max(hi, mid)
 
 
 def grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,12 +13,15 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
-from kernstat.smoothers import compiled, direct
+from kernstat.smoothers import direct
 from kernstat.smoothers.base import GAUSSIAN_NEAR
-from kernstat.smoothers.compiled import LANES
+from kernstat.smoothers.sweep import tiles
+from kernstat.smoothers.sweep.condense import condense
+from kernstat.smoothers.sweep.simd import LANES
+from kernstat.smoothers.sweep.sums import BLOCKS, STRIDE
 from kernstat.smoothers.windows import Windows
 
-_NONE = np.empty(0)
+_NONE, _COUNT = np.empty(0), np.arange(float(LANES))
 
 
 class Layout(NamedTuple):
@@ -30,7 +33,8 @@ class Layout(NamedTuple):
         A row for each run of sums of ``column * basis[j] * basis[k] * t**i``, i = 0, 1, ...:
         the column, j, k, the power of the kernel, and the first and last slot.
     plan : ndarray
-        A row for each entry of Z'WZ, Z'Wy and Z'W²Z: its first slot and the power of the kernel.
+        A row for each entry of Z'WZ, Z'Wy and Z'W²Z: its first slot, the power of the kernel,
+        and whether it is on a diagonal.
     pair : ndarray
         Which entry is the product of basis polynomials j and k.
     responses : int
@@ -49,13 +53,14 @@ class Layout(NamedTuple):
 
 def _slots(columns: list[tuple], terms: tuple[int, ...], powers: bool) -> tuple[Array, Array]:
     series, plan, slot = [], [], 0
-    for column, (power, pairs) in enumerate(columns):
+    for column, (power, pairs, is_gram) in enumerate(columns):
         # With powers of t as the basis, one series holds all the products.
         entries = max(map(sum, pairs)) + 1 if powers else 1
         for j, k in [(0, 0)] if powers else pairs:
-            length = -(-(terms[power] + entries - 1) // 4) * 4
+            length = (terms[power] + entries) // 2 * 2
             series.append((column, j, k, power, slot, slot + length))
-            plan += [(slot + entry, power) for entry in range(entries)]
+            squares = [(e % 2 == 0 if powers else j == k) and is_gram for e in range(entries)]
+            plan += [(slot + e, power, square) for e, square in enumerate(squares)]
             slot += length
     return np.array(series), np.array(plan)
 
@@ -66,10 +71,14 @@ def _layout(
 ) -> Layout:
     singles = [(j, 0) for j in range(degree + 1)]
     pairs = [(j, k) for j in range(degree + 1) for k in range(j + 1)]
-    columns = [(1, pairs), *[(1, singles)] * responses, *[(2, pairs)] * variances]
+    columns = [
+        (1, pairs, True),
+        *[(1, singles, False)] * responses,
+        *[(2, pairs, True)] * variances,
+    ]
     j, k = np.sort(np.indices((degree + 1, degree + 1)), axis=0)
     pair = j + k if powers else k * (k + 1) // 2 + j
-    back = _slots([(1, singles)], terms, powers)
+    back = _slots([(1, singles, False)], terms, powers)
     return Layout(*_slots(columns, terms, powers), pair, responses, *back)
 
 
@@ -113,6 +122,18 @@ class Sweep:
     degree: int
     order: int
 
+    @cached_property
+    def mass(self) -> float:
+        """The total weight."""
+        return float(self.columns[0].sum())
+
+    def condensed(self, h: float) -> Sweep:
+        """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
+        if self.kernel.compact:
+            return self
+        fewer = condense(self.x, (self.x[0], self.x[-1]), [(c, 0.0) for c in self.columns], h)
+        return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1])
+
     def run(
         self, windows: Windows, u: Array | None, back: Array | None, nodes: Array = _NONE
     ) -> Array:
@@ -129,10 +150,10 @@ class Sweep:
         layout = _layout(self.degree, terms, self.responses, variances, len(nodes) == 0)
         # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
         near = not kernel.compact and len(nodes) == 0
-        tail = 1e17 * math.exp(-(GAUSSIAN_NEAR**2) / 2) * self.columns[0].sum() if near else 0.0
+        tail = 1e17 * math.exp(-(GAUSSIAN_NEAR**2) / 2) * self.mass if near else 0.0
         out = np.empty((len(self.columns), len(windows.at)))
-        compiled.sweep(
-            (self.x, self.columns, nodes, not kernel.compact),
+        tiles.sweep(
+            (self.x, self.columns, nodes, not kernel.compact, _COUNT),
             windows.at,
             windows.h,
             windows[2:],
@@ -186,28 +207,27 @@ class Sweep:
     def _workspace(
         self, layout: Layout, terms: int, nodes: int, windows: Windows, transposed: bool
     ) -> tuple[Array, ...]:
-        slots, size = layout.series[-1, -1], self.degree + 1
-        blocks = (windows.hi.max() - windows.lo.min()) // LANES + 4
-        back_slots = layout.back_series[-1, -1] if transposed else 0
-        lanes = [
-            (4 + nodes,),
-            (slots,),
-            (2, slots),
-            (2, 3, max(terms, 3)),
-            (3,),
-            (len(layout.plan),),
-            (size,),
-            (size, size),
-            (size,),
-            (self.order + 1,),
-            (3,),
-            (len(self.columns),),
-        ]
-        return (
-            *_aligned(tuple(lanes)),
-            np.empty((1, len(layout.plan))),
-            np.empty(LANES, dtype=np.uint64),
-            np.empty((2, LANES), dtype=np.intp),
-            np.empty((2 if nodes else 1, blocks, slots)),
-            np.empty((2 if nodes else 1, blocks, back_slots)),
+        slots, size = -(-int(layout.series[-1, -1]) // 8) * 8, self.degree + 1
+        back_slots = int(layout.back_series[-1, -1]) if transposed else 0
+        rows = windows.hi.max() - windows.lo.min()
+        shapes = {
+            "block": (2 + nodes,),
+            "terms": (slots, BLOCKS),
+            "prefixes": (4, slots),
+            "window": (slots,),
+            "cuts": (3,),
+            "result": (len(self.columns),),
+            "masks": (BLOCKS * LANES,),
+            "kernels": (2, 2, terms),
+            "sums": (2, len(layout.plan)),
+            "taylor": (self.order + 1,),
+            "target": (size,),
+            "factor": (size, size),
+            "row": (size,),
+        }
+        arrays, frames = _aligned(tuple(shapes.values())), 2 if nodes else 1
+        tables = (
+            np.empty((frames, rows // STRIDE + 4, slots)),
+            np.zeros((frames, rows // LANES + 1, back_slots)),
         )
+        return *arrays, arrays[1].ravel(), np.empty(4, dtype=np.intp), *tables
