@@ -168,13 +168,13 @@ def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, 
         raise TypeError(
             f"{role} must hold values, not {values!r}. For a formula, use from_formula."
         )
-    named = _split(values, role, stem)
+    named = named_columns(values, role, stem)
     if not named:
         raise ValueError(f"{role} has no columns; give at least one.")
     return {name: table.adopt(column, name) for name, column in named.items()}
 
 
-def _split(values: Any, role: str, stem: str) -> dict[str, Any]:
+def named_columns(values: Any, role: str, stem: str) -> dict[str, Any]:
     if column_keys(values) is not None:
         source = Table(values)
         return {name: source.lookup(name) for name in source.keys}

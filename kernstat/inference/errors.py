@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance, Sandwich, bartlett_groups, cluster_groups
 from kernstat.inference.serial import long_run
 from kernstat.inference.variance import VarianceFunction
+from kernstat.smoothers.build import Order
 
 COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
@@ -45,6 +46,10 @@ class ErrorModel:
     scale: float | None = None
     selected: bool = False
     least_scale: float = 0.0
+
+    def in_order(self, order: Order) -> ErrorModel:
+        """Return the model with its groups in the smoother's order."""
+        return replace(self, groups=order.sort(self.groups))
 
     def estimate(self, fit: LinearFit, variance: VarianceFunction) -> Covariance:
         """Return the covariance. `variance` comes from the fit whose residuals to use."""

@@ -11,13 +11,12 @@ from kernstat.data import Dataset
 from kernstat.exceptions import choice
 from kernstat.inference.errors import COV_TYPES, ErrorModel
 from kernstat.models.options import flag, reject_unknown, whole_number
-from kernstat.smoothers.build import Order
 
 
 def error_model(
-    data: Dataset, order: Order, cov_type: str | None, cov_kwds: Any, bias_correction: bool
+    data: Dataset, cov_type: str | None, cov_kwds: Any, bias_correction: bool
 ) -> ErrorModel:
-    """Return what `fit` was asked to assume."""
+    """Return what `fit` was asked to assume, with any groups in the caller's order."""
     if cov_type is None:
         cov_type = "HAC" if len(data.names) == 1 and data.numeric[0].is_time else "local"
     spellings = {name.lower(): name for name in COV_TYPES}
@@ -31,12 +30,12 @@ def error_model(
     if cov_type == "cluster":
         if keywords.get("groups") is None:
             raise ValueError("cov_type='cluster' needs cov_kwds={'groups': a column or its name}.")
-        groups = order.sort(data.groups(keywords["groups"]))
+        groups = data.groups(keywords["groups"])
         if groups.max() < 1:
             raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
     if cov_type == "HAC":
         dated = [variable.is_time for variable in data.numeric]
-        groups = np.unique(order.sort(data.points.x[:, np.argmax(dated)]), return_inverse=True)[1]
+        groups = np.unique(data.points.x[:, np.argmax(dated)], return_inverse=True)[1]
         if keywords.get("maxlags") is not None:
             most = min(groups.max(), 200_000_000 // data.nobs)
             maxlags = whole_number("maxlags", keywords["maxlags"], 0, most)

@@ -9,12 +9,12 @@ import numpy as np
 from kernstat import data as data_layer
 from kernstat.arrays import Array
 from kernstat.data import Dataset
-from kernstat.data.build import _split as named_columns
+from kernstat.data.build import named_columns
 from kernstat.data.syntax import parse
 from kernstat.exceptions import choice
 from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, _bandwidth, flag, reject_unknown
+from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, reject_unknown
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend
@@ -226,7 +226,7 @@ def _read_bandwidth(data: Dataset, value: Any) -> Array | str:
     if callable(value):
         raise TypeError("A density's bandwidth cannot be a function. Give numbers or a selector.")
     if not isinstance(value, str) or any(map(str.isdigit, value)):
-        return np.asarray(_bandwidth(data, value, np.ones(len(data.numeric), dtype=bool)))
+        return np.asarray(read_bandwidth(data, value, np.ones(len(data.numeric), dtype=bool)))
     if value == "plugin" and several:
         raise ValueError("bandwidth='plugin' is for one variable. With several, use 'cv' or 'rot'.")
     return choice("bandwidth selector", value, SELECTORS)

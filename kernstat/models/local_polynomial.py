@@ -18,6 +18,7 @@ from kernstat.models.options import reject_unknown, resolve
 from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.results import LocalResults
+from kernstat.selection.select import Selection
 from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import Order, build_smoother
@@ -223,14 +224,15 @@ class LocalPolynomial(Stored):
         return self._fit(cov_type, cov_kwds, bias_correction)
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
-        compiled = backend.prefer_compiled(self.data.nobs)
-        fit, order = self._start(compiled)
-        errors = self._errors(
-            error_model(self.data, order, cov_type, cov_kwds, bias_correction), **extra
+        options, compiled = self._options, backend.prefer_compiled(self.data.nobs)
+        errors = self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
+        if options.is_settled:
+            return self._results(self, errors, Selection(options.window), compiled)
+        fit, order = started = self._start(compiled)
+        errors = replace(errors, selected=options.selector is not None)
+        return self._results(
+            self, errors, choose(fit, options, errors.in_order(order)), compiled, started
         )
-        errors = replace(errors, selected=self._options.selector is not None)
-        selection = choose(fit, self._options, errors)
-        return self._results(self, fit, order, errors, selection, compiled)
 
     def _errors(self, errors: ErrorModel) -> ErrorModel:
         return errors

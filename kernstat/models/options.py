@@ -57,6 +57,11 @@ class Options:
     robust_iter: int
     exact: bool
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the window is given whole, so that there is nothing to choose."""
+        return self.selector is None and self.target_df is None and not self.free_lambdas
+
 
 def reject_unknown(given: Iterable[str], valid: Iterable[str], kind: str = "keyword") -> None:
     """Raise a TypeError for the first name that is not valid."""
@@ -98,7 +103,7 @@ def resolve(data: Dataset, given: dict[str, Any], default_size: str) -> Options:
     selector = _selector(data, name, value)
     span, bandwidth = 1.0, None
     if name == "bandwidth" and not selector:
-        bandwidth = _bandwidth(data, value, measured)
+        bandwidth = read_bandwidth(data, value, measured)
     elif name == "span" and not selector:
         span = _span(value, data.nobs)
     start = tuple(0.25 if lam is None else lam for lam in lambdas)
@@ -215,7 +220,8 @@ def _by_name(data: Dataset, value: Any, variables: list, option: str) -> list[An
     return list(value)
 
 
-def _bandwidth(data: Dataset, value: Any, measured: Array) -> Array | Callable[[Array], Array]:
+def read_bandwidth(data: Dataset, value: Any, measured: Array) -> Array | Callable[[Array], Array]:
+    """Return a given bandwidth in the units of the arrays: infinite where not `measured`."""
     if callable(value):
         if len(data.numeric) > 1:
             raise ValueError("A bandwidth function is for one numeric predictor. Give numbers.")

@@ -32,8 +32,7 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
             )
         return selection
     if selector is None:
-        request = Request("aicc", None, lambdas, options.measured)
-        return select(fit, request, errors) if lambdas else Selection(options.window)
+        return select(fit, Request("aicc", None, lambdas, options.measured), errors)
     if selector == "adaptive":
         single = select(fit, Request("aicc", "span", (), options.measured), errors)
         plain = smooth_part(fit.with_window(single.window).working)

@@ -86,7 +86,10 @@ def _settings(table: pd.DataFrame) -> pd.DataFrame:
     columns = {}
     for name, values in table.iloc[:, :-2].items():
         timed = values.dtype.kind in "mO"
-        days = [v / pd.Timedelta("1D") if isinstance(v, pd.Timedelta) else v for v in values]
+        days = [
+            v.to_timedelta64() / np.timedelta64(1, "D") if isinstance(v, pd.Timedelta) else v
+            for v in values
+        ]
         columns[f"{name} (days)" if timed else name] = days
     settings = pd.DataFrame(columns)
     varies = settings.nunique() > 1

@@ -133,7 +133,7 @@ class KernelDensityResults(Stored):
         return self._density.undersmoothed()
 
     def _query(self, exog: Any) -> tuple[Query, Array]:
-        query = Query.of(self.model.data, Order(None), exog)
+        query = Query.of(self.model.data, lambda: Order(None), exog)
         return query, self._density.x if query.at is None else query.at.x
 
     def _prediction(self, query: Query, at: Array) -> DensityPrediction:

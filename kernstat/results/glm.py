@@ -65,9 +65,12 @@ class InverseLink(Scale):
         """Return the limits on the link scale, mapped back."""
         response = self.fit.response
         ends = [end + self._offset for end in super().limits(estimate, se, critical)]
-        if response.bounded and not response.is_log:
-            ends = [np.maximum(end, 0.0) for end in ends]
         low, high = np.sort([response.mean(end) for end in ends], axis=0)
+        if response.bounded and not response.is_log:
+            # A limit past 0 on the link scale is no mean, so there the log scale stands in.
+            mean = np.abs(self.value(estimate))
+            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / mean, 50))
+            low, high = np.where(ends[0] > 0, [low, high], [mean / ratio, mean * ratio])
         vague = se > 1
         if self.guard and response.known_scale and response.is_unitless and vague.any():
             floor, ceiling = self._score_limits(critical)

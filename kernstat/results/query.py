@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -43,14 +44,14 @@ class Query:
     order: Order = Order(None)  # noqa: RUF009
 
     @classmethod
-    def of(cls, data: Dataset, order: Order, exog: Any, **offsets: Any) -> Query:
-        """Read the user's `exog`; None is the data."""
-        if exog is None:
-            if any(value is not None for value in offsets.values()):
-                raise ValueError("An offset or exposure for a prediction needs exog beside it.")
-            return cls(None, None, data.index, order.sort(data.offset), order)
-        new = data.encode(exog, **offsets)
-        return cls(new.points, new.valid, new.index, new.offset)
+    def of(cls, data: Dataset, order: Callable[[], Order], exog: Any, **offsets: Any) -> Query:
+        """Read the user's `exog`. None is the data, whose `order` is asked for only then."""
+        if exog is not None:
+            new = data.encode(exog, **offsets)
+            return cls(new.points, new.valid, new.index, new.offset)
+        if any(value is not None for value in offsets.values()):
+            raise ValueError("An offset or exposure for a prediction needs exog beside it.")
+        return cls(None, None, data.index, order().sort(data.offset), order())
 
     def expand(self, values: Array) -> Array:
         """Return one value for each of the user's rows, with NaN or False for incomplete ones."""
@@ -59,6 +60,11 @@ class Query:
         full = np.full(len(self.valid), False if values.dtype == bool else np.nan)
         full[self.valid] = values
         return full
+
+    def series(self, values: Array) -> Any:
+        """Return values on the user's rows, labelled if those were."""
+        shown = self.expand(values)
+        return shown if self.index is None else pd.Series(shown, self.index, copy=False)
 
     def frame(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Return columns as a frame on the user's rows."""

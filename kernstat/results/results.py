@@ -27,6 +27,7 @@ from kernstat.results.query import Query, default_grid, read_deriv
 from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.selection.select import Request, select, smooth_part
 from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.line import fit_unsorted
 from kernstat.storage import Stored, restore
 
 
@@ -57,7 +58,9 @@ class LocalResults(Displayed, Stored):
         Series or ndarray
             One value for each row of `exog`.
         """
-        return self._predict(self._query(exog), deriv)
+        query = self._query(exog)
+        quick = self._without_sorting(query) if deriv == 0 else None
+        return self._predict(query, deriv) if quick is None else query.series(quick)
 
     def get_prediction(
         self, exog: Any = None, *, deriv: Any = 0, weights: Any = None
@@ -233,7 +236,21 @@ class LocalResults(Displayed, Stored):
         return with_predictors(self._data, query, terms)
 
     def _query(self, exog: Any, **offsets: Any) -> Query:
-        return Query.of(self._data, self._order, exog, **offsets)
+        return Query.of(self._data, lambda: self._order, exog, **offsets)
+
+    def _without_sorting(self, query: Query) -> Array | None:
+        """Return a plain Gaussian fit on large data without sorting them, where that can be."""
+        data, options, h = self._data, self.model._options, self._selection.window.bandwidth
+        plain = len(data.names) == 1 and not (data.linear_names or options.robust_iter)
+        if (
+            not (plain and isinstance(h, np.ndarray))
+            or options.kernel.compact
+            or data.nobs < 100_000
+        ):
+            return None
+        if query.at is None or data.weights is not None:
+            return None
+        return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
 
     def _grid(self) -> Query:
         return Query(default_grid(self._fit.base))
@@ -248,8 +265,7 @@ class LocalResults(Displayed, Stored):
         order = self._deriv(deriv)
         values = self._fit.predict(query.at, order)
         query.warn_if_sparse(self._fit.base, values)
-        shown = query.expand(self._scale(query, order, which).value(values))
-        return shown if query.index is None else pd.Series(shown, query.index, copy=False)
+        return query.series(self._scale(query, order, which).value(values))
 
     def _prediction(
         self, query: Query, deriv: Any, weights: Any = 1.0, which: str = "mean"
@@ -295,12 +311,9 @@ class LocalResults(Displayed, Stored):
         return band_table(self._inference, self._data, query, order, other, scale, alpha, bootstrap)
 
     def _to_state(self) -> dict[str, Any]:
-        errors = asdict(self._inference.errors)
-        if errors["groups"] is not None:
-            errors["groups"] = self._order.restore(errors["groups"])
         return {
             "model": self.model._envelope(),
-            "errors": errors,
+            "errors": asdict(self._errors),
             "selection": pack_selection(self._selection),
             "compiled": self._compiled,
         }
@@ -308,10 +321,8 @@ class LocalResults(Displayed, Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = restore(state["model"])
-        fit, order = model._start(state["compiled"])
-        errors = ErrorModel(**{**state["errors"], "groups": order.sort(state["errors"]["groups"])})
-        selection = unpack_selection(state["selection"], fit.base.window)
-        return cls(model, fit, order, errors, selection, state["compiled"])
+        selection = unpack_selection(state["selection"], model._options.window)
+        return cls(model, ErrorModel(**state["errors"]), selection, state["compiled"])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

@@ -36,21 +36,31 @@ class FitStatistics:
     def __init__(
         self,
         model: LocalPolynomial,
-        fit: Fit,
-        order: Order,
         errors: ErrorModel,
         selection: Selection,
         compiled: bool,
+        started: tuple[Fit, Order] | None = None,
     ) -> None:
-        self.model = model
-        self._data, self._order, self._selection, self._compiled = (
-            model.data,
-            order,
-            selection,
-            compiled,
-        )
-        self._fit = fit.with_window(selection.window)
-        self._inference = Inference(self._fit, errors)
+        self.model, self._data = model, model.data
+        self._errors, self._selection, self._compiled = errors, selection, compiled
+        if started is not None:
+            self._started = started
+
+    @cached_property
+    def _started(self) -> tuple[Fit, Order]:
+        return self.model._start(self._compiled)
+
+    @property
+    def _order(self) -> Order:
+        return self._started[1]
+
+    @cached_property
+    def _fit(self) -> Fit:
+        return self._started[0].with_window(self._selection.window)
+
+    @cached_property
+    def _inference(self) -> Inference:
+        return Inference(self._fit, self._errors.in_order(self._order))
 
     def _by_row(self, values: Array) -> Any:
         restored, index = self._order.restore(values), self._data.index
@@ -70,12 +80,12 @@ class FitStatistics:
     @property
     def cov_type(self) -> str:
         """How the errors' variance is estimated."""
-        return self._inference.errors.cov_type
+        return self._errors.cov_type
 
     @property
     def bias_correction(self) -> bool:
         """Whether intervals are centred on the corrected fit."""
-        return self._inference.errors.bias_correction
+        return self._errors.bias_correction
 
     @property
     def span(self) -> float | None:
@@ -226,7 +236,7 @@ class FitStatistics:
     @property
     def scale(self) -> float:
         """σ² = ssr / δ1."""
-        return self._fit.working.scale
+        return self.ssr / self.df_resid if self.df_resid else np.nan
 
     def estimate_scale(self, method: str = "unbiased") -> float:
         """Estimate the error variance σ².

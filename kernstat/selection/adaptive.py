@@ -16,7 +16,7 @@ from kernstat.smoothers.pool import Pool
 
 # Cp is summed over this many windows on each side, and read as a log-likelihood at this
 # temperature; each doubling or halving of the best single span costs the last.
-REACH, TEMPERATURE, PENALTY = 1.5, 2.0, 0.7
+REACH, TEMPERATURE, PENALTY = 4.0, 4.0, 0.7
 
 
 @dataclass(frozen=True, eq=False)

@@ -354,4 +354,7 @@ def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array 
     leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
         nodes.windows(distinct), None, None
     )
-    return None if np.isnan(leverage).any() else values[inverse] + centre
+    # Points in a gap are left to the sorted rows, from which the user is warned.
+    if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(distinct)).any():
+        return None
+    return values[inverse] + centre

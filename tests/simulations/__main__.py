@@ -42,7 +42,9 @@ def timed(cell, samples):
 def store(cell, samples, measures):
     """Replace the cell's rows in the stored results."""
     key = {"study": cell.func.__name__, "cell": label(cell) or "-"}
-    new = pd.DataFrame({**key, "samples": samples, "measure": list(measures), "value": measures.values()})
+    new = pd.DataFrame(
+        {**key, "samples": samples, "measure": list(measures), "value": measures.values()}
+    )
     if RESULTS.exists():
         old = pd.read_csv(RESULTS)
         new = pd.concat([old[(old[list(key)] != pd.Series(key)).any(axis=1)], new])
@@ -51,14 +53,18 @@ def store(cell, samples, measures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="run the cells whose study or label has any of these")
+    parser.add_argument(
+        "words", nargs="*", help="run the cells whose study or label has any of these"
+    )
     parser.add_argument("--samples", type=int, default=1000)
     parser.add_argument("--store", action="store_true", help=f"write to {RESULTS.name}")
     options = parser.parse_args()
     names = {cell: f"{cell.func.__name__}: {label(cell)}" for cell in CELLS}
     cells = [cell for cell in CELLS if any(word in names[cell] for word in options.words or [""])]
     jobs = (delayed(timed)(cell, options.samples) for cell in cells)
-    for cell, (measures, seconds) in zip(cells, Parallel(-1, return_as="generator")(jobs), strict=True):
+    for cell, (measures, seconds) in zip(
+        cells, Parallel(-1, return_as="generator")(jobs), strict=True
+    ):
         shown = ", ".join(f"{name} {value:.3g}" for name, value in measures.items())
         print(f"{names[cell]} | {shown} | {seconds:.0f} s", flush=True)
         if options.store:

@@ -68,7 +68,9 @@ def extras(rng, scenario, n):
     new = s.mean(grid) + s.sd(grid) * rng.standard_normal(len(grid))
     return {
         "derivative": covers(res.conf_band(grid, deriv=1), s.slope(grid)),
-        "bootstrap": covers(res.conf_band(grid, method="bootstrap", seed=rng, draws=299), s.mean(grid)),
+        "bootstrap": covers(
+            res.conf_band(grid, method="bootstrap", seed=rng, draws=299), s.mean(grid)
+        ),
         "effect": inside(*res.conf_int()[0], s.slope(x).mean()),
         "prediction": inside(*res.get_prediction(grid).conf_int(obs=True).T, new),
     }
@@ -81,7 +83,9 @@ def binary(rng, shape, n):
         "rising": lambda x: 0.03 + 0.36 * x**2,
     }[shape]
     x = rng.random(n)
-    return both(ks.LocalPolynomial(rng.random(n) < chance(x), x).fit(), UNIT_GRID, chance(UNIT_GRID))
+    return both(
+        ks.LocalPolynomial(rng.random(n) < chance(x), x).fit(), UNIT_GRID, chance(UNIT_GRID)
+    )
 
 
 def clustered(rng, design):
@@ -196,7 +200,10 @@ def robust(rng, scenario, n=600):
     x, clean = s.draw(rng, n)
     wild = (rng.random(n) < 0.1) * rng.choice([-1, 1], n) * rng.uniform(10, 50, n)
     res = ks.LocalPolynomial(clean + wild * s.sd(x), x, robust_iter=3).fit()
-    errors = [np.mean((r.fittedvalues - s.mean(x)) ** 2) for r in (res, ks.LocalPolynomial(clean, x).fit())]
+    errors = [
+        np.mean((r.fittedvalues - s.mean(x)) ** 2)
+        for r in (res, ks.LocalPolynomial(clean, x).fit())
+    ]
     return {"mse": errors[0], "default mse": errors[1], **both(res, grid, s.mean(grid))}
 
 

@@ -57,8 +57,15 @@ def take(values: Array, start: int, stop: int, fill: float, scratch: Array) -> A
 
 @inlined
 def _powers(
-    data: tuple, frame: tuple, series: Array, start: int, stop: int, block: Array, terms: Array, sums: Array
-) -> None:  # fmt: skip
+    data: tuple,
+    frame: tuple,
+    series: Array,
+    start: int,
+    stop: int,
+    block: Array,
+    terms: Array,
+    sums: Array,
+) -> None:
     """Put every series' terms on one block of rows in `terms`, or add them to `sums` if given."""
     x, columns, nodes, gaussian, count = data
     basis = lanes(block)[1:]
@@ -89,7 +96,7 @@ def _powers(
 @helper
 def _add_up(
     data: tuple, frame: tuple, series: Array, work: tuple, start: int, stop: int, out: Array
-) -> None:  # fmt: skip
+) -> None:
     """Put in `out` the sums over some rows."""
     sums = eights(work[1])[:, 0, 0]
     for f in range(len(out)):
@@ -134,8 +141,15 @@ def _put(out: Array, first: int, group: int, a: Any, b: Any, c: Any, d: Any) -> 
 
 @helper
 def gather(
-    data: tuple, frame: tuple, series: Array, work: tuple, table: Array, cuts: Array, row: int, out: Array
-) -> None:  # fmt: skip
+    data: tuple,
+    frame: tuple,
+    series: Array,
+    work: tuple,
+    table: Array,
+    cuts: Array,
+    row: int,
+    out: Array,
+) -> None:
     """Fill `out` with the prefix sums at one row of increasing `cuts`.
 
     If `row` is not negative, the last lane of `out` holds the sums at it, from the batch before.
@@ -200,8 +214,15 @@ def _polynomial(
 
 @helper
 def _spread(
-    data: tuple, frame: tuple, series: Array, coefficients: Array, start: int, stop: int, work: tuple, back: Array
-) -> None:  # fmt: skip
+    data: tuple,
+    frame: tuple,
+    series: Array,
+    coefficients: Array,
+    start: int,
+    stop: int,
+    work: tuple,
+    back: Array,
+) -> None:
     """Add one polynomial to ``back[start:stop]``, which lies within a block."""
     near = take(data[0], start, frame[1], frame[2], work[0])
     value = _polynomial(coefficients, series, data[2], frame, near, near * 0.0)
@@ -215,8 +236,15 @@ def _spread(
 
 @helper
 def scatter(
-    data: tuple, frame: tuple, series: Array, work: tuple, table: Array, cuts: Array, polynomials: Array, back: Array
-) -> None:  # fmt: skip
+    data: tuple,
+    frame: tuple,
+    series: Array,
+    work: tuple,
+    table: Array,
+    cuts: Array,
+    polynomials: Array,
+    back: Array,
+) -> None:
     """Do the transpose of `gather`: hand each lane's polynomial to the rows below its cut."""
     cut, own, shared = lanes(cuts)[0], lanes(polynomials), work[2]
     low, high = int(cuts[0, 0]), int(cuts[0, LANES - 1])
