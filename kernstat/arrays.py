@@ -42,6 +42,14 @@ class Points:
     def __getitem__(self, rows: Array | slice) -> Points:
         return Points(self.x[rows], self.codes[rows], self.linear[rows])
 
+    def at_level(self, level: tuple[int, int] | None) -> Points:
+        """Return the points with one factor, given by its column, at one level."""
+        if level is None:
+            return self
+        codes = self.codes.copy()
+        codes[:, level[0]] = level[1]
+        return Points(self.x, codes, self.linear)
+
     def cells(self, factors: Sequence[int] | None = None) -> Array:
         """Return a number for each row's combination of the levels of some factors, or all."""
         cell = np.zeros(len(self), dtype=np.intp)

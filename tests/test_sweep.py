@@ -12,8 +12,8 @@ from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
 from kernstat.smoothers import backend, direct
 from kernstat.smoothers.base import Deriv, Window
-from kernstat.smoothers.build import sort_values
 from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.order import sort_values
 
 DESIGNS = {
     "uniform": lambda rng, n: rng.random(n),

@@ -175,6 +175,7 @@ def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, 
 
 
 def named_columns(values: Any, role: str, stem: str) -> dict[str, Any]:
+    """Return the columns of an array, Series or table by name; `stem` names the unnamed."""
     if column_keys(values) is not None:
         source = Table(values)
         return {name: source.lookup(name) for name in source.keys}

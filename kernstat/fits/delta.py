@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
 
@@ -44,13 +45,22 @@ def _dense_ratio(smoother: Smoother) -> float:
 
 
 def _probed_ratio(smoother: Smoother, dimension: float) -> float:
-    """Return tr M² / tr M by Hutchinson's method on M - M², which is small."""
-    rng, root = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance)
-    probes, batch = int(np.clip(2e4 / dimension, 2, 256)), int(np.clip(2e7 / smoother.nobs, 2, 256))
-    shortfall, count = 0.0, 0
-    while count < probes:
-        z = rng.choice([-1.0, 1.0], (min(batch, probes), smoother.nobs))
+    """Return tr M² / tr M from tr(M - M²), which is small, by Hutch++.
+
+    The trace is exact on the subspace where M is large, and estimated from random signs off it.
+    """
+    rng, root, n = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance), smoother.nobs
+    count = int(np.clip(min(4 * dimension, 4e4 / dimension, 2e7 / n), 4, 256))
+
+    def times_m(z: Array) -> Array:
         back = smoother.transpose(None, z * root) / root
-        m = back + smoother.evaluate(None, list((z - back) / root)).values * root
-        shortfall, count = shortfall + float((m * (z - m)).sum()), count + len(z)
-    return 1 - shortfall / count / dimension
+        return back + smoother.evaluate(None, list((z - back) / root)).values * root
+
+    def shortfall(z: Array) -> float:
+        m = times_m(z)
+        return float((m * (z - m)).sum())
+
+    sketch, probes = rng.choice([-1.0, 1.0], (2, count, n))
+    basis = np.ascontiguousarray(np.linalg.qr(times_m(sketch).T)[0].T)
+    probes -= probes @ basis.T @ basis
+    return 1 - (shortfall(basis) + shortfall(probes) / count) / dimension

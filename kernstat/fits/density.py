@@ -11,7 +11,8 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.smoothers.base import Smoother, Window
-from kernstat.smoothers.build import Order, build_smoother
+from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.order import Order
 
 # The most (point, row) pairs to hold at once.
 BLOCK = 2_000_000

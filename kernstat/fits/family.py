@@ -121,13 +121,13 @@ class Response:
         """Return which means are at an end of the family's range."""
         return self.known_scale & ((mean <= 0) | ((self.name == "Binomial") & (mean >= 1 - 1e-14)))
 
-    def nudged(self, y: Array, rows: Array) -> Array:
+    def nudged(self, y: Array, rows: Array | int) -> Array:
         """Return `y` as if a quarter of an event, and of a non-event, joined so many `rows`."""
         if self.name == "Binomial":
             return (y * rows + 0.25) / (rows + 0.5)
         return y + 0.25 / rows if self.known_scale else y
 
-    def step_length(self, change: Array, eta: Array, move: Array | None, near: Array) -> Array:
+    def step_length(self, change: Array, eta: Array, move: Array, near: Array) -> Array:
         """Return what fraction of a scoring step is safe in each window."""
         length = np.minimum(1, 2 / np.sqrt(change)) if self.is_unitless else np.ones(len(change))
         for _ in range(30 if self.bounded else 0):

@@ -16,8 +16,9 @@ from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.scoring import maximise_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.geometry import Geometry
+from kernstat.smoothers.interpolation import Plan, may_interpolate
 from kernstat.smoothers.line import LineSmoother
-from kernstat.smoothers.mesh import EXACT_ROWS
+from kernstat.smoothers.mesh import EXACT_ROWS, Mesh
 from kernstat.smoothers.polynomials import invert
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface import Solved, SurfaceSmoother
@@ -46,19 +47,23 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
-        plain = SurfaceSmoother(
-            points=self.base.points, geometry=self.geometry, exact=self.exact, **self.base.options()
+        options = self.base.options()
+        return SurfaceSmoother(
+            points=self.base.points, geometry=self.geometry, exact=self.exact, **options
         )
 
-        def probe(rows: Array) -> Array:
-            table = self._solve(plain, plain.points[rows], VALUE)
+    @cached_property
+    def _mesh(self) -> Mesh:
+        points, unit = self.base.points, self.base.unit_variance
+
+        def probe(source: SurfaceSmoother, carry: Callable[[Array], Array], rows: Array) -> Array:
+            table = self._solve(source, points[rows], VALUE, carry(self.y))
             if self.response.known_scale:
                 return np.vstack([table, np.ones(len(rows))])
             mean = self.response.mean(table[0] + self._offset[rows])
-            squares = self.response.pearson(self.y[rows], mean) / plain.unit_variance[rows]
-            return np.vstack([table, squares])
+            return np.vstack([table, self.response.pearson(self.y[rows], mean) / unit[rows]])
 
-        return plain.meshed(probe)
+        return Plan(self._windows, probe, self.offset is None and not self.base.merges).mesh
 
     @property
     def _offset(self) -> Array:
@@ -66,13 +71,14 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _at_rows(self) -> Array:
-        mesh = self._windows.mesh
-        return mesh.spread(mesh.probed) if mesh else self._solve(self._windows, None, VALUE)
+        if self.interpolated:
+            return self._mesh.spread(self._mesh.probed)
+        return self._solve(self._windows, self.base.points, VALUE, self.y)
 
     @property
     def interpolated(self) -> bool:
         """Whether the fitted values are interpolated."""
-        return self._windows.interpolated
+        return may_interpolate(self._windows)
 
     @cached_property
     def linear_predictor(self) -> Array:
@@ -132,7 +138,11 @@ class LikelihoodFit(Fit):
         """Return the estimates and their variances at a dispersion of 1, as two rows."""
         if at is None and deriv == VALUE:
             return self._at_rows[:2]
-        return self._solve(self._windows.for_derivative(deriv), at, deriv)[:2]
+        windows = self._windows.for_derivative(deriv)
+        if at is None and self.interpolated:
+            nodes = self.base.points[self._mesh.nodes]
+            return self._mesh.spread(self._solve(windows, nodes, deriv, self.y)[:2])
+        return self._solve(windows, self.base.points if at is None else at, deriv, self.y)[:2]
 
     def take(self, rows: Array) -> Self:
         """Return the fit to some rows, given in increasing order."""
@@ -206,6 +216,7 @@ class LikelihoodFit(Fit):
             isinstance(base, LineSmoother)
             and smooth
             and self.offset is None
+            and not self.exact
             and base.nobs > EXACT_ROWS
         ):
             return None
@@ -219,12 +230,11 @@ class LikelihoodFit(Fit):
         )
         return x[w > 0], w[w > 0], np.repeat([low, high], len(x) // 2)[w > 0]
 
-    def _solve(self, windows: SurfaceSmoother, at: Points | None, deriv: Deriv) -> Array:
+    def _solve(self, windows: SurfaceSmoother, at: Points, deriv: Deriv, y: Array) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
-        y = self.y
-        if self._stand_ins is not None and (at is not None or not windows.mesh):
+        if self._stand_ins is not None:
             x, weights, y = self._stand_ins
-            at, line = at or windows.points, self.base.but(degree=windows.degree)
+            line = self.base.but(degree=windows.degree)
             windows = windows.moved(Points.numeric(x), weights)
             windows = windows.with_bandwidth(
                 lambda each: line.bandwidths(Points.numeric(each))[:, 0]

@@ -12,9 +12,10 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
+from kernstat.smoothers.interpolation import MeshSmoother, interpolating
 from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.mesh import Mesh
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface import SurfaceSmoother
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,7 @@ class LinearFit(Fit):
     @cached_property
     def smoother(self) -> Smoother:
         """L."""
-        return self.base.interpolating(self.y)
+        return interpolating(self.base, self.y)
 
     @property
     def working(self) -> LinearFit:
@@ -112,19 +113,21 @@ class LinearFit(Fit):
 
     @cached_property
     def _full(self) -> Estimates:
-        if self._has_own_mesh:
-            table = self.smoother.mesh.spread(self.smoother.mesh.probed)  # type: ignore[attr-defined]
+        if self._own_mesh:
+            table = self._own_mesh.spread(self._own_mesh.probed)
             return Estimates(table[:1], table[1:2], table[2])
         return self.smoother.evaluate(None, [self.y], [self.base.unit_variance])
 
     @property
-    def _has_own_mesh(self) -> bool:
-        return isinstance(self.smoother, SurfaceSmoother) and self.smoother is not self.base
+    def _own_mesh(self) -> Mesh | None:
+        """The mesh that was made for this fit, and so already holds its values."""
+        own = self.smoother is not self.base
+        return self.smoother.plan.mesh if own and isinstance(self.smoother, MeshSmoother) else None
 
     @cached_property
     def fitted(self) -> Array:
         """Ly."""
-        return self._full.values[0] if self._has_own_mesh else self.smoother.apply(None, self.y)
+        return self._full.values[0] if self._own_mesh else self.smoother.apply(None, self.y)
 
     @cached_property
     def resid(self) -> Array:

@@ -13,6 +13,7 @@ from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.interpolation import interpolating
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
@@ -55,7 +56,7 @@ class RobustFit(Fit):
 
     @cached_property
     def _last(self) -> Step:
-        smoother = self.base.interpolating(self.y)
+        smoother = interpolating(self.base, self.y)
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
         leverage = leverage / EMPTIED
         for _ in range(self.steps):
@@ -125,7 +126,7 @@ class RobustFit(Fit):
         return max(6 * median(size), self._resolution)
 
     def _refit(self, weights: Array) -> tuple[Smoother, Array, Array]:
-        smoother = self.base.reweighted(np.maximum(weights, FLOOR)).interpolating(self.y)
+        smoother = interpolating(self.base.reweighted(np.maximum(weights, FLOOR)), self.y)
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
         return smoother, fitted, leverage
 
@@ -135,5 +136,6 @@ class RobustFit(Fit):
         Rows that are all rejected together are not outliers, but a feature that the fit misses.
         """
         mean = self.base.local().but(degree=0, weights=None)
+        mean = interpolating(mean, size)
         near, typical = mean.evaluate(None, [emptied * 1.0, size]).values
         return bisquare(size / np.maximum(6 * typical, self._resolution)) * (near > 1e-3)

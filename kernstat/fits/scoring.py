@@ -68,12 +68,8 @@ def _score(
         step = (invert(gram)[0] @ gradient[:, :, None])[:, :, 0]
         # The mean squared change of the linear predictor.
         change = np.abs((step * gradient).sum(axis=1)) / gram[:, 0, 0]
-        beta[active] += (
-            step
-            * response.step_length(change, eta, step @ basis if response.bounded else None, near)[
-                :, None
-            ]
-        )
+        move = step @ basis if response.bounded else step
+        beta[active] += step * response.step_length(change, eta, move, near)[:, None]
         size = (
             1.0
             if response.is_unitless

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
+from kernstat.inference.covariance import Covariance
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import Deriv, Smoother
@@ -18,7 +19,7 @@ MAX_STEPS = 3000
 MAX_CURVES = 64
 MAX_POINTS = 1500
 # Set by simulation, with σ known, across designs, curves and sample sizes.
-CURVES_SEEN = 1.35
+CURVES_SEEN = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +52,13 @@ class Target:
             return values
         return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
 
-    def variance(self, inference: Inference, smoother: Smoother) -> Array:
+    def variance(self, covariance: Covariance, smoother: Smoother) -> Array:
         """Return the variance of l'y."""
         if self.versus is None:
-            y = inference.fit.working.y
-            return inference.covariance.spread(smoother, self.at, y, self.deriv).variance
+            return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
         step = 1 + (1 << 23) // smoother.nobs
         parts = (self[start : start + step] for start in range(0, len(self.at), step))
-        return np.concatenate(
-            [inference.covariance.contrast(part.rows(smoother)) for part in parts]
-        )
+        return np.concatenate([covariance.contrast(part.rows(smoother)) for part in parts])
 
     def curves(self, smoother: Smoother) -> list[Target] | None:
         """Return each curve that the points lie on, traced finely; None if they are not curves."""
@@ -202,15 +200,15 @@ def bootstrap_critical_value(
     from kernstat.progress import progress
 
     curves = target.curves(smoother) or [_thinned(target, rng)]
-    errors = [np.sqrt(curve.variance(inference, smoother)) for curve in curves]
     source = inference.variance.fit
-    resid = source.resid / np.sqrt(np.maximum(source.shares, 0.05))
+    wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
+    errors = [np.sqrt(curve.variance(wild, smoother)) for curve in curves]
     batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
     small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7
     dense = [curve.rows(smoother).toarray().T for curve in curves if small]
     for start in progress(range(0, draws, batch), "Bootstrap"):
         part = maxima[start : start + batch]
-        noise = inference.covariance.noise(resid, rng, len(part))
+        noise = wild.noise(rng, len(part))
         for j, (curve, error) in enumerate(zip(curves, errors, strict=True)):
             values = noise @ dense[j] if small else curve.apply(smoother, list(noise))
             ratios = np.abs(values[:, error > 0]) / error[error > 0]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 
 
@@ -24,6 +25,14 @@ def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
     """Return the smoother from which average effects come."""
     degree = max(smoother.degree, 1)
     return _raised(smoother, _affordable(smoother, degree + 1, degree), apart)
+
+
+def sparseness(smoother: Smoother, at: Points) -> Array:
+    """Return 0 where a span's window is at most twice its usual width, rising to 1 at 2.5 times."""
+    if smoother.window.span is None:
+        return np.zeros(len(at))
+    usual = np.median(smoother.bandwidths(smoother.points[:: smoother.nobs // 32 + 1]))
+    return np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
 
 
 def _affordable(smoother: Smoother, degree: int, least: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +71,13 @@ class Covariance:
         """Return the variance of each row of a sparse matrix times y."""
         return rows.multiply(rows) @ self.v
 
-    def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` wild-bootstrap draws of the errors."""
-        return rng.standard_normal((count, len(resid))) * (resid * self.inflation**0.5)
+    def wild(self, resid: Array) -> Covariance:
+        """Return the covariance of a wild bootstrap of some residuals."""
+        return replace(self, v=resid**2 * self.inflation)
+
+    def noise(self, rng: np.random.Generator, count: int) -> Array:
+        """Return `count` draws of errors with this covariance."""
+        return rng.standard_normal((count, len(self.v))) * np.sqrt(self.v)
 
     def contributions(self, design: Any, scores: Array) -> Array | None:
         """Return each independent unit's share of ``design.T @ scores``; None if they are many."""
@@ -153,8 +157,8 @@ class Sandwich(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return self._squares(rows, self.groups.T.tocsr())
 
-    def noise(self, resid: Array, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` wild-bootstrap draws of the errors, with one multiplier for each group."""
+    def noise(self, rng: np.random.Generator, count: int) -> Array:
+        """Return `count` draws of the residuals, with one multiplier for each group."""
         return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
 
     def contributions(self, design: Any, scores: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.inference.correction import for_effects
 from kernstat.inference.pointwise import Inference
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
 
 
@@ -37,17 +36,16 @@ def average_effects(inference: Inference) -> Effects:
 
 
 def _mean_slope(smoother: Smoother, axis: int) -> Array:
-    at, shares = smoother.quadrature()
-    return for_effects(smoother).transpose(at, shares[None], Deriv(1, axis))
+    return for_effects(smoother).over_rows(_equal_shares(smoother), Deriv(1, axis))
 
 
 def _mean_contrasts(smoother: Smoother, factor: int) -> Array:
     """Return the mean difference from the first level, were every row at each level in turn."""
-    at, shares = smoother.quadrature()
-    assert at is not None
-    separate, means = for_effects(smoother, [factor]), []
-    for level in range(smoother.points.codes[:, factor].max() + 1):
-        codes = at.codes.copy()
-        codes[:, factor] = level
-        means.append(separate.transpose(replace(at, codes=codes), shares[None])[0])
-    return np.array(means)[1:] - means[0]
+    separate, shares = for_effects(smoother, [factor]), _equal_shares(smoother)
+    levels = range(smoother.points.codes[:, factor].max() + 1)
+    means = np.vstack([separate.over_rows(shares, VALUE, (factor, level)) for level in levels])
+    return means[1:] - means[0]
+
+
+def _equal_shares(smoother: Smoother) -> Array:
+    return np.full((1, smoother.nobs), 1 / smoother.nobs)

@@ -12,7 +12,7 @@ from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance, Sandwich, bartlett_groups, cluster_groups
 from kernstat.inference.serial import long_run
 from kernstat.inference.variance import VarianceFunction
-from kernstat.smoothers.build import Order
+from kernstat.smoothers.order import Order
 
 COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 

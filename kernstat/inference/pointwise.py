@@ -14,7 +14,7 @@ from scipy import special
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
 from kernstat.fits.linear import Fit, SketchedFit
-from kernstat.inference.correction import corrected
+from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.variance import VarianceFunction
@@ -82,12 +82,34 @@ class Inference:
             return smoother.for_derivative(deriv).unpooled(apart)
         return corrected(smoother, deriv, apart)
 
+    def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
+        """Return the estimates of a smoother from `centre`, with the variances of their intervals.
+
+        A selected span suits the bulk of the rows, and where they are sparse its window may be
+        too wide even for the corrected fit. There the variance includes the squared bias that a
+        fit of two degrees more reveals.
+        """
+        y, errors = self.fit.working.y, self.errors
+        spread = self.covariance.spread(smoother, at, y, deriv)
+        if not (errors.selected and errors.bias_correction and smoother.local().merges):
+            return spread
+        doubt = sparseness(smoother, smoother.points if at is None else at)
+        if not doubt.any() or smoother.degree + 2 > min(smoother.max_degree, smoother.nobs / 4):
+            return spread
+        some, variance = np.flatnonzero(doubt), spread.variance.copy()
+        points = (smoother.points if at is None else at)[some]
+        rough = self.covariance.spread(smoother.but(degree=smoother.degree + 2), points, y, deriv)
+        noise = np.maximum(rough.variance - variance[some], 0.2 * variance[some])
+        bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 8 * variance[some])
+        variance[some] += doubt[some] * np.nan_to_num(bias)
+        return spread._replace(variance=variance)
+
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
         """Return the estimates at some points, or at the rows."""
         own = self._own(at, deriv)
         if not self.errors.bias_correction:
             return Pointwise(own, own)
-        centre = self.covariance.spread(self.centre(deriv), at, self.fit.working.y, deriv)
+        centre = self.centred(self.centre(deriv), at, deriv)
         lost = np.isnan(own.value)
         return Pointwise(own, Spread(*np.where(lost, np.nan, centre)) if lost.any() else centre)
 

@@ -14,7 +14,7 @@ from kernstat.data.syntax import parse
 from kernstat.exceptions import choice
 from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, reject_unknown
+from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, read_bandwidth, reject_unknown
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend

@@ -21,7 +21,8 @@ from kernstat.results.results import LocalResults
 from kernstat.selection.select import Selection
 from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.build import Order, build_smoother
+from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 
 

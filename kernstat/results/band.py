@@ -54,7 +54,7 @@ def band_table(
         raise ValueError("A band needs at least one complete row in exog, and in any versus.")
     fit, target = inference.fit, Target(query.at, deriv, versus)
     smoother = inference.centre(deriv, target.apart)
-    spread = inference.covariance.spread(smoother, query.at, fit.working.y, deriv)
+    spread = inference.centred(smoother, query.at, deriv)
     centre, variance = spread.value, spread.variance
     if versus is None:
         mean = fit.predict(query.at, deriv)
@@ -62,7 +62,7 @@ def band_table(
         apart = fit.with_window(fit.base.unpooled(target.apart).window) if target.apart else fit
         mean = apart.predict(query.at, deriv) - apart.predict(versus, deriv)
         centre = centre - smoother.apply(versus, fit.working.y, deriv)
-        variance = target.variance(inference, smoother)
+        variance = target.variance(inference.covariance, smoother)
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
     query.warn_if_sparse(fit.base, mean, gaps=False)
     df = _typical_df(spread.df)

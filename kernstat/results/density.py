@@ -13,7 +13,7 @@ from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits.density import Density, DensityEstimate
 from kernstat.inference.pointwise import t_quantile
 from kernstat.results.query import Query
-from kernstat.smoothers.build import Order
+from kernstat.smoothers.order import Order
 from kernstat.storage import Stored, restore
 
 if TYPE_CHECKING:

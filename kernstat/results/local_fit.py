@@ -10,7 +10,7 @@ from scipy import special
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
 from kernstat.fits.linear import Fit
-from kernstat.smoothers.build import Order
+from kernstat.smoothers.order import Order
 from kernstat.smoothers.polynomials import exponents, monomials
 from kernstat.smoothers.semiparametric import PartialSmoother
 

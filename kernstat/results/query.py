@@ -14,7 +14,7 @@ from kernstat.arrays import Array, Points
 from kernstat.data import Dataset, Numeric
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.build import Order
+from kernstat.smoothers.order import Order
 
 GRID_POINTS, MAX_GRID_POINTS = 201, 4001
 

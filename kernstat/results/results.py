@@ -248,7 +248,7 @@ class LocalResults(Displayed, Stored):
             or data.nobs < 100_000
         ):
             return None
-        if query.at is None or data.weights is not None:
+        if query.at is None or data.y is None or data.weights is not None:
             return None
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
 

@@ -20,7 +20,7 @@ from kernstat.inference.scale import difference_scale
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.adaptive import Widths
 from kernstat.selection.select import Selection, smooth_part
-from kernstat.smoothers.build import Order
+from kernstat.smoothers.order import Order
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -172,7 +172,7 @@ class FitStatistics:
         smoother, place = self._fit.smoother, self._order.sort(np.arange(self.nobs))
         matrix = np.zeros((self.nobs, self.nobs))
         for block in smoother.rows(smoother.points):
-            matrix[place[block.points, None], place[block.index]] = block.l
+            matrix[place[block.points, None], place[block.near]] = block.l
         return matrix
 
     @cached_property
@@ -257,7 +257,7 @@ class FitStatistics:
             return difference_scale(plain.base, plain.y)
         if not working.delta1:
             return working.scale
-        df = working.delta1 if method == "unbiased" else self.nobs - working.criteria.trace
+        df = self.df_resid if method == "unbiased" else self.nobs - self.hat_trace
         return self.ssr / df
 
     @cached_property

@@ -66,7 +66,7 @@ def _blocked_quartics(x: Array, y: Array, w: Array) -> tuple[float, float]:
             break
         ssr = mixed = 0.0
         for block in blocks:
-            polynomial, squares = _polynomial(*block, 4)
+            polynomial, squares = _polynomial(block[0], block[1], block[2], 4)
             ssr += squares
             mixed += block[2] @ (polynomial.deriv(2)(block[0]) * polynomial.deriv(4)(block[0]))
         fits.append((ssr, len(x) - 5 * count, mixed / w.sum()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -82,12 +83,12 @@ def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
         return replace(_select_screened(objective, request), method=method)
     count = _pool_count(objective)
     while fit.base.nobs >= 2 * count:
-        selection = _select_exactly(objective.pooled(count), request, fit.base.nobs)
+        selection = _select_exactly(objective.pooled(count), request)
         # Too few pools cannot show a feature that needs a window near their own size.
         if not _is_cramped(selection, count) or count > _pool_count(objective):
             return replace(selection, method={**method, "pools": count})
         count *= 4
-    return replace(_select_exactly(objective, request, fit.base.nobs), method=method)
+    return replace(_select_exactly(objective, request), method=method)
 
 
 def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
@@ -102,6 +103,7 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
         count = _pool_count(objective)
         scorer = (objective.pooled(count) if fit.base.nobs >= 2 * count else objective).exact()
     if window.span is None:
+        assert isinstance(window.bandwidth, np.ndarray)
         widths = np.minimum(window.bandwidth, 2 * np.ptp(fit.base.points.x, axis=0))
         trials = [replace(window, bandwidth=widths / k) for k in (2, 8)]
     else:
@@ -240,11 +242,12 @@ def _finish(screened: Search, exact: Search) -> Selection:
     return _outcome(exact, best)
 
 
-def _select_exactly(objective: Objective, request: Request, nobs: int) -> Selection:
+def _select_exactly(objective: Objective, request: Request) -> Selection:
     """Search the window's size on a lattice, and the rest by a quasi-Newton method."""
     fit, scorer = objective.fit, objective.exact()
     several = request.size == "bandwidth" and request.measured.sum() > 1
-    selection, least = Selection(fit.base.window), None
+    selection = Selection(fit.base.window)
+    least: Any = None
 
     def resize(window: Window, near: bool) -> Selection:
         search = Search(_lattice(fit.with_window(window), request, 1 if several else 2), scorer)

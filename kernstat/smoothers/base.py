@@ -80,13 +80,13 @@ class Estimates(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Some rows of l: point ``points[j]`` gives data row ``index[j, k]`` weight ``l[j, k]``.
+    """Some rows of l: point ``points[j]`` gives data row ``near[j, k]`` weight ``l[j, k]``.
 
-    `index` has a single row where the points share it.
+    `near` has a single row where the points share it.
     """
 
     points: Array
-    index: Array
+    near: Array
     l: Array
 
     def sparse(self, nobs: int) -> Any:
@@ -94,7 +94,7 @@ class Rows(NamedTuple):
         from scipy.sparse import csr_array
 
         count, width = self.l.shape
-        columns = np.broadcast_to(self.index, self.l.shape).ravel()
+        columns = np.broadcast_to(self.near, self.l.shape).ravel()
         return csr_array((self.l.ravel(), columns, np.arange(count + 1) * width), (count, nobs))
 
 
@@ -196,10 +196,6 @@ class Smoother(ABC):
         """Return the same smoother on some of the rows, given in increasing order."""
         return self.moved(self.points[rows], None if self.weights is None else self.weights[rows])
 
-    def interpolating(self, y: Array) -> Self:
-        """Return a copy that may interpolate at the rows of large data, checked on `y`."""
-        return self
-
     @property
     def interpolated(self) -> bool:
         """Whether results at the rows of the data are interpolated."""
@@ -227,9 +223,9 @@ class Smoother(ABC):
         rows = np.union1d(rows, np.unique(self.points.cells(), return_index=True)[1])
         return self.subset(rows), v[rows]
 
-    def quadrature(self) -> tuple[Points | None, Array]:
-        """Return points and weights that average a fitted function over the rows."""
-        return None, np.full(self.nobs, 1 / self.nobs)
+    def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
+        """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
+        return self.transpose(None if level is None else self.points.at_level(level), u, deriv)
 
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a local polynomial."""
@@ -283,7 +279,7 @@ class Smoother(ABC):
         """Return l at each point as a dense matrix."""
         dense = np.zeros((len(at), self.nobs))
         for block in self.rows(at, deriv):
-            dense[block.points[:, None], block.index] = block.l
+            dense[block.points[:, None], block.near] = block.l
         return dense
 
     def sparse(self, at: Points, deriv: Deriv = VALUE) -> Any:

@@ -16,10 +16,10 @@ BLOCK = 1 << 15
 
 
 class Block(NamedTuple):
-    """Solved windows: distinct value ``index[j, k]`` gets ``l[j, k]`` per unit of its weight."""
+    """Solved windows: distinct value ``near[j, k]`` gets ``l[j, k]`` per unit of its weight."""
 
     points: slice
-    index: Array
+    near: Array
     l: Array
     leverage: Array
 

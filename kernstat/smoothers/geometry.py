@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,10 +22,15 @@ def trimmed_sd(x: Array) -> float:
     return float((inner if len(inner) > 1 and inner[0] < inner[-1] else x).std(ddof=1))
 
 
+def _distinct(x: Array, enough: int) -> int:
+    """Count the distinct values, up to `enough`."""
+    return enough if len(np.unique(x[:1000])) >= enough else min(len(np.unique(x)), enough)
+
+
 class Neighbours(NamedTuple):
     """The rows near some points: their numbers, K(u)/K(0) by point, and each point's radius."""
 
-    index: Array
+    near: Array
     weight: Array
     radius: Array
 
@@ -41,26 +47,38 @@ class Geometry:
         Which of them enter the distance; the others are conditionally parametric.
     highest : tuple of int
         The highest power of each that its distinct values identify.
+    box : ndarray
+        Their least and greatest values, as two rows.
     ordered : tuple of bool
         Which factors are ordered.
+    ruler : callable, optional
+        Gives a span's radius at some points, where the rows only stand in for the data.
     """
 
     scales: Array
     measured: Array
     highest: tuple[int, ...]
+    box: Array
     ordered: tuple[bool, ...]
+    ruler: Callable[[Points], Array] | None = None
 
     @classmethod
     def of(cls, points: Points, measured: Array, ordered: tuple[bool, ...]) -> Geometry:
         """Measure the data."""
         scales = np.array([trimmed_sd(x) for x in points.x.T])
-        return cls(scales, measured, tuple(len(np.unique(x)) - 1 for x in points.x.T), ordered)
+        box = np.array([(x.min(), x.max()) for x in points.x.T]).T
+        return cls(scales, measured, tuple(_distinct(x, 8) - 1 for x in points.x.T), box, ordered)
 
     def unit(self, window: Window) -> Array:
         """Return the length of a radius of 1 along each predictor."""
         if window.bandwidth is None or callable(window.bandwidth):
             return self.scales
         return np.where(self.measured, window.bandwidth, self.scales)
+
+    def farthest(self, at: Points, window: Window) -> Array:
+        """Return a bound on the distance from each point to any row."""
+        corner = np.maximum(at.x - self.box[0], self.box[1] - at.x) / self.unit(window)
+        return np.linalg.norm(corner[:, self.measured], axis=1)
 
     def neighbours(
         self, data: Points, at: Points, kernel: Kernel, window: Window, stretch: float
@@ -70,16 +88,18 @@ class Geometry:
         axes = np.flatnonzero(self.measured)
         rows = np.array([(data.x[:, j] - centre[j]) / unit[j] for j in axes])
         points = ((at.x - centre) / unit)[:, axes]
-        width = window.bandwidth
+        width, radial = window.bandwidth, window.span is not None or not kernel.compact
         radius = stretch * (width(at.x[:, 0]) / unit[0] if callable(width) else np.ones(len(at)))
-        index, inner, outer = _candidates(rows, points, kernel, window, radius.max())
+        if self.ruler is not None:
+            radius, window = radius * self.ruler(at), Window(lambdas=window.lambdas)
+        index, inner, outer = _candidates(rows, points, kernel, window, radius.max(), radial)
         rows = rows.take(index, axis=1)
         weight = np.empty((len(at), len(index)))
         # A few points at a time, so that every pass stays in the cache.
         step = 1 + CACHED // max(len(index), 1)
         for start in range(0, len(at), step):
             part = slice(start, start + step)
-            if window.span is None and kernel.compact:
+            if not radial:
                 _product_weights(kernel, points[part], rows, radius[part], weight[part])
                 continue
             squares = _squared_distances(points[part], rows, weight[part])
@@ -97,7 +117,7 @@ class Geometry:
 
 
 def _candidates(
-    rows: Array, points: Array, kernel: Kernel, window: Window, stretch: float
+    rows: Array, points: Array, kernel: Kernel, window: Window, stretch: float, radial: bool
 ) -> tuple[Array, int, int]:
     """Return the rows that can lie in some point's window, by the triangle inequality.
 
@@ -106,13 +126,14 @@ def _candidates(
     count = rows.shape[1]
     if count <= 512 or (stretch > 1 and window.span is not None):
         return np.arange(count), 0, count
-    if window.span is None and kernel.compact:
+    if not radial:
         near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001 * stretch
         return np.flatnonzero(near.all(axis=0)), 0, 0
     distance = np.sqrt(np.einsum("ij,ij->j", rows, rows))
     margin = 2.000001 * np.linalg.norm(points, axis=1).max()
     if window.span is None:
-        return np.flatnonzero(distance <= distance.min() + margin + GAUSSIAN_NEAR * stretch), 0, 0
+        reach = stretch if kernel.compact else distance.min() + margin / 2 + GAUSSIAN_NEAR * stretch
+        return np.flatnonzero(distance <= reach + margin / 2), 0, 0
     rank, widen = window.rank(count)
     radius = np.partition(distance, rank - 1)[rank - 1]
     if radius <= margin:

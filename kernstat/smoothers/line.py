@@ -91,7 +91,7 @@ class LineSmoother(Smoother):
         line, mass = self.line, self._columns((), (), ())[0]
         found = self.windows(at.x[order, 0], GAUSSIAN_FAR)
         for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, deriv.order):
-            index, l = _untie(line, block) if line.tied else (block.index, block.l)
+            index, l = _untie(line, block) if line.tied else (block.near, block.l)
             yield Rows(
                 order[block.points], index, l if self.weights is None else l * self.weights[index]
             )
@@ -142,8 +142,8 @@ class LineSmoother(Smoother):
             own = np.maximum(mass[position] - w, 0)[todo]
             for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, 0, own):
                 part = todo[block.points]
-                removed = (block.index == position[part, None]) * (w * y[rows])[part, None]
-                fits[part] = (block.l * (total[block.index] - removed)).sum(axis=1)
+                removed = (block.near == position[part, None]) * (w * y[rows])[part, None]
+                fits[part] = (block.l * (total[block.near] - removed)).sum(axis=1)
         return fits
 
     def moved(self, points: Points, weights: Array | None) -> Self:
@@ -267,7 +267,8 @@ class LineSmoother(Smoother):
     ) -> Array:
         """Return the table of `Estimates` at sorted points, adding the transpose to `back`."""
         x, table = self.line.x, np.empty((len(columns), len(at)))
-        job = brief = None
+        job: Any = None
+        brief: Any = None
         if self.compiled or (
             backend.is_large(len(at) * len(x)) and backend.is_large(self._count_pairs(at))
         ):
@@ -295,7 +296,7 @@ class LineSmoother(Smoother):
             for block in direct.blocks(x, columns[0], found, self.kernel, self.degree, order):
                 out[:, todo[block.points]] = _tabulate(block, columns, responses)
                 if share is not None and total is not None:
-                    np.add.at(total, block.index, block.l * share[todo[block.points], None])
+                    np.add.at(total, block.near, block.l * share[todo[block.points], None])
             return total
 
         for total in thread_map(work, _parts(len(at), len(x if brief is None else brief.x))):
@@ -324,7 +325,7 @@ def typical(values: Array) -> float:
 def _tabulate(block: direct.Block, columns: Array, responses: int) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         sums = [
-            np.einsum("ij,ij->i", block.l if row < responses else block.l**2, column[block.index])
+            np.einsum("ij,ij->i", block.l if row < responses else block.l**2, column[block.near])
             for row, column in enumerate(columns[1:])
         ]
     return np.array([block.leverage, *sums])
@@ -332,10 +333,10 @@ def _tabulate(block: direct.Block, columns: Array, responses: int) -> Array:
 
 def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
     """Spread a block from the distinct values to the rows."""
-    first, stop = line.before[block.index[:, 0]], line.before[block.index[:, -1] + 1]
+    first, stop = line.before[block.near[:, 0]], line.before[block.near[:, -1] + 1]
     width = (stop - first).max()
     index = np.minimum(first, len(line.ranked) - width)[:, None] + np.arange(width)
-    place = np.searchsorted(line.before, index, side="right") - 1 - block.index[:, :1]
+    place = np.searchsorted(line.before, index, side="right") - 1 - block.near[:, :1]
     inside = (place >= 0) & (place < block.l.shape[1])
     return index, np.take_along_axis(block.l, place * inside, axis=1) * inside
 

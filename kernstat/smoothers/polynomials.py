@@ -101,11 +101,6 @@ class LocalDesign:
         """Z', with one polynomial to a row."""
         return self.products[: len(self.powers)]
 
-    @property
-    def extent(self) -> float:
-        """A bound on the distance from any point to any row along an axis."""
-        return float(np.abs(self.rows).max(initial=0) + np.abs(self.points).max())
-
     def gram(self, weight: Array) -> Array:
         """Return Z'WZ for each row of weights."""
         return (weight @ self.products.T)[:, self.pair]

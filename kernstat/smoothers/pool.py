@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.smoothers.order import sort_values
 
 
 def halve(x: Array, rows: Array) -> list[Array]:
@@ -30,6 +31,8 @@ def leaves(x: Array, size: int, groups: list[Array] | None = None) -> list[Array
 
 def cell_rows(points: Points) -> list[Array]:
     """Return the rows of each combination of levels."""
+    if not points.codes.shape[1]:
+        return [np.arange(len(points))]
     cells = points.cells()
     return np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1])
 
@@ -50,6 +53,13 @@ class Pool:
         """Cut sorted values into about `count` equal runs, keeping ties together."""
         marks = ranked[:: max(len(ranked) // count, 1)]
         return cls(np.unique(np.searchsorted(ranked, marks)), len(ranked))
+
+    @classmethod
+    def by_key(cls, key: Array) -> Pool:
+        """Pool the rows that share a key."""
+        order, ranked = sort_values(key)
+        starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
+        return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
 
     @classmethod
     def boxes(cls, points: Points, count: int, groups: Array | None = None) -> Pool:

@@ -124,16 +124,6 @@ class PartialSmoother(Smoother):
             template=self.template.moved(points, weights), points=points, weights=weights
         )
 
-    def interpolating(self, y: Array) -> Self:
-        """Return a copy that may interpolate the smooth term, checked on its share of `y`."""
-        local = self.local()
-        if not local.interpolating(y).interpolated:
-            return self
-        z = self.points.linear
-        design = np.column_stack([z, self.points.x])
-        slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
-        return self.but(template=local.interpolating(y - z @ slopes[: z.shape[1]]))
-
     @property
     def interpolated(self) -> bool:
         """Whether results at the rows of the data are interpolated."""

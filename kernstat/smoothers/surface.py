@@ -13,7 +13,6 @@ from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.geometry import Geometry
-from kernstat.smoothers.mesh import EXACT_ROWS, Mesh, Mesher
 from kernstat.smoothers.polynomials import LocalDesign, Solution
 from kernstat.smoothers.pool import leaves
 
@@ -42,14 +41,11 @@ class SurfaceSmoother(Smoother):
     geometry : Geometry
         How distance is measured.
     exact : bool
-        Forbid interpolation.
-    mesher : Mesher or None
-        If given, results at the rows of the data are interpolated from the nodes of its mesh.
+        Forbid the interpolation that large data would otherwise get.
     """
 
     geometry: Geometry
     exact: bool = False
-    mesher: Mesher | None = None
 
     @property
     def max_degree(self) -> int:
@@ -86,20 +82,19 @@ class SurfaceSmoother(Smoother):
         self, at: Points | None, deriv: Deriv, columns: Callable[[Solved], Array], count: int
     ) -> Array:
         """Return a table with `count` rows, filled by calling `columns` on each solved block."""
-        points = self._anchors() if at is None else at
+        points = self.points if at is None else at
         table = np.empty((count, len(points)))
         for where, part in self._map(points, deriv, columns):
             table[:, where] = part
-        return self.mesh.spread(table) if at is None and self.mesh else table
+        return table
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
-        shares = self.mesh.collect(u) if at is None and self.mesh else u
         back = np.zeros((len(u), self.nobs))
         for _, (index, part) in self._map(
-            self._anchors() if at is None else at,
+            self.points if at is None else at,
             deriv,
-            lambda block: (block.near, block.solution.transposed_times(shares[:, block.points])),
+            lambda block: (block.near, block.solution.transposed_times(u[:, block.points])),
         ):
             back[:, index] += part
         return back
@@ -131,7 +126,7 @@ class SurfaceSmoother(Smoother):
             held = block.solution.weight > 3e-4 * (not self.kernel.compact) * self.mean_weight
             offsets = block.solution.design.rows[:, None] - block.solution.design.points[:, :, None]
             sides = [(held & side).any(axis=2) for side in (offsets <= 0, offsets >= 0)]
-            return ~(sides[0] & sides[1]).all(axis=0)
+            return np.asarray(~(sides[0] & sides[1]).all(axis=0))
 
         return self.but(degree=0).tabulate(at, VALUE, one_sided, 1)[0] > 0
 
@@ -154,41 +149,7 @@ class SurfaceSmoother(Smoother):
 
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the same smoother on other data."""
-        return self.but(points=points, weights=weights, mesher=None)
-
-    def interpolating(self, y: Array) -> Self:
-        """Return a copy that may interpolate at the rows of large data, checked on `y`."""
-        unit = self.unit_variance
-
-        def probe(rows: Array) -> Array:
-            values, norms, leverage = self.evaluate(self.points[rows], [y], [unit])
-            return np.vstack([values, norms, leverage, (y[rows] - values) ** 2 / unit[rows]])
-
-        return self.meshed(probe)
-
-    def meshed(self, probe: Callable[[Array], Array]) -> Self:
-        """Return a copy whose mesh, if the data need one, is checked as `Mesher` describes."""
-        if self.exact or self.mesher or self.nobs <= EXACT_ROWS:
-            return self
-        return self.but(mesher=Mesher(self.points, self.geometry.scales, probe))
-
-    @property
-    def interpolated(self) -> bool:
-        """Whether results at the rows of the data are interpolated."""
-        return self.mesher is not None
-
-    @property
-    def mesh(self) -> Mesh | None:
-        """The interpolation, built on first use."""
-        return self.mesher.mesh if self.mesher else None
-
-    def quadrature(self) -> tuple[Points | None, Array]:
-        """Return points and weights that average a fitted function over the rows."""
-        _, shares = super().quadrature()
-        return self._anchors(), self.mesh.collect(shares[None])[0] if self.mesh else shares
-
-    def _anchors(self) -> Points:
-        return self.points[self.mesh.nodes] if self.mesh else self.points
+        return self.but(points=points, weights=weights)
 
     def _map(
         self,
@@ -233,17 +194,18 @@ class SurfaceSmoother(Smoother):
             design = LocalDesign.of(
                 self.points.x.take(near, axis=0), points.x, unit, degree, geometry.highest
             )
+            short = np.zeros(len(where), dtype=bool)
+            if self.spare:
+                short = np.count_nonzero(weight > 0.05, axis=1) < 2 * len(design.powers) + 2
             # Past this radius a wider window would hardly change a weight.
-            full = len(near) == self.nobs and radius.min() > 3 * radius[0] * design.extent
-            thin = np.zeros(len(where), dtype=bool)
-            if self.spare and not full:
-                thin = np.count_nonzero(weight > 0.05, axis=1) < 2 * len(design.powers) + 2
+            full = radius > 3 * geometry.farthest(points, self.window)
+            thin = short & ~full
             if self.weights is not None:
                 weight *= self.weights[near]
             if not thin.all():
                 solution = design.solve(weight, deriv, thin)
                 again = (thin | np.isnan(solution.leverage)) & may_grow
-                if full:
+                if full[again].all():
                     again &= self.spare and degree > deriv.order
                     degree -= 1
                 if not again.any():

@@ -8,7 +8,7 @@ from scipy import signal, special, stats
 
 import kernstat as ks
 from kernstat.inference.covariance import Covariance
-from tests.simulations.scenarios import SCENARIOS, Scenario
+from tests.simulations.scenarios import ERRORS, SCENARIOS, Scenario
 
 MODELS = {"locpoly": ks.LocalPolynomial, "loess": ks.Loess, "nadaraya_watson": ks.NadarayaWatson}
 MORE_SCENARIOS = {
@@ -111,8 +111,6 @@ def serial(rng, scenario, rho, n):
 
 def size(rng, n, errors, variance):
     """Whether each test rejects a true null at 5%."""
-    from tests.simulations.scenarios import ERRORS
-
     x = rng.random(n)
     z, g = 0.5 * x + 0.5 * rng.random(n), rng.random(n) < 0.3 + 0.4 * x
     noise = ERRORS[errors](rng, n) * (0.1 + 0.7 * x if variance == "unequal" else 0.4)
@@ -222,7 +220,12 @@ def likelihood(rng, response, n=600):
 SIZES = (150, 600, 5000)
 _CURVES = [(name, "normal") for name in ALL] + [("sine", "gamma4"), ("hetero", "t5")]
 CELLS = [
-    *(partial(curve, model=m, scenario=s, n=n, errors=e) for m in MODELS for n in SIZES for s, e in _CURVES),
+    *(
+        partial(curve, model=m, scenario=s, n=n, errors=e)
+        for m in MODELS
+        for n in SIZES
+        for s, e in _CURVES
+    ),
     *(
         partial(curve, model="locpoly", scenario=s, n=n, errors="lognormal")
         for s in ("sine", "hetero")
@@ -233,11 +236,19 @@ CELLS = [
     *(partial(binary, shape=shape, n=n) for shape in ("wave", "rising") for n in (200, 600)),
     *(partial(clustered, design=design) for design in ("x by row", "x by cluster")),
     *(partial(serial, scenario=s, rho=0.5, n=1000) for s in ("sine", "bump", "hetero")),
-    *(partial(serial, scenario="sine", rho=rho, n=n) for rho, n in ((0.0, 1000), (0.8, 1000), (0.5, 200))),
+    *(
+        partial(serial, scenario="sine", rho=rho, n=n)
+        for rho, n in ((0.0, 1000), (0.8, 1000), (0.5, 200))
+    ),
     *(
         partial(size, n=n, errors=errors, variance=variance)
         for n in SIZES[:2]
-        for errors, variance in (("normal", "equal"), ("normal", "unequal"), ("gamma4", "unequal"), ("t5", "equal"))
+        for errors, variance in (
+            ("normal", "equal"),
+            ("normal", "unequal"),
+            ("gamma4", "unequal"),
+            ("t5", "equal"),
+        )
     ),
     partial(size, n=5000, errors="normal", variance="unequal"),
     *(partial(power, shape=shape) for shape in ("none", "quadratic", "wave", "bump")),
@@ -248,4 +259,4 @@ CELLS = [
     *(partial(semiparametric, dependence=dependence, n=300) for dependence in (0, 1)),
     *(partial(robust, scenario=s) for s in ("sine", "bump", "hetero")),
     *(partial(likelihood, response=r) for r in ("binomial", "poisson", "overdispersed")),
-]  # fmt: skip
+]

@@ -1,0 +1,56 @@
+"""Sort the rows, and put results back in the caller's order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernstat.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """The way between the caller's order of rows and the smoother's; None keeps them as given."""
+
+    rows: Array | None
+
+    def sort(self, values: Any) -> Any:
+        """Put rows, along the first axis, in the smoother's order. None stays None."""
+        return values if self.rows is None or values is None else values.take(self.rows, axis=0)
+
+    def restore(self, values: Array) -> Array:
+        """Return a copy in the caller's order, along the first axis."""
+        if self.rows is None:
+            return np.array(values)
+        out = np.empty(values.shape, values.dtype)
+        out[self.rows] = values
+        return out
+
+
+def sort_values(x: Array) -> tuple[Order, Array]:
+    """Sort stably. Sorting keys that carry their row number beats argsort severalfold."""
+    if (x[1:] >= x[:-1]).all():
+        return Order(None), x
+    if len(x) < 2000:
+        rows = np.argsort(x, kind="stable")
+        return Order(rows), x[rows]
+    bits = len(x).bit_length()
+    keys = (x - x.min()).view(np.int64)
+    keys &= np.int64(2**63 - 2**bits)
+    keys |= np.arange(len(x))
+    keys.sort()
+    rows = keys & (2**bits - 1)
+    ranked = x.take(rows)
+    wrong = np.flatnonzero(ranked[1:] < ranked[:-1])
+    if len(wrong):
+        # Values that differ only in the bits given up are sorted again among themselves.
+        heads = np.unique(keys[wrong] >> bits)
+        first, stop = np.searchsorted(keys, [heads << bits, (heads + 1) << bits])
+        close = np.repeat(stop - np.cumsum(stop - first), stop - first) + np.arange(
+            (stop - first).sum()
+        )
+        again = close[np.argsort(ranked[close], kind="stable")]
+        rows[close], ranked[close] = rows[again], ranked[again]
+    return Order(rows), ranked

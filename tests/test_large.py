@@ -1,0 +1,147 @@
+"""The shortcuts that large data take, against the exact computation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kernstat as ks
+from kernstat.arrays import Points
+from kernstat.fits import delta
+from kernstat.inference import covariance
+from kernstat.smoothers.cells import Cells
+
+TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
+
+
+def sample(n, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.random(n), "z": rng.standard_normal(n), "g": rng.random(n) < 0.3})
+    signal = np.sin(8 * data["x"])
+    return data.assign(
+        y=signal + 0.3 * rng.standard_normal(n),
+        y2=signal + 0.2 * data["z"] ** 2 + 0.3 * data["g"] + 0.3 * rng.standard_normal(n),
+        count=rng.poisson(np.exp(signal)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        (ks.loess, "y2 ~ x + z", {"span": 0.5}),
+        (ks.locpoly, "y2 ~ x + z", {"bandwidth": [0.4, 2.0]}),
+        (ks.locpoly, "y2 ~ x + g", {"span": 0.2, "factor_bandwidth": 0.1}),
+        (ks.locpoly, "y ~ x + g", {"span": 0.2, "factor_bandwidth": 0.1, "robust_iter": 1}),
+        (ks.semipar, "y2 ~ lo(x, g) + z", {"span": 0.2, "factor_bandwidth": 0.1}),
+        (ks.local_glm, "count ~ x", {"span": 0.2, "family": "poisson"}),
+        (
+            ks.local_glm,
+            "count ~ x + g",
+            {"span": 0.2, "factor_bandwidth": 0.5, "family": "poisson"},
+        ),
+    ],
+)
+def test_interpolated_fitted_values_are_within_a_tenth_of_a_standard_error(model, formula, options):
+    data = sample(20_000)
+    res = model(formula, data, **options).fit(**TEXTBOOK)
+    rows = data.loc[np.r_[:300, data["z"].nlargest(5).index, data["x"].nsmallest(5).index]]
+    exact = res.get_prediction(rows)
+    misses = np.abs(res.fittedvalues[rows.index] - exact.predicted_mean) / exact.se_mean
+    assert 0 < misses.max() < 0.1
+    assert "interpolat" in " ".join(res.summary().notes)
+
+
+def test_exact_forbids_interpolation_and_the_two_agree_on_everything_else():
+    data = sample(10_500)
+    near, exact = (
+        ks.locpoly("y2 ~ x + g", data, span=0.1, factor_bandwidth=0.1, exact=flag).fit()
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(exact.fittedvalues[:50], exact.predict(data[:50]), atol=1e-10)
+    assert np.abs((near.params - exact.params) / exact.bse).max() < 0.1
+    np.testing.assert_allclose(near.bse, exact.bse, rtol=0.02)
+    np.testing.assert_allclose([near.hat_trace, near.enp], [exact.hat_trace, exact.enp], rtol=0.01)
+    u, v = np.random.default_rng(1).standard_normal((2, len(data)))
+    assert u @ (near.smoother @ v) == pytest.approx(v @ (near.smoother.T @ u))
+
+
+@pytest.mark.parametrize("rank", [1, 40, 2500, 5000])
+def test_the_ruler_finds_the_exact_neighbour(rank):
+    rng = np.random.default_rng(2)
+    x = np.round(rng.lognormal(size=(5000, 2)), 2)
+    at = np.r_[x[:20], rng.normal(0, 9, (20, 2))]
+    cells = Cells(Points.numeric(x), np.full(2, 0.25), np.ones(2, dtype=bool))
+    true = np.sort(np.linalg.norm(x - at[:, None], axis=2), axis=1)[:, rank - 1]
+    np.testing.assert_allclose(0.25 * cells.radii(Points.numeric(at), rank), true, atol=1e-12)
+
+
+def test_local_likelihood_on_stand_in_rows_is_that_on_the_rows():
+    data, grid = sample(40_000), {"x": np.linspace(0, 1, 5)}
+    near, exact = (
+        ks.local_glm("count ~ x", data, family="poisson", span=0.4, exact=flag)
+        .fit(**TEXTBOOK)
+        .get_prediction(grid)
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(near.predicted_mean, exact.predicted_mean, rtol=1e-7)
+    np.testing.assert_allclose(near.se_mean, exact.se_mean, rtol=1e-7)
+
+
+@pytest.mark.parametrize("size", ["span", "bandwidth"])
+@pytest.mark.parametrize(
+    ("n", "design"), [(3000, "uniform"), (60_000, "lognormal"), (60_000, "tied")]
+)
+def test_a_search_on_bins_finds_the_minimum(size, n, design):
+    rng = np.random.default_rng(3)
+    x = {
+        "uniform": rng.random(n),
+        "lognormal": rng.lognormal(0, 0.5, n),
+        "tied": rng.integers(0, 300, n) / 300,
+    }[design]
+    y = np.sin(8 * x) + 0.3 * rng.standard_normal(n)
+    res = ks.LocalPolynomial(y, x, **{size: "aicc"}).fit()
+    chosen = getattr(res, size)
+    others = [
+        ks.LocalPolynomial(y, x, **{size: chosen * f}).fit().aicc for f in (0.5, 0.85, 1.15, 2)
+    ]
+    assert res.aicc < min(others) + 0.2
+    assert res.selection["aicc"].min() == pytest.approx(res.aicc, abs=1)
+
+
+@pytest.mark.parametrize(("n", "period"), [(5000, 24), (200_000, 24), (200_000, 600)])
+def test_a_search_sees_a_fast_cycle_under_a_trend(n, period):
+    x = np.arange(n)
+    y = np.sin(3 * x / n) + 0.4 * np.sin(2 * np.pi * x / period)
+    res = ks.LocalPolynomial(y + 0.3 * np.random.default_rng(4).standard_normal(n), x).fit()
+    assert res.span * n < period
+
+
+@pytest.mark.parametrize(
+    ("formula", "span"), [("y ~ x", 0.01), ("y ~ x", 0.4), ("y2 ~ x + z", 0.2)]
+)
+def test_delta2_past_its_exact_size_is_close(formula, span):
+    res = ks.locpoly(formula, sample(3100), span=span).fit()
+    rest = np.eye(3100) - res.smoother_matrix
+    true = ((rest @ rest.T) ** 2).sum()
+    assert 3100 - res.delta2 == pytest.approx(3100 - true, rel=0.005)
+    assert delta.interval_df(res._fit) == pytest.approx(res.df_resid**2 / true, abs=3)
+
+
+def test_a_sandwich_at_very_many_points_borrows_from_a_grid(monkeypatch):
+    data = sample(2000).assign(group=np.arange(2000) % 40)
+
+    def errors():
+        res = ks.locpoly("y ~ x", data, span=0.3).fit("cluster", {"groups": "group"})
+        return res.get_prediction().se_mean
+
+    exact = errors()
+    monkeypatch.setattr(covariance, "SANDWICH_PAIRS", 1e5)
+    assert 0 < np.abs(errors() / exact - 1).max() < 0.05
+
+
+def test_a_million_rows_go_from_the_formula_to_a_band():
+    res = ks.locpoly("y ~ x", sample(1_000_000)).fit()
+    band = res.conf_band()
+    assert np.abs(band["corrected"] - np.sin(8 * band["x"])).max() < 0.02
+    assert (band["upper"] - band["lower"]).median() < 0.03
+    assert res.scale == pytest.approx(0.09, rel=0.01)
+    assert res.test_form("linear").pvalue < 1e-100
