@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,38 +64,29 @@ class Kernel:
 
     def __call__(self, u: ArrayLike) -> Array:
         """Return the density at `u`."""
-        size = np.abs(np.asarray(u, dtype=float))
-        return self.peak * self.shape(size.flatten()).reshape(size.shape)
+        return self.peak * self.shape(np.asarray(u, dtype=float))
 
-    def shape(self, size: Array) -> Array:
-        """Turn |u| into K(u)/K(0), in place."""
-        if self.inner % 2 == 0:
-            return self.shape_of_square(np.square(size, out=size))
-        return self._fall(size if self.inner == 1 else np.multiply(size, size * size, out=size))
-
-    def shape_of_square(self, square: Array) -> Array:
-        """Turn u² into K(u)/K(0), in place."""
-        if not self.compact:
-            return np.exp(np.multiply(square, -0.5, out=square), out=square)
-        if self.inner == 3:
-            square *= np.sqrt(square)
-        return self._fall(np.sqrt(square, out=square) if self.inner == 1 else square)
-
-    def _fall(self, power: Array) -> Array:
-        """Turn |u|**inner into K(u)/K(0), in place. np.power is far slower than multiplying."""
-        base = np.subtract(1.0, power, out=power)
-        if self.outer == 0:
-            return np.heaviside(base, 1.0, out=base)
-        np.clip(base, 0.0, 1.0, out=base)
-        if self.outer > 1:
-            base *= base if self.outer == 2 else base * base
-        return base
+    def shape(self, u: Array) -> Array:
+        """Return K(u)/K(0)."""
+        return shape_of_square(u * u, self.inner, self.outer)
 
     def _integral(self, order: int, power: int) -> float:
         if not self.compact:
             return (2 / power) ** ((order + 1) / 2) * math.gamma((order + 1) / 2)
         a, b = (order + 1) / self.inner, self.outer * power + 1
         return 2 / self.inner * math.gamma(a) * math.gamma(b) / math.gamma(a + b)
+
+
+def shape_of_square(square: Any, inner: int, outer: int) -> Any:
+    """Return K(u)/K(0) from u². This runs on arrays, and compiled on single numbers."""
+    if inner == 0:
+        return np.exp(-0.5 * square)
+    if outer == 0:
+        return (square <= 1.0) * 1.0
+    # np.power is far slower than multiplying.
+    power = square if inner == 2 else np.sqrt(square) if inner == 1 else square * np.sqrt(square)
+    base = np.maximum(1.0 - power, 0.0)
+    return base if outer == 1 else base * base if outer == 2 else base * base * base
 
 
 KERNELS = {

@@ -121,11 +121,9 @@ def glms(request, data):
     formula = f"{response} ~ {terms}"
     ours = ks.local_glm(formula, data, family=family, bandwidth=WIDE, **options).fit(**TEXTBOOK)
     columns = {key.replace("weights", "var_weights"): data[name] for key, name in options.items()}
-    # Where the dispersion is estimated, the textbook interval takes Student's t.
-    use_t = not isinstance(family, families.Binomial | families.Poisson)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(family), "safe_links", family.links)
-        theirs = smf.glm(formula, data, family=family, **columns).fit(tol=1e-13, use_t=use_t)
+        theirs = smf.glm(formula, data, family=family, **columns).fit(tol=1e-13)
     return ours, theirs, {key: data[options[key]][:5] for key in options.keys() - {"weights"}}
 
 

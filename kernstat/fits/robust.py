@@ -31,8 +31,8 @@ class Step(NamedTuple):
 
 
 def bisquare(u: Array) -> Array:
-    """Return (1 - u²)² where |u| < 1, and 0 elsewhere. `u` is overwritten."""
-    return KERNELS["biweight"].shape(np.abs(u, out=u))
+    """Return (1 - u²)² where |u| < 1, and 0 elsewhere."""
+    return KERNELS["biweight"].shape(u)
 
 
 def median(values: Array) -> float:

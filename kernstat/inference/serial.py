@@ -44,8 +44,9 @@ def long_run(fit: LinearFit, times: Array) -> LongRun:
         # The fit has taken the lowest frequencies out of every autocovariance; put them back.
         innovation, persistence = _autoregression(gamma + min(ratio * removed, gamma[0]), order)
         ratio = innovation / max(1 - persistence, 1e-6) ** 2
-    ratio = max(min(ratio, max(gamma[0], 1) / removed), 1.0)
-    return LongRun(ratio, count / (2 * max(order, 1) * max(ratio / max(gamma[0], 1), 1)), order)
+    ratio = max(min(ratio, max(gamma[0], 1) / removed / 2), 1.0)
+    df = count / (2 * max(order, 1) * max(ratio / max(gamma[0], 1), 1))
+    return LongRun(ratio, max(df, 6.0), order)
 
 
 def _autoregression(gamma: Array, order: int) -> tuple[float, float]:

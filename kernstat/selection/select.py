@@ -24,7 +24,8 @@ from kernstat.smoothers.base import Window
 from kernstat.smoothers.semiparametric import PartialSmoother
 
 # With one predictor, bins guide the search past the first size and decide it past the second.
-SCREEN_ROWS, FINISH_ROWS = 1000, 50_000
+# Past the third, the table of candidates is left at their scores on the bins.
+SCREEN_ROWS, DESCEND_ROWS, FINISH_ROWS = 1000, 5000, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,15 +217,15 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
     search.scan(hopeless)
     search.refine()
     if n <= FINISH_ROWS:
-        return _finish(search, Search(lattice, objective.exact()))
+        return _finish(search, Search(lattice, objective.exact()), n <= DESCEND_ROWS)
     return _outcome(search, search.best())
 
 
-def _finish(screened: Search, exact: Search) -> Selection:
-    """Settle the choice with exact scores, and set the screened ones on their level."""
+def _finish(screened: Search, exact: Search, descend: bool) -> Selection:
+    """Score the choice exactly, `descend` from it if asked, and set the rest on its level."""
     lattice, start = screened.lattice, screened.best()
     exact.score(start)
-    for ratio in (1.03, 1.1, 1.3, 2.0):
+    for ratio in (1.03, 1.1, 1.3, 2.0) if descend else ():
         centre = exact.best()
         for side in (-1, 1):
             if not any((p - centre) * side > 0 for p in exact.tried):

@@ -57,12 +57,12 @@ class Cells:
 
     def radii(self, at: Points, rank: int) -> Array:
         """Return the distance, in sides, from each point to its `rank`-th nearest row."""
-        from kernstat.smoothers import ruler
+        from kernstat.smoothers import compiled
 
         cells, out = self._for_ruler, np.empty(len(at))
-        sizes = (len(self.pool.starts), self.pool.nobs, self.pool.nobs + 1, ruler.BINS)
+        sizes = (len(self.pool.starts), self.pool.nobs, self.pool.nobs + 1, compiled.BINS)
         points = np.ascontiguousarray((at.x / self.unit)[:, self.measured])
-        ruler.radii(cells, points, rank, tuple(map(np.empty, sizes)), out)
+        compiled.radii(cells, points, rank, tuple(map(np.empty, sizes)), out)
         return out
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.kernels import Kernel
+from kernstat.kernels import Kernel, shape_of_square
 from kernstat.smoothers.base import EDGE, GAUSSIAN_NEAR, Window
 
-CACHED = 30_000
+# From this many rows on, the weights are worth compiling.
+LARGE = 3000
 
 
 def trimmed_sd(x: Array) -> float:
@@ -94,26 +97,37 @@ class Geometry:
             radius, window = radius * self.ruler(at), Window(lambdas=window.lambdas)
         index, inner, outer = _candidates(rows, points, kernel, window, radius.max(), radial)
         rows = rows.take(index, axis=1)
-        weight = np.empty((len(at), len(index)))
-        # A few points at a time, so that every pass stays in the cache.
-        step = 1 + CACHED // max(len(index), 1)
-        for start in range(0, len(at), step):
-            part = slice(start, start + step)
-            if not radial:
-                _product_weights(kernel, points[part], rows, radius[part], weight[part])
-                continue
-            squares = _squared_distances(points[part], rows, weight[part])
-            if window.span is not None:
-                rank, widen = window.rank(len(data))
-                radius[part] *= _nearest(squares, rank, inner, outer) * widen / kernel.radius
-            squares *= (1 + 2 * EDGE * (kernel.outer == 0 < kernel.inner)) / radius[part, None] ** 2
-            kernel.shape_of_square(squares)
-        for j, lam in enumerate(window.lambdas):
-            levels, place = np.unique(at.codes[:, j], return_inverse=True)
-            apart = np.abs(levels[:, None] - data.codes[index, j])
-            table = lam ** np.arange(apart.max(initial=0) + 1.0)
-            weight *= table[apart if self.ordered[j] else np.minimum(apart, 1)][place]
+        if radial:
+            rank = None if window.span is None else window.rank(len(data))
+            weight, radius = _radial_weights(
+                kernel,
+                points,
+                rows,
+                radius,
+                rank and (rank[0] - inner, inner, outer, rank[1]),
+                len(data),
+            )
+        else:
+            weight = _product_weights(kernel, points, rows, radius)
+        if window.lambdas:
+            weight *= self._factor_weights(at.codes, data.codes[index], window.lambdas)
         return Neighbours(index, weight, radius)
+
+    def _factor_weights(self, at: Array, rows: Array, lambdas: tuple[float, ...]) -> Array:
+        """Return the Li-Racine kernel between the levels of some points and some rows."""
+        cells: dict[tuple, int] = {}
+        place = [cells.setdefault(codes, len(cells)) for codes in map(tuple, at.tolist())]
+        weight = np.ones((len(cells), len(rows)))
+        for levels, codes, lam, ordered in zip(
+            np.transpose(list(cells)), rows.T, lambdas, self.ordered, strict=True
+        ):
+            apart = np.abs(levels[:, None] - codes)
+            weight *= (
+                (lam ** np.arange(apart.max(initial=0) + 1.0))[apart]
+                if ordered
+                else np.where(apart, lam, 1.0)
+            )
+        return weight[place]
 
 
 def _candidates(
@@ -150,27 +164,61 @@ def _candidates(
     return np.concatenate(groups), len(groups[0]), len(groups[0]) + len(groups[1])
 
 
-def _squared_distances(points: Array, rows: Array, out: Array) -> Array:
-    np.square(np.subtract(points[:, :1], rows[0], out=out), out=out)
+def _radial_weights(
+    kernel: Kernel, points: Array, rows: Array, radius: Array, span: tuple | None, nobs: int
+) -> tuple[Array, Array]:
+    """Return the weights and the radii.
+
+    With a `span`, which is a rank among some of the rows, where those start and stop, and a
+    factor, each radius is multiplied by the distance that it gives.
+    """
+    extent = np.einsum("ij,ij->i", points, points)
+    # BLAS is quickest, but loses digits where the points are many windows apart.
+    for quick in (kernel.inner != 1, False):
+        squares = _squares_by_blas(points, rows, extent) if quick else _squares(points, rows)
+        reach = radius * (
+            _nearest(squares, *span[:3], quick) * span[3] / kernel.radius if span else 1
+        )
+        if not quick or extent.max() < 400 * reach.min() ** 2:
+            break
+    scales = (1 + 2 * EDGE * kernel.compact) / reach**2
+    if kernel.compact and nobs > LARGE:
+        from kernstat.smoothers.compiled import weigh
+
+        weigh(squares, scales, kernel.inner, kernel.outer)
+        return squares, reach
+    squares *= scales[:, None]
+    return shape_of_square(np.abs(squares, out=squares), kernel.inner, kernel.outer), reach
+
+
+def _squares_by_blas(points: Array, rows: Array, extent: Array) -> Array:
+    left = np.column_stack([-2 * points, extent, np.ones(len(points))])
+    return left @ np.vstack([rows, np.ones(rows.shape[1]), np.einsum("ij,ij->j", rows, rows)])
+
+
+def _squares(points: Array, rows: Array) -> Array:
+    squares = np.square(points[:, :1] - rows[0])
     for point, row in zip(points.T[1:], rows[1:], strict=True):
-        offset = point[:, None] - row
-        out += np.square(offset, out=offset)
-    return out
+        squares += np.square(point[:, None] - row)
+    return squares
 
 
-def _product_weights(kernel: Kernel, points: Array, rows: Array, radius: Array, out: Array) -> None:
-    out[:] = 1.0
+def _product_weights(kernel: Kernel, points: Array, rows: Array, radius: Array) -> Array:
     scale = (1 - EDGE if kernel.name == "uniform" else 1.0) / radius[:, None]
-    for point, row in zip(points.T, rows, strict=True):
-        out *= kernel.shape(np.abs(point[:, None] - row) * scale)
+    factors = (
+        kernel.shape((at[:, None] - row) * scale) for at, row in zip(points.T, rows, strict=True)
+    )
+    return reduce(operator.imul, factors)
 
 
-def _nearest(squares: Array, rank: int, inner: int, outer: int) -> Array:
-    """Return each point's distance to its `rank`-th nearest row, past any rows tied with it."""
-    place = rank - 1 - inner
+def _nearest(squares: Array, rank: int, start: int, stop: int, rounded: bool) -> Array:
+    """Return each point's distance to its `rank`-th nearest row, past any rows tied with it.
+
+    Ties cannot be told in `rounded` squares, and there give 0.
+    """
     # Positive floats sort as their bits do, and integers are partitioned faster.
-    radius = np.partition(squares[:, inner:outer].view(np.int64), place)[:, place].view(float)
-    for j in np.flatnonzero(radius == 0):
+    radius = np.partition(squares[:, start:stop].view(np.int64), rank - 1)[:, rank - 1].view(float)
+    for j in np.flatnonzero((radius <= 0) & (not rounded)):
         apart = squares[j][squares[j] > 0]
         radius[j] = apart.min() if len(apart) else 1.0
-    return np.sqrt(radius)
+    return np.sqrt(np.maximum(radius, 0))

@@ -103,21 +103,28 @@ class LocalDesign:
 
     def gram(self, weight: Array) -> Array:
         """Return Z'WZ for each row of weights."""
-        return (weight @ self.products.T)[:, self.pair]
+        return (self.products @ weight.T).T[:, self.pair]
 
     def functional(self, deriv: Deriv, points: Array | None = None) -> Array:
         """Return the derivative of each basis polynomial, with a row for each point."""
         points = self.points if points is None else points
+        if deriv.order == 0:
+            return monomials(points, self.powers).T
         lowered = self.powers.copy()
         lowered[:, deriv.axis] = np.maximum(lowered[:, deriv.axis] - deriv.order, 0)
         factor = np.array([math.perm(p, deriv.order) for p in self.powers[:, deriv.axis]])
         values = (points.T[:, None] ** lowered).prod(axis=2)
         return values * factor / self.unit[deriv.axis] ** deriv.order
 
-    def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
-        """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
+    def solve(self, weight: Array, deriv: Deriv, unwanted: Array, y: Array | None) -> Solution:
+        """Solve each point's problem, given its row of weights; take no care of the `unwanted`.
+
+        With `y`, Z'Wy is summed in the same product.
+        """
         target = self.functional(deriv)
-        inverse, loss = invert(self.gram(weight))
+        columns = self.products if y is None else np.vstack([self.products, self.basis * y])
+        sums = (columns @ weight.T).T
+        inverse, loss = invert(sums[:, self.pair])
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
             leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
@@ -125,7 +132,11 @@ class LocalDesign:
         for j in np.flatnonzero((~(loss < 1e5) | np.isnan(leverage)) & ~unwanted).tolist():
             special[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
             row[j] = 0.0
-        return Solution(self, weight, row, leverage, special)
+        values = np.zeros(len(row))
+        if y is not None:
+            values = (sums[:, len(self.products) :] * row).sum(axis=1)
+            values[list(special)] = [(l * y).sum() for l in special.values()]
+        return Solution(self, weight, row, leverage, values, special)
 
     def _solve_alone(self, j: int, weight: Array, deriv: Deriv) -> tuple[Array | float, float]:
         """Solve one ill-conditioned window about its own point, by the SVD."""
@@ -160,6 +171,8 @@ class Solution:
         (Z'WZ)⁻¹e for each point.
     leverage : ndarray
         e'(Z'WZ)⁻¹e, which is NaN where the estimate is not identified.
+    values : ndarray
+        l'y, if a response was given.
     special : dict
         l itself for the points that needed the SVD.
     """
@@ -168,6 +181,7 @@ class Solution:
     weight: Array
     row: Array
     leverage: Array
+    values: Array
     special: dict[int, Array | float]
 
     def at(self, chosen: Array) -> Solution:
@@ -176,7 +190,12 @@ class Solution:
         special = {int(place[j]): l for j, l in self.special.items() if chosen[j]}
         design = replace(self.design, points=self.design.points[:, chosen])
         return Solution(
-            design, self.weight[chosen], self.row[chosen], self.leverage[chosen], special
+            design,
+            self.weight[chosen],
+            self.row[chosen],
+            self.leverage[chosen],
+            self.values[chosen],
+            special,
         )
 
     def rows(self) -> Array:
@@ -186,13 +205,6 @@ class Solution:
         for j, own in self.special.items():
             l[j] = own
         return l
-
-    def times(self, y: Array) -> Array:
-        """Return l'y for each point and each column of `y`."""
-        if y.shape[1] != 1 or self.special:
-            return self.rows() @ y
-        sums = self.weight @ (self.design.basis * y[:, 0]).T
-        return (sums * self.row).sum(axis=1, keepdims=True)
 
     def transposed_times(self, u: Array) -> Array:
         """Return Σ_j u_j l_j for each row of `u`."""

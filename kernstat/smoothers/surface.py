@@ -67,24 +67,30 @@ class SurfaceSmoother(Smoother):
 
         def tabulate(block: Solved) -> Array:
             solution, near = block.solution, block.near
-            if not len(v):
-                return np.vstack([solution.leverage, solution.times(responses[near]).T])
+            if not len(v) and len(y) < 2:
+                return np.vstack([solution.leverage, *[solution.values] * len(y)])
             l = solution.rows()
             sums = [l @ responses[near], np.square(l, out=l) @ variances[near]]
             return np.vstack([solution.leverage, *(each.T for each in sums)])
 
-        table = self.tabulate(at, deriv, tabulate, 1 + len(y) + len(v))
+        alone = responses[:, 0] if len(y) == 1 and not len(v) else None
+        table = self.tabulate(at, deriv, tabulate, 1 + len(y) + len(v), alone)
         if deriv.order == 0:
             table[1 : 1 + len(y)] += centres[:, None]
         return Estimates.split(table, len(y))
 
     def tabulate(
-        self, at: Points | None, deriv: Deriv, columns: Callable[[Solved], Array], count: int
+        self,
+        at: Points | None,
+        deriv: Deriv,
+        columns: Callable[[Solved], Array],
+        count: int,
+        y: Array | None = None,
     ) -> Array:
         """Return a table with `count` rows, filled by calling `columns` on each solved block."""
         points = self.points if at is None else at
         table = np.empty((count, len(points)))
-        for where, part in self._map(points, deriv, columns):
+        for where, part in self._map(points, deriv, columns, y):
             table[:, where] = part
         return table
 
@@ -142,7 +148,7 @@ class SurfaceSmoother(Smoother):
         """
         fits = np.empty(len(rows))
         for where, part in self._map(
-            self.points[rows], VALUE, lambda block: block.solution.rows() @ y[block.near], rows
+            self.points[rows], VALUE, lambda block: block.solution.values, y, rows
         ):
             fits[where] = part
         return fits
@@ -156,6 +162,7 @@ class SurfaceSmoother(Smoother):
         at: Points,
         deriv: Deriv,
         work: Callable[[Solved], Outcome],
+        y: Array | None = None,
         deleted: Array | None = None,
     ) -> Iterator[tuple[Array, Outcome]]:
         """Solve every point, and yield the numbers of each block's points with `work` on it."""
@@ -167,18 +174,18 @@ class SurfaceSmoother(Smoother):
             )
 
         def run(where: Array) -> list[tuple[Array, Outcome]]:
-            return [(block.points, work(block)) for block in self._solve(at, where, deriv, deleted)]
+            return [
+                (block.points, work(block)) for block in self._solve(at, where, deriv, y, deleted)
+            ]
 
-        size = int(
-            np.clip(1e5 / self.nobs, 32, 256) if self.nobs < 1e5 else max(3e6 / self.nobs, 6)
-        )
+        size = int(max(min(1e5 / self.nobs, 256), min(4e6 / self.nobs, 80), 6))
         blocks = leaves(at.x / self.geometry.scales, size)
         with serial_blas() if pairs > 1e5 else nullcontext():
             for outcomes in thread_map(run, blocks) if pairs > 1e6 else map(run, blocks):
                 yield from outcomes
 
     def _solve(
-        self, at: Points, where: Array, deriv: Deriv, deleted: Array | None
+        self, at: Points, where: Array, deriv: Deriv, y: Array | None, deleted: Array | None
     ) -> Iterator[Solved]:
         """Solve one block, growing windows and at last lowering the degree where that is due."""
         may_grow = self.spare or self.window.span is not None or deleted is not None
@@ -203,7 +210,7 @@ class SurfaceSmoother(Smoother):
             if self.weights is not None:
                 weight *= self.weights[near]
             if not thin.all():
-                solution = design.solve(weight, deriv, thin)
+                solution = design.solve(weight, deriv, thin, None if y is None else y[near])
                 again = (thin | np.isnan(solution.leverage)) & may_grow
                 if full[again].all():
                     again &= self.spare and degree > deriv.order

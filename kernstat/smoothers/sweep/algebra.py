@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.sweep.jit import helper
+from kernstat.smoothers.jit import helper
 from kernstat.smoothers.sweep.simd import absolute, exceeds
 from kernstat.smoothers.sweep.sums import exp
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.sweep.jit import helper, inlined
+from kernstat.smoothers.jit import helper, inlined
 from kernstat.smoothers.sweep.simd import (
     LANES,
     at_least,

@@ -6,8 +6,8 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.smoothers import windows
+from kernstat.smoothers.jit import announce, entry, helper
 from kernstat.smoothers.sweep.algebra import combine, contract, expand, functional, solve
-from kernstat.smoothers.sweep.jit import announce, entry, helper
 from kernstat.smoothers.sweep.simd import LANES, kept, lanes
 from kernstat.smoothers.sweep.sums import BLOCKS, flush, gather, scatter, tabulate, take
 

@@ -1,11 +1,12 @@
-"""The exact distance to the r-th nearest row, looking only at the cells that it passes through."""
+"""Compiled loops for surfaces on large data: kernel weights, and the radius of a span."""
 
 from __future__ import annotations
 
 import math
 
 from kernstat.arrays import Array
-from kernstat.smoothers.sweep.jit import entry, helper
+from kernstat.kernels import shape_of_square
+from kernstat.smoothers.jit import entry, helper, inlined
 
 BINS = 512
 
@@ -58,7 +59,7 @@ def _guess(apart: Array, starts: Array, rank: int, top: float, histogram: Array)
 def _radii(cells: tuple, points: Array, rank: int, space: tuple, out: Array) -> None:
     """Fill `out` with the distance from each point to its `rank`-th nearest row.
 
-    `cells` is the rows in the order of their cells, where each starts, their centres, and how far
+    Only the cells that the sphere passes through are searched. `cells` is the rows in the order of their cells, where each starts, their centres, and how far
     a row can be from its centre.
     """
     rows, starts, centres, reach = cells
@@ -89,4 +90,15 @@ def _radii(cells: tuple, points: Array, rank: int, space: tuple, out: Array) -> 
         out[j] = math.sqrt(_select(kept[:count], rank - below - 1))
 
 
-radii = entry(_radii)
+_shape = inlined(shape_of_square)
+
+
+def _weigh(squares: Array, scales: Array, inner: int, outer: int) -> None:
+    """Turn each row of squared distances, times its scale, into kernel weights."""
+    for j in range(len(squares)):
+        row, scale = squares[j], scales[j]
+        for i in range(len(row)):
+            row[i] = _shape(abs(row[i]) * scale, max(inner, 1), outer)
+
+
+radii, weigh = entry(_radii), entry(_weigh)

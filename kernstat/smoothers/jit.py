@@ -1,4 +1,4 @@
-"""How the sweep is compiled."""
+"""How the hot loops are compiled."""
 
 from __future__ import annotations
 
