@@ -32,8 +32,8 @@ def t_quantile(df: Array | float, alpha: float) -> Array:
     """Return the two-sided critical value of Student's t; infinite `df` gives the normal's."""
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
-    distinct, inverse = np.unique(df, return_inverse=True)
-    return -special.stdtrit(np.minimum(distinct, 1e15), alpha / 2)[inverse].reshape(np.shape(df))
+    df = np.minimum(df, 1e15)
+    return -special.stdtrit(df.flat[0] if df.size and df.min() == df.max() else df, alpha / 2)
 
 
 def t_pvalue(df: float, statistic: Array) -> Array:
@@ -99,8 +99,10 @@ class Inference:
         some, variance = np.flatnonzero(doubt), spread.variance.copy()
         points = (smoother.points if at is None else at)[some]
         rough = self.covariance.spread(smoother.but(degree=smoother.degree + 2), points, y, deriv)
-        noise = np.maximum(rough.variance - variance[some], 0.2 * variance[some])
-        bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 8 * variance[some])
+        noise = (
+            np.maximum(rough.variance - variance[some], 0.2 * variance[some]) * smoother.degree / 2
+        )
+        bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 3 * variance[some])
         variance[some] += doubt[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
 

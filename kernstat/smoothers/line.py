@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from kernstat.smoothers.base import (
     Smoother,
     Window,
 )
+from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.windows import Line, Windows
 
@@ -66,8 +67,7 @@ class LineSmoother(Smoother):
         if at is None:
             table = self._pass(self.line.x, columns, len(y), deriv.order)
         else:
-            distinct, inverse = np.unique(at.x[:, 0], return_inverse=True)
-            table = self._pass(distinct, columns, len(y), deriv.order)[:, inverse]
+            table = _per_value(at.x[:, 0], lambda x: self._pass(x, columns, len(y), deriv.order))
         for row, centre in enumerate(centres if deriv.order == 0 else [], 1):
             table[row] += centre
         return Estimates.split(self.line.repeat(table) if at is None else table, len(y))
@@ -98,8 +98,7 @@ class LineSmoother(Smoother):
 
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, as one column."""
-        distinct, inverse = np.unique(at.x[:, 0], return_inverse=True)
-        return self.windows(distinct).h[inverse, None]
+        return _per_value(at.x[:, 0], lambda x: self.windows(x).h[None]).T
 
     def kernel_weights(self, at: Points) -> Array:
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
@@ -197,14 +196,16 @@ class LineSmoother(Smoother):
         distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
         if self.window.span is not None or self.spare:
             lo, _, hi = edges = self._enclose(at, radius, self._slack)
-            held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
-            short = np.flatnonzero(
-                (hi - lo < distinct) | (held < rows) if rows else hi - lo < distinct
-            )
+            few = hi - lo < distinct
+            if self.spare:
+                # Windows that are nearly short are checked too, so that the width has no jumps.
+                held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
+                few = (hi - lo < 2 * distinct) | (held < 3 * rows)
+            short = np.flatnonzero(few)
             if len(short):
                 grown = windows.grown_radius(line, at[short], distinct, rows)
                 radius[short] = np.maximum(radius[short], grown)
-                edges[:, short] = self._enclose(at[short], radius[short], 1 - EDGE)
+                edges[:, short] = self._enclose(at[short], radius[short], self._slack)
         elif self.kernel.compact:
             edges = self._enclose(at, radius, self._slack)
         if self.kernel.compact:
@@ -307,6 +308,14 @@ class LineSmoother(Smoother):
     def _count_pairs(self, at: Array) -> float:
         found = self.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
         return float((found.hi - found.lo + 50).mean() * len(at))
+
+
+def _per_value(x: Array, table: Callable[[Array], Array]) -> Array:
+    """Compute a table at the sorted distinct values of `x`, and give each value its column."""
+    order, ranked = sort_values(np.array(x))
+    line = Line.of(ranked)
+    columns = line.repeat(table(line.x))
+    return columns if order.rows is None else np.array([order.restore(row) for row in columns])
 
 
 def _parts(points: int, rows: int) -> list[slice]:
