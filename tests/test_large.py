@@ -8,7 +8,7 @@ import kernstat as ks
 from kernstat.arrays import Points
 from kernstat.fits import delta
 from kernstat.inference import covariance
-from kernstat.smoothers.cells import Cells
+from kernstat.smoothers.surface.cells import Cells
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 

@@ -15,13 +15,13 @@ from kernstat.fits.family import Response
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.scoring import maximise_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.geometry import Geometry
-from kernstat.smoothers.interpolation import Plan, may_interpolate
-from kernstat.smoothers.line import LineSmoother
-from kernstat.smoothers.mesh import EXACT_ROWS, Mesh
-from kernstat.smoothers.polynomials import invert
+from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface import Solved, SurfaceSmoother
+from kernstat.smoothers.surface.geometry import Geometry
+from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
+from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
+from kernstat.smoothers.surface.polynomials import invert
+from kernstat.smoothers.surface.smoother import Solved, SurfaceSmoother
 
 
 @dataclass(frozen=True, eq=False)

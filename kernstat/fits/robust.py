@@ -13,8 +13,8 @@ from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.interpolation import interpolating
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
+from kernstat.smoothers.surface.interpolation import interpolating
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.family import Response
-from kernstat.smoothers.polynomials import LocalDesign, invert
+from kernstat.smoothers.surface.polynomials import LocalDesign, invert
 
 
 def maximise_windows(

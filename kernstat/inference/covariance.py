@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.inference.serial import LongRun
 from kernstat.smoothers.base import Deriv, Smoother
 
 # Past this many (point, row) pairs a sandwich is computed on a grid.
@@ -84,6 +85,30 @@ class Covariance:
         if len(scores) > FEW_UNITS:
             return None
         return (design.columns() * (scores * self.inflation**0.5)).T
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Serial(Covariance):
+    """Autoregressive errors. A smooth sees only their long-run variance, which `v` includes.
+
+    Attributes
+    ----------
+    times : ndarray
+        The rank of each row's time.
+    process : LongRun
+        The autoregression.
+    """
+
+    times: Array
+    process: LongRun
+
+    def of(self, rows: Array) -> tuple[Array, float]:
+        """Return the covariance matrix of ``rows @ y``, for rows that may vary at any frequency."""
+        scaled, counts = rows * np.sqrt(self.v / self.inflation), np.bincount(self.times)
+        series = np.array([np.bincount(self.times, row) for row in scaled]) / np.sqrt(counts)
+        length = 1 << (len(counts) + 200).bit_length()
+        excess = np.fft.irfft(np.fft.rfft(series, length) * (self.process.spectrum(length) - 1))
+        return scaled @ scaled.T + series @ excess[:, : len(counts)].T, self.df
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,13 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.delta import interval_df
 from kernstat.fits.linear import LinearFit
-from kernstat.inference.covariance import Covariance, Sandwich, bartlett_groups, cluster_groups
+from kernstat.inference.covariance import (
+    Covariance,
+    Sandwich,
+    Serial,
+    bartlett_groups,
+    cluster_groups,
+)
 from kernstat.inference.serial import long_run
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.order import Order
@@ -76,8 +82,9 @@ class ErrorModel:
             return Sandwich(
                 v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
             )
-        ratio, df, _ = long_run(source, self.groups)
-        return Covariance(v * ratio, max(1 / (1 / variance.df + 1 / df), 2), inflation=ratio)
+        process = long_run(source, self.groups)
+        df, ratio = max(1 / (1 / variance.df + 1 / process.df), 2), process.ratio
+        return Serial(v * ratio, df, inflation=ratio, times=self.groups, process=process)
 
     def _squared_residuals(self, fit: LinearFit) -> Covariance:
         v = fit.resid**2

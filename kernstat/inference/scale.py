@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.line.smoother import LineSmoother
 
 PIECE = 1 << 13
 

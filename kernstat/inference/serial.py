@@ -11,11 +11,32 @@ from kernstat.fits.linear import LinearFit
 
 
 class LongRun(NamedTuple):
-    """The ratio of the long-run variance to the variance, its degrees of freedom and AR order."""
+    """An autoregression for the errors, relative to their variance.
 
-    ratio: float
-    df: float
-    order: int
+    Attributes
+    ----------
+    ratio : float
+        The long-run variance.
+    df : float
+        Its degrees of freedom.
+    phi : ndarray
+        The coefficients.
+    innovation : float
+        The variance of the innovations.
+    """
+
+    ratio: float = 1.0
+    df: float = np.inf
+    phi: Array = np.empty(0)
+    innovation: float = 1.0
+
+    def spectrum(self, length: int) -> Array:
+        """Return the spectrum at the frequencies of a real FFT, brought to `ratio` at 0."""
+        gain = np.abs(np.fft.rfft(np.r_[1, -self.phi], length)) ** 2
+        spectrum = self.innovation / np.maximum(gain, 1e-12)
+        if spectrum[0] > self.ratio:
+            return np.minimum(spectrum, np.maximum(self.ratio, spectrum * self.ratio / spectrum[0]))
+        return spectrum + (self.ratio - spectrum[0])
 
 
 def long_run(fit: LinearFit, times: Array) -> LongRun:
@@ -25,7 +46,7 @@ def long_run(fit: LinearFit, times: Array) -> LongRun:
     correlation counts too. The ratio is never below 1.
     """
     if not fit.scale > 0:
-        return LongRun(1.0, np.inf, 0)
+        return LongRun()
     resid = fit.resid / np.sqrt(fit.base.unit_variance * fit.scale)
     series = np.bincount(times, resid) / np.sqrt(np.bincount(times))
     count = len(series)
@@ -33,7 +54,7 @@ def long_run(fit: LinearFit, times: Array) -> LongRun:
     gamma = np.array([np.einsum("i,i", series[j:], series[: count - j]) for j in range(lags + 1)])
     gamma /= count
     if not gamma[0] > 1e-12:
-        return LongRun(1.0, np.inf, 0)
+        return LongRun()
     removed = min((fit.base.nobs - fit.delta1) / count, 1.0)
     orders = range(min(lags, 1), lags + 1)
     order = min(
@@ -42,15 +63,15 @@ def long_run(fit: LinearFit, times: Array) -> LongRun:
     ratio = 0.0
     for _ in range(8):
         # The fit has taken the lowest frequencies out of every autocovariance; put them back.
-        innovation, persistence = _autoregression(gamma + min(ratio * removed, gamma[0]), order)
-        ratio = innovation / max(1 - persistence, 1e-6) ** 2
+        innovation, phi = _autoregression(gamma + min(ratio * removed, gamma[0]), order)
+        ratio = innovation / max(1 - phi.sum(), 1e-6) ** 2
     ratio = max(min(ratio, max(gamma[0], 1) / removed / 2), 1.0)
     df = count / (2 * max(order, 1) * max(ratio / max(gamma[0], 1), 1))
-    return LongRun(ratio, max(df, 6.0), order)
+    return LongRun(ratio, max(df, 6.0), phi, innovation)
 
 
-def _autoregression(gamma: Array, order: int) -> tuple[float, float]:
-    """Return the innovation variance and the sum of the Yule-Walker coefficients."""
+def _autoregression(gamma: Array, order: int) -> tuple[float, Array]:
+    """Return the innovation variance and the Yule-Walker coefficients."""
     lag = np.arange(order)
     phi = np.linalg.solve(gamma[np.abs(lag[:, None] - lag)], gamma[1 : order + 1])
-    return max(gamma[0] - phi @ gamma[1 : order + 1], 1e-300), float(phi.sum())
+    return max(gamma[0] - phi @ gamma[1 : order + 1], 1e-300), phi

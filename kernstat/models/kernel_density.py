@@ -17,7 +17,7 @@ from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, read_bandwidth, reject_unknown
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
-from kernstat.smoothers import backend
+from kernstat.smoothers.line import backend
 from kernstat.storage import Stored
 
 _KEYWORDS = ("kernel", "bandwidth", "weights", "missing", "subset")

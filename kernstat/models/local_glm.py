@@ -18,8 +18,8 @@ from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.models.options import reject_unknown
 from kernstat.results.glm import LocalGLMResults
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.geometry import Geometry
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.surface.geometry import Geometry
 
 
 class LocalGLM(LocalPolynomial):

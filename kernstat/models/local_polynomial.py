@@ -19,9 +19,9 @@ from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.results import LocalResults
 from kernstat.selection.select import Selection
-from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.line import backend
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 

@@ -13,7 +13,8 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.models.options import Options
 from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
-from kernstat.selection.select import Request, Selection, pilot, select, smooth_part
+from kernstat.selection.objectives import pilot, smooth_part
+from kernstat.selection.select import Request, Selection, select
 
 
 def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:

@@ -11,8 +11,8 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.polynomials import exponents, monomials
 from kernstat.smoothers.semiparametric import PartialSmoother
+from kernstat.smoothers.surface.polynomials import exponents, monomials
 
 
 @dataclass(frozen=True, eq=False)

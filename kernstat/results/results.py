@@ -25,9 +25,10 @@ from kernstat.results.local_fit import LocalFit, local_fit
 from kernstat.results.prediction import Prediction, Scale
 from kernstat.results.query import Query, default_grid, read_deriv
 from kernstat.results.state import pack_selection, unpack_selection
-from kernstat.selection.select import Request, select, smooth_part
+from kernstat.selection.objectives import smooth_part
+from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.line import fit_unsorted
+from kernstat.smoothers.line.smoother import fit_unsorted
 from kernstat.storage import Stored, restore
 
 

@@ -19,7 +19,8 @@ from kernstat.inference.pointwise import Inference, t_pvalue, t_quantile
 from kernstat.inference.scale import difference_scale
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.adaptive import Widths
-from kernstat.selection.select import Selection, smooth_part
+from kernstat.selection.objectives import smooth_part
+from kernstat.selection.select import Selection
 from kernstat.smoothers.order import Order
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from kernstat.fits.linear import Fit, LinearFit, least_squares_criteria, total_s
 from kernstat.selection.screening import Screen
 from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.base import Window
-from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
 
 FOLDS = 10

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.base import Window
-from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.line.smoother import LineSmoother
 
 # A window holds between this many bins and twice as many, or more.
 PER_WINDOW = 20

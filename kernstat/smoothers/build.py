@@ -7,12 +7,12 @@ from typing import Any
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.geometry import Geometry
-from kernstat.smoothers.line import LineSmoother
+from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.line.windows import Line
 from kernstat.smoothers.order import Order, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
-from kernstat.smoothers.surface import SurfaceSmoother
-from kernstat.smoothers.windows import Line
+from kernstat.smoothers.surface.geometry import Geometry
+from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 
 def build_smoother(

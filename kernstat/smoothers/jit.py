@@ -17,6 +17,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 
 helper = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
 inlined = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
+# For large steps that are called once: compiling them apart would optimise them twice.
+merged = numba.njit(**_OPTIONS, inline="always")
 
 
 def entry(function: Callable) -> Any:

@@ -12,9 +12,9 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.geometry import Geometry
-from kernstat.smoothers.polynomials import LocalDesign, Solution
 from kernstat.smoothers.pool import leaves
+from kernstat.smoothers.surface.geometry import Geometry
+from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
 
 Outcome = TypeVar("Outcome")
 

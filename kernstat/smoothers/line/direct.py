@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
-from kernstat.smoothers.windows import Windows
+from kernstat.smoothers.line.windows import Windows
 
 BLOCK = 1 << 15
 

@@ -1,8 +1,4 @@
-"""Prefix sums of powers of t, and their transpose.
-
-Throughout, `data` is (x, columns, nodes, gaussian, 0..LANES-1), `frame` is a tile's (first row,
-end of its rows, centre, scale), and `series` is that of `driver.Layout`. A block is LANES rows.
-"""
+"""Prefix sums of the terms of each series in a `Layout`, and their transpose."""
 
 from __future__ import annotations
 
@@ -13,7 +9,14 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.smoothers.jit import helper, inlined
-from kernstat.smoothers.sweep.simd import (
+from kernstat.smoothers.line.sweep.layout import (
+    BLOCKS,
+    STRIDE,
+    Data,
+    Frame,
+    Work,
+)
+from kernstat.smoothers.line.sweep.simd import (
     LANES,
     at_least,
     eights,
@@ -26,10 +29,6 @@ from kernstat.smoothers.sweep.simd import (
     total,
 )
 
-# The cuts of one batch of points lie within this many blocks of rows.
-BLOCKS = 5
-# Row k of a table of prefix sums holds those of the first k * STRIDE rows.
-STRIDE = 8 * LANES
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
 
@@ -57,8 +56,8 @@ def take(values: Array, start: int, stop: int, fill: float, scratch: Array) -> A
 
 @inlined
 def _powers(
-    data: tuple,
-    frame: tuple,
+    data: Data,
+    frame: Frame,
     series: Array,
     start: int,
     stop: int,
@@ -67,14 +66,14 @@ def _powers(
     sums: Array,
 ) -> None:
     """Put every series' terms on one block of rows in `terms`, or add them to `sums` if given."""
-    x, columns, nodes, gaussian, count = data
+    x, columns, nodes, gaussian, ramp = data
     basis = lanes(block)[1:]
-    near = take(x, start, frame[1], frame[2], block)
-    t = (near - frame[2]) * (1 / frame[3])
+    near = take(x, start, frame.stop, frame.centre, block)
+    t = (near - frame.centre) * (1 / frame.scale)
     basis[0] = 1.0
     for j in range(len(nodes)):
-        basis[j + 1] = basis[j] * ((near - nodes[j]) * (1 / frame[3]))
-    factor = exceeds(float(stop - start), load(count, 0))
+        basis[j + 1] = basis[j] * ((near - nodes[j]) * (1 / frame.scale))
+    factor = exceeds(float(stop - start), load(ramp, 0))
     if gaussian:
         factor = factor * exp(t * t * -0.5)
     square = t * t
@@ -95,27 +94,27 @@ def _powers(
 
 @helper
 def _add_up(
-    data: tuple, frame: tuple, series: Array, work: tuple, start: int, stop: int, out: Array
+    data: Data, frame: Frame, series: Array, work: Work, start: int, stop: int, out: Array
 ) -> None:
     """Put in `out` the sums over some rows."""
-    sums = eights(work[1])[:, 0, 0]
+    sums = eights(work.terms)[:, 0, 0]
     for f in range(len(out)):
         sums[f] = 0.0
     for row in range(start, stop, LANES):
-        _powers(data, frame, series, row, stop, work[0], lanes(work[1])[:, 0], sums)
+        _powers(data, frame, series, row, stop, work.block, lanes(work.terms)[:, 0], sums)
     for f in range(len(out)):
         out[f] = total(sums[f])
 
 
 @helper
-def tabulate(data: tuple, frame: tuple, series: Array, work: tuple, table: Array) -> None:
+def tabulate(data: Data, frame: Frame, series: Array, work: Work, table: Array) -> None:
     """Fill a table, and put in its last row a bound on each sum of absolute values."""
-    strides, carry = (frame[1] - frame[0]) // STRIDE + 1, table[len(table) - 1]
+    strides, carry = (frame.stop - frame.start) // STRIDE + 1, table[len(table) - 1]
     for f in range(len(carry)):
         table[0, f] = carry[f] = 0.0
     for k in range(strides):
-        start, before, after = frame[0] + k * STRIDE, table[k], table[k + 1]
-        _add_up(data, frame, series, work, start, min(start + STRIDE, frame[1]), after)
+        start, before, after = frame.start + k * STRIDE, table[k], table[k + 1]
+        _add_up(data, frame, series, work, start, min(start + STRIDE, frame.stop), after)
         # Kahan's compensated summation.
         for f in range(len(carry)):
             term = after[f] - carry[f]
@@ -141,10 +140,10 @@ def _put(out: Array, first: int, group: int, a: Any, b: Any, c: Any, d: Any) -> 
 
 @helper
 def gather(
-    data: tuple,
-    frame: tuple,
+    data: Data,
+    frame: Frame,
     series: Array,
-    work: tuple,
+    work: Work,
     table: Array,
     cuts: Array,
     row: int,
@@ -154,11 +153,11 @@ def gather(
 
     If `row` is not negative, the last lane of `out` holds the sums at it, from the batch before.
     """
-    block, terms, flat, masks = work
+    block, terms, masks, flat = work
     slots, first, end = len(out), int(cuts[0, 0]), int(cuts[0, LANES - 1])
     if row < 0 or first < row or end - row > BLOCKS * LANES:
-        k, head = (first - frame[0]) // STRIDE, table[len(table) - 2]
-        _add_up(data, frame, series, work, frame[0] + k * STRIDE, first, head)
+        k, head = (first - frame.start) // STRIDE, table[len(table) - 2]
+        _add_up(data, frame, series, work, frame.start + k * STRIDE, first, head)
         for f in range(slots):
             out[f, LANES - 1] = table[k, f] + head[f]
         row = first
@@ -199,70 +198,70 @@ def gather(
 
 @inlined
 def _polynomial(
-    coefficients: Any, series: Array, nodes: Array, frame: tuple, x: Any, zero: Any
+    coefficients: Any, series: Array, nodes: Array, frame: Frame, x: Any, zero: Any
 ) -> Any:
     """Return the sum of every series' terms at `x`, times their coefficients, by Horner's rule."""
-    t, value = (x - frame[2]) * (1 / frame[3]), zero
+    t, value = (x - frame.centre) * (1 / frame.scale), zero
     for s in range(len(series) - 1, -1, -1):
         part, f = zero, np.uint64(series[s, 5])
         for _ in range((series[s, 5] - series[s, 4]) // 2):
             f -= np.uint64(2)
             part = (part * t + coefficients[f + np.uint64(1)]) * t + coefficients[f]
-        value = value * ((x - nodes[s]) * (1 / frame[3])) + part if s < len(nodes) else part
+        value = value * ((x - nodes[s]) * (1 / frame.scale)) + part if s < len(nodes) else part
     return value
 
 
 @helper
 def _spread(
-    data: tuple,
-    frame: tuple,
+    data: Data,
+    frame: Frame,
     series: Array,
     coefficients: Array,
     start: int,
     stop: int,
-    work: tuple,
+    work: Work,
     back: Array,
 ) -> None:
     """Add one polynomial to ``back[start:stop]``, which lies within a block."""
-    near = take(data[0], start, frame[1], frame[2], work[0])
-    value = _polynomial(coefficients, series, data[2], frame, near, near * 0.0)
-    if data[3]:
-        t = (near - frame[2]) * (1 / frame[3])
+    near = take(data.x, start, frame.stop, frame.centre, work.block)
+    value = _polynomial(coefficients, series, data.nodes, frame, near, near * 0.0)
+    if data.gaussian:
+        t = (near - frame.centre) * (1 / frame.scale)
         value = value * exp(t * t * -0.5)
-    lanes(work[0])[0], part = value, back[start:stop]
+    lanes(work.block)[0], part = value, back[start:stop]
     for i in range(len(part)):
-        part[i] += work[0][0, i]
+        part[i] += work.block[0, i]
 
 
 @helper
 def scatter(
-    data: tuple,
-    frame: tuple,
+    data: Data,
+    frame: Frame,
     series: Array,
-    work: tuple,
+    work: Work,
     table: Array,
     cuts: Array,
     polynomials: Array,
     back: Array,
 ) -> None:
     """Do the transpose of `gather`: hand each lane's polynomial to the rows below its cut."""
-    cut, own, shared = lanes(cuts)[0], lanes(polynomials), work[2]
+    cut, own, shared = lanes(cuts)[0], lanes(polynomials), work.flat
     low, high = int(cuts[0, 0]), int(cuts[0, LANES - 1])
-    b = (low - frame[0]) // LANES
+    b = (low - frame.start) // LANES
     for f in range(table.shape[1]):
         shared[f] = total(own[f])
         table[b, f] += shared[f]
-    _spread(data, frame, series, shared, frame[0] + b * LANES, low, work, back)
+    _spread(data, frame, series, shared, frame.start + b * LANES, low, work, back)
     for i in range(np.uint64(low), np.uint64(high)):
-        value = _polynomial(own, series, data[2], frame, data[0][i], cut * 0.0)
+        value = _polynomial(own, series, data.nodes, frame, data.x[i], cut * 0.0)
         back[i] += total(value * exceeds(cut, float(i)))
 
 
 @helper
-def flush(data: tuple, frame: tuple, series: Array, work: tuple, table: Array, back: Array) -> None:
+def flush(data: Data, frame: Frame, series: Array, work: Work, table: Array, back: Array) -> None:
     """Hand what `scatter` left in the table to the whole blocks below, and clear it."""
-    for b in range((frame[1] - frame[0]) // LANES, -1, -1):
-        start = frame[0] + b * LANES
+    for b in range((frame.stop - frame.start) // LANES, -1, -1):
+        start = frame.start + b * LANES
         if b:
             _spread(data, frame, series, table[b], start - LANES, start, work, back)
         for f in range(table.shape[1]):

@@ -57,7 +57,7 @@ class Cells:
 
     def radii(self, at: Points, rank: int) -> Array:
         """Return the distance, in sides, from each point to its `rank`-th nearest row."""
-        from kernstat.smoothers import compiled
+        from kernstat.smoothers.surface import compiled
 
         cells, out = self._for_ruler, np.empty(len(at))
         sizes = (len(self.pool.starts), self.pool.nobs, self.pool.nobs + 1, compiled.BINS)

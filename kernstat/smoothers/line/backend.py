@@ -38,7 +38,7 @@ def load() -> ModuleType:
     global _module
     if _module is None:
         with _lock:
-            from kernstat.smoothers.sweep import driver
+            from kernstat.smoothers.line.sweep import driver
 
             _module = driver
     return _module

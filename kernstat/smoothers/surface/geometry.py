@@ -30,6 +30,15 @@ def _distinct(x: Array, enough: int) -> int:
     return enough if len(np.unique(x[:1000])) >= enough else min(len(np.unique(x)), enough)
 
 
+class Rank(NamedTuple):
+    """A span's radius: `factor` times the distance to the `rank`-th nearest of some rows."""
+
+    rank: int
+    start: int
+    stop: int
+    factor: float
+
+
 class Neighbours(NamedTuple):
     """The rows near some points: their numbers, K(u)/K(0) by point, and each point's radius."""
 
@@ -98,15 +107,11 @@ class Geometry:
         index, inner, outer = _candidates(rows, points, kernel, window, radius.max(), radial)
         rows = rows.take(index, axis=1)
         if radial:
-            rank = None if window.span is None else window.rank(len(data))
-            weight, radius = _radial_weights(
-                kernel,
-                points,
-                rows,
-                radius,
-                rank and (rank[0] - inner, inner, outer, rank[1]),
-                len(data),
-            )
+            span = None
+            if window.span is not None:
+                rank, widen = window.rank(len(data))
+                span = Rank(rank - inner, inner, outer, widen / kernel.radius)
+            weight, radius = _radial_weights(kernel, points, rows, radius, span, len(data) > LARGE)
         else:
             weight = _product_weights(kernel, points, rows, radius)
         if window.lambdas:
@@ -165,25 +170,19 @@ def _candidates(
 
 
 def _radial_weights(
-    kernel: Kernel, points: Array, rows: Array, radius: Array, span: tuple | None, nobs: int
+    kernel: Kernel, points: Array, rows: Array, radius: Array, span: Rank | None, large: bool
 ) -> tuple[Array, Array]:
-    """Return the weights and the radii.
-
-    With a `span`, which is a rank among some of the rows, where those start and stop, and a
-    factor, each radius is multiplied by the distance that it gives.
-    """
+    """Return the weights, and the radii: times the distances that a `span` gives, if any."""
     extent = np.einsum("ij,ij->i", points, points)
     # BLAS is quickest, but loses digits where the points are many windows apart.
     for quick in (kernel.inner != 1, False):
         squares = _squares_by_blas(points, rows, extent) if quick else _squares(points, rows)
-        reach = radius * (
-            _nearest(squares, *span[:3], quick) * span[3] / kernel.radius if span else 1
-        )
+        reach = radius * _nearest(squares, span, quick) if span else radius
         if not quick or extent.max() < 400 * reach.min() ** 2:
             break
     scales = (1 + 2 * EDGE * kernel.compact) / reach**2
-    if kernel.compact and nobs > LARGE:
-        from kernstat.smoothers.compiled import weigh
+    if kernel.compact and large:
+        from kernstat.smoothers.surface.compiled import weigh
 
         weigh(squares, scales, kernel.inner, kernel.outer)
         return squares, reach
@@ -211,14 +210,15 @@ def _product_weights(kernel: Kernel, points: Array, rows: Array, radius: Array) 
     return reduce(operator.imul, factors)
 
 
-def _nearest(squares: Array, rank: int, start: int, stop: int, rounded: bool) -> Array:
-    """Return each point's distance to its `rank`-th nearest row, past any rows tied with it.
+def _nearest(squares: Array, span: Rank, rounded: bool) -> Array:
+    """Return each point's distance to the row that ends its span, past any rows tied with it.
 
     Ties cannot be told in `rounded` squares, and there give 0.
     """
+    rank, start, stop, factor = span
     # Positive floats sort as their bits do, and integers are partitioned faster.
     radius = np.partition(squares[:, start:stop].view(np.int64), rank - 1)[:, rank - 1].view(float)
     for j in np.flatnonzero((radius <= 0) & (not rounded)):
         apart = squares[j][squares[j] > 0]
         radius[j] = apart.min() if len(apart) else 1.0
-    return np.sqrt(np.maximum(radius, 0))
+    return factor * np.sqrt(np.maximum(radius, 0))

@@ -12,10 +12,10 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
-from kernstat.smoothers.cells import Cells, StandIns
-from kernstat.smoothers.mesh import EXACT_ROWS, Mesh, build_mesh
 from kernstat.smoothers.semiparametric import PartialSmoother
-from kernstat.smoothers.surface import SurfaceSmoother
+from kernstat.smoothers.surface.cells import Cells, StandIns
+from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, build_mesh
+from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
 RESOLUTIONS = (10, 20)
@@ -46,7 +46,7 @@ class Plan:
 
     @cached_property
     def _condensed(self) -> tuple[Cells, StandIns] | None:
-        """The coarsest stand-ins that reproduce exact fits, if they are much fewer than the rows."""
+        """The coarsest stand-ins that reproduce exact fits, if they are fewer than the rows."""
         exact, geometry = self.smoother, self.smoother.geometry
         if not self.condensable or exact.points.x.shape[1] > 3 or callable(exact.window.bandwidth):
             return None

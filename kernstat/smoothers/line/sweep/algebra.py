@@ -1,7 +1,4 @@
-"""From window sums to estimates, for LANES points at once.
-
-`shape` is (inner, outer, the number of terms of K to each power, the highest power needed, ...).
-"""
+"""From window sums to estimates, for LANES points at once."""
 
 from __future__ import annotations
 
@@ -11,17 +8,21 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.smoothers.jit import helper
-from kernstat.smoothers.sweep.simd import absolute, exceeds
-from kernstat.smoothers.sweep.sums import exp
+from kernstat.smoothers.line.sweep.layout import (
+    Frame,
+    Shape,
+)
+from kernstat.smoothers.line.sweep.simd import absolute, exceeds
+from kernstat.smoothers.line.sweep.sums import exp
 
 # Rounding errors may be amplified this much before a point is handed back as lost.
 TOLERANCE = 4e6
 
 
 @helper
-def expand(shape: tuple, slope: Any, shift: Any, kernel: Array) -> None:
+def expand(shape: Shape, slope: Any, shift: Any, kernel: Array) -> None:
     """Put the coefficients of K(slope * t + shift) in ``kernel[0]`` and of K² in ``kernel[1]``."""
-    inner, outer, terms, powers = shape[:4]
+    inner, outer, terms, powers = shape.inner, shape.outer, shape.terms, shape.powers
     zero = slope * 0.0
     if inner == 0:
         for power in range(1, powers + 1):
@@ -55,11 +56,11 @@ def expand(shape: tuple, slope: Any, shift: Any, kernel: Array) -> None:
 
 @helper
 def contract(
-    shape: tuple, plan: Array, kernel: Array, sums: Array, bound: Array, out: Array
+    shape: Shape, plan: Array, kernel: Array, sums: Array, bound: Array, out: Array
 ) -> None:
     """Add one side's share to each moment, ``out[0]``, and to what cancels in it, ``out[1]``."""
     for m in range(len(plan)):
-        f, c, terms = plan[m, 0], kernel[plan[m, 1] - 1], shape[2][plan[m, 1]]
+        f, c, terms = plan[m, 0], kernel[plan[m, 1] - 1], shape.terms[plan[m, 1]]
         moment, own, sizes = out[0, m], sums[f:], bound[f:]
         for k in range(terms):
             moment += c[k] * own[k]
@@ -69,22 +70,22 @@ def contract(
             for k in range(terms):
                 # What a Taylor series leaves out is an error in full, not in its last digit.
                 gross += absolute(c[k]) * (
-                    sizes[k] * (1e15 if shape[0] == 0 and k >= terms - 2 else 1.0)
+                    sizes[k] * (1e15 if shape.inner == 0 and k >= terms - 2 else 1.0)
                 )
             out[1, m] = gross
 
 
 @helper
-def functional(at: Any, nodes: Array, frame: tuple, taylor: Array, out: Array) -> None:
+def functional(at: Any, nodes: Array, frame: Frame, taylor: Array, out: Array) -> None:
     """Fill `out` with the derivative of each basis polynomial at the points."""
     order, factor = len(taylor) - 1, 1.0
     for d in range(order):
-        factor *= (d + 1) / frame[3]
+        factor *= (d + 1) / frame.scale
         taylor[d + 1] = 0.0
     taylor[0] = factor
     for j in range(len(out)):
         out[j] = taylor[order]
-        step = (at - (nodes[j] if j < len(nodes) else frame[2])) * (1 / frame[3])
+        step = (at - (nodes[j] if j < len(nodes) else frame.centre)) * (1 / frame.scale)
         for d in range(order, 0, -1):
             taylor[d] = taylor[d] * step + taylor[d - 1]
         taylor[0] *= step

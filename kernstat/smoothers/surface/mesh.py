@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.polynomials import exponents, monomials
 from kernstat.smoothers.pool import cell_rows, halve, leaves
+from kernstat.smoothers.surface.polynomials import exponents, monomials
 
 EXACT_ROWS = 10_000
 # In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,

@@ -59,8 +59,8 @@ def _guess(apart: Array, starts: Array, rank: int, top: float, histogram: Array)
 def _radii(cells: tuple, points: Array, rank: int, space: tuple, out: Array) -> None:
     """Fill `out` with the distance from each point to its `rank`-th nearest row.
 
-    Only the cells that the sphere passes through are searched. `cells` is the rows in the order of their cells, where each starts, their centres, and how far
-    a row can be from its centre.
+    Only the cells that the sphere passes through are searched. `cells` is the rows in the order
+    of their cells, where each starts, their centres, and how far a row can be from its centre.
     """
     rows, starts, centres, reach = cells
     apart, near, kept, histogram = space

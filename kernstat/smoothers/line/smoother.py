@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
-from kernstat.parallel import thread_map
-from kernstat.smoothers import backend, direct, windows
 from kernstat.smoothers.base import (
     EDGE,
     GAUSSIAN_FAR,
-    GAUSSIAN_NEAR,
     VALUE,
     Deriv,
     Estimates,
@@ -23,9 +21,11 @@ from kernstat.smoothers.base import (
     Smoother,
     Window,
 )
+from kernstat.smoothers.line import backend, direct
+from kernstat.smoothers.line.passes import Pass
+from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.windows import Line, Windows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,12 +62,13 @@ class LineSmoother(Smoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
-        centres = [typical(values) for values in y]
+        centres = [_typical(values) for values in y]
         columns = self._columns(y, centres, v)
-        if at is None:
-            table = self._pass(self.line.x, columns, len(y), deriv.order)
-        else:
-            table = _per_value(at.x[:, 0], lambda x: self._pass(x, columns, len(y), deriv.order))
+
+        def solve(x: Array) -> Array:
+            return Pass(self.rule, x, columns, len(y), deriv.order).table()
+
+        table = solve(self.line.x) if at is None else _per_value(at.x[:, 0], solve)
         for row, centre in enumerate(centres if deriv.order == 0 else [], 1):
             table[row] += centre
         return Estimates.split(self.line.repeat(table) if at is None else table, len(y))
@@ -79,17 +80,15 @@ class LineSmoother(Smoother):
         else:
             distinct, inverse = np.unique(at.x[:, 0], return_inverse=True)
             shares = [np.bincount(inverse, row, len(distinct)) for row in u]
-        back, mass = np.zeros((len(u), len(self.line.x))), self._columns((), (), ())
-        for share, total in zip(shares, back, strict=True):
-            self._pass(distinct, mass, 0, deriv.order, share, total)
-        back = self.line.repeat(back)
+        job = Pass(self.rule, distinct, self._columns((), (), ()), 0, deriv.order)
+        back = self.line.repeat(np.array([job.transposed(share) for share in shares]))
         return back if self.weights is None else back * self.weights
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
         order = np.argsort(at.x[:, 0], kind="stable")
         line, mass = self.line, self._columns((), (), ())[0]
-        found = self.windows(at.x[order, 0], GAUSSIAN_FAR)
+        found = self.rule.windows(at.x[order, 0], GAUSSIAN_FAR)
         for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, deriv.order):
             index, l = _untie(line, block) if line.tied else (block.near, block.l)
             yield Rows(
@@ -98,12 +97,12 @@ class LineSmoother(Smoother):
 
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, as one column."""
-        return _per_value(at.x[:, 0], lambda x: self.windows(x).h[None]).T
+        return _per_value(at.x[:, 0], lambda x: self.rule.windows(x).h[None]).T
 
     def kernel_weights(self, at: Points) -> Array:
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
         size = np.abs(self.line.ranked - at.x) / self.bandwidths(at)
-        inside = size < (self._slack if self.kernel.compact else np.inf)
+        inside = size < (self.rule.slack if self.kernel.compact else np.inf)
         return inside * (1.0 if self.kernel.name == "uniform" else self.kernel.shape(size))
 
     def unbridged(self, at: Points) -> Array:
@@ -122,7 +121,9 @@ class LineSmoother(Smoother):
             return 0
         if not line.tied and self.window.rank(self.nobs)[0] > self.degree + 2:
             return 0
-        grown = self.windows(line.x).h * self.kernel.radius > self._radius(line.x) * (1 + EDGE)
+        grown = self.rule.windows(line.x).h * self.kernel.radius > self.rule.radius(line.x) * (
+            1 + EDGE
+        )
         return int(line.repeat(grown).sum())
 
     def leave_one_out(self, y: Array, rows: Array) -> Array:
@@ -137,7 +138,7 @@ class LineSmoother(Smoother):
         fits = np.full(len(rows), np.nan)
         for smoother in (self, self.but(spare=True)):
             todo = np.flatnonzero(np.isnan(fits))
-            found = smoother.windows(at[todo], GAUSSIAN_FAR)
+            found = smoother.rule.windows(at[todo], GAUSSIAN_FAR)
             own = np.maximum(mass[position] - w, 0)[todo]
             for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, 0, own):
                 part = todo[block.points]
@@ -167,7 +168,7 @@ class LineSmoother(Smoother):
         line = self.line
         marks = np.linspace(0, len(line.x) - 1, min(len(line.x), 1024)).astype(np.intp)
         at = np.unique(np.concatenate([line.x[marks], np.linspace(line.x[0], line.x[-1], 256)]))
-        widths = np.minimum(self.windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
+        widths = np.minimum(self.rule.windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
         steps = np.diff(at) / np.minimum(widths[1:], widths[:-1]) * (size / 2)
         position = np.concatenate([[0], np.cumsum(steps)])
         if position[-1] > len(line.x) / 2:
@@ -185,65 +186,12 @@ class LineSmoother(Smoother):
         merged = self.merged(pool.centres(self.points, w).x[:, 0], mass)
         return merged, pool.total(v if w is None else v * w * w) / mass**2
 
-    def windows(
-        self, at: Array, reach: float = GAUSSIAN_NEAR, among: Array | None = None
-    ) -> Windows:
-        """Return the windows at sorted points. A Gaussian's holds `reach` standard deviations.
-
-        Its edges are places `among` some sorted nodes, if these are given.
-        """
-        line, radius = self.line, self._radius(at)
-        distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
-        if self.window.span is not None or self.spare:
-            lo, _, hi = edges = self._enclose(at, radius, self._slack)
-            few = hi - lo < distinct
-            if self.spare:
-                # Windows that are nearly short are checked too, so that the width has no jumps.
-                held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
-                few = (hi - lo < 2 * distinct) | (held < 3 * rows)
-            short = np.flatnonzero(few)
-            if len(short):
-                grown = windows.grown_radius(line, at[short], distinct, rows)
-                radius[short] = np.maximum(radius[short], grown)
-                edges[:, short] = self._enclose(at[short], radius[short], self._slack)
-        elif self.kernel.compact:
-            edges = self._enclose(at, radius, self._slack)
-        if self.kernel.compact:
-            return Windows(at, radius, *edges)
-        h = radius / self.kernel.radius
-        radius = h * reach
-        if reach == GAUSSIAN_FAR:
-            right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
-            radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
-        return Windows(at, h, *self._enclose(at, radius, 1.0, among))
-
-    @property
-    def _slack(self) -> float:
-        closed = self.kernel.name == "uniform" and self.window.span is None
-        return 1 + EDGE if closed else 1 - EDGE
-
-    def _loops(self, count: int) -> Any:
-        """Return the module whose window loops suit this many points."""
-        large = self.compiled or count > 20_000 or self.nobs > 200_000
-        return backend.load().tiles if large else windows
-
-    def _radius(self, at: Array) -> Array:
-        bandwidth = self.window.bandwidth
-        if bandwidth is not None:
-            h = bandwidth(at) if callable(bandwidth) else np.full(len(at), bandwidth[0])
-            return h * self.kernel.radius
-        rank, stretch = self.window.rank(len(self.line.ranked))
-        radius = np.empty(len(at))
-        self._loops(len(at)).nearest_radius(self.line.ranked, at, rank, radius)
-        return radius if stretch == 1 else radius * stretch
-
-    def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
-        x = self.line.x if x is None else x
-        edges = np.empty((3, len(at)), dtype=np.intp)
-        if len(at):
-            edges[:, 0] = x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
-            self._loops(len(at)).enclose(x, at, radius, slack, edges)
-        return edges
+    @cached_property
+    def rule(self) -> WindowRule:
+        """What finds the windows."""
+        return WindowRule(
+            self.line, self.window, self.kernel, self.degree, self.spare, self.compiled
+        )
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
         """Return the totals at each distinct value: w, then each wy, then each w²v."""
@@ -257,58 +205,6 @@ class LineSmoother(Smoother):
             columns[1:] *= self.weights
         return np.array([self.line.total(row) for row in columns]) if self.line.tied else columns
 
-    def _pass(
-        self,
-        at: Array,
-        columns: Array,
-        responses: int,
-        order: int,
-        u: Array | None = None,
-        back: Array | None = None,
-    ) -> Array:
-        """Return the table of `Estimates` at sorted points, adding the transpose to `back`."""
-        x, table = self.line.x, np.empty((len(columns), len(at)))
-        job: Any = None
-        brief: Any = None
-        if self.compiled or (
-            backend.is_large(len(at) * len(x)) and backend.is_large(self._count_pairs(at))
-        ):
-            job = brief = backend.load().Sweep(
-                x, columns, responses, self.kernel, self.degree, order
-            )
-            if u is None and not self.kernel.compact and len(x) > 4000 and len(at):
-                brief = job.condensed(self._radius(at).min() / self.kernel.radius)
-
-        def work(part: slice) -> Array | None:
-            share, total = (None, None) if u is None else (u[part], np.zeros(len(x)))
-            out = table[:, part]
-            if job is None:
-                todo, found = np.arange(out.shape[1]), self.windows(at[part], GAUSSIAN_FAR)
-                backend.charge((found.hi - found.lo).sum())
-            else:
-                found = self.windows(at[part], among=brief.x)
-                out[:] = brief.run(found, share, total)
-                if not np.isnan(out[0].sum()):
-                    return total
-                found = found if self.kernel.compact else self.windows(at[part], GAUSSIAN_FAR)
-                job.repair(found, out, share, total)
-                todo = np.flatnonzero(np.isnan(out[0]))
-                found = found.take(todo)
-            for block in direct.blocks(x, columns[0], found, self.kernel, self.degree, order):
-                out[:, todo[block.points]] = _tabulate(block, columns, responses)
-                if share is not None and total is not None:
-                    np.add.at(total, block.near, block.l * share[todo[block.points], None])
-            return total
-
-        for total in thread_map(work, _parts(len(at), len(x if brief is None else brief.x))):
-            if back is not None:
-                back += total
-        return table
-
-    def _count_pairs(self, at: Array) -> float:
-        found = self.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
-        return float((found.hi - found.lo + 50).mean() * len(at))
-
 
 def _per_value(x: Array, table: Callable[[Array], Array]) -> Array:
     """Compute a table at the sorted distinct values of `x`, and give each value its column."""
@@ -318,26 +214,10 @@ def _per_value(x: Array, table: Callable[[Array], Array]) -> Array:
     return columns if order.rows is None else np.array([order.restore(row) for row in columns])
 
 
-def _parts(points: int, rows: int) -> list[slice]:
-    """Share out the points by the sizes alone, so that the thread count changes no result."""
-    # Every part adds up its windows afresh, so a few points on many rows make only two.
-    count = min(2 * round(max(points, min(rows / 8, 1e5)) ** 0.5 / 400) or 1, points)
-    return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
-
-
-def typical(values: Array) -> float:
+def _typical(values: Array) -> float:
     """Return a central value, which subtracted keeps the digits of values far from 0."""
     few = np.sort(values[:: len(values) // 15 + 1])
     return few[len(few) // 2]
-
-
-def _tabulate(block: direct.Block, columns: Array, responses: int) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = [
-            np.einsum("ij,ij->i", block.l if row < responses else block.l**2, column[block.near])
-            for row, column in enumerate(columns[1:])
-        ]
-    return np.array([block.leverage, *sums])
 
 
 def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
@@ -352,7 +232,7 @@ def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
 
 def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array | None:
     """Return a Gaussian fit at some points with no sort of the rows; None if that takes one."""
-    driver, centre = backend.load(), typical(y)
+    driver, centre = backend.load(), _typical(y)
     fewer = driver.condense(x, (x.min(), x.max()), [(y[:0], 0.0), (y, centre)], h)
     if fewer is None or not len(at):
         return None
@@ -362,7 +242,7 @@ def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array 
     )
     distinct, inverse = np.unique(at, return_inverse=True)
     leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
-        nodes.windows(distinct), None, None
+        nodes.rule.windows(distinct), None, None
     )
     # Points in a gap are left to the sorted rows, from which the user is warned.
     if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(distinct)).any():

@@ -1,0 +1,1 @@
+"""One predictor: exact at any size, in linear time."""

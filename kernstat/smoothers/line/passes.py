@@ -1,0 +1,114 @@
+"""One pass over the data: by the sweep where it holds its digits, else by the definition."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.parallel import thread_map
+from kernstat.smoothers.base import GAUSSIAN_FAR
+from kernstat.smoothers.line import backend, direct
+from kernstat.smoothers.line.windows import WindowRule, Windows
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """The local fits at some sorted points.
+
+    Attributes
+    ----------
+    rule : WindowRule
+        The data's predictor, and its windows.
+    at : ndarray
+        The points.
+    columns : ndarray
+        The totals at each distinct value: a row of w, one of wy for each y, one of w²v for each v.
+    responses : int
+        The number of y.
+    order : int
+        The derivative wanted.
+    """
+
+    rule: WindowRule
+    at: Array
+    columns: Array
+    responses: int
+    order: int
+
+    def table(self) -> Array:
+        """Return the table of `Estimates`."""
+        table, sweep = np.empty((len(self.columns), len(self.at))), self._sweep
+        if sweep and not sweep.kernel.compact and len(sweep.x) > 4000 and len(self.at):
+            sweep = sweep.condensed(self.rule.radius(self.at).min() / sweep.kernel.radius)
+
+        def work(part: slice) -> None:
+            table[:, part] = self._solve(sweep, self.at[part], None, None)
+
+        list(thread_map(work, self._parts(len(sweep.x) if sweep else 0)))
+        return table
+
+    def transposed(self, u: Array) -> Array:
+        """Return Σ_j u_j l(at_j) at each distinct value, per unit of its weight."""
+        size, sweep = self.columns.shape[1], self._sweep
+
+        def work(part: slice) -> Array:
+            back = np.zeros(size)
+            self._solve(sweep, self.at[part], u[part], back)
+            return back
+
+        total = np.zeros(size)
+        for back in thread_map(work, self._parts(size)):
+            total += back
+        return total
+
+    @cached_property
+    def _sweep(self) -> Any:
+        """The compiled sweep, or None if this pass is too small to wait for it."""
+        rule, at = self.rule, self.at
+        if not rule.compiled:
+            if not backend.is_large(len(at) * (len(rule.line.x) + 50)):
+                return None
+            few = rule.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
+            if not backend.is_large((few.hi - few.lo + 50).mean() * len(at)):
+                return None
+        problem = (self.responses, rule.kernel, rule.degree, self.order)
+        return backend.load().Sweep(rule.line.x, self.columns, *problem)
+
+    def _parts(self, rows: int) -> list[slice]:
+        """Share out the points by the sizes alone, so that the thread count changes no result."""
+        points = len(self.at)
+        # Every part adds up its windows afresh, so a few points on many rows make only two.
+        count = min(2 * round(max(points, min(rows / 8, 1e5)) ** 0.5 / 400) or 1, points)
+        return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
+
+    def _solve(self, sweep: Any, at: Array, u: Array | None, back: Array | None) -> Array:
+        """Return the table at some of the points, and add their transposed product to `back`."""
+        if sweep is None:
+            windows = self.rule.windows(at, GAUSSIAN_FAR)
+            backend.charge((windows.hi - windows.lo).sum())
+            return self._directly(windows, u, back)
+        windows = self.rule.windows(at, among=sweep.x)
+        out = sweep.run(windows, u, back)
+        if np.isnan(out[0].sum()):
+            windows = windows if sweep.kernel.compact else self.rule.windows(at, GAUSSIAN_FAR)
+            self._sweep.repair(windows, out, u, back)
+            lost = np.flatnonzero(np.isnan(out[0]))
+            out[:, lost] = self._directly(windows.take(lost), None if u is None else u[lost], back)
+        return out
+
+    def _directly(self, windows: Windows, u: Array | None, back: Array | None) -> Array:
+        rule, out = self.rule, np.empty((len(self.columns), len(windows.at)))
+        problem = (rule.kernel, rule.degree, self.order)
+        for block in direct.blocks(rule.line.x, self.columns[0], windows, *problem):
+            out[0, block.points] = block.leverage
+            with np.errstate(over="ignore", invalid="ignore"):
+                for row, column in enumerate(self.columns[1:], 1):
+                    l = block.l if row <= self.responses else block.l**2
+                    out[row, block.points] = np.einsum("ij,ij->i", l, column[block.near])
+            if u is not None and back is not None:
+                np.add.at(back, block.near, block.l * u[block.points, None])
+        return out

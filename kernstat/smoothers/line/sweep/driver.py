@@ -1,0 +1,115 @@
+"""Drive the compiled sweep, and redo with more care the points where it loses digits."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.kernels import Kernel
+from kernstat.smoothers.base import GAUSSIAN_NEAR
+from kernstat.smoothers.line import direct
+from kernstat.smoothers.line.sweep import tiles
+from kernstat.smoothers.line.sweep.condense import condense
+from kernstat.smoothers.line.sweep.layout import Data, Shape, plan_layout, workspace
+from kernstat.smoothers.line.windows import Windows
+
+_NONE = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """One pass over the data.
+
+    Attributes
+    ----------
+    x : ndarray
+        The distinct values of the predictor.
+    columns : ndarray
+        Their totals: a row of w, then one of wy for each y, then one of w²v for each v.
+    responses : int
+        The number of y.
+    kernel, degree, order
+        The local problem and the derivative wanted.
+    """
+
+    x: Array
+    columns: Array
+    responses: int
+    kernel: Kernel
+    degree: int
+    order: int
+
+    @cached_property
+    def mass(self) -> float:
+        """The total weight."""
+        return float(self.columns[0].sum())
+
+    def condensed(self, h: float) -> Sweep:
+        """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
+        if self.kernel.compact:
+            return self
+        fewer = condense(self.x, (self.x[0], self.x[-1]), [(c, 0.0) for c in self.columns], h)
+        return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1])
+
+    def run(
+        self, windows: Windows, u: Array | None, back: Array | None, nodes: Array = _NONE
+    ) -> Array:
+        """Return the table of `Estimates`, with a NaN leverage where digits were lost.
+
+        The basis is the powers of t, or Newton's at `nodes`. With `u`, the transposed product
+        of the other points is added to `back`.
+        """
+        kernel, variances = self.kernel, len(self.columns) - 1 - self.responses
+        if kernel.compact:
+            terms = tuple(kernel.inner * kernel.outer * power + 1 for power in range(3))
+        else:
+            terms = (20 if windows.h.min() == windows.h.max() else 28,) * 3
+        layout = plan_layout(self.degree, terms, self.responses, variances, len(nodes) == 0)
+        # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
+        near = not kernel.compact and len(nodes) == 0
+        tail = 1e17 * math.exp(-(GAUSSIAN_NEAR**2) / 2) * self.mass if near else 0.0
+        out = np.empty((len(self.columns), len(windows.at)))
+        data = Data(self.x, self.columns, nodes, not kernel.compact)
+        shape = Shape(
+            kernel.inner, kernel.outer, terms, 2 if variances else 1, *self._tiles(variances), tail
+        )
+        rows = windows.hi.max() - windows.lo.min()
+        space = workspace(data, shape, layout, self.order, rows, u is not None)
+        transposed = (_NONE, _NONE) if u is None else (u, back)
+        tiles.sweep(data, windows, shape, layout, space, out, *transposed)
+        return out
+
+    def repair(self, windows: Windows, out: Array, u: Array | None, back: Array | None) -> None:
+        """Redo lost points in a basis made for them, halving groups while that pays."""
+        groups = [np.flatnonzero(np.isnan(out[0]))] if self.degree else []
+        while groups:
+            group = groups.pop()
+            if len(group) < 8 or (windows.hi[group] - windows.lo[group]).sum() < 1 << 14:
+                continue
+            some = windows.take(group)
+            if (some.hi - some.lo).mean() < 48:
+                continue
+            nodes = self._nodes(some.take(np.array([len(group) // 2])))
+            out[:, group] = self.run(some, None if u is None else u[group], back, nodes)
+            groups += np.array_split(group[np.isnan(out[0, group])], 2)
+
+    def _tiles(self, variances: int) -> tuple[float, float]:
+        """Return a tile's greatest width in bandwidths, and the greatest ratio of its bandwidths.
+
+        Wide tiles are faster, and lose more digits: with K², and at high degrees.
+        """
+        if not self.kernel.compact:
+            return 0.6, 1.07
+        width = (0.5 if self.degree < 4 else 0.25) * (1 if variances or self.degree == 3 else 2)
+        return width, 1 + width
+
+    def _nodes(self, window: Windows) -> Array:
+        _, index, inside = next(direct.padded(window.lo, window.hi, len(self.x)))
+        near = self.x[index]
+        weight, _ = direct.window_weights(self.kernel, near - window.at, window.h, inside)
+        root = np.sqrt(weight * self.columns[0, index])
+        return direct.newton_basis(near, root, window.h, self.degree)[1][0]

@@ -1,0 +1,157 @@
+"""Which rows each window holds, with one predictor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.kernels import Kernel
+from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Window
+from kernstat.smoothers.line import backend, walks
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A sorted predictor with its ties collapsed.
+
+    Attributes
+    ----------
+    x : ndarray
+        The distinct values.
+    ranked : ndarray
+        The value of every row, from which spans are measured.
+    before : ndarray
+        The number of rows below each distinct value, then their total. Empty without ties.
+    tied : bool
+        Whether a smoother's rows outnumber the distinct values.
+    """
+
+    x: Array
+    ranked: Array
+    before: Array
+    tied: bool
+
+    @classmethod
+    def of(cls, ranked: Array) -> Line:
+        """Collapse the ties of a sorted array."""
+        new = ranked[1:] != ranked[:-1]
+        if new.all():
+            return cls(ranked, ranked, np.empty(0, dtype=np.intp), False)
+        before = np.concatenate([[0], np.flatnonzero(new) + 1, [len(ranked)]])
+        return cls(ranked[before[:-1]], ranked, before, True)
+
+    def total(self, values: Array) -> Array:
+        """Sum one value for each row into one for each distinct value."""
+        return np.add.reduceat(values, self.before[:-1]) if self.tied else values
+
+    def repeat(self, values: Array) -> Array:
+        """Give every row the value of its distinct value, along the last axis."""
+        return np.repeat(values, np.diff(self.before), axis=-1) if self.tied else values
+
+
+class Windows(NamedTuple):
+    """Windows at sorted points: ``x[lo:mid]`` lies left of each and ``x[mid:hi]`` right."""
+
+    at: Array
+    h: Array
+    lo: Array
+    mid: Array
+    hi: Array
+
+    def take(self, index: Array | slice) -> Windows:
+        """Return some of the windows."""
+        return Windows(*(field[index] for field in self))
+
+
+@dataclass(frozen=True, eq=False)
+class WindowRule:
+    """Finds the windows of a smoother, whose attributes of the same names it holds."""
+
+    line: Line
+    window: Window
+    kernel: Kernel
+    degree: int
+    spare: bool
+    compiled: bool
+
+    def windows(
+        self, at: Array, reach: float = GAUSSIAN_NEAR, among: Array | None = None
+    ) -> Windows:
+        """Return the windows at sorted points. A Gaussian's holds `reach` standard deviations.
+
+        Its edges are places `among` some sorted nodes, if these are given.
+        """
+        line, radius = self.line, self.radius(at)
+        distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
+        if self.window.span is not None or self.spare:
+            lo, _, hi = edges = self._enclose(at, radius, self.slack)
+            few = hi - lo < distinct
+            if self.spare:
+                # Windows that are nearly short are checked too, so that the width has no jumps.
+                held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
+                few = (hi - lo < 2 * distinct) | (held < 3 * rows)
+            short = np.flatnonzero(few)
+            if len(short):
+                grown = _grown_radius(line, at[short], distinct, rows)
+                radius[short] = np.maximum(radius[short], grown)
+                edges[:, short] = self._enclose(at[short], radius[short], self.slack)
+        elif self.kernel.compact:
+            edges = self._enclose(at, radius, self.slack)
+        if self.kernel.compact:
+            return Windows(at, radius, *edges)
+        h = radius / self.kernel.radius
+        radius = h * reach
+        if reach == GAUSSIAN_FAR:
+            right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
+            radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
+        return Windows(at, h, *self._enclose(at, radius, 1.0, among))
+
+    @property
+    def slack(self) -> float:
+        """The multiple of its radius within which a window holds a row."""
+        closed = self.kernel.name == "uniform" and self.window.span is None
+        return 1 + EDGE if closed else 1 - EDGE
+
+    def _loops(self, count: int) -> Any:
+        """Return the module whose window loops suit this many points."""
+        large = self.compiled or count > 20_000 or len(self.line.x) > 200_000
+        return backend.load().tiles if large else walks
+
+    def radius(self, at: Array) -> Array:
+        """Return the half-width of the window at each point, before any growth."""
+        bandwidth = self.window.bandwidth
+        if bandwidth is not None:
+            h = bandwidth(at) if callable(bandwidth) else np.full(len(at), bandwidth[0])
+            return h * self.kernel.radius
+        rank, stretch = self.window.rank(len(self.line.ranked))
+        radius = np.empty(len(at))
+        self._loops(len(at)).nearest_radius(self.line.ranked, at, rank, radius)
+        return radius if stretch == 1 else radius * stretch
+
+    def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
+        x = self.line.x if x is None else x
+        edges = np.empty((3, len(at)), dtype=np.intp)
+        if len(at):
+            edges[:, 0] = x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
+            self._loops(len(at)).enclose(x, at, radius, slack, edges)
+        return edges
+
+
+def _grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
+    """Return a radius that holds enough distinct values and rows, all with real weight."""
+    reach = max(distinct, rows, 2)
+    index = np.searchsorted(line.x, at)[:, None] + np.arange(-reach, reach)
+    real = (index >= 0) & (index < len(line.x))
+    index = np.clip(index, 0, len(line.x) - 1)
+    distance = np.where(real, np.abs(line.x[index] - at[:, None]), np.inf)
+    counts = line.before[index + 1] - line.before[index] if len(line.before) else real
+    order = np.argsort(distance, axis=1)
+    distance = np.take_along_axis(distance, order, axis=1)
+    held = np.cumsum(np.take_along_axis(counts, order, axis=1), axis=1)
+    last = np.minimum(np.maximum((held < rows).sum(axis=1), distinct - 1), real.sum(axis=1) - 1)
+    needed = distance[np.arange(len(at)), last]
+    # A window that needs only the rows at its own point stops short of the next value.
+    return np.where(needed > 0, 1.5 * needed, np.minimum(distance[:, 1] / 2, 1e300))

@@ -1,0 +1,1 @@
+"""Several predictors and factors."""
