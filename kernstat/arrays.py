@@ -50,6 +50,19 @@ class Points:
         codes[:, level[0]] = level[1]
         return Points(self.x, codes, self.linear)
 
+    def distinct(self) -> tuple[Points, Array | None]:
+        """Return the distinct rows and each row's place among them; None if few or none repeat."""
+        sample = self.x[:: len(self) // 512 + 1]
+        if len(np.unique(sample @ np.sqrt(np.arange(2, 2 + sample.shape[1])))) >= 0.9 * len(sample):
+            return self, None
+        key = np.zeros(len(self), dtype=np.intp)
+        for column in (*self.x.T, *self.codes.T, *self.linear.T):
+            values, ranks = np.unique(column, return_inverse=True)
+            _, first, key = np.unique(
+                key * len(values) + ranks, return_index=True, return_inverse=True
+            )
+        return self[first], key
+
     def cells(self, factors: Sequence[int] | None = None) -> Array:
         """Return a number for each row's combination of the levels of some factors, or all."""
         cell = np.zeros(len(self), dtype=np.intp)

@@ -91,7 +91,8 @@ class RobustFit(Fit):
     @cached_property
     def working(self) -> LinearFit:  # type: ignore[override]
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
-        size, weights = self._sizes(self.fitted), self.weights
+        size = self._sizes(self.fitted) / np.sqrt(self.base.unit_variance * self.base.mean_weight)
+        weights = self.weights
         pool = variance_pool(self.base)
         mean = neighbourhood(self.base, pool)
         # ψ has a local cutoff, or where the noise is large it would take that for outliers. The
@@ -137,5 +138,6 @@ class RobustFit(Fit):
         """
         mean = self.base.local().but(degree=0, weights=None)
         mean = interpolating(mean, size)
-        near, typical = mean.evaluate(None, [emptied * 1.0, size]).values
-        return bisquare(size / np.maximum(6 * typical, self._resolution)) * (near > 1e-3)
+        (near, typical), _, own = mean.evaluate(None, [emptied * 1.0, size])
+        others = (typical - own * size) / np.maximum(1 - own, 1e-6)
+        return bisquare(size / np.maximum(3 * others, self._resolution)) * (near > 1e-3)

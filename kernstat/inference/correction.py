@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,9 +46,15 @@ def _affordable(smoother: Smoother, degree: int, least: int) -> int:
 
 def _raised(smoother: Smoother, degree: int, apart: Sequence[int]) -> Smoother:
     """Raise the degree, and stop pooling each factor whose levels have rows enough."""
-    separate = list(apart)
-    for j in range(smoother.points.codes.shape[1]):
-        counts = np.bincount(smoother.points.cells([*separate, j]))
-        if counts.min() >= 3 * smoother.local().terms(degree):
+    separate, points = list(apart), smoother.points
+    for j in range(points.codes.shape[1]):
+        factors = sorted({*separate, j})
+        counts = np.bincount(points.cells(factors))
+        crossed = len(counts) == np.prod(points.codes[:, factors].max(axis=0) + 1.0)
+        if crossed and counts.min() >= 3 * smoother.local().terms(degree):
             separate.append(j)
-    return smoother.unpooled(separate).but(degree=degree, spare=True)
+    # The others borrow a little at least, so that thin and empty cells have an estimate.
+    lambdas = tuple(
+        0.0 if j in separate else max(lam, 1e-4) for j, lam in enumerate(smoother.window.lambdas)
+    )
+    return smoother.but(degree=degree, spare=True, window=replace(smoother.window, lambdas=lambdas))

@@ -36,16 +36,28 @@ def average_effects(inference: Inference) -> Effects:
 
 
 def _mean_slope(smoother: Smoother, axis: int) -> Array:
-    return for_effects(smoother).over_rows(_equal_shares(smoother), Deriv(1, axis))
+    shares = np.full((1, smoother.nobs), 1 / smoother.nobs)
+    return for_effects(smoother).over_rows(shares, Deriv(1, axis))
 
 
 def _mean_contrasts(smoother: Smoother, factor: int) -> Array:
-    """Return the mean difference from the first level, were every row at each level in turn."""
-    separate, shares = for_effects(smoother, [factor]), _equal_shares(smoother)
-    levels = range(smoother.points.codes[:, factor].max() + 1)
-    means = np.vstack([separate.over_rows(shares, VALUE, (factor, level)) for level in levels])
-    return means[1:] - means[0]
+    """Return the mean difference from the first level, were each row at each level in turn.
 
+    Rows count only where their other factors' levels occur with both of those compared.
+    """
+    separate, points = for_effects(smoother, [factor]), smoother.points
+    codes = points.codes[:, factor]
+    others = points.cells([j for j in range(points.codes.shape[1]) if j != factor])
+    occurs = np.zeros((codes.max() + 1, others.max() + 1), dtype=bool)
+    occurs[codes, others] = True
+    means: dict[tuple[int, bytes], Array] = {}
 
-def _equal_shares(smoother: Smoother) -> Array:
-    return np.full((1, smoother.nobs), 1 / smoother.nobs)
+    def mean(level: int, cells: Array) -> Array:
+        key = (level, cells.tobytes())
+        if key not in means:
+            shares = cells[others] / cells[others].sum()
+            means[key] = separate.over_rows(shares[None], VALUE, (factor, level))
+        return means[key]
+
+    shared = [both if both.any() else ~both for both in occurs[0] & occurs[1:]]
+    return np.vstack([mean(level, cells) - mean(0, cells) for level, cells in enumerate(shared, 1)])

@@ -91,6 +91,12 @@ class Inference:
         """
         y, errors = self.fit.working.y, self.errors
         spread = self.covariance.spread(smoother, at, y, deriv)
+        fit = self.fit
+        if isinstance(fit, LikelihoodFit) and fit.response.known_scale and fit.response.is_unitless:
+            # With next to no events in a window, a correction is only noise.
+            vague = spread.variance > 9
+            if deriv == VALUE and vague.any():
+                spread = spread._replace(value=np.where(vague, fit.predict(at), spread.value))
         if not (errors.selected and errors.bias_correction and smoother.local().merges):
             return spread
         doubt = sparseness(smoother, smoother.points if at is None else at)

@@ -25,6 +25,9 @@ def difference_scale(smoother: Smoother, y: Array) -> float:
         w = line.total(1 / smoother.unit_variance)
         rows, y = y, line.total(smoother.weighted(y)) / w
         within = float(smoother.weighted((rows - line.repeat(y)) ** 2).sum())
+        if 2 * len(y) < len(rows):
+            # Few values lie far apart, where the curve bends; the pure error is enough.
+            return within / (len(rows) - len(y))
     # In pieces, so that the temporaries stay in the cache.
     pieces = (slice(start, start + PIECE + 2) for start in range(0, len(y) - 2, PIECE))
     between = sum(

@@ -38,7 +38,9 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
     if errors.cov_type == "cluster" and criterion in ("aicc", "cv"):
         assert errors.groups is not None
         folds = cluster_folds(fit, errors.groups)
-        return Objective(fit, "cv", folds=folds), {"criterion": "cv", "dependence": "cluster"}
+        # A held-out cluster may be the only one that identifies a coefficient.
+        objective = Objective(_without_linear_terms(fit), "cv", folds=folds)
+        return objective, {"criterion": "cv", "dependence": "cluster"}
     inflation = 1.0
     if errors.cov_type == "HAC" and criterion != "cv":
         assert errors.groups is not None
@@ -50,10 +52,14 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
         inflation *= _overdispersion(fit)
     if inflation > 1:
         method["inflation"] = inflation
-    if isinstance(fit.base, PartialSmoother) and fit.base.nobs > REFIT_ROWS:
-        # The coefficients hardly depend on the window, so take the linear terms out once.
-        fit = smooth_part(pilot(fit).working)
+    if fit.base.nobs > REFIT_ROWS:
+        fit = _without_linear_terms(fit)
     return Objective(fit, criterion, inflation), method
+
+
+def _without_linear_terms(fit: Fit) -> Fit:
+    """Take any linear terms out once: their coefficients hardly depend on the window."""
+    return smooth_part(pilot(fit).working) if isinstance(fit.base, PartialSmoother) else fit
 
 
 def _overdispersion(fit: LikelihoodFit) -> float:

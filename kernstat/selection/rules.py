@@ -8,7 +8,7 @@ from numpy.polynomial import Polynomial
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
-from kernstat.selection.lattice import WIDEST
+from kernstat.selection.lattice import WIDEST, bandwidths
 from kernstat.smoothers.base import Deriv, Smoother
 
 
@@ -35,7 +35,7 @@ def plug_in(smoother: Smoother, y: Array) -> float:
     order = equivalent_kernel(smoother.kernel, smoother.degree)[0]
     if inner.max_degree < order + 2 or len(x) < 2 * order + 6:
         return rule_of_thumb(smoother, y)
-    y, length, mass = y[rows], np.ptp(x), w.sum()
+    y, length, mass = y[rows] - y[0], np.ptp(x), w.sum()
     if order == 2:
         variance, mixed = _blocked_quartics(x, y, w)
         constant = (3 / 8 if mixed < 0 else 15 / 16) / np.pi**0.5
@@ -44,6 +44,7 @@ def plug_in(smoother: Smoother, y: Array) -> float:
         pilot = 1.5 * rule_of_thumb(inner, y)
     derivative = _at_bandwidth(inner, pilot, order + 1).apply(None, y, Deriv(order))
     central = np.abs(x - (x[0] + x[-1]) / 2) < 0.45 * length
+    central |= central.mean() < 0.5
     curvature = (w * derivative**2)[central].sum() / mass + 1e-300
     if order == 2:
         constant = 4 * (1 / 2 + 2 * 2**0.5 - 4 / 3 * 3**0.5) / (2 * np.pi) ** 0.5
@@ -82,9 +83,11 @@ def _at_bandwidth(smoother: Smoother, h: float, degree: int) -> Smoother:
 def _bounded(smoother: Smoother, h: Array | float) -> float:
     """Keep a rule's bandwidth finite and positive when the noise or the curvature is 0."""
     length = float(np.ptp(smoother.points.x))
-    if not h < WIDEST * length:
+    if not 0 < h < WIDEST * length:
         return WIDEST * length
-    return max(float(h), float(np.median(np.diff(np.unique(smoother.points.x)))) / 4)
+    least = bandwidths(smoother, np.array([True])).like.bandwidth
+    assert isinstance(least, np.ndarray)
+    return max(float(h), float(least[0]))
 
 
 def span_for_df(smoother: Smoother, target: float) -> float:

@@ -84,7 +84,9 @@ class Objective:
     @cached_property
     def floor(self) -> float:
         """The loss below which rounding, and not the data, tells fits apart."""
-        return 1e-18 * total_squares(self.fit.y, self.fit.base.weights) + 1e-290
+        y, base = self.fit.y, self.fit.base
+        rounding = (4e-15 * y[0]) ** 2 * base.nobs * base.mean_weight
+        return 1e-18 * total_squares(y, base.weights) + rounding + 1e-290
 
     def _score(self, criteria: Criteria) -> Score:
         value = float(criteria.value(self.name, self.inflation))

@@ -78,7 +78,9 @@ class Search:
             last, place = place, min(place + (4 if far else 1), len(grid) - 1)
             growth = self.lattice.value(grid[last]) / self.lattice.value(grid[place])
             if place == last or (
-                hopeless and hopeless(now._replace(trace=now.trace * min(growth, 3)), best)
+                hopeless
+                and now is not best
+                and hopeless(now._replace(trace=now.trace * min(growth, 3)), best)
             ):
                 return
 

@@ -80,7 +80,7 @@ def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     if _can_screen(objective):
         return replace(_select_screened(objective, request), method=method)
     count = _pool_count(objective)
-    while fit.base.nobs >= 2 * count:
+    while _should_pool(objective, count):
         selection = _select_exactly(objective.pooled(count), request)
         # Too few pools cannot show a feature that needs a window near their own size.
         if not _is_cramped(selection, count) or count > _pool_count(objective):
@@ -99,7 +99,7 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
         scorer = objective.screened() if fit.base.nobs > SCREEN_ROWS else objective.exact()
     else:
         count = _pool_count(objective)
-        scorer = (objective.pooled(count) if fit.base.nobs >= 2 * count else objective).exact()
+        scorer = (objective.pooled(count) if _should_pool(objective, count) else objective).exact()
     if window.span is None:
         assert isinstance(window.bandwidth, np.ndarray)
         widths = np.minimum(window.bandwidth, 2 * np.ptp(fit.base.points.x, axis=0))
@@ -122,6 +122,12 @@ def _pool_count(objective: Objective) -> int:
     if objective.fit.base.local().merges:
         return 512 if objective.folds is None else 2048
     return 1024
+
+
+def _should_pool(objective: Objective, count: int) -> bool:
+    """Return whether the rows are many, and not so tied that exact fits are few anyway."""
+    points = objective.fit.base.local().points
+    return len(points) >= 2 * count and len(points.distinct()[0]) > count / 2
 
 
 def _is_cramped(selection: Selection, count: int) -> bool:
@@ -159,7 +165,7 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
 
     def hopeless(next_: Score, best: Score) -> bool:
         # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.
-        gain = n * np.log(best.loss / noise) + 3.5 * n**0.5
+        gain = n * np.log(max(best.loss / noise, 1.0)) + 3.5 * n**0.5
         return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 2 * best.trace
 
     search.scan(hopeless)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -66,7 +65,7 @@ class LineSmoother(Smoother):
         columns = self._columns(y, centres, v)
 
         def solve(x: Array) -> Array:
-            return Pass(self.rule, x, columns, len(y), deriv.order).table()
+            return Pass(self.rule(deriv), x, columns, len(y), deriv.order).table()
 
         table = solve(self.line.x) if at is None else _per_value(at.x[:, 0], solve)
         for row, centre in enumerate(centres if deriv.order == 0 else [], 1):
@@ -80,7 +79,7 @@ class LineSmoother(Smoother):
         else:
             distinct, inverse = np.unique(at.x[:, 0], return_inverse=True)
             shares = [np.bincount(inverse, row, len(distinct)) for row in u]
-        job = Pass(self.rule, distinct, self._columns((), (), ()), 0, deriv.order)
+        job = Pass(self.rule(deriv), distinct, self._columns((), (), ()), 0, deriv.order)
         back = self.line.repeat(np.array([job.transposed(share) for share in shares]))
         return back if self.weights is None else back * self.weights
 
@@ -88,7 +87,7 @@ class LineSmoother(Smoother):
         """Yield l at every point, in blocks of bounded size."""
         order = np.argsort(at.x[:, 0], kind="stable")
         line, mass = self.line, self._columns((), (), ())[0]
-        found = self.rule.windows(at.x[order, 0], GAUSSIAN_FAR)
+        found = self.rule(deriv).windows(at.x[order, 0], GAUSSIAN_FAR)
         for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, deriv.order):
             index, l = _untie(line, block) if line.tied else (block.near, block.l)
             yield Rows(
@@ -97,12 +96,12 @@ class LineSmoother(Smoother):
 
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, as one column."""
-        return _per_value(at.x[:, 0], lambda x: self.rule.windows(x).h[None]).T
+        return _per_value(at.x[:, 0], lambda x: self.rule().windows(x).h[None]).T
 
     def kernel_weights(self, at: Points) -> Array:
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
         size = np.abs(self.line.ranked - at.x) / self.bandwidths(at)
-        inside = size < (self.rule.slack if self.kernel.compact else np.inf)
+        inside = size < (self.rule().slack if self.kernel.compact else np.inf)
         return inside * (1.0 if self.kernel.name == "uniform" else self.kernel.shape(size))
 
     def unbridged(self, at: Points) -> Array:
@@ -121,7 +120,7 @@ class LineSmoother(Smoother):
             return 0
         if not line.tied and self.window.rank(self.nobs)[0] > self.degree + 2:
             return 0
-        grown = self.rule.windows(line.x).h * self.kernel.radius > self.rule.radius(line.x) * (
+        grown = self.rule().windows(line.x).h * self.kernel.radius > self.rule().radius(line.x) * (
             1 + EDGE
         )
         return int(line.repeat(grown).sum())
@@ -138,7 +137,7 @@ class LineSmoother(Smoother):
         fits = np.full(len(rows), np.nan)
         for smoother in (self, self.but(spare=True)):
             todo = np.flatnonzero(np.isnan(fits))
-            found = smoother.rule.windows(at[todo], GAUSSIAN_FAR)
+            found = smoother.rule().windows(at[todo], GAUSSIAN_FAR)
             own = np.maximum(mass[position] - w, 0)[todo]
             for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, 0, own):
                 part = todo[block.points]
@@ -168,7 +167,7 @@ class LineSmoother(Smoother):
         line = self.line
         marks = np.linspace(0, len(line.x) - 1, min(len(line.x), 1024)).astype(np.intp)
         at = np.unique(np.concatenate([line.x[marks], np.linspace(line.x[0], line.x[-1], 256)]))
-        widths = np.minimum(self.rule.windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
+        widths = np.minimum(self.rule().windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
         steps = np.diff(at) / np.minimum(widths[1:], widths[:-1]) * (size / 2)
         position = np.concatenate([[0], np.cumsum(steps)])
         if position[-1] > len(line.x) / 2:
@@ -186,12 +185,10 @@ class LineSmoother(Smoother):
         merged = self.merged(pool.centres(self.points, w).x[:, 0], mass)
         return merged, pool.total(v if w is None else v * w * w) / mass**2
 
-    @cached_property
-    def rule(self) -> WindowRule:
-        """What finds the windows."""
-        return WindowRule(
-            self.line, self.window, self.kernel, self.degree, self.spare, self.compiled
-        )
+    def rule(self, deriv: Deriv = VALUE) -> WindowRule:
+        """Return what finds the windows for a derivative."""
+        local = (self.window, self.kernel, self.degree, self.spare)
+        return WindowRule(self.line, *local, self.compiled, deriv.order > 0)
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
         """Return the totals at each distinct value: w, then each wy, then each w²v."""
@@ -242,7 +239,7 @@ def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array 
     )
     distinct, inverse = np.unique(at, return_inverse=True)
     leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
-        nodes.rule.windows(distinct), None, None
+        nodes.rule().windows(distinct), None, None
     )
     # Points in a gap are left to the sorted rows, from which the user is warned.
     if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(distinct)).any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ class Line:
         before = np.concatenate([[0], np.flatnonzero(new) + 1, [len(ranked)]])
         return cls(ranked[before[:-1]], ranked, before, True)
 
+    @cached_property
+    def widest_gap(self) -> float:
+        """The greatest distance between neighbouring values."""
+        return float(np.diff(self.x).max(initial=0))
+
     def total(self, values: Array) -> Array:
         """Sum one value for each row into one for each distinct value."""
         return np.add.reduceat(values, self.before[:-1]) if self.tied else values
@@ -68,7 +74,7 @@ class Windows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WindowRule:
-    """Finds the windows of a smoother, whose attributes of the same names it holds."""
+    """Finds the windows of a smoother, whose attributes it holds, for a `slope` or a value."""
 
     line: Line
     window: Window
@@ -76,6 +82,7 @@ class WindowRule:
     degree: int
     spare: bool
     compiled: bool
+    slope: bool = False
 
     def windows(
         self, at: Array, reach: float = GAUSSIAN_NEAR, among: Array | None = None
@@ -85,21 +92,14 @@ class WindowRule:
         Its edges are places `among` some sorted nodes, if these are given.
         """
         line, radius = self.line, self.radius(at)
-        distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
-        if self.window.span is not None or self.spare:
-            lo, _, hi = edges = self._enclose(at, radius, self.slack)
-            few = hi - lo < distinct
-            if self.spare:
-                # Windows that are nearly short are checked too, so that the width has no jumps.
-                held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
-                few = (hi - lo < 2 * distinct) | (held < 3 * rows)
-            short = np.flatnonzero(few)
-            if len(short):
-                grown = _grown_radius(line, at[short], distinct, rows)
-                radius[short] = np.maximum(radius[short], grown)
-                edges[:, short] = self._enclose(at[short], radius[short], self.slack)
-        elif self.kernel.compact:
+        may_grow = self.window.span is not None or self.spare
+        if may_grow or self.kernel.compact:
             edges = self._enclose(at, radius, self.slack)
+        for grow in (self._enough_rows, self._separated) if may_grow and len(at) else ():
+            short, least = grow(at, radius, edges)
+            if len(short):
+                radius[short] = np.maximum(radius[short], least)
+                edges[:, short] = self._enclose(at[short], radius[short], self.slack)
         if self.kernel.compact:
             return Windows(at, radius, *edges)
         h = radius / self.kernel.radius
@@ -108,6 +108,50 @@ class WindowRule:
             right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
         return Windows(at, h, *self._enclose(at, radius, 1.0, among))
+
+    def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
+        """Return the windows that may hold too little, and the radii that they need."""
+        line, (lo, _, hi) = self.line, edges
+        distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
+        # A heap of tied rows can fill a span, and must not leave it only its next neighbours.
+        heaped = len(line.before) and self.window.span is not None
+        values = self.window.rank(len(line.x))[0] // 2 if heaped else 0
+        few = hi - lo < max(distinct, values * self.slope)
+        if self.spare:
+            # Windows that are nearly short are checked too, so that the width has no jumps.
+            held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
+            few = (hi - lo < max(2 * distinct, values)) | (held < 3 * rows)
+        short = np.flatnonzero(few)
+        if not len(short):
+            return short, radius[:0]
+        least = _grown_radius(line, at[short], distinct, rows)
+        if values > distinct:
+            beyond = np.empty(len(short))
+            self._loops(len(short)).nearest_radius(line.x, at[short], values, beyond)
+            least = np.maximum(least, beyond)
+        return short, least
+
+    def _separated(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
+        """Return the windows in which near ties may pass for distinct values, and their radii.
+
+        A corrected fit across a gap, or a slope beside one, needs values that lie well apart.
+        """
+        x, distinct = self.line.x, self.degree + 1
+        if not self.spare or distinct < 2 or self.line.widest_gap * 3 * distinct < radius.min():
+            return edges[0, :0], radius[:0]
+        step, (lo, mid, hi) = radius / (3 * distinct), edges
+        if self.slope:
+            gaps = np.flatnonzero(np.diff(x) > step.min())
+            doubtful = np.searchsorted(gaps, lo - 1) < np.searchsorted(gaps, hi)
+        else:
+            doubtful = np.minimum(at - x[mid - 1], x[np.minimum(mid, len(x) - 1)] - at) > step
+        short = np.flatnonzero(doubtful & (at >= x[0]) & (at <= x[-1]))
+        least = radius[short]
+        for _ in range(6 if len(short) else 0):
+            least = np.maximum(
+                least, 1.5 * _spaced_distance(x, at[short], least / (3 * distinct), distinct)
+            )
+        return short, least
 
     @property
     def slack(self) -> float:
@@ -155,3 +199,20 @@ def _grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
     needed = distance[np.arange(len(at)), last]
     # A window that needs only the rows at its own point stops short of the next value.
     return np.where(needed > 0, 1.5 * needed, np.minimum(distance[:, 1] / 2, 1e300))
+
+
+def _spaced_distance(x: Array, at: Array, step: Array, count: int) -> Array:
+    """Return the distance to the `count`-th nearest of values that are at least `step` apart.
+
+    Where there are not so many, it is the distance to the farthest value.
+    """
+    first = np.minimum(np.searchsorted(x, at - step / 2), len(x) - 1)
+    left, right, distances = x[first] - step, x[first], []
+    for _ in range(count):
+        above, below = np.searchsorted(x, right), np.searchsorted(x, left) - 1
+        right = np.where(above < len(x), x[np.minimum(above, len(x) - 1)], np.inf)
+        left = np.where(below >= 0, x[below], -np.inf)
+        distances += [np.abs(right - at), at - left]
+        left, right = left - step, right + step
+    nearest = np.partition(distances, count - 1, axis=0)[count - 1]
+    return np.minimum(nearest, np.maximum(at - x[0], x[-1] - at))

@@ -221,5 +221,9 @@ def invert(gram: Array) -> tuple[Array, Array]:
     scaled = gram / outer
     # A ridge of a few roundings keeps a singular matrix from stopping the whole batch.
     scaled[:, diagonal, diagonal] += 4e-15
-    inverse = np.linalg.inv(scaled)
+    try:
+        inverse = np.linalg.inv(scaled)
+    except np.linalg.LinAlgError:
+        scaled[np.linalg.slogdet(scaled)[0] == 0] += 1e-11 * np.eye(len(diagonal))
+        inverse = np.linalg.inv(scaled)
     return inverse / outer, np.abs(inverse[:, diagonal, diagonal]).max(axis=1)

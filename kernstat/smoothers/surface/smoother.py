@@ -88,17 +88,22 @@ class SurfaceSmoother(Smoother):
         y: Array | None = None,
     ) -> Array:
         """Return a table with `count` rows, filled by calling `columns` on each solved block."""
-        points = self.points if at is None else at
+        points, place = (self.points if at is None else at).distinct()
         table = np.empty((count, len(points)))
         for where, part in self._map(points, deriv, columns, y):
             table[:, where] = part
-        return table
+        return table if place is None else table[:, place]
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
-        back = np.zeros((len(u), self.nobs))
+        back, (points, place) = (
+            np.zeros((len(u), self.nobs)),
+            (self.points if at is None else at).distinct(),
+        )
+        if place is not None:
+            u = np.array([np.bincount(place, row) for row in u])
         for _, (index, part) in self._map(
-            self.points if at is None else at,
+            points,
             deriv,
             lambda block: (block.near, block.solution.transposed_times(u[:, block.points])),
         ):

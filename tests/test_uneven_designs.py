@@ -1,0 +1,113 @@
+"""Designs with heaps, gaps, few values or empty cells, under the defaults."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import kernstat as ks
+
+pytestmark = pytest.mark.filterwarnings("ignore::kernstat.SelectionWarning")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def widths(res):
+    band = res.conf_band()
+    return band["upper"] - band["lower"]
+
+
+@pytest.mark.parametrize("n", [1001, 50_001])
+def test_the_search_finds_the_minimum_on_few_values(rng, n):
+    x = rng.integers(0, 7, n)
+    y = np.sin(x) + 0.3 * rng.standard_normal(n)
+    assert (
+        ks.LocalPolynomial(y, x).fit().aicc <= ks.LocalPolynomial(y, x, span=0.02).fit().aicc + 1e-3
+    )
+
+
+@pytest.mark.parametrize(("levels", "n"), [(5, 1000), (12, 20_000)])
+def test_a_binomial_fit_on_few_values_follows_them(rng, levels, n):
+    x = rng.integers(0, levels, n)
+    res = ks.LocalGLM(rng.random(n) < expit(np.sin(1.5 * x)), x, family="binomial").fit()
+    band = res.conf_band(np.arange(levels))
+    assert (
+        pd.Series(expit(np.sin(1.5 * np.arange(levels))))
+        .between(band["lower"], band["upper"])
+        .all()
+    )
+
+
+def test_a_discrete_predictor_beside_a_factor(rng):
+    data = pd.DataFrame({"k": rng.integers(0, 8, 6000), "g": rng.choice(list("ab"), 6000)})
+    res = ks.LocalPolynomial(np.sin(data["k"]) + 0.3 * rng.standard_normal(6000), data).fit()
+    assert np.abs(res.fittedvalues - np.sin(data["k"])).max() < 0.06
+
+
+@pytest.mark.parametrize(("share", "n"), [(0.1, 1000), (0.3, 200), (0.6, 5000)])
+def test_a_heap_at_zero_leaves_the_slopes_sensible(rng, share, n):
+    x = rng.random(n) * (rng.random(n) > share)
+    res = ks.LocalPolynomial(np.sin(6 * x) + 0.3 * rng.standard_normal(n), x).fit()
+    assert abs(res.params[0] - np.mean(6 * np.cos(6 * x))) < 3 * res.bse[0] < 30
+    assert abs(res.predict([0.0], deriv=1)[0] - 6) < 20
+
+
+def test_a_band_across_a_gap_is_not_absurd(rng):
+    x = rng.random(1000)
+    y = np.sin(6 * x) + 0.3 * rng.standard_normal(1000)
+    assert widths(ks.LocalPolynomial(y, x + (x > 0.5)).fit()).max() < 5 * np.ptp(y)
+    assert ks.LocalPolynomial(y, x + 50 * (x > 0.5), bandwidth="plugin").fit().bandwidth < 1
+
+
+@pytest.mark.parametrize("jitter", [1e-3, 1e-6])
+def test_jittered_levels_act_like_levels(rng, jitter):
+    x = rng.integers(1, 9, 400) + jitter * rng.standard_normal(400)
+    res = ks.LocalPolynomial(np.sin(x) + 0.3 * rng.standard_normal(400), x).fit()
+    assert widths(res).median() < 1
+    assert res.params[0] == pytest.approx(np.cos(x).mean(), abs=0.2)
+
+
+@pytest.mark.parametrize("options", [{}, {"bandwidth": "plugin"}, {"bandwidth": "rot"}])
+def test_a_constant_that_rounds_gets_the_widest_window(rng, options):
+    res = ks.LocalPolynomial(np.full(5001, 0.1), rng.random(5001), **options).fit()
+    assert res.hat_trace == pytest.approx(2, abs=0.01)
+
+
+def test_fixed_effects_clustered_on_themselves(rng):
+    data = pd.DataFrame({"x": rng.random(300), "m": np.arange(300) // 15})
+    data["y"] = np.sin(6 * data["x"]) + 0.3 * rng.standard_normal(300)
+    res = ks.semipar("y ~ lo(x) + C(m)", data).fit("cluster", {"groups": "m"})
+    assert np.std(res.fittedvalues - np.sin(6 * data["x"])) < 0.12
+
+
+def test_an_empty_cell_leaves_the_contrasts_defined(rng):
+    data = pd.DataFrame({"x": rng.random(300), "g": rng.choice(list("abc"), 300)})
+    data["f"] = np.where(data["g"] == "a", "p", rng.choice(list("pq"), 300))
+    y = np.sin(6 * data["x"]) + (data["g"] == "b") + 0.3 * rng.standard_normal(300)
+    np.testing.assert_allclose(ks.LocalPolynomial(y, data).fit().params[1:], [1, 0, 0], atol=0.2)
+
+
+def test_separated_outcomes_get_tight_intervals_away_from_the_boundary(rng):
+    x = rng.random(3001)
+    res = ks.LocalGLM(x > 0.5, x, family="binomial").fit()
+    np.testing.assert_allclose(
+        res.get_prediction([0.1, 0.9]).conf_int(), [[0, 0], [1, 1]], atol=0.25
+    )
+
+
+@pytest.mark.parametrize("span", [0.06, 0.1, 0.3])
+def test_one_outlier_among_constants_goes_at_any_span(span):
+    y = np.where(np.arange(100) == 33, 50, 0.1)
+    res = ks.LocalPolynomial(y, np.linspace(0, 1, 100), span=span, robust_iter=3).fit()
+    np.testing.assert_allclose(res.fittedvalues, 0.1, atol=1e-8)
+
+
+def test_serial_dependence_leaves_a_white_covariate_its_precision(rng):
+    noise = np.convolve(rng.standard_normal(1009), np.ones(10), "valid")
+    z, dates = rng.standard_normal(1000), pd.date_range("2000", periods=1000)
+    res = ks.Semiparametric(z + noise, dates, z).fit()
+    assert res.cov_type == "HAC"
+    assert np.asarray(res.bse)[0] == pytest.approx((10 / 1000) ** 0.5, rel=0.25)
