@@ -91,14 +91,16 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     units = dependence.contributions(design, scores)
     if units is None:
         cov = tested @ design.gram(scores * scores * dependence.inflation) @ tested.T
-        return _combine(totals, cov, np.zeros(len(cov)))
+        return _combine(totals, cov, np.zeros(len(cov)), len(points))
     units = units @ tested.T
     # A unit's own square is in both the statistic and its mean, so it does not vary.
     own = (np.cumsum(units * units, axis=1) ** 2).sum(axis=0)
-    return _combine(totals, units.T @ units, own * len(points) / (len(points) - len(fitted)))
+    return _combine(
+        totals, units.T @ units, own * len(points) / (len(points) - len(fitted)), len(units)
+    )
 
 
-def _combine(scores: Array, cov: Array, own: Array) -> Outcome:
+def _combine(scores: Array, cov: Array, own: Array, units: int) -> Outcome:
     """Combine the χ² tests of the first 1, 2, 4, ... scores by Liu and Xie's Cauchy rule.
 
     Each χ² has the first three moments of its sum of squares, less `own` from the second.
@@ -113,7 +115,9 @@ def _combine(scores: Array, cov: Array, own: Array) -> Outcome:
         z = (scores[:size] @ scores[:size] / unit - np.trace(block)) / spread
         dfs[j] = second**3 / third**2
         statistics[j] = max(dfs[j] + z * np.sqrt(dfs[j]), 0.0)
-    pvalues = np.clip(special.chdtrc(dfs, statistics), 1e-300, 0.95)
+    pvalues = np.clip(special.chdtrc(dfs, statistics), 1e-300, 0.9999)
     pvalue = np.arctan2(1, np.mean(1 / np.tan(np.pi * pvalues))) / np.pi
+    # On nested sums the rule rejects 14% too often, which in small samples the χ² makes up for.
+    pvalue *= 1 + 0.14 * (len(sizes) > 2) * units / (units + 300) * (1 - pvalue) ** 2
     best = pvalues.argmin()
     return Outcome(float(statistics[best]), float(dfs[best]), float(pvalue))
