@@ -116,10 +116,11 @@ def test_a_search_sees_a_fast_cycle_under_a_trend(n, period):
 
 
 @pytest.mark.parametrize(
-    ("formula", "span"), [("y ~ x", 0.01), ("y ~ x", 0.4), ("y2 ~ x + z", 0.2)]
+    ("formula", "span"),
+    [("y ~ x", 0.01), ("y ~ x", 0.4), ("y2 ~ x + z", 0.2), ("y ~ lo(x) + z", 0.2)],
 )
 def test_delta2_past_its_exact_size_is_close(formula, span):
-    res = ks.locpoly(formula, sample(3100), span=span).fit()
+    res = (ks.semipar if "lo(" in formula else ks.locpoly)(formula, sample(3100), span=span).fit()
     rest = np.eye(3100) - res.smoother_matrix
     true = ((rest @ rest.T) ** 2).sum()
     assert 3100 - res.delta2 == pytest.approx(3100 - true, rel=0.005)
@@ -145,3 +146,11 @@ def test_a_million_rows_go_from_the_formula_to_a_band():
     assert (band["upper"] - band["lower"]).median() < 0.03
     assert res.scale == pytest.approx(0.09, rel=0.01)
     assert res.test_form("linear").pvalue < 1e-100
+
+
+def test_many_predictors_on_too_many_rows_are_refused():
+    x = np.random.default_rng(5).random((500_000, 4))
+    res = ks.LocalPolynomial(x.sum(axis=1), x, span=0.5).fit()
+    assert res.predict([[0.5] * 4]) == pytest.approx(2)
+    with pytest.raises(ValueError, match="past the limit"):
+        _ = res.fittedvalues

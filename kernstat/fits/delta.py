@@ -17,6 +17,10 @@ def delta2(fit: LinearFit) -> float:
     With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
     """
     smoother, n = fit.smoother, fit.base.nobs
+    if n > 1.5 * EXACT_ROWS and smoother.points.linear.shape[1]:
+        # Each linear term adds a direction that M keeps whole.
+        local = LinearFit(smoother.local(), fit.y)
+        return delta2(local) + fit.delta1 - local.delta1
     if n > EXACT_ROWS and smoother.merges:
         smoother, _ = smoother.coarse(smoother.unit_variance, 160)
     dense = smoother.nobs <= 1.5 * EXACT_ROWS
@@ -50,7 +54,7 @@ def _probed_ratio(smoother: Smoother, dimension: float) -> float:
     The trace is exact on the subspace where M is large, and estimated from random signs off it.
     """
     rng, root, n = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance), smoother.nobs
-    count = int(np.clip(min(4 * dimension, 4e4 / dimension, 2e7 / n), 4, 256))
+    count = int(np.clip(min(4 * dimension, 4e4 / dimension, 3e6 / n), 6, 256))
 
     def times_m(z: Array) -> Array:
         back = smoother.transpose(None, z * root) / root

@@ -15,7 +15,7 @@ from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.cells import Cells, StandIns
 from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, build_mesh
-from kernstat.smoothers.surface.smoother import SurfaceSmoother
+from kernstat.smoothers.surface.smoother import SurfaceSmoother, check_size
 
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
 RESOLUTIONS = (10, 20)
@@ -78,6 +78,9 @@ class Plan:
     def mesh(self) -> Mesh:
         """The mesh."""
         exact = self.smoother
+        if exact.points.x.shape[1] > 3:
+            # In so many dimensions the mesh may need most of the rows.
+            check_size(exact.nobs, exact.nobs)
         with serial_blas():
             source, stand_ins = self.source(exact)
             carry = stand_ins.response if stand_ins else lambda y: y

@@ -23,6 +23,16 @@ MAX_PAIRS = 2e11
 GROWTH = 1.3
 
 
+def check_size(points: int, rows: int) -> None:
+    """Refuse a pass that would take too long."""
+    if points * rows > MAX_PAIRS:
+        raise ValueError(
+            f"Exact fits at {points:,} points on {rows:,} rows are past the limit of "
+            f"{MAX_PAIRS:.0e} pairs. Use fewer points or rows, or at most 3 numeric predictors "
+            "with exact=False."
+        )
+
+
 class Solved(NamedTuple):
     """The local problems of some points, in the windows that they ended with."""
 
@@ -171,12 +181,8 @@ class SurfaceSmoother(Smoother):
         deleted: Array | None = None,
     ) -> Iterator[tuple[Array, Outcome]]:
         """Solve every point, and yield the numbers of each block's points with `work` on it."""
+        check_size(len(at), self.nobs)
         pairs = len(at) * self.nobs
-        if pairs > MAX_PAIRS:
-            raise ValueError(
-                f"Exact fits at {len(at):,} points on {self.nobs:,} rows are past the limit of "
-                f"{MAX_PAIRS:.0e} pairs. Use fewer points, rows or predictors, or exact=False."
-            )
 
         def run(where: Array) -> list[tuple[Array, Outcome]]:
             return [
