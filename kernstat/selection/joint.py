@@ -11,6 +11,9 @@ from kernstat.selection.lattice import WIDEST
 from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.base import Window
 
+# Small λ matter most, so they are searched on a scale that is this much stretched near 0.
+BEND = 3.0
+
 
 def polish(
     scorer: Scorer, start: Window, factors: tuple[int, ...], least: Array | None, ranges: Array
@@ -29,7 +32,7 @@ def polish(
 
     def deviance(point: Array) -> float:
         lambdas = np.array(start.lambdas)
-        lambdas[list(factors)] = point[len(axes) :] ** 2
+        lambdas[list(factors)] = np.minimum(np.expm1(point[len(axes) :] * BEND) / np.expm1(BEND), 1)
         window = replace(start, lambdas=tuple(lambdas.tolist()))
         if len(axes):
             bandwidth = widths.copy()
@@ -49,7 +52,8 @@ def polish(
         narrowest = least[axes] / 4 ** (len(axes) > 1)
         limits = (1 / (1 + h / unit) for h in (100 * WIDEST * ranges[axes], narrowest))
         bounds = [*zip(*limits, strict=True), *bounds]
-    first = np.r_[1 / (1 + widths[axes] / unit), np.sqrt(start.lambdas)[list(factors)]]
+    shares = np.log1p(np.array(start.lambdas)[list(factors)] * np.expm1(BEND))
+    first = np.r_[1 / (1 + widths[axes] / unit), shares / BEND]
     first = np.clip(first, *np.transpose(bounds))
     minimize(
         deviance,

@@ -206,8 +206,12 @@ def _select_exactly(objective: Objective, request: Request) -> Selection:
 
     def resize(window: Window, near: bool) -> Selection:
         search = Search(_lattice(fit.with_window(window), request, 1 if several else 2), scorer)
+        # A scan that only starts a joint search need not look far past its first dip.
+        lead = 4 if near else 1
         search.scan(
-            lambda now, best: now.trace > 4 * best.trace + 20 and now.deviance > best.deviance + 30
+            lambda now, best: (
+                now.trace > lead * best.trace + 20 and now.deviance > best.deviance + 30
+            )
         )
         if near:
             search.refine()

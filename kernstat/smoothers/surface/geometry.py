@@ -115,16 +115,15 @@ class Geometry:
         else:
             weight = _product_weights(kernel, points, rows, radius)
         if window.lambdas:
-            weight *= self._factor_weights(at.codes, data.codes[index], window.lambdas)
+            weight *= self._factor_weights(at, data.codes[index], window.lambdas)
         return Neighbours(index, weight, radius)
 
-    def _factor_weights(self, at: Array, rows: Array, lambdas: tuple[float, ...]) -> Array:
+    def _factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""
-        cells: dict[tuple, int] = {}
-        place = [cells.setdefault(codes, len(cells)) for codes in map(tuple, at.tolist())]
-        weight = np.ones((len(cells), len(rows)))
+        _, first, place = np.unique(at.cells(), return_index=True, return_inverse=True)
+        weight = np.ones((len(first), len(rows)))
         for levels, codes, lam, ordered in zip(
-            np.transpose(list(cells)), rows.T, lambdas, self.ordered, strict=True
+            at.codes[first].T, rows.T, lambdas, self.ordered, strict=True
         ):
             apart = np.abs(levels[:, None] - codes)
             weight *= (
