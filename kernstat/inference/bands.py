@@ -18,8 +18,6 @@ from kernstat.smoothers.base import Deriv, Smoother
 MAX_STEPS = 3000
 MAX_CURVES = 64
 MAX_POINTS = 1500
-# Set by simulation, with σ known, across designs, curves and sample sizes.
-CURVES_SEEN = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +84,15 @@ def working_alpha(inference: Inference, alpha: float) -> float:
     """Return the level to build a band at, so that it misses at the rate `alpha`.
 
     A selector narrows the window when the noise happens to look like a feature, which is when a
-    band is likeliest to miss. In effect more than one curve has been looked at.
+    band is likeliest to miss. In effect more than one curve has been looked at. The more degrees
+    of freedom the signal needs, the less the noise sways the choice.
     """
     errors = inference.errors
     if not (errors.selected and errors.bias_correction):
         return alpha
-    return 1 - (1 - alpha) ** (1 / CURVES_SEEN)
+    # The constants were set by simulation, across designs, curves and sample sizes.
+    curves = np.clip(0.8 + 6.5 / (inference.fit.working.hat.sum() + 1), 1.0, 1.7)
+    return float(1 - (1 - alpha) ** (1 / curves))
 
 
 def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
