@@ -114,7 +114,7 @@ def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
     """Return l times the errors' standard deviations, scaled to length 1, or 0 if undefined."""
     rows = target.rows(smoother)
     rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
-    length = np.sqrt(rows.multiply(rows).sum(axis=1))
+    length = np.sqrt(np.add.reduceat(np.r_[rows.data**2, 0], rows.indptr[:-1]))
     rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
     return rows
 
@@ -129,7 +129,8 @@ def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
         rows = _unit_rows(curve, smoother, v)
         before, after = rows[:-1], rows[1:]
     cosines = before.multiply(after).sum(axis=1)
-    defined = (abs(before).sum(axis=1) > 0) | (abs(after).sum(axis=1) > 0)
+    ones = np.ones(smoother.nobs)
+    defined = (abs(before) @ ones > 0) | (abs(after) @ ones > 0)
     return float(np.arccos(np.clip(cosines[defined], 0, 1)).sum() * steps / max(len(cosines), 1))
 
 

@@ -71,7 +71,7 @@ class Screen:
         x, n = self.smoother.line.ranked, self.smoother.nobs
         self._spacing = (x[-1 - n // 100] - x[n // 100] or x[-1] - x[0]) / n
         self._finest = 1 if n < 4000 else 2 if n < 100_000 else 5
-        self._coarsest = max(int(np.log2(n / np.clip(n / 16, 256, 2048))), self._finest)
+        self._coarsest = max(int(np.log2(n / np.clip(n / 32, 256, 2048))), self._finest)
         self._log_weight = self.smoother.log_weight
 
     def criteria(self, window: Window) -> Criteria | None:

@@ -185,6 +185,9 @@ def _radial_weights(
 
         weigh(squares, scales, kernel.inner, kernel.outer)
         return squares, reach
+    if not kernel.compact:
+        # In place: fresh arrays of this size cost more than the exponential.
+        return np.exp(np.multiply(squares, -0.5 * scales[:, None], out=squares), out=squares), reach
     squares *= scales[:, None]
     return shape_of_square(np.abs(squares, out=squares), kernel.inner, kernel.outer), reach
 
