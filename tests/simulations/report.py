@@ -9,38 +9,56 @@ def study(name):
     """Return one study's results, with a row for each cell and a column for each measure."""
     rows = pd.read_csv(RESULTS).query("study == @name")
     table = rows.pivot(index="cell", columns="measure", values="value").loc[rows["cell"].unique()]
-    keys = [
-        dict(pair.split("=") for pair in cell.split(", ") if "=" in pair) for cell in table.index
-    ]
+    keys = [dict(p.split("=") for p in cell.split(", ") if "=" in p) for cell in table.index]
     table = pd.concat([pd.DataFrame(keys, table.index), table[rows["measure"].unique()]], axis=1)
     return table.astype({"n": int} if "n" in table else {}).reset_index(drop=True)
 
 
-def markdown(table, form=lambda value: f"{100 * value:.1f}"):
-    cells = table.map(lambda v: v if not isinstance(v, float) else "" if pd.isna(v) else form(v))
-    lines = [table.columns, ["---"] * table.shape[1], *cells.to_numpy()]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+def markdown(table):
+    """Return a table with its rates as percentages, and its errors and widths as they are."""
+
+    def shown(column):
+        plain = any(word in column.name for word in ("mse", "single", "width"))
+        form = "{:.3g}".format if plain else lambda rate: f"{100 * rate:.1f}"
+        return column.map(form) if column.dtype.kind == "f" else column.astype(str)
+
+    lines = [table.columns, ["---"] * table.shape[1], *table.apply(shown).to_numpy()]
+    return "\n".join("| " + " | ".join(line).replace("nan", "") + " |" for line in lines)
 
 
-def main_table(measure, peers):
-    ours = study("curve").query("errors != 'lognormal'")
-    ours["scenario"] += ours["errors"].map(lambda name: "" if name == "normal" else f", {name}")
-    keys = ["scenario", "n"]
+def curves():
+    table = study("curve").query("errors != 'lognormal'")
+    errors = table["errors"].map(lambda name: "" if name == "normal" else f", {name}")
+    return table.assign(scenario=table["scenario"] + errors)
+
+
+def beside_peers(measure, theirs):
+    ours, keys = curves(), ["scenario", "n"]
     table = ours.pivot(index=keys, columns="model", values=measure)[ours["model"].unique()]
-    table = table.loc[ours["scenario"].unique()]
-    theirs = pd.read_csv(RESULTS.with_name("peers.csv")).pivot(
-        index=keys, columns="peer", values=peers
-    )
-    return table.join(theirs.dropna(axis=1, how="all"), rsuffix=" (R)").reset_index()
+    peers = pd.read_csv(RESULTS.with_name("peers.csv")).replace({"loess": "R loess"})
+    peers = peers.pivot(index=keys, columns="peer", values=theirs)
+    return table.loc[ours["scenario"].unique()].join(peers.dropna(axis=1, how="all")).reset_index()
 
 
-def main():
-    print("band", markdown(main_table("band", "simultaneous")), sep="\n")
-    print("pointwise", markdown(main_table("pointwise", "pointwise_mean")), sep="\n")
-    for name in pd.read_csv(RESULTS)["study"].unique():
-        table = study(name).query("errors == 'lognormal'") if name == "curve" else study(name)
-        print(name, markdown(table, "{:.3g}".format), sep="\n")
+def overall():
+    table = curves()
+    by_model = table.groupby("model", sort=False)
+    gaussian = table.query("errors == 'normal'").groupby("model", sort=False)
+    columns = {f"band {how}": by_model["band"].agg(how) for how in ("mean", "min", "max")}
+    columns |= {"pointwise": by_model["pointwise"].mean(), "width max": gaussian["width"].max()}
+    return pd.DataFrame(columns).reset_index()
+
+
+def tables():
+    """Return every table, by name."""
+    found = {name: study(name) for name in pd.read_csv(RESULTS)["study"].unique()}
+    found["curve"] = found["curve"].query("errors == 'lognormal'").drop(columns=["width", "model"])
+    found["overall"] = overall()
+    found["bands"] = beside_peers("band", "simultaneous")
+    found["intervals"] = beside_peers("pointwise", "pointwise_mean")
+    return {name: markdown(table) for name, table in found.items()}
 
 
 if __name__ == "__main__":
-    main()
+    for name, table in tables().items():
+        print(f"## {name}\n\n{table}\n")
