@@ -76,9 +76,26 @@ def _binary(emit: Callable) -> Any:
     )
 
 
+def _is_product(value: Any) -> bool:
+    return getattr(value, "opname", None) == "fmul"
+
+
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ab + c. Left to the optimiser, fusing would differ between fresh and cached code."""
+    return _call(builder, f"llvm.fmuladd.v{a.type.count}f64", a.type, a, b, c)
+
+
 def _arithmetic(instruction: str, *operators: Any) -> None:
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        return getattr(builder, instruction)(a, b, flags=["contract"])
+        if instruction == "fsub" and _is_product(b):
+            return _fused(builder, builder.fneg(b.operands[0]), b.operands[1], a)
+        if instruction == "fadd" and (_is_product(a) or _is_product(b)):
+            return (
+                _fused(builder, *b.operands, a)
+                if _is_product(b)
+                else _fused(builder, *a.operands, b)
+            )
+        return getattr(builder, instruction)(a, b)
 
     def typer(a: Any, b: Any) -> Any:
         return next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
