@@ -90,11 +90,8 @@ def _arithmetic(instruction: str, *operators: Any) -> None:
         if instruction == "fsub" and _is_product(b):
             return _fused(builder, builder.fneg(b.operands[0]), b.operands[1], a)
         if instruction == "fadd" and (_is_product(a) or _is_product(b)):
-            return (
-                _fused(builder, *b.operands, a)
-                if _is_product(b)
-                else _fused(builder, *a.operands, b)
-            )
+            product, rest = (b, a) if _is_product(b) else (a, b)
+            return _fused(builder, product.operands[0], product.operands[1], rest)
         return getattr(builder, instruction)(a, b)
 
     def typer(a: Any, b: Any) -> Any:
