@@ -40,7 +40,20 @@ class Points:
         return len(self.x)
 
     def __getitem__(self, rows: Array | slice) -> Points:
-        return Points(self.x[rows], self.codes[rows], self.linear[rows])
+        if isinstance(rows, slice) or np.asarray(rows).dtype == bool:
+            return Points(self.x[rows], self.codes[rows], self.linear[rows])
+        # Indexing a matrix by row numbers is several times slower than this.
+        return Points(*(each.take(rows, axis=0) for each in (self.x, self.codes, self.linear)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Points]) -> Points:
+        """Return the rows of several sets of points."""
+        return cls(*map(np.vstack, zip(*((p.x, p.codes, p.linear) for p in parts), strict=True)))
+
+    @property
+    def on_line(self) -> bool:
+        """Whether the smooth has one numeric predictor and no factor."""
+        return self.x.shape[1] == 1 and not self.codes.shape[1]
 
     def at_level(self, level: tuple[int, int] | None) -> Points:
         """Return the points with one factor, given by its column, at one level."""

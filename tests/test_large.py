@@ -5,10 +5,8 @@ import pandas as pd
 import pytest
 
 import kernstat as ks
-from kernstat.arrays import Points
 from kernstat.fits import delta
 from kernstat.inference import covariance
-from kernstat.smoothers.surface.cells import Cells
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 
@@ -62,16 +60,6 @@ def test_exact_forbids_interpolation_and_the_two_agree_on_everything_else():
     np.testing.assert_allclose([near.hat_trace, near.enp], [exact.hat_trace, exact.enp], rtol=0.01)
     u, v = np.random.default_rng(1).standard_normal((2, len(data)))
     assert u @ (near.smoother @ v) == pytest.approx(v @ (near.smoother.T @ u))
-
-
-@pytest.mark.parametrize("rank", [1, 40, 2500, 5000])
-def test_the_ruler_finds_the_exact_neighbour(rank):
-    rng = np.random.default_rng(2)
-    x = np.round(rng.lognormal(size=(5000, 2)), 2)
-    at = np.r_[x[:20], rng.normal(0, 9, (20, 2))]
-    cells = Cells(Points.numeric(x), np.full(2, 0.25), np.ones(2, dtype=bool))
-    true = np.sort(np.linalg.norm(x - at[:, None], axis=2), axis=1)[:, rank - 1]
-    np.testing.assert_allclose(0.25 * cells.radii(Points.numeric(at), rank), true, atol=1e-12)
 
 
 def test_local_likelihood_on_stand_in_rows_is_that_on_the_rows():
@@ -150,7 +138,7 @@ def test_a_million_rows_go_from_the_formula_to_a_band():
 
 def test_many_predictors_on_too_many_rows_are_refused():
     x = np.random.default_rng(5).random((500_000, 4))
-    res = ks.LocalPolynomial(x.sum(axis=1), x, span=0.5).fit()
+    res = ks.LocalPolynomial(x.sum(axis=1), x, span=0.9).fit()
     assert res.predict([[0.5] * 4]) == pytest.approx(2)
     with pytest.raises(ValueError, match="past the limit"):
         _ = res.fittedvalues

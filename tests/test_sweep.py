@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 import kernstat as ks
 from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
+from kernstat.smoothers import backend
 from kernstat.smoothers.base import Deriv, Window
-from kernstat.smoothers.line import backend, direct
+from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import sort_values
 

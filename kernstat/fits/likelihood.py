@@ -17,11 +17,12 @@ from kernstat.fits.scoring import maximise_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
-from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
-from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
+from kernstat.smoothers.surface.interpolation import EXACT_ROWS, Plan, may_interpolate
+from kernstat.smoothers.surface.mesh import Mesh
 from kernstat.smoothers.surface.polynomials import invert
-from kernstat.smoothers.surface.smoother import Solved, SurfaceSmoother
+from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,36 +35,34 @@ class LikelihoodFit(Fit):
         The family and link.
     offset : ndarray or None
         What is added to the local polynomial in each row.
-    geometry : Geometry
-        How distance is measured.
     exact : bool
         Forbid interpolated fitted values.
     """
 
     response: Response
     offset: Array | None
-    geometry: Geometry
     exact: bool
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
-        options = self.base.options()
-        return SurfaceSmoother(
-            points=self.base.points, geometry=self.geometry, exact=self.exact, **options
+        base = self.base
+        if isinstance(base, SurfaceSmoother):
+            return base
+        geometry = Geometry.of(base.points, np.ones(1, dtype=bool), ())
+        return SurfaceSmoother.on(
+            base.points, geometry, exact=self.exact, compiled=False, **base.options()
         )
 
     @cached_property
     def _mesh(self) -> Mesh:
-        points, unit = self.base.points, self.base.unit_variance
-
-        def probe(source: SurfaceSmoother, carry: Callable[[Array], Array], rows: Array) -> Array:
-            table = self._solve(source, points[rows], VALUE, carry(self.y))
+        def squares(rows: Array, values: Array) -> Array:
             if self.response.known_scale:
-                return np.vstack([table, np.ones(len(rows))])
-            mean = self.response.mean(table[0] + self._offset[rows])
-            return np.vstack([table, self.response.pearson(self.y[rows], mean) / unit[rows]])
+                return np.ones(rows.shape)
+            mean = self.response.mean(values + self._offset[rows])
+            return self.response.pearson(self.y[rows], mean) / self.base.unit_variance[rows]
 
-        return Plan(self._windows, probe, self.offset is None and not self.base.merges).mesh
+        condensable = self.offset is None and not self.base.merges
+        return Plan(self._windows, self.y, self._solve, squares, condensable).mesh
 
     @property
     def _offset(self) -> Array:
@@ -73,7 +72,7 @@ class LikelihoodFit(Fit):
     def _at_rows(self) -> Array:
         if self.interpolated:
             return self._mesh.spread(self._mesh.probed)
-        return self._solve(self._windows, self.base.points, VALUE, self.y)
+        return self._solve(self._windows, self.y, self.base.points)
 
     @property
     def interpolated(self) -> bool:
@@ -140,9 +139,8 @@ class LikelihoodFit(Fit):
             return self._at_rows[:2]
         windows = self._windows.for_derivative(deriv)
         if at is None and self.interpolated:
-            nodes = self.base.points[self._mesh.nodes]
-            return self._mesh.spread(self._solve(windows, nodes, deriv, self.y)[:2])
-        return self._solve(windows, self.base.points if at is None else at, deriv, self.y)[:2]
+            return self._mesh.spread(self._solve(windows, self.y, self._mesh.nodes, deriv)[:2])
+        return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
 
     def take(self, rows: Array) -> Self:
         """Return the fit to some rows, given in increasing order."""
@@ -230,7 +228,7 @@ class LikelihoodFit(Fit):
         )
         return x[w > 0], w[w > 0], np.repeat([low, high], len(x) // 2)[w > 0]
 
-    def _solve(self, windows: SurfaceSmoother, at: Points, deriv: Deriv, y: Array) -> Array:
+    def _solve(self, windows: SurfaceSmoother, y: Array, at: Points, deriv: Deriv = VALUE) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
         if self._stand_ins is not None:
             x, weights, y = self._stand_ins
@@ -240,7 +238,7 @@ class LikelihoodFit(Fit):
                 lambda each: line.bandwidths(Points.numeric(each))[:, 0]
             )
 
-        def maximise(block: Solved) -> Array:
+        def maximise(block: direct.Block) -> Array:
             near, design, prior = block.near, block.solution.design, block.solution.weight
             offset = None if self.offset is None else self.offset[near]
             kernel = prior if windows.weights is None else prior / windows.weights[near]
@@ -261,4 +259,8 @@ class LikelihoodFit(Fit):
                 ]
             return np.where(np.isnan(block.solution.leverage), np.nan, table)
 
-        return windows.tabulate(at, deriv, maximise, 3)
+        points, place = at.distinct()
+        table = np.empty((3, len(points)))
+        for where, part in direct.blocks(windows.problem, points, deriv, maximise):
+            table[:, where] = part
+        return table if place is None else table[:, place]

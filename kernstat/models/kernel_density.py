@@ -17,7 +17,7 @@ from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, read_bandwidth, reject_unknown
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
-from kernstat.smoothers.line import backend
+from kernstat.smoothers import backend
 from kernstat.storage import Stored
 
 _KEYWORDS = ("kernel", "bandwidth", "weights", "missing", "subset")
@@ -147,7 +147,7 @@ class KernelDensity(Stored):
         """
         reject_unknown(others, ("bias_correction",), "keyword of fit()")
         bias_correction = flag("bias_correction", bias_correction)
-        widths, compiled = self._bandwidth, backend.prefer_compiled(self.data.nobs)
+        widths, compiled = self._bandwidth, backend.prefer_compiled(self.data.points)
         if isinstance(widths, str):
             pilot = self._density(np.ones(len(self.data.numeric)), compiled)
             widths = select_bandwidth(pilot, widths)

@@ -19,7 +19,6 @@ from kernstat.models.options import reject_unknown
 from kernstat.results.glm import LocalGLMResults
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.surface.geometry import Geometry
 
 
 class LocalGLM(LocalPolynomial):
@@ -110,14 +109,5 @@ class LocalGLM(LocalPolynomial):
         return replace(errors, scale=1.0 if known else None, least_scale=1.0)
 
     def _join(self, smoother: Smoother, order: Order) -> Fit:
-        data, options = self.data, self._options
-        ordered = tuple(factor.ordered for factor in data.factors)
-        geometry = getattr(smoother, "geometry", None)
-        return LikelihoodFit(
-            smoother,
-            order.sort(data.y),
-            Response(self.family),
-            order.sort(data.offset),
-            geometry or Geometry.of(smoother.points, options.measured, ordered),
-            options.exact,
-        )
+        y, offset = order.sort(self.data.y), order.sort(self.data.offset)
+        return LikelihoodFit(smoother, y, Response(self.family), offset, self._options.exact)

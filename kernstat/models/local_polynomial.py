@@ -19,9 +19,9 @@ from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.results import LocalResults
 from kernstat.selection.select import Selection
+from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
-from kernstat.smoothers.line import backend
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 
@@ -225,7 +225,7 @@ class LocalPolynomial(Stored):
         return self._fit(cov_type, cov_kwds, bias_correction)
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
-        options, compiled = self._options, backend.prefer_compiled(self.data.nobs)
+        options, compiled = self._options, backend.prefer_compiled(self.data.points)
         errors = self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
         if options.is_settled:
             return self._results(self, errors, Selection(options.window), compiled)

@@ -83,7 +83,7 @@ class Curves:
     def _bands(self) -> list[pd.DataFrame]:
         """Return each group's part of one band that holds for them all at once."""
         results, groups = self.results, self._groups
-        query = Query(places.joined([group.at for group in groups]))
+        query = Query(Points.joined([group.at for group in groups]))
         scale = results._scale(query, self.deriv, "mean")
         table = band_table(
             results._inference, results.model.data, query, self.deriv, None, scale, self.alpha, None

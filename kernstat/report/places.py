@@ -47,11 +47,6 @@ def varied(point: Points, kind: str, column: int, values: Array) -> Points:
     return copies
 
 
-def joined(parts: list[Points]) -> Points:
-    """Return the rows of several sets of points."""
-    return Points(*map(np.vstack, zip(*((p.x, p.codes, p.linear) for p in parts), strict=True)))
-
-
 def commonest(codes: Array, count: int) -> Array:
     """Return the `count` commonest codes, in their own order."""
     return np.sort(np.argsort(-np.bincount(codes), kind="stable")[:count])

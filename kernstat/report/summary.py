@@ -192,7 +192,7 @@ def _curve_points(results: LocalResults) -> tuple[list[str], Points]:
         codes = places.commonest(base.points.codes[:, j], MAX_LEVELS)
         names += [f"{factor.name} = {factor.levels[code]}" for code in codes]
         parts.append(places.varied(centre, "codes", j, codes))
-    return names, places.joined(parts)
+    return names, Points.joined(parts)
 
 
 def _quantile_names(name: str, texts: list[str], shares: Array) -> list[str]:

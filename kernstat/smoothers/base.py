@@ -19,6 +19,8 @@ EDGE = 1e-11
 # In standard deviations: past the first the Gaussian is below rounding unless a window is
 # ill-conditioned, and past the second it underflows.
 GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
+# A row counts towards the spare rows of a surface's window if K(u)/K(0) is above this.
+WEIGHTY = 0.05
 
 
 @dataclass(frozen=True, eq=False)

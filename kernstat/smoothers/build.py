@@ -8,7 +8,6 @@ from typing import Any
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.line.windows import Line
 from kernstat.smoothers.order import Order, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.geometry import Geometry
@@ -27,20 +26,14 @@ def build_smoother(
 ) -> tuple[Smoother, Order]:
     """Return the smoother for some rows, and the order in which it holds them."""
     smoother: Smoother
-    if points.x.shape[1] == 1 and not ordered:
+    if points.on_line:
         order, x = sort_values(points.x[:, 0])
-        smoother = LineSmoother(
-            points=Points.numeric(x),
-            weights=order.sort(weights),
-            line=Line.of(x),
-            compiled=compiled,
-            **options,
-        )
+        smoother = LineSmoother.on(x, weights=order.sort(weights), compiled=compiled, **options)
     else:
         order, local = Order(None), replace(points, linear=points.linear[:, :0])
         geometry = Geometry.of(local, measured, ordered)
-        smoother = SurfaceSmoother(
-            points=local, weights=weights, geometry=geometry, exact=exact, **options
+        smoother = SurfaceSmoother.on(
+            local, geometry, weights=weights, exact=exact, compiled=compiled, **options
         )
     if points.linear.shape[1]:
         smoother = PartialSmoother.around(smoother, order.sort(points.linear))

@@ -10,8 +10,9 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.parallel import thread_map
+from kernstat.smoothers.backend import SWEEP, is_large
 from kernstat.smoothers.base import GAUSSIAN_FAR
-from kernstat.smoothers.line import backend, direct
+from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.windows import WindowRule, Windows
 
 
@@ -70,13 +71,13 @@ class Pass:
         """The compiled sweep, or None if this pass is too small to wait for it."""
         rule, at = self.rule, self.at
         if not rule.compiled:
-            if not backend.is_large(len(at) * (len(rule.line.x) + 50)):
+            if not is_large(len(at) * (len(rule.line.x) + 50)):
                 return None
             few = rule.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
-            if not backend.is_large((few.hi - few.lo + 50).mean() * len(at)):
+            if not is_large((few.hi - few.lo + 50).mean() * len(at)):
                 return None
         problem = (self.responses, rule.kernel, rule.degree, self.order)
-        return backend.load().Sweep(rule.line.x, self.columns, *problem)
+        return SWEEP.load().Sweep(rule.line.x, self.columns, *problem)
 
     def _parts(self, rows: int) -> list[slice]:
         """Share out the points by the sizes alone, so that the thread count changes no result."""
@@ -89,7 +90,7 @@ class Pass:
         """Return the table at some of the points, and add their transposed product to `back`."""
         if sweep is None:
             windows = self.rule.windows(at, GAUSSIAN_FAR)
-            backend.charge((windows.hi - windows.lo).sum())
+            SWEEP.charge((windows.hi - windows.lo).sum())
             return self._directly(windows, u, back)
         windows = self.rule.windows(at, among=sweep.x)
         out = sweep.run(windows, u, back)

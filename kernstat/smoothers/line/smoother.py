@@ -10,6 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
+from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import (
     EDGE,
     GAUSSIAN_FAR,
@@ -20,7 +21,7 @@ from kernstat.smoothers.base import (
     Smoother,
     Window,
 )
-from kernstat.smoothers.line import backend, direct
+from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import sort_values
@@ -229,7 +230,7 @@ def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
 
 def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array | None:
     """Return a Gaussian fit at some points with no sort of the rows; None if that takes one."""
-    driver, centre = backend.load(), _typical(y)
+    driver, centre = SWEEP.load(), _typical(y)
     fewer = driver.condense(x, (x.min(), x.max()), [(y[:0], 0.0), (y, centre)], h)
     if fewer is None or not len(at):
         return None

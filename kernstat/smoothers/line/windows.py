@@ -10,8 +10,9 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
+from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Window
-from kernstat.smoothers.line import backend, walks
+from kernstat.smoothers.line import walks
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +163,7 @@ class WindowRule:
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""
         large = self.compiled or count > 20_000 or len(self.line.x) > 200_000
-        return backend.load().tiles if large else walks
+        return SWEEP.load().tiles if large else walks
 
     def radius(self, at: Array) -> Array:
         """Return the half-width of the window at each point, before any growth."""

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel, shape_of_square
-from kernstat.smoothers.base import EDGE, GAUSSIAN_NEAR, Window
+from kernstat.smoothers.base import EDGE, Window
 
-# From this many rows on, the weights are worth compiling.
-LARGE = 3000
+MANY = 100
 
 
 def trimmed_sd(x: Array) -> float:
@@ -30,23 +28,6 @@ def _distinct(x: Array, enough: int) -> int:
     return enough if len(np.unique(x[:1000])) >= enough else min(len(np.unique(x)), enough)
 
 
-class Rank(NamedTuple):
-    """A span's radius: `factor` times the distance to the `rank`-th nearest of some rows."""
-
-    rank: int
-    start: int
-    stop: int
-    factor: float
-
-
-class Neighbours(NamedTuple):
-    """The rows near some points: their numbers, K(u)/K(0) by point, and each point's radius."""
-
-    near: Array
-    weight: Array
-    radius: Array
-
-
 @dataclass(frozen=True, eq=False)
 class Geometry:
     """How the predictors measure distance.
@@ -57,29 +38,39 @@ class Geometry:
         What each numeric predictor is divided by.
     measured : ndarray
         Which of them enter the distance; the others are conditionally parametric.
-    highest : tuple of int
-        The highest power of each that its distinct values identify.
+    distinct : tuple of int
+        How many distinct values each has, up to `MANY`.
     box : ndarray
         Their least and greatest values, as two rows.
     ordered : tuple of bool
         Which factors are ordered.
-    ruler : callable, optional
-        Gives a span's radius at some points, where the rows only stand in for the data.
     """
 
     scales: Array
     measured: Array
-    highest: tuple[int, ...]
+    distinct: tuple[int, ...]
     box: Array
     ordered: tuple[bool, ...]
-    ruler: Callable[[Points], Array] | None = None
 
     @classmethod
     def of(cls, points: Points, measured: Array, ordered: tuple[bool, ...]) -> Geometry:
         """Measure the data."""
-        scales = np.array([trimmed_sd(x) for x in points.x.T])
-        box = np.array([(x.min(), x.max()) for x in points.x.T]).T
-        return cls(scales, measured, tuple(_distinct(x, 8) - 1 for x in points.x.T), box, ordered)
+        columns = np.ascontiguousarray(points.x.T)
+        scales = np.array([trimmed_sd(x) for x in columns])
+        distinct = tuple(_distinct(x, MANY) for x in columns)
+        box = np.array([columns.min(axis=1), columns.max(axis=1)])
+        return cls(scales, measured, distinct, box, ordered)
+
+    @property
+    def highest(self) -> tuple[int, ...]:
+        """The highest power of each predictor that its distinct values identify."""
+        return tuple(min(count, 8) - 1 for count in self.distinct)
+
+    @property
+    def continuous(self) -> Array:
+        """Which predictors have too many values, alone or together, to be taken one by one."""
+        counts = np.array(self.distinct)
+        return counts >= (MANY if math.prod(counts[counts < MANY].tolist()) < 20 * MANY else 8)
 
     def unit(self, window: Window) -> Array:
         """Return the length of a radius of 1 along each predictor."""
@@ -92,31 +83,46 @@ class Geometry:
         corner = np.maximum(at.x - self.box[0], self.box[1] - at.x) / self.unit(window)
         return np.linalg.norm(corner[:, self.measured], axis=1)
 
-    def neighbours(
-        self, data: Points, at: Points, kernel: Kernel, window: Window, stretch: float
-    ) -> Neighbours:
-        """Weight the data for a compact set of points, in windows `stretch` times as wide."""
-        centre, unit = at.x.mean(axis=0), self.unit(window)
-        axes = np.flatnonzero(self.measured)
-        rows = np.array([(data.x[:, j] - centre[j]) / unit[j] for j in axes])
-        points = ((at.x - centre) / unit)[:, axes]
-        width, radial = window.bandwidth, window.span is not None or not kernel.compact
-        radius = stretch * (width(at.x[:, 0]) / unit[0] if callable(width) else np.ones(len(at)))
-        if self.ruler is not None:
-            radius, window = radius * self.ruler(at), Window(lambdas=window.lambdas)
-        index, inner, outer = _candidates(rows, points, kernel, window, radius.max(), radial)
-        rows = rows.take(index, axis=1)
-        if radial:
-            span = None
-            if window.span is not None:
-                rank, widen = window.rank(len(data))
-                span = Rank(rank - inner, inner, outer, widen / kernel.radius)
-            weight, radius = _radial_weights(kernel, points, rows, radius, span, len(data) > LARGE)
+    def nearest(self, data: Points, at: Points, rank: int) -> Array:
+        """Return the distance from each point to its `rank`-th nearest row.
+
+        Where ties make that 0, it is the distance to the next value.
+        """
+        radius, step = np.empty(len(at)), (1 << 15) // len(data) + 1
+        rows, points = self._scaled(self.scales, self.box.mean(axis=0), data, at)
+        for start in range(0, len(at), step):
+            squares = _squares(points[:, start : start + step], rows)
+            # Positive floats sort as their bits do, and integers are partitioned faster.
+            squares.view(np.int64).partition(rank - 1)
+            found = radius[start : start + step] = squares[:, rank - 1]
+            for j in np.flatnonzero(found == 0):
+                radius[start + j] = min(squares[j][squares[j] > 0], default=1.0)
+        return np.sqrt(radius)
+
+    def weights(
+        self, data: Points, at: Points, radius: Array, kernel: Kernel, window: Window
+    ) -> Array:
+        """Return K(u)/K(0) for each of a compact set of points, and each row."""
+        rows, points = self._scaled(self.unit(window), at.x.mean(axis=0), data, at)
+        scales = edge_factor(kernel, window) / radius[:, None] ** 2
+        if is_radial(kernel, window):
+            # BLAS is quickest, but loses digits where the points are many windows apart.
+            quick = kernel.inner != 1 and np.abs(points).max() < 15 * radius.min()
+            parts = [_squares_by_blas(points, rows) if quick else _squares(points, rows)]
         else:
-            weight = _product_weights(kernel, points, rows, radius)
+            parts = [_squares(*pair) for pair in zip(points[:, None], rows[:, None], strict=True)]
+        scaled = (np.multiply(squares, scales, out=squares) for squares in parts)
+        weight = reduce(
+            operator.imul, (shape_of_square(each, kernel.inner, kernel.outer) for each in scaled)
+        )
         if window.lambdas:
-            weight *= self._factor_weights(at, data.codes[index], window.lambdas)
-        return Neighbours(index, weight, radius)
+            weight *= self._factor_weights(at, data.codes, window.lambdas)
+        return weight
+
+    def _scaled(self, unit: Array, centre: Array, *sets: Points) -> list[Array]:
+        """Return the measured predictors of each set, one to a row, in `unit` from `centre`."""
+        axes = np.flatnonzero(self.measured)
+        return [np.array([(each.x[:, j] - centre[j]) / unit[j] for j in axes]) for each in sets]
 
     def _factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""
@@ -126,101 +132,32 @@ class Geometry:
             at.codes[first].T, rows.T, lambdas, self.ordered, strict=True
         ):
             apart = np.abs(levels[:, None] - codes)
-            weight *= (
-                (lam ** np.arange(apart.max(initial=0) + 1.0))[apart]
-                if ordered
-                else np.where(apart, lam, 1.0)
-            )
+            steps = np.arange(apart.max(initial=0) + 1.0)
+            weight *= (lam ** (steps if ordered else np.minimum(steps, 1)))[apart]
         return weight[place]
 
 
-def _candidates(
-    rows: Array, points: Array, kernel: Kernel, window: Window, stretch: float, radial: bool
-) -> tuple[Array, int, int]:
-    """Return the rows that can lie in some point's window, by the triangle inequality.
-
-    They are ordered so that each point's span ends among those between the two counts returned.
-    """
-    count = rows.shape[1]
-    if count <= 512 or (stretch > 1 and window.span is not None):
-        return np.arange(count), 0, count
-    if not radial:
-        near = np.abs(rows) <= np.abs(points).max(axis=0)[:, None] + 1.001 * stretch
-        return np.flatnonzero(near.all(axis=0)), 0, 0
-    distance = np.sqrt(np.einsum("ij,ij->j", rows, rows))
-    margin = 2.000001 * np.linalg.norm(points, axis=1).max()
-    if window.span is None:
-        reach = stretch if kernel.compact else distance.min() + margin / 2 + GAUSSIAN_NEAR * stretch
-        return np.flatnonzero(distance <= reach + margin / 2), 0, 0
-    rank, widen = window.rank(count)
-    radius = np.partition(distance, rank - 1)[rank - 1]
-    if radius <= margin:
-        # Ties may leave a window with no width, and then the next value sets it, however far.
-        radius = max(radius, distance[distance > margin].min(initial=distance.max()))
-        limits = [-1.0, radius * 1.000001 + margin]
-    else:
-        limits = [radius * 0.999999 - margin, radius * 1.000001 + margin]
-    widen *= 1.0 if kernel.compact else GAUSSIAN_NEAR / kernel.radius
-    inside, within = distance <= limits[0], distance <= limits[1]
-    groups = [np.flatnonzero(inside), np.flatnonzero(within & ~inside)]
-    if widen > 1:
-        groups.append(np.flatnonzero(~within & (distance <= limits[1] * widen)))
-    return np.concatenate(groups), len(groups[0]), len(groups[0]) + len(groups[1])
+def is_radial(kernel: Kernel, window: Window) -> bool:
+    """Return whether the weight depends on the distance alone, and is no product over axes."""
+    return window.span is not None or not kernel.compact
 
 
-def _radial_weights(
-    kernel: Kernel, points: Array, rows: Array, radius: Array, span: Rank | None, large: bool
-) -> tuple[Array, Array]:
-    """Return the weights, and the radii: times the distances that a `span` gives, if any."""
-    extent = np.einsum("ij,ij->i", points, points)
-    # BLAS is quickest, but loses digits where the points are many windows apart.
-    for quick in (kernel.inner != 1, False):
-        squares = _squares_by_blas(points, rows, extent) if quick else _squares(points, rows)
-        reach = radius * _nearest(squares, span, quick) if span else radius
-        if not quick or extent.max() < 400 * reach.min() ** 2:
-            break
-    scales = (1 + 2 * EDGE * kernel.compact) / reach**2
-    if kernel.compact and large:
-        from kernstat.smoothers.surface.compiled import weigh
-
-        weigh(squares, scales, kernel.inner, kernel.outer)
-        return squares, reach
-    if not kernel.compact:
-        # In place: fresh arrays of this size cost more than the exponential.
-        return np.exp(np.multiply(squares, -0.5 * scales[:, None], out=squares), out=squares), reach
-    squares *= scales[:, None]
-    return shape_of_square(np.abs(squares, out=squares), kernel.inner, kernel.outer), reach
+def edge_factor(kernel: Kernel, window: Window) -> float:
+    """Return the factor on u² that settles rows on the edge: out of a span, and in a box."""
+    if window.span is not None:
+        return 1 + 2 * EDGE * kernel.compact
+    return 1 - 2 * EDGE * (kernel.name == "uniform")
 
 
-def _squares_by_blas(points: Array, rows: Array, extent: Array) -> Array:
-    left = np.column_stack([-2 * points, extent, np.ones(len(points))])
-    return left @ np.vstack([rows, np.ones(rows.shape[1]), np.einsum("ij,ij->j", rows, rows)])
+def _squares_by_blas(points: Array, rows: Array) -> Array:
+    own, theirs = (np.einsum("ij,ij->j", each, each) for each in (points, rows))
+    left = np.vstack([-2 * points, own, np.ones(len(own))])
+    squares = left.T @ np.vstack([rows, np.ones(len(theirs)), theirs])
+    return np.abs(squares, out=squares)
 
 
 def _squares(points: Array, rows: Array) -> Array:
-    squares = np.square(points[:, :1] - rows[0])
-    for point, row in zip(points.T[1:], rows[1:], strict=True):
-        squares += np.square(point[:, None] - row)
-    return squares
-
-
-def _product_weights(kernel: Kernel, points: Array, rows: Array, radius: Array) -> Array:
-    scale = (1 - EDGE if kernel.name == "uniform" else 1.0) / radius[:, None]
-    factors = (
-        kernel.shape((at[:, None] - row) * scale) for at, row in zip(points.T, rows, strict=True)
+    return reduce(
+        operator.iadd,
+        (np.square(point[:, None] - row) for point, row in zip(points, rows, strict=True)),
     )
-    return reduce(operator.imul, factors)
-
-
-def _nearest(squares: Array, span: Rank, rounded: bool) -> Array:
-    """Return each point's distance to the row that ends its span, past any rows tied with it.
-
-    Ties cannot be told in `rounded` squares, and there give 0.
-    """
-    rank, start, stop, factor = span
-    # Positive floats sort as their bits do, and integers are partitioned faster.
-    radius = np.partition(squares[:, start:stop].view(np.int64), rank - 1)[:, rank - 1].view(float)
-    for j in np.flatnonzero((radius <= 0) & (not rounded)):
-        apart = squares[j][squares[j] > 0]
-        radius[j] = apart.min() if len(apart) else 1.0
-    return factor * np.sqrt(np.maximum(radius, 0))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -13,16 +13,16 @@ from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
-from kernstat.smoothers.surface.cells import Cells, StandIns
-from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, build_mesh
-from kernstat.smoothers.surface.smoother import SurfaceSmoother, check_size
+from kernstat.smoothers.surface.boxes import GRIDS
+from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
+from kernstat.smoothers.surface.smoother import SurfaceSmoother
+from kernstat.smoothers.surface.stand_ins import Cells, StandIns
 
+EXACT_ROWS = 10_000
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
-RESOLUTIONS = (10, 20)
+RESOLUTIONS = (10, 14, 20)
 # In standard errors, how far the fit on stand-ins may be from the exact one at the rows checked.
-TOLERANCE, CHECKS = 0.02, 24
-
-Probe = Callable[[SurfaceSmoother, Callable[[Array], Array], Array], Array]
+TOLERANCE, CHECKS = 0.03, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,35 +33,41 @@ class Plan:
     ----------
     smoother : SurfaceSmoother
         The exact smoother.
-    probe : callable
-        Given a smoother, the function that carries a response over to its rows, and some row
-        numbers, returns the table that `build_mesh` describes.
+    y : ndarray
+        The response.
+    fit : callable
+        Given a smoother, its response and some points, returns the table of a `Probe`.
+    squares : callable
+        As in a `Probe`.
     condensable : bool
         Whether the fit may be computed on stand-ins.
     """
 
     smoother: SurfaceSmoother
-    probe: Probe
+    y: Array
+    fit: Callable[[SurfaceSmoother, Array, Points], Array]
+    squares: Callable[[Array, Array], Array]
     condensable: bool = True
 
     @cached_property
     def _condensed(self) -> tuple[Cells, StandIns] | None:
         """The coarsest stand-ins that reproduce exact fits, if they are fewer than the rows."""
-        exact, geometry = self.smoother, self.smoother.geometry
-        if not self.condensable or exact.points.x.shape[1] > 3 or callable(exact.window.bandwidth):
+        exact, x = self.smoother, self.smoother.points.x
+        if not self.condensable or x.shape[1] > 3 or callable(exact.window.bandwidth):
             return None
         rows = np.random.default_rng(0).integers(exact.nobs, size=CHECKS)
-        rows = np.r_[rows, exact.points.x.argmin(axis=0), exact.points.x.argmax(axis=0)]
-        unit = geometry.unit(exact.window)
-        radius = (exact.bandwidths(exact.points[rows]) / unit).min() * exact.kernel.radius
-        values, variances, _, squares = self.probe(exact, lambda y: y, rows)
+        rows = np.concatenate([rows, *([values.argmin(), values.argmax()] for values in x.T)])
+        at, unit = exact.points[rows], exact.problem.unit
+        radius = exact.problem.radii(at).min() * exact.kernel.radius
+        values, variances, _ = self.fit(exact, self.y, at)
+        error = np.sqrt(variances * self.squares(rows, values).mean())
         for resolution in RESOLUTIONS:
-            cells = Cells(exact.points, unit * radius / resolution, geometry.measured)
+            cells = Cells(exact.points, unit * radius / resolution)
             if 2 * len(unit) * len(cells.pool.starts) > exact.nobs / 1.5:
                 break
             stand_ins = StandIns.of(cells, exact.weights)
-            near = self.probe(_on(exact, cells, stand_ins), stand_ins.response, rows)[0]
-            if (np.abs(near - values) <= TOLERANCE * np.sqrt(variances * squares.mean())).all():
+            near = self.fit(_on(exact, stand_ins), stand_ins.response(self.y), at)[0]
+            if (np.abs(near - values) <= TOLERANCE * error).all():
                 return cells, stand_ins
         return None
 
@@ -72,31 +78,24 @@ class Plan:
         cells, stand_ins = self._condensed
         if smoother.weights is not self.smoother.weights:
             stand_ins = StandIns.of(cells, smoother.weights)
-        return _on(smoother, cells, stand_ins), stand_ins
+        return _on(smoother, stand_ins), stand_ins
 
     @cached_property
     def mesh(self) -> Mesh:
         """The mesh."""
-        exact = self.smoother
-        if exact.points.x.shape[1] > 3:
-            # In so many dimensions the mesh may need most of the rows.
-            check_size(exact.nobs, exact.nobs)
+        exact, geometry = self.smoother, self.smoother.geometry
+        # A fit is a polynomial in a parametric predictor, whose axis need never be halved.
+        unit = np.where(geometry.measured, exact.problem.unit, 1e3 * geometry.scales)
         with serial_blas():
             source, stand_ins = self.source(exact)
-            carry = stand_ins.response if stand_ins else lambda y: y
-            return build_mesh(
-                exact.points, exact.geometry.scales, lambda rows: self.probe(source, carry, rows)
-            )
+            y = stand_ins.response(self.y) if stand_ins else self.y
+            probe = Probe(partial(self.fit, source, y), self.squares)
+            return build_mesh(exact.tree, geometry.continuous, unit, probe)
 
 
-def _on(smoother: SurfaceSmoother, cells: Cells, stand_ins: StandIns) -> SurfaceSmoother:
+def _on(smoother: SurfaceSmoother, stand_ins: StandIns) -> SurfaceSmoother:
     """Return the smoother on stand-ins, with the windows that the rows themselves give."""
-    geometry = smoother.geometry
-    if smoother.window.span is not None:
-        rank, widen = smoother.window.rank(smoother.nobs)
-        side = cells.unit[0] / geometry.scales[0] * widen / smoother.kernel.radius
-        geometry = replace(geometry, ruler=lambda at: np.maximum(cells.radii(at, rank), 1) * side)
-    return smoother.moved(stand_ins.points, stand_ins.weights).but(geometry=geometry)
+    return smoother.moved(stand_ins.points, stand_ins.weights).but(ruler=smoother.ruler)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,7 +140,7 @@ class MeshSmoother(SurfaceSmoother):
                 [stand_ins.response(each) for each in y],
                 [stand_ins.variance(each) for each in v],
             )
-        values, variances, leverage = source.evaluate(self.points[mesh.nodes], y, v, deriv)
+        values, variances, leverage = source.evaluate(mesh.nodes, y, v, deriv)
         return Estimates.split(mesh.spread(np.vstack([leverage, values, variances])), len(y))
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
@@ -151,7 +150,7 @@ class MeshSmoother(SurfaceSmoother):
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         mesh, (source, stand_ins) = self.plan.mesh, self.plan.source(self)
-        back = source.transpose(self.points[mesh.nodes].at_level(level), mesh.collect(u), deriv)
+        back = source.transpose(mesh.nodes.at_level(level), mesh.collect(u), deriv)
         return np.array([stand_ins.transposed(row) for row in back]) if stand_ins else back
 
 
@@ -161,7 +160,9 @@ def _surface_fields(smoother: SurfaceSmoother) -> dict:
 
 def may_interpolate(smoother: Smoother) -> bool:
     """Return whether a smoother is a surface on enough rows to be given a plan."""
-    return type(smoother) is SurfaceSmoother and not smoother.exact and smoother.nobs > EXACT_ROWS
+    if type(smoother) is not SurfaceSmoother or smoother.exact or smoother.nobs <= EXACT_ROWS:
+        return False
+    return smoother.geometry.continuous.sum() in GRIDS
 
 
 def interpolating(smoother: Smoother, y: Array) -> Smoother:
@@ -173,11 +174,12 @@ def interpolating(smoother: Smoother, y: Array) -> Smoother:
         return smoother.but(template=interpolating(smoother.local(), y - z @ slopes[: z.shape[1]]))
     if not may_interpolate(smoother):
         return smoother
-    points, unit = smoother.points, smoother.unit_variance
+    unit = smoother.unit_variance
 
-    def probe(source: SurfaceSmoother, carry: Callable[[Array], Array], rows: Array) -> Array:
-        values, norms, leverage = source.evaluate(points[rows], [carry(y)], [source.unit_variance])
-        return np.vstack([values, norms, leverage, (y[rows] - values) ** 2 / unit[rows]])
+    def fit(source: SurfaceSmoother, response: Array, at: Points) -> Array:
+        return np.vstack(source.evaluate(at, [response], [source.unit_variance]))
 
     assert isinstance(smoother, SurfaceSmoother)
-    return MeshSmoother.of(Plan(smoother, probe))
+    return MeshSmoother.of(
+        Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
+    )

@@ -1,131 +1,162 @@
-"""Checked interpolation of fitted values, for data too large to fit at every row."""
+"""Checked interpolation of fitted values, for data too large to fit at every row.
+
+The rows are covered by boxes, each with a grid of nodes. A box in which a polynomial fits the
+values at the nodes becomes a patch; the others are halved, and keep their nodes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.pool import cell_rows, halve, leaves
-from kernstat.smoothers.surface.polynomials import exponents, monomials
+from kernstat.smoothers.pool import cell_rows
+from kernstat.smoothers.surface.boxes import GRIDS, Boxes
+from kernstat.smoothers.surface.polynomials import monomials
+from kernstat.smoothers.surface.tree import Tree
 
-EXACT_ROWS = 10_000
 # In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,
-# which keep its other rows under the promised tenth.
-LARGEST, TYPICAL = 0.04, 0.016
+# which keep its rows under the promised tenth.
+LARGEST, TYPICAL = 0.045, 0.018
+# Nodes whose variances differ by more than this factor may lie far from the rows.
+UNEVEN = 4.0
+# So many of a box's rows estimate σ².
+SAMPLE = 48
 
 
-class Patch(NamedTuple):
-    """Rows whose values are ``values[nodes] @ fit @ basis``; with no basis, they are the nodes."""
+class Probe(NamedTuple):
+    """What a mesh asks of its fit.
 
-    rows: Array
-    nodes: Array
-    fit: Array | None = None
-    basis: Array | None = None
+    Attributes
+    ----------
+    fit : callable
+        Given points, returns a table: the values, their variances when σ² is 1, the leverages.
+    squares : callable
+        Given row numbers and the values there, returns the squared residuals that estimate σ².
+    """
+
+    fit: Callable[[Points], Array]
+    squares: Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """A linear map from fits at some rows to all the rows.
+    """A linear map from fits at some nodes to all the rows.
 
     Attributes
     ----------
-    nodes : ndarray
-        The rows that are fitted.
-    patches : list of Patch
-        The map, with `nodes` counted by their place in the array above.
+    nodes : Points
+        Where the fits are. The first of them are the rows `alone`.
+    alone : ndarray
+        The rows that no patch covers.
+    patches : list of Boxes
+        The boxes in which the nodes stand for the rows.
     nobs : int
         The number of rows.
     probed : ndarray
         The values, variances and leverages at the nodes, of the fit that it was made for.
     """
 
-    nodes: Array
-    patches: list[Patch]
+    nodes: Points
+    alone: Array
+    patches: list[Boxes]
     nobs: int
     probed: Array
 
     def spread(self, values: Array) -> Array:
         """Interpolate each row of `values` from the nodes to all the rows."""
         out = np.empty((len(values), self.nobs))
-        for rows, nodes, fit, basis in self.patches:
-            out[:, rows] = values[:, nodes] if basis is None else values[:, nodes] @ fit @ basis
+        out[:, self.alone] = values[:, : len(self.alone)]
+        for boxes in self.patches:
+            boxes.spread(values, out)
         return out
 
     def collect(self, u: Array) -> Array:
         """Apply the transpose of `spread`."""
         out = np.zeros((len(u), len(self.nodes)))
-        for rows, nodes, fit, basis in self.patches:
-            out[:, nodes] += (
-                u[:, rows] if basis is None or fit is None else u[:, rows] @ basis.T @ fit.T
-            )
+        out[:, : len(self.alone)] = u[:, self.alone]
+        for boxes in self.patches:
+            boxes.collect(u, out)
         return out
 
 
-def build_mesh(points: Points, scales: Array, probe: Callable[[Array], Array]) -> Mesh:
-    """Split the rows until a polynomial fits the values at twice as many rows as it has terms.
+def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh:
+    """Halve boxes, along their longest side in `unit`, until each is a patch or has few rows.
 
-    Given row numbers, `probe` returns a table: the values, their variances when σ² is 1, the
-    leverages, and the squared residuals that estimate σ².
+    Each combination of levels and of the predictors that are not `continuous` has its own boxes.
     """
-    x, rng = points.x / scales, np.random.default_rng(0)
-    degree = {1: 6, 2: 4, 3: 3}.get(x.shape[1], 2)
-    powers = exponents(degree, (degree,) * x.shape[1])
-    table, known = np.empty((4, len(x))), np.zeros(len(x), dtype=bool)
-    cells, patches = leaves(x, len(x) // 4 ** min(x.shape[1], 2) + 1, cell_rows(points)), []
-    while cells:
-        trials = [_propose(x, rows, powers, known, rng) for rows in cells]
-        wanted = np.concatenate([trial.nodes for trial in trials])
-        wanted, cells = wanted[~known[wanted]], []
-        table[:, wanted], known[wanted] = probe(wanted), True
-        for patch in trials:
-            if _holds(patch, table):
-                patches.append(patch)
-            else:
-                cells += halve(x, patch.rows)
-    nodes = np.flatnonzero(known)
-    patches = [patch._replace(nodes=np.searchsorted(nodes, patch.nodes)) for patch in patches]
-    return Mesh(nodes, patches, len(x), table[:3, nodes])
-
-
-def _holds(patch: Patch, table: Array) -> bool:
-    """Return whether a patch's polynomial is close enough to the values at its nodes."""
-    if patch.basis is None or patch.fit is None:
-        return True
-    values, variances, _, squares = table[:, patch.nodes]
-    hat = patch.fit @ patch.basis[:, : len(values)]
-    error = np.sqrt(variances * squares.mean()) + 1e-9 * np.abs(values).max() + 1e-300
-    misfit = np.abs(values @ hat - values) / error / np.sqrt(np.maximum(1 - np.diag(hat), 0.05))
-    return bool(misfit.max() <= LARGEST and np.mean(misfit**2) <= TYPICAL**2)
-
-
-def _propose(x: Array, rows: Array, powers: Array, known: Array, rng: np.random.Generator) -> Patch:
-    """Return a patch, with its nodes first, in which no row is extrapolated from them."""
-    count = 2 * len(powers) + 6
-    if len(rows) <= 1.5 * count:
-        return Patch(rows, rows)
-    t = x[rows].T.copy()
-    low, high = t.min(axis=1, keepdims=True), t.max(axis=1, keepdims=True)
-    basis = monomials((2 * t - low - high) / np.where(high > low, high - low, 1), powers)
-    values, vectors = np.linalg.eigh(basis @ basis.T)
-    real = values > 1e-12 * values[-1]
-    basis = (vectors[:, real] / np.sqrt(values[real])).T @ basis
-    # Drawing rows by their leverage favours the edges, where a polynomial needs them.
-    chosen = known[rows]
-    clock = rng.exponential(size=len(rows)) / np.einsum("ij,ij->j", basis, basis)
-    chosen[np.argpartition(np.where(chosen, 0, clock), count)[:count]] = True
-    inverse = np.linalg.inv(basis[:, chosen] @ basis[:, chosen].T + 1e-12 * np.eye(len(basis)))
-    gain = np.einsum("ij,ij->j", basis, inverse @ basis)
-    for _ in range(2 * count):
-        worst = gain.argmax()
-        if gain[worst] <= 1:
+    points, (boxes, outside) = tree.points, _roots(tree, continuous)
+    nodes, table, patches, alone = [points[:0]], np.empty((3, 0)), [], [outside]
+    while True:
+        few = boxes.counts <= boxes.nodes[0].size
+        alone.append(boxes.where(few).rows)
+        if few.all():
             break
-        chosen[worst], pull = True, inverse @ basis[:, worst] / np.sqrt(1 + gain[worst])
-        inverse -= np.outer(pull, pull)
-        gain -= (pull @ basis) ** 2
-    order = np.argsort(~chosen, kind="stable")
-    fit = np.linalg.pinv(basis[:, chosen])
-    return Patch(rows[order], rows[chosen], fit, basis[:, order])
+        boxes = boxes.where(~few)
+        nodes.append(_add_nodes(boxes, points, continuous, table.shape[1]))
+        table = np.hstack([table, probe.fit(nodes[-1])])
+        holds = _holds(boxes, table, probe)
+        if holds.any():
+            patches.append(boxes.where(holds))
+        if holds.all():
+            break
+        boxes = boxes.where(~holds).halved(int(np.argmax(boxes.width / unit[continuous])))
+    rows, used = np.concatenate(alone), np.zeros(table.shape[1], dtype=bool)
+    for boxes in patches:
+        used[boxes.nodes] = True
+    numbers = len(rows) + np.cumsum(used) - 1
+    return Mesh(
+        Points.joined([points[rows], Points.joined(nodes)[used]]),
+        rows,
+        [boxes._replace(nodes=numbers[boxes.nodes]) for boxes in patches],
+        len(points),
+        np.hstack([probe.fit(points[rows]), table[:, used]]),
+    )
+
+
+def _roots(tree: Tree, continuous: Array) -> tuple[Boxes, Array]:
+    """Return the first boxes, and the rows outside them: a stray value must not stretch them."""
+    points = tree.points
+    x = np.ascontiguousarray(points.x.T[continuous])
+    some = np.sort(x[:, :: x.shape[1] // 4000 + 1])
+    margin = (some[:, -4] - some[:, 3]) / 20
+    margin[margin == 0] = np.inf
+    low = np.maximum(x.min(axis=1), some[:, 3] - margin)
+    high = np.minimum(x.max(axis=1), some[:, -4] + margin)
+    inside = ((x >= low[:, None]) & (x <= high[:, None])).all(axis=0)
+    # In the tree's order, neighbouring rows mostly fall in the same half, which is quicker.
+    rows = tree.order[inside[tree.order]]
+    ranks = [np.unique(values, return_inverse=True)[1] for values in points.x.T[~continuous]]
+    groups = cell_rows(replace(points, codes=np.column_stack([points.codes, *ranks]))[rows])
+    nodes = np.full((len(groups), *[GRIDS[len(x)][0]] * len(x)), -1)
+    corners, counts = np.tile(low[:, None], len(groups)), np.array(list(map(len, groups)))
+    boxes = Boxes(x, rows[np.concatenate(groups)], counts, corners, high - low, nodes)
+    return boxes, np.flatnonzero(~inside)
+
+
+def _add_nodes(boxes: Boxes, points: Points, continuous: Array, first: int) -> Points:
+    """Number the nodes that are not yet fitted, from `first` on, and return them."""
+    box, *place = np.nonzero(boxes.nodes < 0)
+    boxes.nodes[box, *place] = first + np.arange(len(box))
+    new, steps = points[boxes.rows[boxes.starts[box]]], boxes.width / (boxes.nodes.shape[1] - 1)
+    new.x[:, continuous] = boxes.low.T[box] + np.transpose(place) * steps
+    return new
+
+
+def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
+    """Return in which boxes the polynomial is close enough to the values at the nodes."""
+    grid, (values, variances) = boxes.grid, boxes.at_nodes(table[:2])
+    rows = boxes.rows[boxes.starts[:, None] + boxes.counts[:, None] * np.arange(SAMPLE) // SAMPLE]
+    basis = monomials(boxes.places(rows, np.arange(len(rows))[:, None]), grid.powers)
+    with np.errstate(all="ignore"):
+        squares = probe.squares(rows, np.einsum("bk,kbi->bi", values @ grid.fit, basis))
+        error = np.sqrt(variances * squares.mean(axis=1, keepdims=True))
+        error += 1e-9 * np.abs(values).max(axis=1, keepdims=True) + 1e-300
+        misfit = np.abs(values @ grid.misfit) / error / np.sqrt(np.diag(grid.misfit))
+        # A curve's few nodes show less of its kinks, and cost little.
+        misfit *= 2 if len(boxes.x) == 1 else 1
+        close = (misfit.max(axis=1) <= LARGEST) & ((misfit**2).mean(axis=1) <= TYPICAL**2)
+    return close & (variances.max(axis=1) <= UNEVEN * variances.min(axis=1))

@@ -116,15 +116,10 @@ class LocalDesign:
         values = (points.T[:, None] ** lowered).prod(axis=2)
         return values * factor / self.unit[deriv.axis] ** deriv.order
 
-    def solve(self, weight: Array, deriv: Deriv, unwanted: Array, y: Array | None) -> Solution:
-        """Solve each point's problem, given its row of weights; take no care of the `unwanted`.
-
-        With `y`, Z'Wy is summed in the same product.
-        """
+    def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
+        """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
-        columns = self.products if y is None else np.vstack([self.products, self.basis * y])
-        sums = (columns @ weight.T).T
-        inverse, loss = invert(sums[:, self.pair])
+        inverse, loss = invert(self.gram(weight))
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
             leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
@@ -132,11 +127,7 @@ class LocalDesign:
         for j in np.flatnonzero((~(loss < 1e5) | np.isnan(leverage)) & ~unwanted).tolist():
             special[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
             row[j] = 0.0
-        values = np.zeros(len(row))
-        if y is not None:
-            values = (sums[:, len(self.products) :] * row).sum(axis=1)
-            values[list(special)] = [(l * y).sum() for l in special.values()]
-        return Solution(self, weight, row, leverage, values, special)
+        return Solution(self, weight, row, leverage, special)
 
     def _solve_alone(self, j: int, weight: Array, deriv: Deriv) -> tuple[Array | float, float]:
         """Solve one ill-conditioned window about its own point, by the SVD."""
@@ -171,8 +162,6 @@ class Solution:
         (Z'WZ)⁻¹e for each point.
     leverage : ndarray
         e'(Z'WZ)⁻¹e, which is NaN where the estimate is not identified.
-    values : ndarray
-        l'y, if a response was given.
     special : dict
         l itself for the points that needed the SVD.
     """
@@ -181,7 +170,6 @@ class Solution:
     weight: Array
     row: Array
     leverage: Array
-    values: Array
     special: dict[int, Array | float]
 
     def at(self, chosen: Array) -> Solution:
@@ -190,12 +178,7 @@ class Solution:
         special = {int(place[j]): l for j, l in self.special.items() if chosen[j]}
         design = replace(self.design, points=self.design.points[:, chosen])
         return Solution(
-            design,
-            self.weight[chosen],
-            self.row[chosen],
-            self.leverage[chosen],
-            self.values[chosen],
-            special,
+            design, self.weight[chosen], self.row[chosen], self.leverage[chosen], special
         )
 
     def rows(self) -> Array:
@@ -205,12 +188,6 @@ class Solution:
         for j, own in self.special.items():
             l[j] = own
         return l
-
-    def transposed_times(self, u: Array) -> Array:
-        """Return Σ_j u_j l_j for each row of `u`."""
-        if len(u) != 1 or self.special:
-            return u @ self.rows()
-        return np.einsum("ki,ki->i", (self.row.T * u) @ self.weight, self.design.basis)[None]
 
 
 def invert(gram: Array) -> tuple[Array, Array]:

@@ -7,16 +7,9 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.jit import helper
-from kernstat.smoothers.line.sweep.layout import (
-    Frame,
-    Shape,
-)
-from kernstat.smoothers.line.sweep.simd import absolute, exceeds
-from kernstat.smoothers.line.sweep.sums import exp
-
-# Rounding errors may be amplified this much before a point is handed back as lost.
-TOLERANCE = 4e6
+from kernstat.smoothers.jit.cholesky import TOLERANCE
+from kernstat.smoothers.jit.compiler import helper
+from kernstat.smoothers.line.sweep.layout import Frame, Shape
 
 
 @helper
@@ -26,7 +19,7 @@ def expand(shape: Shape, slope: Any, shift: Any, kernel: Array) -> None:
     zero = slope * 0.0
     if inner == 0:
         for power in range(1, powers + 1):
-            c, before = exp(shift * shift * (-0.5 * power)), zero
+            c, before = np.exp(shift * shift * (-0.5 * power)), zero
             for k in range(terms[power]):
                 kernel[power - 1, k] = c
                 c, before = (
@@ -69,7 +62,7 @@ def contract(
             gross = out[1, m]
             for k in range(terms):
                 # What a Taylor series leaves out is an error in full, not in its last digit.
-                gross += absolute(c[k]) * (
+                gross += abs(c[k]) * (
                     sizes[k] * (1e15 if shape.inner == 0 and k >= terms - 2 else 1.0)
                 )
             out[1, m] = gross
@@ -92,27 +85,6 @@ def functional(at: Any, nodes: Array, frame: Frame, taylor: Array, out: Array) -
 
 
 @helper
-def solve(moments: Array, pair: Array, target: Array, factor: Array, row: Array) -> None:
-    """Solve Z'WZ row = target by LDL'. The diagonal of `factor` ends as 1/D."""
-    size = len(pair)
-    for j in range(size):
-        row[j] = target[j]
-        for k in range(j + 1):
-            entry = moments[pair[j, k]]
-            for m in range(k):
-                entry -= factor[m, j] * factor[k, m]
-            if k == j:
-                factor[j, j] = 1.0 / entry
-            else:
-                factor[k, j], factor[j, k] = entry, entry * factor[k, k]
-                row[j] -= factor[j, k] * row[k]
-    for j in range(size - 1, -1, -1):
-        row[j] *= factor[j, j]
-        for k in range(j + 1, size):
-            row[j] -= factor[k, j] * row[k]
-
-
-@helper
 def combine(
     sums: Array, pair: Array, responses: int, solved: tuple, tail: float, out: Array
 ) -> Any:
@@ -127,7 +99,7 @@ def combine(
         out[0] += row[j] * target[j]
         for r in range(responses):
             out[1 + r] += row[j] * moments[products + r * size + j]
-        loss += (gross[pair[j, j]] + tail * 10.0**j) * absolute(factor[j, j])
+        loss += (gross[pair[j, j]] + tail * 10.0**j) * abs(factor[j, j])
     # Round 0 checks the leverage, and each of the others computes and checks a variance.
     for v in range(len(out) - responses):
         first, r = (v * products + responses * size, responses + v) if v else (0, 0)
@@ -136,5 +108,5 @@ def combine(
             spread += row[j] * row[j] * gross[first + pair[j, j]]
             for k in range(size if v else 0):
                 out[r] += row[j] * row[k] * moments[first + pair[j, k]]
-        loss += spread * (0.7 * size) / (absolute(out[r]) + 1e-300)
-    return exceeds(TOLERANCE, loss)
+        loss += spread * (0.7 * size) / (abs(out[r]) + 1e-300)
+    return loss < TOLERANCE

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.parallel import thread_map
-from kernstat.smoothers.jit import entry
+from kernstat.smoothers.jit.compiler import entry
 
 ORDER = 8
 # On cells this narrow beside the bandwidth, eight Taylor terms leave less than rounding does.

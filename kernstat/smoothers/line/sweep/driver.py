@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
-from kernstat.smoothers.base import GAUSSIAN_NEAR
+from kernstat.smoothers.jit.cholesky import left_out
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.sweep import tiles
 from kernstat.smoothers.line.sweep.condense import condense
@@ -71,7 +70,7 @@ class Sweep:
         layout = plan_layout(self.degree, terms, self.responses, variances, len(nodes) == 0)
         # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
         near = not kernel.compact and len(nodes) == 0
-        tail = 1e17 * math.exp(-(GAUSSIAN_NEAR**2) / 2) * self.mass if near else 0.0
+        tail = left_out(self.mass) if near else 0.0
         out = np.empty((len(self.columns), len(windows.at)))
         data = Data(self.x, self.columns, nodes, not kernel.compact)
         shape = Shape(

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import threading
 from functools import cache
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.line.sweep.simd import LANES
+from kernstat.smoothers.jit.simd import LANES, scratch
 
 # A block is LANES rows. The cuts of one batch of points lie within this many blocks.
 BLOCKS = 5
@@ -153,7 +150,7 @@ def workspace(
 ) -> Space:
     """Return the scratch for a derivative of some `order`, on windows that cover `rows`."""
     slots, size = -(-int(layout.series[-1, -1]) // 8) * 8, len(layout.pair)
-    block, terms, masks, *lanes = _aligned(
+    block, terms, masks, *lanes = scratch(
         (
             *((2 + len(data.nodes),), (slots, BLOCKS), (BLOCKS * LANES,)),
             *((4, slots), (slots,), (3,), (2, 2, shape.terms[2]), (2, len(layout.plan))),
@@ -167,20 +164,3 @@ def workspace(
         np.zeros((frames, rows // LANES + 1, back_slots)),
     ]
     return Space(Work(block, terms, masks, terms.ravel()), *lanes, *tables)
-
-
-_local = threading.local()
-
-
-def _aligned(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
-    """Return this thread's scratch arrays of lanes, on cache lines: vector loads need that."""
-    if getattr(_local, "shapes", None) != shapes:
-        stops = list(accumulate(math.prod(shape) * LANES for shape in shapes))
-        memory = np.zeros(stops[-1] + 8)
-        memory = memory[-memory.ctypes.data % 64 // 8 :]
-        parts = (memory[start:stop] for start, stop in pairwise([0, *stops]))
-        _local.arrays = [
-            part.reshape(*shape, LANES) for part, shape in zip(parts, shapes, strict=True)
-        ]
-        _local.shapes = shapes
-    return _local.arrays

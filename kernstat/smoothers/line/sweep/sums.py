@@ -8,39 +8,9 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.jit import helper, inlined
-from kernstat.smoothers.line.sweep.layout import (
-    BLOCKS,
-    STRIDE,
-    Data,
-    Frame,
-    Work,
-)
-from kernstat.smoothers.line.sweep.simd import (
-    LANES,
-    at_least,
-    eights,
-    exceeds,
-    folded,
-    lanes,
-    load,
-    power_of_two,
-    rounded,
-    total,
-)
-
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-
-
-@inlined
-def exp(a: Any) -> Any:
-    """Return e**a for a vector that is not positive. libm would take one lane at a time."""
-    whole = rounded(at_least(a * (1 / math.log(2)), -1023.0))
-    rest = at_least(a - whole * _LN2_HIGH - whole * _LN2_LOW, -1.0)
-    value = rest * (1 / 13) + 1.0
-    for k in range(12, 0, -1):
-        value = value * (rest * (1 / k)) + 1.0
-    return value * power_of_two(whole)
+from kernstat.smoothers.jit.compiler import helper, inlined
+from kernstat.smoothers.jit.simd import LANES, eights, folded, lanes, load, total
+from kernstat.smoothers.line.sweep.layout import BLOCKS, STRIDE, Data, Frame, Work
 
 
 @inlined
@@ -73,9 +43,9 @@ def _powers(
     basis[0] = 1.0
     for j in range(len(nodes)):
         basis[j + 1] = basis[j] * ((near - nodes[j]) * (1 / frame.scale))
-    factor = exceeds(float(stop - start), load(ramp, 0))
+    factor = load(ramp, 0) < float(stop - start)
     if gaussian:
-        factor = factor * exp(t * t * -0.5)
+        factor = factor * np.exp(t * t * -0.5)
     square = t * t
     for s in range(len(series)):
         term = take(columns[series[s, 0]], start, len(x), 0.0, block) * factor
@@ -178,7 +148,7 @@ def gather(
         cut, high = eights(cuts)[0, group] - float(row), int(cuts[0, 8 * group + 7]) - row
         below = eights(masks)[:, 0]
         for i in range(np.uint64(high - low)):
-            below[i] = exceeds(cut, float(low + i))
+            below[i] = cut > float(low + i)
         for f in range(0, slots, 8):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = cut * 0.0
             for i in range(np.uint64(high - low)):
@@ -227,7 +197,7 @@ def _spread(
     value = _polynomial(coefficients, series, data.nodes, frame, near, near * 0.0)
     if data.gaussian:
         t = (near - frame.centre) * (1 / frame.scale)
-        value = value * exp(t * t * -0.5)
+        value = value * np.exp(t * t * -0.5)
     lanes(work.block)[0], part = value, back[start:stop]
     for i in range(len(part)):
         part[i] += work.block[0, i]
@@ -254,7 +224,7 @@ def scatter(
     _spread(data, frame, series, shared, frame.start + b * LANES, low, work, back)
     for i in range(np.uint64(low), np.uint64(high)):
         value = _polynomial(own, series, data.nodes, frame, data.x[i], cut * 0.0)
-        back[i] += total(value * exceeds(cut, float(i)))
+        back[i] += total(value * (cut > float(i)))
 
 
 @helper

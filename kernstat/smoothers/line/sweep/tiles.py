@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.jit import announce, entry, helper, merged
+from kernstat.smoothers.jit.cholesky import solve
+from kernstat.smoothers.jit.compiler import announce, entry, helper, merged
+from kernstat.smoothers.jit.simd import LANES, lanes, where
 from kernstat.smoothers.line import walks
-from kernstat.smoothers.line.sweep.algebra import combine, contract, expand, functional, solve
+from kernstat.smoothers.line.sweep.algebra import combine, contract, expand, functional
 from kernstat.smoothers.line.sweep.layout import (
     BLOCKS,
     Data,
@@ -19,7 +21,6 @@ from kernstat.smoothers.line.sweep.layout import (
     Space,
     Tile,
 )
-from kernstat.smoothers.line.sweep.simd import LANES, kept, lanes
 from kernstat.smoothers.line.sweep.sums import flush, gather, scatter, tabulate, take
 from kernstat.smoothers.line.windows import Windows
 
@@ -126,7 +127,7 @@ def _hand_back(tile: Tile, share: Any, held: Any, space: Space, back: Array) -> 
         for k in range(shape.terms[1]):
             c = kernels[ending, 0, k] * (1.0 * ends) - kernels[starting, 0, k] * (1.0 * starts)
             for j in range(len(row)):
-                polynomial[layout.back_plan[j, 0] + k] += kept(row[j] * share * c, held)
+                polynomial[layout.back_plan[j, 0] + k] += where(held, row[j] * share * c, 0.0)
         side, cut = starting * separate, (slot + separate) // (1 + separate) * (3 - sides)
         scatter(
             data, frames[side], layout.back_series, work, tables[side], cuts[cut:], window, back

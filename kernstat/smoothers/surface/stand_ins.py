@@ -21,13 +21,10 @@ class Cells:
         The rows.
     unit : ndarray
         The side of a cube along each predictor.
-    measured : ndarray
-        Which predictors enter the distance.
     """
 
     points: Points
     unit: Array
-    measured: Array
 
     @cached_property
     def pool(self) -> Pool:
@@ -48,22 +45,6 @@ class Cells:
                 for x, side in zip(self.points.x.T, self.unit, strict=True)
             ]
         )
-
-    @cached_property
-    def _for_ruler(self) -> tuple:
-        rows, starts = self.rows[self.measured], np.r_[self.pool.starts, self.pool.nobs]
-        centres = np.ascontiguousarray(np.floor(rows[:, starts[:-1]]) + 0.5)
-        return rows, starts, centres, 0.500001 * len(rows) ** 0.5
-
-    def radii(self, at: Points, rank: int) -> Array:
-        """Return the distance, in sides, from each point to its `rank`-th nearest row."""
-        from kernstat.smoothers.surface import compiled
-
-        cells, out = self._for_ruler, np.empty(len(at))
-        sizes = (len(self.pool.starts), self.pool.nobs, self.pool.nobs + 1, compiled.BINS)
-        points = np.ascontiguousarray((at.x / self.unit)[:, self.measured])
-        compiled.radii(cells, points, rank, tuple(map(np.empty, sizes)), out)
-        return out
 
 
 @dataclass(frozen=True, eq=False)

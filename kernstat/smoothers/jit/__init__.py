@@ -1,0 +1,1 @@
+"""What the two compiled engines share. Importing anything here imports Numba."""

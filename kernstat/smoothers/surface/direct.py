@@ -1,0 +1,88 @@
+"""The definition in plain NumPy, for compact blocks of points at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.parallel import serial_blas, thread_map
+from kernstat.smoothers.base import WEIGHTY, Deriv
+from kernstat.smoothers.pool import leaves
+from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
+from kernstat.smoothers.surface.problem import GROWTH, Problem
+
+Outcome = TypeVar("Outcome")
+
+
+class Block(NamedTuple):
+    """The solved problems of some points, on the rows `near` them."""
+
+    points: Array
+    near: Array
+    radius: Array
+    solution: Solution
+
+
+def blocks(
+    problem: Problem,
+    at: Points,
+    deriv: Deriv,
+    work: Callable[[Block], Outcome],
+    radius: Array | None = None,
+    deleted: Array | None = None,
+) -> Iterator[tuple[Array, Outcome]]:
+    """Solve every point, and yield the numbers of each block's points with `work` on it.
+
+    Windows start at `radius`, if it is known. Each point may have one row `deleted`.
+    """
+    radii, nobs = problem.radii(at) if radius is None else radius, len(problem.tree.points)
+    pairs = len(at) * nobs
+
+    def run(where: Array) -> list[tuple[Array, Outcome]]:
+        solved = _solve(problem, at, where, radii[where], deriv, deleted)
+        return [(block.points, work(block)) for block in solved]
+
+    size = int(max(min(1e5 / nobs, 256), min(4e6 / nobs, 80), 6))
+    groups = leaves(at.x / problem.geometry.scales, size)
+    with serial_blas() if pairs > 1e5 else nullcontext():
+        for outcomes in thread_map(run, groups) if pairs > 1e6 else map(run, groups):
+            yield from outcomes
+
+
+def _solve(
+    problem: Problem, at: Points, where: Array, radius: Array, deriv: Deriv, deleted: Array | None
+) -> Iterator[Block]:
+    """Solve one block, growing windows and at last lowering the degree where that is due."""
+    may_grow = problem.spare or problem.window.span is not None or deleted is not None
+    degree = problem.degree
+    while True:
+        points = at[where]
+        near = problem.near(points, radius.max())
+        rows = problem.tree.points[near]
+        weight = problem.geometry.weights(rows, points, radius, problem.kernel, problem.window)
+        if deleted is not None:
+            weight[near == deleted[where, None]] = 0.0
+        full, thin = problem.is_full(points, radius), np.zeros(len(where), dtype=bool)
+        if problem.spare:
+            thin = (np.count_nonzero(weight > WEIGHTY, axis=1) < problem.needed(degree)) & ~full
+        if problem.weights is not None:
+            weight *= problem.weights[near]
+        if not thin.all():
+            unit, highest = problem.unit * radius[0], problem.geometry.highest
+            design = LocalDesign.of(rows.x, points.x, unit, degree, highest)
+            solution = design.solve(weight, deriv, thin)
+            again = (thin | np.isnan(solution.leverage)) & may_grow
+            if full[again].all():
+                again &= problem.spare and degree > deriv.order
+                degree -= 1
+            if not again.any():
+                yield Block(where, near, radius, solution)
+                return
+            if not again.all():
+                yield Block(where[~again], near, radius[~again], solution.at(~again))
+            where, radius = where[again], radius[again]
+        radius = radius * GROWTH

@@ -1,0 +1,89 @@
+"""The local problems of a surface: the rows, and how far each point looks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.kernels import Kernel
+from kernstat.smoothers.backend import SCAN, is_large
+from kernstat.smoothers.base import GAUSSIAN_NEAR, Window
+from kernstat.smoothers.surface.geometry import Geometry, is_radial
+from kernstat.smoothers.surface.polynomials import exponents
+from kernstat.smoothers.surface.tree import Tree
+
+# One pass over more (point, row) pairs than this would take minutes.
+MAX_PAIRS = 2e11
+# A window that holds too little grows by this factor at a time.
+GROWTH = 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What both solvers need of a smoother, whose attributes it holds."""
+
+    tree: Tree
+    ruler: Tree
+    geometry: Geometry
+    weights: Array | None
+    kernel: Kernel
+    degree: int
+    window: Window
+    spare: bool
+    compiled: bool
+
+    @property
+    def unit(self) -> Array:
+        """The length of a radius of 1 along each predictor."""
+        return self.geometry.unit(self.window)
+
+    @property
+    def reach(self) -> float:
+        """How many radii away a row can still matter."""
+        return 1.0 if self.kernel.compact else GAUSSIAN_NEAR
+
+    def needed(self, degree: int) -> int:
+        """Return how many rows of real weight a window must grow to hold."""
+        return (2 * len(exponents(degree, self.geometry.highest)) + 2) * self.spare
+
+    def is_full(self, at: Points, radius: Array) -> Array:
+        """Return which windows are so wide that growing would hardly change a weight."""
+        return radius > 3 * self.geometry.farthest(at, self.window)
+
+    def uses_scan(self, points: int) -> bool:
+        """Return whether a pass over so many points is for the compiled scan."""
+        return points > 0 and (self.compiled or is_large(points * len(self.ruler.points)))
+
+    def radii(self, at: Points) -> Array:
+        """Return the radius at each point before any growth, or refuse too long a pass."""
+        if len(at) * len(self.tree.points) > MAX_PAIRS:
+            some = at[:: len(at) // 16 + 1]
+            radii = self._radii(some)
+            rows = np.mean([len(self.near(some[j : j + 1], r)) for j, r in enumerate(radii)])
+            if len(at) * rows > MAX_PAIRS:
+                raise ValueError(
+                    f"Exact fits at {len(at):,} points, with about {rows:,.0f} rows in a window, "
+                    f"are past the limit of {MAX_PAIRS:.0e} pairs. Use fewer points, a narrower "
+                    "window, or at most 3 numeric predictors with exact=False."
+                )
+        return self._radii(at)
+
+    def near(self, at: Points, radius: float) -> Array:
+        """Return the rows that may lie in the windows of a compact set of points."""
+        metric, radial = self.geometry.measured / self.unit, is_radial(self.kernel, self.window)
+        return self.tree.near(at.x, metric, self.reach * radius, radial, not self.kernel.compact)
+
+    def _radii(self, at: Points) -> Array:
+        window, rows = self.window, self.ruler.points
+        if window.span is None:
+            width = window.bandwidth
+            return width(at.x[:, 0]) / self.unit[0] if callable(width) else np.ones(len(at))
+        rank, widen = window.rank(len(rows))
+        if self.uses_scan(len(at)):
+            metric = self.geometry.measured / self.unit
+            distance = SCAN.load().nearest(self.ruler, at.x, metric, rank)
+        else:
+            distance = self.geometry.nearest(rows, at, rank)
+        return distance * (widen / self.kernel.radius)

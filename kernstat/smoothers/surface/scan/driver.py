@@ -1,0 +1,121 @@
+"""Drive the compiled scan."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.parallel import thread_map
+from kernstat.smoothers.backend import aligned
+from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.jit.cholesky import left_out
+from kernstat.smoothers.jit.simd import LANES, scratch
+from kernstat.smoothers.surface.geometry import edge_factor, is_radial
+from kernstat.smoothers.surface.problem import GROWTH, Problem
+from kernstat.smoothers.surface.scan import search, windows
+from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space, plan_layout
+from kernstat.smoothers.surface.tree import Tree, packed, slabs
+
+_RAMP = np.arange(float(LANES))[None]
+
+
+def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
+    """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
+    x, levels, radius = tree.x, tree.levels, np.empty(len(at))
+    guess = 2 * (rank / len(tree.points)) ** (1 / tree.measured.sum())
+
+    def work(part: Array) -> None:
+        found = np.full(len(part), guess)
+        space = (np.empty(x.shape[1], dtype=np.uint64), _RAMP, aligned(*x.shape[1:]))
+        search.nearest(x, levels, np.ascontiguousarray(at[part]), metric, rank, space, found)
+        radius[part] = found
+
+    list(thread_map(work, _parts(tree, at, 20 * rank**0.5)))
+    return radius
+
+
+def solve(
+    problem: Problem,
+    at: Points,
+    radius: Array,
+    deriv: Deriv,
+    columns: Array,
+    responses: int,
+    u: Array,
+) -> tuple[Array, Array]:
+    """Return the table of `Estimates`, and Σ_j u_j l(at_j) for each row of `u`.
+
+    `columns` is each y and then each v. Windows that must grow do so in `radius`. A point that
+    lost its digits has a NaN leverage, and is left out of the sum.
+    """
+    tree, nobs = problem.tree, len(problem.tree.points)
+    weights = np.ones(nobs) if problem.weights is None else problem.weights
+    arranged = tree.arranged(np.vstack([weights, columns]))
+    data = Data(tree.x, tree.codes, arranged, responses, tree.levels)
+    layout = plan_layout(problem.degree, problem.geometry.highest)
+    shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
+    # Coefficient j is the derivative over its factorial, in units of the radius.
+    wanted = deriv.order * (np.arange(len(tree.x)) == deriv.axis)
+    target = (layout.powers == wanted).all(axis=1) * float(math.factorial(deriv.order))
+    out = np.full((len(at), 2 + len(columns)), np.nan)
+
+    def per_radius(part: Array | slice) -> Array:
+        return (problem.unit[deriv.axis] * radius[part, None]) ** -deriv.order
+
+    def work(part: Array) -> Array:
+        space, back = _space(data, layout), aligned(len(u), *arranged.shape[1:])
+        back.fill(0.0)
+        while len(part):
+            points, found = at[part], out[part]
+            places = (np.array(each, float, order="C") for each in (points.x, points.codes))
+            shares = np.ascontiguousarray(u.T[part] * per_radius(part))
+            job = (*places, radius[part], needed)
+            windows.scan(data, shape, layout, target, job, space, found, shares, back)
+            out[part], part = found, part[found[:, 0] < needed]
+            part = part[~problem.is_full(at[part], radius[part])] if len(part) else part
+            radius[part] *= GROWTH
+        return back
+
+    share = min(problem.window.span or 1.0, 1.0)
+    back = sum(thread_map(work, _parts(tree, at.x, share * nobs)))
+    if deriv.order:
+        powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
+        out[:, 1:] *= per_radius(slice(None)) ** powers
+    return out.T[1:].copy(), tree.restored(np.asarray(back))
+
+
+def _parts(tree: Tree, at: Array, rows: float) -> list[Array]:
+    """Share out neighbouring points by the sizes alone, so that threads change no result."""
+    count = 2 * math.ceil((len(at) * (rows + 200)) ** 0.5 / 5000)
+    count = count if len(at) * (rows + 200) > 5e5 else 1
+    order = packed(at.T[tree.measured], slabs(len(at), tree.measured.sum(), 1))
+    return np.array_split(order, min(count, len(at)))
+
+
+def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
+    kernel, window, geometry = problem.kernel, problem.window, problem.geometry
+    tail = 0.0 if kernel.compact else left_out(weights.sum())
+    return Shape(
+        kernel.inner,
+        kernel.outer,
+        is_radial(kernel, window),
+        edge_factor(kernel, window),
+        problem.reach,
+        tail * problem.reach ** (2 * layout.powers.sum(axis=1)),
+        1 / problem.unit,
+        geometry.measured * 1.0,
+        np.array([math.log(lam) if lam else -1e3 for lam in window.lambdas]),
+        np.where(geometry.ordered, np.inf, 1.0),
+    )
+
+
+def _space(data: Data, layout: Layout) -> Space:
+    (d, leaves, _), size, slots = data.x.shape, len(layout.pair), int(layout.products[-1, -1])
+    return Space(
+        *scratch(((d,), (len(layout.products),), (max(slots, len(data.columns)),))),
+        aligned(leaves, LANES),
+        np.empty(leaves, dtype=np.uint64),
+        *map(np.empty, ((2, d), slots, (size, size), size)),
+    )

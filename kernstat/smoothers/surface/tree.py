@@ -1,0 +1,130 @@
+"""The rows in compact leaves, so that a window finds its own without looking at the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.smoothers.backend import LANES, aligned
+
+
+def packed(x: Array, sizes: Sequence[int]) -> Array:
+    """Return an order of the columns of `x`: runs of each size are sorted along the next axis.
+
+    This is sort-tile-recursive packing. Every other run goes backwards, so that it has no jumps.
+    """
+    count = x.shape[1]
+    order = np.arange(count)
+    for step, size in enumerate(sizes):
+        runs = np.full((-(-count // size), min(size, count)), np.inf)
+        runs.ravel()[:count] = x[step % len(x)].take(order)
+        runs[1::2] *= -1
+        runs.ravel()[count:] = np.inf
+        order = order.take((runs.argsort() + size * np.arange(len(runs))[:, None]).ravel()[:count])
+    return order
+
+
+def slabs(count: int, axes: int, size: int) -> list[int]:
+    """Return the sizes of the runs that pack `count` rows into compact tiles of `size`."""
+    across = math.ceil((count / size) ** (1 / axes))
+    return [size * across**power for power in range(axes, 0, -1)]
+
+
+def _in_lanes(values: Array, fill: Array | float) -> Array:
+    """Cut the last axis into runs of LANES, and fill up the last run."""
+    count = values.shape[-1]
+    filled = aligned(len(values), -(-count // LANES) * LANES)
+    filled[:, :count], filled[:, count:] = values, fill
+    return filled.reshape(len(values), filled.shape[1] // LANES, LANES)
+
+
+def _enclose(boxes: Array) -> Array:
+    """Merge runs of boxes. A box is a column: its low corner, its high corner and its rows."""
+    d, starts = len(boxes) // 2, np.arange(0, boxes.shape[1], LANES)
+    parts = zip((np.minimum, np.maximum, np.add), np.split(boxes, [d, 2 * d]), strict=True)
+    return np.vstack([merge.reduceat(part, starts, axis=1) for merge, part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Leaves of LANES rows, in branches of LANES leaves. It is built on first use.
+
+    Attributes
+    ----------
+    points : Points
+        The rows.
+    measured : ndarray
+        Which numeric predictors enter the distance.
+    """
+
+    points: Points
+    measured: Array
+
+    @cached_property
+    def order(self) -> Array:
+        """The rows, leaf by leaf."""
+        x = self.points.x.T[self.measured]
+        # Branches are packed first, and then each is halved evenly along the axes into leaves.
+        within = [LANES**2 >> round(math.log2(LANES) * k / len(x)) for k in range(len(x))]
+        return packed(x, slabs(x.shape[1], len(x), LANES**2) + within)
+
+    def arranged(self, columns: Array) -> Array:
+        """Return each row of `columns` by leaf and lane, with 0 in the lanes left over."""
+        return _in_lanes(columns.take(self.order, axis=1), 0.0)
+
+    def restored(self, arranged: Array) -> Array:
+        """Undo `arranged`."""
+        columns = np.empty((len(arranged), len(self.order)))
+        for column, values in zip(columns, arranged, strict=True):
+            column[self.order] = values.ravel()[: len(self.order)]
+        return columns
+
+    @cached_property
+    def x(self) -> Array:
+        """The numeric predictors, by leaf and lane. The last row fills the lanes left over."""
+        x = self.points.x.take(self.order, axis=0).T
+        return _in_lanes(x, x[:, -1:])
+
+    @cached_property
+    def codes(self) -> Array:
+        """The factors' levels, by leaf and lane."""
+        return self.arranged(self.points.codes.T)
+
+    @cached_property
+    def boxes(self) -> Array:
+        """The box of each leaf."""
+        x, starts = self.x.reshape(len(self.x), -1), np.arange(0, len(self.order), LANES)
+        corners = [merge.reduceat(x, starts, axis=1) for merge in (np.minimum, np.maximum)]
+        return np.vstack([*corners, np.diff(starts, append=len(self.order))])
+
+    @cached_property
+    def levels(self) -> tuple[Array, ...]:
+        """The boxes of the branches and of the leaves, LANES at a time."""
+        both = (_enclose(self.boxes), self.boxes)
+        return tuple(_in_lanes(boxes, 0.0) for boxes in both)
+
+    def near(self, at: Array, metric: Array, reach: float, radial: bool, beyond: bool) -> Array:
+        """Return the rows of the leaves within `reach` of the box around some points.
+
+        Differences are multiplied by `metric`. A reach that is not `radial` is along each axis,
+        and one that is `beyond` starts at the nearest row.
+        """
+        if len(self.points) <= 16 * LANES:
+            return np.arange(len(self.points))
+        lows, highs = np.split(self.boxes[:-1], 2)
+        below = (lows - at.max(axis=0)[:, None]) * metric[:, None]
+        above = (at.min(axis=0)[:, None] - highs) * metric[:, None]
+        gaps = np.maximum(np.maximum(below, above), 0)
+        if beyond:
+            extent = (highs - lows + np.ptp(at, axis=0)[:, None]) * metric[:, None]
+            reach += np.linalg.norm(gaps + extent, axis=0).min()
+        distance = np.linalg.norm(gaps, axis=0) if radial else gaps.max(axis=0)
+        places = (
+            np.flatnonzero(distance <= 1.001 * reach)[:, None] * LANES + np.arange(LANES)
+        ).ravel()
+        return self.order[places[places < len(self.order)]]

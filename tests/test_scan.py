@@ -1,0 +1,108 @@
+"""The compiled scan and plain NumPy against the definition, with several predictors."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from kernstat.arrays import Points
+from kernstat.kernels import KERNELS
+from kernstat.smoothers.backend import SCAN
+from kernstat.smoothers.base import Deriv, Window
+from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.surface.polynomials import exponents
+from kernstat.smoothers.surface.tree import Tree
+
+DESIGNS = {
+    "uniform": lambda rng, shape: rng.random(shape),
+    "lognormal": lambda rng, shape: rng.lognormal(0, 0.8, shape),
+    "rounded": lambda rng, shape: rng.normal(size=shape).round(1),
+    "far from 0": lambda rng, shape: 1e6 + rng.random(shape),
+}
+
+
+def draw(seed, narrow=False):
+    """A random smoother, with every feature that the scan has a branch for."""
+    rng = np.random.default_rng(seed)
+    n, d = rng.integers(600, 1500), rng.integers(1, 4)
+    factors = rng.integers(d == 1, 3)
+    x = list(DESIGNS.values())[seed % 4](rng, (n, d))
+    points = Points(x, rng.integers(3, size=(n, factors)), np.empty((n, 0)))
+    measured = np.arange(d) >= (d > 1 and rng.random() < 0.2)
+    lambdas = tuple(rng.choice([0.0, 0.1, 0.6, 1.0], factors).tolist())
+    size = rng.uniform(0.005, 0.03) if narrow else rng.uniform(0.4, 1.2)
+    window = Window(size, None, lambdas)
+    if rng.random() < 0.5:
+        window = Window(None, np.where(measured, 3 * size * x.std(axis=0), np.inf), lambdas)
+    smoother, _ = build_smoother(
+        points,
+        rng.uniform(0.2, 3, n) if rng.random() < 0.5 else None,
+        measured,
+        (False, True)[:factors],
+        exact=True,
+        compiled=True,
+        kernel=list(KERNELS.values())[seed % 7],
+        degree=int(rng.integers(3)),
+        window=window,
+    )
+    deriv = Deriv(int(rng.integers(smoother.degree + 1)), int(rng.integers(d)))
+    return smoother, deriv, rng
+
+
+def definition(smoother, j, deriv):
+    """l at row j."""
+    points, window, kernel = smoother.points, smoother.window, smoother.kernel
+    offset, measured = points.x - points.x[j], smoother.geometry.measured
+    if window.span is None:
+        weight = kernel.shape(offset / window.bandwidth).prod(axis=1)
+    else:
+        distance = np.linalg.norm((offset / smoother.geometry.scales)[:, measured], axis=1)
+        rank = int(min(window.span, 1) * len(points) + 1e-5)
+        u = distance / (np.sort(distance)[rank - 1] * max(window.span, 1) ** 0.5)
+        weight = kernel.shape(u) * (u < 1 - 1e-11) if kernel.compact else kernel.shape(2.5 * u)
+    apart = np.abs(points.codes - points.codes[j])
+    apart[:, :1] = apart[:, :1] > 0
+    root = np.sqrt(smoother.weighted(weight * (np.array(window.lambdas) ** apart).prod(axis=1)))
+    powers = exponents(smoother.degree, (2,) * offset.shape[1])
+    rows = np.linalg.pinv((offset[:, None] ** powers).prod(axis=2) * root[:, None]) * root
+    wanted = (powers.sum(axis=1) == deriv.order) & (powers[:, deriv.axis] == deriv.order)
+    return rows[wanted][0] * math.factorial(deriv.order)
+
+
+@pytest.mark.parametrize("seed", range(56))
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_pass_is_the_definition(seed, compiled):
+    smoother, deriv, rng = draw(seed)
+    smoother, x = smoother.but(compiled=compiled), smoother.points.x
+    rows = np.argsort(np.abs((x - np.median(x, axis=0)) / x.std(axis=0)).max(axis=1))[:300:25]
+    l = np.array([definition(smoother, j, deriv) for j in rows])
+    y, v, u = rng.normal(size=(2, len(x))), rng.random(len(x)), rng.normal(size=(2, len(rows)))
+    values, variances, _ = smoother.evaluate(smoother.points[rows], list(y), [v], deriv)
+    size = np.linalg.norm(l, axis=1).max()
+    assert_allclose(values, y @ l.T, atol=1e-8 * size, equal_nan=False)
+    assert_allclose(variances[0], l**2 @ v, rtol=1e-8)
+    assert_allclose(smoother.transpose(smoother.points[rows], u, deriv), u @ l, atol=1e-8 * size)
+
+
+@pytest.mark.parametrize("seed", range(28))
+def test_thin_windows_grow_alike_in_both_solvers(seed):
+    smoother, deriv, rng = draw(seed, narrow=True)
+    smoother, y = smoother.but(spare=True), rng.normal(size=smoother.nobs)
+    at, plain = smoother.points[:60], smoother.but(compiled=False)
+    assert_allclose(smoother.bandwidths(at), plain.bandwidths(at), rtol=1e-9)
+    found, wanted = (each.apply(at, y, deriv) for each in (smoother, plain))
+    assert_allclose(found, wanted, atol=1e-8 * np.abs(wanted).max(), equal_nan=False)
+
+
+@pytest.mark.parametrize("rank", [1, 40, 2500, 5000])
+@pytest.mark.parametrize("decimals", [0, 2, 15])
+def test_the_tree_finds_the_exact_neighbour(rank, decimals):
+    rng = np.random.default_rng(2)
+    x = np.round(rng.lognormal(size=(5000, 2)), decimals)
+    at = np.r_[x[:200], rng.normal(0, 9, (20, 2)), [[1e9, 0]]]
+    distances = np.sort(np.linalg.norm(x - at[:, None], axis=2), axis=1)
+    # Where ties leave a window no width, the next value sets it.
+    least = np.where(distances > 0, distances, np.inf).min(axis=1)
+    found = SCAN.load().nearest(Tree(Points.numeric(x), np.ones(2, bool)), at, np.ones(2), rank)
+    assert_allclose(found, np.maximum(distances[:, rank - 1], least), rtol=1e-14)
