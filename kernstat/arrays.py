@@ -80,5 +80,12 @@ class Points:
         """Return a number for each row's combination of the levels of some factors, or all."""
         cell = np.zeros(len(self), dtype=np.intp)
         for codes in self.codes.T if factors is None else self.codes.T[list(factors)]:
-            cell = np.unique(cell * (codes.max(initial=0) + 1) + codes, return_inverse=True)[1]
+            cell = _ranks(cell * (codes.max(initial=0) + 1) + codes)
         return cell
+
+
+def _ranks(keys: Array) -> Array:
+    """Number the distinct values of some whole numbers in order; by counting, if they are small."""
+    if keys.max(initial=0) > 4 * len(keys) + 100:
+        return np.unique(keys, return_inverse=True)[1]
+    return (np.cumsum(np.bincount(keys) > 0) - 1).take(keys)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.line.smoother import LineSmoother
 
-EXACT_ROWS = 2000
+EXACT_ROWS, DENSE_ROWS = 2000, 3000
 
 
 def delta2(fit: LinearFit) -> float:
@@ -17,15 +17,14 @@ def delta2(fit: LinearFit) -> float:
     With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
     """
     smoother, n = fit.smoother, fit.base.nobs
-    if n > 1.5 * EXACT_ROWS and smoother.points.linear.shape[1]:
+    if n > DENSE_ROWS and smoother.points.linear.shape[1]:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
-    if n > EXACT_ROWS and smoother.merges:
-        smoother, _ = smoother.coarse(smoother.unit_variance, 160)
-    dense = smoother.nobs <= 1.5 * EXACT_ROWS
-    ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, n - fit.delta1)
-    return n - (2 - ratio) * (n - fit.delta1)
+    dimension, smoother = n - fit.delta1, smoother if n <= EXACT_ROWS else _coarse(smoother)
+    dense = smoother.nobs <= DENSE_ROWS
+    ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
+    return n - (2 - ratio) * dimension
 
 
 def interval_df(fit: LinearFit, exact: float | None = None) -> float:
@@ -35,6 +34,15 @@ def interval_df(fit: LinearFit, exact: float | None = None) -> float:
     if n > EXACT_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
         return fit.delta1**2 / (n - 1.05 * dimension)
     return fit.delta1**2 / (delta2(fit) if exact is None else exact) if fit.delta1 else np.nan
+
+
+def _coarse(smoother: Smoother) -> Smoother:
+    """Return the smoother on bins or pools, which hardly change tr M² / tr M."""
+    if isinstance(smoother, LineSmoother):
+        return smoother.coarse(smoother.unit_variance, 80)[0]
+    if smoother.nobs <= DENSE_ROWS:
+        return smoother
+    return smoother.pooled(smoother.pool(int(max(smoother.rows_to_keep(20), 0.8 * DENSE_ROWS))))
 
 
 def _dense_ratio(smoother: Smoother) -> float:
@@ -49,22 +57,13 @@ def _dense_ratio(smoother: Smoother) -> float:
 
 
 def _probed_ratio(smoother: Smoother, dimension: float) -> float:
-    """Return tr M² / tr M from tr(M - M²), which is small, by Hutch++.
-
-    The trace is exact on the subspace where M is large, and estimated from random signs off it.
-    """
-    rng, root, n = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance), smoother.nobs
-    count = int(np.clip(min(4 * dimension, 4e4 / dimension, 3e6 / n), 6, 256))
-
-    def times_m(z: Array) -> Array:
+    """Return tr M² / tr M from tr(M - M²), which is small, by Hutchinson's random signs."""
+    root, count = 1 / np.sqrt(smoother.unit_variance), int(np.clip(1e5 / dimension, 2, 1000))
+    rng, shortfall = np.random.default_rng(0), 0.0
+    # A few at a time, which bounds the memory.
+    for batch in np.array_split(np.arange(count), -(-count // 32)):
+        z = rng.choice([-1.0, 1.0], (len(batch), smoother.nobs))
         back = smoother.transpose(None, z * root) / root
-        return back + smoother.evaluate(None, list((z - back) / root)).values * root
-
-    def shortfall(z: Array) -> float:
-        m = times_m(z)
-        return float((m * (z - m)).sum())
-
-    sketch, probes = rng.choice([-1.0, 1.0], (2, count, n))
-    basis = np.ascontiguousarray(np.linalg.qr(times_m(sketch).T)[0].T)
-    probes -= probes @ basis.T @ basis
-    return 1 - (shortfall(basis) + shortfall(probes) / count) / dimension
+        m = back + smoother.evaluate(None, list((z - back) / root)).values * root
+        shortfall += float((m * (z - m)).sum())
+    return 1 - shortfall / count / dimension

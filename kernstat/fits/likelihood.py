@@ -61,7 +61,7 @@ class LikelihoodFit(Fit):
             mean = self.response.mean(values + self._offset[rows])
             return self.response.pearson(self.y[rows], mean) / self.base.unit_variance[rows]
 
-        condensable = self.offset is None and not self.base.merges
+        condensable = self.offset is None and not self.base.on_line
         return Plan(self._windows, self.y, self._solve, squares, condensable).mesh
 
     @property

@@ -82,9 +82,7 @@ class Fit(ABC):
 
     def pooled(self, pool: Pool) -> Self:
         """Return the fit to the means of pools of rows."""
-        weights = self.base.weights
-        base = self.base.moved(pool.centres(self.base.points, weights), pool.mass(weights))
-        return replace(self, base=base, y=pool.mean(self.y, weights))
+        return replace(self, base=self.base.pooled(pool), y=pool.mean(self.y, self.base.weights))
 
     def loss_on(self, other: Self) -> float:
         """Return the loss of this fit's predictions on another's rows."""

@@ -97,7 +97,7 @@ class Inference:
             vague = spread.variance > 9
             if deriv == VALUE and vague.any():
                 spread = spread._replace(value=np.where(vague, fit.predict(at), spread.value))
-        if not (errors.selected and errors.bias_correction and smoother.local().merges):
+        if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
         doubt = sparseness(smoother, smoother.points if at is None else at)
         if not doubt.any() or smoother.degree + 2 > min(smoother.max_degree, smoother.nobs / 4):

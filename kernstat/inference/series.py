@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.pool import Pool
 
-CHUNK = 1 << 14
+CHUNK = 1 << 11
 
 
 class Wave(NamedTuple):
@@ -58,28 +59,42 @@ class Series:
     ----------
     dense : ndarray
         The given columns, one to a row.
-    pool : Pool or None
-        Runs of rows on which the waves are constant; None for single rows.
-    angles, codes : ndarray
-        π times each predictor's rank fraction, and each factor's level, by run.
+    pool : Pool
+        Sets of rows on which the waves are constant.
+    bins, codes : ndarray
+        The bin of each predictor's ranks, and each factor's level, by pool.
+    cosines : list of ndarray
+        For each predictor, the cosine at each frequency and bin.
     waves : list of Wave
         The other columns.
     """
 
     dense: Array
-    pool: Pool | None
-    angles: Array
+    pool: Pool
+    bins: Array
     codes: Array
+    cosines: list[Array]
     waves: list[Wave]
 
     @classmethod
-    def on(cls, points: Points, pool: Pool | None, dense: Array, chosen: list[Wave]) -> Series:
-        """Build the design on some rows."""
-        if pool is not None:
-            ranks = (pool.starts + pool.counts / 2)[None]
-            return cls(dense, pool, ranks * np.pi / len(points), points.codes[pool.starts], chosen)
-        ranks = np.array([_midranks(x) for x in points.x.T])
-        return cls(dense, None, ranks * np.pi / len(points), points.codes, chosen)
+    def on(cls, points: Points, count: int, dense: Array, chosen: list[Wave]) -> Series:
+        """Build the design on some rows, with each predictor's ranks in about `count` bins."""
+        margins, cosines = [], []
+        for axis, x in enumerate(points.x.T):
+            order, ranked = sort_values(np.ascontiguousarray(x))
+            runs = Pool.runs(ranked, count)
+            highest = max((wave.frequencies[axis] for wave in chosen), default=0)
+            angles = (runs.starts + runs.counts / 2) * (np.pi / len(x))
+            turns = np.broadcast_to(np.exp(1j * angles), (highest, len(angles)))
+            cosines.append(np.vstack([np.ones(len(angles)), np.cumprod(turns, axis=0).real]))
+            margins.append(replace(runs, order=order.rows))
+        pool, bins = margins[0], np.arange(len(margins[0].starts))[None]
+        if not points.on_line:
+            bins = np.array([runs.repeat(np.arange(len(runs.starts))) for runs in margins])
+            crossed = replace(points, codes=np.vstack([bins, points.codes.T]).T)
+            pool = Pool.by_key(crossed.cells() * 1.0)
+            bins = bins[:, pool.firsts]
+        return cls(dense, pool, bins, points.codes[pool.firsts], cosines, chosen)
 
     @property
     def size(self) -> int:
@@ -95,9 +110,8 @@ class Series:
         if not self.waves:
             return block
         frequencies = np.array([wave.frequencies for wave in self.waves]).T
-        for angle, wanted in zip(self.angles[:, part], frequencies, strict=True):
-            turns = np.broadcast_to(np.exp(1j * angle), (wanted.max(), len(angle)))
-            block[wanted > 0] *= np.cumprod(turns, axis=0).real[wanted[wanted > 0] - 1]
+        for cosines, bins, wanted in zip(self.cosines, self.bins, frequencies, strict=True):
+            block *= cosines[: wanted.max() + 1].take(bins[part], axis=1)[wanted]
         for row, wave in zip(block, self.waves, strict=True):
             for factor, level in wave.levels:
                 row *= self.codes[part, factor] == level
@@ -108,25 +122,22 @@ class Series:
         return self._block(slice(None))
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
-        if len(self.codes) * len(self.waves) < 2e7:
+        if len(self.codes) * len(self.waves) < 1e6:
             yield slice(None), self._whole
             return
         for start in range(0, len(self.codes), CHUNK):
             yield slice(start, start + CHUNK), self._block(slice(start, start + CHUNK))
 
     def _totals(self, values: Array) -> Array:
-        return values if self.pool is None else np.add.reduceat(values, self.pool.starts, axis=-1)
+        return np.array([self.pool.total(row) for row in values])
 
     def columns(self) -> Array:
         """Return D', for small data."""
-        lower = self._whole
-        return np.vstack(
-            [self.dense, lower if self.pool is None else np.repeat(lower, self.pool.counts, axis=1)]
-        )
+        return np.vstack([self.dense, self._whole[:, self.pool.repeat(np.arange(len(self.codes)))]])
 
     def transposed_times(self, values: Array) -> Array:
         """Return D' times a vector."""
-        totals = self._totals(values)
+        totals = self.pool.total(values)
         lower = sum(block @ totals[part] for part, block in self._blocks())
         return np.concatenate([np.einsum("ij,j->i", self.dense, values), lower])
 
@@ -150,9 +161,9 @@ class Series:
         from scipy.sparse import csc_array
 
         upper = sparse @ self.dense.T
-        if self.pool is not None:
-            starts = sparse.indptr[np.r_[self.pool.starts, self.pool.nobs]]
-            sparse = csc_array((sparse.data, sparse.indices, starts), (len(upper), len(self.codes)))
+        sparse = sparse if self.pool.order is None else sparse[:, self.pool.order]
+        starts = sparse.indptr[np.r_[self.pool.starts, self.pool.nobs]]
+        sparse = csc_array((sparse.data, sparse.indices, starts), (len(upper), len(self.codes)))
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
     def project(self, y: Array, weights: Array | None) -> Array:
@@ -167,7 +178,7 @@ class Series:
         fitted = np.einsum("i,ij->j", beta[:k], self.dense)
         if self.waves:
             lower = np.concatenate([beta[k:] @ block for _, block in self._blocks()])
-            fitted += lower if self.pool is None else self.pool.repeat(lower)
+            fitted += self.pool.repeat(lower)
         return fitted
 
 
@@ -178,8 +189,3 @@ def orthonormalise(gram: Array) -> tuple[Array, Array]:
     lower = np.linalg.cholesky(gram / norm / norm[:, None] + 1e-12 * np.eye(len(gram)))
     kept = np.flatnonzero(np.diag(lower) > 1e-4)
     return np.linalg.inv(lower)[kept] / norm, kept
-
-
-def _midranks(x: Array) -> Array:
-    _, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[inverse]

@@ -20,7 +20,7 @@ from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import Series, Wave, orthonormalise, waves
 from kernstat.parallel import serial_blas
 
-MAX_WAVES = 64
+MAX_WAVES, BINS = 64, 400
 
 
 class Outcome(NamedTuple):
@@ -62,6 +62,17 @@ def _budget(points: Points) -> int:
     return int(np.clip(len(points) // 4, 1, MAX_WAVES))
 
 
+def _bins(points: Points, in_null: bool) -> int:
+    """Return in how many bins to take each predictor's ranks, which costs a test only power.
+
+    Waves `in_null` must follow the mean closely, or what they miss is taken for an effect.
+    """
+    d = points.x.shape[1]
+    if len(points) <= FEW_UNITS and not points.on_line:
+        return len(points)
+    return BINS if in_null or d == 1 else max(round(4096 ** (1 / d)), 8)
+
+
 @serial_blas()
 def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave]) -> Outcome:
     fit, points = inference.fit, inference.fit.base.points
@@ -73,8 +84,7 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
         sizes = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
         _, singular, right = np.linalg.svd(dense[1:] / sizes, full_matrices=False)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
-    pool = fit.base.local().pool(400) if fit.base.local().merges else None
-    design = Series.on(points, pool, dense, rest + chosen)
+    design = Series.on(points, _bins(points, bool(rest)), dense, rest + chosen)
     size = len(dense) + len(rest)
     weights, resid = fit.null_residuals(design.first(size))
     basis, kept = orthonormalise(design.gram(weights))

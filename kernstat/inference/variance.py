@@ -47,7 +47,7 @@ class VarianceFunction:
         smoother = self._smoother
         values, norms, _ = smoother.evaluate(at, self._columns, [smoother.unit_variance])
         squares, df = np.maximum(values, 0)
-        if smoother.merges and smoother.nobs > 20:
+        if smoother.on_line and smoother.nobs > 20:
             # At the ends of the data a mean lags behind a rising variance, and a line does not.
             line = smoother.but(degree=1).apply(at, self._columns[0])
             squares = np.clip(line, squares, 2 * squares)

@@ -66,7 +66,7 @@ class Curves:
     @cached_property
     def _groups(self) -> list[Group]:
         base, factors = self.results._fit.base, self.results.model.data.factors
-        centre, (low, high) = places.typical_point(base), curve_range(self._x, base.local().merges)
+        centre, (low, high) = places.typical_point(base), curve_range(self._x, base.on_line)
         groups = []
         for cell in places.commonest(self._cells, MAX_GROUPS):
             rows = np.flatnonzero(self._cells == cell) if factors else slice(None)

@@ -67,7 +67,7 @@ class _Panels:
 
     @property
     def _has_line(self) -> bool:
-        return self.results._fit.base.local().merges
+        return self.results._fit.base.on_line
 
     def _along(self, ax: Axes, y: Array, keep: Any) -> tuple[View, Array]:
         """Draw a value of each row against the one predictor, or else against the fit."""

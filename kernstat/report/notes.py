@@ -86,7 +86,7 @@ def _series_hint(results: LocalResults) -> str:
     if len(numeric) > 1:
         return ""
     x = base.points.x[:, 0]
-    steps = np.diff(x[:1000] if base.local().merges else np.unique(x)[:1000])
+    steps = np.diff(x[:1000] if base.on_line else np.unique(x)[:1000])
     step = np.sort(steps)[len(steps) // 2]
     # A few rows may be missing, and months written as decimals differ a little in length.
     regular = step > 0 and np.mean(np.abs(steps - step) <= 0.1 * step) >= 0.9

@@ -28,7 +28,7 @@ def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:
 
 def predictor_quantiles(smoother: Smoother, shares: Any) -> Array:
     """Return `order_statistics` of the numeric predictors, with a column for each."""
-    ranked = smoother.local().merges
+    ranked = smoother.on_line
     return np.column_stack([order_statistics(x, shares, ranked) for x in smoother.points.x.T])
 
 

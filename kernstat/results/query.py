@@ -90,7 +90,7 @@ class Query:
         )
         if lost.any():
             message = "have too few rows in their window to identify the estimate, and are NaN"
-        elif gaps and fixed and self.at is not None and len(self.at) and smoother.local().merges:
+        elif gaps and fixed and self.at is not None and len(self.at) and smoother.on_line:
             lost = smoother.unbridged(self.at)
             message = "lie in a gap that their window does not bridge, and are extrapolated"
         if lost.any():
@@ -135,7 +135,7 @@ def default_grid(smoother: Smoother) -> Points:
     With three numeric predictors or more a grid is mostly empty space, so rows stand in for it.
     """
     points, local = smoother.points, smoother.local()
-    ranges = np.array([trimmed_range(x, local.merges) for x in points.x.T])
+    ranges = np.array([trimmed_range(x, local.on_line) for x in points.x.T])
     linear = points.linear.mean(axis=0)
     if len(ranges) > 2:
         inside = np.flatnonzero(

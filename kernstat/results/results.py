@@ -222,7 +222,7 @@ class LocalResults(Displayed, Stored):
         random = choice("design", design, ("random", "fixed")) == "random"
         plain, inference = smooth_part(self._fit.working), self._inference
         order = equivalent_kernel(self.model.kernel, self.model.degree)[0]
-        if not plain.base.merges or plain.base.max_degree <= order + 1:
+        if not plain.base.on_line or plain.base.max_degree <= order + 1:
             raise ValueError(
                 f"asymptotics() needs one numeric predictor, with {order + 3} distinct values or "
                 "more, and no factor."

@@ -63,7 +63,7 @@ def least_rows(smoother: Smoother) -> int:
     """Return the rank of the neighbour that sets the smallest window the corrected fit can use."""
     local = smoother.local()
     terms = local.terms(corrected_degree(smoother))
-    return min(terms + 3 if local.merges else int(1.5 * terms) + 4, smoother.nobs)
+    return min(terms + 3 if local.on_line else int(1.5 * terms) + 4, smoother.nobs)
 
 
 def spans(smoother: Smoother, per_octave: int = 3) -> Lattice:
@@ -80,7 +80,7 @@ def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Latt
     local = smoother.local()
     x, radius = local.points.x, smoother.kernel.radius
     ranges = np.ptp(x, axis=0)
-    if local.merges:
+    if local.on_line:
         probes = local.points[np.linspace(0, len(x) - 1, min(len(x), 255)).astype(int)]
     else:
         probes = local.points[np.lexsort(x.T)[:: len(x) // 64 + 1]]

@@ -19,7 +19,7 @@ def pilot(fit: Fit) -> Fit:
     """Return a fit with a small window, whose residuals hold little signal."""
     base = fit.base
     rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
-    if not base.local().merges or isinstance(fit, LikelihoodFit):
+    if not base.on_line or isinstance(fit, LikelihoodFit):
         rows = max(rows, base.nobs / 25)
     return fit.with_window(Window(min(rows / base.nobs, 1.0), None, base.window.lambdas))
 

@@ -10,6 +10,7 @@ from kernstat.fits.linear import LinearFit
 from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
 from kernstat.selection.lattice import WIDEST, bandwidths
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.line.smoother import LineSmoother
 
 
 def rule_of_thumb(smoother: Smoother, y: Array) -> float:
@@ -100,7 +101,7 @@ def span_for_df(smoother: Smoother, target: float) -> float:
     def trace(rank: int) -> float:
         if rank not in traces:
             trial = smoother.with_span(span(rank))
-            if n > 20_000 and not trial.merges:
+            if n > 20_000 and not isinstance(trial, LineSmoother):
                 trial = trial.coarse(trial.unit_variance, 400)[0]
             traces[rank] = float(trial.weighted(trial.evaluate(None).leverage).sum())
         return traces[rank]

@@ -19,6 +19,7 @@ from kernstat.selection.objectives import objective_for, pilot
 from kernstat.selection.scorers import Objective
 from kernstat.selection.search import Score, Search
 from kernstat.smoothers.base import Window
+from kernstat.smoothers.line.smoother import LineSmoother
 
 # With one predictor, bins guide the search past the first size and decide it past the second.
 # Past the third, the table of candidates is left at their scores on the bins.
@@ -115,11 +116,12 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
 def _can_screen(objective: Objective) -> bool:
     """Return whether the objective is least squares on one predictor."""
     fit = objective.fit
-    return isinstance(fit, LinearFit) and fit.base.merges and objective.folds is None
+    plain = isinstance(fit, LinearFit) and isinstance(fit.base, LineSmoother)
+    return plain and objective.folds is None
 
 
 def _pool_count(objective: Objective) -> int:
-    if objective.fit.base.local().merges:
+    if objective.fit.base.on_line:
         return 512 if objective.folds is None else 2048
     return 1024
 

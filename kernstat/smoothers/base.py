@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -124,13 +124,16 @@ class Smoother(ABC):
     degree: int
     window: Window
     spare: bool = False
-    # Whether `coarse` merges neighbouring rows, which keeps traces, or only thins them.
-    merges: ClassVar[bool] = False
 
     @property
     def nobs(self) -> int:
         """The number of rows."""
         return len(self.points)
+
+    @property
+    def on_line(self) -> bool:
+        """Whether the smooth has one numeric predictor and no factor; its rows are then sorted."""
+        return self.points.on_line
 
     @property
     def unit_variance(self) -> Array:
@@ -194,6 +197,13 @@ class Smoother(ABC):
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the same smoother on other data, which must be in the order that it needs."""
 
+    @abstractmethod
+    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
+        """Return a cheaper smoother, and variances for it, with nearly the same correlations.
+
+        Its windows keep about `size` rows or pools of rows for each predictor, or more.
+        """
+
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
         return self.moved(self.points[rows], None if self.weights is None else self.weights[rows])
@@ -206,24 +216,6 @@ class Smoother(ABC):
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
         return replace(self, **changes)
-
-    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
-        """Return a cheaper smoother and variances with nearly the same correlations.
-
-        Its windows keep about `size` rows for each predictor, or more.
-        """
-        if self.nobs < 4000:
-            return self, v
-        probes = self.points[:: self.nobs // 16]
-        norms = self.evaluate(probes, v=[self.unit_variance]).variances[0]
-        held = 1 / (np.nanmedian(norms) * self.mean_weight)
-        keep = max(self.nobs * size * self.points.x.shape[1] / held, 2000)
-        if not keep < self.nobs / 2:
-            return self, v
-        rows = np.random.default_rng(0).choice(self.nobs, int(keep), replace=False)
-        # One row of every cell stays, so that rare levels can still be fitted.
-        rows = np.union1d(rows, np.unique(self.points.cells(), return_index=True)[1])
-        return self.subset(rows), v[rows]
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
@@ -272,6 +264,16 @@ class Smoother(ABC):
         if self.nobs < 2 * count:
             return Pool(np.arange(self.nobs), self.nobs)
         return Pool.boxes(self.points, count)
+
+    def pooled(self, pool: Pool) -> Self:
+        """Return the same smoother on the centres of pools of rows."""
+        return self.moved(pool.centres(self.points, self.weights), pool.mass(self.weights))
+
+    def rows_to_keep(self, size: int) -> float:
+        """Return how many of the rows would leave a typical local mean `size` for each axis."""
+        mean = self.local().but(degree=0)
+        norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
+        return self.nobs * size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""

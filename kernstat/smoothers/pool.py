@@ -7,26 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.order import Order, packed, slabs, sort_values
 
 
-def halve(x: Array, rows: Array) -> list[Array]:
-    """Split some rows of `x` at the median of the coordinate that spreads most."""
-    axis = x[rows[:: len(rows) // 256 + 1]].var(axis=0).argmax()
-    order = np.argpartition(x[rows, axis], len(rows) // 2)
-    return [rows[order[: len(rows) // 2]], rows[order[len(rows) // 2 :]]]
-
-
-def leaves(x: Array, size: int, groups: list[Array] | None = None) -> list[Array]:
-    """Split the rows of `x`, or some groups of them, into compact sets of at most `size`."""
-    todo, done = list(groups or [np.arange(len(x))]), []
-    while todo:
-        rows = todo.pop()
-        if len(rows) > size:
-            todo += halve(x, rows)
-        elif len(rows):
-            done.append(rows)
-    return done
+def tiles(x: Array, size: int) -> list[Array]:
+    """Split the rows of `x` into compact sets of `size`, and one of those left over."""
+    if len(x) <= size:
+        return [np.arange(len(x))] * bool(len(x))
+    order = packed(x.T, slabs(len(x), x.shape[1], size))
+    return [order[start : start + size] for start in range(0, len(x), size)]
 
 
 def cell_rows(points: Points) -> list[Array]:
@@ -34,7 +23,8 @@ def cell_rows(points: Points) -> list[Array]:
     if not points.codes.shape[1]:
         return [np.arange(len(points))]
     cells = points.cells()
-    return np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1])
+    order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(cells))[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +56,11 @@ class Pool:
         """Cut the rows into at least `count` compact boxes that mix no levels or `groups`."""
         if groups is not None:
             points = replace(points, codes=np.column_stack([points.codes, groups]))
-        x = points.x / points.x.std(axis=0)
-        boxes = leaves(x, -(-len(x) // count), cell_rows(points))
-        boxes.sort(key=lambda rows: x[rows, 0].mean())
-        starts = np.cumsum([0, *map(len, boxes[:-1])])
-        return cls(starts, len(x), np.concatenate(boxes))
+        x, size = points.x, max(len(points) // count, 1)
+        boxes = [rows[tile] for rows in cell_rows(points) for tile in tiles(x.take(rows, 0), size)]
+        if x.shape[1] == 1:
+            boxes.sort(key=lambda rows: x[rows, 0].mean())
+        return cls(np.cumsum([0, *map(len, boxes[:-1])]), len(x), np.concatenate(boxes))
 
     @property
     def counts(self) -> Array:
@@ -84,13 +74,17 @@ class Pool:
 
     def total(self, values: Array) -> Array:
         """Sum one value for each row, along the first axis, into one for each pool."""
-        return np.add.reduceat(values if self.order is None else values[self.order], self.starts)
+        return np.add.reduceat(Order(self.order).sort(values), self.starts)
 
     def mean(self, values: Array, weights: Array | None = None) -> Array:
         """Return the weighted mean of each pool."""
         if weights is None:
             return (self.total(values).T / self.counts).T
         return (self.total((values.T * weights).T).T / self.total(weights)).T
+
+    def variance(self, v: Array, weights: Array | None) -> Array:
+        """Return the variance of each pool's weighted mean, given the rows'."""
+        return self.total(v if weights is None else v * weights**2) / self.mass(weights) ** 2
 
     def mass(self, weights: Array | None) -> Array:
         """Return the total weight of each pool."""
@@ -125,8 +119,4 @@ class Pool:
     def repeat(self, values: Array) -> Array:
         """Give every row the value of its pool."""
         ordered = np.repeat(values, self.counts)
-        if self.order is None:
-            return ordered
-        out = np.empty_like(ordered)
-        out[self.order] = ordered
-        return out
+        return ordered if self.order is None else Order(self.order).restore(ordered)

@@ -124,6 +124,16 @@ class PartialSmoother(Smoother):
             template=self.template.moved(points, weights), points=points, weights=weights
         )
 
+    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
+        """Return the smoother on a sample: pools would average the linear terms away."""
+        keep = max(self.rows_to_keep(3 * size), 2000) if self.nobs > 4000 else np.inf
+        if not keep < self.nobs / 2:
+            return self, v
+        rows = np.random.default_rng(0).choice(self.nobs, int(keep), replace=False)
+        # One row of every cell stays, so that rare levels can still be fitted.
+        rows = np.union1d(rows, np.unique(self.points.cells(), return_index=True)[1])
+        return self.subset(rows), v[rows]
+
     @property
     def interpolated(self) -> bool:
         """Whether results at the rows of the data are interpolated."""

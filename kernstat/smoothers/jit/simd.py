@@ -88,7 +88,9 @@ def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 def _add(builder: Any, a: Any, b: Any) -> Any:
     product, rest = (b, a) if _is_product(b) else (a, b)
-    return _fused(builder, *product.operands, rest) if _is_product(product) else builder.fadd(a, b)
+    if _is_product(product):
+        return _fused(builder, product.operands[0], product.operands[1], rest)
+    return builder.fadd(a, b)
 
 
 def _subtract(builder: Any, a: Any, b: Any) -> Any:
@@ -138,8 +140,8 @@ def _vector_of(*kinds: Any) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
 
-_UNARY = {abs: _builtin("fabs"), np.sqrt: _builtin("sqrt"), np.exp: _exp}
-_BINARY = {
+_UNARY: dict[Any, Callable] = {abs: _builtin("fabs"), np.sqrt: _builtin("sqrt"), np.exp: _exp}
+_BINARY: dict[Any, Callable] = {
     **dict.fromkeys((operator.add, operator.iadd), _add),
     **dict.fromkeys((operator.sub, operator.isub), _subtract),
     **dict.fromkeys((operator.mul, operator.imul), lambda builder, a, b: builder.fmul(a, b)),

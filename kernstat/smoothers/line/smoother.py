@@ -42,7 +42,6 @@ class LineSmoother(Smoother):
 
     line: Line
     compiled: bool
-    merges = True
 
     @classmethod
     def on(cls, x: Array, **options: Any) -> LineSmoother:
@@ -182,9 +181,7 @@ class LineSmoother(Smoother):
         if len(starts) == self.nobs or len(starts) < min(size // 4, len(self.line.x)):
             return self, v
         pool, w = Pool(starts, self.nobs), self.weights
-        mass = pool.mass(w)
-        merged = self.merged(pool.centres(self.points, w).x[:, 0], mass)
-        return merged, pool.total(v if w is None else v * w * w) / mass**2
+        return self.merged(pool.centres(self.points, w).x[:, 0], pool.mass(w)), pool.variance(v, w)
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""

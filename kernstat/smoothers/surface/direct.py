@@ -11,7 +11,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import WEIGHTY, Deriv
-from kernstat.smoothers.pool import leaves
+from kernstat.smoothers.pool import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 
@@ -47,7 +47,7 @@ def blocks(
         return [(block.points, work(block)) for block in solved]
 
     size = int(max(min(1e5 / nobs, 256), min(4e6 / nobs, 80), 6))
-    groups = leaves(at.x / problem.geometry.scales, size)
+    groups = tiles(at.x[:, problem.geometry.measured], size)
     with serial_blas() if pairs > 1e5 else nullcontext():
         for outcomes in thread_map(run, groups) if pairs > 1e6 else map(run, groups):
             yield from outcomes

@@ -50,9 +50,8 @@ class SurfaceSmoother(Smoother):
     @property
     def problem(self) -> Problem:
         """The local problems, as the solvers take them."""
-        return Problem(
-            self.tree, self.ruler, self.geometry, **self.options(), compiled=self.compiled
-        )
+        rows = (self.tree, self.ruler, self.geometry)
+        return Problem(*rows, compiled=self.compiled, **self.options())
 
     @property
     def max_degree(self) -> int:
@@ -150,6 +149,14 @@ class SurfaceSmoother(Smoother):
         """Return the same smoother on other data."""
         tree = Tree(points, self.geometry.measured)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
+
+    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
+        """Return the smoother on pools, and the variances of the pools' means."""
+        count = max(self.rows_to_keep(size), 1000) if self.nobs > 2000 else np.inf
+        if not count < self.nobs / 2:
+            return self, v
+        pool = self.pool(int(count))
+        return self.pooled(pool), pool.variance(v, self.weights)
 
     def _pass(
         self,

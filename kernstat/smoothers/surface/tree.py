@@ -4,43 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import LANES, aligned
+from kernstat.smoothers.order import packed, slabs
 
 
-def packed(x: Array, sizes: Sequence[int]) -> Array:
-    """Return an order of the columns of `x`: runs of each size are sorted along the next axis.
-
-    This is sort-tile-recursive packing. Every other run goes backwards, so that it has no jumps.
-    """
-    count = x.shape[1]
-    order = np.arange(count)
-    for step, size in enumerate(sizes):
-        runs = np.full((-(-count // size), min(size, count)), np.inf)
-        runs.ravel()[:count] = x[step % len(x)].take(order)
-        runs[1::2] *= -1
-        runs.ravel()[count:] = np.inf
-        order = order.take((runs.argsort() + size * np.arange(len(runs))[:, None]).ravel()[:count])
-    return order
-
-
-def slabs(count: int, axes: int, size: int) -> list[int]:
-    """Return the sizes of the runs that pack `count` rows into compact tiles of `size`."""
-    across = math.ceil((count / size) ** (1 / axes))
-    return [size * across**power for power in range(axes, 0, -1)]
-
-
-def _in_lanes(values: Array, fill: Array | float) -> Array:
-    """Cut the last axis into runs of LANES, and fill up the last run."""
-    count = values.shape[-1]
-    filled = aligned(len(values), -(-count // LANES) * LANES)
-    filled[:, :count], filled[:, count:] = values, fill
-    return filled.reshape(len(values), filled.shape[1] // LANES, LANES)
+def _in_lanes(columns: Sequence[Array], count: int) -> Array:
+    """Cut columns of `count` values into runs of LANES, and fill up the last run with 0."""
+    filled = aligned(len(columns), -(-count // LANES), LANES)
+    filled[:, -1] = 0.0
+    for lanes, column in zip(filled, columns, strict=True):
+        lanes.ravel()[:count] = column
+    return filled
 
 
 def _enclose(boxes: Array) -> Array:
@@ -60,10 +40,13 @@ class Tree:
         The rows.
     measured : ndarray
         Which numeric predictors enter the distance.
+    last : dict
+        The last search for neighbours, which smoothers of other degrees or weights repeat.
     """
 
     points: Points
     measured: Array
+    last: dict[str, tuple] = field(default_factory=dict)
 
     @cached_property
     def order(self) -> Array:
@@ -73,9 +56,9 @@ class Tree:
         within = [LANES**2 >> round(math.log2(LANES) * k / len(x)) for k in range(len(x))]
         return packed(x, slabs(x.shape[1], len(x), LANES**2) + within)
 
-    def arranged(self, columns: Array) -> Array:
-        """Return each row of `columns` by leaf and lane, with 0 in the lanes left over."""
-        return _in_lanes(columns.take(self.order, axis=1), 0.0)
+    def arranged(self, columns: Sequence[Array]) -> Array:
+        """Return each column by leaf and lane, with 0 in the lanes left over."""
+        return _in_lanes([each.take(self.order) for each in columns], len(self.order))
 
     def restored(self, arranged: Array) -> Array:
         """Undo `arranged`."""
@@ -87,13 +70,14 @@ class Tree:
     @cached_property
     def x(self) -> Array:
         """The numeric predictors, by leaf and lane. The last row fills the lanes left over."""
-        x = self.points.x.take(self.order, axis=0).T
-        return _in_lanes(x, x[:, -1:])
+        x = self.arranged(list(self.points.x.T))
+        x[:, -1, (len(self.order) - 1) % LANES :] = self.points.x[self.order[-1], :, None]
+        return x
 
     @cached_property
     def codes(self) -> Array:
         """The factors' levels, by leaf and lane."""
-        return self.arranged(self.points.codes.T)
+        return self.arranged(list(self.points.codes.T))
 
     @cached_property
     def boxes(self) -> Array:
@@ -106,7 +90,7 @@ class Tree:
     def levels(self) -> tuple[Array, ...]:
         """The boxes of the branches and of the leaves, LANES at a time."""
         both = (_enclose(self.boxes), self.boxes)
-        return tuple(_in_lanes(boxes, 0.0) for boxes in both)
+        return tuple(_in_lanes(list(boxes), boxes.shape[1]) for boxes in both)
 
     def near(self, at: Array, metric: Array, reach: float, radial: bool, beyond: bool) -> Array:
         """Return the rows of the leaves within `reach` of the box around some points.

@@ -12,17 +12,21 @@ from kernstat.smoothers.backend import aligned
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.jit.cholesky import left_out
 from kernstat.smoothers.jit.simd import LANES, scratch
+from kernstat.smoothers.order import packed, slabs
 from kernstat.smoothers.surface.geometry import edge_factor, is_radial
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 from kernstat.smoothers.surface.scan import search, windows
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space, plan_layout
-from kernstat.smoothers.surface.tree import Tree, packed, slabs
+from kernstat.smoothers.surface.tree import Tree
 
 _RAMP = np.arange(float(LANES))[None]
 
 
 def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
     """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
+    asked, known = tree.last.get("nearest", (None, None))
+    if asked and all(map(np.array_equal, asked, (rank, metric, at))):
+        return known
     x, levels, radius = tree.x, tree.levels, np.empty(len(at))
     guess = 2 * (rank / len(tree.points)) ** (1 / tree.measured.sum())
 
@@ -33,6 +37,7 @@ def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
         radius[part] = found
 
     list(thread_map(work, _parts(tree, at, 20 * rank**0.5)))
+    tree.last["nearest"] = (rank, metric, at.copy()), radius
     return radius
 
 
@@ -52,7 +57,7 @@ def solve(
     """
     tree, nobs = problem.tree, len(problem.tree.points)
     weights = np.ones(nobs) if problem.weights is None else problem.weights
-    arranged = tree.arranged(np.vstack([weights, columns]))
+    arranged = tree.arranged([weights, *columns])
     data = Data(tree.x, tree.codes, arranged, responses, tree.levels)
     layout = plan_layout(problem.degree, problem.geometry.highest)
     shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
@@ -113,9 +118,7 @@ def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
 
 def _space(data: Data, layout: Layout) -> Space:
     (d, leaves, _), size, slots = data.x.shape, len(layout.pair), int(layout.products[-1, -1])
-    return Space(
-        *scratch(((d,), (len(layout.products),), (max(slots, len(data.columns)),))),
-        aligned(leaves, LANES),
-        np.empty(leaves, dtype=np.uint64),
-        *map(np.empty, ((2, d), slots, (size, size), size)),
-    )
+    offsets, runs, sums = scratch(((d,), (len(layout.products),), (max(slots, len(data.columns)),)))
+    window = (aligned(leaves, LANES), np.empty(leaves, dtype=np.uint64), np.empty((2, d)))
+    solving = (np.empty(slots), np.empty((size, size)), np.empty(size))
+    return Space(offsets, runs, sums, *window, *solving)
