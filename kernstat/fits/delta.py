@@ -9,6 +9,8 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 
 EXACT_ROWS, DENSE_ROWS = 2000, 3000
+# A large surface is replaced by at least this many pools of rows.
+POOLS = 8000
 
 
 def delta2(fit: LinearFit) -> float:
@@ -21,8 +23,12 @@ def delta2(fit: LinearFit) -> float:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
-    dimension, smoother = n - fit.delta1, smoother if n <= EXACT_ROWS else _coarse(smoother)
-    dense = smoother.nobs <= DENSE_ROWS
+    if n > EXACT_ROWS and isinstance(smoother, LineSmoother):
+        smoother = smoother.coarse(smoother.unit_variance, 80)[0]
+    elif n > 2 * POOLS:
+        pool = smoother.pool(int(max(smoother.rows_to_keep(40), POOLS)))
+        smoother = smoother.pooled(pool) if len(pool.starts) < n else smoother
+    dimension, dense = n - fit.delta1, smoother.nobs <= DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
     return n - (2 - ratio) * dimension
 
@@ -34,15 +40,6 @@ def interval_df(fit: LinearFit, exact: float | None = None) -> float:
     if n > EXACT_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
         return fit.delta1**2 / (n - 1.05 * dimension)
     return fit.delta1**2 / (delta2(fit) if exact is None else exact) if fit.delta1 else np.nan
-
-
-def _coarse(smoother: Smoother) -> Smoother:
-    """Return the smoother on bins or pools, which hardly change tr M² / tr M."""
-    if isinstance(smoother, LineSmoother):
-        return smoother.coarse(smoother.unit_variance, 80)[0]
-    if smoother.nobs <= DENSE_ROWS:
-        return smoother
-    return smoother.pooled(smoother.pool(int(max(smoother.rows_to_keep(20), 0.8 * DENSE_ROWS))))
 
 
 def _dense_ratio(smoother: Smoother) -> float:
@@ -57,13 +54,22 @@ def _dense_ratio(smoother: Smoother) -> float:
 
 
 def _probed_ratio(smoother: Smoother, dimension: float) -> float:
-    """Return tr M² / tr M from tr(M - M²), which is small, by Hutchinson's random signs."""
-    root, count = 1 / np.sqrt(smoother.unit_variance), int(np.clip(1e5 / dimension, 2, 1000))
-    rng, shortfall = np.random.default_rng(0), 0.0
-    # A few at a time, which bounds the memory.
-    for batch in np.array_split(np.arange(count), -(-count // 32)):
-        z = rng.choice([-1.0, 1.0], (len(batch), smoother.nobs))
+    """Return tr M² / tr M from tr(M - M²), which is small, by Hutch++.
+
+    The trace is exact on the subspace where M is large, and estimated from random signs off it.
+    """
+    rng, root, n = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance), smoother.nobs
+    count = int(np.clip(min(2 * dimension + 16, 4e4 / dimension, 3e6 / n), 6, 160))
+
+    def times_m(z: Array) -> Array:
         back = smoother.transpose(None, z * root) / root
-        m = back + smoother.evaluate(None, list((z - back) / root)).values * root
-        shortfall += float((m * (z - m)).sum())
-    return 1 - shortfall / count / dimension
+        return back + smoother.evaluate(None, list((z - back) / root)).values * root
+
+    def shortfall(z: Array) -> float:
+        m = times_m(z)
+        return float((m * (z - m)).sum())
+
+    sketch, probes = rng.choice([-1.0, 1.0], (2, count, n))
+    basis = np.ascontiguousarray(np.linalg.qr(times_m(sketch).T)[0].T)
+    probes -= probes @ basis.T @ basis
+    return 1 - (shortfall(basis) + shortfall(probes) / count) / dimension

@@ -218,10 +218,10 @@ class LikelihoodFit(Fit):
             and base.nobs > EXACT_ROWS
         ):
             return None
-        pool = Pool(base.bin_starts(300), base.nobs)
-        low, high = self.y.min(), self.y.max()
-        if len(pool.starts) > base.nobs / 12 or low == high:
+        starts, low, high = base.bin_starts(300, gain=12), self.y.min(), self.y.max()
+        if starts is None or low == high:
             return None
+        pool = Pool(starts, base.nobs)
         upper = base.weighted((self.y - low) / (high - low))
         x, w = np.hstack(
             [pool.pairs(base.line.ranked, each) for each in (1 / base.unit_variance - upper, upper)]

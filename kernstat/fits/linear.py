@@ -184,13 +184,12 @@ class SketchedFit(LinearFit):
     @cached_property
     def _full(self) -> Estimates:
         base = self.base
-        if not isinstance(base, LineSmoother) or base.nobs < 20_000:
+        if not isinstance(base, LineSmoother) or len(base.line.x) < 20_000:
             return super()._full
-        x = base.line.ranked
-        starts = base.bin_starts(256)
+        x, starts = base.line.ranked, base.bin_starts(256, gain=16)
+        if starts is None or len(starts) == len(base.line.x):
+            return super()._full
         knots = np.unique(x[np.r_[starts, starts - 1]])
-        if len(knots) > len(base.line.x) / 8:
-            return super()._full
         table = np.vstack(base.evaluate(Points.numeric(knots), [self.y], [base.unit_variance]))
         counts = np.diff(np.searchsorted(x, knots), append=len(x))
         # The leverages and norms are too small for their slopes to matter.

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from kernstat.arrays import Array
 from kernstat.inference.correction import for_effects
-from kernstat.inference.pointwise import Inference
+from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
 
@@ -19,6 +20,32 @@ class Effects(NamedTuple):
     params: Array
     cov: Array
     df: float
+
+    @property
+    def bse(self) -> Array:
+        """The standard errors."""
+        return np.sqrt(np.diag(self.cov))
+
+    @property
+    def tvalues(self) -> Array:
+        """The estimates over their standard errors."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.params / self.bse
+
+    @property
+    def pvalues(self) -> Array:
+        """The two-sided p-values."""
+        return 2 * special.stdtr(min(self.df, 1e15), -np.abs(self.tvalues))
+
+    def limits(self, alpha: float) -> Array:
+        """Return the lower and upper confidence limits, as two columns."""
+        return self.params[:, None] + np.outer(t_quantile(self.df, alpha) * self.bse, [-1, 1])
+
+    def wald(self, columns: list[int]) -> tuple[float, float, float]:
+        """Return Wald's statistic for some estimates all being 0, its df and its p-value."""
+        params, count = self.params[columns], len(columns)
+        statistic = float(params @ np.linalg.pinv(self.cov[np.ix_(columns, columns)]) @ params)
+        return statistic, count, float(special.fdtrc(count, min(self.df, 1e9), statistic / count))
 
 
 def average_effects(inference: Inference) -> Effects:

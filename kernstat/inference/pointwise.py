@@ -36,11 +36,6 @@ def t_quantile(df: Array | float, alpha: float) -> Array:
     return -special.stdtrit(df.flat[0] if df.size and df.min() == df.max() else df, alpha / 2)
 
 
-def t_pvalue(df: float, statistic: Array) -> Array:
-    """Return the two-sided p-value of Student's t."""
-    return 2 * special.stdtr(min(df, 1e15), -np.abs(statistic))
-
-
 @dataclass(frozen=True, eq=False)
 class Inference:
     """A fit together with a model of its errors.
@@ -62,7 +57,12 @@ class Inference:
         working = self.fit.working
         if not self.errors.bias_correction:
             return VarianceFunction(working)
-        return VarianceFunction(SketchedFit(corrected(working.smoother), working.y))
+        return VarianceFunction(SketchedFit(self._corrected, working.y))
+
+    @cached_property
+    def _corrected(self) -> Smoother:
+        """Kept, since with linear terms each smoother takes a pass over the data to build."""
+        return corrected(self.fit.working.smoother)
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -80,7 +80,7 @@ class Inference:
         smoother = self.fit.working.smoother
         if not self.errors.bias_correction:
             return smoother.for_derivative(deriv).unpooled(apart)
-        return corrected(smoother, deriv, apart)
+        return corrected(smoother, deriv, apart) if deriv.order or apart else self._corrected
 
     def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
         """Return the estimates of a smoother from `centre`, with the variances of their intervals.

@@ -126,16 +126,16 @@ def _on_link(results: LocalResults) -> str:
 
 
 def _effects(results: LocalResults, alpha: float) -> Table:
-    data = results.model.data
-    columns = [results.params, results.bse, results.tvalues, results.pvalues]
-    values = np.column_stack([*map(np.asarray, columns), np.asarray(results.conf_int(alpha))])
+    data, effects = results.model.data, results._effects
+    columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues]
+    values = np.column_stack([*columns, effects.limits(alpha)])
     rows = [
         [name, number(coef), number(se), fixed(t), fixed(p), number(low), number(high)]
         for name, (coef, se, t, p, low, high) in zip(_effect_names(results), values, strict=True)
     ]
     title = "Average effects (mean slope" + (" or contrast)" if data.factors else ")")
     title = "Linear terms" if data.linear_names else title
-    t = "t" if results._effects.df < np.inf else "z"
+    t = "t" if effects.df < np.inf else "z"
     heads = ["", "coef", "std err", t, f"P>|{t}|", *_limit_names(alpha)]
     return Table(title + _on_link(results), heads, rows)
 
@@ -161,14 +161,14 @@ def _tests(results: LocalResults) -> Table:
 
 def _curve(results: LocalResults, alpha: float) -> Table:
     names, at = _curve_points(results)
-    estimates = results._prediction(places.OwnQuery(at), 0).summary_frame(alpha)
+    mean, corrected = results._prediction(places.OwnQuery(at), 0)._columns(alpha)
+    estimates = mean | corrected
     heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
     heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], _limit_names(alpha), strict=True))
     if not results.bias_correction:
         del heads["corrected"]
     # A response far from 0 needs more digits, or every limit would print the same.
-    errors = estimates["corrected_se"].to_numpy()
-    digits = wording.digits_for(estimates["mean"].to_numpy(), np.fmax.reduce(errors))
+    digits = wording.digits_for(estimates["mean"], np.fmax.reduce(estimates["corrected_se"]))
     columns = [
         [number(value, 4 if key == "corrected_se" else digits) for value in estimates[key].tolist()]
         for key in heads

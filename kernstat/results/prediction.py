@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.results.query import Query
 from kernstat.smoothers.base import Deriv
@@ -108,18 +109,26 @@ class Prediction:
             intervals; `n_eff`, the number of rows that a plain mean would need to be as precise as
             the fit; and `extrapolated`. Limits for observations are NaN where they do not exist.
         """
-        scale, (fit, centre) = self._scale, (self._fit, self._centre)
-        observed = scale.has_observations and not self._deriv.order
-        outer = self._limits(alpha, True) if observed else np.full((2, len(fit.value)), np.nan)
-        names = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
+        observed = self._scale.has_observations and not self._deriv.order
+        outer = self._limits(alpha, True) if observed else np.full((2, len(self._fit.df)), np.nan)
+        mean, corrected = self._columns(alpha)
         return self._query.frame(
             {
-                "mean": scale.value(fit.value),
-                "mean_se": scale.error(fit.value, np.sqrt(fit.variance)),
-                **dict(zip(names, [*self._limits(alpha, False), *outer], strict=True)),
-                "corrected": scale.value(centre.value),
-                "corrected_se": scale.error(centre.value, np.sqrt(centre.variance)),
-                "n_eff": fit.n_eff,
+                **mean,
+                **dict(zip(("obs_ci_lower", "obs_ci_upper"), outer, strict=True)),
+                **corrected,
+                "n_eff": self._fit.n_eff,
                 "extrapolated": self._query.extrapolated(self._inference.fit.base),
             }
         )
+
+    def _columns(self, alpha: float) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Return the columns of the fit with its interval, and those of the interval's centre."""
+
+        def shown(name: str, spread: Spread) -> dict[str, Array]:
+            error = self._scale.error(spread.value, np.sqrt(spread.variance))
+            return {name: self._scale.value(spread.value), f"{name}_se": error}
+
+        lower, upper = self._limits(alpha, False)
+        limits = {"mean_ci_lower": lower, "mean_ci_upper": upper}
+        return shown("mean", self._fit) | limits, shown("corrected", self._centre)

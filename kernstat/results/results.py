@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from kernstat.arrays import Array
 from kernstat.data import Numeric, capture
@@ -187,12 +186,7 @@ class LocalResults(Displayed, Stored):
         data, null = self._data, f"{name} has no effect"
         columns = data.linear_terms.get(name) or data.linear_terms.get(f"C({name})")
         if columns:
-            params, cov, df = self._effects
-            wald = float(
-                params[columns] @ np.linalg.pinv(cov[np.ix_(columns, columns)]) @ params[columns]
-            )
-            pvalue = special.fdtrc(len(columns), min(df, 1e9), wald / len(columns))
-            return HypothesisTest(null, wald, len(columns), float(pvalue))
+            return HypothesisTest(null, *self._effects.wald(columns))
         try:
             variable = data.find(name)
         except ValueError:

@@ -15,7 +15,7 @@ from kernstat.fits.linear import Fit, total_squares
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.pointwise import Inference, t_pvalue, t_quantile
+from kernstat.inference.pointwise import Inference
 from kernstat.inference.scale import difference_scale
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.adaptive import Widths
@@ -67,9 +67,12 @@ class FitStatistics:
         restored, index = self._order.restore(values), self._data.index
         return restored if index is None else pd.Series(restored, index, copy=False)
 
+    @property
+    def _named(self) -> bool:
+        return self._data.index is not None or self._data.formula is not None
+
     def _by_effect(self, values: Array) -> Any:
-        labelled = self._data.index is not None or self._data.formula is not None
-        return pd.Series(values, self.model.exog_names, copy=True) if labelled else values.copy()
+        return pd.Series(values, self.model.exog_names, copy=True) if self._named else values.copy()
 
     # How it was fitted
 
@@ -316,18 +319,17 @@ class FitStatistics:
     @property
     def bse(self) -> Any:
         """The standard errors of `params`."""
-        return self._by_effect(np.sqrt(np.diag(self._effects.cov)))
+        return self._by_effect(self._effects.bse)
 
     @property
     def tvalues(self) -> Any:
         """`params` over `bse`."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.params / self.bse
+        return self._by_effect(self._effects.tvalues)
 
     @property
     def pvalues(self) -> Any:
         """The two-sided p-values of `tvalues`."""
-        return self._by_effect(t_pvalue(self._effects.df, np.asarray(self.tvalues)))
+        return self._by_effect(self._effects.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return confidence intervals for `params`.
@@ -342,13 +344,11 @@ class FitStatistics:
         DataFrame or ndarray
             The lower and upper limits, in columns 0 and 1.
         """
-        half = t_quantile(self._effects.df, alpha) * np.asarray(self.bse)
-        return self._table(self._effects.params[:, None] + np.outer(half, [-1, 1]), None)
+        return self._table(self._effects.limits(alpha), None)
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of `params`."""
         return self._table(self._effects.cov.copy(), self.model.exog_names)
 
     def _table(self, values: Array, columns: list[str] | None) -> Any:
-        labelled = isinstance(self.params, pd.Series)
-        return pd.DataFrame(values, self.model.exog_names, columns) if labelled else values
+        return pd.DataFrame(values, self.model.exog_names, columns) if self._named else values

@@ -16,6 +16,8 @@ from kernstat.smoothers.base import Window
 # In units of -2 log-likelihood: closer than the first is a tie, and a dip in the grid within
 # the second of the best may hide the minimum.
 TIE, MARGIN = 1e-6, 3.0
+# A fall by this much from one mark to the next is still far from a minimum.
+STEEP = 50.0
 
 
 class Score(NamedTuple):
@@ -64,18 +66,21 @@ class Search:
         """Try the grid from the widest window down.
 
         With `hopeless`, which compares the next candidate's likely tr L with the best, stop where
-        it says so, and stride over stretches in which the criterion rises as it does on pure noise.
+        it says so, and stride over stretches in which the criterion falls steeply, or rises as it
+        does on pure noise.
         """
         grid = self.lattice.grid[::-1]
         place = last = 0
         while True:
             now, before = self.score(grid[place]), self.score(grid[last])
             rising = now.deviance > before.deviance + 0.4 * (now.trace - before.trace)
-            for skipped in [] if rising else grid[last:place]:
+            steep = now.deviance < before.deviance - STEEP * (place - last)
+            for skipped in [] if rising or steep else grid[last:place]:
                 self.score(skipped)
             best = self.tried[self.best()]
-            far = hopeless is not None and rising and now.deviance > best.deviance + 12
-            last, place = place, min(place + (4 if far else 1), len(grid) - 1)
+            far = rising and now.deviance > best.deviance + 12
+            stride = 1 if hopeless is None else 4 if far else 2 if steep else 1
+            last, place = place, min(place + stride, len(grid) - 1)
             growth = self.lattice.value(grid[last]) / self.lattice.value(grid[place])
             if place == last or (
                 hopeless

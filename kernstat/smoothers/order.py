@@ -58,6 +58,11 @@ def sort_values(x: Array) -> tuple[Order, Array]:
     return Order(rows), ranked
 
 
+def distinct(ranked: Array) -> Array:
+    """Return the distinct values of a sorted array, many times faster than np.unique."""
+    return ranked[np.append(True, ranked[1:] != ranked[:-1])[: len(ranked)]]
+
+
 def packed(x: Array, sizes: Sequence[int]) -> Array:
     """Return an order of the columns of `x`: runs of each size are sorted along the next axis.
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.order import Order, packed, slabs, sort_values
+from kernstat.smoothers.order import Order, distinct, packed, slabs, sort_values
 
 
 def tiles(x: Array, size: int) -> list[Array]:
@@ -42,7 +42,7 @@ class Pool:
     def runs(cls, ranked: Array, count: int) -> Pool:
         """Cut sorted values into about `count` equal runs, keeping ties together."""
         marks = ranked[:: max(len(ranked) // count, 1)]
-        return cls(np.unique(np.searchsorted(ranked, marks)), len(ranked))
+        return cls(distinct(np.searchsorted(ranked, marks)), len(ranked))
 
     @classmethod
     def by_key(cls, key: Array) -> Pool:

@@ -10,6 +10,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -261,13 +262,14 @@ def load(_: Any, array: Any, start: Any) -> Any:
     return Vector(LANES)(array, types.intp), generate
 
 
-_local = threading.local()
-
-
 def scratch(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
     """Return this thread's scratch arrays of lanes."""
-    if getattr(_local, "shapes", None) != shapes:
-        _local.arrays, _local.shapes = [aligned(*shape, LANES) for shape in shapes], shapes
-        for array in _local.arrays:
-            array.fill(0.0)
-    return _local.arrays
+    return _scratch(threading.get_ident(), shapes)
+
+
+@lru_cache(maxsize=32)
+def _scratch(thread: int, shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
+    arrays = [aligned(*shape, LANES) for shape in shapes]
+    for array in arrays:
+        array.fill(0.0)
+    return arrays

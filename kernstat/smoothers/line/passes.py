@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -83,7 +84,8 @@ class Pass:
         """Share out the points by the sizes alone, so that the thread count changes no result."""
         points = len(self.at)
         # Every part adds up its windows afresh, so a few points on many rows make only two.
-        count = min(2 * round(max(points, min(rows / 8, 1e5)) ** 0.5 / 400) or 1, points)
+        work = max(points, min(rows / 8, 1e5))
+        count = min(2 * math.ceil(work**0.5 / 400) if work > 30_000 else 1, points)
         return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
 
     def _solve(self, sweep: Any, at: Array, u: Array | None, back: Array | None) -> Array:

@@ -24,7 +24,7 @@ from kernstat.smoothers.base import (
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.windows import Line, WindowRule
-from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.pool import Pool
 
 
@@ -75,11 +75,11 @@ class LineSmoother(Smoother):
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         if at is None:
-            distinct, shares = self.line.x, [np.array(self.line.total(row)) for row in u]
+            values, shares = self.line.x, [np.array(self.line.total(row)) for row in u]
         else:
-            distinct, inverse = np.unique(at.x[:, 0], return_inverse=True)
-            shares = [np.bincount(inverse, row, len(distinct)) for row in u]
-        job = Pass(self.rule(deriv), distinct, self._columns((), (), ()), 0, deriv.order)
+            values, inverse = np.unique(at.x[:, 0], return_inverse=True)
+            shares = [np.bincount(inverse, row, len(values)) for row in u]
+        job = Pass(self.rule(deriv), values, self._columns((), (), ()), 0, deriv.order)
         back = self.line.repeat(np.array([job.transposed(share) for share in shares]))
         return back if self.weights is None else back * self.weights
 
@@ -162,23 +162,27 @@ class LineSmoother(Smoother):
         line = Line(x, self.line.ranked, whole, False)
         return self.but(points=Points.numeric(x), weights=weights, line=line)
 
-    def bin_starts(self, size: int) -> Array:
-        """Return the first row of each bin, for bins that put about `size` in a window."""
+    def bin_starts(self, size: int, gain: int = 2) -> Array | None:
+        """Return the first row of each bin, for bins that put about `size` in a window.
+
+        Where bins would not be `gain` times fewer than the distinct values, these are the bins;
+        or None if they too are not so much fewer than the rows.
+        """
         line = self.line
         marks = np.linspace(0, len(line.x) - 1, min(len(line.x), 1024)).astype(np.intp)
         at = np.unique(np.concatenate([line.x[marks], np.linspace(line.x[0], line.x[-1], 256)]))
         widths = np.minimum(self.rule().windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
         steps = np.diff(at) / np.minimum(widths[1:], widths[:-1]) * (size / 2)
         position = np.concatenate([[0], np.cumsum(steps)])
-        if position[-1] > len(line.x) / 2:
-            return line.before[:-1] if line.tied else np.arange(self.nobs)
+        if position[-1] > len(line.x) / gain:
+            return line.before[:-1] if gain * len(line.x) <= self.nobs else None
         cuts = np.interp(np.arange(position[-1]), position, at)
-        return np.unique(np.searchsorted(line.ranked, cuts))
+        return distinct(np.searchsorted(line.ranked, cuts))
 
     def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
         """Return the smoother on bins, and the variances of the bins' means."""
-        starts = self.bin_starts(size) if self.nobs > 2 * size else np.arange(self.nobs)
-        if len(starts) == self.nobs or len(starts) < min(size // 4, len(self.line.x)):
+        starts = self.bin_starts(size) if self.nobs > 2 * size else None
+        if starts is None or len(starts) < min(size // 4, len(self.line.x)):
             return self, v
         pool, w = Pool(starts, self.nobs), self.weights
         return self.merged(pool.centres(self.points, w).x[:, 0], pool.mass(w)), pool.variance(v, w)
@@ -235,11 +239,11 @@ def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array 
     nodes = LineSmoother.on(
         fewer[0], weights=None, kernel=kernel, degree=degree, window=window, compiled=True
     )
-    distinct, inverse = np.unique(at, return_inverse=True)
+    points, inverse = np.unique(at, return_inverse=True)
     leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
-        nodes.rule().windows(distinct), None, None
+        nodes.rule().windows(points), None, None
     )
     # Points in a gap are left to the sorted rows, from which the user is warned.
-    if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(distinct)).any():
+    if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(points)).any():
         return None
     return values[inverse] + centre

@@ -142,16 +142,20 @@ class WindowRule:
             return edges[0, :0], radius[:0]
         step, (lo, mid, hi) = radius / (3 * distinct), edges
         if self.slope:
-            gaps = np.flatnonzero(np.diff(x) > step.min())
+            first = max(lo.min() - 1, 0)
+            gaps = first + np.flatnonzero(np.diff(x[first : hi.max() + 1]) > step.min())
             doubtful = np.searchsorted(gaps, lo - 1) < np.searchsorted(gaps, hi)
         else:
             doubtful = np.minimum(at - x[mid - 1], x[np.minimum(mid, len(x) - 1)] - at) > step
         short = np.flatnonzero(doubtful & (at >= x[0]) & (at <= x[-1]))
-        least = radius[short]
-        for _ in range(6 if len(short) else 0):
-            least = np.maximum(
-                least, 1.5 * _spaced_distance(x, at[short], least / (3 * distinct), distinct)
-            )
+        least, rising = radius[short], np.arange(len(short))
+        for _ in range(6):
+            if len(rising):
+                step = least[rising] / (3 * distinct)
+                wider = 1.5 * _spaced_distance(x, at[short[rising]], step, distinct)
+                grown = wider > least[rising]
+                rising = rising[grown]
+                least[rising] = wider[grown]
         return short, least
 
     @property

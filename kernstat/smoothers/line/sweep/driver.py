@@ -87,14 +87,15 @@ class Sweep:
         groups = [np.flatnonzero(np.isnan(out[0]))] if self.degree else []
         while groups:
             group = groups.pop()
-            if len(group) < 8 or (windows.hi[group] - windows.lo[group]).sum() < 1 << 14:
+            if (windows.hi[group] - windows.lo[group]).sum() < 1 << 14:
                 continue
             some = windows.take(group)
             if (some.hi - some.lo).mean() < 48:
                 continue
             nodes = self._nodes(some.take(np.array([len(group) // 2])))
             out[:, group] = self.run(some, None if u is None else u[group], back, nodes)
-            groups += np.array_split(group[np.isnan(out[0, group])], 2)
+            lost = group[np.isnan(out[0, group])]
+            groups += np.array_split(lost, 2) if len(group) > 8 else []
 
     def _tiles(self, variances: int) -> tuple[float, float]:
         """Return a tile's greatest width in bandwidths, and the greatest ratio of its bandwidths.
@@ -107,8 +108,11 @@ class Sweep:
         return width, 1 + width
 
     def _nodes(self, window: Windows) -> Array:
-        _, index, inside = next(direct.padded(window.lo, window.hi, len(self.x)))
+        """Return the nodes of a basis for one window, from a sample of its rows and its ends."""
+        lo, hi = window.lo[0], window.hi[0]
+        ends = np.clip(np.r_[lo : lo + 16, hi - 16 : hi], lo, hi - 1)
+        index = np.r_[lo : hi : (hi - lo) // 2000 + 1, ends][None]
         near = self.x[index]
-        weight, _ = direct.window_weights(self.kernel, near - window.at, window.h, inside)
+        weight, _ = direct.window_weights(self.kernel, near - window.at, window.h, index >= 0)
         root = np.sqrt(weight * self.columns[0, index])
         return direct.newton_basis(near, root, window.h, self.degree)[1][0]
