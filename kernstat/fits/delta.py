@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 
 EXACT_ROWS, DENSE_ROWS = 2000, 3000
 # A large surface is replaced by at least this many pools of rows.
-POOLS = 8000
+POOLS = 12_000
 
 
 def delta2(fit: LinearFit) -> float:
@@ -24,10 +25,11 @@ def delta2(fit: LinearFit) -> float:
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
     if n > EXACT_ROWS and isinstance(smoother, LineSmoother):
-        smoother = smoother.coarse(smoother.unit_variance, 80)[0]
+        smoother = smoother.coarse(80)[0]
     elif n > 2 * POOLS:
-        pool = smoother.pool(int(max(smoother.rows_to_keep(40), POOLS)))
-        smoother = smoother.pooled(pool) if len(pool.starts) < n else smoother
+        # Sparse tails need small pools even where the windows are wide.
+        enough = smoother.coarse(40)[0]
+        smoother = enough if enough.nobs > POOLS else smoother.pooled(smoother.pool(POOLS))
     dimension, dense = n - fit.delta1, smoother.nobs <= DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
     return n - (2 - ratio) * dimension
@@ -59,7 +61,7 @@ def _probed_ratio(smoother: Smoother, dimension: float) -> float:
     The trace is exact on the subspace where M is large, and estimated from random signs off it.
     """
     rng, root, n = np.random.default_rng(0), 1 / np.sqrt(smoother.unit_variance), smoother.nobs
-    count = int(np.clip(min(2 * dimension + 16, 4e4 / dimension, 3e6 / n), 6, 160))
+    count = int(np.clip(min(4 * dimension, 4e4 / dimension, 3e6 / n), 6, 256))
 
     def times_m(z: Array) -> Array:
         back = smoother.transpose(None, z * root) / root

@@ -14,8 +14,6 @@ from kernstat.smoothers.base import Smoother, Window
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
 
-# The most (point, row) pairs to hold at once.
-BLOCK = 2_000_000
 # Cuts the ratio of bias to standard error to about a quarter, or less with several variables.
 UNDERSMOOTHING = 0.6
 
@@ -149,14 +147,25 @@ class Density:
 
     def _conditional_norms(self, at: Array) -> tuple[Array, Array]:
         """Return Σ (l_i − m_i)² and Σ m_i², where m is the local mean over the given columns."""
-        given, order = self._given
-        apart, norm = np.empty((2, len(at)))
-        step = max(BLOCK // len(self.x), 1)
-        for part in (slice(start, start + step) for start in range(0, len(at), step)):
-            l = order.sort(self._joint[0].matrix(Points.numeric(at[part])).T)
-            m = given.matrix(Points.numeric(at[part, self.dimension :])).T
-            apart[part], norm[part] = ((l - m) ** 2).sum(axis=0), (m**2).sum(axis=0)
-        return apart, norm
+        ones, rest = np.ones(len(self.x)), Points.numeric(at[:, self.dimension :])
+        _, (own,), joint = self._joint[0].evaluate(Points.numeric(at), v=[ones])
+        _, (norm,), given = self._given[0].evaluate(rest, v=[ones])
+        if self.kernel.compact:
+            return own - 2 * self._overlap(at) + norm, norm
+        # Σ l_i m_i holds the given columns' Gaussians twice, which makes them narrower ones.
+        narrow = self.bandwidth / np.where(np.arange(at.shape[1]) < self.dimension, 1, 2**0.5)
+        squared = replace(self, weights=self.shares**2, bandwidth=narrow)
+        mass = _mass(squared._joint[0], at) * len(ones) ** 2 * (self.shares @ self.shares)
+        return own - 2 * mass * joint * given + norm, norm
+
+    def _overlap(self, at: Array) -> Array:
+        """Return Σ l_i m_i from the rows of l and m."""
+        (given, order), overlap = self._given, np.empty(len(at))
+        place = order.restore(np.arange(len(self.x)))
+        for block in self._joint[0].rows(Points.numeric(at)):
+            m = given.matrix(Points.numeric(at[block.points, self.dimension :]))
+            overlap[block.points] = (m[:, place[block.near[0]]] * block.l).sum(axis=1)
+        return overlap
 
 
 def shares_of(weights: Array | None, nobs: int) -> Array:

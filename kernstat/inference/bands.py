@@ -12,6 +12,7 @@ from kernstat.arrays import Array, Points
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.parallel import serial_blas
+from kernstat.progress import progress
 from kernstat.smoothers.base import Deriv, Smoother
 
 # A tube is measured on at most this many steps; a longer one is sampled.
@@ -158,7 +159,8 @@ def critical_value(
         v = inference.variance(None) * smoother.unit_variance
     if not v.max() > 0:
         v = smoother.unit_variance
-    coarse, v = smoother.coarse(v, 64)
+    coarse, pool = smoother.coarse(64)
+    v = v if pool is None else pool.variance(v, smoother.weights)
     curves = target.curves(smoother)
     if curves is not None:
         length = sum(tube_length(curve, coarse, v) for curve in curves)
@@ -199,11 +201,12 @@ def bootstrap_critical_value(
     draws: int,
 ) -> float:
     """Return the critical value from a wild bootstrap of the residuals."""
-    from kernstat.progress import progress
-
     curves = target.curves(smoother) or [_thinned(target, rng)]
     source = inference.variance.fit
     wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
+    weights = smoother.weights
+    smoother, pool = smoother.coarse(64) if smoother.nobs > 5000 else (smoother, None)
+    wild = wild if pool is None else wild.pooled(pool, weights)
     errors = [np.sqrt(curve.variance(wild, smoother)) for curve in curves]
     batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
     small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7

@@ -10,6 +10,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.inference.serial import LongRun
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.pool import Pool
 
 # Past this many (point, row) pairs a sandwich is computed on a grid.
 SANDWICH_PAIRS = 2e8
@@ -75,6 +76,10 @@ class Covariance:
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return replace(self, v=resid**2 * self.inflation)
+
+    def pooled(self, pool: Pool, weights: Array | None) -> Covariance:
+        """Return the covariance of the weighted means of pools of rows."""
+        return replace(self, v=pool.variance(self.v, weights))
 
     def noise(self, rng: np.random.Generator, count: int) -> Array:
         """Return `count` draws of errors with this covariance."""
@@ -182,13 +187,20 @@ class Sandwich(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return self._squares(rows, self.groups.T.tocsr())
 
+    def pooled(self, pool: Pool, weights: Array | None) -> Covariance:
+        """Return the covariance of the weighted means of pools, with `resid` inside `groups`."""
+        shares = (1.0 if weights is None else weights) / pool.repeat(pool.mass(weights))
+        groups = pool.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()
+        v = pool.variance(self.v, weights)
+        return replace(self, v=v, groups=groups, resid=np.ones(len(v)))
+
     def noise(self, rng: np.random.Generator, count: int) -> Array:
         """Return `count` draws of the residuals, with one multiplier for each group."""
         return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
 
     def contributions(self, design: Any, scores: Array) -> Array:
         """Return each group's share of ``design.T @ scores``."""
-        return design.premultiplied(self.groups.multiply(scores[None]).tocsc())
+        return design.premultiplied(self.groups.multiply(scores[None]).tocsr())
 
 
 def effective_rows(smoother: Smoother, norm: Array) -> Array:

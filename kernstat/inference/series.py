@@ -157,13 +157,8 @@ class Series:
         return gram
 
     def premultiplied(self, sparse: Any) -> Array:
-        """Return a sparse CSC matrix times D."""
-        from scipy.sparse import csc_array
-
-        upper = sparse @ self.dense.T
-        sparse = sparse if self.pool.order is None else sparse[:, self.pool.order]
-        starts = sparse.indptr[np.r_[self.pool.starts, self.pool.nobs]]
-        sparse = csc_array((sparse.data, sparse.indices, starts), (len(upper), len(self.codes)))
+        """Return a sparse matrix times D."""
+        upper, sparse = sparse @ self.dense.T, self.pool.total_columns(sparse).tocsc()
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
     def project(self, y: Array, weights: Array | None) -> Array:

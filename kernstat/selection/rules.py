@@ -100,10 +100,12 @@ def span_for_df(smoother: Smoother, target: float) -> float:
 
     def trace(rank: int) -> float:
         if rank not in traces:
-            trial = smoother.with_span(span(rank))
-            if n > 20_000 and not isinstance(trial, LineSmoother):
-                trial = trial.coarse(trial.unit_variance, 400)[0]
-            traces[rank] = float(trial.weighted(trial.evaluate(None).leverage).sum())
+            trial = whole = smoother.with_span(span(rank))
+            if n > 20_000 and not isinstance(whole, LineSmoother):
+                trial = whole.coarse(400)[0]
+            # Each linear term that the coarse smoother leaves out counts for 1.
+            linear = whole.points.linear.shape[1] - trial.points.linear.shape[1]
+            traces[rank] = float(trial.weighted(trial.evaluate(None).leverage).sum()) + linear
         return traces[rank]
 
     low, high = min(smoother.local().terms(smoother.degree) + 1, n), n + 466

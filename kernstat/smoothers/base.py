@@ -198,10 +198,10 @@ class Smoother(ABC):
         """Return the same smoother on other data, which must be in the order that it needs."""
 
     @abstractmethod
-    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
-        """Return a cheaper smoother, and variances for it, with nearly the same correlations.
+    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+        """Return a cheaper smoother with nearly the same correlations, and the pools it is on.
 
-        Its windows keep about `size` rows or pools of rows for each predictor, or more.
+        Its windows keep about `size` pools for each predictor, or more.
         """
 
     def subset(self, rows: Array) -> Self:
@@ -268,12 +268,6 @@ class Smoother(ABC):
     def pooled(self, pool: Pool) -> Self:
         """Return the same smoother on the centres of pools of rows."""
         return self.moved(pool.centres(self.points, self.weights), pool.mass(self.weights))
-
-    def rows_to_keep(self, size: int) -> float:
-        """Return how many of the rows would leave a typical local mean `size` for each axis."""
-        mean = self.local().but(degree=0)
-        norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
-        return self.nobs * size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,13 @@ class Pool:
     def total(self, values: Array) -> Array:
         """Sum one value for each row, along the first axis, into one for each pool."""
         return np.add.reduceat(Order(self.order).sort(values), self.starts)
+
+    def total_columns(self, sparse: Any) -> Any:
+        """Sum the columns of a SciPy sparse array, one for each row, into one for each pool."""
+        from scipy.sparse import csr_array
+
+        pools = self.repeat(np.arange(len(self.starts)))
+        return sparse @ csr_array((np.ones(self.nobs), pools, np.arange(self.nobs + 1)))
 
     def mean(self, values: Array, weights: Array | None = None) -> Array:
         """Return the weighted mean of each pool."""

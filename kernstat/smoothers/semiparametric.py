@@ -11,6 +11,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.pool import Pool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,15 +125,9 @@ class PartialSmoother(Smoother):
             template=self.template.moved(points, weights), points=points, weights=weights
         )
 
-    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
-        """Return the smoother on a sample: pools would average the linear terms away."""
-        keep = max(self.rows_to_keep(3 * size), 2000) if self.nobs > 4000 else np.inf
-        if not keep < self.nobs / 2:
-            return self, v
-        rows = np.random.default_rng(0).choice(self.nobs, int(keep), replace=False)
-        # One row of every cell stays, so that rare levels can still be fitted.
-        rows = np.union1d(rows, np.unique(self.points.cells(), return_index=True)[1])
-        return self.subset(rows), v[rows]
+    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+        """Return that of the smooth term: on large data the linear terms hardly correlate."""
+        return self.local().coarse(size) if self.nobs > 4000 else (self, None)
 
     @property
     def interpolated(self) -> bool:

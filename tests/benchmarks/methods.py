@@ -1,27 +1,27 @@
-"""Time every public method of every model, and print a Markdown table per model.
+"""Time every public member of every model, and print a Markdown table for each size.
 
-Each time is that of the first use on a new fit, so it includes whatever the method needs and the
-fit has not yet computed. Each model, interface and size runs in a process of its own under a time
-limit. Memory is that process's peak while the method runs, data and libraries included.
+Each time is that of the first use on a new copy of the fit, so it includes sorting and whatever
+else the member needs, but not the selection. Members that share their work are timed together.
+A cell is the slower of the interfaces; a dash marks what a model refuses or does not have. Each
+model, interface and size runs in a process of its own, whose peak memory is the last row.
 """
 
 import argparse
+import copy
 import io
 import multiprocessing
 import pickle
+import resource
 import tempfile
-import threading
-import time
 import warnings
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from operator import attrgetter, methodcaller
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import psutil
 import statsmodels.api as sm
 
 import kernstat as ks
@@ -30,9 +30,10 @@ from . import data
 from .timing import duration, print_header, print_row, seconds
 
 INTERFACES = ("formula", "arrays")
+PLOTS = ("plot", "plot_diagnostics", "plot_selection")
 # Past this many rows, only the models with one predictor are run.
-SEVERAL_PREDICTORS_LIMIT = 10**6
-WARM_UP_ROWS = 20_000
+SURFACE_ROWS = 10**6
+WARM_UP_ROWS = 10_500
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Model:
     make_data: Callable = data.curve
     options: dict = field(default_factory=dict)
     arrays: Callable | None = None
+
+    @property
+    def surface(self):
+        return len(self.predictors) > 1
 
     def exog(self, frame, interface):
         columns = frame[list(self.predictors)]
@@ -87,142 +92,110 @@ def save_and_load(res):
     with tempfile.TemporaryDirectory() as folder:
         res.save(Path(folder, "fit"))
         ks.load(Path(folder, "fit"))
+    pickle.loads(pickle.dumps(res))
 
 
-def draw(figure):
+def draw(name, res):
+    figure = getattr(res, name)()
     figure.savefig(io.BytesIO(), format="png")
     plt.close(figure)
 
 
-def calls_with_arguments(new, term):
-    """Calls by label, which starts with the member's name. Other members are used bare."""
-    return {
-        "predict(new)": lambda res: res.predict(new),
-        "pdf(new)": lambda res: res.pdf(new),
-        "get_prediction()": lambda res: res.get_prediction().summary_frame(),
-        "get_prediction(new)": lambda res: res.get_prediction(new).summary_frame(),
-        "conf_band()": methodcaller("conf_band"),
-        "conf_band(bootstrap)": methodcaller("conf_band", method="bootstrap", seed=0),
-        "estimate_scale(difference)": methodcaller("estimate_scale", "difference"),
-        "local_fit(x0)": lambda res: res.local_fit(new[:1]).params,
-        "smoother(y)": lambda res: res.smoother @ np.ones(int(res.nobs)),
-        "smoother(y, transposed)": lambda res: res.smoother.T @ np.ones(int(res.nobs)),
-        "test_form(linear)": methodcaller("test_form", "linear"),
-        "test_term(name)": methodcaller("test_term", term),
-        "summary()": lambda res: str(res.summary()),
-        "save(and load)": save_and_load,
-    }
+def use(*names):
+    """A call that reads or calls each of some members."""
 
+    def call(res):
+        for name in names:
+            member = getattr(res, name)
+            if callable(getattr(type(res), name)):
+                member()
 
-def bare_call(res, name):
-    if name.startswith("plot"):
-        return lambda res: draw(getattr(res, name)())
-    return methodcaller(name) if callable(getattr(type(res), name)) else attrgetter(name)
+    return call
 
 
 def public_calls(res, new, term):
-    """A call for each public member of the results' class, so that a new one is never missed."""
+    """Calls by label, with the members that each covers. The rest are timed as "statistics"."""
+    effects = ("params", "bse", "tvalues", "pvalues", "conf_int", "cov_params")
+    ones = np.ones(int(res.nobs))
+    calls = {
+        "`fittedvalues`, `resid`": use("fittedvalues", "resid"),
+        "statistics": None,
+        "`delta2`": use("delta2"),
+        "`params` and its inference": use(*effects),
+        "`estimate_scale`": methodcaller("estimate_scale", "difference"),
+        "`predict`, 401 points": methodcaller("predict", new),
+        "`pdf`, 401 points": methodcaller("pdf", new),
+        "`get_prediction`, 401 points": lambda res: res.get_prediction(new).summary_frame(),
+        "`get_prediction`, all rows": lambda res: res.get_prediction().summary_frame(),
+        "`conf_band`": use("conf_band"),
+        "`conf_band`, bootstrap": methodcaller("conf_band", method="bootstrap", seed=0),
+        "`test_form`": use("test_form"),
+        "`test_term`": methodcaller("test_term", term),
+        "`local_fit`": methodcaller("local_fit", new[:1]),
+        "`smoother`, both ways": lambda res: res.smoother.T @ (res.smoother @ ones),
+        "`smoother_matrix`": use("smoother_matrix"),
+        "`asymptotics`": use("asymptotics"),
+        "`summary`": lambda res: str(res.summary()),
+        **{f"`{name}`": partial(draw, name) for name in PLOTS},
+        "`save`, `load`, pickle": save_and_load,
+    }
     members = {name for name in dir(type(res)) if not name.startswith("_")}
-    calls = calls_with_arguments(new, term)
-    calls = {label: call for label, call in calls.items() if label.split("(")[0] in members}
-    bare = members - {label.split("(")[0] for label in calls}
-    calls |= {name: bare_call(res, name) for name in bare}
-    calls["pickle"] = lambda res: pickle.loads(pickle.dumps(res))
-    # The bootstrap goes last, as the likeliest to use up the time.
-    return dict(sorted(calls.items(), key=lambda item: ("bootstrap" in item[0], item[0])))
+    named = {name for label in calls for name in label.split("`")[1::2]} | set(effects)
+    calls["statistics"] = use(*sorted(members - named))
+    return {
+        label: call if members.issuperset(label.split("`")[1:2]) else None
+        for label, call in calls.items()
+    }
 
 
-@contextmanager
-def memory_samples():
-    """A list that collects the resident memory, in bytes, every few milliseconds."""
-    process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
-
-    def watch():
-        while not done.wait(0.005):
-            samples.append(process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
-    try:
-        yield samples
-    finally:
-        done.set()
+def measure(model, interface, n):
+    """Yield a label and the seconds for the fit, and then for each call."""
+    frame, fits = model.make_data(n), []
+    yield "`fit`", seconds(lambda: fits.append(model.fit(frame, interface)))
+    res = copy.copy(fits.pop())
+    # Arrays get default names, and a density has no terms.
+    term = [*res.model.exog_names, None][0]
+    for label, call in public_calls(res, model.exog(frame.head(401), interface), term).items():
+        try:
+            yield label, call and seconds(partial(call, copy.copy(res)))
+        except ValueError:
+            yield label, None
 
 
-def measure(call, *arguments):
-    """A table cell: time and peak memory, or the error."""
-    try:
-        with memory_samples() as samples:
-            elapsed = seconds(lambda: call(*arguments))
-    except Exception as error:  # a refusal, such as smoother_matrix at a large n, is a result
-        return type(error).__name__
-    return f"{duration(elapsed)}, {max(samples) / 1e6:.0f} MB"
-
-
-def measure_model(model, interface, n):
-    """Yield a label and a cell for the fit, and then for each call."""
-    frame = model.make_data(n)
-    new = model.exog(frame.head(401), interface)
-    yield "fit", measure(model.fit, frame, interface)
-    res = model.fit(frame, interface)
-    term = model.predictors[0]
-    with suppress(IndexError):  # arrays get default names; a density has no terms
-        term = res.model.exog_names[0]
-    for label, call in public_calls(res, new, term).items():
-        yield label, measure(call, model.fit(frame, interface))
-
-
-def work(name, interface, n, pipe):
+def work(name, interface, n):
+    """Seconds by label, and the peak memory in GB."""
     warnings.simplefilter("ignore")
     plt.switch_backend("agg")
-    list(measure_model(MODELS[name], interface, min(n, WARM_UP_ROWS)))
-    for label_and_cell in measure_model(MODELS[name], interface, n):
-        pipe.send(label_and_cell)
+    list(measure(MODELS[name], interface, min(n, WARM_UP_ROWS)))
+    times = dict(measure(MODELS[name], interface, n))
+    return times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def measure_in_time(name, interface, n, limit):
-    """Cells by label, for the calls that finish within ``limit`` seconds in all."""
-    context = multiprocessing.get_context("spawn")
-    receiver, sender = context.Pipe(duplex=False)
-    worker = context.Process(target=work, args=(name, interface, n, sender))
-    worker.start()
-    sender.close()
-    cells, deadline = {}, time.monotonic() + limit
-    try:
-        while receiver.poll(max(deadline - time.monotonic(), 0)):
-            cells.update([receiver.recv()])
-        cells["(end)"] = f"stopped at {limit:g} s"
-        worker.kill()
-    except EOFError:
-        worker.join()
-        cells["(end)"] = "crashed" if worker.exitcode else "finished"
-    return cells
-
-
-def print_model(name, sizes, interfaces, limit):
-    if len(MODELS[name].predictors) > 1:
-        sizes = [n for n in sizes if n <= SEVERAL_PREDICTORS_LIMIT]
-    columns = {
-        f"{interface}, n = {n:,}": measure_in_time(name, interface, n, limit)
-        for n in sizes
-        for interface in interfaces
+def column(name, interfaces, n):
+    """The cells of one model, by label."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        runs = [pool.apply(work, (name, interface, n)) for interface in interfaces]
+    times, memory = zip(*runs, strict=True)
+    cells = {
+        label: "–" if value is None else duration(max(each[label] for each in times), 2)
+        for label, value in times[0].items()
     }
-    labels = dict.fromkeys(label for cells in columns.values() for label in cells)
-    print_header(name, *columns)
-    for label in sorted(labels, key=lambda label: label == "(end)"):
-        print_row(label, *(cells.get(label, "") for cells in columns.values()))
-    print()
+    return cells | {"Peak memory": f"{max(memory):.1f} GB"}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.methods", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
-    parser.add_argument("--sizes", nargs="+", type=float, default=[100, 1e4, 1e6], help="or 1e7")
-    parser.add_argument("--limit", type=float, default=120, help="seconds per model and size")
+    parser.add_argument("--sizes", nargs="+", type=float, default=[100, 1e4, 1e6, 1e7])
     args = parser.parse_args()
-    for name in args.models:
-        print_model(name, [int(n) for n in args.sizes], args.interfaces, args.limit)
+    for n in map(int, args.sizes):
+        names = [name for name in args.models if n <= SURFACE_ROWS or not MODELS[name].surface]
+        columns = [column(name, args.interfaces, n) for name in names]
+        print_header(f"n = {n:,}", *names)
+        for label in columns[0]:
+            print_row(label, *(cells[label] for cells in columns))
+        print(flush=True)
 
 
 if __name__ == "__main__":

@@ -26,8 +26,9 @@ def best_time(call):
     return best_of(lambda: seconds(call))
 
 
-def duration(value):
-    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+def duration(value, digits=3):
+    value = float(f"{value:.{digits}g}")
+    return f"{value:g} s" if value >= 1 else f"{1000 * value:g} ms"
 
 
 def print_row(*cells):

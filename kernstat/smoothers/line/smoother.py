@@ -179,13 +179,13 @@ class LineSmoother(Smoother):
         cuts = np.interp(np.arange(position[-1]), position, at)
         return distinct(np.searchsorted(line.ranked, cuts))
 
-    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
-        """Return the smoother on bins, and the variances of the bins' means."""
+    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+        """Return the smoother on bins, and the bins."""
         starts = self.bin_starts(size) if self.nobs > 2 * size else None
         if starts is None or len(starts) < min(size // 4, len(self.line.x)):
-            return self, v
+            return self, None
         pool, w = Pool(starts, self.nobs), self.weights
-        return self.merged(pool.centres(self.points, w).x[:, 0], pool.mass(w)), pool.variance(v, w)
+        return self.merged(pool.centres(self.points, w).x[:, 0], pool.mass(w)), pool
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""

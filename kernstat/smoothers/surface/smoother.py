@@ -11,6 +11,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.problem import Problem
@@ -150,13 +151,19 @@ class SurfaceSmoother(Smoother):
         tree = Tree(points, self.geometry.measured)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
 
-    def coarse(self, v: Array, size: int) -> tuple[Smoother, Array]:
-        """Return the smoother on pools, and the variances of the pools' means."""
-        count = max(self.rows_to_keep(size), 1000) if self.nobs > 2000 else np.inf
+    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+        """Return the smoother on pools, and the pools."""
+        count = max(self._rows_to_keep(size), 1000) if self.nobs > 2000 else np.inf
         if not count < self.nobs / 2:
-            return self, v
+            return self, None
         pool = self.pool(int(count))
-        return self.pooled(pool), pool.variance(v, self.weights)
+        return self.pooled(pool), pool
+
+    def _rows_to_keep(self, size: int) -> float:
+        """Return how many of the rows would leave a typical local mean `size` for each axis."""
+        mean = self.but(degree=0)
+        norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
+        return self.nobs * size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
 
     def _pass(
         self,
