@@ -78,14 +78,16 @@ class Kernel:
 
 
 def shape_of_square(square: Any, inner: int, outer: int) -> Any:
-    """Return K(u)/K(0) from u². This runs on arrays, and compiled on single numbers."""
+    """Return K(u)/K(0) from u², which it may overwrite. It runs on arrays, and compiled."""
     if inner == 0:
-        return np.exp(-0.5 * square)
+        square *= -0.5
+        return np.exp(square)
     if outer == 0:
         return (square <= 1.0) * 1.0
     # np.power is far slower than multiplying.
-    power = square if inner == 2 else np.sqrt(square) if inner == 1 else square * np.sqrt(square)
-    base = np.maximum(1.0 - power, 0.0)
+    if inner != 2:
+        square = np.sqrt(square) if inner == 1 else np.sqrt(square) * square
+    base = np.maximum(1.0 - square, 0.0)
     return base if outer == 1 else base * base if outer == 2 else base * base * base
 
 

@@ -112,9 +112,10 @@ def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
 
 
 def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
-    """Return l times the errors' standard deviations, scaled to length 1, or 0 if undefined."""
+    """Return l times the errors' standard deviations, scaled to length 1, or empty if undefined."""
     rows = target.rows(smoother)
     rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
+    rows.eliminate_zeros()
     length = np.sqrt(np.add.reduceat(np.r_[rows.data**2, 0], rows.indptr[:-1]))
     rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
     return rows
@@ -130,8 +131,7 @@ def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
         rows = _unit_rows(curve, smoother, v)
         before, after = rows[:-1], rows[1:]
     cosines = before.multiply(after).sum(axis=1)
-    ones = np.ones(smoother.nobs)
-    defined = (abs(before) @ ones > 0) | (abs(after) @ ones > 0)
+    defined = np.diff(before.indptr) + np.diff(after.indptr) > 0
     return float(np.arccos(np.clip(cosines[defined], 0, 1)).sum() * steps / max(len(cosines), 1))
 
 
@@ -166,16 +166,21 @@ def critical_value(
         length = sum(tube_length(curve, coarse, v) for curve in curves)
         return tube_critical_value(length, len(curves), df, alpha)
     rng = np.random.default_rng(0)
-    rows = _unit_rows(_thinned(target, rng), coarse, v).toarray()
-    values, vectors = np.linalg.eigh(rows @ rows.T if len(rows) < len(v) else rows.T @ rows)
-    kept = values > 1e-4 * values[-1]
-    root = (
-        vectors[:, kept] * np.sqrt(values[kept]) if len(rows) < len(v) else rows @ vectors[:, kept]
-    )
+    root = _square_root(_unit_rows(_thinned(target, rng), coarse, v))
     # Fixing each column's sign makes the draws the same whatever LAPACK chose.
     root = root * np.sign(rng.standard_normal(len(root)) @ root)
     maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)
     return _studentised(maxima, df, alpha)
+
+
+def _square_root(rows: Any) -> Array:
+    """Return a matrix with few columns and nearly the same RR' as the sparse `rows`."""
+    count, nobs = rows.shape
+    rows = rows if rows.nnz < 0.04 * count * nobs else rows.toarray()
+    gram = rows @ rows.T if count < nobs else rows.T @ rows
+    values, vectors = np.linalg.eigh(gram if isinstance(gram, np.ndarray) else gram.toarray())
+    kept = values > 1e-4 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept]) if count < nobs else rows @ vectors[:, kept]
 
 
 def _thinned(target: Target, rng: np.random.Generator) -> Target:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.parallel import get_num_threads
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.order import Order
 
 PIECE = 1 << 13
 
@@ -54,6 +56,9 @@ def _nearest_neighbour(smoother: Smoother, y: Array) -> float:
 
     points, unit = smoother.points, smoother.unit_variance
     place = np.column_stack([points.x / points.x.std(axis=0), 1e3 * points.codes])
-    pair = KDTree(place).query(place, 2)[1]
+    tree = KDTree(place, balanced_tree=False, compact_nodes=False)
+    # Asking in the tree's own order keeps it in the cache.
+    found = tree.query(place[tree.indices], 2, workers=get_num_threads())[1]
+    pair = Order(tree.indices).restore(found)
     other = np.where(pair[:, 0] == np.arange(len(y)), pair[:, 1], pair[:, 0])
     return float(np.mean((y - y[other]) ** 2 / (unit + unit[other])))

@@ -17,6 +17,7 @@ from kernstat.smoothers.pool import Pool
 # Cp is summed over this many windows on each side, and read as a log-likelihood at this
 # temperature; each doubling or halving of the best single span costs the last.
 REACH, TEMPERATURE, PENALTY = 4.0, 4.0, 0.7
+KNOTS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,12 @@ class Widths:
 
 def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
     """Return local bandwidths, starting from the smoother's span, which is the best single one."""
-    n, pool = smoother.nobs, smoother.pool(2048)
+    if inflation == 1:
+        # The narrowest window tried holds 32 of these pools, whose means then serve as well.
+        fit = LinearFit(smoother, y)
+        fit = fit.pooled(smoother.pool(16 * KNOTS)) if len(y) > 64 * KNOTS else fit
+        smoother, y = fit.base, fit.y
+    n, pool = smoother.nobs, smoother.pool(KNOTS)
     start = np.log2(min(smoother.window.span or 1.0, 1.0))
     least = max(least_rows(smoother) / n, 2 / len(pool.starts) if n > 8192 else 0)
     ladder = start + np.arange(np.ceil(2 * (np.log2(least) - start)), 2 * (2 - start) + 1) / 2

@@ -13,6 +13,8 @@ from kernstat.smoothers.base import Window
 
 # Small λ matter most, so they are searched on a scale that is this much stretched near 0.
 BEND = 3.0
+# L-BFGS-B begins with a step of length 1, which in these units stays clear of the bounds.
+FIRST_STEP = 0.5
 
 
 def polish(
@@ -56,10 +58,10 @@ def polish(
     first = np.r_[1 / (1 + widths[axes] / unit), shares / BEND]
     first = np.clip(first, *np.transpose(bounds))
     minimize(
-        deviance,
-        first,
+        lambda point: deviance(point * FIRST_STEP),
+        first / FIRST_STEP,
         method="L-BFGS-B",
-        bounds=bounds,
-        options={"eps": 1e-5, "ftol": 1e-6, "gtol": 1e-4, "maxfun": 400},
+        bounds=np.array(bounds) / FIRST_STEP,
+        options={"eps": 1e-5 / FIRST_STEP, "ftol": 1e-6, "gtol": 1e-4 * FIRST_STEP, "maxfun": 400},
     )
     return min(tried, key=lambda pair: pair[1].deviance)[0], tried

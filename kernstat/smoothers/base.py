@@ -97,7 +97,10 @@ class Rows(NamedTuple):
 
         count, width = self.l.shape
         columns = np.broadcast_to(self.near, self.l.shape).ravel()
-        return csr_array((self.l.ravel(), columns, np.arange(count + 1) * width), (count, nobs))
+        parts = (self.l.ravel(), columns, np.arange(count + 1) * width)
+        block = csr_array(parts, (count, nobs), copy=True)
+        block.eliminate_zeros()
+        return block
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

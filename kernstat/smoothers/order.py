@@ -63,6 +63,11 @@ def distinct(ranked: Array) -> Array:
     return ranked[np.append(True, ranked[1:] != ranked[:-1])[: len(ranked)]]
 
 
+def by_group(groups: Array) -> Array:
+    """Return the stable order of some group numbers; narrow integers are sorted by counting."""
+    return np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
+
+
 def packed(x: Array, sizes: Sequence[int]) -> Array:
     """Return an order of the columns of `x`: runs of each size are sorted along the next axis.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.order import Order, distinct, packed, slabs, sort_values
+from kernstat.smoothers.order import Order, by_group, distinct, packed, slabs, sort_values
 
 
 def tiles(x: Array, size: int) -> list[Array]:
@@ -24,8 +24,7 @@ def cell_rows(points: Points) -> list[Array]:
     if not points.codes.shape[1]:
         return [np.arange(len(points))]
     cells = points.cells()
-    order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(cells))[:-1])
+    return np.split(by_group(cells), np.cumsum(np.bincount(cells))[:-1])
 
 
 @dataclass(frozen=True, eq=False)

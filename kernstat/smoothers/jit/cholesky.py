@@ -18,8 +18,13 @@ def left_out(mass: float) -> float:
 
 
 @helper
-def solve(moments: Array, pair: Array, target: Array, factor: Array, row: Array) -> None:
-    """Solve Z'WZ row = target by LDL'. The diagonal of `factor` ends as 1/D."""
+def solve(
+    moments: Array, pair: Array, target: Array, factor: Array, row: Array, least: float
+) -> None:
+    """Solve Z'WZ row = target by LDL'. The diagonal of `factor` ends as 1/D.
+
+    A column with less than the share `least` of its own is dropped, and has 0 there.
+    """
     size = len(pair)
     for j in range(size):
         row[j] = target[j]
@@ -28,7 +33,8 @@ def solve(moments: Array, pair: Array, target: Array, factor: Array, row: Array)
             for m in range(k):
                 entry -= factor[m, j] * factor[k, m]
             if k == j:
-                factor[j, j] = 1.0 / entry
+                dropped = abs(entry) < least * (moments[pair[j, j]] + 1e-280)
+                factor[j, j] = (1.0 - dropped) / (entry + dropped)
             else:
                 factor[k, j], factor[j, k] = entry, entry * factor[k, k]
                 row[j] -= factor[j, k] * row[k]

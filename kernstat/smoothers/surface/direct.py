@@ -46,8 +46,11 @@ def blocks(
         solved = _solve(problem, at, where, radii[where], deriv, deleted)
         return [(block.points, work(block)) for block in solved]
 
-    size = int(max(min(1e5 / nobs, 256), min(4e6 / nobs, 80), 6))
-    groups = tiles(at.x[:, problem.geometry.measured], size)
+    # A block takes the rows of all its windows, so it is small beside one; yet worth its overhead.
+    share = problem.share(radii)
+    rows = nobs * share
+    size = min(max(len(at) * share / 4, 3e4 / rows), max(6.4e4 / rows, 32), 2e6 / rows, 256)
+    groups = tiles(at.x[:, problem.geometry.measured], max(int(size), 1))
     with serial_blas() if pairs > 1e5 else nullcontext():
         for outcomes in thread_map(run, groups) if pairs > 1e6 else map(run, groups):
             yield from outcomes
@@ -57,8 +60,7 @@ def _solve(
     problem: Problem, at: Points, where: Array, radius: Array, deriv: Deriv, deleted: Array | None
 ) -> Iterator[Block]:
     """Solve one block, growing windows and at last lowering the degree where that is due."""
-    may_grow = problem.spare or problem.window.span is not None or deleted is not None
-    degree = problem.degree
+    may_grow, degree = problem.may_grow or deleted is not None, problem.degree
     while True:
         points = at[where]
         near = problem.near(points, radius.max())

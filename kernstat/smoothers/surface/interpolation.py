@@ -84,8 +84,8 @@ class Plan:
     def mesh(self) -> Mesh:
         """The mesh."""
         exact, geometry = self.smoother, self.smoother.geometry
-        # A fit is a polynomial in a parametric predictor, whose axis need never be halved.
-        unit = np.where(geometry.measured, exact.problem.unit, 1e3 * geometry.scales)
+        # A fit is a polynomial in a parametric predictor, whose axis needs little halving.
+        unit = np.where(geometry.measured, exact.problem.unit, 8 * geometry.scales)
         with serial_blas():
             source, stand_ins = self.source(exact)
             y = stand_ins.response(self.y) if stand_ins else self.y

@@ -12,7 +12,7 @@ from kernstat.smoothers.backend import SCAN, is_large
 from kernstat.smoothers.base import GAUSSIAN_NEAR, Window
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
 from kernstat.smoothers.surface.polynomials import exponents
-from kernstat.smoothers.surface.tree import Tree
+from kernstat.smoothers.surface.tree import Tree, coordinates
 
 # One pass over more (point, row) pairs than this would take minutes.
 MAX_PAIRS = 2e11
@@ -40,6 +40,17 @@ class Problem:
         return self.geometry.unit(self.window)
 
     @property
+    def metric(self) -> Array:
+        """What a tree's coordinates are multiplied by. Levels that lend nothing are far apart."""
+        apart = [0.0 if lam else 1e50 for lam in self.window.lambdas]
+        return np.concatenate([self.geometry.measured / self.unit, apart])
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether a window grows where it does not identify the estimate."""
+        return self.spare or self.window.span is not None
+
+    @property
     def reach(self) -> float:
         """How many radii away a row can still matter."""
         return 1.0 if self.kernel.compact else GAUSSIAN_NEAR
@@ -51,6 +62,15 @@ class Problem:
     def is_full(self, at: Points, radius: Array) -> Array:
         """Return which windows are so wide that growing would hardly change a weight."""
         return radius > 3 * self.geometry.farthest(at, self.window)
+
+    def share(self, radius: Array) -> float:
+        """Return roughly what share of the rows is within reach of a typical window."""
+        if self.window.span is not None and self.kernel.compact:
+            return min(self.window.span, 1.0)
+        widths = 2 * self.reach * (radius[len(radius) // 2] if len(radius) else 1.0) * self.unit
+        # The bulk of the rows lies within about five trimmed standard deviations.
+        shares = np.minimum(widths / (5 * self.geometry.scales), 1)
+        return max(float(shares[self.geometry.measured].prod()), 1e-6)
 
     def uses_scan(self, points: int) -> bool:
         """Return whether a pass over so many points is for the compiled scan."""
@@ -72,8 +92,8 @@ class Problem:
 
     def near(self, at: Points, radius: float) -> Array:
         """Return the rows that may lie in the windows of a compact set of points."""
-        metric, radial = self.geometry.measured / self.unit, is_radial(self.kernel, self.window)
-        return self.tree.near(at.x, metric, self.reach * radius, radial, not self.kernel.compact)
+        reach, radial = self.reach * radius, is_radial(self.kernel, self.window)
+        return self.tree.near(coordinates(at), self.metric, reach, radial, not self.kernel.compact)
 
     def _radii(self, at: Points) -> Array:
         window, rows = self.window, self.ruler.points
@@ -82,8 +102,7 @@ class Problem:
             return width(at.x[:, 0]) / self.unit[0] if callable(width) else np.ones(len(at))
         rank, widen = window.rank(len(rows))
         if self.uses_scan(len(at)):
-            metric = self.geometry.measured / self.unit
-            distance = SCAN.load().nearest(self.ruler, at.x, metric, rank)
+            distance = SCAN.load().nearest(self.ruler, at.x, self.metric[: at.x.shape[1]], rank)
         else:
             distance = self.geometry.nearest(rows, at, rank)
         return distance * (widen / self.kernel.radius)

@@ -51,7 +51,8 @@ class SurfaceSmoother(Smoother):
     @property
     def problem(self) -> Problem:
         """The local problems, as the solvers take them."""
-        rows = (self.tree, self.ruler, self.geometry)
+        apart = tuple(j for j, lam in enumerate(self.window.lambdas) if lam == 0)
+        rows = (self.tree.separating(apart), self.ruler, self.geometry)
         return Problem(*rows, compiled=self.compiled, **self.options())
 
     @property

@@ -6,12 +6,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import LANES, aligned
-from kernstat.smoothers.order import packed, slabs
+from kernstat.smoothers.order import by_group, packed, slabs
+
+# So few rows are not worth searching.
+FEW_ROWS = 512
+
+
+def coordinates(points: Points) -> Array:
+    """Return what a tree's boxes bound: the numeric predictors, and then the levels."""
+    return np.ascontiguousarray(np.hstack([points.x, points.codes]))
 
 
 def _in_lanes(columns: Sequence[Array], count: int) -> Array:
@@ -40,21 +49,35 @@ class Tree:
         The rows.
     measured : ndarray
         Which numeric predictors enter the distance.
-    last : dict
-        The last search for neighbours, which smoothers of other degrees or weights repeat.
+    given : ndarray, optional
+        The order of the rows, if it is not to be by their place alone.
+    memo : dict
+        Work that smoothers of other degrees or weights would repeat.
     """
 
     points: Points
     measured: Array
-    last: dict[str, tuple] = field(default_factory=dict)
+    given: Array | None = None
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def order(self) -> Array:
         """The rows, leaf by leaf."""
+        if self.given is not None:
+            return self.given
         x = self.points.x.T[self.measured]
         # Branches are packed first, and then each is halved evenly along the axes into leaves.
         within = [LANES**2 >> round(math.log2(LANES) * k / len(x)) for k in range(len(x))]
         return packed(x, slabs(x.shape[1], len(x), LANES**2) + within)
+
+    def separating(self, factors: tuple[int, ...]) -> Tree:
+        """Return a tree whose leaves hardly mix the levels of some factors."""
+        if not factors or len(self.points) <= FEW_ROWS:
+            return self
+        if factors not in self.memo:
+            cells = self.points.cells(factors).take(self.order)
+            self.memo[factors] = Tree(self.points, self.measured, self.order[by_group(cells)])
+        return self.memo[factors]
 
     def arranged(self, columns: Sequence[Array]) -> Array:
         """Return each column by leaf and lane, with 0 in the lanes left over."""
@@ -82,7 +105,8 @@ class Tree:
     @cached_property
     def boxes(self) -> Array:
         """The box of each leaf."""
-        x, starts = self.x.reshape(len(self.x), -1), np.arange(0, len(self.order), LANES)
+        starts = np.arange(0, len(self.order), LANES)
+        x = np.vstack([self.x, self.codes]).reshape(-1, len(starts) * LANES)[:, : len(self.order)]
         corners = [merge.reduceat(x, starts, axis=1) for merge in (np.minimum, np.maximum)]
         return np.vstack([*corners, np.diff(starts, append=len(self.order))])
 
@@ -93,12 +117,12 @@ class Tree:
         return tuple(_in_lanes(list(boxes), boxes.shape[1]) for boxes in both)
 
     def near(self, at: Array, metric: Array, reach: float, radial: bool, beyond: bool) -> Array:
-        """Return the rows of the leaves within `reach` of the box around some points.
+        """Return the rows of the leaves within `reach` of the box around some `coordinates`.
 
         Differences are multiplied by `metric`. A reach that is not `radial` is along each axis,
         and one that is `beyond` starts at the nearest row.
         """
-        if len(self.points) <= 16 * LANES:
+        if len(self.points) <= FEW_ROWS:
             return np.arange(len(self.points))
         lows, highs = np.split(self.boxes[:-1], 2)
         below = (lows - at.max(axis=0)[:, None]) * metric[:, None]

@@ -145,7 +145,7 @@ def _solve_batch(tile: Tile, points: Any, inverse: Any, resume: bool, space: Spa
     for side in range(sides):
         _add_side(tile, side, resume, points, inverse, space)
     functional(points, data.nodes, frames[0], taylor, target)
-    solve(sums[0], pair, target, factor, row)
+    solve(sums[0], pair, target, factor, row, 0.0)
     held = combine(sums, pair, responses, (target, factor, row), shape.tail, result)
     result[0] *= held / held
     return held

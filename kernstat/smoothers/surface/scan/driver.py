@@ -17,14 +17,14 @@ from kernstat.smoothers.surface.geometry import edge_factor, is_radial
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 from kernstat.smoothers.surface.scan import search, windows
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space, plan_layout
-from kernstat.smoothers.surface.tree import Tree
+from kernstat.smoothers.surface.tree import Tree, coordinates
 
 _RAMP = np.arange(float(LANES))[None]
 
 
 def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
     """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
-    asked, known = tree.last.get("nearest", (None, None))
+    asked, known = tree.memo.get("nearest", (None, None))
     if asked and all(map(np.array_equal, asked, (rank, metric, at))):
         return known
     x, levels, radius = tree.x, tree.levels, np.empty(len(at))
@@ -37,7 +37,7 @@ def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
         radius[part] = found
 
     list(thread_map(work, _parts(tree, at, 20 * rank**0.5)))
-    tree.last["nearest"] = (rank, metric, at.copy()), radius
+    tree.memo["nearest"] = (rank, metric, at.copy()), radius
     return radius
 
 
@@ -70,21 +70,20 @@ def solve(
         return (problem.unit[deriv.axis] * radius[part, None]) ** -deriv.order
 
     def work(part: Array) -> Array:
-        space, back = _space(data, layout), aligned(len(u), *arranged.shape[1:])
+        space, back = _space(data, layout, problem.metric), aligned(len(u), *arranged.shape[1:])
         back.fill(0.0)
         while len(part):
-            points, found = at[part], out[part]
-            places = (np.array(each, float, order="C") for each in (points.x, points.codes))
-            shares = np.ascontiguousarray(u.T[part] * per_radius(part))
-            job = (*places, radius[part], needed)
+            found, shares = out[part], np.ascontiguousarray(u.T[part] * per_radius(part))
+            job = (coordinates(at[part]), radius[part], needed)
             windows.scan(data, shape, layout, target, job, space, found, shares, back)
-            out[part], part = found, part[found[:, 0] < needed]
+            lost = np.isinf(found[:, 1])
+            found[lost, 1] = np.nan
+            out[part], part = found, part[(found[:, 0] < needed) | (lost & problem.may_grow)]
             part = part[~problem.is_full(at[part], radius[part])] if len(part) else part
             radius[part] *= GROWTH
         return back
 
-    share = min(problem.window.span or 1.0, 1.0)
-    back = sum(thread_map(work, _parts(tree, at.x, share * nobs)))
+    back = sum(thread_map(work, _parts(tree, at.x, problem.share(radius) * nobs)))
     if deriv.order:
         powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
         out[:, 1:] *= per_radius(slice(None)) ** powers
@@ -116,9 +115,9 @@ def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
     )
 
 
-def _space(data: Data, layout: Layout) -> Space:
+def _space(data: Data, layout: Layout, metric: Array) -> Space:
     (d, leaves, _), size, slots = data.x.shape, len(layout.pair), int(layout.products[-1, -1])
     offsets, runs, sums = scratch(((d,), (len(layout.products),), (max(slots, len(data.columns)),)))
-    window = (aligned(leaves, LANES), np.empty(leaves, dtype=np.uint64), np.empty((2, d)))
+    window = (aligned(leaves, LANES), np.empty(leaves, dtype=np.uint64), np.tile(metric, (2, 1)))
     solving = (np.empty(slots), np.empty((size, size)), np.empty(size))
     return Space(offsets, runs, sums, *window, *solving)

@@ -25,10 +25,10 @@ from kernstat.smoothers.jit.simd import (
 @inlined
 def _classify(boxes: Array, point: Array, metric: Array, shell: tuple) -> tuple[int, Any]:
     """Return the mask of the boxes that meet a shell, and the sizes of those that it encloses."""
-    (low, high, radial), d = shell, len(point)
+    (low, high, radial), d = shell, len(boxes) // 2
     sizes = boxes[2 * d]
     near = far = splat(0.0)
-    for j in range(d):
+    for j in range(len(point)):
         below, above = (boxes[j] - point[j]) * metric[j], (point[j] - boxes[d + j]) * metric[j]
         gap, extent = np.maximum(np.maximum(below, above), 0.0), np.minimum(below, above)
         near = near + gap * gap if radial else np.maximum(near, gap * gap)

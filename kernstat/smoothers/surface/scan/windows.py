@@ -84,16 +84,29 @@ def _sum(data: Data, runs: Array, point: Array, count: int, space: Space) -> Non
 
 @merged
 def _leverage(layout: Layout, tail: Array, target: Array, space: Space) -> float:
-    """Solve Z'WZ row = target. Return target'row, or NaN if too many digits were lost."""
+    """Solve Z'WZ row = target, and return target'row.
+
+    That is NaN if too many digits were lost, and infinite if the rows do not identify the estimate.
+    """
     moments, pair, row = space.moments, layout.pair, space.row
-    solve(moments, pair, target, space.factor, row)
-    leverage = spread = loss = 0.0
+    # A discrete predictor often leaves a window too few values for its higher powers.
+    solve(moments, pair, target, space.factor, row, 1e-13)
+    leverage = spread = loss = unmet = 0.0
     for j in range(len(pair)):
         gross = moments[pair[j, j]] + tail[j]
         leverage += row[j] * target[j]
         spread += row[j] * row[j] * gross
         loss += gross * abs(space.factor[j, j])
-    return leverage if loss + spread / abs(leverage) < TOLERANCE else np.nan
+        if space.factor[j, j] == 0:
+            excess = target[j]
+            for k in range(len(pair)):
+                excess -= moments[pair[j, k]] * row[k]
+            unmet = max(unmet, excess * excess / (moments[pair[j, j]] + 1e-280))
+    if not loss + spread / (abs(leverage) + 1e-300) < TOLERANCE:
+        return np.nan
+    if unmet > 1e-20 * leverage:
+        return np.inf if unmet > 1e-8 * leverage and tail[0] == 0 else np.nan
+    return leverage
 
 
 @merged
@@ -136,22 +149,23 @@ def _scan(
 ) -> None:
     """Fill a row of `out` for each point: its weighty rows, its leverage, l'y and Σ l²v.
 
-    `windows` is the points, their levels, their radii, and the weighty rows that each needs.
+    `windows` is the points with their levels, their radii, and the weighty rows that each needs.
     """
-    points, levels, radii, needed = windows
+    (points, radii, needed), d = windows, len(data.x)
     for j in range(len(points)):
-        for axis in range(len(data.x)):
+        for axis in range(d):
             space.metric[0, axis] = shape.per_unit[axis] / radii[j]
             space.metric[1, axis] = space.metric[0, axis] * shape.measured[axis]
         shell = (0.0, shape.reach**2, shape.radial)
         count, _ = visit(data.levels, points[j], space.metric[1], shell, space.leaves)
-        out[j, 0] = _weigh(data, shape, points[j], levels[j], count, space)
+        point = points[j, :d]
+        out[j, 0] = _weigh(data, shape, point, points[j, d:], count, space)
         if out[j, 0] < needed:
             continue
-        _sum(data, layout.products, points[j], count, space)
+        _sum(data, layout.products, point, count, space)
         out[j, 1] = _leverage(layout, shape.tail, target, space)
-        if not np.isnan(out[j, 1]) and len(data.columns) + len(back) > 1:
-            _apply(data, layout.basis, points[j], count, space, u[j], back)
+        if np.isfinite(out[j, 1]) and len(data.columns) + len(back) > 1:
+            _apply(data, layout.basis, point, count, space, u[j], back)
             for c in range(1, len(data.columns)):
                 out[j, 1 + c] = total(eights(space.sums)[c, 0])
 
