@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
+import kernstat as ks
 from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
+from kernstat.smoothers import backend
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import Deriv, Window
 from kernstat.smoothers.build import build_smoother
@@ -106,3 +109,47 @@ def test_the_tree_finds_the_exact_neighbour(rank, decimals):
     least = np.where(distances > 0, distances, np.inf).min(axis=1)
     found = SCAN.load().nearest(Tree(Points.numeric(x), np.ones(2, bool)), at, np.ones(2), rank)
     assert_allclose(found, np.maximum(distances[:, rank - 1], least), rtol=1e-14)
+
+
+FAMILIES = {
+    "binomial": (sm.families.Binomial(), lambda rng, mean: 1.0 * (rng.poisson(mean / 3) > 0)),
+    "poisson": (sm.families.Poisson(), lambda rng, mean: rng.poisson(mean)),
+    "gamma": (sm.families.Gamma(sm.families.links.Log()), lambda rng, mean: rng.gamma(2, mean)),
+    "negative binomial": (
+        sm.families.NegativeBinomial(alpha=0.7),
+        lambda rng, mean: rng.poisson(rng.gamma(1.5, mean)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("predictors", [1, 2])
+def test_local_likelihood_is_a_weighted_glm(name, compiled, predictors, monkeypatch):
+    monkeypatch.setattr(backend, "prefer_compiled", lambda _: compiled)
+    (family, respond), rng = FAMILIES[name], np.random.default_rng(4)
+    x, offset = rng.random((700, predictors)), rng.normal(0, 0.3, 700)
+    y, h, at = respond(rng, np.exp(np.sin(4 * x.sum(axis=1)) + offset)), 0.45, x[:1]
+    res = ks.LocalGLM(y, x, family, offset=offset, bandwidth=h).fit("nonrobust", None, False, 1.0)
+    kernel = KERNELS["tricube"].shape((x - at) / h).prod(axis=1)
+    near, design = kernel > 0, sm.add_constant(x - at)
+    glm = sm.GLM(y[near], design[near], family, offset[near], var_weights=kernel[near])
+    fit = glm.fit(tol=1e-13)
+    weight = family.weights(fit.fittedvalues) * kernel[near]
+    bread = np.linalg.inv(glm.exog.T * weight @ glm.exog)
+    errors = np.sqrt(np.diag(bread @ (glm.exog.T * (weight * kernel[near]) @ glm.exog) @ bread))
+    for column, deriv in enumerate([0, res.model.exog_names[0]]):
+        found = res.get_prediction(at, deriv=deriv, which="linear")
+        assert found.predicted_mean[0] == pytest.approx(fit.params[column], abs=1e-6)
+        assert found.se_mean[0] == pytest.approx(errors[column], rel=1e-6)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("deriv", [Deriv(), Deriv(1, 0), Deriv(1, 1)])
+def test_windows_with_few_values_of_a_discrete_predictor(degree, deriv):
+    rng = np.random.default_rng(5)
+    x = np.column_stack([rng.random(1500), rng.integers(4, size=1500)])
+    y, at = rng.normal(size=1500), Points.numeric(np.r_[x[:40], [[0.5, 0.3], [0.2, 1.5]]])
+    smoother = ks.LocalPolynomial(y, x, degree=degree, span=0.1).fit()._fit.base
+    found, wanted = (smoother.but(compiled=flag).apply(at, y, deriv) for flag in (True, False))
+    assert_allclose(found, wanted, atol=1e-7, equal_nan=False)

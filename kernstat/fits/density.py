@@ -150,13 +150,16 @@ class Density:
         ones, rest = np.ones(len(self.x)), Points.numeric(at[:, self.dimension :])
         _, (own,), joint = self._joint[0].evaluate(Points.numeric(at), v=[ones])
         _, (norm,), given = self._given[0].evaluate(rest, v=[ones])
-        if self.kernel.compact:
-            return own - 2 * self._overlap(at) + norm, norm
-        # Σ l_i m_i holds the given columns' Gaussians twice, which makes them narrower ones.
+        overlap = self._overlap(at) if self.kernel.compact else self._product(at) * joint * given
+        apart = own - 2 * overlap + norm
+        # Where l is m, the root of a rounding error would pass for a standard error.
+        return np.where(apart < 1e-13 * norm, 0.0, apart), norm
+
+    def _product(self, at: Array) -> Array:
+        """Return the sum of the products of the two Gaussian weights, which is a narrower one."""
         narrow = self.bandwidth / np.where(np.arange(at.shape[1]) < self.dimension, 1, 2**0.5)
         squared = replace(self, weights=self.shares**2, bandwidth=narrow)
-        mass = _mass(squared._joint[0], at) * len(ones) ** 2 * (self.shares @ self.shares)
-        return own - 2 * mass * joint * given + norm, norm
+        return _mass(squared._joint[0], at) * len(self.x) ** 2 * (self.shares @ self.shares)
 
     def _overlap(self, at: Array) -> Array:
         """Return Σ l_i m_i from the rows of l and m."""

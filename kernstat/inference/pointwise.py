@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit, SketchedFit
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kernstat.data import Dataset
-from kernstat.fits.family import Response, as_family
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.family import Response, as_family
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.local_polynomial import LocalPolynomial

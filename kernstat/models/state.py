@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.data import Dataset
-from kernstat.fits.family import family_from_state, family_to_state
+from kernstat.fits.likelihood.family import family_from_state, family_to_state
 from kernstat.models.options import Options
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.adaptive import Widths

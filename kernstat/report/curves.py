@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.report import places
 from kernstat.report.figures import axis_values, label, name_axis
 from kernstat.report.scatter import View, bulk_range, predictor_range

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.report.curves import curve_range
 from kernstat.report.figures import axis_values, get_panels, name_axis
 from kernstat.report.scatter import GREY, View, add_legend, bulk_range, predictor_range, sample

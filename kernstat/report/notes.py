@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected_degree
 from kernstat.report import places

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.report import places, wording
 from kernstat.report.notes import notes
 from kernstat.report.tables import Summary, Table

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.exceptions import choice
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.inference.correction import corrected
 from kernstat.results.prediction import Prediction, Scale
 from kernstat.results.query import Query

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.semiparametric import PartialSmoother

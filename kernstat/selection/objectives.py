@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernstat.fits.likelihood import LikelihoodFit
+from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.errors import ErrorModel

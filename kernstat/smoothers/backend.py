@@ -29,22 +29,21 @@ class Engine:
     ----------
     name : str
         The module that drives it.
-    compile_seconds : float
-        About what its first use costs.
+    patience : float
+        The seconds that small fits may spend in plain NumPy before it is loaded for them too.
     """
 
     name: str
-    compile_seconds: float
+    patience: float
     _module: ModuleType | None = None
     _seconds_spent: float = 0.0
 
     def suits(self, nobs: int) -> bool:
         """Return whether a new fit should use the engine for passes of any size.
 
-        It should on large data, once it is loaded, and once plain NumPy has cost about what
-        compiling would.
+        It should on large data, once it is loaded, and once plain NumPy has cost enough.
         """
-        spent = self._seconds_spent > self.compile_seconds
+        spent = self._seconds_spent > self.patience
         return self._module is not None or spent or nobs > LARGE_ROWS
 
     def charge(self, pairs: float) -> None:
@@ -60,7 +59,7 @@ class Engine:
 
 
 SWEEP = Engine("kernstat.smoothers.line.sweep.driver", 4.0)
-SCAN = Engine("kernstat.smoothers.surface.scan.driver", 2.0)
+SCAN = Engine("kernstat.smoothers.surface.scan.driver", 0.25)
 
 
 def aligned(*shape: int) -> Array:
@@ -70,9 +69,14 @@ def aligned(*shape: int) -> Array:
     return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
+def engine_for(points: Points) -> Engine:
+    """Return the engine that serves some rows."""
+    return SWEEP if points.on_line else SCAN
+
+
 def prefer_compiled(points: Points) -> bool:
-    """Return whether a new fit to these rows should use the engine that serves them."""
-    return (SWEEP if points.on_line else SCAN).suits(len(points))
+    """Return whether a new fit to these rows should be compiled."""
+    return engine_for(points).suits(len(points))
 
 
 def is_large(pairs: float) -> bool:

@@ -108,21 +108,6 @@ class Pool:
             linear = self.mean(points.linear, weights)
         return Points(x, points.codes[self.firsts], linear)
 
-    def pairs(self, x: Array, weights: Array) -> Array:
-        """Return the places and weights of two points a pool that match its first four moments."""
-        mass = self.total(weights)
-        share = weights / self.repeat(mass + 1e-300)
-        mean = x[self.firsts] + self.total((x - self.repeat(x[self.firsts])) * share)
-        offset = x - self.repeat(mean)
-        share *= offset * offset
-        variance = self.total(share) + 1e-300
-        lean = self.total(share * offset) / variance / 2
-        gap = np.sqrt(lean**2 + variance)
-        upper = (1 - lean / gap) / 2
-        return np.array(
-            [np.r_[mean + lean - gap, mean + lean + gap], np.r_[mass * (1 - upper), mass * upper]]
-        )
-
     def repeat(self, values: Array) -> Array:
         """Give every row the value of its pool."""
         ordered = np.repeat(values, self.counts)

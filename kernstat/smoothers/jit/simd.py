@@ -117,7 +117,7 @@ def _builtin(name: str) -> Callable:
 
 
 def _exp(builder: Any, a: Any) -> Any:
-    """Emit e**a, for an `a` that is not positive. libm would take one lane at a time."""
+    """Emit e**a, for an `a` below 709. libm would take one lane at a time."""
 
     def constant(value: float) -> Any:
         return a.type([value] * a.type.count)

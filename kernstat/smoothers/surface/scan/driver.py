@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,8 +25,8 @@ _RAMP = np.arange(float(LANES))[None]
 
 def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
     """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
-    asked, known = tree.memo.get("nearest", (None, None))
-    if asked and all(map(np.array_equal, asked, (rank, metric, at))):
+    question, (asked, points, known) = (rank, *metric), tree.memo.get("nearest", (None,) * 3)
+    if asked == question and np.array_equal(points, at):
         return known
     x, levels, radius = tree.x, tree.levels, np.empty(len(at))
     guess = 2 * (rank / len(tree.points)) ** (1 / tree.measured.sum())
@@ -37,7 +38,7 @@ def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
         radius[part] = found
 
     list(thread_map(work, _parts(tree, at, 20 * rank**0.5)))
-    tree.memo["nearest"] = (rank, metric, at.copy()), radius
+    tree.memo["nearest"] = question, at.copy(), radius
     return radius
 
 
@@ -49,6 +50,7 @@ def solve(
     columns: Array,
     responses: int,
     u: Array,
+    scan: Callable = windows.scan,
 ) -> tuple[Array, Array]:
     """Return the table of `Estimates`, and Σ_j u_j l(at_j) for each row of `u`.
 
@@ -75,7 +77,7 @@ def solve(
         while len(part):
             found, shares = out[part], np.ascontiguousarray(u.T[part] * per_radius(part))
             job = (coordinates(at[part]), radius[part], needed)
-            windows.scan(data, shape, layout, target, job, space, found, shares, back)
+            scan(data, shape, layout, target, job, space, found, shares, back)
             lost = np.isinf(found[:, 1])
             found[lost, 1] = np.nan
             out[part], part = found, part[(found[:, 0] < needed) | (lost & problem.may_grow)]

@@ -10,20 +10,25 @@ from kernstat.arrays import Array
 from kernstat.kernels import shape_of_square
 from kernstat.smoothers.base import WEIGHTY
 from kernstat.smoothers.jit.cholesky import TOLERANCE, solve
-from kernstat.smoothers.jit.compiler import announce, entry, inlined, merged
+from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import eights, folded, lanes, splat, total, where
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space
 from kernstat.smoothers.surface.scan.search import visit
+
+# A discrete predictor often leaves a window too few values for its higher powers, which are
+# then dropped.
+LEAST_PIVOT = 1e-13
 
 _shape = inlined(shape_of_square)
 
 
 @inlined
-def _offsets(x: Array, leaf: int, point: Array, metric: Array, out: Array) -> Any:
-    """Put a leaf's offsets from the point in `out`, and return those along the first axis."""
+def _offsets(data: Data, leaf: int, point: Array, space: Space) -> Any:
+    """Keep a leaf's offsets from the point, in radii, and return those along the first axis."""
+    offsets = lanes(space.offsets)
     for axis in range(len(point)):
-        out[axis] = (x[axis, leaf] - point[axis]) * metric[axis]
-    return out[0]
+        offsets[axis] = (lanes(data.x)[axis, leaf] - point[axis]) * space.metric[0, axis]
+    return offsets[0]
 
 
 @inlined
@@ -37,13 +42,19 @@ def _pooling(shape: Shape, codes: Array, leaf: int, levels: Array) -> Any:
 
 
 @merged
-def _weigh(
-    data: Data, shape: Shape, point: Array, levels: Array, count: int, space: Space
-) -> float:
-    """Keep a window's weights, and count its weighty rows.
+def find_window(
+    data: Data, shape: Shape, place: Array, radius: float, space: Space
+) -> tuple[int, float]:
+    """List a window's leaves and keep their weights; count the leaves, and the weighty rows.
 
     Short loops, one after another, let the processor overlap the leaves.
     """
+    point, levels = place[: len(data.x)], place[len(data.x) :]
+    for axis in range(len(point)):
+        space.metric[0, axis] = shape.per_unit[axis] / radius
+        space.metric[1, axis] = space.metric[0, axis] * shape.measured[axis]
+    shell = (0.0, shape.reach**2, shape.radial)
+    count, _ = visit(data.levels, place, space.metric[1], shell, space.leaves)
     x, codes, masses = lanes(data.x), lanes(data.codes), lanes(data.columns)[0]
     weights, leaves, metric = lanes(space.weights), space.leaves, space.metric[1]
     step = len(point) if shape.radial else 1
@@ -61,36 +72,54 @@ def _weigh(
     for i in range(np.uint64(count)):
         weighty += where(masses[leaves[i]], weights[i] > WEIGHTY, 0.0)
         weights[i] *= masses[leaves[i]]
-    return total(weighty)
+    return count, total(weighty)
 
 
-@merged
-def _sum(data: Data, runs: Array, point: Array, count: int, space: Space) -> None:
-    """Sum the entries of Z'WZ."""
+@helper
+def add_up(
+    data: Data, runs: Array, weights: Array, point: Array, count: int, space: Space, out: Array
+) -> None:
+    """Fill `out` with the weighted sum of each monomial over a window."""
     offsets, heads, sums = lanes(space.offsets), lanes(space.runs), eights(space.sums)[:, 0]
-    for slot in range(len(space.moments)):
+    for slot in range(len(out)):
         sums[slot] = 0.0
     for i in range(np.uint64(count)):
-        first = _offsets(lanes(data.x), space.leaves[i], point, space.metric[0], offsets)
-        term = lanes(space.weights)[i]
+        term, first = lanes(weights)[i], _offsets(data, space.leaves[i], point, space)
         for r in range(len(runs)):
             term = heads[r] = heads[runs[r, 0]] * offsets[runs[r, 1]] if r else term
             for slot in range(runs[r, 2], runs[r, 3]):
                 sums[slot] += folded(term)
                 term *= first
-    for slot in range(len(space.moments)):
-        space.moments[slot] = total(sums[slot])
+    for slot in range(len(out)):
+        out[slot] = total(sums[slot])
+
+
+@inlined
+def polynomial(
+    data: Data, runs: Array, coefficients: Array, point: Array, leaf: int, space: Space
+) -> Any:
+    """Return a polynomial on a leaf, by Horner's rule within each run."""
+    offsets, heads = lanes(space.offsets), lanes(space.runs)
+    value, head, first = splat(0.0), splat(1.0), _offsets(data, leaf, point, space)
+    for r in range(len(runs)):
+        head = heads[r] = heads[runs[r, 0]] * offsets[runs[r, 1]] if r else head
+        slot = runs[r, 3] - np.uint64(1)
+        part = splat(coefficients[slot])
+        while slot > runs[r, 2]:
+            slot -= np.uint64(1)
+            part = part * first + coefficients[slot]
+        value += head * part
+    return value
 
 
 @merged
-def _leverage(layout: Layout, tail: Array, target: Array, space: Space) -> float:
+def leverage_of(layout: Layout, tail: Array, target: Array, space: Space) -> float:
     """Solve Z'WZ row = target, and return target'row.
 
     That is NaN if too many digits were lost, and infinite if the rows do not identify the estimate.
     """
     moments, pair, row = space.moments, layout.pair, space.row
-    # A discrete predictor often leaves a window too few values for its higher powers.
-    solve(moments, pair, target, space.factor, row, 1e-13)
+    solve(moments, pair, target, space.factor, row, LEAST_PIVOT)
     leverage = spread = loss = unmet = 0.0
     for j in range(len(pair)):
         gross = moments[pair[j, j]] + tail[j]
@@ -114,22 +143,12 @@ def _apply(
     data: Data, runs: Array, point: Array, count: int, space: Space, u: Array, back: Array
 ) -> None:
     """Leave l'y and Σ l²v in the sums, and add l times each of `u` to a row of `back`."""
-    x, columns, row = lanes(data.x), lanes(data.columns), space.row
-    offsets, heads, sums = lanes(space.offsets), lanes(space.runs), eights(space.sums)[:, 0]
+    columns, sums = lanes(data.columns), eights(space.sums)[:, 0]
     for c in range(len(columns)):
         sums[c] = 0.0
     for i in range(np.uint64(count)):
-        leaf, head = space.leaves[i], lanes(space.weights)[i]
-        first = _offsets(x, leaf, point, space.metric[0], offsets)
-        l = splat(0.0)
-        for r in range(len(runs)):
-            head = heads[r] = heads[runs[r, 0]] * offsets[runs[r, 1]] if r else head
-            slot = runs[r, 3] - np.uint64(1)
-            part = splat(row[slot])
-            while slot > runs[r, 2]:
-                slot -= np.uint64(1)
-                part = part * first + row[slot]
-            l += head * part
+        leaf = space.leaves[i]
+        l = lanes(space.weights)[i] * polynomial(data, runs, space.row, point, leaf, space)
         for c in range(1, len(columns)):
             sums[c] += folded((l if c <= data.responses else l * l) * columns[c, leaf])
         for k in range(len(u)):
@@ -151,19 +170,14 @@ def _scan(
 
     `windows` is the points with their levels, their radii, and the weighty rows that each needs.
     """
-    (points, radii, needed), d = windows, len(data.x)
+    points, radii, needed = windows
     for j in range(len(points)):
-        for axis in range(d):
-            space.metric[0, axis] = shape.per_unit[axis] / radii[j]
-            space.metric[1, axis] = space.metric[0, axis] * shape.measured[axis]
-        shell = (0.0, shape.reach**2, shape.radial)
-        count, _ = visit(data.levels, points[j], space.metric[1], shell, space.leaves)
-        point = points[j, :d]
-        out[j, 0] = _weigh(data, shape, point, points[j, d:], count, space)
+        point = points[j, : len(data.x)]
+        count, out[j, 0] = find_window(data, shape, points[j], radii[j], space)
         if out[j, 0] < needed:
             continue
-        _sum(data, layout.products, point, count, space)
-        out[j, 1] = _leverage(layout, shape.tail, target, space)
+        add_up(data, layout.products, space.weights, point, count, space, space.moments)
+        out[j, 1] = leverage_of(layout, shape.tail, target, space)
         if np.isfinite(out[j, 1]) and len(data.columns) + len(back) > 1:
             _apply(data, layout.basis, point, count, space, u[j], back)
             for c in range(1, len(data.columns)):

@@ -5,12 +5,32 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.exceptions import choice
+
+# A polynomial that runs far outside its window is cut off here, so that nothing overflows.
+LOG_LIMIT, LOGIT_LIMIT = 300.0, 30.0
+
+
+class ClosedForm(NamedTuple):
+    """The binomial's logit, or else a log link with the variance μ(linear + quadratic μ)."""
+
+    logit: bool
+    linear: float = 1.0
+    quadratic: float = 1.0
+
+
+def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any]:
+    """Return the information and the score. This runs on arrays, and compiled."""
+    limit = LOGIT_LIMIT if form.logit else LOG_LIMIT
+    odds = np.exp(np.minimum(np.maximum(eta, -limit), limit))
+    share = 1.0 / (form.linear + form.quadratic * odds)
+    mean = odds * share
+    return (mean * share, y - mean) if form.logit else (mean, y * share - mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +54,20 @@ class Response:
     def link_name(self) -> str:
         """The name of the link."""
         return type(self.family.link).__name__
+
+    @cached_property
+    def form(self) -> ClosedForm | None:
+        """The closed form of the family's score, if it has one."""
+        return {
+            ("Binomial", "Logit"): ClosedForm(True),
+            ("Poisson", "Log"): ClosedForm(False, 1.0, 0.0),
+            ("Gamma", "Log"): ClosedForm(False, 0.0, 1.0),
+            ("NegativeBinomial", "Log"): ClosedForm(False, 1.0, self._alpha),
+        }.get((self.name, self.link_name))
+
+    @property
+    def _alpha(self) -> float:
+        return float(getattr(self.family, "alpha", 0))
 
     @property
     def known_scale(self) -> bool:
@@ -89,16 +123,18 @@ class Response:
 
     def linearise(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """Return the working weights and working residuals of Fisher scoring."""
+        information, score = self.score(y, eta)
+        return information, score / np.maximum(information, 1e-300)
+
+    def score(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """Return each row's information about its linear predictor, and its score."""
+        if self.form:
+            return closed_form(y, eta, self.form)
         eta = self._tame(eta)
-        mean = self.mean(eta)
-        if (self.name, self.link_name) == ("Poisson", "Log"):
-            return mean, y / mean - 1
-        if (self.name, self.link_name) == ("Binomial", "Logit"):
-            weight = mean - mean * mean
-            return weight, (y - mean) / weight
-        slope = self.family.link.inverse_deriv(eta)
+        mean, slope = self.mean(eta), self.family.link.inverse_deriv(eta)
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
-        return np.nan_to_num(slope**2 / self.family.variance(mean), posinf=0), (y - mean) / slope
+        information = np.nan_to_num(slope**2 / self.family.variance(mean), posinf=0)
+        return information, information * (y - mean) / slope
 
     def pearson(self, y: Array, mean: Array) -> Array:
         """Return the squared Pearson residuals."""
@@ -127,6 +163,10 @@ class Response:
             return (y * rows + 0.25) / (rows + 0.5)
         return y + 0.25 / rows if self.known_scale else y
 
+    def start(self, y: Array) -> float:
+        """Return a constant on the link scale from which scoring can begin."""
+        return float(self.family.link(self.nudged(y.mean(), len(y))))
+
     def step_length(self, change: Array, eta: Array, move: Array, near: Array) -> Array:
         """Return what fraction of a scoring step is safe in each window."""
         length = np.minimum(1, 2 / np.sqrt(change)) if self.is_unitless else np.ones(len(change))
@@ -144,7 +184,7 @@ class Response:
 
     def _tame(self, eta: Array) -> Array:
         """Keep a polynomial that runs far outside its window from overflowing."""
-        limit = 300.0 if self.is_log else 30.0 if self.link_name == "Logit" else 7.0
+        limit = LOG_LIMIT if self.is_log else LOGIT_LIMIT if self.link_name == "Logit" else 7.0
         if self.link_name in ("CLogLog", "LogLog"):
             return np.clip(eta, *((-30, 3) if self.link_name == "CLogLog" else (-3, 30)))
         return (

@@ -1,4 +1,4 @@
-"""Local likelihood: a generalised linear model in each window."""
+"""The local likelihood fit, and the least squares fit that it hands to inference."""
 
 from __future__ import annotations
 
@@ -11,17 +11,16 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf
-from kernstat.fits.family import Response
+from kernstat.fits.likelihood.family import Response
+from kernstat.fits.likelihood.scoring import solve_windows
+from kernstat.fits.likelihood.stand_ins import stand_in_rows
 from kernstat.fits.linear import Fit, LinearFit
-from kernstat.fits.scoring import maximise_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.interpolation import EXACT_ROWS, Plan, may_interpolate
 from kernstat.smoothers.surface.mesh import Mesh
-from kernstat.smoothers.surface.polynomials import invert
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 
@@ -48,9 +47,10 @@ class LikelihoodFit(Fit):
         base = self.base
         if isinstance(base, SurfaceSmoother):
             return base
+        assert isinstance(base, LineSmoother)
         geometry = Geometry.of(base.points, np.ones(1, dtype=bool), ())
         return SurfaceSmoother.on(
-            base.points, geometry, exact=self.exact, compiled=False, **base.options()
+            base.points, geometry, exact=self.exact, compiled=base.compiled, **base.options()
         )
 
     @cached_property
@@ -186,8 +186,7 @@ class LikelihoodFit(Fit):
         self, project: Callable[[Array, Array], Array], prior: Array | None
     ) -> tuple[Array, Array, Array]:
         """Return the linear predictor, working weights and residuals of one GLM on all rows."""
-        start = self.response.family.link(self.response.nudged(self.y.mean(), len(self.y)))
-        eta = start + self._offset - self._offset.mean()
+        eta = self.response.start(self.y) + self._offset - self._offset.mean()
         for _ in range(50):
             weights, resid = self.response.linearise(self.y, eta)
             weights = weights if prior is None else weights * prior
@@ -204,29 +203,10 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _stand_ins(self) -> tuple[Array, Array, Array] | None:
-        """Weighted rows (x, w, y) with the same likelihood in every window, to about 1e-8.
-
-        The likelihood is linear in y, so each row is a mixture of the least and greatest y.
-        """
         base = self.base
-        smooth = base.kernel.outer > 1 or not base.kernel.compact
-        if not (
-            isinstance(base, LineSmoother)
-            and smooth
-            and self.offset is None
-            and not self.exact
-            and base.nobs > EXACT_ROWS
-        ):
+        if self.exact or self.offset is not None or base.nobs <= EXACT_ROWS:
             return None
-        starts, low, high = base.bin_starts(300, gain=12), self.y.min(), self.y.max()
-        if starts is None or low == high:
-            return None
-        pool = Pool(starts, base.nobs)
-        upper = base.weighted((self.y - low) / (high - low))
-        x, w = np.hstack(
-            [pool.pairs(base.line.ranked, each) for each in (1 / base.unit_variance - upper, upper)]
-        )
-        return x[w > 0], w[w > 0], np.repeat([low, high], len(x) // 2)[w > 0]
+        return stand_in_rows(base, self.y) if isinstance(base, LineSmoother) else None
 
     def _solve(self, windows: SurfaceSmoother, y: Array, at: Points, deriv: Deriv = VALUE) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
@@ -237,30 +217,5 @@ class LikelihoodFit(Fit):
             windows = windows.with_bandwidth(
                 lambda each: line.bandwidths(Points.numeric(each))[:, 0]
             )
-
-        def maximise(block: direct.Block) -> Array:
-            near, design, prior = block.near, block.solution.design, block.solution.weight
-            offset = None if self.offset is None else self.offset[near]
-            kernel = prior if windows.weights is None else prior / windows.weights[near]
-            with np.errstate(all="ignore"):
-                rows = (
-                    prior.sum(axis=1) ** 2
-                    / np.einsum("ij,ij->i", prior, kernel)
-                    / self.base.mean_weight
-                )
-                beta, weight = maximise_windows(self.response, design, prior, rows, y[near], offset)
-                target = design.functional(deriv)
-                row = (invert(design.gram(weight))[0] @ target[:, :, None])[:, :, 0]
-                variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
-                table = [
-                    (beta * target).sum(axis=1),
-                    abs(variance),
-                    abs((row * target).sum(axis=1)),
-                ]
-            return np.where(np.isnan(block.solution.leverage), np.nan, table)
-
-        points, place = at.distinct()
-        table = np.empty((3, len(points)))
-        for where, part in direct.blocks(windows.problem, points, deriv, maximise):
-            table[:, where] = part
-        return table if place is None else table[:, place]
+        weight = self.base.mean_weight
+        return solve_windows(self.response, windows, y, self.offset, at, deriv, weight)

@@ -1,0 +1,1 @@
+"""Local likelihood: a generalised linear model in each window."""
