@@ -27,6 +27,9 @@ def sample(n, seed=0):
     [
         (ks.loess, "y2 ~ x + z", {"span": 0.5}),
         (ks.locpoly, "y2 ~ x + z", {"bandwidth": [0.4, 2.0]}),
+        (ks.nadaraya_watson, "y2 ~ x + z", {"bandwidth": [0.08, 0.4]}),
+        (ks.locpoly, "y2 ~ x + z", {"span": 0.2, "parametric": "z"}),
+        (ks.locpoly, "y2 ~ x + count", {"span": 0.2}),
         (ks.locpoly, "y2 ~ x + g", {"span": 0.2, "factor_bandwidth": 0.1}),
         (ks.locpoly, "y ~ x + g", {"span": 0.2, "factor_bandwidth": 0.1, "robust_iter": 1}),
         (ks.semipar, "y2 ~ lo(x, g) + z", {"span": 0.2, "factor_bandwidth": 0.1}),
@@ -142,3 +145,53 @@ def test_many_predictors_on_too_many_rows_are_refused():
     assert res.predict([[0.5] * 4]) == pytest.approx(2)
     with pytest.raises(ValueError, match="past the limit"):
         _ = res.fittedvalues
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z"])
+def test_a_score_test_on_many_clusters_needs_no_dense_units(formula, monkeypatch):
+    data = sample(9000).assign(group=np.arange(9000) // 2, y=lambda d: d["y"] - np.sin(8 * d["x"]))
+    res = ks.locpoly(formula, data, span=0.5).fit("cluster", {"groups": "group"})
+    many = res.test_form().pvalue
+    monkeypatch.setattr(covariance, "FEW_UNITS", 5000)
+    assert 0 < abs(res.test_form().pvalue - many) < 0.02
+
+
+@pytest.mark.parametrize("fitting", [(), ("cluster", {"groups": "group"}), ("HAC", {"maxlags": 3})])
+def test_a_bootstrap_on_pools_agrees_with_the_tube(fitting):
+    data = sample(12_000).assign(group=np.arange(12_000) % 600)
+    res = ks.locpoly("y ~ x", data, span=0.1, weights=1 + data["x"]).fit(*fitting)
+    tube, drawn = (res.conf_band(method=method, seed=0) for method in ("tube", "bootstrap"))
+    assert drawn.attrs["critical_value"] == pytest.approx(tube.attrs["critical_value"], rel=0.05)
+
+
+def test_a_large_semiparametric_correction_keeps_the_coefficients():
+    data, at = sample(25_000), {"x": [0.0, 0.4, 0.9], "z": [0.0, 2.0, -1.0]}
+    own, higher = (
+        ks.semipar("y ~ lo(x) + z", data, span=0.1, degree=degree).fit().get_prediction(at)
+        for degree in (1, 2)
+    )
+    table = own.summary_frame()
+    assert np.abs((table["corrected"] - higher.predicted_mean) / higher.se_mean).max() < 0.05
+    np.testing.assert_allclose(table["corrected_se"], higher.se_mean, rtol=0.01)
+
+
+def test_a_large_adaptive_bandwidth_follows_the_doppler():
+    rng = np.random.default_rng(6)
+    x = rng.random(150_000)
+    truth = np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
+    y = truth + 0.3 * rng.standard_normal(len(x))
+    fits = (ks.LocalPolynomial(y, x, **size).fit() for size in ({"bandwidth": "adaptive"}, {}))
+    adaptive, single = (np.mean((res.fittedvalues - truth) ** 2) for res in fits)
+    assert adaptive < 0.5 * single
+
+
+@pytest.mark.parametrize("null", ["constant", "linear"])
+def test_a_large_surface_keeps_the_size_and_power_of_its_tests(null):
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(200_000, 2)) @ [[1, 0.9], [0, 0.4]]
+    noise = 0.1 * rng.standard_normal(len(x))
+    curved, flat = (
+        ks.LocalPolynomial(mean + noise, x, span=0.1).fit()
+        for mean in (np.sin(2 * x[:, 0]), x[:, 0] * (null == "linear"))
+    )
+    assert curved.test_form(null).pvalue < 1e-10 < 0.01 < flat.test_form(null).pvalue

@@ -57,4 +57,5 @@ def _raised(smoother: Smoother, degree: int, apart: Sequence[int]) -> Smoother:
     lambdas = tuple(
         0.0 if j in separate else max(lam, 1e-4) for j, lam in enumerate(smoother.window.lambdas)
     )
-    return smoother.but(degree=degree, spare=True, window=replace(smoother.window, lambdas=lambdas))
+    window = replace(smoother.window, lambdas=lambdas)
+    return smoother.refined(degree=degree, spare=True, window=window)

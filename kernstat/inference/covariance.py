@@ -91,6 +91,10 @@ class Covariance:
             return None
         return (design.columns() * (scores * self.inflation**0.5)).T
 
+    def of_scores(self, design: Any, scores: Array) -> Array:
+        """Return the covariance matrix of ``design.T @ scores``."""
+        return design.gram(scores * scores * self.inflation)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Serial(Covariance):
@@ -198,9 +202,15 @@ class Sandwich(Covariance):
         """Return `count` draws of the residuals, with one multiplier for each group."""
         return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
 
-    def contributions(self, design: Any, scores: Array) -> Array:
-        """Return each group's share of ``design.T @ scores``."""
+    def contributions(self, design: Any, scores: Array) -> Array | None:
+        """Return each group's share of ``design.T @ scores``; None if they are many."""
+        if self.groups.shape[0] > FEW_UNITS * self.overlap:
+            return None
         return design.premultiplied(self.groups.multiply(scores[None]).tocsr())
+
+    def of_scores(self, design: Any, scores: Array) -> Array:
+        """Return the covariance matrix of ``design.T @ scores``."""
+        return design.premultiplied_gram(self.groups.multiply(scores[None]).tocsr())
 
 
 def effective_rows(smoother: Smoother, norm: Array) -> Array:

@@ -104,7 +104,8 @@ class Inference:
             return spread
         some, variance = np.flatnonzero(doubt), spread.variance.copy()
         points = (smoother.points if at is None else at)[some]
-        rough = self.covariance.spread(smoother.but(degree=smoother.degree + 2), points, y, deriv)
+        finer = smoother.refined(degree=smoother.degree + 2)
+        rough = self.covariance.spread(finer, points, y, deriv)
         noise = (
             np.maximum(rough.variance - variance[some], 0.2 * variance[some]) * smoother.degree / 2
         )

@@ -161,6 +161,13 @@ class Series:
         upper, sparse = sparse @ self.dense.T, self.pool.total_columns(sparse).tocsc()
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
+    def premultiplied_gram(self, sparse: Any) -> Array:
+        """Return (SD)'SD for a sparse S, which may have too many rows to hold SD."""
+        upper, pooled = sparse @ self.dense.T, self.pool.total_columns(sparse)
+        cross = self._whole @ (pooled.T @ upper)
+        lower = self._whole @ ((pooled.T @ pooled) @ self._whole.T)
+        return np.block([[upper.T @ upper, cross.T], [cross, lower]])
+
     def project(self, y: Array, weights: Array | None) -> Array:
         """Return the fitted values of the weighted least squares fit of `y`."""
         basis, _ = orthonormalise(self.gram(weights))

@@ -100,7 +100,7 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     dependence = inference.dependence()
     units = dependence.contributions(design, scores)
     if units is None:
-        cov = tested @ design.gram(scores * scores * dependence.inflation) @ tested.T
+        cov = tested @ dependence.of_scores(design, scores) @ tested.T
         return _combine(totals, cov, np.zeros(len(cov)), len(points))
     units = units @ tested.T
     # A unit's own square is in both the statistic and its mean, so it does not vary.

@@ -45,7 +45,7 @@ def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
     smoother = fit.base if isinstance(fit, LikelihoodFit) else fit.smoother
     x, y, degree = smoother.points.x, fit.y, smoother.degree
     if isinstance(smoother, PartialSmoother):
-        y = y - smoother.points.linear @ (smoother.coefficient_rows @ y)
+        y = y - smoother.linear_part(y)
     powers = exponents(degree, (degree,) * x.shape[1])
     design = monomials((x - at.x).T, powers).T / special.factorial(powers).prod(axis=1)
     weights = smoother.weighted(smoother.kernel_weights(at)[0] * smoother.kernel.peak**axes)

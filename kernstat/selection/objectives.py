@@ -28,8 +28,7 @@ def smooth_part(fit: LinearFit) -> LinearFit:
     """Return the fit of the smooth term alone, to the response less any linear terms."""
     if not isinstance(fit.smoother, PartialSmoother):
         return fit
-    linear = fit.base.points.linear @ (fit.smoother.coefficient_rows @ fit.y)
-    return LinearFit(fit.base.local(), fit.y - linear)
+    return LinearFit(fit.base.local(), fit.y - fit.smoother.linear_part(fit.y))
 
 
 def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objective, dict]:

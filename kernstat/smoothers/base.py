@@ -220,6 +220,10 @@ class Smoother(ABC):
         """Return a copy with some attributes changed."""
         return replace(self, **changes)
 
+    def refined(self, **changes: Any) -> Self:
+        """Return a copy with a finer local fit, to correct this one's bias."""
+        return self.but(**changes)
+
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         return self.transpose(None if level is None else self.points.at_level(level), u, deriv)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.pool import Pool
+
+# Past this many rows β is far more precise than the curve, and costs passes to estimate again.
+SHARED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,18 +43,28 @@ class PartialSmoother(Smoother):
         return self.template.but(**self.options())
 
     @cached_property
-    def coefficient_rows(self) -> Array:
-        """B, with a row for each linear coefficient."""
-        local, z = self.local(), self.points.linear.T
-        w = 1 / self.unit_variance
-        rest = z - local.evaluate(None, list(z)).values
-        solved = np.linalg.pinv((rest * np.sqrt(w)).T / self._sizes) / self._sizes[:, None]
-        solved *= np.sqrt(w)
-        return solved - local.transpose(None, solved)
+    def _solver(self) -> Array:
+        """(Z̃'WZ̃)⁻¹Z̃'W."""
+        z, root = self.points.linear.T, 1 / np.sqrt(self.unit_variance)
+        rest = (z - self.local().evaluate(None, list(z)).values) * root
+        sizes = z.std(axis=1, keepdims=True) + 1e-300
+        return np.linalg.pinv((rest / sizes).T) / sizes * root
 
     @cached_property
-    def _sizes(self) -> Array:
-        return self.points.linear.std(axis=0) + 1e-300
+    def coefficient_rows(self) -> Array:
+        """B, with a row for each linear coefficient."""
+        return self._solver - self.local().transpose(None, self._solver)
+
+    def linear_part(self, y: Array) -> Array:
+        """Return z'β at each row, for which B itself is not needed."""
+        return self.points.linear @ (self._solver @ (y - self.local().apply(None, y)))
+
+    def refined(self, **changes: Any) -> Self:
+        """Return a copy with a finer local fit, which on large data keeps this one's β."""
+        finer = self.but(**changes)
+        if self.nobs > SHARED_ROWS:
+            vars(finer)["coefficient_rows"] = self.coefficient_rows
+        return finer
 
     @property
     def max_degree(self) -> int:
@@ -116,7 +129,7 @@ class PartialSmoother(Smoother):
 
     def leave_one_out(self, y: Array, rows: Array) -> Array:
         """Return the fit at each of `rows` with that row deleted from the smooth term."""
-        linear = self.points.linear @ (self.coefficient_rows @ y)
+        linear = self.linear_part(y)
         return self.local().leave_one_out(y - linear, rows) + linear[rows]
 
     def moved(self, points: Points, weights: Array | None) -> Self:

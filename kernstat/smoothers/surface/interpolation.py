@@ -23,6 +23,8 @@ EXACT_ROWS = 10_000
 RESOLUTIONS = (10, 14, 20)
 # In standard errors, how far the fit on stand-ins may be from the exact one at the rows checked.
 TOLERANCE, CHECKS = 0.03, 24
+# In standard deviations, where the Gaussian no longer matters to an interpolated value.
+CUTOFF = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,7 @@ class Plan:
     def source(self, smoother: SurfaceSmoother) -> tuple[SurfaceSmoother, StandIns | None]:
         """Return what computes a smoother's fits at the nodes, and its stand-ins if it has any."""
         if self._condensed is None:
-            return smoother, None
+            return smoother.but(cutoff=CUTOFF), None
         cells, stand_ins = self._condensed
         if smoother.weights is not self.smoother.weights:
             stand_ins = StandIns.of(cells, smoother.weights)
@@ -95,7 +97,8 @@ class Plan:
 
 def _on(smoother: SurfaceSmoother, stand_ins: StandIns) -> SurfaceSmoother:
     """Return the smoother on stand-ins, with the windows that the rows themselves give."""
-    return smoother.moved(stand_ins.points, stand_ins.weights).but(ruler=smoother.ruler)
+    moved = smoother.moved(stand_ins.points, stand_ins.weights)
+    return moved.but(ruler=smoother.ruler, cutoff=CUTOFF)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

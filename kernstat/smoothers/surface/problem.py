@@ -9,7 +9,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SCAN, is_large
-from kernstat.smoothers.base import GAUSSIAN_NEAR, Window
+from kernstat.smoothers.base import Window
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree, coordinates
@@ -33,6 +33,7 @@ class Problem:
     window: Window
     spare: bool
     compiled: bool
+    cutoff: float
 
     @property
     def unit(self) -> Array:
@@ -53,7 +54,7 @@ class Problem:
     @property
     def reach(self) -> float:
         """How many radii away a row can still matter."""
-        return 1.0 if self.kernel.compact else GAUSSIAN_NEAR
+        return 1.0 if self.kernel.compact else self.cutoff
 
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""

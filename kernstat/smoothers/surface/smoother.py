@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
-from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
@@ -34,6 +34,8 @@ class SurfaceSmoother(Smoother):
         Use the compiled scan even for small passes.
     exact : bool
         Forbid the interpolation that large data would otherwise get.
+    cutoff : float
+        In standard deviations, where a Gaussian is cut off.
     """
 
     geometry: Geometry
@@ -41,6 +43,7 @@ class SurfaceSmoother(Smoother):
     ruler: Tree
     compiled: bool
     exact: bool
+    cutoff: float = GAUSSIAN_NEAR
 
     @classmethod
     def on(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
@@ -53,7 +56,7 @@ class SurfaceSmoother(Smoother):
         """The local problems, as the solvers take them."""
         apart = tuple(j for j, lam in enumerate(self.window.lambdas) if lam == 0)
         rows = (self.tree.separating(apart), self.ruler, self.geometry)
-        return Problem(*rows, compiled=self.compiled, **self.options())
+        return Problem(*rows, compiled=self.compiled, cutoff=self.cutoff, **self.options())
 
     @property
     def max_degree(self) -> int:
