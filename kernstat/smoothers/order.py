@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.parallel import thread_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,15 +21,27 @@ class Order:
 
     def sort(self, values: Any) -> Any:
         """Put rows, along the first axis, in the smoother's order. None stays None."""
-        return values if self.rows is None or values is None else values.take(self.rows, axis=0)
+        rows = self.rows
+        if rows is None or values is None:
+            return values
+        out = np.empty((len(rows), *values.shape[1:]), values.dtype)
+        _by_halves(len(rows), lambda part: values.take(rows[part], 0, out[part], "clip"))
+        return out
 
     def restore(self, values: Array) -> Array:
         """Return a copy in the caller's order, along the first axis."""
-        if self.rows is None:
+        rows = self.rows
+        if rows is None:
             return np.array(values)
         out = np.empty(values.shape, values.dtype)
-        out[self.rows] = values
+        _by_halves(len(rows), lambda part: out.__setitem__(rows[part], values[part]))
         return out
+
+
+def _by_halves(count: int, work: Callable[[slice], Any]) -> None:
+    """Move large data in two threads, since each mostly waits for memory."""
+    middle = count // 2 if count > 200_000 else 0
+    list(thread_map(work, [slice(middle), slice(middle, None)][not middle :]))
 
 
 def sort_values(x: Array) -> tuple[Order, Array]:
@@ -44,7 +57,7 @@ def sort_values(x: Array) -> tuple[Order, Array]:
     keys |= np.arange(len(x))
     keys.sort()
     rows = keys & (2**bits - 1)
-    ranked = x.take(rows)
+    ranked = Order(rows).sort(x)
     wrong = np.flatnonzero(ranked[1:] < ranked[:-1])
     if len(wrong):
         # Values that differ only in the bits given up are sorted again among themselves.

@@ -2,8 +2,8 @@
 
 import time
 
-REPEATS = 5
-ENOUGH_SECONDS = 1.0
+REPEATS = 20
+ENOUGH_SECONDS = 1.5
 
 
 def seconds(call):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -85,7 +84,7 @@ class Pass:
         points = len(self.at)
         # Every part adds up its windows afresh, so a few points on many rows make only two.
         work = max(points, min(rows / 8, 1e5))
-        count = min(2 * math.ceil(work**0.5 / 400) if work > 30_000 else 1, points)
+        count = min(2 * round(work**0.5 / 400) or 1, points)
         return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
 
     def _solve(self, sweep: Any, at: Array, u: Array | None, back: Array | None) -> Array:

@@ -232,7 +232,7 @@ def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
 def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array | None:
     """Return a Gaussian fit at some points with no sort of the rows; None if that takes one."""
     driver, centre = SWEEP.load(), _typical(y)
-    fewer = driver.condense(x, (x.min(), x.max()), [(y[:0], 0.0), (y, centre)], h)
+    fewer = driver.condense(x, (x.min(), x.max()), [y], h, centre)
     if fewer is None or not len(at):
         return None
     kernel, window = KERNELS["gaussian"], Window(bandwidth=np.array([h]))

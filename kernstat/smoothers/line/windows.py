@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +13,9 @@ from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Window
 from kernstat.smoothers.line import walks
+
+# Below these sizes windows are quickly found again, and above them they take too much memory.
+KEPT_ROWS = range(100_000, 2_000_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +32,15 @@ class Line:
         The number of rows below each distinct value, then their total. Empty without ties.
     tied : bool
         Whether a smoother's rows outnumber the distinct values.
+    memo : dict
+        The windows at the rows, for the last span.
     """
 
     x: Array
     ranked: Array
     before: Array
     tied: bool
+    memo: dict = field(default_factory=dict)
 
     @classmethod
     def of(cls, ranked: Array) -> Line:
@@ -70,7 +76,7 @@ class Windows(NamedTuple):
 
     def take(self, index: Array | slice) -> Windows:
         """Return some of the windows."""
-        return Windows(*(field[index] for field in self))
+        return Windows(*(each[index] for each in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +98,15 @@ class WindowRule:
 
         Its edges are places `among` some sorted nodes, if these are given.
         """
-        line, radius = self.line, self.radius(at)
-        may_grow = self.window.span is not None or self.spare
+        line, may_grow = self.line, self.window.span is not None or self.spare
         if may_grow or self.kernel.compact:
-            edges = self._enclose(at, radius, self.slack)
+            radius, edges = self._ungrown(at)
+        else:
+            radius = self.radius(at)
         for grow in (self._enough_rows, self._separated) if may_grow and len(at) else ():
             short, least = grow(at, radius, edges)
             if len(short):
+                radius, edges = radius.copy(), edges.copy()
                 radius[short] = np.maximum(radius[short], least)
                 edges[:, short] = self._enclose(at[short], radius[short], self.slack)
         if self.kernel.compact:
@@ -109,6 +117,20 @@ class WindowRule:
             right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
         return Windows(at, h, *self._enclose(at, radius, 1.0, among))
+
+    def _ungrown(self, at: Array) -> tuple[Array, Array]:
+        """Return the radii and edges. Those of a span at the rows serve several passes."""
+        line, span = self.line, self.window.span
+        own = span and len(line.x) in KEPT_ROWS and np.may_share_memory(at, line.x) and len(at) > 1
+        key = (span, at[0], at[1], len(at)) if own else None
+        if (found := line.memo.get(key)) is None:
+            radius = self.radius(at)
+            found = radius, self._enclose(at, radius, self.slack)
+            if key:
+                for other in [each for each in list(line.memo) if each[0] != span]:
+                    line.memo.pop(other, None)
+                line.memo[key] = found
+        return found
 
     def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
         """Return the windows that may hold too little, and the radii that they need."""

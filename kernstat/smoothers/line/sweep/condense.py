@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.parallel import thread_map
+from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.jit.compiler import entry
+from kernstat.smoothers.jit.simd import eights, where
 
 ORDER = 8
 # On cells this narrow beside the bandwidth, eight Taylor terms leave less than rounding does.
@@ -15,29 +19,37 @@ _NODES = -np.cos((np.arange(ORDER) + 0.5) * np.pi / ORDER) / 2
 _LAGRANGE = np.linalg.inv(np.vander(_NODES, increasing=True))
 
 
-def _moments(x: Array, values: Array, centre: float, low: float, scale: float, out: Array) -> None:
-    """Add to each cell's row of `out` the sums of value times d**k, d being the place in it."""
+# Lane k of row j is bit j of k, so that d**k is a product of three factors.
+_BITS = (np.arange(LANES) % ORDER >> np.arange(3)[:, None]) % 2 * 1.0
+
+
+def _moments(x: Array, values: Array, cell: tuple, bits: Array, out: Array) -> None:
+    """Add to each cell's row of `out` the sums of d**k, and then those of value times d**k.
+
+    d is the place in the cell. `cell` is where the first starts, how many there are to a unit,
+    and a number to subtract from the values.
+    """
+    (low, scale, centre), sums = cell, eights(out)
+    one, two, four = eights(bits)[0, 0], eights(bits)[1, 0], eights(bits)[2, 0]
     for i in range(len(x)):
         place = (x[i] - low) * scale
-        cell = np.uint64(place)
-        d, value = place - cell - 0.5, values[i] - centre if len(values) else 1.0
-        square = d * d
-        for k in range(0, ORDER, 2):
-            out[cell, k] += value
-            out[cell, k + 1] += value * d
-            value *= square
+        c = np.uint64(place)
+        d = place - c - 0.5
+        powers = where(one, d, 1.0) * where(two, d * d, 1.0) * where(four, d * d * (d * d), 1.0)
+        sums[c, 0] += powers
+        sums[c, 1] += powers * (values[i] - centre)
 
 
 moments = entry(_moments)
 
 
 def condense(
-    x: Array, ends: tuple[float, float], columns: list[tuple[Array, float]], h: float
+    x: Array, ends: tuple[float, float], columns: Sequence[Array], h: float, centre: float = 0.0
 ) -> tuple[Array, Array] | None:
-    """Return sorted nodes and their totals for each column, or None if they would not be fewer.
+    """Return sorted nodes and their totals, or None if they would not be fewer than the rows.
 
-    `x` lies between `ends` in any order. A column is its values, which are empty for ones, and
-    a number to subtract from them.
+    `x` lies between `ends` in any order. The totals are those of ones, and then of each column
+    less `centre`.
     """
     scale = CELLS_PER_BANDWIDTH / h
     cells = (ends[1] - ends[0]) * scale + 1
@@ -45,18 +57,17 @@ def condense(
     if cells * ORDER > len(x) / 4 or max(map(abs, ends)) > 1e3 * h:
         return None
 
-    def totals(task: tuple[int, slice]) -> Array:
-        (values, centre), part = columns[task[0]], task[1]
-        out = np.zeros((int(cells) + 1, ORDER))
-        moments(x[part], values[part], centre, ends[0], scale, out)
+    def totals(task: tuple[Array, slice]) -> Array:
+        (values, part), out = task, aligned(int(cells) + 1, LANES)
+        out.fill(0.0)
+        moments(x[part], values[part], (ends[0], scale, centre), _BITS, out)
         return out
 
     halves = (slice(len(x) // 2), slice(len(x) // 2, None))
-    tasks = [(j, half) for j in range(len(columns)) for half in halves]
+    tasks = [(values, half) for values in columns for half in halves]
     sums = np.array(list(thread_map(totals, tasks) if len(x) > 200_000 else map(totals, tasks)))
     sums = sums[::2] + sums[1::2]
+    sums = np.vstack([sums[:1, :, :ORDER], sums[:, :, ORDER : 2 * ORDER]])
     used = np.flatnonzero(sums[0, :, 0])
     nodes = ends[0] + (used[:, None] + 0.5 + _NODES) / scale
-    return nodes.ravel(), np.einsum("cik,kj->cij", sums[:, used], _LAGRANGE).reshape(
-        len(columns), -1
-    )
+    return nodes.ravel(), (sums[:, used] @ _LAGRANGE).reshape(len(sums), -1)

@@ -51,8 +51,8 @@ class Sweep:
         """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
         if self.kernel.compact:
             return self
-        fewer = condense(self.x, (self.x[0], self.x[-1]), [(c, 0.0) for c in self.columns], h)
-        return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1])
+        fewer = condense(self.x, (self.x[0], self.x[-1]), list(self.columns), h)
+        return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1][1:])
 
     def run(
         self, windows: Windows, u: Array | None, back: Array | None, nodes: Array = _NONE
