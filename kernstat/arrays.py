@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,10 +78,16 @@ class Points:
 
     def cells(self, factors: Sequence[int] | None = None) -> Array:
         """Return a number for each row's combination of the levels of some factors, or all."""
-        cell = np.zeros(len(self), dtype=np.intp)
-        for codes in self.codes.T if factors is None else self.codes.T[list(factors)]:
-            cell = _ranks(cell * (codes.max(initial=0) + 1) + codes)
-        return cell
+        columns = self.codes.T if factors is None else self.codes.T[list(factors)]
+        return combinations(columns, len(self))
+
+
+def combinations(columns: Iterable[Array], count: int) -> Array:
+    """Number, in order, the distinct combinations in some columns of `count` whole numbers."""
+    key = np.zeros(count, dtype=np.intp)
+    for codes in columns:
+        key = _ranks(key * (codes.max(initial=0) + 1) + codes)
+    return key
 
 
 def _ranks(keys: Array) -> Array:

@@ -125,7 +125,8 @@ class LinearFit(Fit):
     @cached_property
     def fitted(self) -> Array:
         """Ly."""
-        return self._full.values[0] if self._own_mesh else self.smoother.apply(None, self.y)
+        mesh = self._own_mesh
+        return mesh.spread(mesh.probed[:1])[0] if mesh else self.smoother.apply(None, self.y)
 
     @cached_property
     def resid(self) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, combinations
 from kernstat.smoothers.pool import cell_rows
 from kernstat.smoothers.surface.boxes import GRIDS, Boxes
 from kernstat.smoothers.surface.polynomials import monomials
@@ -20,7 +20,7 @@ from kernstat.smoothers.surface.tree import Tree
 
 # In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,
 # which keep its rows under the promised tenth.
-LARGEST, TYPICAL = 0.045, 0.018
+LARGEST, TYPICAL = 0.05, 0.02
 # Nodes whose variances differ by more than this factor may lie far from the rows.
 UNEVEN = 4.0
 # So many of a box's rows estimate σ².
@@ -129,8 +129,7 @@ def _roots(tree: Tree, continuous: Array) -> tuple[Boxes, Array]:
     inside = ((x >= low[:, None]) & (x <= high[:, None])).all(axis=0)
     # In the tree's order, neighbouring rows mostly fall in the same half, which is quicker.
     rows = tree.order[inside[tree.order]]
-    ranks = [np.unique(values, return_inverse=True)[1] for values in points.x.T[~continuous]]
-    groups = cell_rows(replace(points, codes=np.column_stack([points.codes, *ranks]))[rows])
+    groups = cell_rows(_groups(points, continuous)[rows])
     nodes = np.full((len(groups), *[GRIDS[len(x)][0]] * len(x)), -1)
     corners, counts = np.tile(low[:, None], len(groups)), np.array(list(map(len, groups)))
     boxes = Boxes(x, rows[np.concatenate(groups)], counts, corners, high - low, nodes)
@@ -140,10 +139,24 @@ def _roots(tree: Tree, continuous: Array) -> tuple[Boxes, Array]:
 def _add_nodes(boxes: Boxes, points: Points, continuous: Array, first: int) -> Points:
     """Number the nodes that are not yet fitted, from `first` on, and return them."""
     box, *place = np.nonzero(boxes.nodes < 0)
-    boxes.nodes[box, *place] = first + np.arange(len(box))
-    new, steps = points[boxes.rows[boxes.starts[box]]], boxes.width / (boxes.nodes.shape[1] - 1)
-    new.x[:, continuous] = boxes.low.T[box] + np.transpose(place) * steps
+    steps = boxes.width / (boxes.nodes.shape[1] - 1)
+    members = points[boxes.rows[boxes.starts]]
+    # Neighbouring boxes share the nodes on their common side.
+    lattice = np.rint((boxes.low.T - boxes.low.min(axis=1)) / steps)[box] + np.transpose(place)
+    group = _groups(members, continuous).cells()[box]
+    node = combinations([group, *lattice.astype(np.intp).T], len(box))
+    boxes.nodes[box, *place] = first + node
+    one = np.empty(node.max() + 1, dtype=np.intp)
+    one[node] = np.arange(len(node))
+    new = members[box[one]]
+    new.x[:, continuous] = boxes.low.T[box[one]] + np.transpose(place)[one] * steps
     return new
+
+
+def _groups(points: Points, continuous: Array) -> Points:
+    """Return the points with each predictor that is not continuous as one more factor."""
+    ranks = [np.unique(values, return_inverse=True)[1] for values in points.x.T[~continuous]]
+    return replace(points, codes=np.column_stack([points.codes, *ranks]))
 
 
 def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
@@ -157,6 +170,6 @@ def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
         error += 1e-9 * np.abs(values).max(axis=1, keepdims=True) + 1e-300
         misfit = np.abs(values @ grid.misfit) / error / np.sqrt(np.diag(grid.misfit))
         # A curve's few nodes show less of its kinks, and cost little.
-        misfit *= 2 if len(boxes.x) == 1 else 1
+        misfit *= 2.2 if len(boxes.x) == 1 else 1
         close = (misfit.max(axis=1) <= LARGEST) & ((misfit**2).mean(axis=1) <= TYPICAL**2)
     return close & (variances.max(axis=1) <= UNEVEN * variances.min(axis=1))

@@ -33,7 +33,8 @@ def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
 
     def work(part: Array) -> None:
         found = np.full(len(part), guess)
-        space = (np.empty(x.shape[1], dtype=np.uint64), _RAMP, aligned(*x.shape[1:]))
+        leaves, gradient = np.empty(x.shape[1], dtype=np.uint64), np.zeros(len(x))
+        space = (leaves, _RAMP, aligned(*x.shape[1:]), gradient)
         search.nearest(x, levels, np.ascontiguousarray(at[part]), metric, rank, space, found)
         radius[part] = found
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.jit.compiler import entry, helper, inlined
+from kernstat.smoothers.jit.compiler import entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import (
     LANES,
     greatest,
@@ -115,44 +115,60 @@ def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, 
             cut = low
 
 
+@merged
+def _around(
+    x: Array, levels: tuple, point: Array, metric: Array, rank: int, guess: tuple, space: tuple
+) -> float:
+    """Return the distance to the `rank`-th nearest row, past ties at 0.
+
+    Only a shell is searched: about a radius, and widened from a margin, which are the `guess`.
+    """
+    (leaves, ramp, buffer), (radius, margin), last = space[:3], guess, x.shape[1] - 1
+    nobs = last * LANES + int(levels[1][-1, -1, last % LANES])
+    padding = where(lanes(ramp)[0] < float(nobs - last * LANES), 0.0, np.inf)
+    square = -1.0
+    while square <= 0:
+        low, high = max(radius - margin, 0.0) ** 2, (radius + margin) ** 2
+        count, within = visit(levels, point, metric, (low, high, True), leaves)
+        for i in range(np.uint64(count)):
+            distance = padding if leaves[i] == np.uint64(last) else splat(0.0)
+            for axis in range(len(x)):
+                offset = (lanes(x)[axis, leaves[i]] - point[axis]) * metric[axis]
+                distance += offset * offset
+            lanes(buffer)[i] = distance
+        if count and within < rank:
+            slope = rank * len(x) / (2 * radius * radius)
+            square, ties = _select(buffer[:count], rank - within, radius * radius, slope)
+            square = square if low <= square <= high else -1.0
+            if square == 0:
+                rank, square = ties + 1, 1.0 * (ties == nobs)
+        margin *= 3
+    return math.sqrt(square)
+
+
 def _nearest(
     x: Array, levels: tuple, points: Array, metric: Array, rank: int, space: tuple, out: Array
 ) -> None:
-    """Fill `out` with the distance from each point to its `rank`-th nearest row, past ties at 0.
+    """Fill `out`, which starts with a guess, with each point's distance to its `rank`-th row.
 
-    A point's distance differs from the last one's by no more than they are apart, and usually
-    at about the last `pace`. So only a thin shell is searched. `out` starts with a guess at
-    the first distance.
+    The distance changes no faster than the point moves. So each is guessed from the last and a
+    running gradient, with a margin that follows the recent errors.
     """
-    (leaves, ramp, buffer), d, last = space, len(x), x.shape[1] - 1
-    rows, squares, radius, pace = lanes(x), lanes(buffer), out[0], 1.0
-    nobs = last * LANES + int(levels[1][-1, -1, last % LANES])
-    padding = where(lanes(ramp)[0] < float(nobs - last * LANES), 0.0, np.inf)
+    gradient, radius, pace = space[3], out[0], 1.0
     for j in range(len(points)):
-        point, moved, wanted = points[j], 0.0 if j else np.inf, rank
-        for axis in range(d if j else 0):
-            moved += ((point[axis] - points[j - 1, axis]) * metric[axis]) ** 2
-        moved = math.sqrt(moved) + 1e-6 * radius
-        margin, square = min(moved * (pace + 0.05), 0.2 * radius), -1.0
-        while square <= 0:
-            low, high = max(radius - margin, 0.0) ** 2, (radius + margin) ** 2
-            count, within = visit(levels, point, metric, (low, high, True), leaves)
-            for i in range(np.uint64(count)):
-                distance = padding if leaves[i] == np.uint64(last) else splat(0.0)
-                for axis in range(d):
-                    offset = (rows[axis, leaves[i]] - point[axis]) * metric[axis]
-                    distance += offset * offset
-                squares[i] = distance
-            if count and within < wanted:
-                slope = wanted * d / (2 * radius * radius)
-                square, ties = _select(buffer[:count], wanted - within, radius * radius, slope)
-                square = square if low <= square <= high else -1.0
-                if square == 0:
-                    wanted, square = ties + 1, 1.0 * (ties == nobs)
-            margin *= 3
-        out[j] = math.sqrt(square)
-        pace = min(max(1.3 * abs(out[j] - radius) / moved, 0.8 * pace), 1.0)
-        radius = min(max(out[j], 1e-100), 1e100)
+        moved, change = 0.0 if j else 1e200, 0.0
+        for axis in range(len(x) if j else 0):
+            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
+            moved, change = moved + step * step, change + step * gradient[axis]
+        moved = math.sqrt(moved + (0.005 * radius) ** 2)
+        guess = radius + change if abs(change) < min(moved, radius / 2) else radius
+        margin = min(moved * (pace + 0.03), 0.3 * radius)
+        out[j] = _around(x, levels, points[j], metric, rank, (guess, margin), space)
+        error = min(max((out[j] - guess) / moved, -1.0), 1.0)
+        for axis in range(len(x) if j else 0):
+            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
+            gradient[axis] = min(max(gradient[axis] + 0.8 * error * step / moved, -1.0), 1.0)
+        radius, pace = min(max(out[j], 1e-100), 1e100), max(1.5 * abs(error), 0.7 * pace)
 
 
 nearest = entry(_nearest)
