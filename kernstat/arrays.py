@@ -68,13 +68,11 @@ class Points:
         sample = self.x[:: len(self) // 512 + 1]
         if len(np.unique(sample @ np.sqrt(np.arange(2, 2 + sample.shape[1])))) >= 0.9 * len(sample):
             return self, None
-        key = np.zeros(len(self), dtype=np.intp)
-        for column in (*self.x.T, *self.codes.T, *self.linear.T):
-            values, ranks = np.unique(column, return_inverse=True)
-            _, first, key = np.unique(
-                key * len(values) + ranks, return_index=True, return_inverse=True
-            )
-        return self[first], key
+        ranks = (np.unique(each, return_inverse=True)[1] for each in (*self.x.T, *self.linear.T))
+        place = combinations([*ranks, *self.codes.T], len(self))
+        rows = np.empty(place.max(initial=-1) + 1, dtype=np.intp)
+        rows[place] = np.arange(len(self))
+        return self[rows], place
 
     def cells(self, factors: Sequence[int] | None = None) -> Array:
         """Return a number for each row's combination of the levels of some factors, or all."""

@@ -63,8 +63,9 @@ def test_least_squares(data, build, terms, options, polynomial, weighted):
     tables = [r.get_prediction(NEW, weights=2.0).summary_frame(alpha=0.1) for r in (ours, theirs)]
     assert list(tables[0])[:6] == list(tables[1])
     assert_allclose(tables[0].iloc[:, :6], tables[1], rtol=1e-7)
-    rows = [r.get_prediction().conf_int(obs=True) for r in (ours, theirs)]
-    assert_allclose(*rows, rtol=1e-7)
+    rows = [r.get_prediction() for r in (ours, theirs)]
+    assert_allclose(*(each.conf_int(obs=True) for each in rows), rtol=1e-7)
+    assert_same(*rows, "se_mean se_obs var_pred_mean")
 
 
 @pytest.mark.parametrize("weighted", [False, True])

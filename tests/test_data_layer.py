@@ -487,7 +487,6 @@ def test_forms_of_new_data(frame):
     assert one.encode(frame.iloc[0]).points.x.tolist() == [[np.log(frame.x[100])]]
     assert one.encode([1]).index is None
     assert one.encode({"x": [1, 2]}).index.equals(pd.RangeIndex(2))
-    assert one.encode({"x": 1, "y": 4}, response=True).y.tolist() == [4]
     two = from_arrays(frame.y, frame[["x", "z"]])
     for exog in ([1, 2], np.array([[1, 2]]), {"z": 2, "x": 1}, pd.Series({"z": 2, "x": 1})):
         assert two.encode(exog).points.x.tolist() == [[1, 2]]

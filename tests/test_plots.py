@@ -14,7 +14,7 @@ from matplotlib.collections import PathCollection, PolyCollection, QuadMesh
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from kernstat.report import scatter
+from kernstat.report.plots import scatter
 
 plt.switch_backend("Agg")
 

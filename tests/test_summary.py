@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 import kernstat as ks
-from kernstat.report.tables import Summary, Table
+from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import number
 from kernstat.report.wording import span_text
 

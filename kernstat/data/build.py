@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.data.columns import Column, as_array, library, take
 from kernstat.data.dataset import Dataset
-from kernstat.data.expressions import make_terms
+from kernstat.data.formula.expressions import make_terms
+from kernstat.data.formula.scope import resolve, smooth_options
+from kernstat.data.formula.syntax import parse, quoting_hint
+from kernstat.data.formula.terms import Terms
 from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms
 from kernstat.data.rows import complete_rows, read_options, select, total_offset
-from kernstat.data.scope import resolve, smooth_options
-from kernstat.data.syntax import parse, quoting_hint
-from kernstat.data.table import Table, column_keys
-from kernstat.data.terms import Terms
+from kernstat.data.values.columns import Column, as_array, library, take
+from kernstat.data.values.table import Table, column_keys
 from kernstat.exceptions import KernstatWarning, choice, warn
 
 
@@ -164,18 +164,23 @@ def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, 
     """Return the columns of one argument by name; `stem` names those that have none."""
     if type(values) is np.ndarray and values.ndim == 1 and not values.dtype.names:
         return {stem: table.adopt(values, stem)}
-    if values is None or isinstance(values, str):
-        raise TypeError(
-            f"{role} must hold values, not {values!r}. For a formula, use from_formula."
-        )
     named = named_columns(values, role, stem)
-    if not named:
-        raise ValueError(f"{role} has no columns; give at least one.")
     return {name: table.adopt(column, name) for name, column in named.items()}
 
 
 def named_columns(values: Any, role: str, stem: str) -> dict[str, Any]:
     """Return the columns of an array, Series or table by name; `stem` names the unnamed."""
+    if values is None or isinstance(values, str):
+        raise TypeError(
+            f"{role} must hold values, not {values!r}. For a formula, use from_formula."
+        )
+    named = _split(values, role, stem)
+    if not named:
+        raise ValueError(f"{role} has no columns; give at least one.")
+    return named
+
+
+def _split(values: Any, role: str, stem: str) -> dict[str, Any]:
     if column_keys(values) is not None:
         source = Table(values)
         return {name: source.lookup(name) for name in source.keys}

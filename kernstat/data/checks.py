@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.data.columns import Column, is_time
 from kernstat.data.factor import Factor
-from kernstat.data.terms import Term, Terms, Value, variables
+from kernstat.data.formula.terms import Term, Terms, Value, variables
+from kernstat.data.values.columns import Column, is_time
 
 _SAMPLE = 2000
 _UNEXPLAINED = 1e-12

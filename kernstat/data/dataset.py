@@ -10,12 +10,12 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data.design import Design, learn_values, one_column
 from kernstat.data.factor import Factor
+from kernstat.data.formula.terms import Term, Value
 from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
 from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.data.terms import Term, Value
 from kernstat.exceptions import unknown
 
 
@@ -101,9 +101,7 @@ class Dataset:
                 return known[matches[0]]
         raise ValueError(unknown("predictor", name, self.names))
 
-    def encode(
-        self, exog: Any, *, offset: Any = None, exposure: Any = None, response: bool = False
-    ) -> NewData:
+    def encode(self, exog: Any, *, offset: Any = None, exposure: Any = None) -> NewData:
         """Return new rows as points.
 
         Parameters
@@ -113,16 +111,19 @@ class Dataset:
             values of the one raw variable, or one column for each in the order of the formula.
         offset, exposure : str, float or array_like, optional
             By default, the columns of `exog` that the model's own were named after.
-        response : bool
-            Whether to read the response too, as a conditional density needs.
 
         Returns
         -------
         NewData
         """
         inputs = self._inputs
-        reader = Reader(self._design, inputs.raw, exog, response, inputs.uses_index)
+        reader = Reader(self._design, inputs.raw, exog, inputs.uses_index)
         return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
+
+    @property
+    def clock(self) -> int:
+        """The column of `points.x` that orders a series: the first time, or else the first."""
+        return int(np.argmax([variable.is_time for variable in self.numeric]))
 
     def decode(self, points: Points) -> pd.DataFrame:
         """Return the smooth's predictors in the user's terms, and then the linear columns."""

@@ -6,12 +6,12 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.data import checks
-from kernstat.data.columns import Column
 from kernstat.data.factor import Factor
+from kernstat.data.formula.terms import Term, Terms, Value, parts
 from kernstat.data.linear import Coding, FormulaCoding
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import Rows, complete_rows
-from kernstat.data.terms import Term, Terms, Value, parts
+from kernstat.data.values.columns import Column
 
 
 def learn_values(

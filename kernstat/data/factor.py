@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data import text
-from kernstat.data.columns import Column, as_column, is_text
-from kernstat.data.terms import Value
+from kernstat.data.formula.terms import Value
+from kernstat.data.values import text
+from kernstat.data.values.columns import Column, as_column, is_text
 from kernstat.exceptions import unknown
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data.columns import Column, as_column, library
 from kernstat.data.rows import Rows, refuse
-from kernstat.data.table import Table
+from kernstat.data.values.columns import Column, as_column, library
+from kernstat.data.values.table import Table
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _PEEK = 64

@@ -7,12 +7,12 @@ from typing import Any
 
 from kernstat.arrays import Array
 from kernstat.data import groups
-from kernstat.data.columns import Column
-from kernstat.data.expressions import make_terms
-from kernstat.data.plain import pack, unpack
+from kernstat.data.formula.expressions import make_terms
+from kernstat.data.formula.syntax import parse
+from kernstat.data.formula.terms import Term, Terms, parts
 from kernstat.data.rows import Rows
-from kernstat.data.syntax import parse
-from kernstat.data.terms import Term, Terms, parts
+from kernstat.data.values.columns import Column
+from kernstat.data.values.plain import pack, unpack
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data.factor import Factor
+from kernstat.data.formula.terms import Term, Value, parts
 from kernstat.data.numeric import Numeric
-from kernstat.data.terms import Term, Value, parts
 
 
 class Coding:

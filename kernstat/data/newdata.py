@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array, Points
-from kernstat.data import times
-from kernstat.data.columns import Column, as_array, as_column, is_number, is_time, take
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
+from kernstat.data.formula.terms import Term, variables
 from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.rows import Rows, complete_rows, read_options, select, total_offset
-from kernstat.data.table import Table, column_keys
-from kernstat.data.terms import Term, variables
+from kernstat.data.values import times
+from kernstat.data.values.columns import Column, as_array, as_column, is_number, is_time, take
+from kernstat.data.values.table import Table, column_keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +34,12 @@ class NewData:
         The labels of all the rows given.
     offset : ndarray or None
         offset + log(exposure) in the complete rows.
-    y : ndarray or None
-        The response in the complete rows, if it was asked for.
     """
 
     points: Points
     valid: Array
     index: pd.Index | None
     offset: Array | None
-    y: Array | None = None
 
 
 class Reader:
@@ -56,24 +53,19 @@ class Reader:
         The columns that they were computed from.
     exog : object
         The new rows.
-    response : bool
-        Whether to read the response too.
     uses_index : bool
         Whether the name `index` meant the row labels in the fit.
     """
 
-    def __init__(
-        self, design: Design, raw: dict[str, Column], exog: Any, response: bool, uses_index: bool
-    ) -> None:
+    def __init__(self, design: Design, raw: dict[str, Column], exog: Any, uses_index: bool) -> None:
         self.design, self.raw, self.uses_index = design, raw, uses_index
-        self.response = design.terms.response if response else None
-        wanted = design.terms.all() if response else design.terms.predictors()
+        wanted = design.terms.predictors()
         self.table = _as_table(exog, wanted, design.terms.positional)
         self.numbered = design.terms.formula is not None and column_keys(exog) is not None
         self.labels = exog if isinstance(exog, pd.Index) else None
         self.coded = self._coded_columns()
         if self.coded:
-            wanted = [*filter(None, [self.response]), *design.terms.smooth, *self.coded]
+            wanted = [*design.terms.smooth, *self.coded]
         self.terms = {term: self._source(term) for term in wanted}
 
     def read(self, options: dict[str, Any], option_columns: dict[str, str]) -> NewData:
@@ -83,12 +75,11 @@ class Reader:
         rows = select(self.table, None, None)
         rows = rows.only(complete_rows([*columns.items(), *floats.items()], rows, "keep"))
         values, rows = self._evaluate(columns, rows)
-        y = as_floats(values[self.response], self.response.name) if self.response else None
         index = self.labels if rows.labels is None else rows.labels
         if index is None and self.numbered:
             index = pd.RangeIndex(rows.total)
         points = self._points(values) if len(rows) else self.design.points[:0]
-        return NewData(points, rows.mask(), index, total_offset(floats, rows), y)
+        return NewData(points, rows.mask(), index, total_offset(floats, rows))
 
     def _has(self, name: str) -> bool:
         return name in self.table.keys or (

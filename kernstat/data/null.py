@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from kernstat.arrays import Array
-from kernstat.data.columns import Column, is_time
 from kernstat.data.design import learn_coding
-from kernstat.data.expressions import expression, make_terms
+from kernstat.data.formula.expressions import expression, make_terms
+from kernstat.data.formula.scope import resolve
+from kernstat.data.formula.syntax import Formula, parse_linear, quoting_hint
+from kernstat.data.formula.terms import Term, variables
 from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import complete_rows
-from kernstat.data.scope import resolve
-from kernstat.data.syntax import Formula, parse_linear, quoting_hint
-from kernstat.data.table import Table
-from kernstat.data.terms import Term, variables
+from kernstat.data.values.columns import Column, is_time
+from kernstat.data.values.table import Table
 
 
 def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) -> list[Array]:

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data import text, times
-from kernstat.data.columns import Column, as_column, is_time, missing_rows
+from kernstat.data.values import text, times
+from kernstat.data.values.columns import Column, as_column, is_time, missing_rows
 
 _EXACT_INTEGERS = 2**53
 _DURATIONS = (str, datetime.timedelta, np.timedelta64, pd.offsets.BaseOffset)

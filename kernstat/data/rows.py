@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data.columns import Column, as_column, missing_rows, take
 from kernstat.data.numeric import as_floats
-from kernstat.data.table import Table, row_name
+from kernstat.data.values.columns import Column, as_column, missing_rows, take
+from kernstat.data.values.table import Table, row_name
 
 
 @dataclass(eq=False)

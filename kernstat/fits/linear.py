@@ -12,9 +12,10 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
+from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface.interpolation import MeshSmoother, interpolating
+from kernstat.smoothers.surface.interpolation import MeshSmoother
 from kernstat.smoothers.surface.mesh import Mesh
 
 

@@ -13,8 +13,8 @@ from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
-from kernstat.smoothers.surface.interpolation import interpolating
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14
@@ -79,17 +79,17 @@ class RobustFit(Fit):
         return self._last.smoother
 
     @property
-    def fitted(self) -> Array:  # type: ignore[override]
+    def fitted(self) -> Array:
         """The estimated centre of each row."""
         return self._last.fitted
 
     @cached_property
-    def traces(self) -> LinearFit:  # type: ignore[override]
+    def traces(self) -> LinearFit:
         """The fit with the final weights, whose L is the one that users see."""
         return LinearFit(self.smoother, self.y)
 
     @cached_property
-    def working(self) -> LinearFit:  # type: ignore[override]
+    def working(self) -> LinearFit:
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
         size = self._sizes(self.fitted) / np.sqrt(self.base.unit_variance * self.base.mean_weight)
         weights = self.weights
@@ -108,7 +108,7 @@ class RobustFit(Fit):
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
 
     @cached_property
-    def criteria(self) -> Criteria:  # type: ignore[override]
+    def criteria(self) -> Criteria:
         """The totals behind the criteria: the pseudo-values' loss, and the fit's own tr L."""
         return replace(self.working.criteria, trace=float(self.hat.sum()))
 

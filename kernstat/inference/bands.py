@@ -1,87 +1,50 @@
-"""Critical values of simultaneous bands."""
+"""Simultaneous bands."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from kernstat.arrays import Array, Points
-from kernstat.inference.covariance import Covariance
-from kernstat.inference.pointwise import Inference, t_quantile
-from kernstat.parallel import serial_blas
-from kernstat.progress import progress
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.arrays import Array
+from kernstat.inference.critical import bootstrap_critical_value, critical_value
+from kernstat.inference.pointwise import Inference
+from kernstat.inference.target import Target
 
-# A tube is measured on at most this many steps; a longer one is sampled.
-MAX_STEPS = 3000
-MAX_CURVES = 64
-MAX_POINTS = 1500
+Bootstrap = tuple[np.random.Generator, int]
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    """What a band is for: a derivative at some points, less that at others if they are given."""
+class Band(NamedTuple):
+    """The fit at some points, and the band `centre` ± `critical` × `se`."""
 
-    at: Points
-    deriv: Deriv
-    versus: Points | None = None
-
-    def __getitem__(self, index: Array | slice) -> Target:
-        return Target(self.at[index], self.deriv, self.versus and self.versus[index])
-
-    @property
-    def apart(self) -> list[int]:
-        """The factors whose levels are compared."""
-        if self.versus is None:
-            return []
-        return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
-
-    def rows(self, smoother: Smoother) -> Any:
-        """Return l at each point, as a sparse array."""
-        rows = smoother.sparse(self.at, self.deriv)
-        return rows if self.versus is None else rows - smoother.sparse(self.versus, self.deriv)
-
-    def apply(self, smoother: Smoother, y: list[Array]) -> Array:
-        """Return l'y for each `y`."""
-        values = smoother.evaluate(self.at, y, deriv=self.deriv).values
-        if self.versus is None:
-            return values
-        return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
-
-    def variance(self, covariance: Covariance, smoother: Smoother) -> Array:
-        """Return the variance of l'y."""
-        if self.versus is None:
-            return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
-        step = 1 + (1 << 23) // smoother.nobs
-        parts = (self[start : start + step] for start in range(0, len(self.at), step))
-        return np.concatenate([covariance.contrast(part.rows(smoother)) for part in parts])
-
-    def curves(self, smoother: Smoother) -> list[Target] | None:
-        """Return each curve that the points lie on, traced finely; None if they are not curves."""
-        at, other = self.at, self.versus or self.at
-        if at.x.shape[1] > 1 or not np.array_equal(at.x, other.x):
-            return None
-        fixed = np.hstack([at.codes, at.linear, other.codes, other.linear])
-        labels = np.zeros(len(at), dtype=np.intp)
-        if fixed.shape[1]:
-            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
-        if labels.max() >= MAX_CURVES:
-            return None
-        curves = []
-        for label in range(labels.max() + 1):
-            members = np.flatnonzero(labels == label)
-            x = _trace(smoother, at[members[:1]], at.x[members].min(), at.x[members].max())
-            one = self[np.full(len(x), members[0])]
-            curves.append(
-                Target(replace(one.at, x=x), self.deriv, one.versus and replace(one.versus, x=x))
-            )
-        return curves
+    mean: Array
+    centre: Array
+    se: Array
+    critical: float
 
 
-def working_alpha(inference: Inference, alpha: float) -> float:
+def simultaneous_band(
+    inference: Inference, target: Target, alpha: float, bootstrap: Bootstrap | None
+) -> Band:
+    """Return a band; by the bootstrap, if its generator and its number of draws are given."""
+    fit, at, deriv, versus = inference.fit, target.at, target.deriv, target.versus
+    smoother = inference.centre(deriv, target.apart)
+    centre, variance, df, _ = inference.centred(smoother, at, deriv)
+    if versus is None:
+        mean = fit.predict(at, deriv)
+    else:
+        apart = fit.with_window(fit.base.unpooled(target.apart).window) if target.apart else fit
+        mean = apart.predict(at, deriv) - apart.predict(versus, deriv)
+        centre = centre - smoother.apply(versus, fit.working.y, deriv)
+        variance = target.variance(inference.covariance, smoother)
+    centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
+    problem = (inference, smoother, target, _typical_df(df), _working_alpha(inference, alpha))
+    if bootstrap is None:
+        return Band(mean, centre, np.sqrt(variance), critical_value(*problem))
+    return Band(mean, centre, np.sqrt(variance), bootstrap_critical_value(*problem, *bootstrap))
+
+
+def _working_alpha(inference: Inference, alpha: float) -> float:
     """Return the level to build a band at, so that it misses at the rate `alpha`.
 
     A selector narrows the window when the noise happens to look like a feature, which is when a
@@ -96,131 +59,7 @@ def working_alpha(inference: Inference, alpha: float) -> float:
     return float(1 - (1 - alpha) ** (1 / curves))
 
 
-def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
-    """Return points from `low` to `high` at steps that are small beside the local window."""
-    if low == high:
-        return np.array([[low]])
-    data = smoother.points.x[:: smoother.nobs // 64 + 1, 0]
-    probes = np.unique(np.r_[np.linspace(low, high, 33), data[(data > low) & (data < high)]])
-    widths = smoother.bandwidths(replace(like[np.zeros(len(probes), int)], x=probes[:, None]))[:, 0]
-    widths = np.minimum(widths * smoother.kernel.radius, (high - low) / 2)
-    # A kernel with a jump makes a rough curve, which needs finer steps.
-    density = (40 if smoother.kernel.name == "uniform" else 6) * (1 + smoother.degree / 3)
-    steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
-    count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
-    return np.interp(np.linspace(0, steps[-1], count), steps, probes)[:, None]
-
-
-def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
-    """Return l times the errors' standard deviations, scaled to length 1, or empty if undefined."""
-    rows = target.rows(smoother)
-    rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
-    rows.eliminate_zeros()
-    length = np.sqrt(np.add.reduceat(np.r_[rows.data**2, 0], rows.indptr[:-1]))
-    rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
-    return rows
-
-
-def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
-    """Return the length of the path that l/‖l‖ draws on the unit sphere."""
-    steps = len(curve.at) - 1
-    if steps > MAX_STEPS:
-        first = np.linspace(0, steps - 1, MAX_STEPS // 2).astype(int)
-        before, after = (_unit_rows(curve[first + shift], smoother, v) for shift in (0, 1))
-    else:
-        rows = _unit_rows(curve, smoother, v)
-        before, after = rows[:-1], rows[1:]
-    cosines = before.multiply(after).sum(axis=1)
-    defined = np.diff(before.indptr) + np.diff(after.indptr) > 0
-    return float(np.arccos(np.clip(cosines[defined], 0, 1)).sum() * steps / max(len(cosines), 1))
-
-
-def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> float:
-    """Solve the tube formula, α = curves P(|T| > c) + (length / π)(1 + c²/df)^(-df/2)."""
-    df = min(df, 1e8)
-    c = float(t_quantile(df, alpha))
-    for _ in range(100):
-        tube = length / np.pi * np.exp(-df / 2 * np.log1p(c * c / df))
-        excess = np.log((2 * curves * special.stdtr(df, -c) + tube) / alpha)
-        # The logarithm of either tail falls by about this much for each unit of c.
-        c += excess * (df + c * c) / ((df + 1) * c + df / (1 + c))
-        if not abs(excess) > 1e-12:
-            break
-    return c
-
-
-@serial_blas()
-def critical_value(
-    inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
-) -> float:
-    """Return the critical value: by the tube formula along curves, or else by simulation."""
-    v = inference.covariance.v
-    if inference.covariance.raw:
-        v = inference.variance(None) * smoother.unit_variance
-    if not v.max() > 0:
-        v = smoother.unit_variance
-    coarse, pool = smoother.coarse(64)
-    v = v if pool is None else pool.variance(v, smoother.weights)
-    curves = target.curves(smoother)
-    if curves is not None:
-        length = sum(tube_length(curve, coarse, v) for curve in curves)
-        return tube_critical_value(length, len(curves), df, alpha)
-    rng = np.random.default_rng(0)
-    root = _square_root(_unit_rows(_thinned(target, rng), coarse, v))
-    # Fixing each column's sign makes the draws the same whatever LAPACK chose.
-    root = root * np.sign(rng.standard_normal(len(root)) @ root)
-    maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)
-    return _studentised(maxima, df, alpha)
-
-
-def _square_root(rows: Any) -> Array:
-    """Return a matrix with few columns and nearly the same RR' as the sparse `rows`."""
-    count, nobs = rows.shape
-    rows = rows if rows.nnz < 0.04 * count * nobs else rows.toarray()
-    gram = rows @ rows.T if count < nobs else rows.T @ rows
-    values, vectors = np.linalg.eigh(gram if isinstance(gram, np.ndarray) else gram.toarray())
-    kept = values > 1e-4 * values[-1]
-    return vectors[:, kept] * np.sqrt(values[kept]) if count < nobs else rows @ vectors[:, kept]
-
-
-def _thinned(target: Target, rng: np.random.Generator) -> Target:
-    count = len(target.at)
-    return target if count <= MAX_POINTS else target[rng.choice(count, MAX_POINTS, replace=False)]
-
-
-def _studentised(maxima: Array, df: float, alpha: float) -> float:
-    """Return the critical value for maxima whose scale is then estimated on `df` degrees."""
-    pointwise = float(t_quantile(df, alpha))
-    tail = special.ndtr(-np.quantile(maxima, 1 - alpha))
-    return max(float(t_quantile(df, 2 * max(tail, 1e-300))) if tail < 0.5 else 0.0, pointwise)
-
-
-@serial_blas()
-def bootstrap_critical_value(
-    inference: Inference,
-    smoother: Smoother,
-    target: Target,
-    df: float,
-    alpha: float,
-    rng: np.random.Generator,
-    draws: int,
-) -> float:
-    """Return the critical value from a wild bootstrap of the residuals."""
-    curves = target.curves(smoother) or [_thinned(target, rng)]
-    source = inference.variance.fit
-    wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
-    weights = smoother.weights
-    smoother, pool = smoother.coarse(64) if smoother.nobs > 5000 else (smoother, None)
-    wild = wild if pool is None else wild.pooled(pool, weights)
-    errors = [np.sqrt(curve.variance(wild, smoother)) for curve in curves]
-    batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
-    small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7
-    dense = [curve.rows(smoother).toarray().T for curve in curves if small]
-    for start in progress(range(0, draws, batch), "Bootstrap"):
-        part = maxima[start : start + batch]
-        noise = wild.noise(rng, len(part))
-        for j, (curve, error) in enumerate(zip(curves, errors, strict=True)):
-            values = noise @ dense[j] if small else curve.apply(smoother, list(noise))
-            ratios = np.abs(values[:, error > 0]) / error[error > 0]
-            np.maximum(part, ratios.max(axis=1, initial=0), out=part)
-    return _studentised(maxima, df, alpha)
+def _typical_df(df: Array) -> float:
+    known = df[~np.isnan(df)]
+    inverse = np.mean(1 / known) if len(known) else np.nan
+    return float(1 / inverse) if inverse else np.inf

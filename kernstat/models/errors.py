@@ -34,8 +34,7 @@ def error_model(
         if groups.max() < 1:
             raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
     if cov_type == "HAC":
-        dated = [variable.is_time for variable in data.numeric]
-        groups = np.unique(data.points.x[:, np.argmax(dated)], return_inverse=True)[1]
+        groups = np.unique(data.points.x[:, data.clock], return_inverse=True)[1]
         if keywords.get("maxlags") is not None:
             most = min(groups.max(), 200_000_000 // data.nobs)
             maxlags = whole_number("maxlags", keywords["maxlags"], 0, most)

@@ -10,11 +10,11 @@ from kernstat import data as data_layer
 from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
-from kernstat.data.syntax import parse
+from kernstat.data.formula.syntax import parse
 from kernstat.exceptions import choice
 from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.options import MAX_PREDICTORS, MAX_ROWS, flag, read_bandwidth, reject_unknown
+from kernstat.models.options import MAX_PREDICTORS, check_size, flag, read_bandwidth, reject_unknown
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend
@@ -76,8 +76,8 @@ class KernelDensity(Stored):
         **others: Any,
     ) -> None:
         reject_unknown(others, _KEYWORDS)
-        first = _columns(endog, "endog", "x" if exog is None else "y")
-        given = {} if exog is None else _columns(exog, "exog", "x")
+        first = named_columns(endog, "endog", "x" if exog is None else "y")
+        given = {} if exog is None else named_columns(exog, "exog", "x")
         for name in first.keys() & given.keys():
             raise ValueError(f"{name!r} is in both endog and exog. Remove it or rename it in one.")
         data = data_layer.from_arrays(
@@ -177,15 +177,6 @@ class KernelDensity(Stored):
         return f"<{type(self).__name__}: f({' | '.join(sides)}), {self.data.nobs} rows>"
 
 
-def _columns(values: Any, role: str, stem: str) -> dict[str, Any]:
-    if values is None or isinstance(values, str):
-        raise TypeError(f"{role} must hold values, not {values!r}. For a formula, use ks.kde.")
-    columns = named_columns(values, role, stem)
-    if not columns:
-        raise ValueError(f"{role} has no columns; give at least one.")
-    return columns
-
-
 def _as_joint(formula: str) -> tuple[str, int]:
     """Return the formula of all the variables together, and how many of them are given."""
     if not isinstance(formula, str):
@@ -214,8 +205,7 @@ def _check_variables(data: Dataset) -> None:
             f"A density takes at most {MAX_PREDICTORS} variables, not {len(data.numeric)}: beyond "
             "that no window is local. Use fewer."
         )
-    if data.nobs > MAX_ROWS:
-        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+    check_size(data)
 
 
 def _read_bandwidth(data: Dataset, value: Any) -> Array | str:

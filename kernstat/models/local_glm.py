@@ -66,7 +66,7 @@ class LocalGLM(LocalPolynomial):
         """The statsmodels family."""
         return self._given["family"]
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
@@ -104,8 +104,7 @@ class LocalGLM(LocalPolynomial):
         response, y = Response(self.family), self.endog
         if not response.known_scale:
             return errors
-        binary = response.name == "Binomial" and not (y * (1 - y)).any()
-        known = binary or errors.cov_type == "nonrobust"
+        known = response.is_binary(y) or errors.cov_type == "nonrobust"
         return replace(errors, scale=1.0 if known else None, least_scale=1.0)
 
     def _join(self, smoother: Smoother, order: Order) -> Fit:

@@ -144,6 +144,12 @@ def _terms(data: Dataset, degree: int) -> int:
     return math.comb(len(data.numeric) + degree, degree) + len(data.linear_names)
 
 
+def check_size(data: Dataset) -> None:
+    """Refuse more rows than the limit."""
+    if data.nobs > MAX_ROWS:
+        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+
+
 def _check_rows(data: Dataset, degree: int) -> None:
     needed = max(_terms(data, degree), _terms(data, 1)) + 1
     if data.nobs < needed:
@@ -151,8 +157,7 @@ def _check_rows(data: Dataset, degree: int) -> None:
             f"A fit of degree {degree} needs at least {needed} rows, but there are {data.nobs}. "
             "Add rows or lower the degree."
         )
-    if data.nobs > MAX_ROWS:
-        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+    check_size(data)
     x = data.points.x[:, 0]
     if len(data.numeric) == 1 and degree > 1 and len(set(x[:64].tolist())) <= degree:
         distinct = len(np.unique(x))

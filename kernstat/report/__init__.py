@@ -1,1 +1,1 @@
-"""Summaries and plots. Nothing here is imported until a user asks for one."""
+"""Summaries and plots of the results that are handed to them."""

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.results.query import Query
 from kernstat.smoothers.base import Smoother
-
-
-@dataclass(frozen=True, eq=False)
-class OwnQuery(Query):
-    """Points that the user did not choose, and so is not warned about."""
-
-    def warn_if_sparse(self, *args: Any, **keywords: Any) -> None:
-        """Stay silent."""
 
 
 def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:
@@ -50,3 +40,11 @@ def varied(point: Points, kind: str, column: int, values: Array) -> Points:
 def commonest(codes: Array, count: int) -> Array:
     """Return the `count` commonest codes, in their own order."""
     return np.sort(np.argsort(-np.bincount(codes), kind="stable")[:count])
+
+
+def along(x: Array, column: int, shares: Any) -> Array:
+    """Return points at the distinct quantiles of one column, and the medians of the others."""
+    values = np.unique(order_statistics(x[:, column], shares))
+    at = np.tile([order_statistics(each, 0.5) for each in x.T], (len(values), 1))
+    at[:, column] = values
+    return at

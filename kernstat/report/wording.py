@@ -13,6 +13,7 @@ from kernstat.report.text import number
 from kernstat.smoothers.base import Window
 
 if TYPE_CHECKING:
+    from kernstat.results.density import KernelDensityResults
     from kernstat.results.results import LocalResults
 
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
@@ -85,3 +86,14 @@ def held_text(results: LocalResults, others: bool) -> str:
     parts += ["linear terms at their mean"] if data.linear_names else []
     parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
+
+
+def density_name(results: KernelDensityResults, names: list[str] | None = None) -> str:
+    """Return a name such as "f(y | x)", of some variables or of all."""
+    sides = (names or results.model.endog_names, results.model.exog_names)
+    return f"f({' | '.join(', '.join(side) for side in sides if side)})"
+
+
+def limit_names(alpha: float) -> list[str]:
+    """Return the headings of an interval's two columns."""
+    return [f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]

@@ -10,12 +10,9 @@ import pandas as pd
 
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
-from kernstat.inference import bands
-from kernstat.inference.bands import Target
-from kernstat.inference.pointwise import Inference
-from kernstat.results.prediction import Scale
+from kernstat.inference.bands import Band
 from kernstat.results.query import Query
-from kernstat.smoothers.base import Deriv
+from kernstat.results.scales import Scale
 
 COLUMNS = ("mean", "corrected", "lower", "upper")
 
@@ -38,45 +35,12 @@ def paired(first: Query, second: Query) -> tuple[Query, Points]:
     return replace(first, at=first.at[kept], valid=both, offset=offset), second.at[place]
 
 
-def band_table(
-    inference: Inference,
-    data: Dataset,
-    query: Query,
-    deriv: Deriv,
-    versus: Points | None,
-    scale: Scale,
-    alpha: float,
-    bootstrap: tuple[np.random.Generator, int] | None,
-) -> pd.DataFrame:
-    """Return the band at the points of a query, by the bootstrap if its settings are given."""
-    assert query.at is not None
-    if not len(query.at):
-        raise ValueError("A band needs at least one complete row in exog, and in any versus.")
-    fit, target = inference.fit, Target(query.at, deriv, versus)
-    smoother = inference.centre(deriv, target.apart)
-    spread = inference.centred(smoother, query.at, deriv)
-    centre, variance = spread.value, spread.variance
-    if versus is None:
-        mean = fit.predict(query.at, deriv)
-    else:
-        apart = fit.with_window(fit.base.unpooled(target.apart).window) if target.apart else fit
-        mean = apart.predict(query.at, deriv) - apart.predict(versus, deriv)
-        centre = centre - smoother.apply(versus, fit.working.y, deriv)
-        variance = target.variance(inference.covariance, smoother)
-    centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
-    query.warn_if_sparse(fit.base, mean, gaps=False)
-    df = _typical_df(spread.df)
-    level = bands.working_alpha(inference, alpha)
-    if bootstrap:
-        critical = bands.bootstrap_critical_value(
-            inference, smoother, target, df, level, *bootstrap
-        )
-    else:
-        critical = bands.critical_value(inference, smoother, target, df, level)
-    limits = scale.limits(centre, np.sqrt(variance), critical)
-    values = [scale.value(mean), scale.value(centre), *limits]
+def band_table(band: Band, data: Dataset, query: Query, scale: Scale, alpha: float) -> pd.DataFrame:
+    """Return a band on the rows of a query."""
+    limits = scale.limits(band.centre, band.se, band.critical)
+    values = [scale.value(band.mean), scale.value(band.centre), *limits]
     table = with_predictors(data, query, dict(zip(COLUMNS, values, strict=True)))
-    table.attrs.update(critical_value=float(critical), alpha=alpha)
+    table.attrs.update(critical_value=band.critical, alpha=alpha)
     return table
 
 
@@ -89,9 +53,3 @@ def with_predictors(data: Dataset, query: Query, columns: dict[str, Array]) -> p
     table = {f"{name}_exog" if name in columns else name: shown[name].array for name in shown}
     table |= {name: query.expand(values) for name, values in columns.items()}
     return pd.DataFrame(table, query.index, copy=False)
-
-
-def _typical_df(df: Array) -> float:
-    known = df[~np.isnan(df)]
-    inverse = np.mean(1 / known) if len(known) else np.nan
-    return float(1 / inverse) if inverse else np.inf

@@ -12,6 +12,9 @@ from kernstat.arrays import Array
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits.density import Density, DensityEstimate
 from kernstat.inference.pointwise import t_quantile
+from kernstat.report.plots.density import plot_density
+from kernstat.report.summaries.density import summarise_density
+from kernstat.report.summaries.tables import Summary
 from kernstat.results.query import Query
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored, restore
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from kernstat.models.kernel_density import KernelDensity
-    from kernstat.report.tables import Summary
 
 
 class KernelDensityResults(Stored):
@@ -69,8 +71,7 @@ class KernelDensityResults(Stored):
         query, at = self._query(exog)
         values = self._density.pdf(at)
         _warn_if_lost(values)
-        shown = query.expand(values)
-        return shown if query.index is None else pd.Series(shown, query.index, copy=False)
+        return query.series(values)
 
     def get_prediction(self, exog: Any = None) -> DensityPrediction:
         """Return the density at some points, with standard errors and pointwise intervals.
@@ -85,7 +86,7 @@ class KernelDensityResults(Stored):
         DensityPrediction
         """
         query, at = self._query(exog)
-        prediction = self._prediction(query, at)
+        prediction = self._prediction(at, query)
         _warn_if_lost(prediction._fit.value)
         return prediction
 
@@ -102,9 +103,7 @@ class KernelDensityResults(Stored):
         Summary
             It prints as text, and has `as_text`, `as_html`, `as_latex` and `as_csv`.
         """
-        from kernstat.report.density import summarise
-
-        return summarise(self, alpha)
+        return summarise_density(self, alpha)
 
     def plot(self, ax: Any = None, *, alpha: float = 0.05) -> Figure:
         """Draw the density.
@@ -124,9 +123,7 @@ class KernelDensityResults(Stored):
         -------
         Figure
         """
-        from kernstat.report.density import draw
-
-        return draw(self, ax, alpha)
+        return plot_density(self, ax, alpha)
 
     @cached_property
     def _undersmoothed(self) -> Density:
@@ -136,13 +133,13 @@ class KernelDensityResults(Stored):
         query = Query.of(self.model.data, lambda: Order(None), exog)
         return query, self._density.x if query.at is None else query.at.x
 
-    def _prediction(self, query: Query, at: Array) -> DensityPrediction:
+    def _prediction(self, at: Array, query: Query | None = None) -> DensityPrediction:
         fit = centre = self._density.estimate(at)
         if self.bias_correction:
             # Where the narrower window holds none of the given values, the fit's own must do.
             narrow = self._undersmoothed.estimate(at)
             centre = DensityEstimate(*np.where(np.isnan(narrow.value), fit, narrow))
-        return DensityPrediction(query, fit, centre)
+        return DensityPrediction(query or Query(None), fit, centre)
 
     def _to_state(self) -> dict[str, Any]:
         return {

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
+from kernstat.report.plots.diagnostics import plot_diagnostics
+from kernstat.report.plots.fit import plot_fit
+from kernstat.report.plots.selection import plot_selection
+from kernstat.report.summaries.regression import summarise
+from kernstat.report.summaries.tables import Summary
 from kernstat.results.statistics import FitStatistics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from kernstat.report.tables import Summary
     from kernstat.results.results import LocalResults
 
 
@@ -32,8 +36,6 @@ class Displayed(FitStatistics):
             linearity, and the fit at a few quantiles of each predictor. Its ``notes`` say what
             the intervals assume, and what is unusual about this fit.
         """
-        from kernstat.report.summary import summarise
-
         return summarise(cast("LocalResults", self), alpha)
 
     def plot(
@@ -77,8 +79,6 @@ class Displayed(FitStatistics):
         -------
         matplotlib.figure.Figure
         """
-        from kernstat.report.fit_plot import plot_fit
-
         return plot_fit(cast("LocalResults", self), ax, predictor, deriv, alpha, show_data, style)
 
     def plot_diagnostics(self, fig: Figure | None = None) -> Figure:
@@ -97,8 +97,6 @@ class Displayed(FitStatistics):
         -------
         matplotlib.figure.Figure
         """
-        from kernstat.report.diagnostics import plot_diagnostics
-
         return plot_diagnostics(cast("LocalResults", self), fig)
 
     def plot_selection(self, ax: Any = None) -> Figure:
@@ -121,6 +119,4 @@ class Displayed(FitStatistics):
         ValueError
             If the smoothness was given, or came from a formula and not a search.
         """
-        from kernstat.report.search_plot import plot_selection
-
         return plot_selection(cast("LocalResults", self), ax)

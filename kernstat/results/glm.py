@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,92 +11,11 @@ import pandas as pd
 from kernstat.arrays import Array
 from kernstat.exceptions import choice
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.inference.correction import corrected
-from kernstat.results.prediction import Prediction, Scale
+from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
+from kernstat.results.scales import Affine, InverseLink, Scale
 from kernstat.smoothers.base import Deriv
-
-
-@dataclass(frozen=True, eq=False)
-class Affine(Scale):
-    """A shift and a stretch of the link scale."""
-
-    shift: Array | float = 0.0
-    stretch: Array | float = 1.0
-    has_observations = False
-
-    def value(self, estimate: Array) -> Array:
-        """Return an estimate."""
-        return estimate * self.stretch + self.shift
-
-    def error(self, estimate: Array, se: Array) -> Array:
-        """Return its standard error."""
-        return se * np.abs(self.stretch)
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        """Return the limits of its interval."""
-        return super().limits(self.value(estimate), self.error(estimate, se), critical)
-
-
-@dataclass(frozen=True, eq=False)
-class InverseLink(Scale):
-    """The scale of the response. With `guard`, a window with few events gets a score limit."""
-
-    fit: LikelihoodFit
-    query: Query
-    guard: bool
-    has_observations = False
-
-    @property
-    def _offset(self) -> Array | float:
-        return 0.0 if self.query.offset is None else self.query.offset
-
-    def value(self, estimate: Array) -> Array:
-        """Return an estimate."""
-        return self.fit.response.mean(estimate + self._offset)
-
-    def error(self, estimate: Array, se: Array) -> Array:
-        """Return its standard error, by the delta method."""
-        return se * np.abs(self.fit.response.slope(estimate + self._offset))
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        """Return the limits on the link scale, mapped back."""
-        response = self.fit.response
-        ends = [end + self._offset for end in super().limits(estimate, se, critical)]
-        low, high = np.sort([response.mean(end) for end in ends], axis=0)
-        if response.bounded and not response.is_log:
-            # A limit past 0 on the link scale is no mean, so there the log scale stands in.
-            mean = np.abs(self.value(estimate))
-            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / mean, 50))
-            low, high = np.where(ends[0] > 0, [low, high], [mean / ratio, mean * ratio])
-        vague = se > 1
-        if self.guard and response.known_scale and response.is_unitless and vague.any():
-            floor, ceiling = self._score_limits(critical)
-            low, high = (
-                np.where(vague, np.fmax(low, floor), low),
-                np.where(vague, np.fmin(high, ceiling), high),
-            )
-            centre = self.value(estimate)
-            low, high = np.minimum(low, centre), np.maximum(high, centre)
-        return low, np.minimum(high, 1.0) if response.name == "Binomial" else high
-
-    def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
-        """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
-        fit, at = self.fit, self.query.at
-        exposed = fit.offset is not None and fit.response.is_log
-        smoother = corrected(fit.base.reweighted(np.exp(fit.offset)) if exposed else fit.base)  # type: ignore[arg-type]
-        rows = 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
-        rows = rows / np.exp(self._offset) if exposed else rows
-
-        def ceiling(mean: Array) -> Array:
-            events = mean * rows
-            return (events + critical**2 / 2 + critical * np.sqrt(events + critical**2 / 4)) / rows
-
-        mean = self.value(fit.predict(at))
-        return (1 - ceiling(1 - mean) if fit.response.name == "Binomial" else 0 * mean), ceiling(
-            mean
-        )
 
 
 class LocalGLMResults(LocalResults):
@@ -145,7 +63,7 @@ class LocalGLMResults(LocalResults):
         return self.pearson_chi2
 
     @property
-    def rsquared(self) -> float:  # type: ignore[override]
+    def rsquared(self) -> float:
         """The share of the null deviance that the fit explains; NaN for a constant response."""
         fit, null = self._fit, self.null_deviance
         # A constant at the edge of its range is only approached, so the deviance is not quite 0.

@@ -11,25 +11,8 @@ from kernstat.arrays import Array
 from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.results.query import Query
+from kernstat.results.scales import Scale
 from kernstat.smoothers.base import Deriv
-
-
-class Scale:
-    """The way from the scale of the local polynomial to the one shown; here, the same."""
-
-    has_observations = True
-
-    def value(self, estimate: Array) -> Array:
-        """Return an estimate."""
-        return estimate
-
-    def error(self, estimate: Array, se: Array) -> Array:
-        """Return its standard error."""
-        return se
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        """Return the limits of its interval."""
-        return estimate - critical * se, estimate + critical * se
 
 
 class Prediction:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -15,8 +15,6 @@ from kernstat.data import Dataset, Numeric
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.order import Order
-
-GRID_POINTS, MAX_GRID_POINTS = 201, 4001
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +33,16 @@ class Query:
         The offset at each point.
     order : Order
         The order of the points.
+    quiet : bool
+        Whether a report chose the points, so that the user is not warned about them.
     """
 
     at: Points | None
     valid: Array | None = None
     index: pd.Index | None = None
     offset: Array | None = None
-    order: Order = Order(None)  # noqa: RUF009
+    order: Order = field(default_factory=lambda: Order(None))
+    quiet: bool = False
 
     @classmethod
     def of(cls, data: Dataset, order: Callable[[], Order], exog: Any, **offsets: Any) -> Query:
@@ -82,6 +83,8 @@ class Query:
 
     def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
         """Give one warning for the points that have no estimate, or that lie in a gap."""
+        if self.quiet:
+            return
         lost, fixed = np.isnan(values), smoother.window.span is None
         cure = (
             "Use a wider bandwidth, or a span."
@@ -117,47 +120,3 @@ def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
     if not 0 < int(order) <= most:
         raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
     return Deriv(int(order), data.numeric.index(variable))
-
-
-def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
-    """Return the range, cut a twentieth of their distance past the 1% and 99% quantiles."""
-    x = x if ranked else np.sort(x)
-    place = np.array([0.01, 0.99]) * (len(x) - 1)
-    below = place.astype(int)
-    low, high = x[below] + (place - below) * (x[below + 1] - x[below])
-    margin = (high - low) / 20 or np.inf
-    return max(x[0], low - margin), min(x[-1], high + margin)
-
-
-def default_grid(smoother: Smoother) -> Points:
-    """Return a grid over the data for each common cell of the factors, at the mean linear terms.
-
-    With three numeric predictors or more a grid is mostly empty space, so rows stand in for it.
-    """
-    points, local = smoother.points, smoother.local()
-    ranges = np.array([trimmed_range(x, local.on_line) for x in points.x.T])
-    linear = points.linear.mean(axis=0)
-    if len(ranges) > 2:
-        inside = np.flatnonzero(
-            ((points.x >= ranges[:, 0]) & (points.x <= ranges[:, 1])).all(axis=1)
-        )
-        inside = inside[np.argsort(points.x[inside, 0], kind="stable")]
-        rows = points[inside[:: len(inside) // 500 + 1]]
-        return replace(rows, linear=np.tile(linear, (len(rows), 1)))
-    codes = points.codes[:1]
-    if codes.shape[1]:
-        _, first, counts = np.unique(points.cells(), return_index=True, return_counts=True)
-        codes = points.codes[first[np.sort(np.argsort(-counts, kind="stable")[:64])]]
-    count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
-    axes = np.meshgrid(*np.linspace(ranges[:, 0], ranges[:, 1], count).T, indexing="ij")
-    x = np.column_stack([axis.ravel() for axis in axes])
-    total = len(x) * len(codes)
-    return Points(
-        np.tile(x, (len(codes), 1)), np.repeat(codes, len(x), axis=0), np.tile(linear, (total, 1))
-    )
-
-
-def _fine_enough(smoother: Smoother, low: float, high: float) -> int:
-    probes = smoother.points[np.linspace(0, smoother.nobs - 1, 33).astype(int)]
-    narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * smoother.kernel.radius
-    return int(np.clip(4 * (high - low) / narrowest, GRID_POINTS, MAX_GRID_POINTS)) | 1

@@ -8,21 +8,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, Points
 from kernstat.data import Numeric, capture
 from kernstat.data.numeric import as_floats
 from kernstat.exceptions import choice, unknown
 from kernstat.inference import specification
 from kernstat.inference.asymptotics import leading_terms
+from kernstat.inference.bands import Bootstrap, simultaneous_band
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.grid import default_grid
 from kernstat.inference.pointwise import t_quantile
+from kernstat.inference.target import Target
 from kernstat.kernels import equivalent_kernel
 from kernstat.results.band import band_table, paired, with_predictors
 from kernstat.results.display import Displayed
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
-from kernstat.results.prediction import Prediction, Scale
-from kernstat.results.query import Query, default_grid, read_deriv
+from kernstat.results.prediction import Prediction
+from kernstat.results.query import Query, read_deriv
+from kernstat.results.scales import Scale
 from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.selection.objectives import smooth_part
 from kernstat.selection.select import Request, select
@@ -247,6 +251,9 @@ class LocalResults(Displayed, Stored):
             return None
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
 
+    def _own(self, at: Points) -> Query:
+        return Query(at, quiet=True)
+
     def _grid(self) -> Query:
         return Query(default_grid(self._fit.base))
 
@@ -301,9 +308,26 @@ class LocalResults(Displayed, Stored):
         query, other = self._grid() if exog is None else self._query(exog, **offsets), None
         if versus is not None:
             query, other = paired(query, self._query(versus, **offsets))
-        order = self._deriv(deriv)
-        scale = self._scale(query, order, which, other is not None)
-        return band_table(self._inference, self._data, query, order, other, scale, alpha, bootstrap)
+        return self._band_table(query, self._deriv(deriv), alpha, other, bootstrap, which)
+
+    def _own_band(self, at: Points, deriv: Deriv, alpha: float) -> pd.DataFrame:
+        return self._band_table(Query(at), deriv, alpha, None, None, "mean")
+
+    def _band_table(
+        self,
+        query: Query,
+        deriv: Deriv,
+        alpha: float,
+        versus: Points | None,
+        bootstrap: Bootstrap | None,
+        which: str,
+    ) -> pd.DataFrame:
+        scale = self._scale(query, deriv, which, versus is not None)
+        if not query.at:
+            raise ValueError("A band needs at least one complete row in exog, and in any versus.")
+        band = simultaneous_band(self._inference, Target(query.at, deriv, versus), alpha, bootstrap)
+        query.warn_if_sparse(self._fit.base, band.mean, gaps=False)
+        return band_table(band, self._data, query, scale, alpha)
 
     def _to_state(self) -> dict[str, Any]:
         return {

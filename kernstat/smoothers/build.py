@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import Order, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.geometry import Geometry
+from kernstat.smoothers.surface.interpolation import may_interpolate, meshed
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 
@@ -38,3 +41,13 @@ def build_smoother(
     if points.linear.shape[1]:
         smoother = PartialSmoother.around(smoother, order.sort(points.linear))
     return smoother, order
+
+
+def interpolating(smoother: Smoother, y: Array) -> Smoother:
+    """Return a smoother that interpolates at the rows where that is due, checked on `y`."""
+    if isinstance(smoother, PartialSmoother) and may_interpolate(smoother.template):
+        z = smoother.points.linear
+        design = np.column_stack([z, smoother.points.x])
+        slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
+        return smoother.but(template=interpolating(smoother.local(), y - z @ slopes[: z.shape[1]]))
+    return meshed(smoother, y) if may_interpolate(smoother) else smoother

@@ -96,6 +96,10 @@ class Response:
             return self.is_log and self.name == "Binomial"
         return not self.is_least_squares
 
+    def is_binary(self, y: Array) -> bool:
+        """Return whether a response is single trials, which cannot be overdispersed."""
+        return self.name == "Binomial" and not (y * (1 - y)).any()
+
     def check(self, y: Array, name: str) -> None:
         """Raise a ValueError unless `y` is in the family's range."""
         low, high = y.min(), y.max()

@@ -95,7 +95,7 @@ class LikelihoodFit(Fit):
         return np.maximum(weights, 1e-9 * np.median(weights) + 1e-200), resid
 
     @cached_property
-    def working(self) -> LinearFit:  # type: ignore[override]
+    def working(self) -> LinearFit:
         """The least squares fit to the working response of Fisher scoring."""
         weights, resid = self._linearised
         return LinearFit(self.base.reweighted(weights), self._at_rows[0] + resid)
@@ -106,7 +106,7 @@ class LikelihoodFit(Fit):
         return self.working.smoother
 
     @cached_property
-    def hat(self) -> Array:  # type: ignore[override]
+    def hat(self) -> Array:
         """The influence of each row on its own fitted value."""
         return np.clip(self.base.weighted(self._at_rows[2] * self._linearised[0]), 0, 1)
 
@@ -116,7 +116,7 @@ class LikelihoodFit(Fit):
         return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
 
     @cached_property
-    def criteria(self) -> Criteria:  # type: ignore[override]
+    def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""
         n, trace = len(self.y), float(self.hat.sum())
         parts = self.base.weighted(self.response.deviance(self.y, self.fitted))
@@ -126,7 +126,10 @@ class LikelihoodFit(Fit):
         else:
             scale = 1.0 if self.response.known_scale else self.pearson / max(n - trace, 1e-9)
             llf = self.response.loglike(self.y, self.fitted, self.base.weights, scale + 1e-300)
-        left_out = lambda: float((parts / np.maximum(1 - self.hat, 1e-9) ** 2).sum())  # noqa: E731
+
+        def left_out() -> float:
+            return float((parts / np.maximum(1 - self.hat, 1e-9) ** 2).sum())
+
         return Criteria(n, trace, deviance, llf, left_out)
 
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:

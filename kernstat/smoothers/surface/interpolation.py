@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, TypeGuard
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
-from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.boxes import GRIDS
 from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
@@ -161,28 +160,20 @@ def _surface_fields(smoother: SurfaceSmoother) -> dict:
     return {field.name: getattr(smoother, field.name) for field in fields(SurfaceSmoother)}
 
 
-def may_interpolate(smoother: Smoother) -> bool:
+def may_interpolate(smoother: Smoother) -> TypeGuard[SurfaceSmoother]:
     """Return whether a smoother is a surface on enough rows to be given a plan."""
     if type(smoother) is not SurfaceSmoother or smoother.exact or smoother.nobs <= EXACT_ROWS:
         return False
     return smoother.geometry.continuous.sum() in GRIDS
 
 
-def interpolating(smoother: Smoother, y: Array) -> Smoother:
-    """Return a smoother that interpolates at the rows where that is due, checked on `y`."""
-    if isinstance(smoother, PartialSmoother) and may_interpolate(smoother.template):
-        z = smoother.points.linear
-        design = np.column_stack([z, smoother.points.x])
-        slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
-        return smoother.but(template=interpolating(smoother.local(), y - z @ slopes[: z.shape[1]]))
-    if not may_interpolate(smoother):
-        return smoother
+def meshed(smoother: SurfaceSmoother, y: Array) -> MeshSmoother:
+    """Return the smoother that interpolates at the rows, on a mesh that is checked on `y`."""
     unit = smoother.unit_variance
 
     def fit(source: SurfaceSmoother, response: Array, at: Points) -> Array:
         return np.vstack(source.evaluate(at, [response], [source.unit_variance]))
 
-    assert isinstance(smoother, SurfaceSmoother)
     return MeshSmoother.of(
         Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
     )

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernstat.data import Numeric
 from kernstat.inference.pointwise import t_quantile
-from kernstat.report.contour import draw_contour
-from kernstat.report.curves import Curves
-from kernstat.report.figures import get_axes, get_panels, label
-from kernstat.report.scatter import add_legend
+from kernstat.report.plots.contour import draw_contour
+from kernstat.report.plots.curves import Curves
+from kernstat.report.plots.figures import get_axes, get_panels, label
+from kernstat.report.plots.scatter import add_legend
 from kernstat.report.wording import held_text
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.report import places
-from kernstat.report.curves import curve_range, estimate_name
-from kernstat.report.figures import axis_values, label, name_axis
-from kernstat.report.scatter import sample
+from kernstat.report.plots.curves import curve_range, estimate_name
+from kernstat.report.plots.figures import axis_values, label, name_axis
+from kernstat.report.plots.scatter import sample
 from kernstat.smoothers.base import Deriv
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _surface(results: LocalResults, axes: list[Array], deriv: Deriv) -> Array:
     tree = KDTree(base.points.x[sample(base.nobs)] / sides)
     near = tree.query(grid / sides)[0] < max(TOO_FAR, base.nobs**-0.5, _lattice_gap(base.points.x))
     at = replace(places.varied(places.typical_point(base), "x", 0, grid[near, 0]), x=grid[near])
-    query, surface = places.OwnQuery(at), np.full(len(grid), np.nan)
+    query, surface = results._own(at), np.full(len(grid), np.nan)
     surface[near] = results._scale(query, deriv, "mean").value(results._fit.predict(at, deriv))
     return surface.reshape(len(axes[1]), -1)
 

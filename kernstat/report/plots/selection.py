@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.report.curves import curve_range
-from kernstat.report.figures import axis_values, get_panels, label, name_axis
-from kernstat.report.scatter import add_legend
+from kernstat.report.plots.curves import curve_range
+from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
+from kernstat.report.plots.scatter import add_legend
 from kernstat.report.wording import selector_name
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from kernstat.data.columns import Column
+from kernstat.data.values.columns import Column
 
 _SAMPLE = 2000
 _MOST_LEVELS = 20

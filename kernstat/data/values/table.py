@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.data.columns import Column, as_column, library
+from kernstat.data.values.columns import Column, as_column, library
 from kernstat.exceptions import unknown
 
 

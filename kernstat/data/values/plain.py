@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.data.columns import Column
+from kernstat.data.values.columns import Column
 
 _CONTAINERS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernstat.arrays import Array
-from kernstat.data.columns import Column, is_number, is_time, take
+from kernstat.data.values.columns import Column, is_number, is_time, take
 
 
 class Value(NamedTuple):

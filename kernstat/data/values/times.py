@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data.columns import Column, is_text, is_time, missing_rows
+from kernstat.data.values.columns import Column, is_text, is_time, missing_rows
 
 DAY = 86_400
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -9,8 +9,8 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.report import places, wording
-from kernstat.report.notes import notes
-from kernstat.report.tables import Summary, Table
+from kernstat.report.summaries.notes import notes
+from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import fixed, number, percent
 
 if TYPE_CHECKING:
@@ -115,10 +115,6 @@ def _statistics(results: Any) -> Pairs:
     ]
 
 
-def _limit_names(alpha: float) -> list[str]:
-    return [f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
-
-
 def _on_link(results: LocalResults) -> str:
     fit = results._fit
     linked = isinstance(fit, LikelihoodFit) and fit.response.link_name != "Identity"
@@ -136,7 +132,7 @@ def _effects(results: LocalResults, alpha: float) -> Table:
     title = "Average effects (mean slope" + (" or contrast)" if data.factors else ")")
     title = "Linear terms" if data.linear_names else title
     t = "t" if effects.df < np.inf else "z"
-    heads = ["", "coef", "std err", t, f"P>|{t}|", *_limit_names(alpha)]
+    heads = ["", "coef", "std err", t, f"P>|{t}|", *wording.limit_names(alpha)]
     return Table(title + _on_link(results), heads, rows)
 
 
@@ -161,10 +157,10 @@ def _tests(results: LocalResults) -> Table:
 
 def _curve(results: LocalResults, alpha: float) -> Table:
     names, at = _curve_points(results)
-    mean, corrected = results._prediction(places.OwnQuery(at), 0)._columns(alpha)
+    mean, corrected = results._prediction(results._own(at), 0)._columns(alpha)
     estimates = mean | corrected
     heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
-    heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], _limit_names(alpha), strict=True))
+    heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], wording.limit_names(alpha), strict=True))
     if not results.bias_correction:
         del heads["corrected"]
     # A response far from 0 needs more digits, or every limit would print the same.

@@ -11,9 +11,16 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.report.curves import curve_range
-from kernstat.report.figures import axis_values, get_panels, name_axis
-from kernstat.report.scatter import GREY, View, add_legend, bulk_range, predictor_range, sample
+from kernstat.report.plots.curves import curve_range
+from kernstat.report.plots.figures import axis_values, get_panels, name_axis
+from kernstat.report.plots.scatter import (
+    GREY,
+    View,
+    add_legend,
+    bulk_range,
+    predictor_range,
+    sample,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -123,8 +130,7 @@ class _Panels:
         ax.set(title="Leverage", xlabel="Leverage", ylabel="Standardised residual")
 
     def autocorrelation(self, ax: Axes) -> None:
-        dated = [variable.is_time for variable in self.results.model.data.numeric]
-        x = self.results._fit.base.points.x[:, np.argmax(dated)]
+        x = self.results._fit.base.points.x[:, self.results.model.data.clock]
         times = np.unique(x, return_inverse=True)[1]
         series = np.bincount(times, np.nan_to_num(self._resid)) / np.bincount(times)
         series -= series.mean()

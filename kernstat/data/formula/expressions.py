@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data import text
-from kernstat.data.columns import Column, as_column, is_text, missing_rows
-from kernstat.data.syntax import Formula, parse_expression
-from kernstat.data.terms import Term, Terms, Value
+from kernstat.data.formula.syntax import Formula, parse_expression
+from kernstat.data.formula.terms import Term, Terms, Value
+from kernstat.data.values import text
+from kernstat.data.values.columns import Column, as_column, is_text, missing_rows
 
 _BINDING = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 

@@ -57,7 +57,7 @@ def _dependence(results: LocalResults) -> Iterator[str]:
         few = " So few clusters make standard errors unreliable." if count < 20 else ""
         yield f"Rows may be correlated within each of {count:,} clusters.{few}"
     elif errors.cov_type == "HAC":
-        order = next((variable for variable in numeric if variable.is_time), numeric[0]).name
+        order = numeric[results.model.data.clock].name
         if errors.maxlags is None:
             how = f"which multiplies variances by {results._inference.covariance.inflation:.3g}"
         else:
@@ -189,7 +189,7 @@ def _overdispersion(results: Any) -> Iterator[str]:
     fit = results._fit
     if not (isinstance(fit, LikelihoodFit) and fit.response.known_scale and results.df_resid):
         return
-    binary = fit.response.name == "Binomial" and not (fit.y * (1 - fit.y)).any()
+    binary = fit.response.is_binary(fit.y)
     assumed = results._inference.errors.scale
     excess = results.dispersion / (assumed or 1) - 1
     if not binary and excess > max(3 * (2 / results.df_resid) ** 0.5, 0.1):

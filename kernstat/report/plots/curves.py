@@ -11,13 +11,12 @@ import pandas as pd
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.inference.grid import trimmed_range
 from kernstat.report import places
-from kernstat.report.figures import axis_values, label, name_axis
-from kernstat.report.scatter import View, bulk_range, predictor_range
+from kernstat.report.plots.figures import axis_values, label, name_axis
+from kernstat.report.plots.scatter import View, bulk_range, predictor_range
 from kernstat.report.text import percent
 from kernstat.report.wording import held_text
-from kernstat.results.band import band_table
-from kernstat.results.query import Query, trimmed_range
 from kernstat.smoothers.base import Deriv
 
 if TYPE_CHECKING:
@@ -82,12 +81,9 @@ class Curves:
     @cached_property
     def _bands(self) -> list[pd.DataFrame]:
         """Return each group's part of one band that holds for them all at once."""
-        results, groups = self.results, self._groups
-        query = Query(Points.joined([group.at for group in groups]))
-        scale = results._scale(query, self.deriv, "mean")
-        table = band_table(
-            results._inference, results.model.data, query, self.deriv, None, scale, self.alpha, None
-        )
+        groups = self._groups
+        at = Points.joined([group.at for group in groups])
+        table = self.results._own_band(at, self.deriv, self.alpha)
         size = len(groups[0].at)
         return [table.iloc[start : start + size] for start in range(0, len(table), size)]
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.data.columns import Column
-from kernstat.data.expressions import Expression, builtin_names, expression
-from kernstat.data.syntax import Formula
-from kernstat.data.table import Table
+from kernstat.data.formula.expressions import Expression, builtin_names, expression
+from kernstat.data.formula.syntax import Formula
+from kernstat.data.values.columns import Column
+from kernstat.data.values.table import Table
 from kernstat.exceptions import unknown
 
 _SEQUENCES = (np.ndarray, list, tuple, range, pd.Series, pd.Index, pd.Categorical, pd.DataFrame)

@@ -1,0 +1,1 @@
+"""Formulas: their syntax, their names, and the terms that they compute."""

@@ -1,0 +1,134 @@
+"""Critical values of simultaneous bands: by the tube formula, simulation or the bootstrap."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from kernstat.arrays import Array
+from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.target import Target
+from kernstat.parallel import serial_blas
+from kernstat.progress import progress
+from kernstat.smoothers.base import Smoother
+
+# A tube is measured on at most this many steps; a longer one is sampled.
+MAX_STEPS = 3000
+MAX_POINTS = 1500
+
+
+def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
+    """Return l times the errors' standard deviations, scaled to length 1, or empty if undefined."""
+    rows = target.rows(smoother)
+    rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
+    rows.eliminate_zeros()
+    length = np.sqrt(np.add.reduceat(np.r_[rows.data**2, 0], rows.indptr[:-1]))
+    rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
+    return rows
+
+
+def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
+    """Return the length of the path that l/‖l‖ draws on the unit sphere."""
+    steps = len(curve.at) - 1
+    if steps > MAX_STEPS:
+        first = np.linspace(0, steps - 1, MAX_STEPS // 2).astype(int)
+        before, after = (_unit_rows(curve[first + shift], smoother, v) for shift in (0, 1))
+    else:
+        rows = _unit_rows(curve, smoother, v)
+        before, after = rows[:-1], rows[1:]
+    cosines = before.multiply(after).sum(axis=1)
+    defined = np.diff(before.indptr) + np.diff(after.indptr) > 0
+    return float(np.arccos(np.clip(cosines[defined], 0, 1)).sum() * steps / max(len(cosines), 1))
+
+
+def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> float:
+    """Solve the tube formula, α = curves P(|T| > c) + (length / π)(1 + c²/df)^(-df/2)."""
+    df = min(df, 1e8)
+    c = float(t_quantile(df, alpha))
+    for _ in range(100):
+        tube = length / np.pi * np.exp(-df / 2 * np.log1p(c * c / df))
+        excess = np.log((2 * curves * special.stdtr(df, -c) + tube) / alpha)
+        # The logarithm of either tail falls by about this much for each unit of c.
+        c += excess * (df + c * c) / ((df + 1) * c + df / (1 + c))
+        if not abs(excess) > 1e-12:
+            break
+    return float(c)
+
+
+@serial_blas()
+def critical_value(
+    inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
+) -> float:
+    """Return the critical value: by the tube formula along curves, or else by simulation."""
+    v = inference.covariance.v
+    if inference.covariance.raw:
+        v = inference.variance(None) * smoother.unit_variance
+    if not v.max() > 0:
+        v = smoother.unit_variance
+    coarse, pool = smoother.coarse(64)
+    v = v if pool is None else pool.variance(v, smoother.weights)
+    curves = target.curves(smoother)
+    if curves is not None:
+        length = sum(tube_length(curve, coarse, v) for curve in curves)
+        return tube_critical_value(length, len(curves), df, alpha)
+    rng = np.random.default_rng(0)
+    root = _square_root(_unit_rows(_thinned(target, rng), coarse, v))
+    # Fixing each column's sign makes the draws the same whatever LAPACK chose.
+    root = root * np.sign(rng.standard_normal(len(root)) @ root)
+    maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)
+    return _studentised(maxima, df, alpha)
+
+
+def _square_root(rows: Any) -> Array:
+    """Return a matrix with few columns and nearly the same RR' as the sparse `rows`."""
+    count, nobs = rows.shape
+    rows = rows if rows.nnz < 0.04 * count * nobs else rows.toarray()
+    gram = rows @ rows.T if count < nobs else rows.T @ rows
+    values, vectors = np.linalg.eigh(gram if isinstance(gram, np.ndarray) else gram.toarray())
+    kept = values > 1e-4 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept]) if count < nobs else rows @ vectors[:, kept]
+
+
+def _thinned(target: Target, rng: np.random.Generator) -> Target:
+    count = len(target.at)
+    return target if count <= MAX_POINTS else target[rng.choice(count, MAX_POINTS, replace=False)]
+
+
+def _studentised(maxima: Array, df: float, alpha: float) -> float:
+    """Return the critical value for maxima whose scale is then estimated on `df` degrees."""
+    pointwise = float(t_quantile(df, alpha))
+    tail = special.ndtr(-np.quantile(maxima, 1 - alpha))
+    return max(float(t_quantile(df, 2 * max(tail, 1e-300))) if tail < 0.5 else 0.0, pointwise)
+
+
+@serial_blas()
+def bootstrap_critical_value(
+    inference: Inference,
+    smoother: Smoother,
+    target: Target,
+    df: float,
+    alpha: float,
+    rng: np.random.Generator,
+    draws: int,
+) -> float:
+    """Return the critical value from a wild bootstrap of the residuals."""
+    curves = target.curves(smoother) or [_thinned(target, rng)]
+    source = inference.variance.fit
+    wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
+    weights = smoother.weights
+    smoother, pool = smoother.coarse(64) if smoother.nobs > 5000 else (smoother, None)
+    wild = wild if pool is None else wild.pooled(pool, weights)
+    errors = [np.sqrt(curve.variance(wild, smoother)) for curve in curves]
+    batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
+    small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7
+    dense = [curve.rows(smoother).toarray().T for curve in curves if small]
+    for start in progress(range(0, draws, batch), "Bootstrap"):
+        part = maxima[start : start + batch]
+        noise = wild.noise(rng, len(part))
+        for j, (curve, error) in enumerate(zip(curves, errors, strict=True)):
+            values = noise @ dense[j] if small else curve.apply(smoother, list(noise))
+            ratios = np.abs(values[:, error > 0]) / error[error > 0]
+            np.maximum(part, ratios.max(axis=1, initial=0), out=part)
+    return _studentised(maxima, df, alpha)

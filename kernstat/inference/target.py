@@ -1,0 +1,89 @@
+"""What a band is for, and the curves that it runs along."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernstat.arrays import Array, Points
+from kernstat.inference.covariance import Covariance
+from kernstat.smoothers.base import Deriv, Smoother
+
+MAX_CURVES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a band is for: a derivative at some points, less that at others if they are given."""
+
+    at: Points
+    deriv: Deriv
+    versus: Points | None = None
+
+    def __getitem__(self, index: Array | slice) -> Target:
+        return Target(self.at[index], self.deriv, self.versus and self.versus[index])
+
+    @property
+    def apart(self) -> list[int]:
+        """The factors whose levels are compared."""
+        if self.versus is None:
+            return []
+        return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
+
+    def rows(self, smoother: Smoother) -> Any:
+        """Return l at each point, as a sparse array."""
+        rows = smoother.sparse(self.at, self.deriv)
+        return rows if self.versus is None else rows - smoother.sparse(self.versus, self.deriv)
+
+    def apply(self, smoother: Smoother, y: list[Array]) -> Array:
+        """Return l'y for each `y`."""
+        values = smoother.evaluate(self.at, y, deriv=self.deriv).values
+        if self.versus is None:
+            return values
+        return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
+
+    def variance(self, covariance: Covariance, smoother: Smoother) -> Array:
+        """Return the variance of l'y."""
+        if self.versus is None:
+            return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
+        step = 1 + (1 << 23) // smoother.nobs
+        parts = (self[start : start + step] for start in range(0, len(self.at), step))
+        return np.concatenate([covariance.contrast(part.rows(smoother)) for part in parts])
+
+    def curves(self, smoother: Smoother) -> list[Target] | None:
+        """Return each curve that the points lie on, traced finely; None if they are not curves."""
+        at, other = self.at, self.versus or self.at
+        if at.x.shape[1] > 1 or not np.array_equal(at.x, other.x):
+            return None
+        fixed = np.hstack([at.codes, at.linear, other.codes, other.linear])
+        labels = np.zeros(len(at), dtype=np.intp)
+        if fixed.shape[1]:
+            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
+        if labels.max() >= MAX_CURVES:
+            return None
+        curves = []
+        for label in range(labels.max() + 1):
+            members = np.flatnonzero(labels == label)
+            x = _trace(smoother, at[members[:1]], at.x[members].min(), at.x[members].max())
+            one = self[np.full(len(x), members[0])]
+            curves.append(
+                Target(replace(one.at, x=x), self.deriv, one.versus and replace(one.versus, x=x))
+            )
+        return curves
+
+
+def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
+    """Return points from `low` to `high` at steps that are small beside the local window."""
+    if low == high:
+        return np.array([[low]])
+    data = smoother.points.x[:: smoother.nobs // 64 + 1, 0]
+    probes = np.unique(np.r_[np.linspace(low, high, 33), data[(data > low) & (data < high)]])
+    widths = smoother.bandwidths(replace(like[np.zeros(len(probes), int)], x=probes[:, None]))[:, 0]
+    widths = np.minimum(widths * smoother.kernel.radius, (high - low) / 2)
+    # A kernel with a jump makes a rough curve, which needs finer steps.
+    density = (40 if smoother.kernel.name == "uniform" else 6) * (1 + smoother.degree / 3)
+    steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
+    count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
+    return np.interp(np.linspace(0, steps[-1], count), steps, probes)[:, None]

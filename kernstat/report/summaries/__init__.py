@@ -1,0 +1,1 @@
+"""Summaries, and the tables that they are printed in."""
