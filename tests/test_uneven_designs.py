@@ -111,3 +111,42 @@ def test_serial_dependence_leaves_a_white_covariate_its_precision(rng):
     res = ks.Semiparametric(z + noise, dates, z).fit()
     assert res.cov_type == "HAC"
     assert np.asarray(res.bse)[0] == pytest.approx((10 / 1000) ** 0.5, rel=0.25)
+
+
+@pytest.mark.parametrize("n", [200, 2000])
+def test_a_heap_beside_a_factor_leaves_the_mean_slope_usable(n):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.random(n) * (rng.random(n) < 0.4), "g": rng.random(n) < 0.4})
+    data["y"] = np.sin(5 * data["x"]) + data["g"] + 0.3 * rng.standard_normal(n)
+    res = ks.locpoly("y ~ x + g", data).fit()
+    assert res.bse["x"] < 5
+    assert abs(res.params["x"] - np.mean(5 * np.cos(5 * data["x"]))) < 3 * res.bse["x"]
+
+
+@pytest.mark.parametrize("n", [100, 1200, 4000])
+def test_a_surface_has_no_number_where_its_window_is_empty(n):
+    x = np.random.default_rng(1).random((n, 2))
+    res = ks.LocalPolynomial(x.sum(axis=1), x, bandwidth=0.3).fit()
+    with pytest.warns(ks.SparseDataWarning):
+        assert np.isnan(res.predict([[5.0, 5.0]])).all()
+
+
+@pytest.mark.parametrize("window", [{"span": 0.08}, {"bandwidth": 0.3}])
+def test_a_far_outlier_leaves_the_other_local_likelihoods_alone(rng, window):
+    x = rng.random(150)
+    y = rng.poisson(np.exp(1 + np.sin(5 * x)))
+    fits = [
+        ks.LocalGLM(np.r_[y, 1], np.r_[x, far], family="poisson", degree=2, **window).fit()
+        for far in (3.0, 1e4)
+    ]
+    np.testing.assert_allclose(fits[1].fittedvalues[:-1], fits[0].fittedvalues[:-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_poisson_surface_on_nearly_empty_windows_stays_near_the_counts(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((1100, 3))
+    x[:660, 2] = 0
+    y = rng.poisson(0.7, 1100)
+    options = {"kernel": "triweight", "degree": 2, "bandwidth": [0.3, 0.08, 0.3]}
+    assert ks.LocalGLM(y, x, family="poisson", **options).fit().fittedvalues.max() < 2 * y.max()

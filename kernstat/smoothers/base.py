@@ -23,6 +23,18 @@ GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
 WEIGHTY = 0.05
 
 
+class Ties(NamedTuple):
+    """How many distinct places the rows have, and the share of the rows in the largest heap."""
+
+    places: int
+    heap: float
+
+    @classmethod
+    def of(cls, counts: Array) -> Ties:
+        """Summarise the number of rows at each place. Only rows past the average are a heap."""
+        return cls(len(counts), float((counts.max() - counts.mean()) / counts.sum()))
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """How far a local fit looks. Exactly one of `span` and `bandwidth` is set.
@@ -46,6 +58,14 @@ class Window:
         assert self.span is not None
         rank = int(min(self.span, 1.0) * nobs + 1e-5)
         return min(max(rank, 1), nobs), max(self.span, 1.0) ** 0.5
+
+    def places(self, ties: Ties) -> int:
+        """Return how many distinct places the window of a slope or a corrected fit must hold.
+
+        A heap of tied rows can fill a span, and must not leave it only its next neighbours.
+        """
+        share = self.rank(ties.places)[0]
+        return max(share // 2, min(int(share * (1 / (1 - ties.heap) - 0.5)), ties.places // 4))
 
 
 class Deriv(NamedTuple):

@@ -35,7 +35,7 @@ def _maximise(
     """Take scoring steps from `beta`, leave Z'WZ in the moments, and return if they settled."""
     informations, scores, beta, gradient = own
     y, offset, prior = lanes(data.columns)[1], lanes(data.columns)[2], lanes(space.weights)
-    for _ in range(14):
+    for _ in range(10):
         for i in range(np.uint64(count)):
             leaf = space.leaves[i]
             eta = polynomial(data, layout.basis, beta, point, leaf, space) + offset[leaf]

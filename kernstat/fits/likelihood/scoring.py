@@ -9,7 +9,7 @@ from kernstat.fits.likelihood.family import Response
 from kernstat.smoothers.backend import SCAN, engine_for
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.surface import direct
-from kernstat.smoothers.surface.polynomials import LocalDesign, invert
+from kernstat.smoothers.surface.polynomials import LocalDesign, solve_grams
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # Scoring stops once the mean squared change of the linear predictor is this small.
@@ -61,7 +61,7 @@ def _sandwich(
     design: LocalDesign, beta: Array, weight: Array, kernel: Array, deriv: Deriv
 ) -> Array:
     target = design.functional(deriv)
-    row = (invert(design.gram(weight))[0] @ target[:, :, None])[:, :, 0]
+    row = solve_grams(design.gram(weight), target)
     variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
     return np.array([(beta * target).sum(axis=1), abs(variance), abs((row * target).sum(axis=1))])
 
@@ -108,7 +108,7 @@ def _score(
     active: Array,
 ) -> Array:
     """Run Fisher scoring on the `active` windows in place; return those that did not converge."""
-    basis = design.basis
+    basis, taken, before = design.basis, np.zeros_like(beta), np.full(len(beta), np.inf)
     for _ in range(16 if response.known_scale and len(y) == 1 else 60):
         if not len(active):
             break
@@ -122,14 +122,20 @@ def _score(
         gram = design.gram(information)
         pull *= near
         gradient = pull @ basis.T
-        step = (invert(gram)[0] @ gradient[:, :, None])[:, :, 0]
+        step = solve_grams(gram, gradient)
         change = np.abs((step * gradient).sum(axis=1)) / gram[:, 0, 0]
         move = step @ basis if response.bounded else step
-        beta[active] += step * response.step_length(change, eta, move, near)[:, None]
+        step *= response.step_length(change, eta, move, near)[:, None]
+        # A row of little weight can overshoot and swamp the rest; half of that step is undone.
+        over = response.is_log & (gram[:, 0, 0] > 1e3 * before[active])
+        step[over], change[over] = -taken[active[over]] / 2, np.inf
+        beta[active] += step
+        taken[active] = np.where(over[:, None], -step, step)
+        before[active[~over]] = gram[~over, 0, 0]
         size = (
             1.0
             if response.is_unitless
             else np.einsum("ij,ij->i", information, eta * eta) / gram[:, 0, 0]
         )
-        active = active[change > CONVERGED * size]
+        active = active[~(change <= CONVERGED * size)]
     return active

@@ -11,7 +11,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SWEEP
-from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Window
+from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Ties, Window
 from kernstat.smoothers.line import walks
 
 # Below these sizes windows are quickly found again, and above them they take too much memory.
@@ -55,6 +55,11 @@ class Line:
     def widest_gap(self) -> float:
         """The greatest distance between neighbouring values."""
         return float(np.diff(self.x).max(initial=0))
+
+    @cached_property
+    def ties(self) -> Ties:
+        """How the rows share the distinct values, if any do."""
+        return Ties.of(np.diff(self.before))
 
     def total(self, values: Array) -> Array:
         """Sum one value for each row into one for each distinct value."""
@@ -136,9 +141,8 @@ class WindowRule:
         """Return the windows that may hold too little, and the radii that they need."""
         line, (lo, _, hi) = self.line, edges
         distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
-        # A heap of tied rows can fill a span, and must not leave it only its next neighbours.
         heaped = len(line.before) and self.window.span is not None
-        values = self.window.rank(len(line.x))[0] // 2 if heaped else 0
+        values = self.window.places(line.ties) if heaped else 0
         few = hi - lo < max(distinct, values * self.slope)
         if self.spare:
             # Windows that are nearly short are checked too, so that the width has no jumps.

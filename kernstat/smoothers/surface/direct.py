@@ -43,8 +43,11 @@ def blocks(
     pairs = len(at) * nobs
 
     def run(where: Array) -> list[tuple[Array, Outcome]]:
-        solved = _solve(problem, at, where, radii[where], deriv, deleted)
-        return [(block.points, work(block)) for block in solved]
+        return [
+            (block.points, work(block))
+            for part in _close_together(problem, at, where, radii)
+            for block in _solve(problem, at, part, radii[part], deriv, deleted)
+        ]
 
     # A block takes the rows of all its windows, so it is small beside one; yet worth its overhead.
     share = problem.share(radii)
@@ -54,6 +57,19 @@ def blocks(
     with serial_blas() if pairs > 1e5 else nullcontext():
         for outcomes in thread_map(run, groups) if pairs > 1e6 else map(run, groups):
             yield from outcomes
+
+
+def _close_together(problem: Problem, at: Points, where: Array, radii: Array) -> list[Array]:
+    """Split points that lie so many windows apart that one basis would lose its digits."""
+    x = at.x[where] * (problem.geometry.measured / problem.unit)
+    extent = np.ptp(x, axis=0)
+    if not extent.max() > 40 * radii[where].min():
+        return [where]
+    widest = x[:, extent.argmax()]
+    low = widest - widest.min() < extent.max() / 2
+    return [
+        part for side in (low, ~low) for part in _close_together(problem, at, where[side], radii)
+    ]
 
 
 def _solve(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -89,9 +90,11 @@ class Geometry:
         Where ties make that 0, it is the distance to the next value.
         """
         radius, step = np.empty(len(at)), (1 << 15) // len(data) + 1
-        rows, points = self._scaled(self.scales, self.box.mean(axis=0), data, at)
+        rows = np.asfortranarray(data.x)
         for start in range(0, len(at), step):
-            squares = _squares(points[:, start : start + step], rows)
+            squares = reduce(
+                operator.iadd, self._squares(at.x[start : start + step], rows, self.scales)
+            )
             # Positive floats sort as their bits do, and integers are partitioned faster.
             squares.view(np.int64).partition(rank - 1)
             found = radius[start : start + step] = squares[:, rank - 1]
@@ -103,14 +106,13 @@ class Geometry:
         self, data: Points, at: Points, radius: Array, kernel: Kernel, window: Window
     ) -> Array:
         """Return K(u)/K(0) for each of a compact set of points, and each row."""
-        rows, points = self._scaled(self.unit(window), at.x.mean(axis=0), data, at)
-        scales = edge_factor(kernel, window) / radius[:, None] ** 2
+        unit, scales = self.unit(window), edge_factor(kernel, window) / radius[:, None] ** 2
+        parts: Iterable[Array] = self._squares(at.x, data.x, unit)
         if is_radial(kernel, window):
+            points, rows = self._scaled(unit, at.x.mean(axis=0), at, data)
             # BLAS is quickest, but loses digits where the points are many windows apart.
             quick = kernel.inner != 1 and np.abs(points).max() < 15 * radius.min()
-            parts = [_squares_by_blas(points, rows) if quick else _squares(points, rows)]
-        else:
-            parts = [_squares(*pair) for pair in zip(points[:, None], rows[:, None], strict=True)]
+            parts = [_squares_by_blas(points, rows) if quick else reduce(operator.iadd, parts)]
         scaled = (np.multiply(squares, scales, out=squares) for squares in parts)
         weight = reduce(
             operator.imul, (shape_of_square(each, kernel.inner, kernel.outer) for each in scaled)
@@ -118,6 +120,13 @@ class Geometry:
         if window.lambdas:
             weight *= self._factor_weights(at, data.codes, window.lambdas)
         return weight
+
+    def _squares(self, at: Array, rows: Array, unit: Array) -> Iterator[Array]:
+        """Yield the squared differences along each measured axis, in `unit`."""
+        for j in np.flatnonzero(self.measured):
+            apart = at[:, j, None] - np.ascontiguousarray(rows[:, j])
+            apart *= 1 / unit[j]
+            yield np.square(apart, out=apart)
 
     def _scaled(self, unit: Array, centre: Array, *sets: Points) -> list[Array]:
         """Return the measured predictors of each set, one to a row, in `unit` from `centre`."""
@@ -154,10 +163,3 @@ def _squares_by_blas(points: Array, rows: Array) -> Array:
     left = np.vstack([-2 * points, own, np.ones(len(own))])
     squares = left.T @ np.vstack([rows, np.ones(len(theirs)), theirs])
     return np.abs(squares, out=squares)
-
-
-def _squares(points: Array, rows: Array) -> Array:
-    return reduce(
-        operator.iadd,
-        (np.square(point[:, None] - row) for point, row in zip(points, rows, strict=True)),
-    )

@@ -119,7 +119,7 @@ class LocalDesign:
     def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
         """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
-        inverse, loss = invert(self.gram(weight))
+        inverse, loss = _invert(self.gram(weight))
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
             leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
@@ -190,17 +190,25 @@ class Solution:
         return l
 
 
-def invert(gram: Array) -> tuple[Array, Array]:
+def solve_grams(gram: Array, target: Array) -> Array:
+    """Solve symmetric systems that may be singular, each with a row of `target` in its range."""
+    scaled, norm = _unit_diagonal(gram, 1e-13)
+    return np.linalg.solve(scaled, (target / norm)[:, :, None])[:, :, 0] / norm
+
+
+def _invert(gram: Array) -> tuple[Array, Array]:
     """Invert symmetric matrices, and return how much each magnifies rounding errors."""
-    diagonal = np.arange(gram.shape[1])
-    norm = np.sqrt(np.maximum(gram[:, diagonal, diagonal], 1e-250))
-    outer = norm[:, :, None] * norm[:, None, :]
-    scaled = gram / outer
-    # A ridge of a few roundings keeps a singular matrix from stopping the whole batch.
-    scaled[:, diagonal, diagonal] += 4e-15
+    scaled, norm = _unit_diagonal(gram, 4e-15)
     try:
         inverse = np.linalg.inv(scaled)
     except np.linalg.LinAlgError:
-        scaled[np.linalg.slogdet(scaled)[0] == 0] += 1e-11 * np.eye(len(diagonal))
+        scaled[np.linalg.slogdet(scaled)[0] == 0] += 1e-11 * np.eye(len(norm.T))
         inverse = np.linalg.inv(scaled)
-    return inverse / outer, np.abs(inverse[:, diagonal, diagonal]).max(axis=1)
+    loss = np.abs(np.diagonal(inverse, axis1=1, axis2=2)).max(axis=1)
+    return inverse / (norm[:, :, None] * norm[:, None, :]), loss
+
+
+def _unit_diagonal(gram: Array, ridge: float) -> tuple[Array, Array]:
+    """Scale symmetric matrices. A ridge of roundings keeps a singular one from stopping all."""
+    norm = np.sqrt(np.maximum(np.diagonal(gram, axis1=1, axis2=2), 1e-250))
+    return gram / (norm[:, :, None] * norm[:, None, :]) + ridge * np.eye(len(norm.T)), norm

@@ -97,13 +97,19 @@ class Problem:
         return self.tree.near(coordinates(at), self.metric, reach, radial, not self.kernel.compact)
 
     def _radii(self, at: Points) -> Array:
-        window, rows = self.window, self.ruler.points
+        window, ruler = self.window, self.ruler
         if window.span is None:
             width = window.bandwidth
             return width(at.x[:, 0]) / self.unit[0] if callable(width) else np.ones(len(at))
-        rank, widen = window.rank(len(rows))
-        if self.uses_scan(len(at)):
-            distance = SCAN.load().nearest(self.ruler, at.x, self.metric[: at.x.shape[1]], rank)
-        else:
-            distance = self.geometry.nearest(rows, at, rank)
+        rank, widen = window.rank(len(ruler.points))
+        distance = self._nearest(ruler, at, rank)
+        if self.spare and ruler.untied:
+            tree, ties = ruler.untied
+            if places := window.places(ties):
+                distance = np.maximum(distance, self._nearest(tree, at, places))
         return distance * (widen / self.kernel.radius)
+
+    def _nearest(self, tree: Tree, at: Points, rank: int) -> Array:
+        if self.uses_scan(len(at)):
+            return SCAN.load().nearest(tree, at.x, self.metric[: at.x.shape[1]], rank)
+        return self.geometry.nearest(tree.points, at, rank)

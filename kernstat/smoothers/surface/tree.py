@@ -12,6 +12,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import LANES, aligned
+from kernstat.smoothers.base import Ties
 from kernstat.smoothers.order import by_group, packed, slabs
 
 # So few rows are not worth searching.
@@ -79,6 +80,14 @@ class Tree:
             self.memo[factors] = Tree(self.points, self.measured, self.order[by_group(cells)])
         return self.memo[factors]
 
+    @cached_property
+    def untied(self) -> tuple[Tree, Ties] | None:
+        """The tree of the distinct places and how the rows share them, if many do."""
+        places, repeated = Points.numeric(self.points.x).distinct()
+        if repeated is None:
+            return None
+        return Tree(places, self.measured), Ties.of(np.bincount(repeated))
+
     def arranged(self, columns: Sequence[Array]) -> Array:
         """Return each column by leaf and lane, with 0 in the lanes left over."""
         return _in_lanes([each.take(self.order) for each in columns], len(self.order))
@@ -120,7 +129,7 @@ class Tree:
         """Return the rows of the leaves within `reach` of the box around some `coordinates`.
 
         Differences are multiplied by `metric`. A reach that is not `radial` is along each axis,
-        and one that is `beyond` starts at the nearest row.
+        and one that is `beyond` starts at the nearest row. The nearest leaf is always returned.
         """
         if len(self.points) <= FEW_ROWS:
             return np.arange(len(self.points))
@@ -132,7 +141,6 @@ class Tree:
             extent = (highs - lows + np.ptp(at, axis=0)[:, None]) * metric[:, None]
             reach += np.linalg.norm(gaps + extent, axis=0).min()
         distance = np.linalg.norm(gaps, axis=0) if radial else gaps.max(axis=0)
-        places = (
-            np.flatnonzero(distance <= 1.001 * reach)[:, None] * LANES + np.arange(LANES)
-        ).ravel()
+        leaves = np.flatnonzero(distance <= max(1.001 * reach, distance.min()))
+        places = (leaves[:, None] * LANES + np.arange(LANES)).ravel()
         return self.order[places[places < len(self.order)]]
