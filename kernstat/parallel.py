@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 _limit: int | None = None
+_shared: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -39,15 +41,39 @@ def get_num_threads() -> int:
     return _limit or (int(setting) if setting.isdigit() else 0) or os.cpu_count() or 1
 
 
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    """Give the pool of the job in hand, or else a new one.
+
+    A pool that ends with its job is safe across forks, and Ctrl-C drops its queue.
+    """
+    shared = _shared.get()
+    pool = shared or ThreadPoolExecutor(get_num_threads(), thread_name_prefix="kernstat")
+    try:
+        yield pool
+    finally:
+        if not shared:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def one_pool() -> Iterator[None]:
+    """Let a job of many short passes start its threads only once."""
+    with _pool() as pool:
+        token = _shared.set(pool)
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+
+
 def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
     """Yield the outcome of each task, in order."""
     nested = threading.current_thread().name.startswith("kernstat")
     if len(tasks) < 2 or nested or get_num_threads() < 2:
         yield from map(work, tasks)
         return
-    # A pool that lives for one call is safe across forks, and Ctrl-C drops its queue.
-    pool = ThreadPoolExecutor(get_num_threads(), thread_name_prefix="kernstat")
-    try:
+    with _pool() as pool:
         # Few tasks run ahead, so that large outcomes do not pile up.
         running: deque[Future[Outcome]] = deque()
         for task in tasks:
@@ -56,8 +82,6 @@ def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterat
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @cache

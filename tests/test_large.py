@@ -1,5 +1,7 @@
 """The shortcuts that large data take, against the exact computation."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -195,3 +197,39 @@ def test_a_large_surface_keeps_the_size_and_power_of_its_tests(null):
         for mean in (np.sin(2 * x[:, 0]), x[:, 0] * (null == "linear"))
     )
     assert curved.test_form(null).pvalue < 1e-10 < 0.01 < flat.test_form(null).pvalue
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+@pytest.mark.parametrize("design", ["uniform", "lognormal", "two tails", "two clumps"])
+def test_a_gaussian_curve_is_the_same_without_sorting(design, degree):
+    rng, n = np.random.default_rng(0), 300_000
+    x = {
+        "uniform": rng.random(n),
+        "lognormal": rng.lognormal(-1, 0.7, n),
+        "two tails": rng.standard_t(4, n) / 5,
+        "two clumps": rng.random(n) + 2 * (rng.random(n) < 0.3),
+    }[design]
+    y, at = np.sin(8 * x) + rng.normal(0, 0.3, n), np.linspace(x.min(), x.max(), 101)
+    answers = []
+    # Weights send the fit to the sorted rows.
+    for weights in (None, np.full(n, 2.0)):
+        model = ks.LocalPolynomial(
+            y, x, kernel="gaussian", bandwidth=0.05, degree=degree, weights=weights
+        )
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            answers.append((model.fit().predict(at), [str(each.message) for each in caught]))
+    np.testing.assert_allclose(answers[0][0], answers[1][0], rtol=1e-8, atol=1e-9)
+    assert answers[0][1] == answers[1][1]
+    assert bool(answers[0][1]) == (design != "uniform")
+
+
+@pytest.mark.parametrize("noise", [0.3, 1e-4, 1e-7])
+def test_interpolated_residuals_do_not_inflate_small_noise(noise):
+    rng = np.random.default_rng(0)
+    x = rng.random(60_000)
+    res = ks.LocalPolynomial(x**2 + noise * rng.standard_normal(len(x)), x, span=0.3).fit()
+    at = np.linspace(0.1, 0.9, 9)
+    textbook = res.model.fit("nonrobust", bias_correction=False)
+    unit = textbook.get_prediction(at).se_mean / textbook.scale**0.5
+    np.testing.assert_allclose(res.get_prediction(at).se_mean, noise * unit, rtol=0.05)

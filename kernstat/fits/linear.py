@@ -163,6 +163,11 @@ class LinearFit(Fit):
         return float(self.squares.sum())
 
     @cached_property
+    def total_squares(self) -> float:
+        """The weighted sum of squares about the mean."""
+        return total_squares(self.y, self.base.weights)
+
+    @cached_property
     def delta1(self) -> float:
         """tr[(I - L)(I - L)']."""
         delta1 = float(self.base.nobs - 2 * self.hat.sum() + self.norms.sum())
@@ -188,15 +193,29 @@ class SketchedFit(LinearFit):
         base = self.base
         if not isinstance(base, LineSmoother) or len(base.line.x) < 20_000:
             return super()._full
-        x, starts = base.line.ranked, base.bin_starts(256, gain=16)
-        if starts is None or len(starts) == len(base.line.x):
-            return super()._full
+        for size, gain in ((32, 8), (256, 16)):
+            starts = base.bin_starts(size, gain)
+            if starts is None or len(starts) == len(base.line.x):
+                break
+            if sketch := self._between(base, starts):
+                return sketch
+        return super()._full
+
+    def _between(self, base: LineSmoother, starts: Array) -> Estimates | None:
+        """Interpolate between the ends of some bins, unless the residuals would show it."""
+        x = base.line.ranked
         knots = np.unique(x[np.r_[starts, starts - 1]])
         table = np.vstack(base.evaluate(Points.numeric(knots), [self.y], [base.unit_variance]))
-        counts = np.diff(np.searchsorted(x, knots), append=len(x))
+        fitted, firsts = np.interp(x, knots, table[0]), np.searchsorted(x, knots)
+        # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
+        rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
+        noise = (self.y[firsts] - table[0])[:-4]
+        runs = np.arange(0, len(rough), 64)
+        if (np.add.reduceat(rough**2 - 2e-3 * noise**2, runs) > 0).any():
+            return None
         # The leverages and norms are too small for their slopes to matter.
-        norms, leverage = np.repeat(table[1:], counts, axis=1)
-        return Estimates(np.interp(x, knots, table[0])[None], norms[None], leverage)
+        norms, leverage = np.repeat(table[1:], np.diff(firsts, append=len(x)), axis=1)
+        return Estimates(fitted[None], norms[None], leverage)
 
 
 def least_squares_criteria(

@@ -10,6 +10,7 @@ from kernstat.arrays import Array
 from kernstat.inference.critical import bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
+from kernstat.parallel import one_pool
 
 Bootstrap = tuple[np.random.Generator, int]
 
@@ -23,6 +24,7 @@ class Band(NamedTuple):
     critical: float
 
 
+@one_pool()
 def simultaneous_band(
     inference: Inference, target: Target, alpha: float, bootstrap: Bootstrap | None
 ) -> Band:

@@ -139,7 +139,7 @@ class Series:
         """Return D' times a vector."""
         totals = self.pool.total(values)
         lower = sum(block @ totals[part] for part, block in self._blocks())
-        return np.concatenate([np.einsum("ij,j->i", self.dense, values), lower])
+        return np.concatenate([self.dense @ values, lower])
 
     def gram(self, weights: Array | None) -> Array:
         """Return D'WD."""
@@ -147,9 +147,8 @@ class Series:
         # The first column is the intercept.
         totals, k = self._totals(weighted), len(self.dense)
         gram = np.zeros((self.size, self.size))
-        gram[:k, :k] = (
-            np.einsum("ik,jk->ij", weighted, self.dense) if k < 4 else weighted @ self.dense.T
-        )
+        # A product of a few long rows is quickest one row at a time.
+        gram[:k, :k] = [self.dense @ row for row in weighted] if k < 4 else weighted @ self.dense.T
         for part, block in self._blocks():
             gram[k:, :k] += block @ totals[:, part].T
             gram[k:, k:] += (block * totals[0, part]) @ block.T
@@ -177,7 +176,7 @@ class Series:
         )
         k = len(self.dense)
         beta[0] += y[0]
-        fitted = np.einsum("i,ij->j", beta[:k], self.dense)
+        fitted = np.dot(beta[:k], self.dense)
         if self.waves:
             lower = np.concatenate([beta[k:] @ block for _, block in self._blocks()])
             fitted += self.pool.repeat(lower)

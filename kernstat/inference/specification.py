@@ -14,7 +14,6 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.linear import total_squares
 from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import Series, Wave, orthonormalise, waves
@@ -90,7 +89,7 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     basis, kept = orthonormalise(design.gram(weights))
     fitted, tested = basis[kept < size], basis[kept >= size]
     scores = resid if weights is None else resid * weights
-    exact = np.einsum("i,i", scores, resid) <= 1e-20 * total_squares(fit.working.y, weights)
+    exact = np.einsum("i,i", scores, resid) <= 1e-20 * fit.working.total_squares
     if exact or not len(tested) or len(points) - len(fitted) < 2:
         return Outcome(0.0, 0.0, 1.0)
     totals = tested @ design.transposed_times(scores)

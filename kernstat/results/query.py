@@ -83,20 +83,24 @@ class Query:
 
     def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
         """Give one warning for the points that have no estimate, or that lie in a gap."""
-        if self.quiet:
-            return
-        lost, fixed = np.isnan(values), smoother.window.span is None
+        fixed, unbridged = smoother.window.span is None, np.zeros(0, dtype=bool)
+        if gaps and fixed and self.at and smoother.on_line and not self.quiet:
+            unbridged = smoother.unbridged(self.at)
+        self.warn_if_lost(values, unbridged, fixed)
+
+    def warn_if_lost(self, values: Array, unbridged: Array, fixed: bool) -> None:
+        """Give that warning, where the gaps are known. `fixed` says if the window is."""
+        lost = np.isnan(values)
+        message = "have too few rows in their window to identify the estimate, and are NaN"
+        if not lost.any():
+            lost = unbridged
+            message = "lie in a gap that their window does not bridge, and are extrapolated"
         cure = (
             "Use a wider bandwidth, or a span."
             if fixed
             else "Use a larger factor_bandwidth or a lower degree."
         )
-        if lost.any():
-            message = "have too few rows in their window to identify the estimate, and are NaN"
-        elif gaps and fixed and self.at is not None and len(self.at) and smoother.on_line:
-            lost = smoother.unbridged(self.at)
-            message = "lie in a gap that their window does not bridge, and are extrapolated"
-        if lost.any():
+        if lost.any() and not self.quiet:
             warn(f"{lost.sum()} of {len(lost)} points {message}. {cure}", SparseDataWarning)
 
 

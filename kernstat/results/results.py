@@ -31,7 +31,7 @@ from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.selection.objectives import smooth_part
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.line.smoother import fit_unsorted
+from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.storage import Stored, restore
 
 
@@ -64,7 +64,10 @@ class LocalResults(Displayed, Stored):
         """
         query = self._query(exog)
         quick = self._without_sorting(query) if deriv == 0 else None
-        return self._predict(query, deriv) if quick is None else query.series(quick)
+        if quick is None:
+            return self._predict(query, deriv)
+        query.warn_if_lost(*quick, fixed=True)
+        return query.series(quick[0])
 
     def get_prediction(
         self, exog: Any = None, *, deriv: Any = 0, weights: Any = None
@@ -237,8 +240,8 @@ class LocalResults(Displayed, Stored):
     def _query(self, exog: Any, **offsets: Any) -> Query:
         return Query.of(self._data, lambda: self._order, exog, **offsets)
 
-    def _without_sorting(self, query: Query) -> Array | None:
-        """Return a plain Gaussian fit on large data without sorting them, where that can be."""
+    def _without_sorting(self, query: Query) -> tuple[Array, Array] | None:
+        """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""
         data, options, h = self._data, self.model._options, self._selection.window.bandwidth
         plain = len(data.names) == 1 and not (data.linear_names or options.robust_iter)
         if (

@@ -11,7 +11,7 @@ import pandas as pd
 from kernstat.arrays import Array
 from kernstat.exceptions import choice
 from kernstat.fits import delta
-from kernstat.fits.linear import Fit, total_squares
+from kernstat.fits.linear import Fit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
@@ -267,7 +267,7 @@ class FitStatistics:
     @cached_property
     def rsquared(self) -> float:
         """1 - ssr / the sum of squares about the mean; NaN for a constant response."""
-        total = total_squares(self._fit.working.y, self._fit.working.base.weights)
+        total = self._fit.working.total_squares
         return 1 - self.ssr / total if total else np.nan
 
     @property

@@ -44,11 +44,14 @@ class Search:
         Scores a window.
     tried : dict
         The score at each position tried.
+    precision : float
+        The least gain that is worth another step.
     """
 
     lattice: Lattice
     scorer: Scorer
     tried: dict[int, Score] = field(default_factory=dict)
+    precision: float = 10 * TIE
 
     def score(self, position: int) -> Score:
         """Return the score of a candidate, computing it once."""
@@ -141,11 +144,11 @@ class Search:
         if not 0 < curvature < math.inf:
             return halves if curvature == math.inf else []
         shift = (rise_left / a * b - rise_right / b * a) / (a + b) / (2 * curvature)
-        if curvature * shift**2 < 10 * TIE:
-            if min(rise_left, rise_right) < 2e-3:
+        if curvature * shift**2 < self.precision:
+            if min(rise_left, rise_right) < 200 * self.precision:
                 return []
             # Far neighbours may only seem to agree with the centre, so look close by.
-            shift = math.copysign(math.sqrt(1e-3 / curvature), shift)
+            shift = math.copysign(math.sqrt(100 * self.precision / curvature), shift)
         if max(a, b) > 8 * min(a, b) and abs(shift) > min(a, b) / 2:
             shift = math.copysign(max(abs(shift), 2 * min(a, b)), shift)
         move = round(shift) or (1 if b > a else -1)

@@ -12,6 +12,7 @@ from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.scale import difference_scale
+from kernstat.parallel import one_pool
 from kernstat.selection import lattice as lattices
 from kernstat.selection.joint import polish
 from kernstat.selection.lattice import Lattice
@@ -71,6 +72,7 @@ class Selection:
     method: dict = field(default_factory=dict)
 
 
+@one_pool()
 def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     """Return the window with the lowest criterion."""
     if isinstance(fit, RobustFit):
@@ -167,13 +169,15 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
 
     def hopeless(next_: Score, best: Score) -> bool:
         # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.
-        gain = n * np.log(max(best.loss / noise, 1.0)) + 3.5 * n**0.5
-        return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 2 * best.trace
+        gain = max(n * np.log(best.loss / noise), -best.trace) + 3.5 * n**0.5
+        return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 1.3 * best.trace
 
     search.scan(hopeless)
-    search.refine()
     if n <= FINISH_ROWS:
+        search.refine()
         return _finish(search, Search(lattice, objective.exact()), n <= DESCEND_ROWS)
+    # The bins cannot tell finer differences.
+    replace(search, precision=2e-3).refine()
     return _outcome(search, search.best())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.parallel import one_pool, serial_blas, thread_map
 from kernstat.report import places, wording
 from kernstat.report.summaries.notes import notes
 from kernstat.report.summaries.tables import Summary, Table
@@ -27,6 +28,8 @@ _TITLES = {
 }
 
 
+@one_pool()
+@serial_blas()
 def summarise(results: LocalResults, alpha: float) -> Summary:
     """Return the summary of a fit, with intervals at level 1 - `alpha`."""
     name = _TITLES.get(type(results.model).__name__, "Local Polynomial")
@@ -147,10 +150,11 @@ def _effect_names(results: LocalResults) -> list[str]:
 def _tests(results: LocalResults) -> Table:
     data = results.model.data
     linear = "Linear and additive" if len(data.names) > 1 else "Linear"
-    rows = []
-    for name, null in (("No effect", "constant"), (linear, "linear")):
-        test = results.test_form(null)
-        rows.append([name, fixed(test.statistic), fixed(test.df, 1), fixed(test.pvalue)])
+    tests = (thread_map if data.nobs > 100_000 else map)(results.test_form, ["constant", "linear"])
+    rows = [
+        [name, fixed(test.statistic), fixed(test.df, 1), fixed(test.pvalue)]
+        for name, test in zip(("No effect", linear), tests, strict=True)
+    ]
     title = f"Tests of the {'smooth term' if data.linear_names else 'mean'}{_on_link(results)}"
     return Table(title, ["Null hypothesis", "chi2", "df", "p-value"], rows)
 

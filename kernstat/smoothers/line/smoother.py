@@ -9,8 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.kernels import KERNELS
-from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import (
     EDGE,
     GAUSSIAN_FAR,
@@ -19,7 +17,6 @@ from kernstat.smoothers.base import (
     Estimates,
     Rows,
     Smoother,
-    Window,
 )
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.passes import Pass
@@ -61,7 +58,7 @@ class LineSmoother(Smoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
-        centres = [_typical(values) for values in y]
+        centres = [typical(values) for values in y]
         columns = self._columns(y, centres, v)
 
         def solve(x: Array) -> Array:
@@ -213,7 +210,7 @@ def _per_value(x: Array, table: Callable[[Array], Array]) -> Array:
     return columns if order.rows is None else np.array([order.restore(row) for row in columns])
 
 
-def _typical(values: Array) -> float:
+def typical(values: Array) -> float:
     """Return a central value, which subtracted keeps the digits of values far from 0."""
     few = np.sort(values[:: len(values) // 15 + 1])
     return few[len(few) // 2]
@@ -227,23 +224,3 @@ def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
     place = np.searchsorted(line.before, index, side="right") - 1 - block.near[:, :1]
     inside = (place >= 0) & (place < block.l.shape[1])
     return index, np.take_along_axis(block.l, place * inside, axis=1) * inside
-
-
-def fit_unsorted(x: Array, y: Array, at: Array, h: float, degree: int) -> Array | None:
-    """Return a Gaussian fit at some points with no sort of the rows; None if that takes one."""
-    driver, centre = SWEEP.load(), _typical(y)
-    fewer = driver.condense(x, (x.min(), x.max()), [y], h, centre)
-    if fewer is None or not len(at):
-        return None
-    kernel, window = KERNELS["gaussian"], Window(bandwidth=np.array([h]))
-    nodes = LineSmoother.on(
-        fewer[0], weights=None, kernel=kernel, degree=degree, window=window, compiled=True
-    )
-    points, inverse = np.unique(at, return_inverse=True)
-    leverage, values = driver.Sweep(*fewer, 1, kernel, degree, 0).run(
-        nodes.rule().windows(points), None, None
-    )
-    # Points in a gap are left to the sorted rows, from which the user is warned.
-    if np.isnan(leverage).any() or nodes.unbridged(Points.numeric(points)).any():
-        return None
-    return values[inverse] + centre

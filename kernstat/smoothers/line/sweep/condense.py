@@ -24,7 +24,7 @@ _BITS = (np.arange(LANES) % ORDER >> np.arange(3)[:, None]) % 2 * 1.0
 
 
 def _moments(x: Array, values: Array, cell: tuple, bits: Array, out: Array) -> None:
-    """Add to each cell's row of `out` the sums of d**k, and then those of value times d**k.
+    """Add to each cell's part of `out` the sums of d**k, and then those of value times d**k.
 
     d is the place in the cell. `cell` is where the first starts, how many there are to a unit,
     and a number to subtract from the values.
@@ -36,8 +36,10 @@ def _moments(x: Array, values: Array, cell: tuple, bits: Array, out: Array) -> N
         c = np.uint64(place)
         d = place - c - 0.5
         powers = where(one, d, 1.0) * where(two, d * d, 1.0) * where(four, d * d * (d * d), 1.0)
-        sums[c, 0] += powers
-        sums[c, 1] += powers * (values[i] - centre)
+        # Two cells share a row.
+        row, own = c >> np.uint64(1), (c & np.uint64(1)) << np.uint64(1)
+        sums[row, own] += powers
+        sums[row, own + np.uint64(1)] += powers * (values[i] - centre)
 
 
 moments = entry(_moments)
@@ -58,16 +60,16 @@ def condense(
         return None
 
     def totals(task: tuple[Array, slice]) -> Array:
-        (values, part), out = task, aligned(int(cells) + 1, LANES)
+        (values, part), out = task, aligned(int(cells) // 2 + 1, LANES)
         out.fill(0.0)
         moments(x[part], values[part], (ends[0], scale, centre), _BITS, out)
-        return out
+        return out.reshape(-1, 2, ORDER)
 
     halves = (slice(len(x) // 2), slice(len(x) // 2, None))
     tasks = [(values, half) for values in columns for half in halves]
-    sums = np.array(list(thread_map(totals, tasks) if len(x) > 200_000 else map(totals, tasks)))
-    sums = sums[::2] + sums[1::2]
-    sums = np.vstack([sums[:1, :, :ORDER], sums[:, :, ORDER : 2 * ORDER]])
-    used = np.flatnonzero(sums[0, :, 0])
+    parts = list(thread_map(totals, tasks) if len(x) > 200_000 else map(totals, tasks))
+    used = np.flatnonzero(parts[0][:, 0, 0] + parts[1][:, 0, 0])
+    both = [a.take(used, 0) + b.take(used, 0) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    sums = np.array([both[0][:, 0], *(each[:, 1] for each in both)])
     nodes = ends[0] + (used[:, None] + 0.5 + _NODES) / scale
-    return nodes.ravel(), (sums[:, used] @ _LAGRANGE).reshape(len(sums), -1)
+    return nodes.ravel(), (sums @ _LAGRANGE).reshape(len(sums), -1)

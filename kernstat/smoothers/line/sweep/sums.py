@@ -215,16 +215,28 @@ def scatter(
     back: Array,
 ) -> None:
     """Do the transpose of `gather`: hand each lane's polynomial to the rows below its cut."""
-    cut, own, shared = lanes(cuts)[0], lanes(polynomials), work.flat
-    low, high = int(cuts[0, 0]), int(cuts[0, LANES - 1])
+    shared, low = work.flat, int(cuts[0, 0])
     b = (low - frame.start) // LANES
     for f in range(table.shape[1]):
-        shared[f] = total(own[f])
-        table[b, f] += shared[f]
+        # The last lane of each eight reaches all its rows, and so carries the later eights.
+        later = 0.0
+        for group in range(LANES // 8 - 1, -1, -1):
+            own = total(eights(polynomials)[f, group])
+            polynomials[f, 8 * group + 7] += later
+            later += own
+        shared[f] = later
+        table[b, f] += later
     _spread(data, frame, series, shared, frame.start + b * LANES, low, work, back)
-    for i in range(np.uint64(low), np.uint64(high)):
-        value = _polynomial(own, series, data.nodes, frame, data.x[i], cut * 0.0)
-        back[i] += total(value * (cut > float(i)))
+    for group in range(LANES // 8):
+        cut, terms, high = (
+            eights(cuts)[0, group],
+            eights(polynomials)[:, group],
+            int(cuts[0, 8 * group + 7]),
+        )
+        for i in range(np.uint64(low), np.uint64(high)):
+            value = _polynomial(terms, series, data.nodes, frame, data.x[i], cut * 0.0)
+            back[i] += total(value * (cut > float(i)))
+        low = high
 
 
 @helper
