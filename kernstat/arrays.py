@@ -93,3 +93,10 @@ def _ranks(keys: Array) -> Array:
     if keys.max(initial=0) > 4 * len(keys) + 100:
         return np.unique(keys, return_inverse=True)[1]
     return (np.cumsum(np.bincount(keys) > 0) - 1).take(keys)
+
+
+def effective_count(shares: Any) -> Any:
+    """Return Kish's (Σw)²/Σw² along the last axis of an array, which may be sparse."""
+    if isinstance(shares, np.ndarray):
+        shares = shares / (shares.max(axis=-1, keepdims=True) + 1e-300)
+    return np.maximum(shares.sum(axis=-1) ** 2 / ((shares * shares).sum(axis=-1) + 1e-300), 1)

@@ -1,11 +1,9 @@
-"""Named warnings, and the wording that errors share."""
+"""Named warnings."""
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
 
 
 class KernstatWarning(UserWarning):
@@ -26,20 +24,3 @@ def warn(message: str, category: type[KernstatWarning]) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("kernstat.", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
-
-
-def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
-    """Return the message for a name that is not valid, with the nearest one that is."""
-    names = {str(option).lower(): str(option) for option in valid}
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
-    listed = ", ".join(repr(option) for option in list(names.values())[:20])
-    return f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}."
-
-
-def choice(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Return `name` if it is among `valid`, and raise a ValueError if not."""
-    valid = list(valid)
-    if not isinstance(name, str) or name not in valid:
-        raise ValueError(unknown(kind, name, valid))
-    return name

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernstat.arrays import Array
-from kernstat.exceptions import choice
+from kernstat.validation import choice
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class Kernel:
     def compact(self) -> bool:
         """Whether the kernel is 0 outside [-1, 1]."""
         return self.inner > 0
+
+    @property
+    def flat(self) -> bool:
+        """Whether the kernel is the uniform, which jumps at its edge."""
+        return self.compact and self.outer == 0
+
+    @property
+    def kinked(self) -> bool:
+        """Whether the kernel, or its slope, jumps at its edge."""
+        return self.compact and self.outer < 2
 
     @property
     def radius(self) -> float:

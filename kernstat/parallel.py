@@ -42,7 +42,7 @@ def get_num_threads() -> int:
 
 
 @contextmanager
-def _pool() -> Iterator[ThreadPoolExecutor]:
+def _executor() -> Iterator[ThreadPoolExecutor]:
     """Give the pool of the job in hand, or else a new one.
 
     A pool that ends with its job is safe across forks, and Ctrl-C drops its queue.
@@ -57,9 +57,9 @@ def _pool() -> Iterator[ThreadPoolExecutor]:
 
 
 @contextmanager
-def one_pool() -> Iterator[None]:
+def shared_threads() -> Iterator[None]:
     """Let a job of many short passes start its threads only once."""
-    with _pool() as pool:
+    with _executor() as pool:
         token = _shared.set(pool)
         try:
             yield
@@ -73,7 +73,7 @@ def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterat
     if len(tasks) < 2 or nested or get_num_threads() < 2:
         yield from map(work, tasks)
         return
-    with _pool() as pool:
+    with _executor() as pool:
         # Few tasks run ahead, so that large outcomes do not pile up.
         running: deque[Future[Outcome]] = deque()
         for task in tasks:

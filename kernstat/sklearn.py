@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -11,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.exceptions import KernstatWarning, choice, warn
+from kernstat.exceptions import KernstatWarning, warn
 from kernstat.kernels import get_kernel
 from kernstat.models.local_polynomial import LocalPolynomial
-from kernstat.models.options import MAX_PREDICTORS, whole_number
+from kernstat.models.options import MAX_PREDICTORS, rows_needed
 from kernstat.models.semiparametric import Semiparametric
+from kernstat.smoothers.base import highest_degree
+from kernstat.validation import choice, whole_number
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -171,14 +172,14 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
     def _obstacle(self, nrows: int, local: Array) -> str | None:
         """Return why these data allow no local fit, if they do not."""
         count, linear = int((self.support_ & local).sum()), (self.support_ & ~local).sum()
-        degree = max(whole_number("degree", self.degree, 0, 5), 1)
+        degree = whole_number("degree", self.degree, 0, highest_degree(1))
         get_kernel(self.kernel)
         if count > MAX_PREDICTORS:
             return (
                 f"a smooth takes at most {MAX_PREDICTORS} features, not {local.sum()}. Name a few "
                 "with smooth=, which keeps the rest linear."
             )
-        needed = math.comb(count + degree, degree) + linear + 1
+        needed = rows_needed(count, linear, degree)
         if nrows < needed:
             return f"it needs at least {needed} rows, but there are {nrows}."
         return None if count else "the features to smooth over are constant."

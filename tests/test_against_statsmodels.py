@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 from statsmodels.iolib.summary2 import summary_col
 
 import kernstat as ks
@@ -32,6 +33,7 @@ def data():
         trials=8,
         share=rng.binomial(8, 0.25 + 0.4 * frame.x) / 8,
         positive=rng.gamma(6, mean / 6),
+        negative=lambda d: -d["positive"],
     )
 
 
@@ -103,10 +105,15 @@ GLMS = {
     "logit": ("event", families.Binomial(), {}),
     "probit": ("event", families.Binomial(links.Probit()), {}),
     "cloglog": ("event", families.Binomial(links.CLogLog()), {"offset": "shift"}),
+    "loglog": ("event", families.Binomial(links.LogLog()), {}),
+    "logc": ("share", families.Binomial(links.LogC()), {"weights": "trials"}),
+    "cdf": ("event", families.Binomial(links.CDFLink(stats.t(5))), {}),
     "trials": ("share", families.Binomial(), {"weights": "trials"}),
     "poisson": ("counts", families.Poisson(), {"exposure": "exposure"}),
     "poisson sqrt": ("counts", families.Poisson(links.Sqrt()), {}),
     "poisson identity": ("counts", families.Poisson(links.Identity()), {}),
+    "negative binomial": ("counts", families.NegativeBinomial(links.NegativeBinomial(), 1.0), {}),
+    "gaussian inverse": ("negative", families.Gaussian(links.InversePower()), {}),
     "gamma": ("positive", families.Gamma(), {}),
     "gamma log": ("positive", families.Gamma(links.Log()), {"weights": "w"}),
     "gaussian": ("y", families.Gaussian(), {"offset": "shift"}),
@@ -160,3 +167,14 @@ def test_summary_col(data):
     text = summary_col([smf.ols("y ~ x + C(g)", data).fit(), ours]).as_text()
     assert text.count("C(g)[T.b]") == 1
     assert f"{ours.params['x']:.4f}" in text
+
+
+@pytest.mark.skipif(not hasattr(links, "log"), reason="statsmodels has dropped these names")
+def test_a_link_in_lower_case_is_the_same_link(data):
+    with pytest.warns(FutureWarning):
+        alias = links.log()
+    fits = [
+        ks.local_glm("event ~ x", data, family=families.Poisson(link), exposure="exposure").fit()
+        for link in (alias, links.Log())
+    ]
+    assert_same(*fits, "fittedvalues params bse")

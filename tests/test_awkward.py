@@ -510,3 +510,26 @@ def test_a_robust_fit_to_a_narrow_bump_has_no_spikes(span):
     assert res.fittedvalues.max() < 1.1
     assert np.abs(np.diff(res.fittedvalues)).max() < 2 * np.abs(np.diff(y)).max()
     assert (res.fittedvalues != y).all()
+
+
+def test_a_band_refuses_an_exposure_without_points():
+    x = np.linspace(0, 1, 60)
+    res = ks.LocalGLM(np.arange(60) % 4, x, family="poisson", exposure=1 + x, span=0.8).fit()
+    with pytest.raises(ValueError, match="needs exog"):
+        res.conf_band(exposure=100)
+
+
+def test_new_weights_may_be_small_integers():
+    x = np.linspace(0, 1, 60)
+    res = ks.LocalPolynomial(np.sin(40 * x), x, span=0.8).fit()
+    small, plain = (
+        res.get_prediction([0.2, 0.5], weights=np.array([1, 4], kind)) for kind in ("uint8", float)
+    )
+    np.testing.assert_array_equal(small.se_obs, plain.se_obs)
+    noise = plain.se_obs**2 - res.get_prediction([0.2, 0.5]).se_obs ** 2
+    assert noise[0] == 0 > noise[1]
+
+
+def test_a_semiparametric_model_needs_a_response():
+    with pytest.raises(TypeError, match="endog"):
+        ks.Semiparametric(None, np.arange(30.0), np.arange(30.0) % 3)

@@ -193,7 +193,7 @@ def test_rows_that_the_formula_makes_missing_are_dropped(frame):
     for each in (data, restored(data)):
         assert_allclose(each.points.x, expected - expected.mean(axis=0))
         assert_array_equal(each.weights, kept.x)
-        assert_array_equal(each.null_design("x")[:, 1], kept.x)
+        assert_array_equal(each.null_design("x")[:, 0], kept.x)
         assert each.n_missing == N - len(kept)
 
 
@@ -529,10 +529,10 @@ def test_groups(frame):
 def test_null_design(frame):
     data = build("y ~ x + t + C(g)", frame)
     days = 5.0 * np.arange(N)
-    expected = np.column_stack([np.ones(N), frame.g == "b", frame.g == "c", frame.x, days**2])
+    expected = np.column_stack([frame.g == "b", frame.g == "c", frame.x, days**2])
     assert_allclose(data.null_design("y ~ x + I(t**2) + C(g)"), expected)
-    assert data.null_design("1").shape == (N, 1)
-    assert_allclose(from_arrays(frame.y, days).null_design("I(x**2)"), expected[:, [0, 4]])
+    assert data.null_design("1").shape == (N, 0)
+    assert_allclose(from_arrays(frame.y, days).null_design("I(x**2)"), expected[:, 3:])
     for formula, message in [("z ~ x", "response must be y"), ("z", "model's predictors")]:
         with pytest.raises(ValueError, match=message):
             data.null_design(formula)

@@ -224,3 +224,10 @@ def test_quick_start(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(script))
     assert "Local Polynomial Regression Results" in capsys.readouterr().out
     assert plt.imread("engel.png").std() > 0
+
+
+def test_a_joint_search_by_held_out_clusters_is_drawn(data):
+    res = ks.locpoly("y ~ x + g", data).fit("cluster", {"groups": np.arange(len(data)) // 5})
+    candidates = res.plot_selection().axes[0].lines[0].get_xydata()
+    assert len(candidates) > 5
+    assert np.isfinite(candidates).all()

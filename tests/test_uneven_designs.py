@@ -6,6 +6,8 @@ import pytest
 from scipy.special import expit
 
 import kernstat as ks
+from kernstat.arrays import Points
+from kernstat.smoothers.pool import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernstat.SelectionWarning")
 
@@ -150,3 +152,25 @@ def test_a_poisson_surface_on_nearly_empty_windows_stays_near_the_counts(seed):
     y = rng.poisson(0.7, 1100)
     options = {"kernel": "triweight", "degree": 2, "bandwidth": [0.3, 0.08, 0.3]}
     assert ks.LocalGLM(y, x, family="poisson", **options).fit().fittedvalues.max() < 2 * y.max()
+
+
+def test_weighted_clusters_are_pooled_in_order(rng):
+    x, w = rng.random(6000), rng.lognormal(0, 1.5, 6000)
+    y = np.sin(8 * x) + 0.3 * rng.standard_normal(6000) / np.sqrt(w)
+    pool = Pool.boxes(Points.numeric(x), 2048, np.arange(6000) % 10, w)
+    assert (np.diff(pool.mean(x, w)) >= 0).all()
+    res = ks.LocalPolynomial(y, x, weights=w).fit("cluster", {"groups": np.arange(6000) % 200})
+    assert np.std(res.fittedvalues - np.sin(8 * x)) < 0.025
+
+
+def test_a_gaussian_span_on_a_heap(rng):
+    x = rng.random(10_000) * (rng.random(10_000) < 0.7)
+    res = ks.LocalPolynomial(1 + 2 * x, x, kernel="gaussian", span=0.2).fit()
+    np.testing.assert_allclose(res.fittedvalues, 1 + 2 * x, rtol=1e-9)
+
+
+def test_a_dispersion_that_no_row_is_left_for(rng):
+    model = ks.LocalGLM(
+        rng.gamma(3, size=30), np.arange(30), family="gamma", degree=0, bandwidth=0.5
+    )
+    assert np.isnan(model.fit("nonrobust").get_prediction().se_mean).all()

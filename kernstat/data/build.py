@@ -17,7 +17,8 @@ from kernstat.data.inputs import Inputs, array_terms
 from kernstat.data.rows import complete_rows, read_options, select, total_offset
 from kernstat.data.values.columns import Column, as_array, library, take
 from kernstat.data.values.table import Table, column_keys
-from kernstat.exceptions import KernstatWarning, choice, warn
+from kernstat.exceptions import KernstatWarning, warn
+from kernstat.validation import choice
 
 
 def from_arrays(

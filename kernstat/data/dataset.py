@@ -16,7 +16,7 @@ from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
 from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.exceptions import unknown
+from kernstat.validation import unknown
 
 
 class Dataset:
@@ -152,7 +152,7 @@ class Dataset:
         return group_codes(values, inputs.source, self._rows)
 
     def null_design(self, formula: str, env: Any = None) -> Array:
-        """Return the design of an OLS formula on the rows used, with the intercept first.
+        """Return the design of an OLS formula on the rows used, without the intercept.
 
         Parameters
         ----------
@@ -162,7 +162,7 @@ class Dataset:
             Where to find the names that the model's own formula did not use.
         """
         columns = null_design(formula, self._inputs, self._complete, env)
-        return np.column_stack([np.ones(self.nobs), *columns])
+        return np.column_stack([np.empty((self.nobs, 0)), *columns])
 
     def to_state(self) -> dict[str, Any]:
         """Return the dataset as plain data, with the formula's functions under "functions"."""

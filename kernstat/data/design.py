@@ -10,12 +10,12 @@ from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, parts
 from kernstat.data.linear import Coding, FormulaCoding
 from kernstat.data.numeric import Numeric
-from kernstat.data.rows import Rows, complete_rows
+from kernstat.data.rows import RowsInUse, complete_rows
 from kernstat.data.values.columns import Column
 
 
 def learn_values(
-    terms: list[Term], raw: dict[str, Column], rows: Rows, missing: str
+    terms: list[Term], raw: dict[str, Column], rows: RowsInUse, missing: str
 ) -> tuple[dict[Term, Value], Array | None]:
     """Evaluate terms, and drop the rows in which one of them makes a missing value.
 

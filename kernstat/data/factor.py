@@ -12,7 +12,7 @@ from kernstat.arrays import Array
 from kernstat.data.formula.terms import Value
 from kernstat.data.values import text
 from kernstat.data.values.columns import Column, as_column, is_text
-from kernstat.exceptions import unknown
+from kernstat.validation import unknown
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data.rows import Rows, refuse
+from kernstat.data.rows import RowsInUse, refuse
 from kernstat.data.values.columns import Column, as_column, library
 from kernstat.data.values.table import Table
 
@@ -39,7 +39,7 @@ def snapshot(table: Table) -> Any:
     }
 
 
-def group_codes(values: Any, source: Any, rows: Rows) -> Array:
+def group_codes(values: Any, source: Any, rows: RowsInUse) -> Array:
     """Return a code from 0 up for each row in use; a name refers to the snapshot `source`."""
     name = values if isinstance(values, str) else "groups"
     column = _named(name, source, rows) if isinstance(values, str) else _given(values, rows)
@@ -48,7 +48,7 @@ def group_codes(values: Any, source: Any, rows: Rows) -> Array:
     return codes
 
 
-def stored_labels(source: Any, rows: Rows, used: set[str]) -> dict[str, Array]:
+def stored_labels(source: Any, rows: RowsInUse, used: set[str]) -> dict[str, Array]:
     """Return each column that could label groups as small codes, 0 where it is missing.
 
     Those in `used` have done so. Codes group the rows as the values did, and keep the values
@@ -84,7 +84,7 @@ def _could_label(values: Any) -> bool:
     return all(value.is_integer() for value in floats) or len(set(floats)) < len(floats)
 
 
-def _named(name: str, source: Any, rows: Rows) -> Column:
+def _named(name: str, source: Any, rows: RowsInUse) -> Column:
     if source is None:
         raise ValueError(f"groups={name!r} names a column, which needs a formula; give values.")
     table = Table(source)
@@ -94,7 +94,7 @@ def _named(name: str, source: Any, rows: Rows) -> Column:
     return rows.within(table.read(name))
 
 
-def _given(values: Any, rows: Rows) -> Column:
+def _given(values: Any, rows: RowsInUse) -> Column:
     column = as_column(values, "groups")
     if len(column) not in (rows.total, len(rows)):
         used = f", or for each of the {len(rows)} used" if len(rows) < rows.total else ""

@@ -10,7 +10,7 @@ from kernstat.data import groups
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.syntax import parse
 from kernstat.data.formula.terms import Term, Terms, parts
-from kernstat.data.rows import Rows
+from kernstat.data.rows import RowsInUse
 from kernstat.data.values.columns import Column
 from kernstat.data.values.plain import pack, unpack
 
@@ -25,7 +25,7 @@ class Inputs:
         The terms.
     raw : dict
         The columns that they read, in `rows`.
-    rows : Rows
+    rows : RowsInUse
         The rows in which no column is missing. A formula can still make missing values there.
     weights, offset : ndarray or None
         Their values in `rows`.
@@ -45,7 +45,7 @@ class Inputs:
 
     terms: Terms
     raw: dict[str, Column]
-    rows: Rows
+    rows: RowsInUse
     weights: Array | None
     offset: Array | None
     source: Any = None
@@ -104,7 +104,7 @@ class Inputs:
         return cls(
             terms,
             raw,
-            Rows(*map(read, ["total", "labels", "kept", "n_missing", "n_zero_weight"])),
+            RowsInUse(*map(read, ["total", "labels", "kept", "n_missing", "n_zero_weight"])),
             read("weights"),
             read("offset"),
             None if state["groups"] is None else groups.restored_labels(state["groups"]),

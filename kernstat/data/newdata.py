@@ -14,7 +14,7 @@ from kernstat.data.design import Design
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, variables
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.data.rows import Rows, complete_rows, read_options, select, total_offset
+from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values import times
 from kernstat.data.values.columns import Column, as_array, as_column, is_number, is_time, take
 from kernstat.data.values.table import Table, column_keys
@@ -113,7 +113,9 @@ class Reader:
                 options[option] = np.full(self.table.nrows or 0, value) if scalar else value
         return read_options(self.table, **options)
 
-    def _evaluate(self, columns: dict[str, Column], rows: Rows) -> tuple[dict[Term, Column], Rows]:
+    def _evaluate(
+        self, columns: dict[str, Column], rows: RowsInUse
+    ) -> tuple[dict[Term, Column], RowsInUse]:
         if not len(rows):
             return {term: np.empty(0) for term in self.terms}, rows
         columns = {name: take(column, rows.kept) for name, column in columns.items()}

@@ -19,8 +19,6 @@ from kernstat.data.values.table import Table
 
 def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) -> list[Array]:
     """Return the columns of an OLS formula but the intercept, in the `complete` raw rows."""
-    if not isinstance(formula, str):
-        raise TypeError(f"The null model must be a formula such as 'y ~ x', not {formula!r}.")
     model = inputs.terms
     raw = {name: inputs.raw[name] for name in variables(model.predictors())}
     try:

@@ -15,7 +15,7 @@ from kernstat.data.values.table import Table, row_name
 
 
 @dataclass(eq=False)
-class Rows:
+class RowsInUse:
     """The rows in use, among those that the user gave.
 
     Attributes
@@ -48,10 +48,10 @@ class Rows:
         return row_name(self.labels, np.flatnonzero(self.mask())[flagged.argmax()])
 
     def within(self, flagged: Array) -> Array:
-        """Cut a mask over all the rows down to the rows in use."""
+        """Cut one value for each row down to the rows in use."""
         return flagged if self.kept is None else flagged[self.kept]
 
-    def only(self, complete: Array | None) -> Rows:
+    def only(self, complete: Array | None) -> RowsInUse:
         """Drop, as missing, the rows in use that are outside the mask `complete`."""
         if complete is None:
             return self
@@ -74,9 +74,9 @@ class Rows:
         raise ValueError(f"At least 2 rows are needed, but there are 0{detail}.")
 
 
-def select(table: Table, subset: Any, weights: Array | None) -> Rows:
+def select(table: Table, subset: Any, weights: Array | None) -> RowsInUse:
     """Return the rows that are in the subset and whose weight is not zero."""
-    rows = Rows(table.nrows or 0, None)
+    rows = RowsInUse(table.nrows or 0, None)
     if subset is not None:
         rows.kept = _subset_mask(table, subset)
     if table.index is not None:
@@ -92,7 +92,7 @@ def select(table: Table, subset: Any, weights: Array | None) -> Rows:
 
 
 def complete_rows(
-    columns: list[tuple[str, Column]], rows: Rows, missing: str, *, cut: bool = False
+    columns: list[tuple[str, Column]], rows: RowsInUse, missing: str, *, cut: bool = False
 ) -> Array | None:
     """Return the mask of the rows in use with no missing value, or None if that is all of them.
 
@@ -121,7 +121,7 @@ def complete_rows(
     return None if complete.all() else complete
 
 
-def refuse(flagged: Array, rows: Rows, name: str, fault: str, cure: str) -> None:
+def refuse(flagged: Array, rows: RowsInUse, name: str, fault: str, cure: str) -> None:
     """Raise an error that names the first of the flagged rows, if there are any."""
     count = np.count_nonzero(flagged)
     if count:
@@ -138,7 +138,7 @@ def read_options(table: Table, **options: Any) -> dict[str, Array]:
     }
 
 
-def total_offset(options: dict[str, Array], rows: Rows) -> Array | None:
+def total_offset(options: dict[str, Array], rows: RowsInUse) -> Array | None:
     """Return offset + log(exposure) in the rows in use."""
     offset = take(options["offset"], rows.kept) if "offset" in options else None
     if "exposure" not in options:

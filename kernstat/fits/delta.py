@@ -9,7 +9,7 @@ from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 
-EXACT_ROWS, DENSE_ROWS = 2000, 3000
+EXACT_DELTA_ROWS, DENSE_ROWS = 2000, 3000
 # A large surface is replaced by at least this many pools of rows.
 POOLS = 12_000
 
@@ -24,7 +24,7 @@ def delta2(fit: LinearFit) -> float:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
-    if n > EXACT_ROWS and isinstance(smoother, LineSmoother):
+    if n > EXACT_DELTA_ROWS and isinstance(smoother, LineSmoother):
         smoother = smoother.coarse(80)[0]
     elif n > 2 * POOLS:
         # Sparse tails need small pools even where the windows are wide.
@@ -35,13 +35,13 @@ def delta2(fit: LinearFit) -> float:
     return n - (2 - ratio) * dimension
 
 
-def interval_df(fit: LinearFit, exact: float | None = None) -> float:
+def interval_df(fit: LinearFit) -> float:
     """Return δ1²/δ2, skipping δ2 where a guess moves no t interval by 1e-6 of its width."""
     n, dimension = fit.base.nobs, fit.base.nobs - fit.delta1
     # tr M² / tr M lies within 0.15 of 0.95, and a t quantile moves by under 3/df² for each df.
-    if n > EXACT_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
+    if n > EXACT_DELTA_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
         return fit.delta1**2 / (n - 1.05 * dimension)
-    return fit.delta1**2 / (delta2(fit) if exact is None else exact) if fit.delta1 else np.nan
+    return fit.delta1**2 / delta2(fit) if fit.delta1 else np.nan
 
 
 def _dense_ratio(smoother: Smoother) -> float:

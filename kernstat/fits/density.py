@@ -35,9 +35,7 @@ class DensityEstimate(NamedTuple):
 
     def limits(self, critical: float) -> tuple[Array, Array]:
         """Return the score interval, which keeps a positive width where no row is near."""
-        shift = critical**2 * self.dispersion / 2
-        half = np.hypot(critical * np.sqrt(self.variance), shift)
-        return np.maximum(self.value + shift - half, 0), self.value + shift + half
+        return score_limits(self.value, self.variance, self.dispersion, critical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +55,7 @@ class Density:
     dimension : int
         How many columns the density is of; it is conditional on the rest.
     compiled : bool
-        Use the compiled sweep even for small passes.
+        Use the compiled engine even for small passes.
     """
 
     x: Array
@@ -171,14 +169,18 @@ class Density:
         return overlap
 
 
+def score_limits(
+    value: Array, variance: Array, dispersion: Array, critical: Array | float
+) -> tuple[Array, Array]:
+    """Return Wilson's limits for a rate whose variance grows by `dispersion` for each unit."""
+    shift = critical**2 * dispersion / 2
+    half = np.hypot(critical * np.sqrt(variance), shift)
+    return np.maximum(value + shift - half, 0), value + shift + half
+
+
 def shares_of(weights: Array | None, nobs: int) -> Array:
     """Return weights that sum to 1."""
     return np.full(nobs, 1 / nobs) if weights is None else weights / weights.sum()
-
-
-def effective_rows(shares: Array) -> float:
-    """Return Kish's effective number of rows, for weights that sum to 1."""
-    return float(1 / (shares @ shares))
 
 
 def _mass(smoother: Smoother, at: Array) -> Array:

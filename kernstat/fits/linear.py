@@ -218,6 +218,12 @@ class SketchedFit(LinearFit):
         return Estimates(fitted[None], norms[None], leverage)
 
 
+def squares_and_hat(smoother: Smoother, y: Array) -> tuple[Array, Array]:
+    """Return all that a criterion needs of a fit, which is quicker than a `LinearFit`."""
+    (fitted,), _, leverage = smoother.evaluate(None, [y])
+    return smoother.weighted((y - fitted) ** 2), smoother.weighted(leverage)
+
+
 def least_squares_criteria(
     smoother: Smoother, y: Array, squares: Array, hat: Array, floor: float = 0.0
 ) -> Criteria:

@@ -10,7 +10,7 @@ from kernstat.arrays import Array
 from kernstat.inference.critical import bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
-from kernstat.parallel import one_pool
+from kernstat.parallel import shared_threads
 
 Bootstrap = tuple[np.random.Generator, int]
 
@@ -24,7 +24,7 @@ class Band(NamedTuple):
     critical: float
 
 
-@one_pool()
+@shared_threads()
 def simultaneous_band(
     inference: Inference, target: Target, alpha: float, bootstrap: Bootstrap | None
 ) -> Band:

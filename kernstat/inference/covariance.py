@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.serial import LongRun
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.pool import Pool
@@ -66,7 +66,7 @@ class Covariance:
     def of(self, rows: Array) -> tuple[Array, float]:
         """Return the covariance matrix of ``rows @ y``, and its degrees of freedom."""
         weighted = rows * self.v
-        df = _effective_count(weighted * rows).min() if self.raw else np.inf
+        df = effective_count(weighted * rows).min() if self.raw else np.inf
         return weighted @ rows.T, min(self.df, df)
 
     def contrast(self, rows: Any) -> Array:
@@ -166,9 +166,7 @@ class Sandwich(Covariance):
         for block in smoother.rows(at, deriv):
             rows = block.sparse(smoother.nobs)
             variance[block.points] = self._squares(rows, members)
-            shares = rows.multiply(rows) @ members
-            count = shares.sum(axis=1) ** 2 / (shares.multiply(shares).sum(axis=1) + 1e-300)
-            df[block.points] = self._df(count)
+            df[block.points] = self._df(effective_count(rows.multiply(rows) @ members))
         return variance, df
 
     def _squares(self, rows: Any, members: Any) -> Array:
@@ -185,7 +183,7 @@ class Sandwich(Covariance):
     def of(self, rows: Array) -> tuple[Array, float]:
         """Return the covariance matrix of ``rows @ y``, and its degrees of freedom."""
         totals = self.groups @ (rows * self.resid).T
-        return totals.T @ totals, self._df(_effective_count((self.groups @ rows.T**2).T)).min()
+        return totals.T @ totals, self._df(effective_count((self.groups @ rows.T**2).T)).min()
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
@@ -216,11 +214,6 @@ class Sandwich(Covariance):
 def effective_rows(smoother: Smoother, norm: Array) -> Array:
     """Return how many rows a plain mean needs to have the variance `norm` times σ²."""
     return 1 / (norm * smoother.mean_weight)
-
-
-def _effective_count(shares: Array) -> Array:
-    shares = shares / (shares.max(axis=1, keepdims=True) + 1e-300)
-    return np.maximum(shares.sum(axis=1) ** 2 / ((shares * shares).sum(axis=1) + 1e-300), 1)
 
 
 def cluster_groups(codes: Array, factor: float) -> Any:

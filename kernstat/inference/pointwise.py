@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.validation import check_alpha
 
 
 class Pointwise(NamedTuple):
@@ -30,8 +30,7 @@ class Pointwise(NamedTuple):
 
 def t_quantile(df: Array | float, alpha: float) -> Array:
     """Return the two-sided critical value of Student's t; infinite `df` gives the normal's."""
-    if not (isinstance(alpha, Real) and 0 < alpha < 1):
-        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+    check_alpha(alpha)
     df = np.minimum(df, 1e15)
     return -special.stdtrit(df.flat[0] if df.size and df.min() == df.max() else df, alpha / 2)
 
@@ -131,7 +130,7 @@ class Inference:
                 fit.base, fit.base.evaluate(at, v=[fit.base.unit_variance]).variances[0]
             )
             df = np.full(len(value), np.inf)
-            return Spread(value, variance * (scale or fit.pearson / fit.working.delta1), df, n_eff)
+            return Spread(value, variance * (scale or fit.dispersion), df, n_eff)
         working = fit.working
         own = self.covariance.spread(working.smoother.for_derivative(deriv), at, working.y, deriv)
         return own if fit is working else own._replace(value=fit.predict(at, deriv))

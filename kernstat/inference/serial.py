@@ -39,6 +39,12 @@ class LongRun(NamedTuple):
         return spectrum + (self.ratio - spectrum[0])
 
 
+def autocovariances(series: Array, lags: int) -> Array:
+    """Return the mean product of a series and itself, at each lag from 0."""
+    n = len(series)
+    return np.array([np.einsum("i,i", series[j:], series[: n - j]) for j in range(lags + 1)]) / n
+
+
 def long_run(fit: LinearFit, times: Array) -> LongRun:
     """Estimate the long-run variance ratio from an autoregression on the residuals.
 
@@ -51,8 +57,7 @@ def long_run(fit: LinearFit, times: Array) -> LongRun:
     series = np.bincount(times, resid) / np.sqrt(np.bincount(times))
     count = len(series)
     lags = int(min(10 * np.log10(count), count / 6, 30))
-    gamma = np.array([np.einsum("i,i", series[j:], series[: count - j]) for j in range(lags + 1)])
-    gamma /= count
+    gamma = autocovariances(series, lags)
     if not gamma[0] > 1e-12:
         return LongRun()
     removed = min((fit.base.nobs - fit.delta1) / count, 1.0)

@@ -83,7 +83,7 @@ def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
     widths = smoother.bandwidths(replace(like[np.zeros(len(probes), int)], x=probes[:, None]))[:, 0]
     widths = np.minimum(widths * smoother.kernel.radius, (high - low) / 2)
     # A kernel with a jump makes a rough curve, which needs finer steps.
-    density = (40 if smoother.kernel.name == "uniform" else 6) * (1 + smoother.degree / 3)
+    density = (40 if smoother.kernel.flat else 6) * (1 + smoother.degree / 3)
     steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
     count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
     return np.interp(np.linspace(0, steps[-1], count), steps, probes)[:, None]

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from kernstat.data import Dataset
-from kernstat.exceptions import choice
 from kernstat.inference.errors import COV_TYPES, ErrorModel
-from kernstat.models.options import flag, reject_unknown, whole_number
+from kernstat.validation import choice, flag, reject_unknown, whole_number
 
 
 def error_model(

@@ -11,14 +11,14 @@ from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
 from kernstat.data.formula.syntax import parse
-from kernstat.exceptions import choice
 from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.options import MAX_PREDICTORS, check_size, flag, read_bandwidth, reject_unknown
+from kernstat.models.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend
 from kernstat.storage import Stored
+from kernstat.validation import choice, flag, reject_unknown
 
 _KEYWORDS = ("kernel", "bandwidth", "weights", "missing", "subset")
 
@@ -215,7 +215,7 @@ def _read_bandwidth(data: Dataset, value: Any) -> Array | str:
         return "cv" if several else "plugin"
     if callable(value):
         raise TypeError("A density's bandwidth cannot be a function. Give numbers or a selector.")
-    if not isinstance(value, str) or any(map(str.isdigit, value)):
+    if not isinstance(value, str) or is_duration(value):
         return np.asarray(read_bandwidth(data, value, np.ones(len(data.numeric), dtype=bool)))
     if value == "plugin" and several:
         raise ValueError("bandwidth='plugin' is for one variable. With several, use 'cv' or 'rot'.")

@@ -15,10 +15,10 @@ from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.local_polynomial import LocalPolynomial
-from kernstat.models.options import reject_unknown
 from kernstat.results.glm import LocalGLMResults
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
+from kernstat.validation import reject_unknown
 
 
 class LocalGLM(LocalPolynomial):

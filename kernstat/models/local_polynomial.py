@@ -14,7 +14,7 @@ from kernstat.fits.robust import RobustFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import Kernel
 from kernstat.models.errors import error_model
-from kernstat.models.options import reject_unknown, resolve
+from kernstat.models.options import resolve
 from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.results import LocalResults
@@ -24,6 +24,7 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
+from kernstat.validation import reject_unknown
 
 
 class LocalPolynomial(Stored):
@@ -62,7 +63,8 @@ class LocalPolynomial(Stored):
         λ from 0 (levels are fitted apart) to 1 (levels are pooled): one for all the factors or
         one for each by name. Those not given are selected.
     exact : bool, default False
-        Forbid the interpolation of fitted values, which several predictors use past 10,000 rows.
+        Forbid the interpolation of fitted values, which several predictors, factors and local
+        likelihood use past 10,000 rows.
     missing : {"drop", "raise"}, default "drop"
         What to do with incomplete rows.
     subset : array_like, optional
@@ -108,8 +110,6 @@ class LocalPolynomial(Stored):
         for name in ("self", "endog", "exog", "others"):
             named.pop(name, None)
         reading, options = self._split({**named, **others})
-        if endog is None:
-            raise TypeError("endog, the response, must be given.")
         self._setup(data_layer.from_arrays(endog, exog, **reading), options)
 
     @classmethod
@@ -149,6 +149,8 @@ class LocalPolynomial(Stored):
         return reading, rest
 
     def _setup(self, data: Dataset, options: dict[str, Any]) -> None:
+        if data.y is None:
+            raise TypeError("endog, the response, must be given.")
         self.data = data
         self._given = {"degree": self._degree, "kernel": self._kernel, **options}
         self._options = resolve(data, self._given, self._size)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data import Dataset, Factor, Numeric
-from kernstat.exceptions import choice, unknown
 from kernstat.fits.criteria import CRITERIA
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.results.bandwidth import BandwidthFunction, user_widths
-from kernstat.smoothers.base import Window
+from kernstat.results.bandwidth import BandwidthFunction
+from kernstat.smoothers.base import Window, count_terms, highest_degree
+from kernstat.validation import choice, flag, positive, whole_number
 
 RULES = ("rot", "plugin", "adaptive")
 SIZES = ("span", "bandwidth", "target_df")
@@ -63,36 +62,12 @@ class Options:
         return self.selector is None and self.target_df is None and not self.free_lambdas
 
 
-def reject_unknown(given: Iterable[str], valid: Iterable[str], kind: str = "keyword") -> None:
-    """Raise a TypeError for the first name that is not valid."""
-    for name in given:
-        if name not in valid:
-            raise TypeError(unknown(kind, name, valid))
-
-
-def whole_number(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    """Return an option that must be a whole number in a range."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if not (isinstance(value, Integral) or float(value).is_integer()) or not low <= value <= high:  # type: ignore[operator]
-        limits = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)  # type: ignore[call-overload]
-
-
-def flag(name: str, value: Any) -> bool:
-    """Return an option that must be True or False."""
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
 def resolve(data: Dataset, given: dict[str, Any], default_size: str) -> Options:
     """Check every option, and that the data can support them."""
     _check_predictors(data)
     several = len(data.numeric) > 1
     label = "degree, with several predictors," if several else "degree"
-    degree = whole_number(label, given["degree"], 0, 2 if several else 5)
+    degree = whole_number(label, given["degree"], 0, highest_degree(len(data.numeric)))
     _check_rows(data, degree)
     named = [name for name in SIZES if given.get(name) is not None]
     if len(named) > 1:
@@ -141,7 +116,12 @@ def _check_predictors(data: Dataset) -> None:
 
 
 def _terms(data: Dataset, degree: int) -> int:
-    return math.comb(len(data.numeric) + degree, degree) + len(data.linear_names)
+    return count_terms(len(data.numeric), degree) + len(data.linear_names)
+
+
+def rows_needed(predictors: int, linear: int, degree: int) -> int:
+    """Return the fewest rows that a fit takes: one more than its coefficients."""
+    return count_terms(predictors, max(degree, 1)) + linear + 1
 
 
 def check_size(data: Dataset) -> None:
@@ -151,7 +131,7 @@ def check_size(data: Dataset) -> None:
 
 
 def _check_rows(data: Dataset, degree: int) -> None:
-    needed = max(_terms(data, degree), _terms(data, 1)) + 1
+    needed = rows_needed(len(data.numeric), len(data.linear_names), degree)
     if data.nobs < needed:
         raise ValueError(
             f"A fit of degree {degree} needs at least {needed} rows, but there are {data.nobs}. "
@@ -169,10 +149,15 @@ def _check_rows(data: Dataset, degree: int) -> None:
             )
 
 
+def is_duration(text: str) -> bool:
+    """Return whether a bandwidth is written like "30D", and is not the name of a selector."""
+    return any(map(str.isdigit, text))
+
+
 def _selector(data: Dataset, name: str, value: Any) -> str | None:
     if not isinstance(value, str) or name == "target_df":
         return None
-    if name == "bandwidth" and value not in CRITERIA + RULES and any(map(str.isdigit, value)):
+    if name == "bandwidth" and value not in CRITERIA + RULES and is_duration(value):
         return None
     choice(f"{name} selector", value, CRITERIA + (RULES if name == "bandwidth" else ()))
     if value in RULES and len(data.names) > 1:
@@ -180,16 +165,8 @@ def _selector(data: Dataset, name: str, value: Any) -> str | None:
     return value
 
 
-def _positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a positive number, not {value!r}.")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {value!r}.")
-    return float(value)
-
-
 def _span(value: Any, nobs: int) -> float:
-    span = _positive("span", value)
+    span = positive("span", value)
     if span * nobs + 1e-5 < 2:
         raise ValueError(
             f"span={span:g} leaves fewer than the 2 rows that a window needs, of {nobs}. "
@@ -199,7 +176,7 @@ def _span(value: Any, nobs: int) -> float:
 
 
 def _target_df(value: Any, data: Dataset, degree: int) -> float:
-    target, least = _positive("target_df", value), _terms(data, degree)
+    target, least = positive("target_df", value), _terms(data, degree)
     if not least <= target < data.nobs:
         raise ValueError(
             f"target_df must be at least {least}, that of the global polynomial, and less than "
@@ -232,7 +209,7 @@ def read_bandwidth(data: Dataset, value: Any, measured: Array) -> Array | Callab
             raise ValueError("A bandwidth function is for one numeric predictor. Give numbers.")
         if isinstance(value, BandwidthFunction):
             return value.on(data.numeric[0])
-        function = user_widths(value, data.numeric[0])
+        function = _user_widths(value, data.numeric[0])
         function(data.points.x[:: data.nobs // 100 + 1, 0])
         return function
     variables = [each for each, used in zip(data.numeric, measured, strict=True) if used]
@@ -267,3 +244,33 @@ def _lambdas(data: Dataset, value: Any) -> list[float | None]:
         if lam is not None and not (isinstance(lam, Real) and 0 <= float(lam) <= 1):
             raise ValueError(f"factor_bandwidth must be a number from 0 to 1, not {lam!r}.")
     return [None if lam is None else float(lam) for lam in lambdas]
+
+
+def _user_widths(function: Callable[[Any], Any], variable: Numeric) -> Callable[[Array], Array]:
+    """Wrap a user's bandwidth function so that it takes and gives floats, and is checked."""
+
+    def widths(at: Array) -> Array:
+        if not len(at):
+            return at.copy()
+        values = variable.decode(at)
+        try:
+            given = function(values)
+        except (TypeError, ValueError):
+            # A function written for one number at a time, with `if` or `math`.
+            given = [function(value) for value in values]
+        given = np.asarray(given)
+        if given.ndim > 1 or given.size not in (1, len(at)):
+            raise ValueError(
+                f"The bandwidth function gave {given.size} widths for {len(at)} values."
+            )
+        if given.dtype.kind not in "fiu" and variable.is_time:
+            given = np.asarray(pd.to_timedelta(given.ravel()) / pd.Timedelta("1D"))
+        floats = np.broadcast_to(given, at.shape).astype(float)
+        for j in np.flatnonzero(~((floats > 0) & (floats < np.inf)))[:1]:
+            raise ValueError(
+                f"The bandwidth function must be positive and finite, but at {variable.name} = "
+                f"{values[j]} it is {floats[j]}."
+            )
+        return floats
+
+    return widths

@@ -7,7 +7,7 @@ from typing import Any
 from kernstat import data as data_layer
 from kernstat.data import Dataset
 from kernstat.models.local_polynomial import LocalPolynomial
-from kernstat.models.options import reject_unknown
+from kernstat.validation import reject_unknown
 
 
 class Semiparametric(LocalPolynomial):

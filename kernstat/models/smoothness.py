@@ -9,11 +9,11 @@ import numpy as np
 from kernstat.exceptions import SelectionWarning, warn
 from kernstat.fits.criteria import CRITERIA
 from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.options import Options
 from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
-from kernstat.selection.objectives import pilot, smooth_part
 from kernstat.selection.select import Request, Selection, select
 
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from kernstat.data import Dataset
-from kernstat.fits.likelihood.family import family_from_state, family_to_state
 from kernstat.models.options import Options
 from kernstat.results.bandwidth import BandwidthFunction
-from kernstat.selection.adaptive import Widths
+from kernstat.smoothers.base import Widths
 
 
 def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict
     else:
         state["functions"][size] = given[size]
     if "family" in given:
-        state["family"] = family_to_state(given["family"])
+        state["family"] = _pack_family(given["family"])
     return state
 
 
@@ -51,5 +50,27 @@ def unpack_options(state: dict[str, Any], data: Dataset) -> dict[str, Any]:
     if "widths" in state:
         keywords["bandwidth"] = BandwidthFunction(Widths(*state["widths"]), data.numeric[0])
     if "family" in state:
-        keywords["family"] = family_from_state(state["family"])
+        keywords["family"] = _unpack_family(state["family"])
     return keywords
+
+
+def _pack_family(family: Any) -> dict[str, Any]:
+    """Return a family as plain data. A link that statsmodels does not have is kept whole."""
+    link = type(family.link)
+    arguments = {"Power": ["power"], "NegativeBinomial": ["alpha"]}.get(link.__name__, [])
+    standard = link.__module__.startswith("statsmodels.") and link.__name__ != "CDFLink"
+    return {
+        "name": type(family).__name__,
+        "arguments": [float(family.alpha)] if hasattr(family, "alpha") else [],
+        "link": (link.__name__, [float(getattr(family.link, name)) for name in arguments]),
+        "functions": {} if standard else {"link": family.link},
+    }
+
+
+def _unpack_family(state: dict[str, Any]) -> Any:
+    """Return the family that `_pack_family` stored."""
+    from statsmodels.genmod import families
+
+    name, arguments = state["link"]
+    link = state["functions"].get("link") or getattr(families.links, name)(*arguments)
+    return getattr(families, state["name"])(link, *state["arguments"], check_link=False)

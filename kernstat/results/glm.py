@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.exceptions import choice
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Affine, InverseLink, Scale
 from kernstat.smoothers.base import Deriv
+from kernstat.validation import choice
 
 
 class LocalGLMResults(LocalResults):
@@ -50,7 +50,7 @@ class LocalGLMResults(LocalResults):
     @property
     def dispersion(self) -> float:
         """`pearson_chi2` over δ1; well above 1 for overdispersed counts."""
-        return self.pearson_chi2 / (self.df_resid or np.nan)
+        return self._fit.dispersion
 
     @property
     def scale(self) -> float:

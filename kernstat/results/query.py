@@ -13,7 +13,7 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset, Numeric
 from kernstat.exceptions import SparseDataWarning, warn
-from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, Smoother, highest_degree
 from kernstat.smoothers.order import Order
 
 
@@ -120,7 +120,7 @@ def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
     variable = data.numeric[0] if name is None else data.find(name)
     if not isinstance(variable, Numeric):
         raise ValueError(f"{name!r} is a factor, with no derivative. Compare levels with `versus`.")
-    most = min(5 if len(data.numeric) == 1 else 2, smoother.max_degree)
+    most = min(highest_degree(len(data.numeric)), smoother.max_degree)
     if not 0 < int(order) <= most:
         raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
     return Deriv(int(order), data.numeric.index(variable))

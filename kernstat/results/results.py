@@ -11,13 +11,13 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data import Numeric, capture
 from kernstat.data.numeric import as_floats
-from kernstat.exceptions import choice, unknown
+from kernstat.data.values.columns import as_column
+from kernstat.fits.pilots import smooth_part
 from kernstat.inference import specification
 from kernstat.inference.asymptotics import leading_terms
 from kernstat.inference.bands import Bootstrap, simultaneous_band
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.grid import default_grid
-from kernstat.inference.pointwise import t_quantile
 from kernstat.inference.target import Target
 from kernstat.kernels import equivalent_kernel
 from kernstat.results.band import band_table, paired, with_predictors
@@ -28,11 +28,11 @@ from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Scale
 from kernstat.results.state import pack_selection, unpack_selection
-from kernstat.selection.objectives import smooth_part
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.storage import Stored, restore
+from kernstat.validation import check_alpha, choice, unknown
 
 
 class LocalResults(Displayed, Stored):
@@ -172,7 +172,7 @@ class LocalResults(Displayed, Stored):
         elif null.isidentifier() and null not in self._data.names:
             raise ValueError(unknown("null", null, ["constant", "linear", *self._data.names]))
         else:
-            design = self._order.sort(self._data.null_design(null, capture())[:, 1:])
+            design = self._order.sort(self._data.null_design(null, capture()))
         outcome = specification.test_form(self._inference, design)
         return HypothesisTest(f"the mean is {null}", *outcome)
 
@@ -281,7 +281,7 @@ class LocalResults(Displayed, Stored):
     def _new_weights(self, query: Query, weights: Any) -> Array | float:
         if weights is None:
             return 1 / self._fit.base.unit_variance if query.at is None else 1.0
-        values = as_floats(np.atleast_1d(weights), "weights")
+        values = as_floats(as_column(np.atleast_1d(weights), "weights"), "weights")
         count = self.nobs if query.valid is None else len(query.valid)
         if values.shape not in ((1,), (count,)) or not (values > 0).all():
             raise ValueError(
@@ -302,13 +302,14 @@ class LocalResults(Displayed, Stored):
         which: str = "mean",
         **offsets: Any,
     ) -> pd.DataFrame:
-        t_quantile(np.inf, alpha)  # Refuses a bad alpha before any work is done.
+        check_alpha(alpha)
         bootstrap = None
         if choice("method", method, ("tube", "bootstrap")) == "bootstrap":
             if not isinstance(draws, int | np.integer) or draws * alpha < 1:
                 raise ValueError(f"draws must be a whole number, at least 1/alpha, not {draws!r}.")
             bootstrap = (np.random.default_rng(seed), draws)
-        query, other = self._grid() if exog is None else self._query(exog, **offsets), None
+        query, other = self._query(exog, **offsets), None
+        query = self._grid() if exog is None else query
         if versus is not None:
             query, other = paired(query, self._query(versus, **offsets))
         return self._band_table(query, self._deriv(deriv), alpha, other, bootstrap, which)

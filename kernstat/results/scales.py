@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.fits.density import score_limits
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.inference.correction import corrected
 from kernstat.results.query import Query
@@ -78,10 +79,14 @@ class InverseLink(Scale):
         ends = [end + self._offset for end in super().limits(estimate, se, critical)]
         low, high = np.sort([response.mean(end) for end in ends], axis=0)
         if response.bounded and not response.is_log:
-            # A limit past 0 on the link scale is no mean, so there the log scale stands in.
-            mean = np.abs(self.value(estimate))
-            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / mean, 50))
-            low, high = np.where(ends[0] > 0, [low, high], [mean / ratio, mean * ratio])
+            # A limit on the link scale may be no mean, and there the log scale stands in.
+            mean = self.value(estimate)
+            mean = mean if response.name == "Gaussian" else np.abs(mean)
+            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / np.abs(mean), 50))
+            allowed = response.allows(np.array(ends), estimate + self._offset).all(axis=0)
+            low, high = np.where(
+                allowed, [low, high], np.sort([mean / ratio, mean * ratio], axis=0)
+            )
         vague = se > 1
         if self.guard and response.known_scale and response.is_unitless and vague.any():
             floor, ceiling = self._score_limits(critical)
@@ -102,8 +107,7 @@ class InverseLink(Scale):
         rows = rows if offset is None else rows / np.exp(self._offset)
 
         def ceiling(mean: Array) -> Array:
-            events = mean * rows
-            return (events + critical**2 / 2 + critical * np.sqrt(events + critical**2 / 4)) / rows
+            return score_limits(mean, mean / rows, 1 / rows, critical)[1]
 
         mean = self.value(fit.predict(at))
         floor = 1 - ceiling(1 - mean) if fit.response.name == "Binomial" else 0 * mean

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.selection.adaptive import Widths
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Window
+from kernstat.smoothers.base import Widths, Window
 
 
 def pack_selection(selection: Selection) -> dict[str, Any]:

@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.exceptions import choice
 from kernstat.fits import delta
 from kernstat.fits.linear import Fit
+from kernstat.fits.pilots import smooth_part
 from kernstat.fits.robust import RobustFit
+from kernstat.inference.difference import difference_scale
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
-from kernstat.inference.scale import difference_scale
 from kernstat.results.bandwidth import BandwidthFunction
-from kernstat.selection.adaptive import Widths
-from kernstat.selection.objectives import smooth_part
 from kernstat.selection.select import Selection
+from kernstat.smoothers.base import Widths
 from kernstat.smoothers.order import Order
+from kernstat.validation import choice
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -248,7 +248,7 @@ class FitStatistics:
         Parameters
         ----------
         method : {"unbiased", "trace", "difference"}
-            ssr / δ1, which is `scale`; ssr / tr(I - L); or from the differences between
+            ssr / δ1; ssr / tr(I - L); or from the differences between
             neighbouring rows, which needs no fit.
 
         Returns

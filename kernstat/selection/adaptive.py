@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.fits.linear import LinearFit
+from kernstat.fits.linear import LinearFit, squares_and_hat
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import VarianceFunction
 from kernstat.selection.lattice import least_rows
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.base import Smoother, Widths
 
 # Cp is summed over this many windows on each side, and read as a log-likelihood at this
 # temperature; each doubling or halving of the best single span costs the last.
 REACH, TEMPERATURE, PENALTY = 4.0, 4.0, 0.7
 KNOTS = 2048
-
-
-@dataclass(frozen=True, eq=False)
-class Widths:
-    """A bandwidth function that is linear between knots and constant beyond them."""
-
-    knots: Array
-    widths: Array
-
-    def __call__(self, x: Array) -> Array:
-        """Return the bandwidth at each x."""
-        return np.interp(x, self.knots, self.widths)
 
 
 def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
@@ -45,7 +30,8 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
     ladder = start + np.arange(np.ceil(2 * (np.log2(least) - start)), 2 * (2 - start) + 1) / 2
     ladder = np.union1d(ladder, [np.log2(smoother.window.span or 1.0)])
     trials = [smoother.with_span(2.0**rung) for rung in ladder]
-    squares, hats = np.transpose([_pooled_parts(trial, y, pool) for trial in trials], (1, 0, 2))
+    parts = [list(map(pool.total, squares_and_hat(trial, y))) for trial in trials]
+    squares, hats = np.transpose(parts, (1, 0, 2))
     centres = pool.centres(smoother.points)
     radii = np.log([trial.bandwidths(centres)[:, 0] for trial in trials])
     prior = PENALTY * np.abs(np.minimum(ladder, 0) - start)[:, None]
@@ -69,11 +55,6 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
         widths = Widths(centres.x[:, 0].copy(), np.exp(log_width))
         current = smoother.with_bandwidth(widths)
     return widths
-
-
-def _pooled_parts(smoother: Smoother, y: Array, pool: Pool) -> tuple[Array, Array]:
-    (fitted,), _, leverage = smoother.evaluate(None, [y])
-    return pool.total(smoother.weighted((y - fitted) ** 2)), pool.total(smoother.weighted(leverage))
 
 
 def _triangular_sums(values: Array, place: Array, reach: Array) -> Array:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, effective_count
 from kernstat.exceptions import SelectionWarning, warn
-from kernstat.fits.density import Density, effective_rows, shares_of
+from kernstat.fits.density import Density, shares_of
 from kernstat.kernels import amse_bandwidth, get_kernel
 
 SELECTORS = ("plugin", "rot", "cv")
@@ -32,7 +32,7 @@ def select_bandwidth(density: Density, selector: str) -> Array:
     shares = density.shares * np.min([_heap_discount(x) for x in density.x.T], axis=0)
     shares = shares_of(shares, len(shares))
     margins = [Margin.of(x, shares) for x in density.x.T]
-    nobs, count = effective_rows(shares), len(margins)
+    nobs, count = effective_count(shares), len(margins)
     widths = np.array([margin.scale for margin in margins]) * _normal_reference(nobs, count)
     steps = np.array([margin.step for margin in margins])
     if selector == "plugin":
@@ -164,8 +164,10 @@ def likelihood_cv(pilot: Density, least: Array) -> Array:
     from scipy.optimize import minimize
 
     sample = _sample(pilot)
-    count, nobs = len(least), effective_rows(sample.shares)
-    shrink = _normal_reference(effective_rows(pilot.shares), count) / _normal_reference(nobs, count)
+    count, nobs = len(least), effective_count(sample.shares)
+    shrink = _normal_reference(effective_count(pilot.shares), count) / _normal_reference(
+        nobs, count
+    )
     start = np.maximum(pilot.bandwidth / shrink, 2 * least)
     # One row's worth of density, spread widely, keeps an outlier from setting the bandwidth.
     background = 1 / (

@@ -66,7 +66,7 @@ def least_rows(smoother: Smoother) -> int:
     return min(terms + 3 if local.on_line else int(1.5 * terms) + 4, smoother.nobs)
 
 
-def spans(smoother: Smoother, per_octave: int = 3) -> Lattice:
+def spans(smoother: Smoother, per_octave: int) -> Lattice:
     """Return every whole number of rows, thinning to steps of 0.5%, and then spans above 1."""
     n, least = smoother.nobs, least_rows(smoother)
     rows = np.unique(np.rint(_geometric(least, n, 128)))

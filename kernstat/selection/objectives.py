@@ -1,34 +1,141 @@
-"""The objective that suits a fit and its errors, and the pilot fits that it needs."""
+"""The ways to score a window, for each kind of fit and of dependence."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.criteria import Criteria, on_deviance_scale
+from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.linear import (
+    Fit,
+    LinearFit,
+    least_squares_criteria,
+    squares_and_hat,
+    total_squares,
+)
+from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.correction import corrected
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import long_run
-from kernstat.selection.scorers import Objective, cluster_folds
+from kernstat.selection.screening import Screen
+from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.base import Window
+from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.semiparametric import PartialSmoother
 
+FOLDS = 10
 # Past this many rows, linear terms are taken out once, and not refitted for each candidate.
 REFIT_ROWS = 2000
 
 
-def pilot(fit: Fit) -> Fit:
-    """Return a fit with a small window, whose residuals hold little signal."""
-    base = fit.base
-    rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
-    if not base.on_line or isinstance(fit, LikelihoodFit):
-        rows = max(rows, base.nobs / 25)
-    return fit.with_window(Window(min(rows / base.nobs, 1.0), None, base.window.lambdas))
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A criterion on one set of data.
+
+    Attributes
+    ----------
+    fit : Fit
+        The data, and the kind of fit.
+    name : str
+        The criterion.
+    inflation : float
+        What each degree of freedom counts for, under serial dependence or overdispersion.
+    folds : ndarray or None
+        If given, the criterion is the error in predicting each fold from the others.
+    """
+
+    fit: Fit
+    name: str
+    inflation: float = 1.0
+    folds: Array | None = None
+
+    def pooled(self, count: int) -> Objective:
+        """Return the objective on about `count` pools of rows."""
+        base = self.fit.base
+        pool = (
+            base.pool(count)
+            if self.folds is None
+            else Pool.boxes(base.points, count, self.folds, base.weights)
+        )
+        folds = None if self.folds is None else self.folds[pool.firsts]
+        # The mean of a long run of dependent rows is nearly independent of the next.
+        inflation = self.inflation
+        if not _has_known_scale(self.fit):
+            inflation = max(inflation * len(pool.starts) / base.nobs, 1.0)
+        return replace(self, fit=self.fit.pooled(pool), folds=folds, inflation=inflation)
+
+    def exact(self) -> Scorer:
+        """Return the scorer that fits every row."""
+        fit = self.fit
+        if self.folds is not None:
+            return self._held_out(self.folds)
+        if not isinstance(fit, LinearFit):
+            return lambda window: self._score(fit.with_window(window).criteria)
+        floor = self.floor
+
+        def scorer(window: Window) -> Score:
+            smoother = fit.base.but(window=window)
+            squares, hat = squares_and_hat(smoother, fit.y)
+            return self._score(least_squares_criteria(smoother, fit.y, squares, hat, floor))
+
+        return scorer
+
+    def screened(self) -> Scorer:
+        """Return the scorer that works on bins wherever a window holds enough of them."""
+        assert isinstance(self.fit.base, LineSmoother)
+        screen, exact = Screen(self.fit.base, self.fit.y, self.floor), self.exact()
+
+        def scorer(window: Window) -> Score:
+            criteria = screen.criteria(window)
+            return exact(window) if criteria is None else self._score(criteria)
+
+        return scorer
+
+    @cached_property
+    def floor(self) -> float:
+        """The loss below which rounding, and not the data, tells fits apart."""
+        y, base = self.fit.y, self.fit.base
+        rounding = (4e-15 * y[0]) ** 2 * base.nobs * base.mean_weight
+        return 1e-18 * total_squares(y, base.weights) + rounding + 1e-290
+
+    def _score(self, criteria: Criteria) -> Score:
+        value = float(criteria.value(self.name, self.inflation))
+        deviance = on_deviance_scale(self.name, value, criteria.nobs)
+        return Score(value, deviance / float(self.inflation), criteria.trace, criteria.loss)
+
+    def _held_out(self, folds: Array) -> Scorer:
+        splits = [
+            (
+                self.fit.take(np.flatnonzero(folds != fold)),
+                self.fit.take(np.flatnonzero(folds == fold)),
+            )
+            for fold in np.unique(folds)
+        ]
+        # Windows that the held-out rows leave empty must grow to predict them.
+        splits = [(replace(train, base=train.base.but(spare=True)), test) for train, test in splits]
+        n, floor = len(folds), self.floor
+
+        def scorer(window: Window) -> Score:
+            loss = sum(train.with_window(window).loss_on(test) for train, test in splits)
+            value = max(loss, floor) / n
+            return Score(value, on_deviance_scale("cv", value, n), np.nan, loss)
+
+        return scorer
 
 
-def smooth_part(fit: LinearFit) -> LinearFit:
-    """Return the fit of the smooth term alone, to the response less any linear terms."""
-    if not isinstance(fit.smoother, PartialSmoother):
-        return fit
-    return LinearFit(fit.base.local(), fit.y - fit.smoother.linear_part(fit.y))
+def _cluster_folds(fit: Fit, groups: Array) -> Array:
+    """Deal whole clusters into folds, in the order of their place along the first predictor."""
+    means = [
+        np.bincount(groups, values) / np.bincount(groups)
+        for values in (fit.y, fit.base.points.x[:, 0])
+    ]
+    return (np.argsort(np.lexsort(means)) % FOLDS)[groups]
 
 
 def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objective, dict]:
@@ -36,7 +143,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
     method: dict = {"criterion": criterion}
     if errors.cov_type == "cluster" and criterion in ("aicc", "cv"):
         assert errors.groups is not None
-        folds = cluster_folds(fit, errors.groups)
+        folds = _cluster_folds(fit, errors.groups)
         # A held-out cluster may be the only one that identifies a coefficient.
         objective = Objective(_without_linear_terms(fit), "cv", folds=folds)
         return objective, {"criterion": "cv", "dependence": "cluster"}
@@ -47,7 +154,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
         wider = working.base.with_span(min(1.5 * (working.base.window.span or 1), 1.0))
         inflation = long_run(LinearFit(corrected(wider), working.y), errors.groups).ratio
         method["dependence"] = "HAC"
-    if isinstance(fit, LikelihoodFit) and fit.response.known_scale and not errors.scale:
+    if _has_known_scale(fit) and not errors.scale:
         inflation *= _overdispersion(fit)
     if inflation > 1:
         method["inflation"] = inflation
@@ -61,9 +168,13 @@ def _without_linear_terms(fit: Fit) -> Fit:
     return smooth_part(pilot(fit).working) if isinstance(fit.base, PartialSmoother) else fit
 
 
-def _overdispersion(fit: LikelihoodFit) -> float:
+def _overdispersion(fit: Fit) -> float:
     """Return the dispersion of a narrow fit where it is clearly above 1, and otherwise 1."""
     narrow = pilot(fit.pooled(fit.base.pool(1024)))
     assert isinstance(narrow, LikelihoodFit)
     df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
-    return narrow.pearson / df if narrow.pearson > df + 3 * (2 * df) ** 0.5 else 1.0
+    return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0
+
+
+def _has_known_scale(fit: Fit) -> bool:
+    return isinstance(fit, LikelihoodFit) and fit.response.known_scale

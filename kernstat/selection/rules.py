@@ -14,7 +14,7 @@ from kernstat.smoothers.line.smoother import LineSmoother
 
 
 def rule_of_thumb(smoother: Smoother, y: Array) -> float:
-    """Return Fan and Gijbels' bandwidth, from a global polynomial three degrees higher."""
+    """Return Fan and Gijbels' bandwidth, from a global polynomial three or four degrees higher."""
     x, w = smoother.points.x[:, 0], 1 / smoother.unit_variance
     order = equivalent_kernel(smoother.kernel, smoother.degree)[0]
     degree = min(order + 2, smoother.max_degree, len(x) - 2)

@@ -92,8 +92,8 @@ class Search:
             ):
                 return
 
-    def refine(self, count: int = 3, halvings: int = 0) -> None:
-        """Descend into the `count` lowest dips, each first by so many `halvings`."""
+    def refine(self, halvings: int = 0) -> None:
+        """Descend into the three lowest dips, each first by so many `halvings`."""
         order = sorted(self.tried)
         deviance = [math.inf, *(self.tried[p].deviance for p in order), math.inf]
         lowest = min(deviance)
@@ -103,7 +103,7 @@ class Search:
             if deviance[j] + TIE >= deviance[j + 1] < deviance[j + 2] - TIE
             and deviance[j + 1] < lowest + MARGIN
         ]
-        for _, position in sorted(dips)[:count]:
+        for _, position in sorted(dips)[:3]:
             self.descend(-position, halvings)
 
     def comb(self, rounds: int, teeth: int) -> None:

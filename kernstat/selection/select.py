@@ -9,15 +9,15 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.pilots import pilot
 from kernstat.fits.robust import RobustFit
+from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.scale import difference_scale
-from kernstat.parallel import one_pool
+from kernstat.parallel import shared_threads
 from kernstat.selection import lattice as lattices
 from kernstat.selection.joint import polish
 from kernstat.selection.lattice import Lattice
-from kernstat.selection.objectives import objective_for, pilot
-from kernstat.selection.scorers import Objective
+from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.search import Score, Search
 from kernstat.smoothers.base import Window
 from kernstat.smoothers.line.smoother import LineSmoother
@@ -72,7 +72,7 @@ class Selection:
     method: dict = field(default_factory=dict)
 
 
-@one_pool()
+@shared_threads()
 def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     """Return the window with the lowest criterion."""
     if isinstance(fit, RobustFit):
@@ -159,7 +159,7 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
         search = Search(lattice, objective.exact())
         search.scan()
         # Without a smooth edge, the criterion has a kink wherever a row enters a window.
-        kinked = fit.base.kernel.compact and fit.base.kernel.outer < 2
+        kinked = fit.base.kernel.kinked
         if kinked or request.size == "span":
             search.comb(*((8, 24) if kinked else (4, 8)))
         search.refine(halvings=10 if kinked else 1)

@@ -23,6 +23,28 @@ GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
 WEIGHTY = 0.05
 
 
+def highest_degree(predictors: int) -> int:
+    """Return the highest degree, and derivative, that a user may ask for."""
+    return 5 if predictors == 1 else 2
+
+
+def count_terms(predictors: int, degree: int) -> int:
+    """Return the number of coefficients of a polynomial."""
+    return math.comb(predictors + degree, degree)
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """A bandwidth function that is linear between knots and constant beyond them."""
+
+    knots: Array
+    widths: Array
+
+    def __call__(self, x: Array) -> Array:
+        """Return the bandwidth at each x."""
+        return np.interp(x, self.knots, self.widths)
+
+
 class Ties(NamedTuple):
     """How many distinct places the rows have, and the share of the rows in the largest heap."""
 
@@ -250,7 +272,7 @@ class Smoother(ABC):
 
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a local polynomial."""
-        return math.comb(self.points.x.shape[1] + degree, degree)
+        return count_terms(self.points.x.shape[1], degree)
 
     def local(self) -> Smoother:
         """Return the smoother of the local part alone, without any linear terms."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,25 +78,3 @@ def distinct(ranked: Array) -> Array:
 def by_group(groups: Array) -> Array:
     """Return the stable order of some group numbers; narrow integers are sorted by counting."""
     return np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
-
-
-def packed(x: Array, sizes: Sequence[int]) -> Array:
-    """Return an order of the columns of `x`: runs of each size are sorted along the next axis.
-
-    This is sort-tile-recursive packing. Every other run goes backwards, so that it has no jumps.
-    """
-    count = x.shape[1]
-    order = np.arange(count)
-    for step, size in enumerate(sizes):
-        runs = np.full((-(-count // size), min(size, count)), np.inf)
-        runs.ravel()[:count] = x[step % len(x)].take(order)
-        runs[1::2] *= -1
-        runs.ravel()[count:] = np.inf
-        order = order.take((runs.argsort() + size * np.arange(len(runs))[:, None]).ravel()[:count])
-    return order
-
-
-def slabs(count: int, axes: int, size: int) -> list[int]:
-    """Return the sizes of the runs that pack `count` rows into compact tiles of `size`."""
-    across = max(math.ceil((count / size) ** (1 / axes)), 1)
-    return [size * across**power for power in range(axes, 0, -1)]

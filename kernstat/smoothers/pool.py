@@ -8,15 +8,8 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.order import Order, by_group, distinct, packed, slabs, sort_values
-
-
-def tiles(x: Array, size: int) -> list[Array]:
-    """Split the rows of `x` into compact sets of `size`, and one of those left over."""
-    if len(x) <= size:
-        return [np.arange(len(x))] * bool(len(x))
-    order = packed(x.T, slabs(len(x), x.shape[1], size))
-    return [order[start : start + size] for start in range(0, len(x), size)]
+from kernstat.smoothers.order import Order, by_group, distinct, sort_values
+from kernstat.smoothers.packing import tiles
 
 
 def cell_rows(points: Points) -> list[Array]:
@@ -52,15 +45,25 @@ class Pool:
         return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
 
     @classmethod
-    def boxes(cls, points: Points, count: int, groups: Array | None = None) -> Pool:
-        """Cut the rows into at least `count` compact boxes that mix no levels or `groups`."""
+    def boxes(
+        cls, points: Points, count: int, groups: Array | None = None, weights: Array | None = None
+    ) -> Pool:
+        """Cut the rows into at least `count` compact boxes that mix no levels or `groups`.
+
+        With one predictor, they are in the order of their centres under `weights`.
+        """
         if groups is not None:
             points = replace(points, codes=np.column_stack([points.codes, groups]))
         x, size = points.x, max(len(points) // count, 1)
         boxes = [rows[tile] for rows in cell_rows(points) for tile in tiles(x.take(rows, 0), size)]
+
+        def joined(parts: list[Array]) -> Pool:
+            return cls(np.cumsum([0, *map(len, parts[:-1])]), len(x), np.concatenate(parts))
+
         if x.shape[1] == 1:
-            boxes.sort(key=lambda rows: x[rows, 0].mean())
-        return cls(np.cumsum([0, *map(len, boxes[:-1])]), len(x), np.concatenate(boxes))
+            centres = joined(boxes).mean(x, weights)[:, 0]
+            boxes = [boxes[j] for j in np.argsort(centres, kind="stable")]
+        return joined(boxes)
 
     @property
     def counts(self) -> Array:

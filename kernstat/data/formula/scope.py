@@ -15,20 +15,19 @@ from kernstat.data.formula.expressions import Expression, builtin_names, express
 from kernstat.data.formula.syntax import Formula
 from kernstat.data.values.columns import Column
 from kernstat.data.values.table import Table
-from kernstat.exceptions import unknown
+from kernstat.validation import unknown
 
 _SEQUENCES = (np.ndarray, list, tuple, range, pd.Series, pd.Index, pd.Categorical, pd.DataFrame)
 
 
-def capture(eval_env: Any = None, depth: int = 0) -> Any:
+def capture(eval_env: Any = None) -> Any:
     """Return the namespace in which a formula's other names are looked up.
 
     Parameters
     ----------
     eval_env : None, int, dict or patsy.EvalEnvironment
         The namespace, or how many calls further up it is. As in statsmodels, -1 is an empty one.
-    depth : int
-        The frame that None and 0 stand for: 0 is the caller of the function that calls this.
+        None and 0 stand for the caller of the function that calls this.
 
     Returns
     -------
@@ -48,7 +47,7 @@ def capture(eval_env: Any = None, depth: int = 0) -> Any:
     if levels < 0:
         return EvalEnvironment([])
     try:
-        return EvalEnvironment.capture(levels, reference=depth + 2)
+        return EvalEnvironment.capture(levels, reference=2)
     except (ValueError, AttributeError):
         raise ValueError(f"eval_env={levels} is deeper than the calls that led here.") from None
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.data.values.columns import Column, as_column, library
-from kernstat.exceptions import unknown
+from kernstat.validation import unknown
 
 
 def column_keys(data: Any) -> list[Any] | None:

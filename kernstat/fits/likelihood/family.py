@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.exceptions import choice
+from kernstat.validation import choice
 
 # A polynomial that runs far outside its window is cut off here, so that nothing overflows.
 LOG_LIMIT, LOGIT_LIMIT = 300.0, 30.0
+# These links may have heavy tails, which matter far out.
+_UNCLIPPED = ("Cauchy", "CDFLink")
 
 
 class ClosedForm(NamedTuple):
@@ -52,8 +54,11 @@ class Response:
 
     @cached_property
     def link_name(self) -> str:
-        """The name of the link."""
-        return type(self.family.link).__name__
+        """The usual name of the link, which statsmodels also offers in lower case."""
+        link = type(self.family.link)
+        if link.__module__.startswith("statsmodels.") and link.__name__.islower():
+            link = link.__base__ or link
+        return "Identity" if getattr(self.family.link, "power", 0) == 1 else link.__name__
 
     @cached_property
     def form(self) -> ClosedForm | None:
@@ -87,7 +92,7 @@ class Response:
     @property
     def is_unitless(self) -> bool:
         """Whether the linear predictor is a logarithm or the quantile of a probability."""
-        return self.link_name in ("Log", "Logit", "Probit", "CLogLog", "LogLog", "Cauchy")
+        return self.link_name in ("Log", "Logit", "Probit", "CLogLog", "LogLog", *_UNCLIPPED)
 
     @property
     def bounded(self) -> bool:
@@ -95,6 +100,15 @@ class Response:
         if self.is_unitless:
             return self.is_log and self.name == "Binomial"
         return not self.is_least_squares
+
+    def allows(self, eta: Array, near: Array) -> Array:
+        """Return where the linear predictor gives a mean of the right sign; `near` does."""
+        signed = self.name == "Gaussian"
+        allowed = signed | (self.mean(eta) > 0)
+        # A power link has a pole or a fold at 0.
+        if hasattr(self.family.link, "power"):
+            allowed &= (eta * near if signed else eta) > 0
+        return allowed
 
     def is_binary(self, y: Array) -> bool:
         """Return whether a response is single trials, which cannot be overdispersed."""
@@ -176,10 +190,9 @@ class Response:
         length = np.minimum(1, 2 / np.sqrt(change)) if self.is_unitless else np.ones(len(change))
         for _ in range(30 if self.bounded else 0):
             trial = eta + length[:, None] * move
-            mean = self.mean(trial)
-            valid = (
-                (mean > 0) & (self.is_log | (trial > 0)) & ((mean < 1) | (self.name != "Binomial"))
-            )
+            valid = self.allows(trial, eta)
+            if self.name == "Binomial":
+                valid &= self.mean(trial) < 1
             broken = (~valid & (near > 0)).any(axis=1)
             if not broken.any():
                 break
@@ -192,13 +205,20 @@ class Response:
         if self.link_name in ("CLogLog", "LogLog"):
             return np.clip(eta, *((-30, 3) if self.link_name == "CLogLog" else (-3, 30)))
         return (
-            np.clip(eta, -limit, limit) if self.is_unitless and self.link_name != "Cauchy" else eta
+            np.clip(eta, -limit, limit)
+            if self.is_unitless and self.link_name not in _UNCLIPPED
+            else eta
         )
 
     def _inside(self, mean: Array) -> Array:
         if self.name == "Binomial":
             return np.clip(mean, 1e-15, 1 - 1e-15)
         return mean if self.name == "Gaussian" else np.maximum(mean, 1e-300)
+
+
+def is_overdispersed(dispersion: float, df: float) -> bool:
+    """Return whether Pearson's χ² over its `df` is three standard errors above 1."""
+    return dispersion > 1 + 3 * (2 / df) ** 0.5
 
 
 _FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
@@ -221,25 +241,3 @@ def as_family(family: Any) -> Any:
     # A binomial family remembers the trials of the last GLM that it served.
     family.n = 1
     return family
-
-
-def family_to_state(family: Any) -> dict[str, Any]:
-    """Return a family as plain data. A link that statsmodels does not have is kept whole."""
-    link = type(family.link)
-    arguments = {"Power": ["power"], "NegativeBinomial": ["alpha"]}.get(link.__name__, [])
-    standard = link.__module__.startswith("statsmodels.") and link.__name__ != "CDFLink"
-    return {
-        "name": type(family).__name__,
-        "arguments": [float(family.alpha)] if hasattr(family, "alpha") else [],
-        "link": (link.__name__, [float(getattr(family.link, name)) for name in arguments]),
-        "functions": {} if standard else {"link": family.link},
-    }
-
-
-def family_from_state(state: dict[str, Any]) -> Any:
-    """Return the family that `family_to_state` stored."""
-    from statsmodels.genmod import families
-
-    name, arguments = state["link"]
-    link = state["functions"].get("link") or getattr(families.links, name)(*arguments)
-    return getattr(families, state["name"])(link, *state["arguments"], check_link=False)

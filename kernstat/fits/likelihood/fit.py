@@ -115,6 +115,11 @@ class LikelihoodFit(Fit):
         """The sum of the squared Pearson residuals."""
         return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
 
+    @property
+    def dispersion(self) -> float:
+        """Pearson's χ² over δ1, which a fit through every row cannot estimate."""
+        return self.pearson / (self.working.delta1 or np.nan)
+
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""

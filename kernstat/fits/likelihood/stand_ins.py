@@ -14,7 +14,7 @@ def stand_in_rows(smoother: LineSmoother, y: Array) -> tuple[Array, Array, Array
 
     The likelihood is linear in y, so each row is a mixture of the least and greatest y.
     """
-    if smoother.kernel.compact and smoother.kernel.outer < 2:
+    if smoother.kernel.kinked:
         return None
     starts, low, high = smoother.bin_starts(300, gain=12), y.min(), y.max()
     if starts is None or low == high:

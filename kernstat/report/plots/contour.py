@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.data import Numeric
 from kernstat.report import places
 from kernstat.report.plots.curves import curve_range, estimate_name
 from kernstat.report.plots.figures import axis_values, label, name_axis
@@ -32,13 +34,27 @@ def draw_contour(
     count = 61 if len(x) <= 20_000 else 31
     axes = [np.linspace(*curve_range(column), count) for column in x.T]
     surface = _surface(results, axes, deriv)
+    name, rows = estimate_name(results, deriv), x if data else x[:0]
+    filled_contours(ax, variables, axes, surface, name, rows, style)
+
+
+def filled_contours(
+    ax: Axes,
+    variables: Sequence[Numeric],
+    axes: list[Array],
+    surface: Array,
+    name: str,
+    x: Array,
+    style: dict[str, Any],
+) -> None:
+    """Draw a `surface` called `name` on a grid, with a colour bar and a sample of the rows `x`."""
     shown = [axis_values(*pair) for pair in zip(variables, axes, strict=True)]
     filled = ax.contourf(*shown, surface, **{"levels": 12, **style})
     ax.contour(
         *shown, surface, levels=filled.levels, colors="white", linewidths=0.4, linestyles="-"
     )
-    ax.figure.colorbar(filled, ax=ax, label=label(estimate_name(results, deriv)))
-    if data:
+    ax.figure.colorbar(filled, ax=ax, label=label(name))
+    if len(x):
         rows = [
             axis_values(*pair) for pair in zip(variables, x[sample(len(x), 2000)].T, strict=True)
         ]

@@ -11,8 +11,9 @@ from kernstat.arrays import Array, combinations
 from kernstat.fits.density import Density
 from kernstat.report import wording
 from kernstat.report.places import along, order_statistics
+from kernstat.report.plots.contour import filled_contours
 from kernstat.report.plots.figures import axis_values, get_axes, get_panels, label, name_axis
-from kernstat.report.plots.scatter import add_legend, bulk_range, sample
+from kernstat.report.plots.scatter import add_legend, bulk_range, rug
 from kernstat.report.text import percent
 
 if TYPE_CHECKING:
@@ -72,9 +73,7 @@ def _draw_curve(ax: Axes, results: KernelDensityResults, alpha: float) -> None:
     ax.fill_between(shown, *prediction.conf_int(alpha).T, label=name, **style)
     if len(density.x) <= 1000:
         x = density.x[:, 0]
-        rug = axis_values(variable, x[(x >= grid[0]) & (x <= grid[-1])])
-        style = {"color": line.get_color(), "alpha": 0.5, "ms": 7, "mew": 0.7}
-        ax.plot(rug, np.full(len(rug), 0.015), "|", transform=ax.get_xaxis_transform(), **style)
+        rug(ax, axis_values(variable, x[(x >= grid[0]) & (x <= grid[-1])]), line.get_color())
     _finish(ax, results, 0)
 
 
@@ -83,15 +82,8 @@ def _draw_contours(ax: Axes, results: KernelDensityResults) -> None:
     axes = [_grid(density, column, 81, 121) for column in range(2)]
     grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
     surface = _merged(density).pdf(grid).reshape(len(axes[1]), -1)
-    shown = [axis_values(*pair) for pair in zip(variables, axes, strict=True)]
-    filled = ax.contourf(*shown, surface, levels=12, cmap="Blues")
-    ax.figure.colorbar(filled, ax=ax, label=label(wording.density_name(results)))
-    x = density.x[sample(len(density.x), 1000)]
-    rows = [axis_values(*pair) for pair in zip(variables, x.T, strict=True)]
-    ax.plot(*rows, ".", color="black", ms=3, mew=0, alpha=0.35)
-    ax.set(xlim=shown[0][[0, -1]], ylim=shown[1][[0, -1]])
-    name_axis(ax.xaxis, variables[0])
-    name_axis(ax.yaxis, variables[1])
+    name = wording.density_name(results)
+    filled_contours(ax, variables, axes, surface, name, density.x, {"cmap": "Blues"})
 
 
 def _draw_margin(ax: Axes, results: KernelDensityResults, column: int) -> None:

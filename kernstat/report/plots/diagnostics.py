@@ -11,6 +11,7 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.inference.serial import autocovariances
 from kernstat.report.plots.curves import curve_range
 from kernstat.report.plots.figures import axis_values, get_panels, name_axis
 from kernstat.report.plots.scatter import (
@@ -135,7 +136,8 @@ class _Panels:
         series = np.bincount(times, np.nan_to_num(self._resid)) / np.bincount(times)
         series -= series.mean()
         lags = np.arange(1, min(max(len(series) // 4, 1), 40) + 1)
-        values = np.array([series[lag:] @ series[:-lag] for lag in lags]) / (series @ series or 1)
+        gamma = autocovariances(series, len(lags))
+        values = gamma[1:] / (gamma[0] or 1)
         bound = 1.96 / len(series) ** 0.5
         ax.axhspan(-bound, bound, color="C0", alpha=0.25, lw=0, label="Range if independent")
         ax.vlines(lags, 0, values, color=GREY, linewidth=1)

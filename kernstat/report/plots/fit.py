@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernstat.data import Numeric
-from kernstat.inference.pointwise import t_quantile
 from kernstat.report.plots.contour import draw_contour
 from kernstat.report.plots.curves import Curves
 from kernstat.report.plots.figures import get_axes, get_panels, label
 from kernstat.report.plots.scatter import add_legend
 from kernstat.report.wording import held_text
+from kernstat.validation import check_alpha
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ def plot_fit(
     style: dict[str, Any],
 ) -> Figure:
     """Draw a curve for each group, a contour, or a slice along each numeric predictor."""
-    t_quantile(np.inf, alpha)
+    check_alpha(alpha)
     columns = _columns(results, predictor)
     if predictor is not None and isinstance(deriv, Integral):
         deriv = (predictor, deriv)

@@ -94,8 +94,7 @@ class View:
 
     def rug(self, x: Array) -> None:
         """Mark the places of the rows along the bottom."""
-        marks, edge = self.show(x[sample(len(x), 1000)]), self.ax.get_xaxis_transform()
-        self.ax.plot(marks, np.full(len(marks), 0.015), "|", color=GREY, alpha=0.4, transform=edge)
+        rug(self.ax, self.show(x[sample(len(x), 1000)]), GREY)
 
     def rows(self, x: Array, y: Array, colours: Array | None = None) -> None:
         """Draw rows as points, or as a density if they are many; strays go on the edge."""
@@ -150,3 +149,9 @@ def add_legend(ax: Axes) -> None:
     """Add a legend if anything has a label."""
     if ax.get_legend_handles_labels()[0]:
         ax.legend(loc="best", fontsize="small", framealpha=0.6, edgecolor="none")
+
+
+def rug(ax: Axes, marks: Any, colour: Any) -> None:
+    """Draw a tick along the bottom at each mark."""
+    edge = ax.get_xaxis_transform()
+    ax.plot(marks, np.full(len(marks), 0.015), "|", color=colour, alpha=0.4, transform=edge)

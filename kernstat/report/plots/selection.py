@@ -44,7 +44,9 @@ def _draw_criterion(ax: Axes, results: LocalResults) -> None:
     table: Any = results.selection
     settings, best, traces = _settings(table), _chosen(results), table["hat_trace"].to_numpy()
     joint = settings.shape[1] > 1
-    x = traces if joint else settings.iloc[:, 0].to_numpy()
+    # Held-out scores have no trace.
+    by_trace = joint and not np.isnan(traces).all()
+    x = traces if by_trace else settings.iloc[:, 0].to_numpy()
     shown = _worth_showing(x, table.iloc[:, -2].to_numpy(), traces, best, joint)
     y = _heights(ax, results, shown)
     name = "Candidates" + (", allowing for dependence" if "dependence" in table.attrs else "")
@@ -54,7 +56,7 @@ def _draw_criterion(ax: Axes, results: LocalResults) -> None:
     ax.axvline(x[best], color="C3", linewidth=0.8, linestyle=":")
     if 0 < 5 * x[shown].min() < x[shown].max():
         _plain_log(ax)
-    ax.set_xlabel("Trace of the smoother matrix" if joint else label(settings.columns[0]))
+    ax.set_xlabel("Trace of the smoother matrix" if by_trace else label(settings.columns[0]))
     add_legend(ax)
 
 

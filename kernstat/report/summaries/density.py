@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.fits.density import effective_rows
+from kernstat.arrays import Array, effective_count
 from kernstat.report import wording
 from kernstat.report.places import along, order_statistics
 from kernstat.report.summaries.tables import Summary, Table
@@ -32,7 +31,7 @@ def summarise_density(results: KernelDensityResults, alpha: float) -> Summary:
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
     ]
     if data.weights is not None:
-        right.append(("Effective Rows", f"{effective_rows(density.shares):.1f}"))
+        right.append(("Effective Rows", f"{effective_count(density.shares):.1f}"))
     tables = [_variables(results), _values(results, alpha)]
     return Summary("Kernel Density Results", left, right, tables, _notes(results))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected_degree
@@ -170,8 +171,8 @@ def _computation(results: LocalResults) -> Iterator[str]:
         yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
     if results._fit.interpolated:
         yield (
-            "Fitted values, and the statistics that use them, are interpolated between exact fits. "
-            "exact=True turns this off; predictions are always exact."
+            "Fitted values, and the statistics that use them, are interpolated between local fits. "
+            "exact=True turns this off; predictions at given points never are."
         )
 
 
@@ -191,8 +192,8 @@ def _overdispersion(results: Any) -> Iterator[str]:
         return
     binary = fit.response.is_binary(fit.y)
     assumed = results._inference.errors.scale
-    excess = results.dispersion / (assumed or 1) - 1
-    if not binary and excess > max(3 * (2 / results.df_resid) ** 0.5, 0.1):
+    ratio = results.dispersion / (assumed or 1)
+    if not binary and ratio > 1.1 and is_overdispersed(ratio, results.df_resid):
         ignored = assumed and results.cov_type in _INDEPENDENT
         yield (
             f"The response is overdispersed: its variance is {results.dispersion:.3g} times the "

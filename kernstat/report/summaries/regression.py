@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.parallel import one_pool, serial_blas, thread_map
+from kernstat.parallel import serial_blas, shared_threads, thread_map
 from kernstat.report import places, wording
 from kernstat.report.summaries.notes import notes
 from kernstat.report.summaries.tables import Summary, Table
@@ -28,7 +28,7 @@ _TITLES = {
 }
 
 
-@one_pool()
+@shared_threads()
 @serial_blas()
 def summarise(results: LocalResults, alpha: float) -> Summary:
     """Return the summary of a fit, with intervals at level 1 - `alpha`."""

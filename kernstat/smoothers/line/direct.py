@@ -44,7 +44,7 @@ def window_weights(kernel: Kernel, offset: Array, h: Array, inside: Array) -> tu
         nearest = np.where(inside, size, size.max()).min(axis=1, keepdims=True)
         size = np.sqrt(np.abs((size - nearest) * (size + nearest)))
         lift = np.exp(np.minimum(nearest[:, 0] ** 2 / 2, 700))
-    return (kernel.shape(size) * inside if kernel.name != "uniform" else inside * 1.0), lift
+    return (kernel.shape(size) * inside if not kernel.flat else inside * 1.0), lift
 
 
 def newton_basis(x: Array, root: Array, h: Array, degree: int) -> tuple[Array, Array]:

@@ -99,7 +99,7 @@ class LineSmoother(Smoother):
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
         size = np.abs(self.line.ranked - at.x) / self.bandwidths(at)
         inside = size < (self.rule().slack if self.kernel.compact else np.inf)
-        return inside * (1.0 if self.kernel.name == "uniform" else self.kernel.shape(size))
+        return inside * (1.0 if self.kernel.flat else self.kernel.shape(size))
 
     def unbridged(self, at: Points) -> Array:
         """Return which points lie in a gap that their window does not bridge."""

@@ -30,6 +30,7 @@ class Line:
         The value of every row, from which spans are measured.
     before : ndarray
         The number of rows below each distinct value, then their total. Empty without ties.
+        It is kept where a smoother's own rows are the distinct values, which is not `tied`.
     tied : bool
         Whether a smoother's rows outnumber the distinct values.
     memo : dict
@@ -187,7 +188,7 @@ class WindowRule:
     @property
     def slack(self) -> float:
         """The multiple of its radius within which a window holds a row."""
-        closed = self.kernel.name == "uniform" and self.window.span is None
+        closed = self.kernel.flat and self.window.span is None
         return 1 + EDGE if closed else 1 - EDGE
 
     def _loops(self, count: int) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
 from kernstat.smoothers.base import WEIGHTY, Deriv
-from kernstat.smoothers.pool import tiles
+from kernstat.smoothers.packing import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 

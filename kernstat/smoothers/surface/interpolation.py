@@ -10,7 +10,7 @@ from typing import Self, TypeGuard
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.parallel import one_pool, serial_blas
+from kernstat.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.surface.boxes import GRIDS
 from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
@@ -87,7 +87,7 @@ class Plan:
         exact, geometry = self.smoother, self.smoother.geometry
         # A fit is a polynomial in a parametric predictor, whose axis needs little halving.
         unit = np.where(geometry.measured, exact.problem.unit, 8 * geometry.scales)
-        with serial_blas(), one_pool():
+        with serial_blas(), shared_threads():
             source, stand_ins = self.source(exact)
             y = stand_ins.response(self.y) if stand_ins else self.y
             probe = Probe(partial(self.fit, source, y), self.squares)

@@ -13,7 +13,8 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.base import Ties
-from kernstat.smoothers.order import by_group, packed, slabs
+from kernstat.smoothers.order import by_group
+from kernstat.smoothers.packing import packed, slabs
 
 # So few rows are not worth searching.
 FEW_ROWS = 512

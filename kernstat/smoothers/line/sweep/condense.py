@@ -53,10 +53,12 @@ def condense(
     `x` lies between `ends` in any order. The totals are those of ones, and then of each column
     less `centre`.
     """
+    # Far from 0, the nodes' places would be rounded too coarsely.
+    if max(map(abs, ends)) >= 1e3 * h:
+        return None
     scale = CELLS_PER_BANDWIDTH / h
     cells = (ends[1] - ends[0]) * scale + 1
-    # Far from 0, the nodes' places would be rounded too coarsely.
-    if cells * ORDER > len(x) / 4 or max(map(abs, ends)) > 1e3 * h:
+    if cells * ORDER > len(x) / 4:
         return None
 
     def totals(task: tuple[Array, slice]) -> Array:

@@ -49,8 +49,6 @@ class Sweep:
 
     def condensed(self, h: float) -> Sweep:
         """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
-        if self.kernel.compact:
-            return self
         fewer = condense(self.x, (self.x[0], self.x[-1]), list(self.columns), h)
         return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1][1:])
 

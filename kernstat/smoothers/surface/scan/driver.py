@@ -13,7 +13,7 @@ from kernstat.smoothers.backend import aligned
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.jit.cholesky import left_out
 from kernstat.smoothers.jit.simd import LANES, scratch
-from kernstat.smoothers.order import packed, slabs
+from kernstat.smoothers.packing import packed, slabs
 from kernstat.smoothers.surface.geometry import edge_factor, is_radial
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 from kernstat.smoothers.surface.scan import search, windows

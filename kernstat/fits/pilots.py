@@ -1,0 +1,24 @@
+"""Simpler fits that stand in for a model's own."""
+
+from __future__ import annotations
+
+from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.smoothers.base import Window
+from kernstat.smoothers.semiparametric import PartialSmoother
+
+
+def pilot(fit: Fit) -> Fit:
+    """Return a fit with a small window, whose residuals hold little signal."""
+    base = fit.base
+    rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
+    if not base.on_line or isinstance(fit, LikelihoodFit):
+        rows = max(rows, base.nobs / 25)
+    return fit.with_window(Window(min(rows / base.nobs, 1.0), None, base.window.lambdas))
+
+
+def smooth_part(fit: LinearFit) -> LinearFit:
+    """Return the fit of the smooth term alone, to the response less any linear terms."""
+    if not isinstance(fit.smoother, PartialSmoother):
+        return fit
+    return LinearFit(fit.base.local(), fit.y - fit.smoother.linear_part(fit.y))
