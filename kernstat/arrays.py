@@ -100,3 +100,12 @@ def effective_count(shares: Any) -> Any:
     if isinstance(shares, np.ndarray):
         shares = shares / (shares.max(axis=-1, keepdims=True) + 1e-300)
     return np.maximum(shares.sum(axis=-1) ** 2 / ((shares * shares).sum(axis=-1) + 1e-300), 1)
+
+
+def wide_svd(rows: Array) -> tuple[Array, Array, Array]:
+    """Return the thin SVD of a few long rows: from their Gram matrix, if that keeps its digits."""
+    values, left = np.linalg.eigh(rows @ rows.T)
+    if not values[0] > 1e-4 * values[-1]:
+        return np.linalg.svd(rows, full_matrices=False)
+    left, singular = left[:, ::-1], np.sqrt(values[::-1])
+    return left, singular, (left / singular).T @ rows

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+_CORES = os.cpu_count() or 1
 _limit: int | None = None
 _shared: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
@@ -38,7 +39,7 @@ def set_num_threads(count: int | None) -> None:
 def get_num_threads() -> int:
     """Return the most threads that kernstat will run at once."""
     setting = os.environ.get("OMP_NUM_THREADS", "")
-    return _limit or (int(setting) if setting.isdigit() else 0) or os.cpu_count() or 1
+    return _limit or (int(setting) if setting.isdigit() else 0) or _CORES
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, wide_svd
 from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import Series, Wave, orthonormalise, waves
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 def linear_columns(points: Points) -> Array:
     """Return the design that is linear in each predictor and additive in each factor."""
     dummies = [codes == level for codes in points.codes.T for level in range(1, codes.max() + 1)]
-    return np.column_stack([points.x, *dummies]) if dummies else points.x
+    return np.vstack([points.x.T, *dummies]).T if dummies else points.x
 
 
 def test_form(inference: Inference, null: Array) -> Outcome:
@@ -81,7 +81,7 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
     if len(dense) > 2:
         # Powers of a year, say, are too nearly collinear for the normal equations.
         sizes = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
-        _, singular, right = np.linalg.svd(dense[1:] / sizes, full_matrices=False)
+        _, singular, right = wide_svd(dense[1:] / sizes)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
     design = Series.on(points, _bins(points, bool(rest)), dense, rest + chosen)
     size = len(dense) + len(rest)

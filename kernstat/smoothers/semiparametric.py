@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, wide_svd
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.pool import Pool
 
@@ -48,7 +48,9 @@ class PartialSmoother(Smoother):
         z, root = self.points.linear.T, 1 / np.sqrt(self.unit_variance)
         rest = (z - self.local().evaluate(None, list(z)).values) * root
         sizes = z.std(axis=1, keepdims=True) + 1e-300
-        return np.linalg.pinv((rest / sizes).T) / sizes * root
+        left, singular, right = wide_svd(rest / sizes)
+        inverse = 1 / np.where(singular > 1e-15 * singular[0], singular, np.inf)
+        return (left * inverse / sizes) @ right * root
 
     @cached_property
     def coefficient_rows(self) -> Array:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from kernstat.arrays import Array
 from kernstat.validation import choice
@@ -132,6 +133,8 @@ class Response:
 
     def mean(self, eta: Array) -> Array:
         """Return the inverse link."""
+        if self.link_name == "Probit":
+            return special.ndtr(eta)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             return self.family.link.inverse(eta)
 
@@ -149,9 +152,18 @@ class Response:
         if self.form:
             return closed_form(y, eta, self.form)
         eta = self._tame(eta)
-        mean, slope = self.mean(eta), self.family.link.inverse_deriv(eta)
+        mean = self.mean(eta)
+        # statsmodels' own derivatives of these two links are several times slower.
+        if self.link_name == "Probit":
+            slope = np.exp(eta * eta * -0.5) * (2 * np.pi) ** -0.5
+        elif self.link_name == "InversePower":
+            slope = -(mean * mean)
+        else:
+            slope = self.family.link.inverse_deriv(eta)
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
-        information = np.nan_to_num(slope**2 / self.family.variance(mean), posinf=0)
+        variance = mean * mean if self.name == "Gamma" else self.family.variance(mean)
+        information = slope * slope / variance
+        information[~(information < np.inf)] = 0.0
         return information, information * (y - mean) / slope
 
     def pearson(self, y: Array, mean: Array) -> Array:

@@ -8,12 +8,14 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
+from kernstat.parallel import shared_threads, thread_map
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import GAUSSIAN_FAR, Window
 from kernstat.smoothers.line.smoother import LineSmoother, typical
 from kernstat.smoothers.order import sort_values
 
 
+@shared_threads()
 def fit_unsorted(
     x: Array, y: Array, at: Array, h: float, degree: int
 ) -> tuple[Array, Array] | None:
@@ -28,7 +30,11 @@ def fit_unsorted(
     )
     nodes, (points, inverse) = smoother_on(fewer[0]), np.unique(at, return_inverse=True)
     sweep = driver.Sweep(*fewer, 1, kernel, degree, 0)
-    leverage, values = sweep.run(nodes.rule().windows(points), None, None)
+    windows = nodes.rule().windows(points)
+    work = np.cumsum(windows.hi - windows.lo)
+    middle = int(np.searchsorted(work, work[-1] / 2))
+    halves = [windows.take(part) for part in (slice(middle), slice(middle, None))[not middle :]]
+    leverage, values = np.hstack(list(thread_map(partial(sweep.run, u=None, back=None), halves)))
     values += centre
     # Nodes blur the ends of a gap, so a narrower window looks for them.
     gaps = nodes.with_bandwidth(np.array([0.98 * h])).unbridged(Points.numeric(points))
