@@ -512,11 +512,13 @@ def test_a_robust_fit_to_a_narrow_bump_has_no_spikes(span):
     assert (res.fittedvalues != y).all()
 
 
-def test_a_band_refuses_an_exposure_without_points():
+def test_a_band_on_the_default_grid_takes_an_exposure():
     x = np.linspace(0, 1, 60)
     res = ks.LocalGLM(np.arange(60) % 4, x, family="poisson", exposure=1 + x, span=0.8).fit()
-    with pytest.raises(ValueError, match="needs exog"):
-        res.conf_band(exposure=100)
+    columns = ["mean", "lower", "upper"]
+    np.testing.assert_allclose(res.conf_band(exposure=100)[columns], 100 * res.conf_band()[columns])
+    with pytest.raises(ValueError, match="one number"):
+        res.conf_band(exposure=1 + x)
 
 
 def test_new_weights_may_be_small_integers():

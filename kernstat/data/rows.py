@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,16 @@ def total_offset(options: dict[str, Array], rows: RowsInUse) -> Array | None:
     exposure = take(options["exposure"], rows.kept)
     refuse(exposure <= 0, rows, "exposure", "is not positive", "Remove such rows")
     return np.log(exposure) if offset is None else offset + np.log(exposure)
+
+
+def common_offset(count: int, **options: Any) -> Array | None:
+    """Return the offset of `count` points that share one offset and one exposure."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if not isinstance(value, Real):
+            raise ValueError(f"Without exog, {name} must be one number for the whole grid.")
+    floats = {name: np.full(count, float(value)) for name, value in given.items()}
+    return total_offset(floats, RowsInUse(count, None))
 
 
 def _is_clean(column: Column) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data import Numeric, capture
 from kernstat.data.numeric import as_floats
+from kernstat.data.rows import common_offset
 from kernstat.data.values.columns import as_column
 from kernstat.fits.pilots import smooth_part
 from kernstat.inference import specification
@@ -257,8 +258,9 @@ class LocalResults(Displayed, Stored):
     def _own(self, at: Points) -> Query:
         return Query(at, quiet=True)
 
-    def _grid(self) -> Query:
-        return Query(default_grid(self._fit.base))
+    def _grid(self, **offsets: Any) -> Query:
+        at = default_grid(self._fit.base)
+        return Query(at, offset=common_offset(len(at), **offsets))
 
     def _deriv(self, deriv: Any) -> Deriv:
         return read_deriv(self._data, self._fit.base, deriv)
@@ -308,8 +310,7 @@ class LocalResults(Displayed, Stored):
             if not isinstance(draws, int | np.integer) or draws * alpha < 1:
                 raise ValueError(f"draws must be a whole number, at least 1/alpha, not {draws!r}.")
             bootstrap = (np.random.default_rng(seed), draws)
-        query, other = self._query(exog, **offsets), None
-        query = self._grid() if exog is None else query
+        query, other = self._grid(**offsets) if exog is None else self._query(exog, **offsets), None
         if versus is not None:
             query, other = paired(query, self._query(versus, **offsets))
         return self._band_table(query, self._deriv(deriv), alpha, other, bootstrap, which)
