@@ -95,6 +95,17 @@ def _ranks(keys: Array) -> Array:
     return (np.cumsum(np.bincount(keys) > 0) - 1).take(keys)
 
 
+def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:
+    """Return the values nearest to some quantiles; unlike quantiles, they never lie in a gap."""
+    ranks = np.rint(np.asarray(shares) * (len(values) - 1)).astype(int)
+    return (values if ranked else np.sort(values))[ranks]
+
+
+def commonest(codes: Array, count: int) -> Array:
+    """Return the `count` commonest codes, in their own order."""
+    return np.sort(np.argsort(-np.bincount(codes), kind="stable")[:count])
+
+
 def effective_count(shares: Any) -> Any:
     """Return Kish's (Σw)²/Σw² along the last axis of an array, which may be sparse."""
     if isinstance(shares, np.ndarray):

@@ -233,3 +233,12 @@ def test_interpolated_residuals_do_not_inflate_small_noise(noise):
     textbook = res.model.fit("nonrobust", bias_correction=False)
     unit = textbook.get_prediction(at).se_mean / textbook.scale**0.5
     np.testing.assert_allclose(res.get_prediction(at).se_mean, noise * unit, rtol=0.05)
+
+
+def test_interpolation_keeps_its_tolerance_far_from_zero():
+    data = sample(12_000)
+    near, far = (
+        ks.locpoly("y ~ x + z", data.assign(y=data["y2"] + shift), span=0.2).fit().fittedvalues
+        for shift in (0, 1e9)
+    )
+    np.testing.assert_allclose(far - 1e9, near, atol=1e-3)

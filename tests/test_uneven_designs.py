@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.special import expit
 
 import kernstat as ks
@@ -174,3 +175,49 @@ def test_a_dispersion_that_no_row_is_left_for(rng):
         rng.gamma(3, size=30), np.arange(30), family="gamma", degree=0, bandwidth=0.5
     )
     assert np.isnan(model.fit("nonrobust").get_prediction().se_mean).all()
+
+
+@pytest.mark.parametrize("n", [2000, 12_000])
+@pytest.mark.parametrize("family", [None, "poisson"])
+def test_the_default_fit_follows_the_means_of_five_values(rng, family, n):
+    x = rng.integers(5, size=n)
+    y = rng.poisson(np.exp(np.sin(1.25 * x)))
+    model = ks.LocalGLM(y, x, family=family) if family else ks.LocalPolynomial(y, x)
+    means = np.bincount(x, y) / np.bincount(x)
+    np.testing.assert_allclose(model.fit().fittedvalues, means[x], atol=2 / n**0.5)
+
+
+@pytest.mark.parametrize("far", [[40], [40, 100, 1e6]])
+def test_stray_rows_do_not_make_up_average_effects(rng, far):
+    data = pd.DataFrame(
+        {"x": rng.random(1000), "z": rng.random(1000), "g": np.arange(1000) % 2 > 0}
+    )
+    data["y"] = np.sin(5 * data["x"]) + 0.3 * rng.standard_normal(1000)
+    data.loc[: len(far) - 1, "x"] = far
+    for term, bound in (("g", 0.03), ("z", 0.3)):
+        res = ks.locpoly(f"y ~ x + {term}", data).fit()
+        assert abs(res.params.iloc[1]) < 3 * res.bse.iloc[1] < 3 * bound
+        assert f"leave out {len(far)} row" in " ".join(res.summary().notes)
+
+
+def test_an_inverse_gaussian_fit_ignores_what_lies_outside_its_window(rng):
+    x = rng.random(400)
+    y, family = rng.wald(3 + np.sin(5 * x), 20), sm.families.InverseGaussian()
+    res = ks.LocalGLM(y, x, family=family, bandwidth=0.3).fit()
+    near = np.abs(x - 0.15) < 0.3
+    weights = ks.get_kernel("tricube")((x[near] - 0.15) / 0.3)
+    glm = sm.GLM(y[near], sm.add_constant(x[near]), family, var_weights=weights).fit(tol=1e-13)
+    assert res.predict([0.15]) == pytest.approx(glm.predict([[1, 0.15]]), rel=1e-6)
+    assert np.isfinite(res.fittedvalues).all()
+
+
+@pytest.mark.parametrize("link", ["Identity", "Sqrt"])
+def test_a_run_of_zero_counts_gets_the_limits_of_the_log_link(rng, link):
+    x = rng.random(1000)
+    y = rng.poisson(np.maximum(x - 0.4, 0) * 10)
+    family = sm.families.Poisson(getattr(sm.families.links, link)(), check_link=False)
+    ours, log = (
+        ks.LocalGLM(y, x, family=each, span=0.2).fit().get_prediction([0.1, 0.2]).conf_int()
+        for each in (family, "poisson")
+    )
+    np.testing.assert_allclose(ours, log, rtol=0.3, atol=1e-3)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, commonest
 from kernstat.smoothers.base import Smoother
 
 GRID_POINTS, MAX_GRID_POINTS = 201, 4001
@@ -39,8 +39,8 @@ def default_grid(smoother: Smoother) -> Points:
         return replace(rows, linear=np.tile(linear, (len(rows), 1)))
     codes = points.codes[:1]
     if codes.shape[1]:
-        _, first, counts = np.unique(points.cells(), return_index=True, return_counts=True)
-        codes = points.codes[first[np.sort(np.argsort(-counts, kind="stable")[:64])]]
+        cells = points.cells()
+        codes = points.codes[np.unique(cells, return_index=True)[1][commonest(cells, 64)]]
     count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
     axes = np.meshgrid(*np.linspace(ranges[:, 0], ranges[:, 1], count).T, indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])

@@ -6,14 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, order_statistics
 from kernstat.smoothers.base import Smoother
-
-
-def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:
-    """Return the values nearest to some quantiles; unlike quantiles, they never lie in a gap."""
-    ranks = np.rint(np.asarray(shares) * (len(values) - 1)).astype(int)
-    return (values if ranked else np.sort(values))[ranks]
 
 
 def predictor_quantiles(smoother: Smoother, shares: Any) -> Array:
@@ -35,11 +29,6 @@ def varied(point: Points, kind: str, column: int, values: Array) -> Points:
     copies = point[np.zeros(len(values), dtype=int)]
     getattr(copies, kind)[:, column] = values
     return copies
-
-
-def commonest(codes: Array, count: int) -> Array:
-    """Return the `count` commonest codes, in their own order."""
-    return np.sort(np.argsort(-np.bincount(codes), kind="stable")[:count])
 
 
 def along(x: Array, column: int, shares: Any) -> Array:

@@ -79,14 +79,9 @@ class InverseLink(Scale):
         ends = [end + self._offset for end in super().limits(estimate, se, critical)]
         low, high = np.sort([response.mean(end) for end in ends], axis=0)
         if response.bounded and not response.is_log:
-            # A limit on the link scale may be no mean, and there the log scale stands in.
-            mean = self.value(estimate)
-            mean = mean if response.name == "Gaussian" else np.abs(mean)
-            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / np.abs(mean), 50))
             allowed = response.allows(np.array(ends), estimate + self._offset).all(axis=0)
-            low, high = np.where(
-                allowed, [low, high], np.sort([mean / ratio, mean * ratio], axis=0)
-            )
+            if not allowed.all():
+                low, high = np.where(allowed, [low, high], self._stand_in(estimate, se, critical))
         vague = se > 1
         if self.guard and response.known_scale and response.is_unitless and vague.any():
             floor, ceiling = self._score_limits(critical)
@@ -97,6 +92,21 @@ class InverseLink(Scale):
             centre = self.value(estimate)
             low, high = np.minimum(low, centre), np.maximum(high, centre)
         return low, np.minimum(high, 1.0) if response.name == "Binomial" else high
+
+    def _stand_in(self, estimate: Array, se: Array, critical: Array | float) -> Array:
+        """Return limits for where those on the link scale give no mean."""
+        response = self.fit.response
+        if getattr(response.family.link, "power", 0) > 0:
+            # Such a link reaches a mean of 0, which the data may well allow.
+            high = response.mean(np.maximum(estimate + self._offset, 0) + critical * se)
+            if self.guard and response.known_scale:
+                high = np.maximum(high, self._score_limits(critical)[1])
+            return np.array([0 * high, high])
+        mean = self.value(estimate)
+        mean = mean if response.name == "Gaussian" else np.abs(mean)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / np.abs(mean), 50))
+        return np.sort([mean / ratio, mean * ratio], axis=0)
 
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
         """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""

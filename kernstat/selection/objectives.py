@@ -170,7 +170,9 @@ def _without_linear_terms(fit: Fit) -> Fit:
 
 def _overdispersion(fit: Fit) -> float:
     """Return the dispersion of a narrow fit where it is clearly above 1, and otherwise 1."""
-    narrow = pilot(fit.pooled(fit.base.pool(1024)))
+    pool = fit.base.pool(1024)
+    # Ties make pools too few for a narrow window, and their misfit would pass for dispersion.
+    narrow = pilot(fit.pooled(pool) if len(pool.starts) >= 1024 else fit)
     assert isinstance(narrow, LikelihoodFit)
     df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
     return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0

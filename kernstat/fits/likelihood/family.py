@@ -163,8 +163,11 @@ class Response:
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
         variance = mean * mean if self.name == "Gamma" else self.family.variance(mean)
         information = slope * slope / variance
-        information[~(information < np.inf)] = 0.0
-        return information, information * (y - mean) / slope
+        score = information * (y - mean) / slope
+        # Outside its window, a polynomial may give no mean at all.
+        lost = ~np.isfinite(score)
+        information[lost] = score[lost] = 0.0
+        return information, score
 
     def pearson(self, y: Array, mean: Array) -> Array:
         """Return the squared Pearson residuals."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, commonest
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.inference.grid import trimmed_range
 from kernstat.report import places
@@ -67,7 +67,7 @@ class Curves:
         base, factors = self.results._fit.base, self.results.model.data.factors
         centre, (low, high) = places.typical_point(base), curve_range(self._x, base.on_line)
         groups = []
-        for cell in places.commonest(self._cells, MAX_GROUPS):
+        for cell in commonest(self._cells, MAX_GROUPS):
             rows = np.flatnonzero(self._cells == cell) if factors else slice(None)
             point = replace(centre, codes=base.points.codes[rows][:1])
             # A group's curve stops where its own rows do.

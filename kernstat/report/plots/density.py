@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.arrays import Array, combinations
+from kernstat.arrays import Array, combinations, order_statistics
 from kernstat.fits.density import Density
 from kernstat.report import wording
-from kernstat.report.places import along, order_statistics
+from kernstat.report.places import along
 from kernstat.report.plots.contour import filled_contours
 from kernstat.report.plots.figures import axis_values, get_axes, get_panels, label, name_axis
 from kernstat.report.plots.scatter import add_legend, bulk_range, rug

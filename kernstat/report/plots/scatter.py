@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.report.places import order_statistics
+from kernstat.arrays import Array, order_statistics
 from kernstat.report.wording import counted
 
 if TYPE_CHECKING:

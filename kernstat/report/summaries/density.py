@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernstat.arrays import Array, effective_count
+from kernstat.arrays import Array, effective_count, order_statistics
 from kernstat.report import wording
-from kernstat.report.places import along, order_statistics
+from kernstat.report.places import along
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import number, percent
 

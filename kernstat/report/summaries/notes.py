@@ -169,6 +169,11 @@ def _smoothed_away(results: LocalResults) -> Iterator[str]:
 def _computation(results: LocalResults) -> Iterator[str]:
     if grown := results._fit.base.count_grown():
         yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
+    if count := results._effects.left_out:
+        yield (
+            f"Some average effects leave out {counted(count, 'row')} far from all others, or from "
+            "all those of a level compared."
+        )
     if results._fit.interpolated:
         yield (
             "Fitted values, and the statistics that use them, are interpolated between local fits. "

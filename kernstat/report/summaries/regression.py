@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, commonest
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.parallel import serial_blas, shared_threads, thread_map
 from kernstat.report import places, wording
@@ -189,7 +189,7 @@ def _curve_points(results: LocalResults) -> tuple[list[str], Points]:
         names += _quantile_names(variable.name, texts, shares[first])
         parts.append(places.varied(centre, "x", j, values))
     for j, factor in enumerate(data.factors):
-        codes = places.commonest(base.points.codes[:, j], MAX_LEVELS)
+        codes = commonest(base.points.codes[:, j], MAX_LEVELS)
         names += [f"{factor.name} = {factor.levels[code]}" for code in codes]
         parts.append(places.varied(centre, "codes", j, codes))
     return names, Points.joined(parts)

@@ -152,7 +152,9 @@ class WindowRule:
         short = np.flatnonzero(few)
         if not len(short):
             return short, radius[:0]
-        least = _grown_radius(line, at[short], distinct, rows)
+        # The fit itself takes in no more than it must, so that it can follow each value's mean.
+        margin = 1.5 if self.spare or self.slope else 1.001
+        least = _grown_radius(line, at[short], distinct, rows, margin)
         if values > distinct:
             beyond = np.empty(len(short))
             self._loops(len(short)).nearest_radius(line.x, at[short], values, beyond)
@@ -216,8 +218,8 @@ class WindowRule:
         return edges
 
 
-def _grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
-    """Return a radius that holds enough distinct values and rows, all with real weight."""
+def _grown_radius(line: Line, at: Array, distinct: int, rows: int, margin: float) -> Array:
+    """Return `margin` times the distance within which there are enough values and rows."""
     reach = max(distinct, rows, 2)
     index = np.searchsorted(line.x, at)[:, None] + np.arange(-reach, reach)
     real = (index >= 0) & (index < len(line.x))
@@ -230,7 +232,7 @@ def _grown_radius(line: Line, at: Array, distinct: int, rows: int) -> Array:
     last = np.minimum(np.maximum((held < rows).sum(axis=1), distinct - 1), real.sum(axis=1) - 1)
     needed = distance[np.arange(len(at)), last]
     # A window that needs only the rows at its own point stops short of the next value.
-    return np.where(needed > 0, 1.5 * needed, np.minimum(distance[:, 1] / 2, 1e300))
+    return np.where(needed > 0, margin * needed, np.minimum(distance[:, 1] / 2, 1e300))
 
 
 def _spaced_distance(x: Array, at: Array, step: Array, count: int) -> Array:

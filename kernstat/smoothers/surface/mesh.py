@@ -167,7 +167,12 @@ def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
     with np.errstate(all="ignore"):
         squares = probe.squares(rows, np.einsum("bk,kbi->bi", values @ grid.fit, basis))
         error = np.sqrt(variances * squares.mean(axis=1, keepdims=True))
-        error += 1e-9 * np.abs(values).max(axis=1, keepdims=True) + 1e-300
+        # Without noise, the fit's own rounding sets the scale.
+        size, spread = (
+            np.abs(values).max(axis=1),
+            np.fmax.reduce(table[0]) - np.fmin.reduce(table[0]),
+        )
+        error += 1e-9 * spread + 1e-13 * size[:, None] + 1e-300
         misfit = np.abs(values @ grid.misfit) / error / np.sqrt(np.diag(grid.misfit))
         # A curve's few nodes show less of its kinks, and cost little.
         misfit *= 2.2 if len(boxes.x) == 1 else 1
