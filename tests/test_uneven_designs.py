@@ -221,3 +221,22 @@ def test_a_run_of_zero_counts_gets_the_limits_of_the_log_link(rng, link):
         for each in (family, "poisson")
     )
     np.testing.assert_allclose(ours, log, rtol=0.3, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [ks.NadarayaWatson, ks.LocalPolynomial])
+@pytest.mark.parametrize("values", [[0, 0.25, 0.5, 0.75, 1], [0, 0.1, 0.15, 0.4, 0.5, 1]])
+def test_intervals_on_few_values_are_centred_on_their_means(rng, model, values):
+    level = rng.integers(len(values), size=30_000)
+    x = np.take(values, level)
+    y = np.sin(5 * x) + 0.3 * rng.standard_normal(len(x))
+    table = model(y, x).fit().get_prediction(values).summary_frame()
+    means = np.bincount(level, y) / np.bincount(level)
+    assert (abs(table["corrected"] - means) < 0.2 * table["corrected_se"]).all()
+
+
+def test_a_heap_does_not_widen_the_span_chosen_on_pools(rng):
+    x = rng.random(4000)
+    x = np.r_[x, np.zeros(16_000)]
+    y = rng.poisson(np.exp(1 + np.sin(12 * x)))
+    alone, heaped = (ks.LocalGLM(y[:n], x[:n], family="poisson").fit() for n in (4000, 20_000))
+    assert heaped.span * 20_000 == pytest.approx(alone.span * 4000, rel=0.4)

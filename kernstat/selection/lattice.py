@@ -11,6 +11,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.inference.correction import corrected_degree
 from kernstat.smoothers.base import Smoother, Window
+from kernstat.smoothers.line.smoother import LineSmoother
 
 # Windows this many times the data's range give the global polynomial to about 1e-4.
 WIDEST = 100.0
@@ -90,7 +91,9 @@ def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Latt
     )
     least = np.where(measured, np.median(smallest.bandwidths(probes), axis=0), np.inf)
     # A Gaussian reaches past the window that a span gives it, so it may be narrower.
-    least = least if smoother.kernel.compact else least / 2
+    # Among few values, which may be unevenly spaced, it can be narrower still.
+    few = isinstance(local, LineSmoother) and 20 * len(local.line.x) <= len(x)
+    least = least if smoother.kernel.compact else least / (8 if few else 2)
     whole = max((ranges / radius / least).max(), 1.0)
     marks = np.r_[_geometric(1, whole, per_octave), whole * np.array([1.5, 3, 10, WIDEST * radius])]
     like = replace(smoother.window, span=None, bandwidth=least)

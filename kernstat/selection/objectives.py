@@ -55,19 +55,20 @@ class Objective:
     inflation: float = 1.0
     folds: Array | None = None
 
-    def pooled(self, count: int) -> Objective:
-        """Return the objective on about `count` pools of rows."""
+    def pools(self, count: int) -> Pool:
+        """Return about `count` pools of rows, which mix no folds."""
         base = self.fit.base
-        pool = (
-            base.pool(count)
-            if self.folds is None
-            else Pool.boxes(base.points, count, self.folds, base.weights)
-        )
+        if self.folds is None:
+            return base.pool(count)
+        return Pool.boxes(base.points, count, self.folds, base.weights)
+
+    def pooled(self, pool: Pool) -> Objective:
+        """Return the objective on the means of some pools."""
         folds = None if self.folds is None else self.folds[pool.firsts]
         # The mean of a long run of dependent rows is nearly independent of the next.
         inflation = self.inflation
         if not _has_known_scale(self.fit):
-            inflation = max(inflation * len(pool.starts) / base.nobs, 1.0)
+            inflation = max(inflation * len(pool.starts) / pool.nobs, 1.0)
         return replace(self, fit=self.fit.pooled(pool), folds=folds, inflation=inflation)
 
     def exact(self) -> Scorer:

@@ -21,6 +21,7 @@ from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.search import Score, Search
 from kernstat.smoothers.base import Window
 from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.pool import Pool
 
 # With one predictor, bins guide the search past the first size and decide it past the second.
 # Past the third, the table of candidates is left at their scores on the bins.
@@ -84,9 +85,13 @@ def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
         return replace(_select_screened(objective, request), method=method)
     count = _pool_count(objective)
     while _should_pool(objective, count):
-        selection = _select_exactly(objective.pooled(count), request)
+        pool = objective.pools(count)
+        selection = _select_exactly(objective.pooled(pool), request)
         # Too few pools cannot show a feature that needs a window near their own size.
         if not _is_cramped(selection, count) or count > _pool_count(objective):
+            selection = (
+                _on_rows(selection, pool) if request.size and fit.base.on_line else selection
+            )
             return replace(selection, method={**method, "pools": count})
         count *= 4
     return replace(_select_exactly(objective, request), method=method)
@@ -102,7 +107,9 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
         scorer = objective.screened() if fit.base.nobs > SCREEN_ROWS else objective.exact()
     else:
         count = _pool_count(objective)
-        scorer = (objective.pooled(count) if _should_pool(objective, count) else objective).exact()
+        if _should_pool(objective, count):
+            objective = objective.pooled(objective.pools(count))
+        scorer = objective.exact()
     if window.span is None:
         assert isinstance(window.bandwidth, np.ndarray)
         widths = np.minimum(window.bandwidth, 2 * np.ptp(fit.base.points.x, axis=0))
@@ -132,6 +139,18 @@ def _should_pool(objective: Objective, count: int) -> bool:
     """Return whether the rows are many, and not so tied that exact fits are few anyway."""
     points = objective.fit.base.local().points
     return len(points) >= 2 * count and len(points.distinct()[0]) > count / 2
+
+
+def _on_rows(selection: Selection, pool: Pool) -> Selection:
+    """Convert spans from pools to rows, which differ where a heap of rows is a single pool."""
+    ratio = float(np.median(pool.counts) / pool.counts.mean())
+
+    def converted(window: Window) -> Window:
+        span = window.span
+        return replace(window, span=span * ratio) if span and span < 1 and ratio < 0.9 else window
+
+    tried = [(converted(window), score) for window, score in selection.tried]
+    return replace(selection, window=converted(selection.window), tried=tried)
 
 
 def _is_cramped(selection: Selection, count: int) -> bool:

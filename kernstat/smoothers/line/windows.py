@@ -152,9 +152,12 @@ class WindowRule:
         short = np.flatnonzero(few)
         if not len(short):
             return short, radius[:0]
-        # The fit itself takes in no more than it must, so that it can follow each value's mean.
-        margin = 1.5 if self.spare or self.slope else 1.001
-        least = _grown_radius(line, at[short], distinct, rows, margin)
+        needed, own, alone = _needed_distance(line, at[short], distinct, rows)
+        # Where it can, a window takes in no more than it must, and so follows each value's mean.
+        tight = (own >= 3 * rows) & (not self.slope)
+        margin = 0.5 if self.spare and not self.kernel.compact else 1.001
+        least = needed * np.where(tight, margin, 1.5)
+        least = np.where(needed > 0, least, alone)
         if values > distinct:
             beyond = np.empty(len(short))
             self._loops(len(short)).nearest_radius(line.x, at[short], values, beyond)
@@ -218,8 +221,11 @@ class WindowRule:
         return edges
 
 
-def _grown_radius(line: Line, at: Array, distinct: int, rows: int, margin: float) -> Array:
-    """Return `margin` times the distance within which there are enough values and rows."""
+def _needed_distance(line: Line, at: Array, distinct: int, rows: int) -> tuple[Array, Array, Array]:
+    """Return the distance within which there are enough distinct values and rows.
+
+    Also return the rows at each point itself, and a radius that holds only those.
+    """
     reach = max(distinct, rows, 2)
     index = np.searchsorted(line.x, at)[:, None] + np.arange(-reach, reach)
     real = (index >= 0) & (index < len(line.x))
@@ -230,9 +236,8 @@ def _grown_radius(line: Line, at: Array, distinct: int, rows: int, margin: float
     distance = np.take_along_axis(distance, order, axis=1)
     held = np.cumsum(np.take_along_axis(counts, order, axis=1), axis=1)
     last = np.minimum(np.maximum((held < rows).sum(axis=1), distinct - 1), real.sum(axis=1) - 1)
-    needed = distance[np.arange(len(at)), last]
-    # A window that needs only the rows at its own point stops short of the next value.
-    return np.where(needed > 0, margin * needed, np.minimum(distance[:, 1] / 2, 1e300))
+    own, alone = held[:, 0] * (distance[:, 0] == 0), np.minimum(distance[:, 1] / 2, 1e300)
+    return distance[np.arange(len(at)), last], own, alone
 
 
 def _spaced_distance(x: Array, at: Array, step: Array, count: int) -> Array:
