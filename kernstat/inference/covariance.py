@@ -41,18 +41,21 @@ class Covariance:
         Whether `v` holds unsmoothed squared residuals, of which each estimate uses only some.
     inflation : float
         The factor for serial dependence that `v` includes.
+    scale : float or None
+        σ², where `v` is that over each row's weight.
     """
 
     v: Array
     df: float
     raw: bool = False
     inflation: float = 1.0
+    scale: float | None = None
 
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
-        (value,), (variance, norm), _ = smoother.evaluate(
-            at, [y], [self.v, smoother.unit_variance], deriv
-        )
+        v = [smoother.unit_variance, self.v] if self.scale is None else [smoother.unit_variance]
+        (value,), (norm, *own), _ = smoother.evaluate(at, [y], v, deriv)
+        variance = own[0] if self.scale is None else self.scale * norm
         if deriv.order:
             norm = smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
         n_eff = effective_rows(smoother, norm)
@@ -75,7 +78,7 @@ class Covariance:
 
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
-        return replace(self, v=resid**2 * self.inflation)
+        return replace(self, v=resid**2 * self.inflation, scale=None)
 
     def pooled(self, pool: Pool, weights: Array | None) -> Covariance:
         """Return the covariance of the weighted means of pools of rows."""

@@ -61,9 +61,9 @@ class ErrorModel:
         """Return the covariance. `variance` comes from the fit whose residuals to use."""
         unit, source = fit.base.unit_variance, variance.fit
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
-            return Covariance(self.scale * unit, np.inf)
+            return Covariance(self.scale * unit, np.inf, scale=self.scale)
         if self.cov_type == "nonrobust":
-            return Covariance(fit.scale * unit, interval_df(fit))
+            return Covariance(fit.scale * unit, interval_df(fit), scale=fit.scale)
         if self.cov_type.startswith("HC"):
             return self._squared_residuals(source)
         v = variance(None)
