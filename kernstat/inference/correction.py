@@ -33,7 +33,9 @@ def sparseness(smoother: Smoother, at: Points) -> Array:
     if smoother.window.span is None:
         return np.zeros(len(at))
     usual = np.median(smoother.bandwidths(smoother.points[:: smoother.nobs // 32 + 1]))
-    return np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
+    doubt = np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
+    # The ends of even data pass twice by chance, and on many rows are slow to fit again.
+    return doubt * (doubt > 0.05) if smoother.nobs > 100_000 else doubt
 
 
 def _affordable(smoother: Smoother, degree: int, least: int) -> int:
