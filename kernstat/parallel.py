@@ -68,6 +68,11 @@ def shared_threads() -> Iterator[None]:
             _shared.reset(token)
 
 
+def halves(middle: int) -> list[slice]:
+    """Return the parts before and from `middle`, or only the second if the first is empty."""
+    return [slice(middle), slice(middle, None)] if middle else [slice(None)]
+
+
 def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
     """Yield the outcome of each task, in order."""
     nested = threading.current_thread().name.startswith("kernstat")

@@ -69,6 +69,13 @@ class Fit(ABC):
         """The totals behind the criteria."""
         return self.working.criteria
 
+    @cached_property
+    def total_squares(self) -> float:
+        """The weighted sum of squares of the response about its mean; 0 for a constant."""
+        weights, shifted = self.base.weights, self.y - self.y[0]
+        shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
+        return float(np.einsum("i,i", shifted, self.base.weighted(shifted)))
+
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate at some points, on the scale of the local polynomial."""
         return self.smoother.for_derivative(deriv).apply(at, self.y, deriv)
@@ -163,11 +170,6 @@ class LinearFit(Fit):
         return float(self.squares.sum())
 
     @cached_property
-    def total_squares(self) -> float:
-        """The weighted sum of squares about the mean."""
-        return total_squares(self.y, self.base.weights)
-
-    @cached_property
     def delta1(self) -> float:
         """tr[(I - L)(I - L)']."""
         delta1 = float(self.base.nobs - 2 * self.hat.sum() + self.norms.sum())
@@ -233,10 +235,3 @@ def least_squares_criteria(
     return Criteria(
         len(y), float(hat.sum()), ssr, llf, lambda: max(press(smoother, y, squares, hat), floor)
     )
-
-
-def total_squares(y: Array, weights: Array | None) -> float:
-    """Return the weighted sum of squares about the mean, which is 0 for a constant."""
-    shifted = y - y[0]
-    shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
-    return float(np.einsum("i,i", shifted, shifted if weights is None else shifted * weights))

@@ -58,11 +58,8 @@ def average_effects(inference: Inference) -> Effects:
     else:
         # At a stray row, only the slope towards the others is known.
         stray = _strays(points.x) if points.x.shape[1] > 1 else np.zeros(len(points), dtype=bool)
-        shares = _equal_shares(~stray)
-        parts = [
-            for_effects(smoother).over_rows(shares, Deriv(1, axis))
-            for axis in range(points.x.shape[1])
-        ]
+        shares, finer = _equal_shares(~stray), for_effects(smoother)
+        parts = [finer.over_rows(shares, Deriv(1, axis)) for axis in range(points.x.shape[1])]
         for factor in range(points.codes.shape[1]):
             contrasts, far = _mean_contrasts(smoother, factor)
             parts.append(contrasts)

@@ -16,7 +16,6 @@ from kernstat.fits.linear import (
     LinearFit,
     least_squares_criteria,
     squares_and_hat,
-    total_squares,
 )
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.correction import corrected
@@ -103,7 +102,7 @@ class Objective:
         """The loss below which rounding, and not the data, tells fits apart."""
         y, base = self.fit.y, self.fit.base
         rounding = (4e-15 * y[0]) ** 2 * base.nobs * base.mean_weight
-        return 1e-18 * total_squares(y, base.weights) + rounding + 1e-290
+        return 1e-18 * self.fit.total_squares + rounding + 1e-290
 
     def _score(self, criteria: Criteria) -> Score:
         value = float(criteria.value(self.name, self.inflation))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.parallel import thread_map
+from kernstat.parallel import halves, thread_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,7 @@ class Order:
 
 def _by_halves(count: int, work: Callable[[slice], Any]) -> None:
     """Move large data in two threads, since each mostly waits for memory."""
-    middle = count // 2 if count > 200_000 else 0
-    list(thread_map(work, [slice(middle), slice(middle, None)][not middle :]))
+    list(thread_map(work, halves(count // 2 if count > 200_000 else 0)))
 
 
 def sort_values(x: Array) -> tuple[Order, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
-from kernstat.parallel import shared_threads, thread_map
+from kernstat.parallel import halves, shared_threads, thread_map
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import GAUSSIAN_FAR, Window
 from kernstat.smoothers.line.smoother import LineSmoother, typical
@@ -32,9 +32,8 @@ def fit_unsorted(
     sweep = driver.Sweep(*fewer, 1, kernel, degree, 0)
     windows = nodes.rule().windows(points)
     work = np.cumsum(windows.hi - windows.lo)
-    middle = int(np.searchsorted(work, work[-1] / 2))
-    halves = [windows.take(part) for part in (slice(middle), slice(middle, None))[not middle :]]
-    leverage, values = np.hstack(list(thread_map(partial(sweep.run, u=None, back=None), halves)))
+    parts = [windows.take(part) for part in halves(int(np.searchsorted(work, work[-1] / 2)))]
+    leverage, values = np.hstack(list(thread_map(partial(sweep.run, u=None, back=None), parts)))
     values += centre
     # Nodes blur the ends of a gap, so a narrower window looks for them.
     gaps = nodes.with_bandwidth(np.array([0.98 * h])).unbridged(Points.numeric(points))

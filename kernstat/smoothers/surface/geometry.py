@@ -155,7 +155,7 @@ def edge_factor(kernel: Kernel, window: Window) -> float:
     """Return the factor on u² that settles rows on the edge: out of a span, and in a box."""
     if window.span is not None:
         return 1 + 2 * EDGE * kernel.compact
-    return 1 - 2 * EDGE * (kernel.flat)
+    return 1 - 2 * EDGE * kernel.flat
 
 
 def _squares_by_blas(points: Array, rows: Array) -> Array:

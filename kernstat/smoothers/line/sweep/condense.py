@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.parallel import thread_map
+from kernstat.parallel import halves, thread_map
 from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.jit.compiler import entry
 from kernstat.smoothers.jit.simd import eights, where
@@ -67,8 +67,7 @@ def condense(
         moments(x[part], values[part], (ends[0], scale, centre), _BITS, out)
         return out.reshape(-1, 2, ORDER)
 
-    halves = (slice(len(x) // 2), slice(len(x) // 2, None))
-    tasks = [(values, half) for values in columns for half in halves]
+    tasks = [(values, half) for values in columns for half in halves(len(x) // 2)]
     parts = list(thread_map(totals, tasks) if len(x) > 200_000 else map(totals, tasks))
     used = np.flatnonzero(parts[0][:, 0, 0] + parts[1][:, 0, 0])
     both = [a.take(used, 0) + b.take(used, 0) for a, b in zip(parts[::2], parts[1::2], strict=True)]
