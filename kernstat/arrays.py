@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +81,11 @@ class Points:
         return combinations(columns, len(self))
 
 
+def count_terms(predictors: int, degree: int) -> int:
+    """Return the number of coefficients of a polynomial."""
+    return math.comb(predictors + degree, degree)
+
+
 def combinations(columns: Iterable[Array], count: int) -> Array:
     """Number, in order, the distinct combinations in some columns of `count` whole numbers."""
     key = np.zeros(count, dtype=np.intp)
@@ -120,3 +126,15 @@ def wide_svd(rows: Array) -> tuple[Array, Array, Array]:
         return np.linalg.svd(rows, full_matrices=False)
     left, singular = left[:, ::-1], np.sqrt(values[::-1])
     return left, singular, (left / singular).T @ rows
+
+
+def triangular_sums(values: Array, place: Array, reach: Array) -> Array:
+    """Sum each row of `values` near each place, with weights that fall to 0 at `reach`."""
+    zero = np.zeros((len(values), 1))
+    plain, moment = (np.hstack([zero, np.cumsum(v, axis=1)]) for v in (values, values * place))
+
+    def ramp(corner: Array) -> Array:
+        below = np.searchsorted(place, corner)
+        return corner * plain[:, below] - moment[:, below]
+
+    return (ramp(place + reach) - 2 * ramp(place) + ramp(place - reach)) / reach

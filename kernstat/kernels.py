@@ -145,6 +145,14 @@ def equivalent_kernel(kernel: Kernel, degree: int) -> tuple[int, float, float]:
     return order, float(row @ moments[powers + order]), float(row @ squared[hankel] @ row)
 
 
+@cache
+def leading_norm(kernel: Kernel, degree: int) -> float:
+    """Return the mean square of what lower powers leave of ``u**degree``, under the kernel."""
+    moments = np.array([kernel.moment(j) for j in range(2 * degree + 1)])
+    powers = np.arange(degree + 1)
+    return float(1 / np.linalg.inv(moments[powers[:, None] + powers])[-1, -1])
+
+
 def amse_bandwidth(
     kernel: Kernel, degree: int, noise: Array | float, curvature: Array | float
 ) -> Array:

@@ -39,12 +39,12 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    degree : int, default 1
-        The degree of the local polynomial.
+    degree : int, optional
+        The degree of the local polynomial, as in `kernstat.LocalPolynomial`.
     kernel : str, default "tricube"
         The kernel.
     span, bandwidth, target_df : optional
-        At most one of them, as in `kernstat.LocalPolynomial`. By default AICc selects the span.
+        At most one of them, as in `kernstat.LocalPolynomial`. By default ``span="auto"``.
     robust_iter : int, default 0
         The number of bisquare reweighting steps.
     smooth : sequence of int or str, optional
@@ -76,7 +76,7 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        degree: int = 1,
+        degree: int | None = None,
         kernel: str = "tricube",
         span: float | str | None = None,
         bandwidth: Any = None,
@@ -172,7 +172,9 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
     def _obstacle(self, nrows: int, local: Array) -> str | None:
         """Return why these data allow no local fit, if they do not."""
         count, linear = int((self.support_ & local).sum()), (self.support_ & ~local).sum()
-        degree = whole_number("degree", self.degree, 0, highest_degree(1))
+        degree = whole_number(
+            "degree", 1 if self.degree is None else self.degree, 0, highest_degree(1)
+        )
         get_kernel(self.kernel)
         if count > MAX_PREDICTORS:
             return (

@@ -25,21 +25,21 @@ def res():
 
 
 @pytest.mark.parametrize(
-    ("build", "cls", "degree", "kernel", "size"),
+    ("build", "cls", "degree", "kernel"),
     [
-        (ks.locpoly, ks.LocalPolynomial, 1, "tricube", "span"),
-        (ks.loess, ks.Loess, 2, "tricube", "span"),
-        (ks.nadaraya_watson, ks.NadarayaWatson, 0, "gaussian", "bandwidth"),
-        (ks.local_glm, ks.LocalGLM, 1, "tricube", "span"),
+        (ks.locpoly, ks.LocalPolynomial, None, "tricube"),
+        (ks.loess, ks.Loess, 2, "tricube"),
+        (ks.nadaraya_watson, ks.NadarayaWatson, 0, "gaussian"),
+        (ks.local_glm, ks.LocalGLM, None, "tricube"),
     ],
 )
-def test_defaults(build, cls, degree, kernel, size):
-    explicit = ks.locpoly("y ~ x", DATA, degree=degree, kernel=kernel, **{size: "aicc"})
+def test_defaults(build, cls, degree, kernel):
+    explicit = ks.locpoly("y ~ x", DATA, degree=degree, kernel=kernel, span="auto")
     expected = explicit.fit(cov_type="local", cov_kwds=None, bias_correction=True)
     for model in (build("y ~ x", DATA), cls(DATA.y, DATA.x), cls(DATA.y.values, list(DATA.x))):
         res = model.fit()
         assert type(model) is cls
-        assert (res.span is None, res.bandwidth is None) == (size != "span", size == "span")
+        assert isinstance(res.span, float) and res.bandwidth is None
         assert_allclose(numbers(res, NEW.x), numbers(expected, NEW.x), rtol=1e-6)
     assert type(res.fittedvalues) is type(res.predict([0.5])) is type(res.params) is np.ndarray
     with pytest.raises(TypeError):

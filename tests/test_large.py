@@ -104,8 +104,10 @@ def test_a_search_on_bins_finds_the_minimum(size, n, design):
 def test_a_search_sees_a_fast_cycle_under_a_trend(n, period):
     x = np.arange(n)
     y = np.sin(3 * x / n) + 0.4 * np.sin(2 * np.pi * x / period)
-    res = ks.LocalPolynomial(y + 0.3 * np.random.default_rng(4).standard_normal(n), x).fit()
-    assert res.span * n < period
+    noisy = y + 0.3 * np.random.default_rng(4).standard_normal(n)
+    assert ks.LocalPolynomial(noisy, x, span="aicc").fit().span * n < period
+    # A fit that misses the cycle errs by 0.28.
+    assert np.std(ks.LocalPolynomial(noisy, x).fit().fittedvalues - y) < 0.14
 
 
 @pytest.mark.parametrize(

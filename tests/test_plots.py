@@ -185,10 +185,12 @@ def test_degenerate_data(y):
     assert len(res.plot_diagnostics().axes) == 4 and len(res.plot_selection().axes) == 1
 
 
-def test_selection_marks_the_choice(res):
+def test_selection_marks_the_choice(res, data):
     (ax,) = res.plot_selection().axes
     span, height = line(ax, "Chosen").get_xydata()[0]
-    assert span == res.span and height == line(ax, "Candidates").get_ydata().min()
+    assert span == res.span and [span, height] in line(ax, "Candidates").get_xydata().tolist()
+    (ax,) = ks.locpoly("y ~ x", data, span="aicc").fit().plot_selection().axes
+    assert line(ax, "Chosen").get_ydata()[0] == line(ax, "Candidates").get_ydata().min()
 
 
 def test_joint_selection(data):

@@ -12,10 +12,11 @@ from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
 from kernstat.smoothers import backend
 from kernstat.smoothers.backend import SCAN
-from kernstat.smoothers.base import Deriv, Window
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree
+from kernstat.smoothers.windows import Fixed, Nearest
 
 DESIGNS = {
     "uniform": lambda rng, shape: rng.random(shape),
@@ -35,9 +36,9 @@ def draw(seed, narrow=False):
     measured = np.arange(d) >= (d > 1 and rng.random() < 0.2)
     lambdas = tuple(rng.choice([0.0, 0.1, 0.6, 1.0], factors).tolist())
     size = rng.uniform(0.005, 0.03) if narrow else rng.uniform(0.4, 1.2)
-    window = Window(size, None, lambdas)
+    window = Nearest(size, lambdas)
     if rng.random() < 0.5:
-        window = Window(None, np.where(measured, 3 * size * x.std(axis=0), np.inf), lambdas)
+        window = Fixed(np.where(measured, 3 * size * x.std(axis=0), np.inf), lambdas)
     smoother, _ = build_smoother(
         points,
         rng.uniform(0.2, 3, n) if rng.random() < 0.5 else None,

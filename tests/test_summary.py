@@ -127,6 +127,9 @@ def test_an_ordinary_fit_has_only_the_standing_notes(data):
     assert "independent" in second and "HAC" not in second
 
 
+CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}
+
+
 @pytest.mark.filterwarnings("ignore::kernstat.SelectionWarning")
 @pytest.mark.parametrize(
     ("formula", "options", "fitting", "words"),
@@ -135,10 +138,12 @@ def test_an_ordinary_fit_has_only_the_standing_notes(data):
         ("y ~ x", {"span": 0.3}, {"bias_correction": False}, "do not allow for its bias"),
         ("y ~ step", {"span": 0.3}, {}, "cov_type='HAC'"),
         ("y ~ date", {"span": 0.3}, {"cov_type": "local"}, "cov_type='HAC'"),
-        ("y ~ x", {}, {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}, "whole clusters"),
+        ("y ~ x", {"span": "aicc"}, CLUSTERED, "whole clusters"),
+        ("y ~ x", {}, CLUSTERED, "allow for the clusters"),
+        ("y ~ x", {}, {}, "of degree 2 in a narrower window"),
         ("y ~ x", {"span": 0.9}, {}, "smooths away real structure"),
         ("y ~ x", {"bandwidth": 0.6}, {}, "smooths away real structure"),
-        ("I(np.sin(6 * x)) ~ x", {}, {}, "smallest span"),
+        ("I(np.sin(6 * x)) ~ x", {"span": "aicc"}, {}, "smallest span"),
         ("I(2 * x) ~ x", {}, {}, "largest span"),
         ("y ~ I(unit % 4)", {"span": 0.2}, {}, "window grew at 200 rows"),
         ("y ~ x + z", {"bandwidth": [0.2, 50]}, {}, "z is smoothed away"),

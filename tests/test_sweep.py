@@ -11,10 +11,11 @@ import kernstat as ks
 from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
 from kernstat.smoothers import backend
-from kernstat.smoothers.base import Deriv, Window
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.windows import Fixed, Nearest, Varying
 
 DESIGNS = {
     "uniform": lambda rng, n: rng.random(n),
@@ -62,7 +63,7 @@ def test_the_sweep_agrees_with_plain_numpy(
 ):
     rng, n = np.random.default_rng(seed), 400
     x, y, v = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n), rng.random(n) + 0.1
-    window = Window(bandwidth=np.array([size * x.std()])) if fixed else Window(size)
+    window = Fixed(np.array([size * x.std()])) if fixed else Nearest(size)
     swept = smoother(x, kernel, degree, window, rng.lognormal(size=n) if weighted else None)
     plain, deriv = swept.but(compiled=False), Deriv(min(order, degree))
     for at in (None, Points.numeric(rng.uniform(x[0], x[-1], 40))):
@@ -83,7 +84,7 @@ def test_the_sweep_agrees_with_plain_numpy(
 def test_both_agree_with_rational_arithmetic(design, kernel, degree):
     rng = np.random.default_rng(degree)
     x, y = np.sort(DESIGNS[design](rng, 50)), rng.standard_normal(50)
-    swept, row = smoother(x, kernel, degree, Window(0.75)), rng.integers(50)
+    swept, row = smoother(x, kernel, degree, Nearest(0.75)), rng.integers(50)
     radius = np.sort(np.abs(x - x[row]))[36] / KERNELS[kernel].radius
     u = np.abs(x - x[row]) / radius
     weights = KERNELS[kernel](u) * (u < (1 if KERNELS[kernel].compact else np.inf))
@@ -101,7 +102,7 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
 def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree, monkeypatch):
     rng, n, solved = np.random.default_rng(1), 60_000, []
     x, y = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n)
-    swept, solve = smoother(x, kernel, degree, Window(0.4)), direct.solve
+    swept, solve = smoother(x, kernel, degree, Nearest(0.4)), direct.solve
     with monkeypatch.context() as patch:
         patch.setattr(direct, "solve", lambda x, *rest: solved.append(x.size) or solve(x, *rest))
         estimates = swept.evaluate(None, [y], [np.ones(n)])
@@ -117,7 +118,7 @@ def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree
 def test_a_bandwidth_function_may_move_the_edges_backwards():
     rng = np.random.default_rng(2)
     x, y = np.sort(rng.random(2000)), rng.standard_normal(2000)
-    swept = smoother(x, "tricube", 2, Window(bandwidth=lambda x: 0.1 + 0.06 * np.sin(60 * x)))
+    swept = smoother(x, "tricube", 2, Varying(lambda x: 0.1 + 0.06 * np.sin(60 * x)))
     np.testing.assert_allclose(
         swept.apply(None, y), swept.but(compiled=False).apply(None, y), atol=1e-9
     )

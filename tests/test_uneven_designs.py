@@ -28,7 +28,8 @@ def test_the_search_finds_the_minimum_on_few_values(rng, n):
     x = rng.integers(0, 7, n)
     y = np.sin(x) + 0.3 * rng.standard_normal(n)
     assert (
-        ks.LocalPolynomial(y, x).fit().aicc <= ks.LocalPolynomial(y, x, span=0.02).fit().aicc + 1e-3
+        ks.LocalPolynomial(y, x, span="aicc").fit().aicc
+        <= ks.LocalPolynomial(y, x, span=0.02).fit().aicc + 1e-3
     )
 
 
@@ -238,5 +239,7 @@ def test_a_heap_does_not_widen_the_span_chosen_on_pools(rng):
     x = rng.random(4000)
     x = np.r_[x, np.zeros(16_000)]
     y = rng.poisson(np.exp(1 + np.sin(12 * x)))
-    alone, heaped = (ks.LocalGLM(y[:n], x[:n], family="poisson").fit() for n in (4000, 20_000))
+    alone, heaped = (
+        ks.LocalGLM(y[:n], x[:n], family="poisson", span="aicc").fit() for n in (4000, 20_000)
+    )
     assert heaped.span * 20_000 == pytest.approx(alone.span * 4000, rel=0.4)

@@ -10,9 +10,10 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
-from kernstat.smoothers.base import Smoother, Window
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.windows import Fixed
 
 # Cuts the ratio of bias to standard error to about a quarter, or less with several variables.
 UNDERSMOOTHING = 0.6
@@ -126,7 +127,7 @@ class Density:
             compiled=self.compiled,
             kernel=self.kernel,
             degree=0,
-            window=Window(bandwidth=bandwidth),
+            window=Fixed(bandwidth),
         )
 
     def _masses(self, at: Array) -> tuple[Array, Array]:

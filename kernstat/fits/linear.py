@@ -11,12 +11,13 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
-from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother, Window
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface.interpolation import MeshSmoother
 from kernstat.smoothers.surface.mesh import Mesh
+from kernstat.smoothers.windows import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,16 @@ class Fit(ABC):
         weights, shifted = self.base.weights, self.y - self.y[0]
         shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
         return float(np.einsum("i,i", shifted, self.base.weighted(shifted)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """The loss below which rounding, and not the data, tells fits apart."""
+        digits = (4e-15 * self.y[0]) ** 2 * self.base.nobs * self.base.mean_weight
+        return 1e-18 * self.total_squares + digits + 1e-290
+
+    def linearised(self) -> LinearFit:
+        """Return a working fit that is good enough to select a window on."""
+        return self.working
 
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate at some points, on the scale of the local polynomial."""

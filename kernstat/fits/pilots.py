@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit, LinearFit
-from kernstat.smoothers.base import Window
 from kernstat.smoothers.semiparametric import PartialSmoother
+from kernstat.smoothers.windows import Nearest
 
 
 def pilot(fit: Fit) -> Fit:
@@ -14,7 +14,7 @@ def pilot(fit: Fit) -> Fit:
     rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
     if not base.on_line or isinstance(fit, LikelihoodFit):
         rows = max(rows, base.nobs / 25)
-    return fit.with_window(Window(min(rows / base.nobs, 1.0), None, base.window.lambdas))
+    return fit.with_window(Nearest(min(rows / base.nobs, 1.0), base.window.lambdas))
 
 
 def smooth_part(fit: LinearFit) -> LinearFit:

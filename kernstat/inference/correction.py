@@ -9,28 +9,39 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.windows import Nearest, Smooth, Window
+
+
+def _correction(smoother: Smoother, deriv: Deriv) -> tuple[Window, int]:
+    least = max(smoother.degree, deriv.order)
+    window, degree = smoother.window.corrected(least, deriv.order, smoother.spacing)
+    window = window.for_slopes() if deriv.order else window
+    degree = _affordable(smoother, degree, least)
+    # With no degree to spare, the highest is the fit's own, or the derivative that is wanted.
+    keeps = degree > least or (smoother.ridge and degree > deriv.order)
+    return window if keeps else window.undamped(), degree
 
 
 def corrected_degree(smoother: Smoother, deriv: Deriv = VALUE) -> int:
     """Return the degree that removes the leading bias, as far as the data allow."""
-    degree = max(smoother.degree, deriv.order)
-    return _affordable(smoother, degree + (1 if (degree - deriv.order) % 2 else 2), degree)
+    return _correction(smoother, deriv)[1]
 
 
 def corrected(smoother: Smoother, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
     """Return the corrected smoother. The factors in `apart` are never pooled."""
-    return _raised(smoother, corrected_degree(smoother, deriv), apart)
+    return _raised(smoother, *_correction(smoother, deriv), apart)
 
 
 def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
     """Return the smoother from which average effects come."""
-    degree = max(smoother.degree, 1)
-    return _raised(smoother, _affordable(smoother, degree + 1, degree), apart)
+    least = max(smoother.degree, 1)
+    window, degree = smoother.window.averaged(least, smoother.spacing)
+    return _raised(smoother, window, _affordable(smoother, degree, least), apart)
 
 
 def sparseness(smoother: Smoother, at: Points) -> Array:
     """Return 0 where a span's window is at most twice its usual width, rising to 1 at 2.5 times."""
-    if smoother.window.span is None:
+    if not isinstance(smoother.window, Nearest):
         return np.zeros(len(at))
     usual = np.median(smoother.bandwidths(smoother.points[:: smoother.nobs // 32 + 1]))
     doubt = np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
@@ -46,7 +57,7 @@ def _affordable(smoother: Smoother, degree: int, least: int) -> int:
     return degree
 
 
-def _raised(smoother: Smoother, degree: int, apart: Sequence[int]) -> Smoother:
+def _raised(smoother: Smoother, window: Window, degree: int, apart: Sequence[int]) -> Smoother:
     """Raise the degree, and stop pooling each factor whose levels have rows enough."""
     separate, points = list(apart), smoother.points
     for j in range(points.codes.shape[1]):
@@ -59,5 +70,6 @@ def _raised(smoother: Smoother, degree: int, apart: Sequence[int]) -> Smoother:
     lambdas = tuple(
         0.0 if j in separate else max(lam, 1e-4) for j, lam in enumerate(smoother.window.lambdas)
     )
-    window = replace(smoother.window, lambdas=lambdas)
-    return smoother.refined(degree=degree, spare=True, window=window)
+    # A smooth window has its own floor, which knows nothing of levels.
+    spare = bool(lambdas) or not isinstance(window, Smooth)
+    return smoother.refined(degree=degree, spare=spare, window=replace(window, lambdas=lambdas))

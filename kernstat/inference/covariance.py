@@ -9,6 +9,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.serial import LongRun
+from kernstat.inference.ties import Components
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.pool import Pool
 
@@ -76,6 +77,10 @@ class Covariance:
         """Return the variance of each row of a sparse matrix times y."""
         return rows.multiply(rows) @ self.v
 
+    def for_tests(self) -> Covariance:
+        """Return the covariance that sums the scores of a test."""
+        return self
+
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return replace(self, v=resid**2 * self.inflation, scale=None)
@@ -121,6 +126,38 @@ class Serial(Covariance):
         length = 1 << (len(counts) + 200).bit_length()
         excess = np.fft.irfft(np.fft.rfft(series, length) * (self.process.spectrum(length) - 1))
         return scaled @ scaled.T + series @ excess[:, : len(counts)].T, self.df
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shared(Covariance):
+    """Errors that are equally correlated within each place, which `v` includes for a smooth.
+
+    Attributes
+    ----------
+    places : Pool
+        The rows of each place.
+    plain : ndarray
+        The variance of each row.
+    parts : Components
+        What the rows of a place share.
+    """
+
+    places: Pool
+    plain: Array
+    parts: Components
+
+    def of(self, rows: Array) -> tuple[Array, float]:
+        """Return the covariance matrix of ``rows @ y``, for rows that may vary within a place."""
+        scaled = rows * np.sqrt(self.plain)
+        totals, share = self.places.total(scaled.T), self.parts.correlation
+        return (
+            1 - share
+        ) * self.parts.copies * scaled @ scaled.T + share * totals.T @ totals, self.df
+
+    def for_tests(self) -> Covariance:
+        """Return the covariance that takes each place as a cluster."""
+        groups = cluster_groups(self.places.repeat(np.arange(len(self.places.starts))), 1.0)
+        return Sandwich(self.v, self.df, groups=groups, resid=np.sqrt(self.plain))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

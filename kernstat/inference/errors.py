@@ -8,17 +8,21 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.delta import interval_df
-from kernstat.fits.linear import LinearFit
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.pilots import smooth_part
 from kernstat.inference.covariance import (
     Covariance,
     Sandwich,
     Serial,
+    Shared,
     bartlett_groups,
     cluster_groups,
 )
 from kernstat.inference.serial import long_run
+from kernstat.inference.ties import count_copies, has_ties, variance_components
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.windows import Smooth
 
 COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
@@ -61,7 +65,7 @@ class ErrorModel:
         """Return the covariance. `variance` comes from the fit whose residuals to use."""
         unit, source = fit.base.unit_variance, variance.fit
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
-            return Covariance(self.scale * unit, np.inf, scale=self.scale)
+            return self._with_ties(fit, Covariance(self.scale * unit, np.inf, scale=self.scale))
         if self.cov_type == "nonrobust":
             return Covariance(fit.scale * unit, interval_df(fit), scale=fit.scale)
         if self.cov_type.startswith("HC"):
@@ -71,7 +75,7 @@ class ErrorModel:
             v = np.maximum(v, self.least_scale)
         v = v if fit.base.weights is None else v * unit
         if self.cov_type == "local":
-            return Covariance(v, variance.df)
+            return self._with_ties(fit, Covariance(v, variance.df))
         assert self.groups is not None
         if self.cov_type == "cluster":
             return self._clustered(source, v, self.groups)
@@ -85,6 +89,24 @@ class ErrorModel:
         process = long_run(source, self.groups)
         df, ratio = max(1 / (1 / variance.df + 1 / process.df), 2), process.ratio
         return Serial(v * ratio, df, inflation=ratio, times=self.groups, process=process)
+
+    def looks_for_ties(self, fit: Fit) -> bool:
+        """Return whether there are ties, and what they share is allowed for, as by default."""
+        smooth = isinstance(fit.base.window, Smooth)
+        return self.cov_type == "local" and smooth and has_ties(fit.base)
+
+    def _with_ties(self, fit: LinearFit, independent: Covariance) -> Covariance:
+        if not self.looks_for_ties(fit):
+            return independent
+        base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, fit.y)
+        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies)
+        if not parts.shared and copies == 1:
+            return independent
+        places, inflation = base.places, parts.inflation(base.places, base.weights)
+        # Each place gives about 0.4 of a degree of freedom to the part that is shared.
+        part = max(1 - copies / np.mean(inflation), 0)
+        df = 1 / (copies / independent.df + part**2 / (0.4 * len(places.starts)) + 1e-300)
+        return Shared(v * inflation, float(df), places=places, plain=v, parts=parts)
 
     def _squared_residuals(self, fit: LinearFit) -> Covariance:
         v = fit.resid**2

@@ -13,11 +13,14 @@ from scipy import special
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit, SketchedFit
+from kernstat.fits.pilots import smooth_part
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.slopes import stretched
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.windows import Smooth
 from kernstat.validation import check_alpha
 
 
@@ -70,16 +73,33 @@ class Inference:
 
     def dependence(self) -> Covariance:
         """Return a covariance with the errors' dependence, whose variances do not matter."""
-        if self.errors.groups is None:
+        if self.errors.groups is None and not self.errors.looks_for_ties(self.fit):
             return Covariance(self.fit.base.unit_variance, np.inf)
-        return self.covariance
+        return self.covariance.for_tests()
 
     def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
         """Return the smoother on which intervals are centred."""
         smoother = self.fit.working.smoother
         if not self.errors.bias_correction:
             return smoother.for_derivative(deriv).unpooled(apart)
-        return corrected(smoother, deriv, apart) if deriv.order or apart else self._corrected
+        if deriv.order:
+            return corrected(self._for_slopes, deriv, apart)
+        return corrected(smoother, deriv, apart) if apart else self._corrected
+
+    @cached_property
+    def _for_slopes(self) -> Smoother:
+        smoother = self.fit.working.smoother
+        if not (isinstance(smoother.window, Smooth) and smoother.on_line):
+            return smoother
+        window = stretched(smooth_part(self.fit.working), smoother.window, self._variances)
+        return smoother.refined(window=window)
+
+    @property
+    def _variances(self) -> Array:
+        """The variance that each row adds to a smooth, from no single residual."""
+        if self.covariance.raw or self.errors.cov_type.startswith("HC"):
+            return self.variance(None) * self.fit.working.base.unit_variance
+        return self.covariance.v
 
     def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
         """Return the estimates of a smoother from `centre`, with the variances of their intervals.

@@ -13,6 +13,15 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
 from kernstat.smoothers.pool import Pool
 
+# So many rows at the pooled variance join each neighbourhood of a lumpy response.
+LUMPY_ROWS = 12.0
+
+
+def is_lumpy(y: Array) -> bool:
+    """Return whether one value, such as 0, makes up much of a response."""
+    values, counts = np.unique(y[:: len(y) // 500 + 1], return_counts=True)
+    return len(y) > 20 and np.count_nonzero(y == values[counts.argmax()]) > 0.3 * len(y)
+
 
 @dataclass(frozen=True, eq=False)
 class VarianceFunction:
@@ -71,13 +80,11 @@ class VarianceFunction:
 
     @cached_property
     def _is_lumpy(self) -> bool:
-        """Whether one value, such as 0, makes up much of the response."""
-        few = self.fit.y[:: len(self.fit.y) // 500 + 1]
-        return len(few) > 20 and np.unique(few, return_counts=True)[1].max() > 0.3 * len(few)
+        return is_lumpy(self.fit.y)
 
     @property
     def _pseudo_rows(self) -> float:
-        return max((self.kurtosis - 4) / 2, 12.0 if self._is_lumpy else 1e-3)
+        return max((self.kurtosis - 4) / 2, LUMPY_ROWS if self._is_lumpy else 1e-3)
 
     def _shrink(self, squares: Array, df: Array) -> Array:
         return (squares + self._pseudo_rows * self.fit.scale) / (df + self._pseudo_rows)

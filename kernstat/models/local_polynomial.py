@@ -40,13 +40,16 @@ class LocalPolynomial(Stored):
     exog : array_like or DataFrame
         The predictors, with no constant: up to 6 numeric or dated ones, and any factors, which
         are a DataFrame's category, bool and text columns.
-    degree : int, default 1
-        0 to 5 with one numeric predictor, 0 to 2 with several.
+    degree : int, optional
+        0 to 5 with one numeric predictor, 0 to 2 with several. By default a damped quadratic in
+        the window of ``span="auto"``, and 1 in any other.
     kernel : str, default "tricube"
         "uniform", "triangular", "epanechnikov", "biweight", "triweight", "tricube" or "gaussian".
     span : float or str, optional
         The fraction of the rows in each window, or the criterion that selects it: "aicc", "aic",
-        "bic", "gcv" or "cv". With no `span`, `bandwidth` or `target_df`, it is "aicc".
+        "bic", "gcv" or "cv". With no `span`, `bandwidth` or `target_df`, it is "auto", which
+        selects a window whose width changes smoothly. The ``span`` of such a fit, given back
+        with all its digits, stands for that window.
     bandwidth : float, duration, sequence, dict, callable or str, optional
         The half-width of a compact kernel or the standard deviation of the Gaussian: one for
         each numeric predictor, or a function of the one predictor. Or a criterion as for `span`,
@@ -76,9 +79,8 @@ class LocalPolynomial(Stored):
         The rows in use.
     """
 
-    _degree: ClassVar[int] = 1
+    _degree: ClassVar[int | None] = None
     _kernel: ClassVar[str] = "tricube"
-    _size: ClassVar[str] = "span"
     _results: ClassVar[type[LocalResults]] = LocalResults
     _data_keywords: ClassVar[tuple[str, ...]] = ("weights", "missing", "subset")
     _keywords: ClassVar[tuple[str, ...]] = (
@@ -153,7 +155,7 @@ class LocalPolynomial(Stored):
             raise TypeError("endog, the response, must be given.")
         self.data = data
         self._given = {"degree": self._degree, "kernel": self._kernel, **options}
-        self._options = resolve(data, self._given, self._size)
+        self._options = resolve(data, self._given)
 
     @property
     def degree(self) -> int:
@@ -243,6 +245,7 @@ class LocalPolynomial(Stored):
     def _start(self, compiled: bool) -> tuple[Fit, Order]:
         """Return the fit with the window as given, and the order of its rows."""
         data, options = self.data, self._options
+        assert self.data.y is not None
         smoother, order = build_smoother(
             data.points,
             data.weights,
@@ -250,6 +253,7 @@ class LocalPolynomial(Stored):
             tuple(factor.ordered for factor in data.factors),
             exact=options.exact,
             compiled=compiled,
+            tiebreaks=[self.data.y, *data.points.linear.T],
             kernel=options.kernel,
             degree=options.degree,
             window=options.window,
@@ -277,17 +281,17 @@ class LocalPolynomial(Stored):
 class NadarayaWatson(LocalPolynomial):
     """Kernel regression: a locally weighted mean.
 
-    `LocalPolynomial` with degree 0, the Gaussian kernel and ``bandwidth="aicc"`` as defaults.
+    `LocalPolynomial` with degree 0 and the Gaussian kernel as defaults.
     ``ks.nadaraya_watson(formula, data)`` builds it from a formula.
     """
 
-    _degree, _kernel, _size = 0, "gaussian", "bandwidth"
+    _degree, _kernel = 0, "gaussian"
 
 
 class Loess(LocalPolynomial):
-    """Cleveland's loess: local quadratics in nearest-neighbour windows.
+    """Cleveland's loess: local quadratics under the tricube kernel.
 
-    `LocalPolynomial` with degree 2, the tricube kernel and ``span="aicc"`` as defaults.
+    `LocalPolynomial` with degree 2 as the default.
     ``ks.loess(formula, data)`` builds it from a formula.
     """
 

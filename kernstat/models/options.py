@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, count_terms
 from kernstat.data import Dataset, Factor, Numeric
 from kernstat.fits.criteria import CRITERIA
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.results.bandwidth import BandwidthFunction
-from kernstat.smoothers.base import Window, count_terms, highest_degree
+from kernstat.smoothers.base import highest_degree
+from kernstat.smoothers.windows import Nearest, Smooth, Window, window_of
 from kernstat.validation import choice, flag, positive, whole_number
 
+AUTO = "auto"
 RULES = ("rot", "plugin", "adaptive")
 SIZES = ("span", "bandwidth", "target_df")
 MAX_PREDICTORS = 6
@@ -62,30 +64,38 @@ class Options:
         return self.selector is None and self.target_df is None and not self.free_lambdas
 
 
-def resolve(data: Dataset, given: dict[str, Any], default_size: str) -> Options:
+def resolve(data: Dataset, given: dict[str, Any]) -> Options:
     """Check every option, and that the data can support them."""
     _check_predictors(data)
-    several = len(data.numeric) > 1
-    label = "degree, with several predictors," if several else "degree"
-    degree = whole_number(label, given["degree"], 0, highest_degree(len(data.numeric)))
-    _check_rows(data, degree)
     named = [name for name in SIZES if given.get(name) is not None]
     if len(named) > 1:
         raise ValueError(f"{' and '.join(named)} exclude each other. Give only one.")
-    name, value = (named[0], given[named[0]]) if named else (default_size, "aicc")
+    name, value = (named[0], given[named[0]]) if named else ("span", AUTO)
     measured = _measured(data, given.get("parametric"))
     lambdas = _lambdas(data, given.get("factor_bandwidth"))
-    selector = _selector(data, name, value)
-    span, bandwidth = 1.0, None
-    if name == "bandwidth" and not selector:
-        bandwidth = read_bandwidth(data, value, measured)
-    elif name == "span" and not selector:
-        span = _span(value, data.nobs)
+    selector, degree = _selector(data, name, value), given.get("degree")
     start = tuple(0.25 if lam is None else lam for lam in lambdas)
+    window: Window = Nearest(1.0, start)
+    if selector == AUTO:
+        # A parametric predictor is meant to enter linearly.
+        name, window = "span", Smooth(1.0, start, degree is None and bool(measured.all()))
+    elif name == "bandwidth" and not selector:
+        window = window_of(None, read_bandwidth(data, value, measured), start)
+    elif name == "span" and not selector:
+        window = _span_window(value, data.nobs, start)
+    damped = isinstance(window, Smooth) and window.damped
+    label = "degree, with several predictors," if len(data.numeric) > 1 else "degree"
+    degree = whole_number(
+        label, 1 + damped if degree is None else degree, 0, highest_degree(len(data.numeric))
+    )
+    if degree != 2:
+        window, damped = window.undamped(), False
+    # The ridge determines the quadratic terms where the rows do not.
+    _check_rows(data, degree - damped)
     return Options(
         degree=degree,
         kernel=get_kernel(given["kernel"]),
-        window=Window(span if bandwidth is None else None, bandwidth, start),
+        window=window,
         size="bandwidth" if name == "bandwidth" else "span",
         selector=selector,
         target_df=_target_df(value, data, degree) if name == "target_df" else None,
@@ -159,20 +169,21 @@ def _selector(data: Dataset, name: str, value: Any) -> str | None:
         return None
     if name == "bandwidth" and value not in CRITERIA + RULES and is_duration(value):
         return None
-    choice(f"{name} selector", value, CRITERIA + (RULES if name == "bandwidth" else ()))
+    choice(f"{name} selector", value, (AUTO, *CRITERIA, *(RULES if name == "bandwidth" else ())))
     if value in RULES and len(data.names) > 1:
         raise ValueError(f"bandwidth={value!r} is for one predictor. With several, use 'aicc'.")
     return value
 
 
-def _span(value: Any, nobs: int) -> float:
+def _span_window(value: Any, nobs: int, lambdas: tuple[float, ...]) -> Window:
     span = positive("span", value)
-    if span * nobs + 1e-5 < 2:
+    window = window_of(span, None, lambdas)
+    if isinstance(window, Nearest) and span * nobs + 1e-5 < 2:
         raise ValueError(
             f"span={span:g} leaves fewer than the 2 rows that a window needs, of {nobs}. "
             "Use a larger span."
         )
-    return span
+    return window
 
 
 def _target_df(value: Any, data: Dataset, degree: int) -> float:

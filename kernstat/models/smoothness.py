@@ -14,7 +14,9 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.models.options import Options
 from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
+from kernstat.selection.auto import select_auto
 from kernstat.selection.select import Request, Selection, select
+from kernstat.smoothers.windows import Smooth
 
 
 def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
@@ -22,16 +24,11 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     selector, lambdas = options.selector, options.free_lambdas
     if options.target_df is not None:
         return _for_target(fit, options, errors)
+    if isinstance(options.window, Smooth):
+        return _warned(select_auto(fit, selector is not None, lambdas, errors), options)
     if selector in CRITERIA:
-        selection = select(fit, Request(selector, options.size, lambdas, options.measured), errors)
-        if selection.bound == "smallest":
-            warn(
-                f"{selector} is lowest at the smallest {options.size} allowed, so the fit follows "
-                "the data closely. If neighbouring rows are dependent, use cov_type='HAC' or "
-                f"'cluster'; or set {options.size} yourself.",
-                SelectionWarning,
-            )
-        return selection
+        request = Request(selector, options.size, lambdas, options.measured)
+        return _warned(select(fit, request, errors), options)
     if selector is None:
         return select(fit, Request("aicc", None, lambdas, options.measured), errors)
     if selector == "adaptive":
@@ -42,6 +39,17 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     plain = smooth_part(fit if isinstance(fit, LinearFit) else pilot(fit).working)
     rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in
     return Selection(plain.base.with_bandwidth(np.array([rule(plain.base, plain.y)])).window)
+
+
+def _warned(selection: Selection, options: Options) -> Selection:
+    if selection.bound == "smallest":
+        warn(
+            f"{options.selector} is lowest at the smallest {options.size} allowed, so the fit "
+            "follows the data closely. If neighbouring rows are dependent, use cov_type='HAC' or "
+            f"'cluster'; or set {options.size} yourself.",
+            SelectionWarning,
+        )
+    return selection
 
 
 def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:

@@ -9,7 +9,7 @@ import numpy as np
 from kernstat.data import Dataset
 from kernstat.models.options import Options
 from kernstat.results.bandwidth import BandwidthFunction
-from kernstat.smoothers.base import Widths
+from kernstat.smoothers.windows import Smooth, Widths
 
 
 def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict[str, Any]:
@@ -17,7 +17,10 @@ def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict
     window, size = options.window, options.size
     names = np.array([variable.name for variable in data.numeric])
     keywords: dict[str, Any] = {
-        "degree": options.degree,
+        # Naming the degree of a damped fit would ask for a plain one.
+        "degree": None
+        if options.selector and given["degree"] is None and isinstance(window, Smooth)
+        else options.degree,
         "kernel": options.kernel.name,
         "parametric": names[~options.measured].tolist(),
         "factor_bandwidth": {

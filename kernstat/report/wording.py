@@ -10,20 +10,26 @@ import pandas as pd
 from kernstat.arrays import Array
 from kernstat.data import Numeric
 from kernstat.report.text import number
-from kernstat.smoothers.base import Window
+from kernstat.smoothers.windows import Nearest
 
 if TYPE_CHECKING:
     from kernstat.results.density import KernelDensityResults
     from kernstat.results.results import LocalResults
 
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
-_SELECTORS = {"aicc": "AICc", "rot": "rule of thumb", "plugin": "plug-in", "adaptive": "adaptive"}
+_SELECTORS = {
+    "auto": "auto",
+    "aicc": "AICc",
+    "rot": "rule of thumb",
+    "plugin": "plug-in",
+    "adaptive": "adaptive",
+}
 _UNITS = (("days", 1), ("hours", 24), ("minutes", 1440), ("seconds", 86_400))
 
 
 def method_name(results: LocalResults) -> str:
     """Return a name such as "Local linear"."""
-    return f"Local {_DEGREES[results.model.degree]}"
+    return f"{'Damped' if results._fit.base.ridge else 'Local'} {_DEGREES[results.model.degree]}"
 
 
 def selector_name(name: str) -> str:
@@ -38,12 +44,12 @@ def counted(count: int, noun: str) -> str:
 
 def span_text(span: float, nobs: int) -> str:
     """Return a span in few digits, and yet so that typing it back gives the same window."""
-    rows = Window(span).rank(nobs)[0]
+    rows = Nearest(span).rank(nobs)
     # Rounding down would drop a row from the window, so try rounding up as well.
     for digits in range(4, 18):
         half = 5 * 10.0 ** (np.floor(np.log10(span)) - digits)
         for text in (f"{span:.{digits}g}", f"{span + half:.{digits}g}"):
-            if Window(float(text)).rank(nobs)[0] == rows:
+            if Nearest(float(text)).rank(nobs) == rows:
                 return text
     return repr(span)
 

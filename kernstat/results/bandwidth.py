@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.data import Numeric
-from kernstat.smoothers.base import Widths
+from kernstat.smoothers.windows import Widths
 
 
 class BandwidthFunction:

@@ -10,6 +10,7 @@ from scipy import special
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.polynomials import exponents, monomials
@@ -22,13 +23,14 @@ class LocalFit:
     Attributes
     ----------
     design : ndarray
-        Z, with columns 1, (x - x0), (x - x0)²/2!, ...
+        Z, with columns 1, (x - x0), (x - x0)²/2!, ... A damped fit's ridge is one more row at
+        the end for each quadratic term, whose response is 0.
     weights : ndarray
         The diagonal of W: the kernel's value times any other weights.
     params : ndarray
         The coefficients, which estimate the curve and its derivatives.
     smoother_rows : ndarray
-        (Z'WZ)⁻¹Z'W.
+        (Z'WZ)⁻¹Z'W, with a column for each row of the data.
     powers : ndarray
         The power of each numeric predictor in each column of Z.
     """
@@ -52,9 +54,21 @@ def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
     if not weights.any() or np.isnan(fit.predict(at)[0]):
         raise ValueError("Too few rows lie in the window at x0 to identify a fit. Widen it.")
     if isinstance(fit, LikelihoodFit):
-        weights, y = fit.local_working(design, weights)
+        weights, y = fit.local_working(design, weights, _ridge_rows(smoother, at, powers))
+    extra = _ridge_rows(smoother, at, powers)
+    design = np.vstack([order.restore(design), extra])
+    weights = np.r_[order.restore(weights), np.full(len(extra), smoother.ridge * weights.sum())]
     root = np.sqrt(weights)
     norm = np.linalg.norm(design * root[:, None], axis=0) + 1e-300
-    rows = np.linalg.pinv(design * root[:, None] / norm, 1e-13) * root / norm[:, None]
-    restore = order.restore
-    return LocalFit(restore(design), restore(weights), rows @ y, restore(rows.T).T, powers)
+    rows = (np.linalg.pinv(design * root[:, None] / norm, 1e-13) * root / norm[:, None])[
+        :, : len(y)
+    ]
+    return LocalFit(design, weights, rows @ order.restore(y), rows, powers)
+
+
+def _ridge_rows(smoother: Smoother, at: Points, powers: Array) -> Array:
+    """Return the rows that give each damped coefficient, in units of the bandwidths."""
+    if not smoother.ridge:
+        return np.empty((0, len(powers)))
+    sizes = (smoother.bandwidths(at) ** powers / special.factorial(powers)).prod(axis=1)
+    return np.diag(sizes)[powers.sum(axis=1) == smoother.degree]

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Widths, Window
+from kernstat.smoothers.windows import Widths, Window, window_of
 
 
 def pack_selection(selection: Selection) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def unpack_selection(state: dict[str, Any], given: Window) -> Selection:
             bandwidth = Widths(*bandwidth)
         elif bandwidth is None and packed["span"] is None:
             bandwidth = given.bandwidth
-        return Window(packed["span"], bandwidth, tuple(packed["lambdas"]))
+        return window_of(packed["span"], bandwidth, tuple(packed["lambdas"]))
 
     tried = [(window(packed), Score(*score)) for packed, score in state["tried"]]
     return Selection(window(state["window"]), tried, state["bound"], state["method"])

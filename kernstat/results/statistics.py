@@ -19,8 +19,8 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Widths
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.windows import Widths
 from kernstat.validation import choice
 
 if TYPE_CHECKING:

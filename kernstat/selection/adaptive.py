@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, triangular_sums
 from kernstat.fits.linear import LinearFit, squares_and_hat
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import VarianceFunction
 from kernstat.selection.lattice import least_rows
-from kernstat.smoothers.base import Smoother, Widths
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.windows import Widths
 
 # Cp is summed over this many windows on each side, and read as a log-likelihood at this
 # temperature; each doubling or halving of the best single span costs the last.
@@ -42,10 +43,10 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
         cp = squares / np.maximum(variance, 1e-9 * squares.mean() + 1e-300) + 2 * hats
         for _ in range(2):
             reach = np.maximum(2.0 ** np.minimum(rung, 0) * n, 12)
-            cost = _triangular_sums(cp, middle, REACH * reach) / TEMPERATURE + prior
+            cost = triangular_sums(cp, middle, REACH * reach) / TEMPERATURE + prior
             chance = np.exp(cost.min(axis=0) - cost)
             rung = ladder @ chance / chance.sum(axis=0)
-            sums = _triangular_sums(np.array([rung, np.ones(len(rung))]), middle, reach / 2)
+            sums = triangular_sums(np.array([rung, np.ones(len(rung))]), middle, reach / 2)
             rung = sums[0] / sums[1]
         place = np.clip(np.interp(rung, ladder, np.arange(len(ladder))), 0, len(ladder) - 1.000001)
         below, each = place.astype(int), np.arange(len(place))
@@ -55,15 +56,3 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
         widths = Widths(centres.x[:, 0].copy(), np.exp(log_width))
         current = smoother.with_bandwidth(widths)
     return widths
-
-
-def _triangular_sums(values: Array, place: Array, reach: Array) -> Array:
-    """Sum each row of `values` near each place, with weights that fall to 0 at `reach`."""
-    zero = np.zeros((len(values), 1))
-    plain, moment = (np.hstack([zero, np.cumsum(v, axis=1)]) for v in (values, values * place))
-
-    def ramp(corner: Array) -> Array:
-        below = np.searchsorted(place, corner)
-        return corner * plain[:, below] - moment[:, below]
-
-    return (ramp(place + reach) - 2 * ramp(place) + ramp(place - reach)) / reach

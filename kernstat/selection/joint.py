@@ -9,7 +9,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.selection.lattice import WIDEST
 from kernstat.selection.search import Score, Scorer
-from kernstat.smoothers.base import Window
+from kernstat.smoothers.windows import Window
 
 # Small λ matter most, so they are searched on a scale that is this much stretched near 0.
 BEND = 3.0

@@ -10,8 +10,9 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.inference.correction import corrected_degree
-from kernstat.smoothers.base import Smoother, Window
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.windows import Fixed, Nearest, Window
 
 # Windows this many times the data's range give the global polynomial to about 1e-4.
 WIDEST = 100.0
@@ -56,8 +57,8 @@ class Lattice:
     def window(self, position: int) -> Window:
         """Return one candidate."""
         if isinstance(self.like.bandwidth, np.ndarray):
-            return Window(None, self.value(position) * self.like.bandwidth, self.like.lambdas)
-        return Window(self.value(position), None, self.like.lambdas)
+            return Fixed(self.value(position) * self.like.bandwidth, self.like.lambdas)
+        return Nearest(self.value(position), self.like.lambdas)
 
 
 def least_rows(smoother: Smoother) -> int:
@@ -73,7 +74,7 @@ def spans(smoother: Smoother, per_octave: int) -> Lattice:
     rows = np.unique(np.rint(_geometric(least, n, 128)))
     values = np.r_[rows / n, _geometric(1, WIDEST**2, 32)[1:]]
     marks = np.r_[_geometric(least / n, 1, per_octave), 1.5, 3, 10, WIDEST**2]
-    return Lattice(replace(smoother.window, span=1.0, bandwidth=None), marks, values)
+    return Lattice(Nearest(1.0, smoother.window.lambdas), marks, values)
 
 
 def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Lattice:
@@ -96,7 +97,7 @@ def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Latt
     least = least if smoother.kernel.compact else least / (8 if few else 2)
     whole = max((ranges / radius / least).max(), 1.0)
     marks = np.r_[_geometric(1, whole, per_octave), whole * np.array([1.5, 3, 10, WIDEST * radius])]
-    like = replace(smoother.window, span=None, bandwidth=least)
+    like = Fixed(least, smoother.window.lambdas)
     return Lattice(like, marks)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -23,10 +22,10 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import long_run
 from kernstat.selection.screening import Screen
 from kernstat.selection.search import Score, Scorer
-from kernstat.smoothers.base import Window
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.semiparametric import PartialSmoother
+from kernstat.smoothers.windows import Window
 
 FOLDS = 10
 # Past this many rows, linear terms are taken out once, and not refitted for each candidate.
@@ -77,7 +76,7 @@ class Objective:
             return self._held_out(self.folds)
         if not isinstance(fit, LinearFit):
             return lambda window: self._score(fit.with_window(window).criteria)
-        floor = self.floor
+        floor = self.fit.rounding
 
         def scorer(window: Window) -> Score:
             smoother = fit.base.but(window=window)
@@ -89,20 +88,13 @@ class Objective:
     def screened(self) -> Scorer:
         """Return the scorer that works on bins wherever a window holds enough of them."""
         assert isinstance(self.fit.base, LineSmoother)
-        screen, exact = Screen(self.fit.base, self.fit.y, self.floor), self.exact()
+        screen, exact = Screen(self.fit.base, self.fit.y, self.fit.rounding), self.exact()
 
         def scorer(window: Window) -> Score:
             criteria = screen.criteria(window)
             return exact(window) if criteria is None else self._score(criteria)
 
         return scorer
-
-    @cached_property
-    def floor(self) -> float:
-        """The loss below which rounding, and not the data, tells fits apart."""
-        y, base = self.fit.y, self.fit.base
-        rounding = (4e-15 * y[0]) ** 2 * base.nobs * base.mean_weight
-        return 1e-18 * self.fit.total_squares + rounding + 1e-290
 
     def _score(self, criteria: Criteria) -> Score:
         value = float(criteria.value(self.name, self.inflation))
@@ -119,7 +111,7 @@ class Objective:
         ]
         # Windows that the held-out rows leave empty must grow to predict them.
         splits = [(replace(train, base=train.base.but(spare=True)), test) for train, test in splits]
-        n, floor = len(folds), self.floor
+        n, floor = len(folds), self.fit.rounding
 
         def scorer(window: Window) -> Score:
             loss = sum(train.with_window(window).loss_on(test) for train, test in splits)
@@ -149,10 +141,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
         return objective, {"criterion": "cv", "dependence": "cluster"}
     inflation = 1.0
     if errors.cov_type == "HAC" and criterion != "cv":
-        assert errors.groups is not None
-        working = pilot(fit).working
-        wider = working.base.with_span(min(1.5 * (working.base.window.span or 1), 1.0))
-        inflation = long_run(LinearFit(corrected(wider), working.y), errors.groups).ratio
+        inflation = serial_inflation(fit, errors)
         method["dependence"] = "HAC"
     if _has_known_scale(fit) and not errors.scale:
         inflation *= _overdispersion(fit)
@@ -161,6 +150,16 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
     if fit.base.nobs > REFIT_ROWS:
         fit = _without_linear_terms(fit)
     return Objective(fit, criterion, inflation), method
+
+
+def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
+    """Return the long-run variance ratio of a narrow fit's residuals; 1 unless under "HAC"."""
+    if errors.cov_type != "HAC":
+        return 1.0
+    assert errors.groups is not None
+    working = pilot(fit).working
+    wider = working.base.with_span(min(1.5 * (working.base.window.span or 1), 1.0))
+    return long_run(LinearFit(corrected(wider), working.y), errors.groups).ratio
 
 
 def _without_linear_terms(fit: Fit) -> Fit:

@@ -9,8 +9,8 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
-from kernstat.smoothers.base import Window
 from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.windows import Window
 
 # A window holds between this many bins and twice as many, or more.
 PER_WINDOW = 20

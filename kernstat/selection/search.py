@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.selection.lattice import Lattice
-from kernstat.smoothers.base import Window
+from kernstat.smoothers.windows import Window
 
 # In units of -2 log-likelihood: closer than the first is a tie, and a dip in the grid within
 # the second of the best may hide the minimum.

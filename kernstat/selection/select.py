@@ -19,9 +19,9 @@ from kernstat.selection.joint import polish
 from kernstat.selection.lattice import Lattice
 from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.search import Score, Search
-from kernstat.smoothers.base import Window
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.windows import Window
 
 # With one predictor, bins guide the search past the first size and decide it past the second.
 # Past the third, the table of candidates is left at their scores on the bins.
@@ -184,7 +184,7 @@ def _select_screened(objective: Objective, request: Request) -> Selection:
         search.refine(halvings=10 if kinked else 1)
         return _outcome(search, search.best())
     search = Search(lattice, objective.screened())
-    noise = n * difference_scale(fit.base, fit.y) + objective.floor
+    noise = n * difference_scale(fit.base, fit.y) + fit.rounding
 
     def hopeless(next_: Score, best: Score) -> bool:
         # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, count_terms
 from kernstat.kernels import Kernel
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing import Spacing
+from kernstat.smoothers.windows import Nearest, Window, window_of
 
 # A row this close to the edge of a window, relative to its width, is on the edge.
 EDGE = 1e-11
@@ -26,68 +27,6 @@ WEIGHTY = 0.05
 def highest_degree(predictors: int) -> int:
     """Return the highest degree, and derivative, that a user may ask for."""
     return 5 if predictors == 1 else 2
-
-
-def count_terms(predictors: int, degree: int) -> int:
-    """Return the number of coefficients of a polynomial."""
-    return math.comb(predictors + degree, degree)
-
-
-@dataclass(frozen=True, eq=False)
-class Widths:
-    """A bandwidth function that is linear between knots and constant beyond them."""
-
-    knots: Array
-    widths: Array
-
-    def __call__(self, x: Array) -> Array:
-        """Return the bandwidth at each x."""
-        return np.interp(x, self.knots, self.widths)
-
-
-class Ties(NamedTuple):
-    """How many distinct places the rows have, and the share of the rows in the largest heap."""
-
-    places: int
-    heap: float
-
-    @classmethod
-    def of(cls, counts: Array) -> Ties:
-        """Summarise the number of rows at each place. Only rows past the average are a heap."""
-        return cls(len(counts), float((counts.max() - counts.mean()) / counts.sum()))
-
-
-@dataclass(frozen=True, eq=False)
-class Window:
-    """How far a local fit looks. Exactly one of `span` and `bandwidth` is set.
-
-    Attributes
-    ----------
-    span : float or None
-        The fraction of the rows in each window.
-    bandwidth : ndarray, callable or None
-        One width for each numeric predictor, or a function of the one predictor.
-    lambdas : tuple of float
-        For each factor, the weight of a row from another level.
-    """
-
-    span: float | None = None
-    bandwidth: Array | Callable[[Array], Array] | None = None
-    lambdas: tuple[float, ...] = ()
-
-    def rank(self, nobs: int) -> tuple[int, float]:
-        """Return which nearest row sets the radius, and the factor on its distance."""
-        assert self.span is not None
-        rank = int(min(self.span, 1.0) * nobs + 1e-5)
-        return min(max(rank, 1), nobs), max(self.span, 1.0) ** 0.5
-
-    def places(self, ties: Ties) -> int:
-        """Return how many distinct places the window of a slope or a corrected fit must hold.
-
-        A heap of tied rows can fill a span, and must not leave it only its next neighbours.
-        """
-        share = self.rank(ties.places)[0]
-        return max(share // 2, min(int(share * (1 / (1 - ties.heap) - 0.5)), ties.places // 4))
 
 
 class Deriv(NamedTuple):
@@ -159,6 +98,8 @@ class Smoother(ABC):
         Their precision weights.
     kernel, degree, window
         The local problem.
+    spacing : Spacing
+        How the rows are spread. Copies on pools or subsets keep it, and so their windows.
     spare : bool
         Grow every window until its fit leaves residual degrees of freedom.
     """
@@ -168,6 +109,7 @@ class Smoother(ABC):
     kernel: Kernel
     degree: int
     window: Window
+    spacing: Spacing
     spare: bool = False
 
     @property
@@ -194,6 +136,16 @@ class Smoother(ABC):
     def log_weight(self) -> float:
         """Σ log w."""
         return 0.0 if self.weights is None else float(np.log(self.weights).sum())
+
+    @property
+    def ridge(self) -> float:
+        """The penalty on the squared top coefficients, per unit of a window's weight."""
+        return self.window.ridge(self.kernel, self.degree)
+
+    @property
+    @abstractmethod
+    def places(self) -> Pool:
+        """The sets of rows that share their predictors and levels."""
 
     @property
     @abstractmethod
@@ -280,15 +232,18 @@ class Smoother(ABC):
 
     def for_derivative(self, deriv: Deriv) -> Self:
         """Return the smoother that estimates a derivative, which needs at least its degree."""
-        return self if deriv.order <= self.degree else self.but(degree=deriv.order)
+        if not deriv.order:
+            return self
+        window = self.window if deriv.order < self.degree else self.window.undamped()
+        return self.but(degree=max(deriv.order, self.degree), window=window.for_slopes())
 
     def with_span(self, span: float, **changes: Any) -> Self:
         """Return a copy with nearest-neighbour windows."""
-        return self.but(window=Window(span, None, self.window.lambdas), **changes)
+        return self.but(window=Nearest(span, self.window.lambdas), **changes)
 
     def with_bandwidth(self, bandwidth: Array | Callable[[Array], Array]) -> Self:
         """Return a copy with fixed windows."""
-        return self.but(window=Window(None, bandwidth, self.window.lambdas))
+        return self.but(window=window_of(None, bandwidth, self.window.lambdas))
 
     def unpooled(self, factors: Sequence[int]) -> Self:
         """Return a copy that borrows nothing across the levels of some factors."""
@@ -305,7 +260,7 @@ class Smoother(ABC):
 
     def options(self) -> dict[str, Any]:
         """Return the attributes that define the local problem."""
-        names = ("weights", "kernel", "degree", "window", "spare")
+        names = ("weights", "kernel", "degree", "window", "spacing", "spare")
         return {name: getattr(self, name) for name in names}
 
     def pool(self, count: int) -> Pool:
@@ -313,6 +268,17 @@ class Smoother(ABC):
         if self.nobs < 2 * count:
             return Pool(np.arange(self.nobs), self.nobs)
         return Pool.boxes(self.points, count)
+
+    def cells(self, count: int) -> Pool:
+        """Return about `count` compact pools of whole places, or the places if they are as few."""
+        places = self.places
+        if len(places.starts) < 2 * count:
+            return places
+        return places.merged(Pool.boxes(self.points[places.firsts], count))
+
+    def binned(self, pool: Pool, weights: Array | None) -> Self:
+        """Return the smoother on the centres of pools, with nearly the windows of the rows."""
+        return self.moved(pool.centres(self.points, weights), pool.mass(weights))
 
     def pooled(self, pool: Pool) -> Self:
         """Return the same smoother on the centres of pools of rows."""

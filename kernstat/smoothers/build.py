@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.order import Order, sort_values
+from kernstat.smoothers.order import Order, sort_rows, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.interpolation import may_interpolate, meshed
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
+from kernstat.smoothers.windows import Smooth
 
 
 def build_smoother(
@@ -25,18 +26,26 @@ def build_smoother(
     *,
     exact: bool,
     compiled: bool,
+    tiebreaks: Sequence[Array] = (),
     **options: Any,
 ) -> tuple[Smoother, Order]:
-    """Return the smoother for some rows, and the order in which it holds them."""
+    """Return the smoother for some rows, and the order in which it holds them.
+
+    The default window's surface takes them sorted, last by `tiebreaks`, so that no sample or
+    pool depends on the order in which they came.
+    """
     smoother: Smoother
     if points.on_line:
         order, x = sort_values(points.x[:, 0])
         smoother = LineSmoother.on(x, weights=order.sort(weights), compiled=compiled, **options)
     else:
-        order, local = Order(None), replace(points, linear=points.linear[:, :0])
+        order = Order(None)
+        if isinstance(options["window"], Smooth):
+            order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
+        local = Points(order.sort(points.x), order.sort(points.codes), points.linear[:, :0])
         geometry = Geometry.of(local, measured, ordered)
         smoother = SurfaceSmoother.on(
-            local, geometry, weights=weights, exact=exact, compiled=compiled, **options
+            local, geometry, weights=order.sort(weights), exact=exact, compiled=compiled, **options
         )
     if points.linear.shape[1]:
         smoother = PartialSmoother.around(smoother, order.sort(points.linear))

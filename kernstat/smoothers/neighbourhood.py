@@ -5,6 +5,7 @@ from __future__ import annotations
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.windows import Nearest
 
 # The window holds this multiple of √n rows.
 NEIGHBOURS = 5.0
@@ -16,10 +17,15 @@ def variance_pool(smoother: Smoother) -> Pool:
 
 
 def neighbourhood(smoother: Smoother, pool: Pool) -> Smoother:
-    """Return the local mean on pools of a smoother's rows. Unpooled levels stay apart."""
+    """Return the local mean on pools of a smoother's rows."""
     local = smoother.local()
-    separate = [j for j, lam in enumerate(local.window.lambdas) if lam == 0]
-    cells = local.points.cells(separate).max() + 1 if separate else 1
-    span = NEIGHBOURS * (cells * local.points.x.shape[1] / local.nobs) ** 0.5
-    pooled = local.moved(pool.centres(local.points), pool.mass(None))
-    return pooled.with_span(span, degree=0, kernel=KERNELS["epanechnikov"], spare=True)
+    return local_mean(local, local.moved(pool.centres(local.points), pool.mass(None)))
+
+
+def local_mean(smoother: Smoother, pooled: Smoother) -> Smoother:
+    """Give a smoother on pools of another's rows the wide window. Unpooled levels stay apart."""
+    lambdas, points = smoother.window.lambdas, smoother.points
+    separate = [j for j, lam in enumerate(lambdas) if lam == 0]
+    cells = points.cells(separate).max() + 1 if separate else 1
+    window = Nearest(NEIGHBOURS * (cells * points.x.shape[1] / smoother.nobs) ** 0.5, lambdas)
+    return pooled.but(window=window, degree=0, kernel=KERNELS["epanechnikov"], spare=True)

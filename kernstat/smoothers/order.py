@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,23 @@ def sort_values(x: Array) -> tuple[Order, Array]:
         again = close[np.argsort(ranked[close], kind="stable")]
         rows[close], ranked[close] = rows[again], ranked[again]
     return Order(rows), ranked
+
+
+def sort_rows(columns: Sequence[Array] | Array) -> Order:
+    """Sort by the first column, its ties by the second, and so on."""
+    key = np.zeros(len(columns[0]))
+    for j, column in enumerate(columns):
+        order, ranked = sort_values(np.asarray(column, dtype=float))
+        if j:
+            order, ranked = sort_values(key * len(key) + _dense_ranks(order, ranked))
+        if j == len(columns) - 1 or (ranked[1:] != ranked[:-1]).all():
+            break
+        key = _dense_ranks(order, ranked)
+    return order
+
+
+def _dense_ranks(order: Order, ranked: Array) -> Array:
+    return order.restore(np.cumsum(np.r_[False, ranked[1:] != ranked[:-1]], dtype=float))
 
 
 def distinct(ranked: Array) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.order import Order, by_group, distinct, sort_values
+from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, sort_values
 from kernstat.smoothers.packing import tiles
 
 
@@ -45,6 +46,16 @@ class Pool:
         return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
 
     @classmethod
+    def ties(cls, columns: Sequence[Array] | Array) -> Pool:
+        """Pool the rows that agree in every column, in the order of their values."""
+        order = sort_rows(columns)
+        changes = np.zeros(len(columns[0]), dtype=bool)
+        changes[0] = True
+        for column in map(order.sort, columns):
+            changes[1:] |= column[1:] != column[:-1]
+        return cls(np.flatnonzero(changes), len(changes), order.rows)
+
+    @classmethod
     def boxes(
         cls, points: Points, count: int, groups: Array | None = None, weights: Array | None = None
     ) -> Pool:
@@ -64,6 +75,12 @@ class Pool:
             centres = joined(boxes).mean(x, weights)[:, 0]
             boxes = [boxes[j] for j in np.argsort(centres, kind="stable")]
         return joined(boxes)
+
+    def merged(self, outer: Pool) -> Pool:
+        """Return the unions of these pools that `outer`, a partition of them, makes."""
+        if len(self.starts) == self.nobs and self.order is None:
+            return outer
+        return Pool.by_key(self.repeat(outer.repeat(np.arange(len(outer.starts), dtype=float))))
 
     @property
     def counts(self) -> Array:

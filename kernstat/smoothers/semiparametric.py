@@ -69,6 +69,11 @@ class PartialSmoother(Smoother):
         return finer
 
     @property
+    def places(self) -> Pool:
+        """The sets of rows that share the predictors and levels of the smooth term."""
+        return self.template.places
+
+    @property
     def max_degree(self) -> int:
         """The highest degree that the data as a whole identify."""
         return self.template.max_degree

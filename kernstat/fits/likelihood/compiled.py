@@ -30,12 +30,19 @@ _closed_form = inlined(closed_form)
 
 @merged
 def _maximise(
-    data: Data, layout: Layout, point: Array, count: int, space: Space, form: ClosedForm, own: tuple
+    data: Data,
+    shape: Shape,
+    layout: Layout,
+    point: Array,
+    count: int,
+    space: Space,
+    form: ClosedForm,
+    own: tuple,
 ) -> bool:
     """Take scoring steps from `beta`, leave Z'WZ in the moments, and return if they settled."""
     informations, scores, beta, gradient = own
     y, offset, prior = lanes(data.columns)[1], lanes(data.columns)[2], lanes(space.weights)
-    for _ in range(10):
+    for _ in range(14 if shape.ridges[-1] else 10):
         for i in range(np.uint64(count)):
             leaf = space.leaves[i]
             eta = polynomial(data, layout.basis, beta, point, leaf, space) + offset[leaf]
@@ -43,7 +50,10 @@ def _maximise(
             lanes(informations)[i], lanes(scores)[i] = information * prior[i], score * prior[i]
         add_up(data, layout.products, informations, point, count, space, space.moments)
         add_up(data, layout.basis, scores, point, count, space, gradient)
-        solve(space.moments, layout.pair, gradient, space.factor, space.row, LEAST_PIVOT)
+        ridge = (shape.ridges, space.moments[0])
+        for k in range(len(beta)):
+            gradient[k] -= ridge[1] * ridge[0][k] * beta[k]
+        solve(space.moments, layout.pair, ridge, gradient, space.factor, space.row, LEAST_PIVOT)
         change = 0.0
         for k in range(len(beta)):
             change += space.row[k] * gradient[k] / space.moments[0]
@@ -73,9 +83,9 @@ def _scan(
         count, out[j, 0] = find_window(data, shape, points[j], radii[j], space)
         for k in range(len(beta)):
             beta[k] = 0.0 if k else start
-        if out[j, 0] < needed or not _maximise(data, layout, point, count, space, form, own):
+        if out[j, 0] < needed or not _maximise(data, shape, layout, point, count, space, form, own):
             continue
-        out[j, 1], out[j, 2] = leverage_of(layout, shape.tail, target, space), 0.0
+        out[j, 1], out[j, 2] = leverage_of(layout, shape, target, space), 0.0
         for k in range(len(beta)):
             out[j, 2] += beta[k] * target[k]
         # The sandwich's filling has the kernel twice, and the row's own weight once.

@@ -22,6 +22,7 @@ from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.interpolation import EXACT_ROWS, Plan, may_interpolate
 from kernstat.smoothers.surface.mesh import Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
+from kernstat.smoothers.windows import Nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +92,18 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _linearised(self) -> tuple[Array, Array]:
-        weights, resid = self.response.linearise(self.y, self.linear_predictor)
+        return self._linearise(self.linear_predictor)
+
+    def _linearise(self, eta: Array) -> tuple[Array, Array]:
+        weights, resid = self.response.linearise(self.y, eta)
         return np.maximum(weights, 1e-9 * np.median(weights) + 1e-200), resid
+
+    def linearised(self) -> LinearFit:
+        """Return the working fit about that to cells of rows, which is far quicker to find."""
+        pool = self.base.cells(512)
+        eta = pool.repeat(replace(self.pooled(pool), exact=True)._at_rows[0])
+        weights, resid = self._linearise(eta + self._offset)
+        return LinearFit(self.base.reweighted(weights), eta + resid)
 
     @cached_property
     def working(self) -> LinearFit:
@@ -147,7 +158,7 @@ class LikelihoodFit(Fit):
             return self._at_rows[:2]
         windows = self._windows.for_derivative(deriv)
         if at is None and self.interpolated:
-            return self._mesh.spread(self._solve(windows, self.y, self._mesh.nodes, deriv)[:2])
+            return self._mesh.fill(lambda nodes: self._solve(windows, self.y, nodes, deriv))[:2]
         return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
 
     def take(self, rows: Array) -> Self:
@@ -179,13 +190,21 @@ class LikelihoodFit(Fit):
             self.base.weighted(self.response.deviance(self.y, self.response.mean(eta))).sum()
         )
 
-    def local_working(self, design: Array, weights: Array) -> tuple[Array, Array]:
-        """Return the working weights and response at the maximum of one local likelihood."""
+    def local_working(self, design: Array, weights: Array, extra: Array) -> tuple[Array, Array]:
+        """Return the working weights and response at the maximum of one local likelihood.
+
+        `extra` is the rows of any ridge.
+        """
 
         def project(z: Array, w: Array) -> Array:
-            scaled = design / (np.abs(design[weights > 0]).max(axis=0) + 1e-300)
-            beta = np.linalg.lstsq(scaled * np.sqrt(w)[:, None], z * np.sqrt(w), rcond=None)[0]
-            return np.where(weights > 0, scaled @ beta, self._at_rows[0])
+            sizes = np.abs(design[weights > 0]).max(axis=0) + 1e-300
+            rows = np.vstack(
+                [design * np.sqrt(w)[:, None], extra * (self.base.ridge * w.sum()) ** 0.5]
+            )
+            beta = np.linalg.lstsq(
+                rows / sizes, np.r_[z * np.sqrt(w), np.zeros(len(extra))], rcond=None
+            )[0]
+            return np.where(weights > 0, design @ (beta / sizes), self._at_rows[0])
 
         eta, working, resid = self._global(project, weights)
         return working, eta - self._offset + resid
@@ -222,8 +241,10 @@ class LikelihoodFit(Fit):
             x, weights, y = self._stand_ins
             line = self.base.but(degree=windows.degree)
             windows = windows.moved(Points.numeric(x), weights)
-            windows = windows.with_bandwidth(
-                lambda each: line.bandwidths(Points.numeric(each))[:, 0]
-            )
+            if isinstance(windows.window, Nearest):
+                # A share of the rows is no share of the stand-ins.
+                windows = windows.with_bandwidth(
+                    lambda each: line.bandwidths(Points.numeric(each))[:, 0]
+                )
         weight = self.base.mean_weight
         return solve_windows(self.response, windows, y, self.offset, at, deriv, weight)

@@ -61,7 +61,7 @@ def _sandwich(
     design: LocalDesign, beta: Array, weight: Array, kernel: Array, deriv: Deriv
 ) -> Array:
     target = design.functional(deriv)
-    row = solve_grams(design.gram(weight), target)
+    row = solve_grams(design.penalised(design.gram(weight)), target)
     variance = np.einsum("ij,ijk,ik->i", row, design.gram(weight * kernel), row)
     return np.array([(beta * target).sum(axis=1), abs(variance), abs((row * target).sum(axis=1))])
 
@@ -119,9 +119,9 @@ def _score(
         information, pull = response.score(y if len(y) == 1 else y[active], eta)
         information *= near
         weight[active] = information
-        gram = design.gram(information)
+        gram = design.penalised(design.gram(information), active)
         pull *= near
-        gradient = pull @ basis.T
+        gradient = pull @ basis.T - design.ridges[active] * gram[:, :1, 0] * beta[active]
         step = solve_grams(gram, gradient)
         change = np.abs((step * gradient).sum(axis=1)) / gram[:, 0, 0]
         move = step @ basis if response.bounded else step

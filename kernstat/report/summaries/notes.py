@@ -10,10 +10,12 @@ import numpy as np
 from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.robust import RobustFit
-from kernstat.inference.correction import corrected_degree
+from kernstat.inference.correction import corrected
+from kernstat.inference.covariance import Shared
 from kernstat.report import places
 from kernstat.report.wording import counted, held_text, selector_name
 from kernstat.selection.select import narrower_gain
+from kernstat.smoothers.windows import Smooth
 
 if TYPE_CHECKING:
     from kernstat.results.results import LocalResults
@@ -38,15 +40,18 @@ def notes(results: LocalResults) -> list[str]:
 
 
 def _centre(results: LocalResults) -> Iterator[str]:
-    degree = corrected_degree(results._fit.base)
+    base = results._fit.base
+    finer = corrected(base)
+    narrower = isinstance(finer.window, Smooth) and finer.window.narrowing < 1
     if not results.bias_correction:
         yield "Intervals are centred on the fit itself, and do not allow for its bias."
-    elif degree == results.model.degree:
+    elif finer.degree == base.degree and not narrower:
         yield "The data are too few for a fit of higher degree, so intervals do not allow for bias."
     else:
         yield (
             "To allow for smoothing bias, intervals are centred on the corrected fit, of degree "
-            f"{degree} in the same window; std err is that fit's."
+            f"{finer.degree} in {'a narrower' if narrower else 'the same'} window; std err is "
+            "that fit's."
         )
 
 
@@ -64,6 +69,15 @@ def _dependence(results: LocalResults) -> Iterator[str]:
         else:
             how = f"by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
         yield f"Standard errors allow for serial dependence in the order of {order}, {how}."
+    elif isinstance(shared := results._inference.covariance, Shared):
+        parts = shared.parts
+        found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
+        found += [f"a row occurs {parts.copies:.2g} times on average"] if parts.copies > 1 else []
+        yield (
+            f"Rows with the same {' and '.join(results.model.data.names)} share more than the "
+            f"curve ({' and '.join(found)}), so the fit does not follow each value, and the "
+            "intervals allow for it."
+        )
     else:
         yield f"Rows are taken as independent, {_variance(results)}.{_series_hint(results)}"
 
@@ -117,6 +131,9 @@ def _dropped(results: LocalResults) -> Iterator[str]:
 def _selection(results: LocalResults) -> Iterator[str]:
     selection, size = results._selection, results.model._options.size
     method = selection.method
+    if method.get("criterion") == "auto":
+        yield from _auto_selection(results)
+        return
     if method.get("dependence") == "cluster":
         yield "The selection left out whole clusters, so the fit may differ from the default one."
     elif method.get("inflation", 1) > 1.005:
@@ -139,9 +156,23 @@ def _selection(results: LocalResults) -> Iterator[str]:
         )
 
 
+def _auto_selection(results: LocalResults) -> Iterator[str]:
+    selection = results._selection
+    inflation = selection.method.get("inflation", 1)
+    if abs(inflation - 1) > 0.005:
+        cause = "serial dependence" if results.cov_type == "HAC" else "the clusters"
+        yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
+    if selection.bound == "smallest":
+        yield "The criterion is lowest at the smallest span allowed, so the fit follows the data closely."
+    elif selection.bound == "largest":
+        degree = results.model.degree - bool(results._fit.base.ridge)
+        shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
+        yield f"The criterion is lowest at the largest span allowed: the smooth could well be {shape}."
+
+
 def _oversmoothing(results: LocalResults) -> Iterator[str]:
     options = results.model._options
-    if options.selector is None and not _is_exact(results):
+    if options.selector is None and not (isinstance(options.window, Smooth) or _is_exact(results)):
         gain = narrower_gain(results._fit, results._inference.errors)
         if gain > CLEAR_GAIN:
             by = f" by {gain:,.0f}" if gain < np.inf else ""

@@ -13,6 +13,7 @@ from kernstat.report import places, wording
 from kernstat.report.summaries.notes import notes
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import fixed, number, percent
+from kernstat.smoothers.windows import Nearest, Smooth
 
 if TYPE_CHECKING:
     from kernstat.results.results import LocalResults
@@ -59,8 +60,10 @@ def _settings(results: LocalResults) -> Pairs:
 
 def _window(results: LocalResults) -> Pairs:
     window, numeric = results._selection.window, results.model.data.numeric
-    if window.span is not None:
-        rows, text = window.rank(results.nobs)[0], wording.span_text(window.span, results.nobs)
+    if isinstance(window, Smooth):
+        return [("Span", f"{window.span:.11g} (smooth)")]
+    if isinstance(window, Nearest):
+        rows, text = window.rank(results.nobs), wording.span_text(window.span, results.nobs)
         return [("Span", f"{text} ({wording.counted(rows, 'row')})")]
     if not isinstance(window.bandwidth, np.ndarray):
         return [("Bandwidth", "varying")]

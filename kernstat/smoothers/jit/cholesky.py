@@ -19,11 +19,18 @@ def left_out(mass: float) -> float:
 
 @helper
 def solve(
-    moments: Array, pair: Array, target: Array, factor: Array, row: Array, least: float
+    moments: Array,
+    pair: Array,
+    ridge: tuple,
+    target: Array,
+    factor: Array,
+    row: Array,
+    least: float,
 ) -> None:
-    """Solve Z'WZ row = target by LDL'. The diagonal of `factor` ends as 1/D.
+    """Solve (Z'WZ + R) row = target by LDL'. The diagonal of `factor` ends as 1/D.
 
-    A column with less than the share `least` of its own is dropped, and has 0 there.
+    R is diagonal, the product of the array and the number in `ridge`. A column with less than
+    the share `least` of its own is dropped, and has 0 there.
     """
     size = len(pair)
     for j in range(size):
@@ -33,6 +40,7 @@ def solve(
             for m in range(k):
                 entry -= factor[m, j] * factor[k, m]
             if k == j:
+                entry += ridge[1] * ridge[0][j]
                 dropped = abs(entry) < least * (moments[pair[j, j]] + 1e-280)
                 factor[j, j] = (1.0 - dropped) / (entry + dropped)
             else:

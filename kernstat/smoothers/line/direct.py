@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
-from kernstat.smoothers.line.windows import Windows
+from kernstat.smoothers.line.windows import WindowRule, Windows
 
 BLOCK = 1 << 15
 
@@ -72,13 +72,16 @@ def _functional(at: Array, nodes: Array, h: Array, order: int) -> Array:
     return (taylor[:, order] * (math.factorial(order) / h**order)).T
 
 
-def solve(x: Array, w: Array, at: Array, h: Array, degree: int, order: int) -> tuple[Array, Array]:
+def solve(
+    x: Array, w: Array, at: Array, h: Array, degree: int, order: int, ridge: float
+) -> tuple[Array, Array]:
     """Return the polynomial z'(Z'WZ)⁻¹e on each window's rows, and e'(Z'WZ)⁻¹e.
 
     Both are NaN where the data do not identify the estimate.
     """
     basis, nodes = newton_basis(x, np.sqrt(w), h, degree)
     gram = (basis * w[:, None]) @ basis.transpose(0, 2, 1)
+    gram[:, -1, -1] += ridge * gram[:, 0, 0]
     target = _functional(at, nodes, h, order)
     diagonal = np.arange(degree + 1)
     # A polynomial that vanishes on every row is harmless only if it vanishes at the point too.
@@ -93,22 +96,23 @@ def solve(x: Array, w: Array, at: Array, h: Array, degree: int, order: int) -> t
 
 
 def blocks(
-    x: Array,
-    w: Array,
-    windows: Windows,
-    kernel: Kernel,
-    degree: int,
-    order: int,
-    own: Array | None = None,
+    rule: WindowRule, w: Array, windows: Windows, order: int, own: Array | None = None
 ) -> Iterator[Block]:
     """Solve every window. With `own`, each point's own value takes that weight instead."""
-    for part, index, inside in padded(windows.lo, windows.hi, len(x)):
+    x, kernel, lo, hi = rule.line.x, rule.kernel, windows.lo, windows.hi
+    if bridges := rule.bridges(windows.at):
+        lo, hi, (low, high) = lo.copy(), hi.copy(), bridges.limits(1.001 if kernel.compact else 4)
+        lo[bridges.points], hi[bridges.points] = np.searchsorted(x, [low, high])
+    for part, index, inside in padded(lo, hi, len(x)):
         at, h, near, mass = windows.at[part], windows.h[part], x[index], w[index]
         if own is not None:
             mass = np.where(near == at[:, None], own[part, None], mass)
             inside &= mass > 0
         weight, lift = window_weights(kernel, near - at[:, None], h, inside)
+        if bridges and (some := rule.bridges(at)):
+            weight[some.points] = some.weights(kernel, near[some.points]) * inside[some.points]
+            lift[some.points] = 1.0
         with np.errstate(over="ignore", invalid="ignore"):
-            polynomial, leverage = solve(near, weight * mass, at, h, degree, order)
+            polynomial, leverage = solve(near, weight * mass, at, h, rule.degree, order, rule.ridge)
             solved = Block(part, index, weight * polynomial, leverage * lift)
         yield solved

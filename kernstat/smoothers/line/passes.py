@@ -76,7 +76,7 @@ class Pass:
             few = rule.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
             if not is_large((few.hi - few.lo + 50).mean() * len(at)):
                 return None
-        problem = (self.responses, rule.kernel, rule.degree, self.order)
+        problem = (self.responses, rule.kernel, rule.degree, self.order, rule.ridge)
         return SWEEP.load().Sweep(rule.line.x, self.columns, *problem)
 
     def _parts(self, rows: int) -> list[slice]:
@@ -89,6 +89,15 @@ class Pass:
 
     def _solve(self, sweep: Any, at: Array, u: Array | None, back: Array | None) -> Array:
         """Return the table at some of the points, and add their transposed product to `back`."""
+        if sweep is not None and (bridges := self.rule.bridges(at)):
+            out, swept = np.empty((len(self.columns), len(at))), np.ones(len(at), dtype=bool)
+            swept[bridges.points] = False
+            for some, engine in ((swept, sweep), (~swept, None)):
+                if some.any():
+                    out[:, some] = self._solve(
+                        engine, at[some], None if u is None else u[some], back
+                    )
+            return out
         if sweep is None:
             windows = self.rule.windows(at, GAUSSIAN_FAR)
             SWEEP.charge((windows.hi - windows.lo).sum())
@@ -104,8 +113,7 @@ class Pass:
 
     def _directly(self, windows: Windows, u: Array | None, back: Array | None) -> Array:
         rule, out = self.rule, np.empty((len(self.columns), len(windows.at)))
-        problem = (rule.kernel, rule.degree, self.order)
-        for block in direct.blocks(rule.line.x, self.columns[0], windows, *problem):
+        for block in direct.blocks(rule, self.columns[0], windows, self.order):
             out[0, block.points] = block.leverage
             with np.errstate(over="ignore", invalid="ignore"):
                 for row, column in enumerate(self.columns[1:], 1):

@@ -23,6 +23,8 @@ from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing import Spacing
+from kernstat.smoothers.windows import Nearest
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +45,15 @@ class LineSmoother(Smoother):
     @classmethod
     def on(cls, x: Array, **options: Any) -> LineSmoother:
         """Return a smoother for the sorted values `x`."""
-        return cls(points=Points.numeric(x), line=Line.of(x), **options)
+        points = Points.numeric(x)
+        return cls(
+            points=points, line=Line.of(x), spacing=Spacing.of(points.x, np.ones(1)), **options
+        )
+
+    @property
+    def places(self) -> Pool:
+        """The sets of rows that share a value."""
+        return self.line.places
 
     @property
     def max_degree(self) -> int:
@@ -84,8 +94,9 @@ class LineSmoother(Smoother):
         """Yield l at every point, in blocks of bounded size."""
         order = np.argsort(at.x[:, 0], kind="stable")
         line, mass = self.line, self._columns((), (), ())[0]
-        found = self.rule(deriv).windows(at.x[order, 0], GAUSSIAN_FAR)
-        for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, deriv.order):
+        rule = self.rule(deriv)
+        found = rule.windows(at.x[order, 0], GAUSSIAN_FAR)
+        for block in direct.blocks(rule, mass, found, deriv.order):
             index, l = _untie(line, block) if line.tied else (block.near, block.l)
             yield Rows(
                 order[block.points], index, l if self.weights is None else l * self.weights[index]
@@ -99,7 +110,10 @@ class LineSmoother(Smoother):
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
         size = np.abs(self.line.ranked - at.x) / self.bandwidths(at)
         inside = size < (self.rule().slack if self.kernel.compact else np.inf)
-        return inside * (1.0 if self.kernel.flat else self.kernel.shape(size))
+        weights = inside * (1.0 if self.kernel.flat else self.kernel.shape(size))
+        if bridges := self.rule().bridges(at.x[:, 0]):
+            weights[bridges.points] = bridges.weights(self.kernel, self.line.ranked)
+        return weights
 
     def unbridged(self, at: Points) -> Array:
         """Return which points lie in a gap that their window does not bridge."""
@@ -108,14 +122,16 @@ class LineSmoother(Smoother):
         inside = (x[right - 1] < point) & (point < x[right])
         farther = np.maximum(point - x[right - 1], x[right] - point)
         reach = self.bandwidths(at)[:, 0] * (1.0 if self.kernel.compact else 4.0)
+        if bridges := self.rule().bridges(point):
+            reach[bridges.points] = 1.5 * bridges.radii.min(axis=0)
         return inside & (farther >= reach)
 
     def count_grown(self) -> int:
         """Return how many rows' windows had to grow to identify the fit."""
         line = self.line
-        if self.window.span is None:
+        if not isinstance(self.window, Nearest):
             return 0
-        if not line.tied and self.window.rank(self.nobs)[0] > self.degree + 2:
+        if not line.tied and self.window.rank(self.nobs) > self.degree + 2:
             return 0
         grown = self.rule().windows(line.x).h * self.kernel.radius > self.rule().radius(line.x) * (
             1 + EDGE
@@ -136,7 +152,7 @@ class LineSmoother(Smoother):
             todo = np.flatnonzero(np.isnan(fits))
             found = smoother.rule().windows(at[todo], GAUSSIAN_FAR)
             own = np.maximum(mass[position] - w, 0)[todo]
-            for block in direct.blocks(line.x, mass, found, self.kernel, self.degree, 0, own):
+            for block in direct.blocks(smoother.rule(), mass, found, 0, own):
                 part = todo[block.points]
                 removed = (block.near == position[part, None]) * (w * y[rows])[part, None]
                 fits[part] = (block.l * (total[block.near] - removed)).sum(axis=1)
@@ -151,7 +167,21 @@ class LineSmoother(Smoother):
         """Return about `count` runs of rows, or the distinct values if they are as few."""
         if len(self.line.x) >= 2 * count:
             return Pool.runs(self.line.ranked, count)
-        return Pool(self.line.before[:-1] if self.line.tied else np.arange(self.nobs), self.nobs)
+        return self.places
+
+    def cells(self, count: int) -> Pool:
+        """Return about `count` runs that follow both the quantiles and the range."""
+        x, ranked = self.line.x, self.line.ranked
+        if len(x) < 1.5 * count:
+            return self.places
+        marks = x[np.linspace(0, len(x), int(0.7 * count), endpoint=False).astype(int)]
+        # The odd factor keeps the cuts off the points of a regular grid, where rounding decides.
+        cuts = x[0] + (x[-1] - x[0]) * np.arange(0, 1, 2 * np.pi / count / 2)
+        return Pool(np.unique(np.searchsorted(ranked, np.r_[marks, cuts])), self.nobs)
+
+    def binned(self, pool: Pool, weights: Array | None) -> Self:
+        """Return the smoother on the centres of runs of rows, with the windows of the rows."""
+        return self.merged(pool.centres(self.points, weights).x[:, 0], pool.mass(weights))
 
     def merged(self, x: Array, weights: Array) -> Self:
         """Return the smoother with the same windows on bins that stand for the rows."""
@@ -181,12 +211,12 @@ class LineSmoother(Smoother):
         starts = self.bin_starts(size) if self.nobs > 2 * size else None
         if starts is None or len(starts) < min(size // 4, len(self.line.x)):
             return self, None
-        pool, w = Pool(starts, self.nobs), self.weights
-        return self.merged(pool.centres(self.points, w).x[:, 0], pool.mass(w)), pool
+        pool = Pool(starts, self.nobs)
+        return self.binned(pool, self.weights), pool
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""
-        local = (self.window, self.kernel, self.degree, self.spare)
+        local = (self.window, self.kernel, self.degree, self.spacing, self.ridge, self.spare)
         return WindowRule(self.line, *local, self.compiled, deriv.order > 0)
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:

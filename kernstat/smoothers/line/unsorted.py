@@ -10,9 +10,10 @@ from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
 from kernstat.parallel import halves, shared_threads, thread_map
 from kernstat.smoothers.backend import SWEEP
-from kernstat.smoothers.base import GAUSSIAN_FAR, Window
+from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line.smoother import LineSmoother, typical
 from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.windows import Fixed
 
 
 @shared_threads()
@@ -24,7 +25,7 @@ def fit_unsorted(
     fewer = driver.condense(x, (x.min(), x.max()), [y], h, centre)
     if fewer is None or not len(at):
         return None
-    kernel, window = KERNELS["gaussian"], Window(bandwidth=np.array([h]))
+    kernel, window = KERNELS["gaussian"], Fixed(np.array([h]))
     smoother_on = partial(
         LineSmoother.on, weights=None, kernel=kernel, degree=degree, window=window, compiled=True
     )

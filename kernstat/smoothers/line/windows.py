@@ -11,8 +11,11 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SWEEP
-from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR, Ties, Window
+from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
 from kernstat.smoothers.line import walks
+from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing import Bridges, Spacing
+from kernstat.smoothers.windows import Nearest, Smooth, Ties, Window
 
 # Below these sizes windows are quickly found again, and above them they take too much memory.
 KEPT_ROWS = range(100_000, 2_000_000)
@@ -62,6 +65,13 @@ class Line:
         """How the rows share the distinct values, if any do."""
         return Ties.of(np.diff(self.before))
 
+    @cached_property
+    def places(self) -> Pool:
+        """The sets of a smoother's rows that share a value."""
+        if self.tied:
+            return Pool(self.before[:-1], len(self.ranked))
+        return Pool(np.arange(len(self.x)), len(self.x))
+
     def total(self, values: Array) -> Array:
         """Sum one value for each row into one for each distinct value."""
         return np.add.reduceat(values, self.before[:-1]) if self.tied else values
@@ -93,9 +103,21 @@ class WindowRule:
     window: Window
     kernel: Kernel
     degree: int
+    spacing: Spacing
+    ridge: float
     spare: bool
     compiled: bool
     slope: bool = False
+    length = 1.0
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return len(self.line.ranked)
+
+    def bridges(self, at: Array) -> Bridges | None:
+        """Return the windows of the points in gaps, which only the direct solver takes."""
+        return self.window.bridges(self, at[:, None])
 
     def windows(
         self, at: Array, reach: float = GAUSSIAN_NEAR, among: Array | None = None
@@ -127,8 +149,8 @@ class WindowRule:
     def _ungrown(self, at: Array) -> tuple[Array, Array]:
         """Return the radii and edges. Those of a span at the rows serve several passes."""
         line, span = self.line, self.window.span
-        own = span and len(line.x) in KEPT_ROWS and np.may_share_memory(at, line.x) and len(at) > 1
-        key = (span, at[0], at[1], len(at)) if own else None
+        own = isinstance(self.window, Nearest) and len(line.x) in KEPT_ROWS and len(at) > 1
+        key = (span, at[0], at[1], len(at)) if own and np.may_share_memory(at, line.x) else None
         if (found := line.memo.get(key)) is None:
             radius = self.radius(at)
             found = radius, self._enclose(at, radius, self.slack)
@@ -141,9 +163,8 @@ class WindowRule:
     def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
         """Return the windows that may hold too little, and the radii that they need."""
         line, (lo, _, hi) = self.line, edges
-        distinct, rows = self.degree + 1, (self.degree + 3) * self.spare
-        heaped = len(line.before) and self.window.span is not None
-        values = self.window.places(line.ties) if heaped else 0
+        distinct, rows = self.degree + (not self.ridge), (self.degree + 3) * self.spare
+        values = self.window.places(line.ties) if len(line.before) else 0
         few = hi - lo < max(distinct, values * self.slope)
         if self.spare:
             # Windows that are nearly short are checked too, so that the width has no jumps.
@@ -155,7 +176,11 @@ class WindowRule:
         needed, own, alone = _needed_distance(line, at[short], distinct, rows)
         # Where it can, a window takes in no more than it must, and so follows each value's mean.
         tight = (own >= 3 * rows) & (not self.slope)
-        margin = 0.5 if self.spare and not self.kernel.compact else 1.001
+        margin = (
+            0.5
+            if (self.spare or isinstance(self.window, Smooth)) and not self.kernel.compact
+            else 1.001
+        )
         least = needed * np.where(tight, margin, 1.5)
         least = np.where(needed > 0, least, alone)
         if values > distinct:
@@ -203,14 +228,13 @@ class WindowRule:
 
     def radius(self, at: Array) -> Array:
         """Return the half-width of the window at each point, before any growth."""
-        bandwidth = self.window.bandwidth
-        if bandwidth is not None:
-            h = bandwidth(at) if callable(bandwidth) else np.full(len(at), bandwidth[0])
-            return h * self.kernel.radius
-        rank, stretch = self.window.rank(len(self.line.ranked))
-        radius = np.empty(len(at))
-        self._loops(len(at)).nearest_radius(self.line.ranked, at, rank, radius)
-        return radius if stretch == 1 else radius * stretch
+        return self.window.radius(self, at[:, None])
+
+    def nearest(self, x: Array, rank: int) -> Array:
+        """Return the distance from each sorted point to its `rank`-th nearest row."""
+        radius = np.empty(len(x))
+        self._loops(len(x)).nearest_radius(self.line.ranked, x[:, 0], rank, radius)
+        return radius
 
     def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
         x = self.line.x if x is None else x

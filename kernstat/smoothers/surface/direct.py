@@ -79,9 +79,7 @@ def _solve(
     may_grow, degree = problem.may_grow or deleted is not None, problem.degree
     while True:
         points = at[where]
-        near = problem.near(points, radius.max())
-        rows = problem.tree.points[near]
-        weight = problem.geometry.weights(rows, points, radius, problem.kernel, problem.window)
+        near, weight = problem.weigh(points, radius)
         if deleted is not None:
             weight[near == deleted[where, None]] = 0.0
         full, thin = problem.is_full(points, radius), np.zeros(len(where), dtype=bool)
@@ -91,7 +89,13 @@ def _solve(
             weight *= problem.weights[near]
         if not thin.all():
             unit, highest = problem.unit * radius[0], problem.geometry.highest
-            design = LocalDesign.of(rows.x, points.x, unit, degree, highest)
+            # The ridge is on the coefficients in units of each point's radius, not the first's.
+            ridge = (
+                problem.ridge() * (degree == problem.degree) * (radius / radius[0]) ** (2 * degree)
+            )
+            design = LocalDesign.of(
+                problem.tree.points.x.take(near, 0), points.x, unit, degree, highest, ridge
+            )
             solution = design.solve(weight, deriv, thin)
             again = (thin | np.isnan(solution.leverage)) & may_grow
             if full[again].all():

@@ -12,7 +12,8 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel, shape_of_square
-from kernstat.smoothers.base import EDGE, Window
+from kernstat.smoothers.base import EDGE
+from kernstat.smoothers.windows import Window
 
 MANY = 100
 
@@ -84,7 +85,7 @@ class Geometry:
         corner = np.maximum(at.x - self.box[0], self.box[1] - at.x) / self.unit(window)
         return np.linalg.norm(corner[:, self.measured], axis=1)
 
-    def nearest(self, data: Points, at: Points, rank: int) -> Array:
+    def nearest(self, data: Points, at: Array, rank: int) -> Array:
         """Return the distance from each point to its `rank`-th nearest row.
 
         Where ties make that 0, it is the distance to the next value.
@@ -93,7 +94,7 @@ class Geometry:
         rows = np.asfortranarray(data.x)
         for start in range(0, len(at), step):
             squares = reduce(
-                operator.iadd, self._squares(at.x[start : start + step], rows, self.scales)
+                operator.iadd, self._squares(at[start : start + step], rows, self.scales)
             )
             # Positive floats sort as their bits do, and integers are partitioned faster.
             squares.view(np.int64).partition(rank - 1)
@@ -118,7 +119,7 @@ class Geometry:
             operator.imul, (shape_of_square(each, kernel.inner, kernel.outer) for each in scaled)
         )
         if window.lambdas:
-            weight *= self._factor_weights(at, data.codes, window.lambdas)
+            weight *= self.factor_weights(at, data.codes, window.lambdas)
         return weight
 
     def _squares(self, at: Array, rows: Array, unit: Array) -> Iterator[Array]:
@@ -133,7 +134,7 @@ class Geometry:
         axes = np.flatnonzero(self.measured)
         return [np.array([(each.x[:, j] - centre[j]) / unit[j] for j in axes]) for each in sets]
 
-    def _factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
+    def factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""
         _, first, place = np.unique(at.cells(), return_index=True, return_inverse=True)
         weight = np.ones((len(first), len(rows)))

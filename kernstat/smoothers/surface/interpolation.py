@@ -22,6 +22,8 @@ EXACT_ROWS = 10_000
 RESOLUTIONS = (10, 14, 20)
 # In standard errors, how far the fit on stand-ins may be from the exact one at the rows checked.
 TOLERANCE, CHECKS = 0.03, 24
+# Stand-ins match only two moments. They serve where an estimate is as firm as a mean of so many rows.
+FIRM_ROWS = 30
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
 
@@ -51,8 +53,11 @@ class Plan:
     condensable: bool = True
 
     @cached_property
-    def _condensed(self) -> tuple[Cells, StandIns] | None:
-        """The coarsest stand-ins that reproduce exact fits, if they are fewer than the rows."""
+    def _condensed(self) -> tuple[Cells, StandIns, float] | None:
+        """The coarsest stand-ins that reproduce exact fits, if they are fewer than the rows.
+
+        The number is the least bandwidth, in the smoother's units, that they resolve.
+        """
         exact, x = self.smoother, self.smoother.points.x
         if not self.condensable or x.shape[1] > 3 or callable(exact.window.bandwidth):
             return None
@@ -69,17 +74,17 @@ class Plan:
             stand_ins = StandIns.of(cells, exact.weights)
             near = self.fit(_on(exact, stand_ins), stand_ins.response(self.y), at)[0]
             if (np.abs(near - values) <= TOLERANCE * error).all():
-                return cells, stand_ins
+                return cells, stand_ins, 0.6 * radius / exact.kernel.radius
         return None
 
-    def source(self, smoother: SurfaceSmoother) -> tuple[SurfaceSmoother, StandIns | None]:
-        """Return what computes a smoother's fits at the nodes, and its stand-ins if it has any."""
+    def source(self, smoother: SurfaceSmoother) -> Source:
+        """Return what computes a smoother's fits at the nodes."""
         if self._condensed is None:
-            return smoother.but(cutoff=CUTOFF), None
-        cells, stand_ins = self._condensed
+            return Source(smoother.but(cutoff=CUTOFF))
+        cells, stand_ins, least = self._condensed
         if smoother.weights is not self.smoother.weights:
             stand_ins = StandIns.of(cells, smoother.weights)
-        return _on(smoother, stand_ins), stand_ins
+        return Source(smoother.but(cutoff=CUTOFF), stand_ins, least)
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -88,10 +93,80 @@ class Plan:
         # A fit is a polynomial in a parametric predictor, whose axis needs little halving.
         unit = np.where(geometry.measured, exact.problem.unit, 8 * geometry.scales)
         with serial_blas(), shared_threads():
-            source, stand_ins = self.source(exact)
-            y = stand_ins.response(self.y) if stand_ins else self.y
-            probe = Probe(partial(self.fit, source, y), self.squares)
+            fit = self.source(exact).solver(
+                [self.y], [], lambda on, y, _, at: self.fit(on, y[0], at)
+            )
+            probe = Probe(fit, self.squares)
             return build_mesh(exact.tree, geometry.continuous, unit, probe)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Fits at given points: on stand-ins where these can be trusted, and otherwise on the rows.
+
+    Attributes
+    ----------
+    rows : SurfaceSmoother
+        The smoother on the rows.
+    stand_ins : StandIns or None
+        What stands in for them.
+    least : float
+        The least bandwidth that the stand-ins resolve.
+    """
+
+    rows: SurfaceSmoother
+    stand_ins: StandIns | None = None
+    least: float = 0.0
+
+    @cached_property
+    def _fewer(self) -> SurfaceSmoother:
+        assert self.stand_ins is not None
+        return _on(self.rows, self.stand_ins)
+
+    def _doubtful(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
+        """Return the points whose window is too narrow, or whose estimate magnifies small errors."""
+        problem = self._fewer.problem
+        radius = problem.radii(at)
+        size = leverage * (radius * problem.unit[deriv.axis] / 3) ** (2 * deriv.order)
+        return np.flatnonzero(
+            ~(size * self.rows.mean_weight * FIRM_ROWS < 1) | (radius < self.least)
+        )
+
+    def solver(
+        self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
+    ) -> Callable[[Points], Array]:
+        """Return ``fit(smoother, y, v, at)`` as a function of `at`; its last row is the leverage."""
+        if self.stand_ins is None:
+            return partial(fit, self.rows, y, v)
+        fewer = [*map(self.stand_ins.response, y)], [*map(self.stand_ins.variance, v)]
+
+        def solve(at: Points) -> Array:
+            table = fit(self._fewer, *fewer, at)
+            if len(again := self._doubtful(at, table[-1], deriv)):
+                table[:, again] = fit(self.rows, y, v, at[again])
+            return table
+
+        return solve
+
+    def transpose(self, at: Points, u: Array, deriv: Deriv, leverage: Array) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, given the points' leverages."""
+        on_rows = np.full(len(at), self.stand_ins is None)
+        if self.stand_ins is not None:
+            on_rows[self._doubtful(at, leverage, deriv)] = True
+        wanted, back = u.any(axis=0), np.zeros((len(u), self.rows.nobs))
+        if (some := wanted & on_rows).any():
+            back += self.rows.transpose(at[some], u[:, some], deriv)
+        if self.stand_ins is not None and (some := wanted & ~on_rows).any():
+            back += [
+                *map(self.stand_ins.transposed, self._fewer.transpose(at[some], u[:, some], deriv))
+            ]
+        return back
+
+
+def _table(
+    deriv: Deriv, smoother: Smoother, y: Sequence[Array], v: Sequence[Array], at: Points
+) -> Array:
+    return np.vstack(smoother.evaluate(at, y, v, deriv))
 
 
 def _on(smoother: SurfaceSmoother, stand_ins: StandIns) -> SurfaceSmoother:
@@ -136,14 +211,10 @@ class MeshSmoother(SurfaceSmoother):
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
         if at is not None:
             return super().evaluate(at, y, v, deriv)
-        mesh, (source, stand_ins) = self.plan.mesh, self.plan.source(self)
-        if stand_ins:
-            y, v = (
-                [stand_ins.response(each) for each in y],
-                [stand_ins.variance(each) for each in v],
-            )
-        values, variances, leverage = source.evaluate(mesh.nodes, y, v, deriv)
-        return Estimates.split(mesh.spread(np.vstack([leverage, values, variances])), len(y))
+        table = self.plan.mesh.fill(
+            self.plan.source(self).solver(y, v, partial(_table, deriv), deriv)
+        )
+        return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
@@ -151,9 +222,14 @@ class MeshSmoother(SurfaceSmoother):
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        mesh, (source, stand_ins) = self.plan.mesh, self.plan.source(self)
-        back = source.transpose(mesh.nodes.at_level(level), mesh.collect(u), deriv)
-        return np.array([stand_ins.transposed(row) for row in back]) if stand_ins else back
+        mesh, source = self.plan.mesh, self.plan.source(self)
+        solve = source.solver((), (), partial(_table, deriv), deriv)
+        (leverage,) = solve(mesh.nodes.at_level(level))
+        mesh = mesh.trusted(leverage)
+        nodes = mesh.nodes.at_level(level)
+        if len(nodes) > len(leverage):
+            leverage = np.r_[leverage, solve(nodes[len(leverage) :])[0]]
+        return source.transpose(nodes, mesh.collect(u), deriv, leverage)
 
 
 def _surface_fields(smoother: SurfaceSmoother) -> dict:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points, combinations
-from kernstat.smoothers.pool import cell_rows
+from kernstat.smoothers.pool import Pool, cell_rows
 from kernstat.smoothers.surface.boxes import GRIDS, Boxes
 from kernstat.smoothers.surface.polynomials import monomials
 from kernstat.smoothers.surface.tree import Tree
@@ -23,6 +23,10 @@ from kernstat.smoothers.surface.tree import Tree
 LARGEST, TYPICAL = 0.05, 0.02
 # Nodes whose variances differ by more than this factor may lie far from the rows.
 UNEVEN = 4.0
+# Another estimate, such as a slope, is interpolated where its variances differ by less than this.
+ERRATIC = 30.0
+# Nearly tied rows are never parted, so a box is halved at most this often for each axis.
+DEPTH = 16
 # So many of a box's rows estimate σ².
 SAMPLE = 48
 
@@ -49,13 +53,15 @@ class Mesh:
     Attributes
     ----------
     nodes : Points
-        Where the fits are. The first of them are the rows `alone`.
+        Where the fits are. The last of them are the rows `alone`.
     alone : ndarray
-        The rows that no patch covers.
+        The rows that no patch covers, one for each place.
     patches : list of Boxes
         The boxes in which the nodes stand for the rows.
-    nobs : int
-        The number of rows.
+    twins : ndarray or None
+        For each row, the one that stands for all those at its place; None without ties.
+    points : Points
+        The rows.
     probed : ndarray
         The values, variances and leverages at the nodes, of the fit that it was made for.
     """
@@ -63,35 +69,63 @@ class Mesh:
     nodes: Points
     alone: Array
     patches: list[Boxes]
-    nobs: int
+    twins: Array | None
+    points: Points
     probed: Array
 
     def spread(self, values: Array) -> Array:
         """Interpolate each row of `values` from the nodes to all the rows."""
-        out = np.empty((len(values), self.nobs))
-        out[:, self.alone] = values[:, : len(self.alone)]
+        out = np.empty((len(values), len(self.points)))
+        out[:, self.alone] = values[:, len(self.nodes) - len(self.alone) :]
         for boxes in self.patches:
             boxes.spread(values, out)
-        return out
+        return out if self.twins is None else out[:, self.twins]
 
     def collect(self, u: Array) -> Array:
         """Apply the transpose of `spread`."""
+        if self.twins is not None:
+            u = np.array([np.bincount(self.twins, row, len(row)) for row in u])
         out = np.zeros((len(u), len(self.nodes)))
-        out[:, : len(self.alone)] = u[:, self.alone]
+        out[:, len(self.nodes) - len(self.alone) :] = u[:, self.alone]
         for boxes in self.patches:
             boxes.collect(u, out)
         return out
 
+    def trusted(self, leverage: Array) -> Mesh:
+        """Return the mesh for another estimate, given e'(Z'WZ)⁻¹e at the nodes.
+
+        A node may lie where the rows determine the fit, and not its slope or a finer fit. Such
+        a patch gives way to its rows, which are added to the nodes.
+        """
+        patches, rows = [], [self.alone]
+        for boxes in self.patches:
+            (known,) = boxes.at_nodes(leverage[None])
+            steady = known.max(axis=1) <= ERRATIC * known.min(axis=1)
+            patches += [boxes.where(steady)] if steady.any() else []
+            rows.append(boxes.where(~steady).rows)
+        alone = np.concatenate(rows)
+        nodes = Points.joined([self.nodes, self.points[alone[len(self.alone) :]]])
+        return replace(self, nodes=nodes, alone=alone, patches=patches)
+
+    def fill(self, fit: Callable[[Points], Array]) -> Array:
+        """Return at all the rows the table that `fit` gives at points, whose last row is leverage."""
+        table = fit(self.nodes)
+        mesh = self.trusted(table[-1])
+        if len(mesh.nodes) > len(self.nodes):
+            table = np.hstack([table, fit(mesh.nodes[len(self.nodes) :])])
+        return mesh.spread(table)
+
 
 def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh:
-    """Halve boxes, along their longest side in `unit`, until each is a patch or has few rows.
+    """Halve boxes, along their longest side in `unit`, until each is a patch or has few places.
 
     Each combination of levels and of the predictors that are not `continuous` has its own boxes.
     """
-    points, (boxes, outside) = tree.points, _roots(tree, continuous)
+    points, twins = tree.points, _twins(tree.places)
+    boxes, outside = _roots(tree, continuous, twins)
     nodes, table, patches, alone = [points[:0]], np.empty((3, 0)), [], [outside]
-    while True:
-        few = boxes.counts <= boxes.nodes[0].size
+    for left in range(DEPTH * continuous.sum(), -1, -1):
+        few = (boxes.counts <= boxes.nodes[0].size) | (left == 0)
         alone.append(boxes.where(few).rows)
         if few.all():
             break
@@ -107,17 +141,28 @@ def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh
     rows, used = np.concatenate(alone), np.zeros(table.shape[1], dtype=bool)
     for boxes in patches:
         used[boxes.nodes] = True
-    numbers = len(rows) + np.cumsum(used) - 1
+    numbers = np.cumsum(used) - 1
     return Mesh(
-        Points.joined([points[rows], Points.joined(nodes)[used]]),
+        Points.joined([Points.joined(nodes)[used], points[rows]]),
         rows,
         [boxes._replace(nodes=numbers[boxes.nodes]) for boxes in patches],
-        len(points),
-        np.hstack([probe.fit(points[rows]), table[:, used]]),
+        twins,
+        points,
+        np.hstack([table[:, used], probe.fit(points[rows])]),
     )
 
 
-def _roots(tree: Tree, continuous: Array) -> tuple[Boxes, Array]:
+def _twins(places: Pool) -> Array | None:
+    """Return for each row the one that stands for its place, drawn evenly from the place's rows."""
+    if len(places.starts) == places.nobs:
+        return None
+    drawn = places.starts + (np.arange(len(places.starts)) * 0.618034 % 1 * places.counts).astype(
+        int
+    )
+    return places.repeat(replace(places, starts=drawn).firsts)
+
+
+def _roots(tree: Tree, continuous: Array, twins: Array | None) -> tuple[Boxes, Array]:
     """Return the first boxes, and the rows outside them: a stray value must not stretch them."""
     points = tree.points
     x = np.ascontiguousarray(points.x.T[continuous])
@@ -128,12 +173,13 @@ def _roots(tree: Tree, continuous: Array) -> tuple[Boxes, Array]:
     high = np.minimum(x.max(axis=1), some[:, -4] + margin)
     inside = ((x >= low[:, None]) & (x <= high[:, None])).all(axis=0)
     # In the tree's order, neighbouring rows mostly fall in the same half, which is quicker.
-    rows = tree.order[inside[tree.order]]
+    own = np.ones(len(points), dtype=bool) if twins is None else twins == np.arange(len(points))
+    rows = tree.order[(inside & own)[tree.order]]
     groups = cell_rows(_groups(points, continuous)[rows])
     nodes = np.full((len(groups), *[GRIDS[len(x)][0]] * len(x)), -1)
     corners, counts = np.tile(low[:, None], len(groups)), np.array(list(map(len, groups)))
     boxes = Boxes(x, rows[np.concatenate(groups)], counts, corners, high - low, nodes)
-    return boxes, np.flatnonzero(~inside)
+    return boxes, np.flatnonzero(~inside & own)
 
 
 def _add_nodes(boxes: Boxes, points: Points, continuous: Array, first: int) -> Points:

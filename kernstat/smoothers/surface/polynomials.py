@@ -75,6 +75,8 @@ class LocalDesign:
         The rows nearby and the points, centred and scaled, with one predictor to a row.
     unit : ndarray
         The scale of each predictor.
+    ridges : ndarray
+        For each point, the penalty on each squared coefficient per unit of its window's weight.
     """
 
     powers: Array
@@ -83,18 +85,21 @@ class LocalDesign:
     rows: Array
     points: Array
     unit: Array
+    ridges: Array
 
     @classmethod
     def of(
-        cls, x: Array, at: Array, unit: Array, degree: int, highest: tuple[int, ...]
+        cls, x: Array, at: Array, unit: Array, degree: int, highest: tuple[int, ...], ridge: Array
     ) -> LocalDesign:
         """Build the basis on the rows `x` about the centre of `at`."""
         powers, extended, pair = _products(degree, tuple(min(h, degree) for h in highest))
         centre = at.mean(axis=0)[:, None]
         rows = np.subtract(x.T, centre, order="C") / unit[:, None]
-        return cls(
-            powers, monomials(rows, extended), pair, rows, (at.T - centre) / unit[:, None], unit
+        points, ridges = (
+            (at.T - centre) / unit[:, None],
+            np.outer(ridge, powers.sum(axis=1) == degree),
         )
+        return cls(powers, monomials(rows, extended), pair, rows, points, unit, ridges)
 
     @property
     def basis(self) -> Array:
@@ -104,6 +109,12 @@ class LocalDesign:
     def gram(self, weight: Array) -> Array:
         """Return Z'WZ for each row of weights."""
         return (self.products @ weight.T).T[:, self.pair]
+
+    def penalised(self, gram: Array, points: Array | slice = slice(None)) -> Array:
+        """Add the ridge to Z'WZ at some of the points, in place, and return it."""
+        each = np.arange(len(self.powers))
+        gram[:, each, each] += self.ridges[points] * gram[:, :1, 0]
+        return gram
 
     def functional(self, deriv: Deriv, points: Array | None = None) -> Array:
         """Return the derivative of each basis polynomial, with a row for each point."""
@@ -119,7 +130,7 @@ class LocalDesign:
     def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
         """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
-        inverse, loss = _invert(self.gram(weight))
+        inverse, loss = _invert(self.penalised(self.gram(weight)))
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
             leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
@@ -136,6 +147,8 @@ class LocalDesign:
             return np.nan, np.nan
         root = np.sqrt(weight[used])
         design = monomials(self.rows[:, used] - self.points[:, j, None], self.powers) * root
+        extra = np.diag(np.sqrt(self.ridges[j] * weight.sum()))[:, self.ridges[j] > 0]
+        design = np.hstack([design, extra])
         norm = np.linalg.norm(design, axis=1) + 1e-300
         target = self.functional(deriv, np.zeros((len(self.unit), 1)))[0]
         if target[norm < 1e-150].any() or not target.any():
@@ -146,7 +159,7 @@ class LocalDesign:
         if np.abs(target - left[:, :rank] @ seen).max() > 1e-7 * np.abs(target).max():
             return np.nan, np.nan
         l, seen = np.zeros(len(weight)), seen / singular[:rank]
-        l[used] = seen @ right[:rank] * root
+        l[used] = seen @ right[:rank, : len(used)] * root
         return l, float(seen @ seen)
 
 
@@ -176,7 +189,8 @@ class Solution:
         """Return the solution for the points that a mask picks."""
         place = np.cumsum(chosen) - 1
         special = {int(place[j]): l for j, l in self.special.items() if chosen[j]}
-        design = replace(self.design, points=self.design.points[:, chosen])
+        design = self.design
+        design = replace(design, points=design.points[:, chosen], ridges=design.ridges[chosen])
         return Solution(
             design, self.weight[chosen], self.row[chosen], self.leverage[chosen], special
         )

@@ -9,10 +9,11 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SCAN, is_large
-from kernstat.smoothers.base import Window
+from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree, coordinates
+from kernstat.smoothers.windows import Window
 
 # One pass over more (point, row) pairs than this would take minutes.
 MAX_PAIRS = 2e11
@@ -31,6 +32,7 @@ class Problem:
     kernel: Kernel
     degree: int
     window: Window
+    spacing: Spacing
     spare: bool
     compiled: bool
     cutoff: float
@@ -39,6 +41,16 @@ class Problem:
     def unit(self) -> Array:
         """The length of a radius of 1 along each predictor."""
         return self.geometry.unit(self.window)
+
+    @property
+    def length(self) -> float:
+        """That along the first predictor that enters the distance."""
+        return float(self.unit[self.geometry.measured][0])
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows among which a span is counted."""
+        return len(self.ruler.points)
 
     @property
     def metric(self) -> Array:
@@ -55,6 +67,10 @@ class Problem:
     def reach(self) -> float:
         """How many radii away a row can still matter."""
         return 1.0 if self.kernel.compact else self.cutoff
+
+    def ridge(self) -> float:
+        """Return the penalty on the squared top coefficients, per unit of a window's weight."""
+        return self.window.ridge(self.kernel, self.degree)
 
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""
@@ -91,25 +107,45 @@ class Problem:
                 )
         return self._radii(at)
 
+    def bridges(self, at: Points) -> Bridges | None:
+        """Return the windows of the points in gaps, which only the direct solver takes."""
+        return self.window.bridges(self, at.x)
+
+    def weigh(self, at: Points, radius: Array) -> tuple[Array, Array]:
+        """Return the rows near a compact set of points, and K(u)/K(0) for each point and row."""
+        geometry, kernel, bridges = self.geometry, self.kernel, self.bridges(at)
+        if not bridges:
+            near = self.near(at, radius.max())
+            return near, geometry.weights(self.tree.points[near], at, radius, kernel, self.window)
+        axis, some = geometry.measured.argmax(), at[bridges.points]
+        growth = radius[bridges.points] / self._radii(some)
+        farthest = np.abs(np.array(bridges.limits(growth)) - some.x[:, axis]).max() / self.length
+        near = self.near(at, max(radius.max(), farthest))
+        rows = self.tree.points[near]
+        weight = geometry.weights(rows, at, radius, kernel, self.window)
+        weight[bridges.points] = bridges.weights(kernel, rows.x[:, axis], growth)
+        if self.window.lambdas:
+            weight[bridges.points] *= geometry.factor_weights(some, rows.codes, self.window.lambdas)
+        return near, weight
+
     def near(self, at: Points, radius: float) -> Array:
         """Return the rows that may lie in the windows of a compact set of points."""
         reach, radial = self.reach * radius, is_radial(self.kernel, self.window)
         return self.tree.near(coordinates(at), self.metric, reach, radial, not self.kernel.compact)
 
-    def _radii(self, at: Points) -> Array:
-        window, ruler = self.window, self.ruler
-        if window.span is None:
-            width = window.bandwidth
-            return width(at.x[:, 0]) / self.unit[0] if callable(width) else np.ones(len(at))
-        rank, widen = window.rank(len(ruler.points))
-        distance = self._nearest(ruler, at, rank)
-        if self.spare and ruler.untied:
-            tree, ties = ruler.untied
-            if places := window.places(ties):
-                distance = np.maximum(distance, self._nearest(tree, at, places))
-        return distance * (widen / self.kernel.radius)
+    def nearest(self, x: Array, rank: int, tree: Tree | None = None) -> Array:
+        """Return the distance from each point to the `rank`-th nearest row, of a tree if given."""
+        tree = tree or self.ruler
+        if self.uses_scan(len(x)):
+            return SCAN.load().nearest(tree, x, self.metric[: x.shape[1]], rank)
+        return self.geometry.nearest(tree.points, x, rank)
 
-    def _nearest(self, tree: Tree, at: Points, rank: int) -> Array:
-        if self.uses_scan(len(at)):
-            return SCAN.load().nearest(tree, at.x, self.metric[: at.x.shape[1]], rank)
-        return self.geometry.nearest(tree.points, at, rank)
+    def _radii(self, at: Points) -> Array:
+        window = self.window
+        distance = window.radius(self, at.x)
+        if self.spare and window.span is not None and self.ruler.untied:
+            tree, ties = self.ruler.untied
+            if places := window.places(ties):
+                beyond = self.nearest(at.x, places, tree) * max(window.span, 1.0) ** 0.5
+                distance = np.maximum(distance, beyond)
+        return distance / self.kernel.radius

@@ -12,10 +12,12 @@ from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing import Spacing
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.problem import Problem
 from kernstat.smoothers.surface.tree import Tree
+from kernstat.smoothers.windows import Smooth
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +51,7 @@ class SurfaceSmoother(Smoother):
     def on(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
         """Return a smoother for some rows."""
         tree = Tree(points, geometry.measured)
+        options.setdefault("spacing", Spacing.of(points.x, geometry.measured / geometry.scales))
         return cls(points=points, geometry=geometry, tree=tree, ruler=tree, **options)
 
     @property
@@ -57,6 +60,11 @@ class SurfaceSmoother(Smoother):
         apart = tuple(j for j, lam in enumerate(self.window.lambdas) if lam == 0)
         rows = (self.tree.separating(apart), self.ruler, self.geometry)
         return Problem(*rows, compiled=self.compiled, cutoff=self.cutoff, **self.options())
+
+    @property
+    def places(self) -> Pool:
+        """The sets of rows that share their predictors and levels."""
+        return self.tree.places
 
     @property
     def max_degree(self) -> int:
@@ -154,6 +162,13 @@ class SurfaceSmoother(Smoother):
         """Return the same smoother on other data."""
         tree = Tree(points, self.geometry.measured)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
+
+    def pool(self, count: int) -> Pool:
+        """Return about `count` pools of neighbouring rows.
+
+        A share of nearest rows is counted in pools, which must then be of one size and cut ties.
+        """
+        return self.cells(count) if isinstance(self.window, Smooth) else super().pool(count)
 
     def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
         """Return the smoother on pools, and the pools."""

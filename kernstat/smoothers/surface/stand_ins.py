@@ -84,8 +84,9 @@ class StandIns:
         offsets = [x - runs.repeat(centre) for x, centre in zip(cells.rows, centres, strict=True)]
         cov = np.array([[runs.total(a * b * shares) for a in offsets] for b in offsets])
         variances, axes = np.linalg.eigh(cov.T)
-        spread = np.sqrt(d * np.maximum(variances, 0))
-        inverse = axes * (d * (spread > 1e-6) / np.maximum(spread, 1e-6))[:, None]
+        # Rounding must not part tied rows.
+        spread = np.sqrt(d * variances * (variances > 1e-12))
+        inverse = axes * (d * (spread > 0) / np.maximum(spread, 1e-6))[:, None]
         scores = [
             sum(runs.repeat(inverse[:, j, k]) * offsets[j] for j in range(d)) for k in range(d)
         ]

@@ -12,9 +12,10 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import LANES, aligned
-from kernstat.smoothers.base import Ties
 from kernstat.smoothers.order import by_group
 from kernstat.smoothers.packing import packed, slabs
+from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.windows import Ties
 
 # So few rows are not worth searching.
 FEW_ROWS = 512
@@ -80,6 +81,11 @@ class Tree:
             cells = self.points.cells(factors).take(self.order)
             self.memo[factors] = Tree(self.points, self.measured, self.order[by_group(cells)])
         return self.memo[factors]
+
+    @cached_property
+    def places(self) -> Pool:
+        """The sets of rows that share their predictors and levels."""
+        return Pool.ties([*self.points.x.T, *self.points.codes.T])
 
     @cached_property
     def untied(self) -> tuple[Tree, Ties] | None:

@@ -31,7 +31,7 @@ class Sweep:
         Their totals: a row of w, then one of wy for each y, then one of w²v for each v.
     responses : int
         The number of y.
-    kernel, degree, order
+    kernel, degree, order, ridge
         The local problem and the derivative wanted.
     """
 
@@ -41,6 +41,7 @@ class Sweep:
     kernel: Kernel
     degree: int
     order: int
+    ridge: float = 0.0
 
     @cached_property
     def mass(self) -> float:
@@ -71,8 +72,15 @@ class Sweep:
         tail = left_out(self.mass) if near else 0.0
         out = np.empty((len(self.columns), len(windows.at)))
         data = Data(self.x, self.columns, nodes, not kernel.compact)
+        ridges = np.r_[np.zeros(self.degree), self.ridge]
         shape = Shape(
-            kernel.inner, kernel.outer, terms, 2 if variances else 1, *self._tiles(variances), tail
+            kernel.inner,
+            kernel.outer,
+            terms,
+            2 if variances else 1,
+            *self._tiles(variances),
+            tail,
+            ridges,
         )
         rows = windows.hi.max() - windows.lo.min()
         space = workspace(data, shape, layout, self.order, rows, u is not None)

@@ -36,6 +36,7 @@ class Shape(NamedTuple):
     width: float  # The greatest of a tile, in bandwidths.
     ratio: float  # The greatest between two bandwidths of a tile.
     tail: float  # A bound on the weight that the windows leave out, in roundings.
+    ridges: Array  # The penalty on each squared coefficient, per unit of a window's weight.
 
 
 class Frame(NamedTuple):

@@ -145,7 +145,11 @@ def _solve_batch(tile: Tile, points: Any, inverse: Any, resume: bool, space: Spa
     for side in range(sides):
         _add_side(tile, side, resume, points, inverse, space)
     functional(points, data.nodes, frames[0], taylor, target)
-    solve(sums[0], pair, target, factor, row, 0.0)
+    # The ridge is on the coefficient in units of each point's bandwidth, not the tile's.
+    weight, stretch = sums[0, 0], 1.0 / (inverse * frames[0].scale)
+    for _ in range(2 * len(pair) - 2):
+        weight = weight * stretch
+    solve(sums[0], pair, (shape.ridges, weight), target, factor, row, 0.0)
     held = combine(sums, pair, responses, (target, factor, row), shape.tail, result)
     result[0] *= held / held
     return held

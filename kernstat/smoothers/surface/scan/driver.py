@@ -56,7 +56,7 @@ def solve(
     """Return the table of `Estimates`, and Σ_j u_j l(at_j) for each row of `u`.
 
     `columns` is each y and then each v. Windows that must grow do so in `radius`. A point that
-    lost its digits has a NaN leverage, and is left out of the sum.
+    lost its digits, or lies in a gap, has a NaN leverage and is left out of the sum.
     """
     tree, nobs = problem.tree, len(problem.tree.points)
     weights = np.ones(nobs) if problem.weights is None else problem.weights
@@ -86,7 +86,10 @@ def solve(
             radius[part] *= GROWTH
         return back
 
-    back = sum(thread_map(work, _parts(tree, at.x, problem.share(radius) * nobs)))
+    parts = _parts(tree, at.x, problem.share(radius) * nobs)
+    if bridges := problem.bridges(at):
+        parts = [part[~np.isin(part, bridges.points)] for part in parts]
+    back = sum(thread_map(work, parts))
     if deriv.order:
         powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
         out[:, 1:] *= per_radius(slice(None)) ** powers
@@ -115,6 +118,7 @@ def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
         geometry.measured * 1.0,
         np.array([math.log(lam) if lam else -1e3 for lam in window.lambdas]),
         np.where(geometry.ordered, np.inf, 1.0),
+        problem.ridge() * (layout.powers.sum(axis=1) == problem.degree),
     )
 
 

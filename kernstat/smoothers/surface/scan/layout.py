@@ -34,6 +34,7 @@ class Shape(NamedTuple):
     measured: Array
     log_lambdas: Array
     most_apart: Array  # The greatest distance between two levels of each factor.
+    ridges: Array  # The penalty on each squared coefficient, per unit of a window's weight.
 
 
 class Layout(NamedTuple):

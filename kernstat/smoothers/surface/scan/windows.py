@@ -113,13 +113,13 @@ def polynomial(
 
 
 @merged
-def leverage_of(layout: Layout, tail: Array, target: Array, space: Space) -> float:
+def leverage_of(layout: Layout, shape: Shape, target: Array, space: Space) -> float:
     """Solve Z'WZ row = target, and return target'row.
 
     That is NaN if too many digits were lost, and infinite if the rows do not identify the estimate.
     """
-    moments, pair, row = space.moments, layout.pair, space.row
-    solve(moments, pair, target, space.factor, row, LEAST_PIVOT)
+    moments, pair, row, tail = space.moments, layout.pair, space.row, shape.tail
+    solve(moments, pair, (shape.ridges, moments[0]), target, space.factor, row, LEAST_PIVOT)
     leverage = spread = loss = unmet = 0.0
     for j in range(len(pair)):
         gross = moments[pair[j, j]] + tail[j]
@@ -177,7 +177,7 @@ def _scan(
         if out[j, 0] < needed:
             continue
         add_up(data, layout.products, space.weights, point, count, space, space.moments)
-        out[j, 1] = leverage_of(layout, shape.tail, target, space)
+        out[j, 1] = leverage_of(layout, shape, target, space)
         if np.isfinite(out[j, 1]) and len(data.columns) + len(back) > 1:
             _apply(data, layout.basis, point, count, space, u[j], back)
             for c in range(1, len(data.columns)):

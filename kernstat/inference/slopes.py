@@ -1,0 +1,47 @@
+"""Wider windows for the intervals of slopes, where the curve is smooth enough for them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernstat.arrays import Array, triangular_sums
+from kernstat.fits.linear import LinearFit, squares_and_hat
+from kernstat.smoothers.windows import Smooth, Widths
+
+STRETCHES = 1.4 ** np.arange(6)
+# A curve keeps room for at least this many windows.
+FEWEST = 2.0
+# Mallows' Cp is summed over REACH half-widths on each side. A stretch may raise it by SLACK, give
+# or take TEMPERATURE.
+REACH, SLACK, TEMPERATURE = 1.5, 1.5, 0.5
+
+
+def stretched(fit: LinearFit, window: Smooth, v: Array) -> Smooth:
+    """Return the window of a fit on one predictor, widened where that loses nothing.
+
+    One sharp feature sets the span of a whole curve, and leaves its slopes elsewhere too noisy to
+    be of use. `v` is the variance of each row.
+    """
+    base = fit.base
+    count = base.spacing.count_windows(window.span)
+    if count <= FEWEST:
+        return window
+    pool = base.cells(int(256 + 32 * count))
+    cells, y = base.binned(pool, base.weights), pool.mean(fit.y, base.weights)
+    variance = cells.weighted(pool.variance(v, base.weights)) + fit.rounding
+    x, costs = cells.points.x[:, 0], []
+    for factor in STRETCHES:
+        trial = cells.but(window=replace(window, stretch=Widths(x[:1], np.array([factor]))))
+        squares, hat = squares_and_hat(trial, y)
+        costs.append(np.minimum(squares / variance, 1e3) + 2 * hat)
+    widths = cells.bandwidths(cells.points)[:, 0] * base.kernel.radius
+    passed = np.r_[0, np.cumsum(np.diff(x) / np.maximum(widths[1:], widths[:-1]))]
+    # Each step is taken as far as it, and all before it, are no worse over the wider window.
+    chance, logs = np.ones(len(x)), np.zeros(len(x))
+    for factor, step in zip(STRETCHES[1:], np.diff(costs, axis=0), strict=True):
+        (loss,) = triangular_sums(step[None], passed, np.array(REACH * factor))
+        chance = np.minimum(chance, np.exp(-np.logaddexp(0, (loss - SLACK) / TEMPERATURE)))
+        logs += chance * np.log(STRETCHES[1])
+    return replace(window, stretch=Widths(x, np.minimum(np.exp(logs), count / FEWEST)))

@@ -1,0 +1,305 @@
+"""The default selector: the mean smooth window, under a criterion in local units.
+
+Every kind of fit is selected through its working least squares fit, on cells of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.pilots import pilot, smooth_part
+from kernstat.inference.difference import difference_scale
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.ties import count_copies, has_few_values, variance_components
+from kernstat.parallel import serial_blas, shared_threads
+from kernstat.selection.cells import Cells, Trial
+from kernstat.selection.objectives import serial_inflation
+from kernstat.selection.search import Score
+from kernstat.selection.select import Selection
+from kernstat.smoothers.windows import Smooth
+
+# The penalty is 2k + MARGIN √k. Chance moves the criterion by a multiple of √k, and the margin
+# keeps it from choosing a wiggle.
+MARGIN = 3.5
+# A cell's misfit counts only linearly past this many standard errors.
+HUBER = 4.0
+# Rows that are dependent at short range gain a little, over DIFFUSE, from each of many degrees of
+# freedom all along the curve. Past ORDINARY of them, such a fit may have only LEEWAY times those
+# that earn the STRICT penalty.
+DIFFUSE, ORDINARY, LEEWAY, STRICT = 2.2, 20.0, 1.6, 5.0
+# Windows are averaged under exp(-criterion / TEMPERATURE), evenly in log(df - least df + OFFSET).
+TEMPERATURE, OFFSET = 4.0, 0.8
+# Past this rise in the criterion, a window belongs to another dip.
+BARRIER = 24.0
+WIDEST, NARROWEST = 24.0, 1e-9
+LAMBDAS = (1.0, 0.5, 0.25, 0.1, 0.04, 0.01, 3e-3, 1e-3, 1e-4, 1e-6, 1e-9)
+
+
+class Path(NamedTuple):
+    """Windows from the smoothest to the roughest, and the window at any place between them."""
+
+    trials: list[Trial]
+    between: Callable[[float], Smooth]
+
+    @property
+    def traces(self) -> Array:
+        """The tr L of each."""
+        return np.array([trial.trace for trial in self.trials])
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """The misfit of the cells' means in units of their own variance, plus a penalty on tr L.
+
+    Attributes
+    ----------
+    variance : ndarray
+        The variance of each cell's mean, times its weight.
+    nobs : int
+        The number of rows, less any linear terms.
+    inflation : float
+        What dependence between the rows multiplies the variance of a smooth by.
+    most : float
+        The tr L past which the penalty is strict.
+    """
+
+    variance: Array
+    nobs: int
+    inflation: float
+    most: float = np.inf
+
+    def __call__(self, trial: Trial) -> float:
+        """Return the criterion, on the scale of -2 log-likelihood."""
+        k = trial.trace
+        penalty = 2 * k + MARGIN * k**0.5 + STRICT * max(k - self.most, 0)
+        return float(self._misfits(trial).sum()) + penalty * _small_sample(k, self.nobs)
+
+    def _misfits(self, trial: Trial) -> Array:
+        z = np.sqrt(trial.squares / (self.variance * self.inflation))
+        return np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER))
+
+    def limited(self, path: Path) -> Criterion:
+        """Return the criterion with a limit on tr L, if more would gain only a little everywhere."""
+        strict = min(path.trials, key=lambda each: self._misfits(each).sum() + STRICT * each.trace)
+        most = max(LEEWAY * strict.trace, ORDINARY + path.trials[0].trace - 2)
+        rough = min(path.trials, key=self)
+        if rough.trace <= most:
+            return self
+        smooth = path.trials[np.abs(np.log(path.traces * 2 / most)).argmin()]
+        parts = np.arange(8) * len(self.variance) // 8
+        gain = np.add.reduceat(self._misfits(smooth) - self._misfits(rough), parts)
+        spent = np.add.reduceat(rough.hat - smooth.hat, parts)
+        return replace(self, most=most) if np.median(gain - DIFFUSE * spent) > 0 else self
+
+    def mean(self, path: Path) -> Smooth:
+        """Return the mean window of the lowest dip."""
+        values, traces = np.array([self(trial) for trial in path.trials]), path.traces
+        best, places = int(values.argmin()), np.arange(len(values))
+        if len(values) < 2 or not np.isfinite(values[best]):
+            return path.between(0.0)
+        dips = np.cumsum(values > values[best] + BARRIER)
+        size = np.log(np.maximum.accumulate(traces) - traces[0] + OFFSET) + 1e-3 * places
+        chance = np.exp((values[best] - values) / TEMPERATURE) * (dips == dips[best])
+        mean = np.average(size, weights=chance * (np.gradient(size) + 0.01))
+        # Of windows that give nearly the same fit, the widest has the firmest slopes.
+        return path.between(float(np.interp(mean - 0.02, size, places)))
+
+
+def _small_sample(trace: float, nobs: int) -> float:
+    return nobs / (nobs - trace - 2) if trace < nobs - 2.001 else np.inf
+
+
+@shared_threads()
+@serial_blas()
+def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorModel) -> Selection:
+    """Return the smooth window, with its `span` if asked and the λ of some `factors`."""
+    # Sandwiches and long-run variances count the copies of a row by themselves.
+    copies = count_copies(fit.base, fit.y) if errors.groups is None else 1.0
+    inflation = serial_inflation(fit, errors) * copies
+    window = fit.base.window
+    assert isinstance(window, Smooth)
+    settled = isinstance(fit, LinearFit) and not fit.base.points.linear.shape[1]
+    if span and not settled:
+        # Real features must not pass for outliers, or for the linear terms.
+        window = window.resized(pilot(fit).base.window.span or 1.0)
+    for _ in range(3):
+        plain = smooth_part(fit.with_window(window).linearised())
+        chooser = Chooser(plain, fit.base.nobs - fit.base.points.linear.shape[1], errors, inflation)
+        selection, before = chooser.select(span, factors), window.span
+        assert isinstance(selection.window, Smooth)
+        window = selection.window
+        if settled or abs(np.log(window.span / before)) < 0.5:
+            break
+    return selection
+
+
+@dataclass(frozen=True, eq=False)
+class Chooser:
+    """The selection for one least squares fit without linear terms.
+
+    Attributes
+    ----------
+    fit : LinearFit
+        The fit, whose window is the one to start from.
+    nobs : int
+        The number of rows, less any linear terms that were taken out.
+    errors : ErrorModel
+        What is assumed about the errors.
+    inflation : float
+        What serial dependence, or copies of the rows, multiply the variance of a smooth by.
+    """
+
+    fit: LinearFit
+    nobs: int
+    errors: ErrorModel
+    inflation: float
+
+    def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
+        """Select on cells, and again on finer ones where these may hide a feature."""
+        base = self.fit.base
+        for count in 256 * 4 ** np.arange(11) if base.on_line else (512, 2048):
+            cells = Cells(self.fit, base.cells(int(count)))
+            selection, trace = self._select_on(cells, span, factors)
+            if cells.are_places or not (trace > len(cells.y) / 6 or self._hides_signal(cells)):
+                break
+        return selection
+
+    @cached_property
+    def _fine_scale(self) -> float:
+        return difference_scale(self.fit.base, self.fit.y)
+
+    def _hides_signal(self, cells: Cells) -> bool:
+        """Return whether rows differ more across a cell than from their next neighbours."""
+        if not self.fit.base.on_line:
+            return False
+        squares, df = map(np.sum, cells.within)
+        return squares > df * self._fine_scale * (1 + 5 / max(df, 1) ** 0.5) + self.fit.rounding
+
+    def _select_on(
+        self, cells: Cells, span: bool, factors: tuple[int, ...]
+    ) -> tuple[Selection, float]:
+        window = self.fit.base.window
+        assert isinstance(window, Smooth)
+        # Pooled levels would pass their differences off as noise.
+        start = _with_lambdas(window, factors, LAMBDAS[-4] if span else LAMBDAS[-1])
+        path = self._spans(cells, start) if span else Path([cells.trial(start)], lambda _: start)
+        unlimited = self._criterion(cells, path)
+        criterion = unlimited.limited(path)
+        window, tried = criterion.mean(path), list(path.trials)
+        if cells.misfit(path.trials[0]) <= self.fit.rounding:
+            window = path.trials[0].window
+        for _ in range(2 if span and factors else 1):
+            for factor in factors:
+                levels = self._lambdas(cells, window, factor)
+                window, tried = unlimited.limited(levels).mean(levels), tried + levels.trials
+            if span and factors:
+                path = self._spans(cells, window, 3 * cells.trial(window).trace + 10)
+                criterion = unlimited.limited(path)
+                window, tried = criterion.mean(path), tried + path.trials
+        best = min(path.trials, key=criterion)
+        finest = len(path.trials) > 1 and best.trace > 0.99 * path.trials[-1].trace
+        bound = "largest" if best is path.trials[0] else "smallest" if finest else None
+        if bound == "smallest" and has_few_values(self.fit.base):
+            # The means themselves are the best curve.
+            window, bound = path.trials[-1].window, None
+        chosen = cells.trial(window)
+        tried = [*(trial for trial in tried if trial is not chosen), chosen]
+        tried = tried if factors else sorted(tried, key=lambda trial: trial.window.span)
+        scores = [Score(v := criterion(each), v, each.trace, cells.misfit(each)) for each in tried]
+        method: dict = {"criterion": "auto"}
+        if self.errors.groups is not None:
+            method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
+        record = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
+        return Selection(window, record, bound if span else None, method), chosen.trace
+
+    def _spans(self, cells: Cells, like: Smooth, most: float = np.inf) -> Path:
+        """Try spans from the global polynomial down, in steps that are longer where tr L stalls."""
+        spacing, trials, span = self.fit.base.spacing, [], WIDEST
+        most = min(most, 0.6 * self.nobs if cells.are_places else len(cells.y) / 2.5)
+        while span > NARROWEST:
+            trials.append(cells.trial(like.resized(span)))
+            if trials[-1].trace > most or spacing.is_at_floor(span):
+                break
+            stalled = len(trials) < 2 or trials[-1].trace < 1.03 * trials[-2].trace
+            span /= 2 ** (min(spacing.axes, 2) / 3 * (2 if stalled else 1))
+        logs = np.log([trial.window.span for trial in trials])
+        return Path(trials, lambda place: like.resized(np.exp(_at(place, logs))))
+
+    def _lambdas(self, cells: Cells, like: Smooth, factor: int) -> Path:
+        trials: list[Trial] = []
+        for value in LAMBDAS:
+            trials.append(cells.trial(_with_lambdas(like, [factor], value)))
+            if len(trials) > 4 and cells.misfit(trials[-1]) > 0.999 * cells.misfit(trials[-2]):
+                break
+
+        def between(place: float) -> Smooth:
+            return _with_lambdas(
+                like, [factor], float(f"{np.exp(_at(place, np.log(LAMBDAS))):.3g}")
+            )
+
+        return Path(trials, between)
+
+    def _criterion(self, cells: Cells, path: Path) -> Criterion:
+        """Estimate the variances from fits narrower than the best under one variance."""
+        n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
+        aicc = [
+            n * np.log(cells.misfit(each) + self.fit.rounding)
+            + 2 * (each.trace * self.inflation + 1) * _small_sample(each.trace * self.inflation, n)
+            for each in path.trials
+        ]
+        finest = min(n / 2.5, 0.7 * len(cells.y))
+        level, shape = (
+            path.trials[max(np.count_nonzero(traces <= min(k, finest)) - 1, 0)]
+            for k in (1.5 * traces[np.argmin(aicc)], 6 * traces[np.argmin(aicc)])
+        )
+        variance = (
+            np.full(len(cells.y), errors.scale) if errors.scale else cells.variance(level, shape)
+        )
+        variance = np.maximum(variance, errors.least_scale)
+        criterion = Criterion(variance, n, self.inflation)
+        if errors.cov_type == "HAC":
+            return criterion
+        parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.inflation)
+        if parts.shared:
+            factor = cells.pool.mean(parts.inflation(base.places, base.weights), base.weights)
+            criterion = Criterion(variance * factor * (parts.own + parts.shared), n, 1.0)
+        if errors.groups is None:
+            return criterion
+        return _allowing_for_clusters(
+            criterion, cells, path, errors.groups, 1.0 if parts.shared else 0.2
+        )
+
+
+def _allowing_for_clusters(
+    criterion: Criterion, cells: Cells, path: Path, groups: Array, least: float
+) -> Criterion:
+    """Scale a criterion by how much of the clusters' noise each further degree of freedom fits.
+
+    A rough fit hides that noise from its residuals, so the estimate starts from a stiff one.
+    """
+    traces = path.traces
+    trace = min(cells.trial(criterion.mean(path)).trace, (groups.max() + 1) / 6)
+    for _ in range(3):
+        wide, narrow = (path.trials[np.abs(traces - k).argmin()] for k in (trace, 2 * trace + 2))
+        if narrow.trace < wide.trace + 1:
+            break
+        gain = cells.cluster_gain(wide, narrow, groups, criterion.variance)
+        criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
+        trace = cells.trial(criterion.mean(path)).trace
+    return criterion
+
+
+def _at(place: float, values: Array) -> float:
+    return float(np.interp(place, np.arange(len(values)), values))
+
+
+def _with_lambdas(window: Smooth, factors: Iterable[int], value: float) -> Smooth:
+    lambdas = (value if j in factors else lam for j, lam in enumerate(window.lambdas))
+    return replace(window, lambdas=tuple(lambdas))

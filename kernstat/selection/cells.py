@@ -1,0 +1,153 @@
+"""Fits to the means of cells of rows, which cost nothing that grows with their number."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.fits.linear import LinearFit
+from kernstat.inference.variance import LUMPY_ROWS, is_lumpy
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.neighbourhood import local_mean
+from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.windows import Smooth
+
+# So many random sums of clusters stand in for more clusters than this.
+PROBES = 48
+
+
+class Trial(NamedTuple):
+    """A window, and at each cell its fit, weighted squared residual and leverage."""
+
+    window: Smooth
+    fitted: Array
+    squares: Array
+    hat: Array
+
+    @property
+    def trace(self) -> float:
+        """The trace of L."""
+        return float(self.hat.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A least squares fit without linear terms, on pools that split no place.
+
+    Attributes
+    ----------
+    fit : LinearFit
+        The fit on the rows.
+    pool : Pool
+        The cells.
+    """
+
+    fit: LinearFit
+    pool: Pool
+    _trials: dict = field(default_factory=dict)
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """The smoother on the cells' centres."""
+        return self.fit.base.binned(self.pool, self.fit.base.weights)
+
+    @cached_property
+    def y(self) -> Array:
+        """The mean response of each cell."""
+        return self.pool.mean(self.fit.y, self.fit.base.weights)
+
+    @property
+    def are_places(self) -> bool:
+        """Whether each cell is one place, so that fits on the cells are exact."""
+        return len(self.pool.starts) == len(self.fit.base.places.starts)
+
+    @cached_property
+    def _deviations(self) -> Array:
+        return self.fit.y - self.pool.repeat(self.y)
+
+    @cached_property
+    def within(self) -> tuple[Array, Array]:
+        """Each cell's sum of squares about its own plane, and the degrees of freedom of that."""
+        base, pool, y = self.fit.base, self.pool, self._deviations
+        squares, df = pool.total(base.weighted(y * y)), pool.counts - 1.0
+        if self.are_places:
+            return squares, df
+        pairs = zip(base.points.x.T, self.smoother.points.x.T, strict=True)
+        offsets = [
+            (x - pool.repeat(centre)) / np.ptp(centre if len(centre) > 1 else x).clip(1e-300)
+            for x, centre in pairs
+        ]
+        xx = np.array([[pool.total(base.weighted(a * b)) for a in offsets] for b in offsets]).T
+        xy = np.array([pool.total(base.weighted(a * y)) for a in offsets]).T
+        spread, axes = np.linalg.eigh(xx)
+        # Tied values spread by no more than their rounding.
+        real = spread > 1e-9 * spread[:, -1:] + 1e-18 * pool.mass(base.weights)[:, None]
+        slopes = (xy[:, None] @ axes)[:, 0] ** 2 / np.where(real, spread, np.inf)
+        return np.maximum(squares - slopes.sum(axis=1), 0), np.maximum(df - real.sum(axis=1), 0)
+
+    def trial(self, window: Smooth) -> Trial:
+        """Return the fit with a window, computing it once."""
+        key = (window.span, window.lambdas)
+        if key not in self._trials:
+            smoother = self.smoother.but(window=window)
+            (fitted,), _, leverage = smoother.evaluate(None, [self.y])
+            squares = smoother.weighted((self.y - fitted) ** 2)
+            self._trials[key] = Trial(window, fitted, squares, smoother.weighted(leverage))
+        return self._trials[key]
+
+    def misfit(self, trial: Trial) -> float:
+        """Return the weighted sum of the squared residuals of the rows."""
+        return float(trial.squares.sum() + self.within[0].sum())
+
+    def _residuals(self, trial: Trial) -> tuple[Array, Array]:
+        """Return the sum of the squared residuals of each cell's rows, and its degrees of freedom."""
+        shares = LinearFit(self.smoother.but(window=trial.window), self.y).shares
+        return trial.squares + self.within[0], shares + self.within[1]
+
+    def variance(self, level: Trial, shape: Trial) -> Array:
+        """Return the variance of a row of weight 1 in each cell.
+
+        Its `shape` comes from a very narrow fit, so that no feature passes for noise, and its
+        `level` from one that leaves the slower noise in its residuals too.
+        """
+        base, counts, (squares, df) = self.fit.base, self.pool.counts, self._residuals(shape)
+        pooled = (squares.sum() + self.fit.rounding) / max(df.sum(), 1e-3)
+        mean = local_mean(base.but(window=shape.window), base.binned(self.pool, None))
+        values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
+        # Where a response is mostly one value, a stretch of small residuals is mere chance.
+        extra = norm * (LUMPY_ROWS if is_lumpy(self.fit.y) else 0.05)
+        smooth = (np.maximum(values[0], 0) + extra * pooled) / (np.maximum(values[1], 0) + extra)
+        # A lone wild row must not pass for a feature, so it raises the variance of its own cell.
+        smooth = np.maximum(smooth, squares / np.maximum(df, 1e-3) / (1 + 8 / np.maximum(df, 1)))
+        wider, more = self._residuals(level)
+        ratio = np.minimum(wider / smooth, 6 + 3 * more).sum() / max(more.sum(), 1e-3)
+        return smooth * max(ratio, 1.0)
+
+    def cluster_gain(self, wide: Trial, narrow: Trial, groups: Array, variance: Array) -> float:
+        """Return how much more of the noise a narrow fit follows, in units of the cells' `variance`.
+
+        The noise is a sandwich of the wide fit's residuals; independent rows give the gain in tr L.
+        """
+        from scipy.sparse import csr_array
+
+        base, pool, count = self.fit.base, self.pool, groups.max() + 1
+        resid = base.weighted(self.fit.y - pool.repeat(wide.fitted))
+        cells = pool.repeat(np.arange(len(self.y)))
+        totals = csr_array((resid, (groups, cells)), (count, len(self.y)))
+        signs = np.eye(count) if count <= PROBES else _signs(np.bincount(groups, resid))
+        noise = signs @ totals * self.smoother.unit_variance
+        wider, narrower = (
+            self.smoother.but(window=each.window).evaluate(None, list(noise)).values
+            for each in (wide, narrow)
+        )
+        return float((self.smoother.weighted(noise * (narrower - wider)) / variance).sum())
+
+
+def _signs(totals: Array) -> Array:
+    """Return rows of random signs with mean square 1 / PROBES, dealt by the clusters' totals."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, len(totals))) / PROBES**0.5
+    return signs[:, np.argsort(np.argsort(totals))]

@@ -1,0 +1,501 @@
+"""How the rows are spread, and the width that this gives the default window.
+
+At some anchors the width h makes h^d times the share of the rows within h a constant, which is
+Abramson's square-root law. A floor keeps the local polynomial well determined among ties and
+at the ends. Between the anchors the result is smoothed on its own scale.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kernstat.arrays import Array, Points, count_terms, order_statistics
+from kernstat.kernels import Kernel
+from kernstat.smoothers.order import distinct
+from kernstat.smoothers.pool import Pool
+
+# A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
+# Past AMPLE_ROWS at each place it needs less, so that the fit can follow their means.
+ROOM, AMPLE_ROWS = 0.3, 10
+# A gap is bridged if it is wider than this share of the window at one of its edges.
+GAP = 0.71
+
+
+class Size(NamedTuple):
+    """What a window asks for.
+
+    Attributes
+    ----------
+    span : float
+        Its size.
+    degree : int
+        That of the polynomial that its rows must determine.
+    compact : bool
+        Whether its kernel stops at the edge.
+    sloped : bool
+        Whether it is for a slope, about which a heap of tied rows says nothing.
+    stretch : callable or None
+        What multiplies the width along one predictor.
+    narrowing : float
+        What multiplies the span, but leaves the floor as it is.
+    """
+
+    span: float
+    degree: int = 1
+    compact: bool = True
+    sloped: bool = False
+    stretch: Callable[[Array], Array] | None = None
+    narrowing: float = 1.0
+
+
+class Bridges(NamedTuple):
+    """The windows of points in gaps, each a mixture of those at its gap's two edges.
+
+    A window about such a point would reach too deep into one side before it met the other.
+
+    Attributes
+    ----------
+    points : ndarray
+        Which of the points asked about these are.
+    edges, radii, shares : ndarray
+        The centre, half-width and share of the left window and of the right one, as two rows.
+    """
+
+    points: Array
+    edges: Array
+    radii: Array
+    shares: Array
+
+    def weights(self, kernel: Kernel, x: Array, growth: Array | float = 1.0) -> Array:
+        """Return K(u)/K(0) for each point at some values `x`, with the radii times `growth`."""
+        offsets = (x - self.edges[:, :, None]) / (self.radii * growth / kernel.radius)[:, :, None]
+        return (kernel.shape(offsets) * self.shares[:, :, None]).sum(axis=0)
+
+    def limits(self, reach: Array | float) -> tuple[Array, Array]:
+        """Return the least and greatest values within so many radii of either edge."""
+        return (self.edges - reach * self.radii).min(0), (self.edges + reach * self.radii).max(0)
+
+
+class Neighbours(NamedTuple):
+    """The share of the rows within each of some rising distances, with a row for each anchor."""
+
+    distance: Array
+    share: Array
+
+
+def _interpolate(known: Array, wanted: Any, values: Array) -> Array:
+    """Return `values` where each rising row of `known` reaches `wanted`, or at its nearer end."""
+    wanted = np.reshape(wanted, (-1, 1))
+    each = np.arange(len(known))
+    above = (known[:, 1:-1] < wanted).sum(axis=1) + 1
+    low, high, before, after = (
+        table[each, j] for table in (known, values) for j in (above - 1, above)
+    )
+    step = (np.clip(wanted[:, 0], low, high) - low) / np.maximum(high - low, 1e-300)
+    return before + step * (after - before)
+
+
+def _soft_maximum(a: Array, b: Array) -> Array:
+    larger = np.maximum(a, b)
+    return larger * np.sqrt(np.sqrt(1 + np.square(np.square(np.minimum(a, b) / larger))))
+
+
+@dataclass(frozen=True, eq=False)
+class Spacing(ABC):
+    """The layout of some rows. Nothing is computed until a smooth window asks.
+
+    Attributes
+    ----------
+    x : ndarray
+        The numeric predictors.
+    weights : ndarray
+        What multiplies the differences of each: 1 for the first that enters the distance, and 0
+        for those that do not.
+    """
+
+    x: Array
+    weights: Array
+    _memo: dict = field(default_factory=dict)
+
+    @staticmethod
+    def of(x: Array, per_unit: Array) -> Spacing:
+        """Return the layout of rows whose differences are multiplied by `per_unit`."""
+        used = np.flatnonzero(per_unit)
+        return (LineSpacing if len(used) == 1 else SurfaceSpacing)(x, per_unit / per_unit[used[0]])
+
+    @property
+    def axes(self) -> int:
+        """The number of predictors that enter the distance."""
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    @abstractmethod
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a place."""
+
+    @abstractmethod
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`."""
+
+    @property
+    @abstractmethod
+    def _neighbours(self) -> Neighbours:
+        """The surroundings of each anchor."""
+
+    @property
+    @abstractmethod
+    def _shares(self) -> Array:
+        """The share of the rows that each anchor stands for."""
+
+    @property
+    @abstractmethod
+    def _extent(self) -> float:
+        """The radius of the bulk of the rows."""
+
+    @abstractmethod
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance from each anchor that determines a polynomial, in given windows."""
+
+    def bridges(self, x: Array, size: Size) -> Bridges | None:
+        """Return the windows of the rows of `x` that lie in gaps, if there are any."""
+        return None
+
+    def count_windows(self, span: float) -> float:
+        """Return about how many windows it takes to cover the rows."""
+        (distance, share), widths = self._neighbours, _soft_maximum(*self._parts(Size(span)))
+        return float((self._shares / _interpolate(distance, widths, share)).sum())
+
+    def is_at_floor(self, span: float) -> bool:
+        """Return whether a smaller span would leave every window nearly as it is."""
+        widths, floor = self._law(span), self._parts(Size(0.0))[1]
+        return bool((widths < 0.25 * floor).all())
+
+    @cached_property
+    def _volumes(self) -> Array:
+        return self._neighbours.distance * self._neighbours.share ** (1 / self.axes)
+
+    def _law(self, span: float) -> Array:
+        if span not in self._memo:
+            volume = self._extent * span ** (2 / self.axes)
+            widths = _interpolate(self._volumes, volume, self._neighbours.distance)
+            self._memo[span] = np.maximum(widths, volume)
+        return self._memo[span]
+
+    def _parts(self, size: Size) -> tuple[Array, Array]:
+        """Return the width that the law gives each anchor, and the floor."""
+        if ("parts", size) not in self._memo:
+            widths, whole = (self._law(size.span * each) for each in (size.narrowing, 1.0))
+            if size.sloped:
+                widths = np.maximum(widths, np.median(widths) / 2)
+            scarce = min(AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
+            # A Gaussian reaches past its edge.
+            room = 1 + ROOM * scarce if size.compact else 0.4 + (0.6 + ROOM) * scarce
+            self._memo["parts", size] = (
+                widths,
+                room * self._needed(np.maximum(widths, whole) / room, size),
+            )
+        return self._memo["parts", size]
+
+
+class LineSpacing(Spacing):
+    """The layout along one predictor."""
+
+    @cached_property
+    def _ranked(self) -> Array:
+        x = self.x[:, self.weights.argmax()]
+        return x if (x[1:] >= x[:-1]).all() else np.sort(x)
+
+    @cached_property
+    def _values(self) -> Array:
+        return distinct(self._ranked)
+
+    @cached_property
+    def _steps(self) -> Array:
+        return np.diff(self._values)
+
+    @cached_property
+    def _widest(self) -> float:
+        return float(self._steps.max())
+
+    @cached_property
+    def _counts(self) -> Array | None:
+        """The number of rows at each value; None without ties."""
+        ranked, values = self._ranked, self._values
+        return None if len(values) == len(ranked) else Pool.ties(ranked[None]).counts
+
+    @cached_property
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a value."""
+        return 1.0 if self._counts is None else float(np.median(self._counts))
+
+    @cached_property
+    def _anchors(self) -> Array:
+        """Quantiles, the outermost values and the edges of gaps."""
+        values, last = self._values, len(self._values) - 1
+        ends = _doublings(last / 160)
+        marks = np.unique(np.r_[np.rint(np.linspace(0, last, 161)).astype(int), ends, last - ends])
+        lengths = np.repeat(np.diff(values[marks]), np.diff(marks))
+        gaps = np.flatnonzero(self._steps > 0.29 * lengths)
+        return values[np.unique(np.r_[marks, gaps, gaps + 1])]
+
+    @cached_property
+    def _reached(self) -> tuple[Array, Array]:
+        """Values at ever longer strides on both sides of each anchor: their places and offsets."""
+        values, anchors = self._values, self._anchors[:, None]
+        strides = _doublings(len(values), 2)
+        first = np.searchsorted(values, anchors)
+        places = np.clip(first + np.r_[-strides[::-1], 0, strides], 0, len(values) - 1)
+        return places, values[places] - anchors
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        ranked, anchors = self._ranked, self._anchors[:, None]
+        distance = np.sort(np.abs(self._reached[1]))
+        # Rounding must not decide between two values at the same distance.
+        reach = distance * 1.0001
+        rows = np.searchsorted(ranked, anchors + reach, "right")
+        rows -= np.searchsorted(ranked, anchors - reach)
+        return Neighbours(distance, np.maximum(rows, 1) / len(ranked))
+
+    @cached_property
+    def _shares(self) -> Array:
+        anchors = self._anchors
+        cuts = np.searchsorted(self._ranked, anchors[:-1] + 0.4937 * np.diff(anchors), "right")
+        return np.diff(cuts, prepend=0, append=len(self._ranked)) / len(self._ranked)
+
+    @cached_property
+    def _extent(self) -> float:
+        ends = (order_statistics(x, [0.05, 0.95], True) for x in (self._ranked, self._values))
+        return next(float(high - low) for low, high in ends if high > low) / 1.8
+
+    @cached_property
+    def _outwards(self) -> tuple[Array, Array]:
+        """The offsets of the values reached, from the nearest, and the rows that each stands for.
+
+        Tied rows may share their errors, so n of them count as √n.
+        """
+        places, offset = self._reached
+        middle = places.shape[1] // 2
+        edges = np.insert(
+            places + (np.arange(2 * middle + 1) >= middle), middle, places[:, middle], 1
+        )
+        if self._counts is not None:
+            edges = np.r_[0, np.cumsum(np.sqrt(self._counts))][edges]
+        order = np.argsort(np.abs(offset), axis=1, kind="stable")
+        return np.take_along_axis(offset, order, 1), np.take_along_axis(np.diff(edges), order, 1)
+
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance at which the value and the slope have a small enough variance.
+
+        That must hold at the window's own width too, where near ties no longer give a slope.
+        """
+        distance, least = self._neighbours.distance, min(size.degree, 3)
+        if ("variances", least) not in self._memo:
+            self._memo["variances", least] = _variances(*self._outwards, least)
+        value, slope = self._memo["variances", least]
+        # The interval of a slope had better be wide than reach far.
+        bound = (least + 1) ** 2 / 8.1 * (4 if size.sloped and least > 1 else 1)
+        each, widths = np.arange(len(distance)), widths[:, None]
+        alone = value + slope * (0.3 * distance) ** 2 < bound
+        within = value + slope * (0.3 * np.maximum(distance, widths)) ** 2 < bound
+        within[:, :-1] &= distance[:, 1:] > widths
+        within[:, -1] = alone[:, -1] = True
+        first, later = (distance[each, solved.argmax(axis=1)] for solved in (alone, within))
+        return np.where(later > widths[:, 0], later, first) * max(size.degree / 3, 1)
+
+    def _table(self, size: Size) -> tuple[Array, Array]:
+        """Return knots and their widths, which are smoothed over a third of a window."""
+        if size in self._memo:
+            return self._memo[size]
+        anchors, (widths, floor) = self._anchors, self._parts(size)
+        widths = widths if size.stretch is None else widths * size.stretch(anchors)
+        both = _soft_maximum(widths, floor)
+        # A wide gap keeps the windows on its two sides from mixing.
+        passed = np.r_[
+            0, np.cumsum(np.minimum(np.diff(anchors) / np.minimum(both[1:], both[:-1]), 3))
+        ]
+        even = np.linspace(0, passed[-1], int(np.clip(12 * passed[-1], 40, 6000)))
+        sd = min(0.35 / even[1], 40)
+        reach, ahead = int(3 * sd) + 1, int(1.3 * sd)
+        steps = np.arange(-reach - ahead, len(even) + reach + ahead) * even[1]
+        place = np.interp(steps, passed, np.arange(len(anchors)))
+        nearest = np.rint(place + 1e-6).astype(int)
+        # The floor is first carried to each side, so that smoothing does not wear it down.
+        floor = sliding_window_view(floor[nearest], 2 * ahead + 1).max(axis=1)
+        logs = np.log(_soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
+        bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
+        smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
+        knots = np.union1d(np.interp(even, passed, anchors), anchors)
+        self._memo[size] = knots, np.interp(np.interp(knots, anchors, passed), even, smooth)
+        return self._memo[size]
+
+    def _gaps(self, size: Size) -> tuple[Array, Array]:
+        """Return the two edges of each gap, and the half-widths there."""
+        if ("gaps", size) not in self._memo:
+            values, table = self._values, self._table(size)
+            wide = np.flatnonzero(self._steps > GAP * table[1].min())
+            edges = values[np.array([wide, wide + 1])]
+            radii = np.interp(edges, *table)
+            kept = self._steps[wide] > GAP * radii.min(axis=0)
+            self._memo["gaps", size] = edges[:, kept], radii[:, kept]
+        return self._memo["gaps", size]
+
+    def bridges(self, x: Array, size: Size) -> Bridges | None:
+        """Return the windows of the rows of `x` that lie in gaps, if there are any."""
+        if np.may_share_memory(x, self.x) or self._widest <= GAP * self._table(size)[1].min():
+            return None
+        (edges, radii), at = self._gaps(size), x[:, self.weights.argmax()]
+        if not edges.size:
+            return None
+        gap = np.minimum(np.searchsorted(edges[1], at), edges.shape[1] - 1)
+        points = np.flatnonzero((at > edges[0, gap]) & (at < edges[1, gap]))
+        if not len(points):
+            return None
+        edges, radii = edges[:, gap[points]], radii[:, gap[points]]
+        squares = (edges[::-1] - at[points]) ** 2
+        return Bridges(points, edges, radii, squares / squares.sum(axis=0))
+
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`; in a gap, the unit of the polynomial."""
+        (knots, widths), at = self._table(size), x[:, self.weights.argmax()]
+        radius = np.interp(at, knots, widths)
+        if len(at) and (at.min() < knots[0] or at.max() > knots[-1]):
+            # Past the ends, a window keeps the rows that it had there.
+            radius += np.abs(at - np.clip(at, knots[0], knots[-1]))
+        if bridges := self.bridges(x, size):
+            # The ridge then holds the curve near the chord, once it is a window into a wide gap.
+            inside = np.abs(bridges.edges - at[bridges.points])
+            own = (bridges.radii * bridges.shares).sum(axis=0)
+            radius[bridges.points] = np.sqrt(
+                own**2 + 4 * (inside**2 / (inside + own / 2)).prod(axis=0)
+            )
+        return radius
+
+
+def _doublings(limit: float, per_octave: int = 1) -> Array:
+    """Return whole numbers that rise geometrically from 1 until they pass a limit."""
+    count = int(per_octave * np.log2(max(limit, 1))) + 2 * (limit > 1)
+    steps = np.rint(2 ** (np.arange(count) / per_octave)).astype(int)
+    return np.union1d(steps, np.arange(1, 8 * (per_octave > 1)))
+
+
+def _variances(offset: Array, mass: Array, degree: int) -> tuple[Array, Array]:
+    """Return the variances of a polynomial's value and slope, on the points so far in each row.
+
+    They are infinite where the points do not identify it.
+    """
+    unit = np.abs(offset[:, -1:])
+    with np.errstate(all="ignore"):
+        moments, term = [], mass
+        for _ in range(2 * degree + 1):
+            moments.append(np.cumsum(term, axis=1))
+            term = term * (offset / unit)
+        # Eliminating the powers from the top leaves the information on the value and the slope.
+        gram = [moments[j : j + degree + 1] for j in range(degree + 1)]
+        for p in range(degree, 1, -1):
+            gram = [
+                [row[k] - row[p] * gram[p][k] / gram[p][p] for k in range(p)] for row in gram[:p]
+            ]
+        (level, both), (_, tilt) = gram
+        determinant = level * tilt - both * both
+        sound = determinant > 1e-11 * moments[0] * moments[2]
+        return np.where(sound, tilt / determinant, np.inf), np.where(
+            sound, level / determinant / unit**2, 0
+        )
+
+
+class SurfaceSpacing(Spacing):
+    """The layout over several predictors, on compact pools of the distinct places."""
+
+    def _scaled(self, x: Array) -> Array:
+        used = np.flatnonzero(self.weights)
+        return (x[:, used] - self.x[0, used]) * self.weights[used]
+
+    @cached_property
+    def _places(self) -> Pool:
+        return Pool.ties(self.x.T[self.weights > 0])
+
+    @cached_property
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a place."""
+        return float(np.median(self._places.counts))
+
+    @cached_property
+    def _pools(self) -> tuple[Array, Array, Array]:
+        """Each pool's centre and radius, and its totals of rows, places and √(rows at a place)."""
+        places, counts = (
+            Points.numeric(self._scaled(self.x[self._places.firsts])),
+            self._places.counts,
+        )
+        pool = Pool.boxes(places, 256)
+        centres = pool.mean(places.x)
+        squares = np.maximum(pool.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
+        totals = np.array([pool.total(counts), pool.counts, pool.total(np.sqrt(counts))])
+        return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (pool.counts > 1), totals
+
+    @cached_property
+    def _rings(self) -> tuple[Array, Array]:
+        """The rising distances from each pool, and the totals within them."""
+        centres, radii, totals = self._pools
+        # A pool's own rows are taken as spread evenly over a ball.
+        inner = 0.5 ** np.arange(6, 0, -1)
+        apart = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T) + radii**2)
+        distance = np.hstack([radii[:, None] * inner, apart])
+        parts = np.diff(inner**self.axes, prepend=0)
+        masses = np.repeat(totals[:, None], len(centres), axis=1)
+        masses *= 1 - parts.sum() * np.eye(len(centres))
+        masses = np.concatenate([totals[:, :, None] * parts, masses], axis=2)
+        # Rounding must not decide between two places at the same distance.
+        order = np.argsort(distance * (1 + 1e-8 * np.arange(distance.shape[1])), axis=1)
+        within = np.take_along_axis(masses, order[None], 2).cumsum(axis=2)
+        return np.take_along_axis(distance, order, 1), within
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._rings[0], self._rings[1][0] / len(self.x))
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self._pools[2][0] / len(self.x)
+
+    @cached_property
+    def _extent(self) -> float:
+        distance, (_, places, _) = self._rings
+        halfway = _interpolate(places, 0.5 * places[0, -1] + 1, distance)
+        return float(np.quantile(halfway, 0.2)) * 2 ** (1 / self.axes)
+
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance that holds several places, and rows, for each coefficient."""
+        (distance, (_, places, rows)), terms = (
+            self._rings,
+            count_terms(self.axes, min(size.degree, 2)),
+        )
+        needs = (
+            _interpolate(*each, distance) for each in ((places, 1.3 * terms), (rows, 3.5 * terms))
+        )
+        return np.maximum(*needs)
+
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`."""
+        (centres, radii, _), widths = self._pools, _soft_maximum(*self._parts(size))
+        at, radius = self._scaled(x), np.empty(len(x))
+        blur, spread = (widths / 2) ** 2 + radii**2, 4 * radii**2
+        for start in range(0, len(x), 128):
+            part = slice(start, start + 128)
+            squares = sum(
+                np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
+            )
+            outside = np.sqrt(np.maximum((squares - spread).min(axis=1), 0))
+            squares += blur
+            closeness = squares.min(axis=1, keepdims=True) / squares
+            closeness *= closeness * closeness
+            # Away from the rows, a window reaches well into them.
+            radius[part] = _soft_maximum(closeness @ widths / closeness.sum(axis=1), 2 * outside)
+        return radius

@@ -1,0 +1,269 @@
+"""The kinds of window: how far a local fit looks from each point."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.kernels import Kernel, leading_norm
+from kernstat.smoothers.spacing import Bridges, Size, Spacing
+
+# Inside the data, the ridge shrinks a quadratic coefficient by about this share.
+DAMPING = 0.15
+# The corrected fit's span is at most this share of the fit's.
+NARROWING = 0.7
+# The digits that follow the first three of a smooth span, by whether the fit is damped.
+_MARKS = {True: "0000007", False: "0000003"}
+
+
+class Ruler(Protocol):
+    """What a window may ask of the engine that holds the rows."""
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel."""
+
+    @property
+    def degree(self) -> int:
+        """The degree of the local polynomial."""
+
+    @property
+    def spacing(self) -> Spacing:
+        """How the rows are spread."""
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+
+    @property
+    def length(self) -> float:
+        """The length of a radius of 1 along the first predictor that enters the distance."""
+
+    def nearest(self, x: Array, rank: int) -> Array:
+        """Return the distance from each point to its `rank`-th nearest row."""
+
+
+class Ties(NamedTuple):
+    """How many distinct places the rows have, and the share of the rows in the largest heap."""
+
+    places: int
+    heap: float
+
+    @classmethod
+    def of(cls, counts: Array) -> Ties:
+        """Summarise the number of rows at each place. Only rows past the average are a heap."""
+        return cls(len(counts), float((counts.max() - counts.mean()) / counts.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """A bandwidth function that is linear between knots and constant beyond them."""
+
+    knots: Array
+    widths: Array
+
+    def __call__(self, x: Array) -> Array:
+        """Return the bandwidth at each x."""
+        return np.interp(x, self.knots, self.widths)
+
+
+@dataclass(frozen=True, eq=False)
+class Window(ABC):
+    """How far a local fit looks. Each kind has a `span` or a `bandwidth`.
+
+    Attributes
+    ----------
+    span : float or None
+        The size of a round window that follows the rows, and grows where it holds too few.
+    bandwidth : ndarray, callable or None
+        One width for each numeric predictor, or a function of the one predictor.
+    lambdas : tuple of float
+        For each factor, the weight of a row from another level.
+    """
+
+    span: float | None = field(default=None, init=False)
+    bandwidth: Array | Callable[[Array], Array] | None = field(default=None, init=False)
+    lambdas: tuple[float, ...] = ()
+
+    @abstractmethod
+    def radius(self, ruler: Ruler, x: Array) -> Array:
+        """Return the half-width at each row of `x`, in the ruler's units."""
+
+    def bridges(self, ruler: Ruler, x: Array) -> Bridges | None:
+        """Return the windows of those rows of `x` that are not centred on them, if any."""
+        return None
+
+    def places(self, ties: Ties) -> int:
+        """Return how many distinct places the window of a slope or a corrected fit must hold."""
+        return 0
+
+    def ridge(self, kernel: Kernel, degree: int) -> float:
+        """Return the penalty on the squared top coefficients, per unit of a window's weight."""
+        return 0.0
+
+    def undamped(self) -> Window:
+        """Return the same window without a ridge."""
+        return self
+
+    def for_slopes(self) -> Window:
+        """Return the window for derivatives."""
+        return self
+
+    def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
+        """Return the window and the degree that remove the leading bias of a derivative."""
+        return self, degree + (1 if (degree - order) % 2 else 2)
+
+    def averaged(self, degree: int, spacing: Spacing) -> tuple[Window, int]:
+        """Return the window and the degree whose slopes and contrasts are averaged over rows."""
+        return self, degree + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Window):
+    """One width for each predictor, which is infinite for those left out of the distance."""
+
+    bandwidth: Array = field()
+
+    def radius(self, ruler: Ruler, x: Array) -> Array:
+        """Return the half-width at each row of `x`, in the ruler's units."""
+        width = self.bandwidth[np.isfinite(self.bandwidth)][0]
+        return np.full(len(x), width / ruler.length * ruler.kernel.radius)
+
+
+@dataclass(frozen=True, eq=False)
+class Varying(Window):
+    """A bandwidth that is a function of the one predictor."""
+
+    bandwidth: Callable[[Array], Array] = field()
+
+    def radius(self, ruler: Ruler, x: Array) -> Array:
+        """Return the half-width at each row of `x`, in the ruler's units."""
+        return self.bandwidth(x[:, 0]) * (ruler.kernel.radius / ruler.length)
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest(Window):
+    """Cleveland's window, which holds the nearest share `span` of the rows."""
+
+    span: float = field()
+
+    def rank(self, nobs: int) -> int:
+        """Return which nearest row sets the radius."""
+        return min(max(int(min(self.span, 1.0) * nobs + 1e-5), 1), nobs)
+
+    def radius(self, ruler: Ruler, x: Array) -> Array:
+        """Return the half-width at each row of `x`, in the ruler's units."""
+        distance = ruler.nearest(x, self.rank(ruler.nobs))
+        return distance * self.span**0.5 if self.span > 1 else distance
+
+    def places(self, ties: Ties) -> int:
+        """Return how many distinct places the window of a slope or a corrected fit must hold.
+
+        A heap of tied rows can fill a span, and must not leave it only its next neighbours.
+        """
+        share = self.rank(ties.places)
+        return max(share // 2, min(int(share * (1 / (1 - ties.heap) - 0.5)), ties.places // 4))
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Window):
+    """The default window, whose width lies between a span's and a bandwidth's and has no kinks.
+
+    Users hold its size as a bare number, which must not be taken for a share of nearest rows
+    when they give it back. So its last digits are a mark that survives printing and storage.
+
+    Attributes
+    ----------
+    damped : bool
+        Whether a ridge shrinks the coefficients of the highest degree, from 2 up.
+    sloped : bool
+        Whether it is for slopes, and so does not shrink at a heap of tied rows.
+    stretch : Widths or None
+        What multiplies the width along the one predictor.
+    narrowing : float
+        What multiplies the span of a corrected fit.
+    """
+
+    span: float = field()
+    damped: bool = False
+    sloped: bool = False
+    stretch: Widths | None = None
+    narrowing: float = 1.0
+
+    @classmethod
+    def marked_by(cls, span: float, lambdas: tuple[float, ...] = ()) -> Smooth | None:
+        """Return the window whose mark a span bears, if it bears one."""
+        windows = (cls(1.0, lambdas, damped).resized(span) for damped in _MARKS)
+        return next((each for each in windows if abs(each.span / span - 1) < 1e-14), None)
+
+    def resized(self, span: float) -> Smooth:
+        """Return the window with a span that is rounded to three digits, and marked."""
+        return replace(self, span=float(f"{span:.2e}".replace("e", f"{_MARKS[self.damped]}e")))
+
+    def radius(self, ruler: Ruler, x: Array) -> Array:
+        """Return the half-width at each row of `x`, in the ruler's units."""
+        radius = ruler.spacing.radius(x, self._size(ruler))
+        return radius if ruler.length == 1 else radius / ruler.length
+
+    def bridges(self, ruler: Ruler, x: Array) -> Bridges | None:
+        """Return the windows of the rows of `x` that lie in gaps, if there are any."""
+        return ruler.spacing.bridges(x, self._size(ruler))
+
+    def _size(self, ruler: Ruler) -> Size:
+        # The rows need not determine a coefficient that the ridge holds in check.
+        degree = max(ruler.degree - self.damped, 1)
+        return Size(
+            self.span, degree, ruler.kernel.compact, self.sloped, self.stretch, self.narrowing
+        )
+
+    def ridge(self, kernel: Kernel, degree: int) -> float:
+        """Return the penalty on the squared top coefficients, per unit of a window's weight."""
+        if not self.damped or degree < 2:
+            return 0.0
+        return DAMPING / (degree - 1) ** 2 * leading_norm(kernel, degree)
+
+    def undamped(self) -> Window:
+        """Return the same window without a ridge."""
+        plain = replace(self, damped=False)
+        return plain.resized(self.span) if self.marked_by(self.span) else plain
+
+    def for_slopes(self) -> Window:
+        """Return the window for derivatives."""
+        return replace(self, sloped=True)
+
+    def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
+        """Return the window and the degree that remove the leading bias of a derivative.
+
+        Two more degrees would flare at the ends and in gaps. Inside the data, a narrower window
+        removes as much of a quadratic's bias for the same variance.
+        """
+        if order or degree % 2 or not degree:
+            raised = super().corrected(degree, order, spacing)[1]
+            return self._narrowed(spacing, 0.5 * (degree > 1)), raised
+        return self._narrowed(spacing, 1.0), degree + (not self.damped)
+
+    def averaged(self, degree: int, spacing: Spacing) -> tuple[Window, int]:
+        """Return the window and the degree whose slopes and contrasts are averaged over rows."""
+        return self._narrowed(spacing, 1.0).for_slopes(), max(degree, 2) + (spacing.axes == 1)
+
+    def _narrowed(self, spacing: Spacing, power: float) -> Smooth:
+        # A curve that needs many windows has sharp features, where the bias gathers.
+        factor = np.clip(NARROWING * spacing.count_windows(self.span) ** -0.22, 0.5, NARROWING)
+        return replace(self, narrowing=float(factor**power), damped=True)
+
+
+def window_of(
+    span: float | None,
+    bandwidth: Array | Callable[[Array], Array] | None,
+    lambdas: tuple[float, ...] = (),
+) -> Window:
+    """Return the window that a span, or else a bandwidth, stands for."""
+    if span is not None:
+        return Smooth.marked_by(span, lambdas) or Nearest(span, lambdas)
+    assert bandwidth is not None
+    return Varying(bandwidth, lambdas) if callable(bandwidth) else Fixed(bandwidth, lambdas)
