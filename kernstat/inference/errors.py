@@ -102,10 +102,15 @@ class ErrorModel:
         parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies)
         if not parts.shared and copies == 1:
             return independent
+        # The fit has taken some of what is shared out of the residuals.
+        v = v * np.clip(parts.own + parts.shared, 1.0, 1.5)
         places, inflation = base.places, parts.inflation(base.places, base.weights)
         # Each place gives about 0.4 of a degree of freedom to the part that is shared.
-        part = max(1 - copies / np.mean(inflation), 0)
-        df = 1 / (copies / independent.df + part**2 / (0.4 * len(places.starts)) + 1e-300)
+        typical = float(np.median(inflation[places.firsts]))
+        part = max(1 - copies / typical, 0)
+        # The variance function too rests on fewer independent rows.
+        rows = copies + max(typical - copies, 0) * parts.correlation
+        df = max(1 / (rows / independent.df + part**2 / (0.4 * len(places.starts)) + 1e-300), 4)
         return Shared(v * inflation, float(df), places=places, plain=v, parts=parts)
 
     def _squared_residuals(self, fit: LinearFit) -> Covariance:

@@ -90,13 +90,15 @@ def count_copies(smoother: Smoother, y: Array) -> float:
     across = matches(place // 2) - np.bincount(couple, own)
     pairs = np.bincount(couple, counts) ** 2 - np.bincount(couple, counts**2)
     expected = across.sum() / max(pairs.sum(), 1) * (counts - 1)
-    weights = np.minimum(counts, max(len(y) / 50, 4)) * (expected < 3)
-    if np.count_nonzero(weights) < 8:
+    weights = np.minimum(counts, max(len(y) / 50, 4)) * (expected < 2)
+    if np.count_nonzero(weights) < 8 or counts[weights > 0].sum() < len(y) / 2:
         return 1.0
     extra = np.minimum(own / counts - expected, 9)
     mean = np.average(extra, weights=weights)
     error = np.linalg.norm(weights * (extra - mean)) / weights.sum()
-    return 1 + float(mean) if mean > max(0.25, 3 * error) else 1.0
+    # The chance of a match may well be twice as high within a place as across two.
+    clear = mean - 1.5 * np.average(expected, weights=weights) > max(0.25, 3 * error)
+    return 1 + float(mean) if clear else 1.0
 
 
 def variance_components(smoother: Smoother, y: Array, variance: Array, copies: float) -> Components:
@@ -106,8 +108,10 @@ def variance_components(smoother: Smoother, y: Array, variance: Array, copies: f
     polynomial through its neighbours shows the rest, whatever the curve.
     """
     places, w = smoother.places, smoother.weights
-    if not has_ties(smoother) or has_few_values(smoother) or not variance.min() > 0:
+    if not has_ties(smoother) or has_few_values(smoother) or not variance.max() > 0:
         return Components(copies=copies)
+    # Where the response is constant, its rounding must not count as a spread.
+    variance = np.maximum(variance, 1e-4 * variance.mean())
     means, repeats = places.mean(y, w), smoother.nobs - len(places.starts)
     within = float((smoother.weighted((y - places.repeat(means)) ** 2) / variance).sum())
     # Where all the rows of a place are copies, the variance is taken as it was given.
@@ -124,7 +128,7 @@ def variance_components(smoother: Smoother, y: Array, variance: Array, copies: f
         return np.minimum(ratios, 7).mean(axis=1) - 0.985
 
     found = float(excess(np.zeros(1))[0]) if len(squares) >= 8 else 0.0
-    if not found > 1.8 * error:
+    if not found > 2 * error:
         return Components(copies=copies)
     # What chance could explain is taken off, and less of it as the evidence grows.
     trials, chance = np.geomspace(1e3, 1e-7, 400), max(3 * error - found, 0.0)

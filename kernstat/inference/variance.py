@@ -20,7 +20,7 @@ LUMPY_ROWS = 12.0
 def is_lumpy(y: Array) -> bool:
     """Return whether one value, such as 0, makes up much of a response."""
     values, counts = np.unique(y[:: len(y) // 500 + 1], return_counts=True)
-    return len(y) > 20 and np.count_nonzero(y == values[counts.argmax()]) > 0.3 * len(y)
+    return len(y) > 20 and bool(np.mean(y == values[counts.argmax()]) > 0.3)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ from kernstat.selection.cells import Cells, Trial
 from kernstat.selection.objectives import serial_inflation
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
+from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.windows import Smooth
 
 # The penalty is 2k + MARGIN √k. Chance moves the criterion by a multiple of √k, and the margin
@@ -86,7 +87,7 @@ class Criterion:
         return np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER))
 
     def limited(self, path: Path) -> Criterion:
-        """Return the criterion with a limit on tr L, if more would gain only a little everywhere."""
+        """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
         strict = min(path.trials, key=lambda each: self._misfits(each).sum() + STRICT * each.trace)
         most = max(LEEWAY * strict.trace, ORDINARY + path.trials[0].trace - 2)
         rough = min(path.trials, key=self)
@@ -216,7 +217,7 @@ class Chooser:
         method: dict = {"criterion": "auto"}
         if self.errors.groups is not None:
             method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
-        record = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
+        record: list = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
         return Selection(window, record, bound if span else None, method), chosen.trace
 
     def _spans(self, cells: Cells, like: Smooth, most: float = np.inf) -> Path:
@@ -256,7 +257,7 @@ class Chooser:
         ]
         finest = min(n / 2.5, 0.7 * len(cells.y))
         level, shape = (
-            path.trials[max(np.count_nonzero(traces <= min(k, finest)) - 1, 0)]
+            path.trials[max(int((traces <= min(k, finest)).sum()) - 1, 0)]
             for k in (1.5 * traces[np.argmin(aicc)], 6 * traces[np.argmin(aicc)])
         )
         variance = (
@@ -268,7 +269,9 @@ class Chooser:
             return criterion
         parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.inflation)
         if parts.shared:
-            factor = cells.pool.mean(parts.inflation(base.places, base.weights), base.weights)
+            # What a value's rows share, those of other levels may share too.
+            places = Pool.ties(base.points.x.T) if base.window.lambdas else base.places
+            factor = cells.pool.mean(parts.inflation(places, base.weights), base.weights)
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, 1.0)
         if errors.groups is None:
             return criterion

@@ -104,7 +104,7 @@ class Cells:
         return float(trial.squares.sum() + self.within[0].sum())
 
     def _residuals(self, trial: Trial) -> tuple[Array, Array]:
-        """Return the sum of the squared residuals of each cell's rows, and its degrees of freedom."""
+        """Return each cell's sum of squared residuals, and its degrees of freedom."""
         shares = LinearFit(self.smoother.but(window=trial.window), self.y).shares
         return trial.squares + self.within[0], shares + self.within[1]
 
@@ -128,7 +128,7 @@ class Cells:
         return smooth * max(ratio, 1.0)
 
     def cluster_gain(self, wide: Trial, narrow: Trial, groups: Array, variance: Array) -> float:
-        """Return how much more of the noise a narrow fit follows, in units of the cells' `variance`.
+        """Return how much more noise a narrow fit follows, in units of the cells' `variance`.
 
         The noise is a sandwich of the wide fit's residuals; independent rows give the gain in tr L.
         """

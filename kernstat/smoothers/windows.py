@@ -16,7 +16,7 @@ from kernstat.smoothers.spacing import Bridges, Size, Spacing
 # Inside the data, the ridge shrinks a quadratic coefficient by about this share.
 DAMPING = 0.15
 # The corrected fit's span is at most this share of the fit's.
-NARROWING = 0.7
+NARROWING = 0.66
 # The digits that follow the first three of a smooth span, by whether the fit is damped.
 _MARKS = {True: "0000007", False: "0000003"}
 

@@ -19,8 +19,8 @@ from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.pool import Pool
 from kernstat.smoothers.surface.geometry import Geometry
-from kernstat.smoothers.surface.interpolation import EXACT_ROWS, Plan, may_interpolate
-from kernstat.smoothers.surface.mesh import Mesh
+from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
+from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 from kernstat.smoothers.windows import Nearest
 

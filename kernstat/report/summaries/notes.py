@@ -163,11 +163,11 @@ def _auto_selection(results: LocalResults) -> Iterator[str]:
         cause = "serial dependence" if results.cov_type == "HAC" else "the clusters"
         yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
     if selection.bound == "smallest":
-        yield "The criterion is lowest at the smallest span allowed, so the fit follows the data closely."
+        yield "The smallest span allowed scores best, so the fit follows the data closely."
     elif selection.bound == "largest":
         degree = results.model.degree - bool(results._fit.base.ridge)
         shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
-        yield f"The criterion is lowest at the largest span allowed: the smooth could well be {shape}."
+        yield f"The largest span allowed scores best: the smooth could well be {shape}."
 
 
 def _oversmoothing(results: LocalResults) -> Iterator[str]:

@@ -13,16 +13,15 @@ from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.surface.boxes import GRIDS
-from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
+from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, Probe, build_mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 from kernstat.smoothers.surface.stand_ins import Cells, StandIns
 
-EXACT_ROWS = 10_000
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
 RESOLUTIONS = (10, 14, 20)
 # In standard errors, how far the fit on stand-ins may be from the exact one at the rows checked.
 TOLERANCE, CHECKS = 0.03, 24
-# Stand-ins match only two moments. They serve where an estimate is as firm as a mean of so many rows.
+# Stand-ins match only two moments, so they serve estimates as firm as a mean of so many rows.
 FIRM_ROWS = 30
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
@@ -124,7 +123,7 @@ class Source:
         return _on(self.rows, self.stand_ins)
 
     def _doubtful(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
-        """Return the points whose window is too narrow, or whose estimate magnifies small errors."""
+        """Return the points whose window is too narrow, or whose estimate magnifies errors."""
         problem = self._fewer.problem
         radius = problem.radii(at)
         size = leverage * (radius * problem.unit[deriv.axis] / 3) ** (2 * deriv.order)
@@ -135,7 +134,7 @@ class Source:
     def solver(
         self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
     ) -> Callable[[Points], Array]:
-        """Return ``fit(smoother, y, v, at)`` as a function of `at`; its last row is the leverage."""
+        """Return ``fit(smoother, y, v, at)`` as a function of `at`; its last row is leverage."""
         if self.stand_ins is None:
             return partial(fit, self.rows, y, v)
         fewer = [*map(self.stand_ins.response, y)], [*map(self.stand_ins.variance, v)]
@@ -148,11 +147,18 @@ class Source:
 
         return solve
 
-    def transpose(self, at: Points, u: Array, deriv: Deriv, leverage: Array) -> Array:
-        """Return Σ_j u_j l(at_j) for each row of `u`, given the points' leverages."""
-        on_rows = np.full(len(at), self.stand_ins is None)
-        if self.stand_ins is not None:
+    def route(self, at: Points, deriv: Deriv) -> tuple[Array, Array]:
+        """Return the leverage at each point, and whether it must be fitted on the rows."""
+        on_rows, leverage = np.ones(len(at), dtype=bool), np.empty(len(at))
+        if self.stand_ins is not None and len(at):
+            leverage, on_rows = self._fewer.evaluate(at, deriv=deriv).leverage, ~on_rows
             on_rows[self._doubtful(at, leverage, deriv)] = True
+        if on_rows.any():
+            leverage[on_rows] = self.rows.evaluate(at[on_rows], deriv=deriv).leverage
+        return leverage, on_rows
+
+    def transpose(self, at: Points, u: Array, deriv: Deriv, on_rows: Array) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, by the way that `route` gave."""
         wanted, back = u.any(axis=0), np.zeros((len(u), self.rows.nobs))
         if (some := wanted & on_rows).any():
             back += self.rows.transpose(at[some], u[:, some], deriv)
@@ -223,13 +229,11 @@ class MeshSmoother(SurfaceSmoother):
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         mesh, source = self.plan.mesh, self.plan.source(self)
-        solve = source.solver((), (), partial(_table, deriv), deriv)
-        (leverage,) = solve(mesh.nodes.at_level(level))
+        leverage, on_rows = source.route(mesh.nodes.at_level(level), deriv)
         mesh = mesh.trusted(leverage)
         nodes = mesh.nodes.at_level(level)
-        if len(nodes) > len(leverage):
-            leverage = np.r_[leverage, solve(nodes[len(leverage) :])[0]]
-        return source.transpose(nodes, mesh.collect(u), deriv, leverage)
+        on_rows = np.r_[on_rows, source.route(nodes[len(on_rows) :], deriv)[1]]
+        return source.transpose(nodes, mesh.collect(u), deriv, on_rows)
 
 
 def _surface_fields(smoother: SurfaceSmoother) -> dict:

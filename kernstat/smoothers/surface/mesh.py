@@ -18,6 +18,8 @@ from kernstat.smoothers.surface.boxes import GRIDS, Boxes
 from kernstat.smoothers.surface.polynomials import monomials
 from kernstat.smoothers.surface.tree import Tree
 
+# Up to so many rows, or distinct places, are all fitted.
+EXACT_ROWS = 10_000
 # In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,
 # which keep its rows under the promised tenth.
 LARGEST, TYPICAL = 0.05, 0.02
@@ -27,8 +29,8 @@ UNEVEN = 4.0
 ERRATIC = 30.0
 # Nearly tied rows are never parted, so a box is halved at most this often for each axis.
 DEPTH = 16
-# So many of a box's rows estimate σ².
-SAMPLE = 48
+# So many of a box's rows estimate σ², and so many of those are fitted as a check.
+SAMPLE, CHECKED = 48, 6
 
 
 class Probe(NamedTuple):
@@ -108,7 +110,7 @@ class Mesh:
         return replace(self, nodes=nodes, alone=alone, patches=patches)
 
     def fill(self, fit: Callable[[Points], Array]) -> Array:
-        """Return at all the rows the table that `fit` gives at points, whose last row is leverage."""
+        """Return at the rows the table that `fit` gives at points, whose last row is leverage."""
         table = fit(self.nodes)
         mesh = self.trusted(table[-1])
         if len(mesh.nodes) > len(self.nodes):
@@ -124,7 +126,8 @@ def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh
     points, twins = tree.points, _twins(tree.places)
     boxes, outside = _roots(tree, continuous, twins)
     nodes, table, patches, alone = [points[:0]], np.empty((3, 0)), [], [outside]
-    for left in range(DEPTH * continuous.sum(), -1, -1):
+    depth = DEPTH * continuous.sum() if len(tree.places.starts) > EXACT_ROWS else 0
+    for left in range(depth, -1, -1):
         few = (boxes.counts <= boxes.nodes[0].size) | (left == 0)
         alone.append(boxes.where(few).rows)
         if few.all():
@@ -132,7 +135,7 @@ def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh
         boxes = boxes.where(~few)
         nodes.append(_add_nodes(boxes, points, continuous, table.shape[1]))
         table = np.hstack([table, probe.fit(nodes[-1])])
-        holds = _holds(boxes, table, probe)
+        holds = _holds(boxes, table, probe, points)
         if holds.any():
             patches.append(boxes.where(holds))
         if holds.all():
@@ -205,8 +208,8 @@ def _groups(points: Points, continuous: Array) -> Points:
     return replace(points, codes=np.column_stack([points.codes, *ranks]))
 
 
-def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
-    """Return in which boxes the polynomial is close enough to the values at the nodes."""
+def _holds(boxes: Boxes, table: Array, probe: Probe, points: Points) -> Array:
+    """Return in which boxes the polynomial is close enough to the fit, at nodes and rows."""
     grid, (values, variances) = boxes.grid, boxes.at_nodes(table[:2])
     rows = boxes.rows[boxes.starts[:, None] + boxes.counts[:, None] * np.arange(SAMPLE) // SAMPLE]
     basis = monomials(boxes.places(rows, np.arange(len(rows))[:, None]), grid.powers)
@@ -223,4 +226,22 @@ def _holds(boxes: Boxes, table: Array, probe: Probe) -> Array:
         # A curve's few nodes show less of its kinks, and cost little.
         misfit *= 2.2 if len(boxes.x) == 1 else 1
         close = (misfit.max(axis=1) <= LARGEST) & ((misfit**2).mean(axis=1) <= TYPICAL**2)
-    return close & (variances.max(axis=1) <= UNEVEN * variances.min(axis=1))
+    holds = close & (variances.max(axis=1) <= UNEVEN * variances.min(axis=1))
+    if holds.any():
+        checked = rows[holds, SAMPLE // CHECKED // 2 :: SAMPLE // CHECKED]
+        misfit = _misfit_at_rows(boxes.where(holds), checked, table, probe, points)
+        holds[holds] = (misfit <= 2 * LARGEST * error[holds].max(axis=1, keepdims=True)).all(axis=1)
+    return holds
+
+
+def _misfit_at_rows(boxes: Boxes, rows: Array, table: Array, probe: Probe, points: Points) -> Array:
+    """Return the error at some rows of each box: heaps put rows where no node sees their fit."""
+    at = points[rows.ravel()]
+    some = boxes._replace(
+        x=boxes.x[:, rows.ravel()],
+        rows=np.arange(rows.size),
+        counts=np.full(len(rows), rows.shape[1]),
+    )
+    guess = np.empty((1, rows.size))
+    some.spread(table[:1], guess)
+    return np.abs(guess[0] - probe.fit(at)[0]).reshape(rows.shape)

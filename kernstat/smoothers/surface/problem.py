@@ -74,7 +74,9 @@ class Problem:
 
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""
-        return (2 * len(exponents(degree, self.geometry.highest)) + 2) * self.spare
+        # A stand-in is any number of rows; a window of too few is sent back to the rows.
+        counted = self.spare and self.tree.points is self.ruler.points
+        return (2 * len(exponents(degree, self.geometry.highest)) + 2) * counted
 
     def is_full(self, at: Points, radius: Array) -> Array:
         """Return which windows are so wide that growing would hardly change a weight."""
