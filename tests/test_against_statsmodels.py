@@ -76,8 +76,7 @@ def test_sandwiches(data, cov_type, weighted):
     keywords = {"cluster": {"groups": data.id}, "HAC": {"maxlags": 3}}.get(cov_type)
     model = ks.locpoly("y ~ x", data, bandwidth=WIDE, weights="w" if weighted else None)
     ours = model.fit(cov_type, keywords, bias_correction=False)
-    ranked = data.sort_values("x") if cov_type == "HAC" else data
-    theirs = smf.wls("y ~ x", ranked, weights=ranked.w if weighted else 1.0)
+    theirs = smf.wls("y ~ x", data, weights=data.w if weighted else 1.0)
     theirs = theirs.fit(cov_type=cov_type, cov_kwds=keywords)
     assert_same(ours.get_prediction(NEW), theirs.get_prediction(NEW), "se_mean var_pred_mean")
     assert_allclose(ours.get_prediction(NEW, deriv=1).se_mean, theirs.bse["x"], rtol=1e-7)

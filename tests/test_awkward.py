@@ -160,7 +160,7 @@ def test_selection_under_dependence_copes_with_lognormal_x(seed):
     data = sample(np.random.default_rng(seed).lognormal(size=100), seed=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ks.SelectionWarning)
-        res = ks.locpoly("y ~ x", data, span="aicc").fit("HAC")
+        res = ks.locpoly("y ~ x", data, span="aicc").fit("HAC", {"time": "x"})
     # Cycles that the sparse tail cannot resolve read as dependence, so the band is rightly wide.
     band = res.conf_band()
     assert np.isfinite(band[["lower", "upper"]]).all(axis=None)

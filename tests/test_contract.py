@@ -66,7 +66,7 @@ def test_subset_and_eval_env():
 def test_dates_default_to_hac():
     data = DATA.assign(t=pd.date_range("2020", periods=100))
     assert ks.locpoly("y ~ t", data).fit().cov_type == "HAC"
-    assert ks.locpoly("y ~ t + x", data, span=0.5).fit().cov_type == "local"
+    assert ks.locpoly("y ~ t + x", data, span=0.5).fit().cov_type == "HAC"
 
 
 @kinds()

@@ -234,6 +234,7 @@ def test_other_tables_equal_the_dataframe(frame):
         data = build("y ~ x + g + t", table)
         assert_same_points(data.points, expected.points)
         assert_same_points(expected.encode(table).points, expected.points)
+        assert_array_equal(data.groups("k"), frame.k)
         assert_array_equal(restored(data).groups("k"), frame.k)
         assert data.decode(data.points).t.tolist() == frame.t.tolist()
 
@@ -513,6 +514,9 @@ def test_groups(frame):
     frame.loc[100, ["y", "g"]] = None
     data = build("y ~ x", frame)
     expected = np.resize([0, 1, 2], N - 1)
+    with pytest.raises(ValueError, match="keeps only the columns that it had used"):
+        restored(data).groups("g")
+    data.groups("g")
     for each in (data, restored(data), restored(restored(data))):
         for values in ("g", frame.g, frame.g[1:], list(frame.g)):
             assert_array_equal(each.groups(values), expected)

@@ -162,7 +162,7 @@ def test_the_corrected_fit(case, deriv):
 
 
 def test_the_average_slope(case):
-    res, l = case.res, case.rows(X, max(case.degree, 1) + 1, 1).mean(axis=0)
+    res, l = case.res, case.rows(X, max(case.degree, 1), 1).mean(axis=0)
     delta1, delta2 = deltas(case.matrix, case.w)
     se = np.sqrt(res.scale * (l**2 / case.w).sum())
     t = stats.t(delta1**2 / delta2)

@@ -136,7 +136,8 @@ CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}
     [
         ("y ~ x", {"degree": 2, "span": 0.5}, {}, "of degree 4"),
         ("y ~ x", {"span": 0.3}, {"bias_correction": False}, "do not allow for its bias"),
-        ("y ~ step", {"span": 0.3}, {}, "cov_type='HAC'"),
+        ("y ~ step", {"span": 0.3}, {}, "serial dependence in the order of step"),
+        ("y ~ step", {"span": 0.3}, {"cov_type": "local"}, "cov_type='HAC'"),
         ("y ~ date", {"span": 0.3}, {"cov_type": "local"}, "cov_type='HAC'"),
         ("y ~ x", {"span": "aicc"}, CLUSTERED, "whole clusters"),
         ("y ~ x", {}, CLUSTERED, "allow for the clusters"),

@@ -14,7 +14,7 @@ from kernstat.data.formula.syntax import parse, quoting_hint
 from kernstat.data.formula.terms import Terms
 from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms
-from kernstat.data.rows import complete_rows, read_options, select, total_offset
+from kernstat.data.rows import WEIGHTS, complete_rows, read_options, select, total_offset
 from kernstat.data.values.columns import Column, as_array, library, take
 from kernstat.data.values.table import Table, column_keys
 from kernstat.exceptions import KernstatWarning, warn
@@ -27,6 +27,8 @@ def from_arrays(
     *,
     linear: Any = None,
     weights: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
     missing: str = "drop",
@@ -42,7 +44,7 @@ def from_arrays(
         The predictors of the smooth. Category, bool and text columns are factors.
     linear : array_like, DataFrame, dict or table, optional
         The linear terms, without an intercept. Factors are treatment coded.
-    weights, offset, exposure : array_like, optional
+    weights, freq_weights, sampling_weights, offset, exposure : array_like, optional
         One value per row.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
@@ -67,7 +69,8 @@ def from_arrays(
     unnamed = isinstance(exog, np.ndarray | list | tuple) and column_keys(exog) is None
     terms = array_terms(next(iter(response), None), list(smooth), list(extra), unnamed)
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
-    options = read_options(table, weights=weights, offset=offset, exposure=exposure)
+    kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
+    options = read_options(table, **kinds, offset=offset, exposure=exposure)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
     return Dataset(_gather(terms, columns | smooth | extra, options, table, missing, subset))
@@ -81,6 +84,8 @@ def from_formula(
     semiparametric: bool = False,
     response_optional: bool = False,
     weights: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
     missing: str = "drop",
@@ -100,7 +105,7 @@ def from_formula(
         Whether the formula has one lo() term, beside linear terms.
     response_optional : bool
         Whether the left side may be empty.
-    weights, offset, exposure : str or array_like, optional
+    weights, freq_weights, sampling_weights, offset, exposure : str or array_like, optional
         A column's name, or one value per row.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
@@ -124,7 +129,8 @@ def from_formula(
         raise ValueError(f"{error}{quoting_hint(formula, table.keys)}") from None
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
-    options = read_options(table, weights=weights, offset=offset, exposure=exposure)
+    kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
+    options = read_options(table, **kinds, offset=offset, exposure=exposure)
     terms = make_terms(formula, parsed, columns, scope)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
@@ -153,12 +159,17 @@ def _gather(
 ) -> Inputs:
     """Copy the usable rows of every column."""
     choice("value of missing", missing, ("drop", "raise"))
-    rows = select(table, subset, options.get("weights"))
+    rows = select(table, subset, options)
     rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
     rows.require()
     raw = {name: take(column, rows.kept) for name, column in columns.items()}
-    weights = take(options["weights"], rows.kept) if "weights" in options else None
-    return Inputs(terms, raw, rows, weights, total_offset(options, rows))
+    weights, repeats, sampling = (
+        take(options[name], rows.kept) if name in options else None for name in WEIGHTS
+    )
+    inputs = Inputs(terms, raw, rows, weights, total_offset(options, rows), repeats=repeats)
+    if sampling is not None:
+        inputs.weights, inputs.sampled = sampling / np.average(sampling, weights=repeats), True
+    return inputs
 
 
 def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, Column]:

@@ -10,7 +10,7 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data.design import Design, learn_values, one_column
 from kernstat.data.factor import Factor
-from kernstat.data.formula.terms import Term, Value
+from kernstat.data.formula.terms import Term, Value, variables
 from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
@@ -32,10 +32,14 @@ class Dataset:
         The predictors.
     weights : ndarray or None
         The weights, all positive.
+    sampled : bool
+        Whether they are sampling weights, which have a mean of 1, and not precisions.
+    repeats : ndarray or None
+        How many observations each row stands for.
     offset : ndarray or None
         offset + log(exposure).
     nobs, n_missing, n_zero_weight : int
-        The numbers of rows used, dropped as missing, and dropped for a weight of 0.
+        The numbers of observations, and of rows dropped as missing and for a weight of 0.
     formula, response : str or None
         The formula, and the name of the response.
     names : tuple of str
@@ -64,7 +68,9 @@ class Dataset:
         self.points = design.points
         self.weights: Array | None = self._cut(inputs.weights)
         self.offset: Array | None = self._cut(inputs.offset)
-        self.nobs = len(design.points)
+        self.sampled, repeats = inputs.sampled, self._cut(inputs.repeats)
+        self.nobs = len(design.points) if repeats is None else round(float(repeats.sum()))
+        self.repeats = None if repeats is None else np.rint(np.minimum(repeats, 1e15)).astype(int)
         self.n_missing, self.n_zero_weight = rows.n_missing, rows.n_zero_weight
         self.formula = terms.formula
         self.response = terms.response.name if terms.response else None
@@ -74,7 +80,7 @@ class Dataset:
         self.linear_names = tuple(design.coding.names) if design.coding else ()
         self.linear_terms = design.coding.columns if design.coding else {}
         self.smooth_options = inputs.smooth_options
-        self.index = None if rows.labels is None else rows.within(rows.labels)
+        self.index: pd.Index | None = None if rows.labels is None else rows.within(rows.labels)
 
     def _cut(self, column: Any) -> Any:
         return column if column is None or self._complete is None else column[self._complete]
@@ -120,10 +126,10 @@ class Dataset:
         reader = Reader(self._design, inputs.raw, exog, inputs.uses_index)
         return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
 
-    @property
-    def clock(self) -> int:
-        """The column of `points.x` that orders a series: the first time, or else the first."""
-        return int(np.argmax([variable.is_time for variable in self.numeric]))
+    def columns(self) -> dict[str, Any]:
+        """Return the columns that the predictors read, as the user gave them, in the rows used."""
+        inputs = self._inputs
+        return {name: self._cut(inputs.raw[name]) for name in variables(inputs.terms.predictors())}
 
     def decode(self, points: Points) -> pd.DataFrame:
         """Return the smooth's predictors in the user's terms, and then the linear columns."""
@@ -136,20 +142,23 @@ class Dataset:
                 columns[name] = coding.variable(name).decode(column)
         return pd.DataFrame(columns)
 
-    def groups(self, values: Any) -> Array:
+    def groups(self, values: Any, ordered: bool = False) -> Array:
         """Return a group code from 0 up for each row used.
 
         Parameters
         ----------
         values : str or array_like
             A column of the original data, or one value per original row or per row used.
+        ordered : bool
+            Whether the values are times, whose codes rise with them.
         """
-        inputs = self._inputs
-        if isinstance(values, str):
-            inputs.group_columns.add(values)
-            if values in inputs.raw:
-                values = self._cut(inputs.raw[values])
-        return group_codes(values, inputs.source, self._rows)
+        inputs, name = self._inputs, values if isinstance(values, str) else None
+        if name in inputs.raw:
+            values, name = self._cut(inputs.raw[values]), None
+        codes = group_codes(values, inputs.source, self._rows, ordered)
+        if name is not None:
+            inputs.group_columns.add(name)
+        return codes
 
     def null_design(self, formula: str, env: Any = None) -> Array:
         """Return the design of an OLS formula on the rows used, without the intercept.
@@ -162,7 +171,7 @@ class Dataset:
             Where to find the names that the model's own formula did not use.
         """
         columns = null_design(formula, self._inputs, self._complete, env)
-        return np.column_stack([np.empty((self.nobs, 0)), *columns])
+        return np.column_stack([np.empty((len(self.points), 0)), *columns])
 
     def to_state(self) -> dict[str, Any]:
         """Return the dataset as plain data, with the formula's functions under "functions"."""

@@ -1,4 +1,4 @@
-"""Cluster labels, which are only named when the model is fitted."""
+"""Cluster labels and times, which are only named when the model is fitted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
-from kernstat.data.values.columns import Column, as_column, library
+from kernstat.data.values.columns import Column, as_column, is_text, library
 from kernstat.data.values.table import Table
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -39,32 +39,41 @@ def snapshot(table: Table) -> Any:
     }
 
 
-def group_codes(values: Any, source: Any, rows: RowsInUse) -> Array:
+def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> Array:
     """Return a code from 0 up for each row in use; a name refers to the snapshot `source`."""
-    name = values if isinstance(values, str) else "groups"
-    column = _named(name, source, rows) if isinstance(values, str) else _given(values, rows)
-    codes = pd.factorize(column)[0]
-    refuse(codes < 0, rows, name, "is missing", "Give every row a group, or drop those rows")
+    role = "time" if ordered else "groups"
+    name = values if isinstance(values, str) else role
+    if isinstance(values, str):
+        column = _named(name, source, rows, role)
+    else:
+        column = _given(values, rows, role)
+    codes = pd.factorize(_sortable(column, name) if ordered else column, sort=ordered)[0]
+    cure = f"Give every row a {'time' if ordered else 'group'}, or drop those rows"
+    refuse(codes < 0, rows, name, "is missing", cure)
     return codes
 
 
-def stored_labels(source: Any, rows: RowsInUse, used: set[str]) -> dict[str, Array]:
-    """Return each column that could label groups as small codes, 0 where it is missing.
+def _sortable(column: Column, name: str) -> Any:
+    if isinstance(column, pd.Categorical) and not column.ordered:
+        column = as_column(np.asarray(column), name)
+    try:
+        return pd.to_datetime(column, format="ISO8601", utc=True) if is_text(column) else column
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The time {name!r} holds text whose order is unclear. Convert it with pd.to_datetime."
+        ) from None
 
-    Those in `used` have done so. Codes group the rows as the values did, and keep the values
-    out of saved files.
+
+def stored_labels(source: Any, used: set[str]) -> dict[str, Array]:
+    """Return the columns that were `used` as groups or times, as codes; 0 is a missing value.
+
+    Codes group and order the rows as the values did, and keep the values out of saved files.
     """
     table, stored = Table(source), {}
-    for name in table.names():
-        try:
-            values = table.lookup(name)
-            if name not in used and not _could_label(values):
-                continue
-            codes = pd.factorize(as_column(values, name))[0] + 1
-        except (TypeError, ValueError):  # Lists and the like could never have been groups.
-            continue
-        if len(codes) == rows.total:
-            stored[name] = codes.astype(np.min_scalar_type(codes.max()))
+    for name in sorted(used):
+        column = as_column(table.lookup(name), name)
+        codes = pd.factorize(column, sort=True)[0] + 1
+        stored[name] = codes.astype(np.min_scalar_type(codes.max()))
     return stored
 
 
@@ -78,32 +87,36 @@ def _has_length(values: Any, nrows: int | None) -> bool:
 
 
 def _could_label(values: Any) -> bool:
-    """Return False for a column whose first values are fractions that never repeat."""
+    """Return False for a column whose first values are fractions that neither repeat nor rise."""
     head = np.asarray(getattr(values, "iloc", values)[:_PEEK], dtype=object)
     floats = [value for value in head.ravel() if isinstance(value, float) and value == value]
-    return all(value.is_integer() for value in floats) or len(set(floats)) < len(floats)
+    repeated = len(set(floats)) < len(floats)
+    return all(value.is_integer() for value in floats) or repeated or floats == sorted(floats)
 
 
-def _named(name: str, source: Any, rows: RowsInUse) -> Column:
+def _named(name: str, source: Any, rows: RowsInUse, role: str) -> Column:
     if source is None:
-        raise ValueError(f"groups={name!r} names a column, which needs a formula; give values.")
+        raise ValueError(f"{role}={name!r} names a column, which needs a formula; give values.")
     table = Table(source)
     table.nrows, table.index = rows.total, rows.labels
     if name not in table:
-        raise ValueError(f"{table.not_found(name)} Or give the groups as one value per row.")
+        raise ValueError(
+            f"{table.not_found(name)} Or give the {role} as one value per row: a saved or pickled "
+            "model keeps only the columns that it had used."
+        )
     return rows.within(table.read(name))
 
 
-def _given(values: Any, rows: RowsInUse) -> Column:
-    column = as_column(values, "groups")
+def _given(values: Any, rows: RowsInUse, role: str) -> Column:
+    column = as_column(values, role)
     if len(column) not in (rows.total, len(rows)):
         used = f", or for each of the {len(rows)} used" if len(rows) < rows.total else ""
         raise ValueError(
-            f"groups has {len(column)} values; give one for each of the {rows.total} rows{used}."
+            f"{role} has {len(column)} values; give one for each of the {rows.total} rows{used}."
         )
     whole = len(column) == rows.total
     if rows.labels is not None and isinstance(values, pd.Series | pd.DataFrame):
         table = Table()
         table.index = rows.labels if whole else rows.within(rows.labels)
-        table.align(values.index, "groups")
+        table.align(values.index, role)
     return rows.within(column) if whole else column

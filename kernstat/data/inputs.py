@@ -40,7 +40,11 @@ class Inputs:
     uses_index : bool
         Whether the name `index` in the formula means the row labels.
     group_columns : set
-        The columns that have been asked for as groups.
+        The columns that have been asked for as groups or times.
+    repeats : ndarray or None
+        The frequency weights in `rows`.
+    sampled : bool
+        Whether `weights` are sampling weights.
     """
 
     terms: Terms
@@ -54,6 +58,8 @@ class Inputs:
     option_columns: dict[str, str] = field(default_factory=dict)
     uses_index: bool = False
     group_columns: set[str] = field(default_factory=set)
+    repeats: Array | None = None
+    sampled: bool = False
 
     def to_state(self) -> dict[str, Any]:
         """Return the inputs as plain data, with any functions under "functions"."""
@@ -78,12 +84,15 @@ class Inputs:
             "semiparametric": self.semiparametric,
             "option_columns": dict(self.option_columns),
             "uses_index": self.uses_index,
+            "group_columns": sorted(self.group_columns),
+            "repeats": self.repeats,
+            "sampled": self.sampled,
         }
 
     def _stored_groups(self) -> dict[str, Array] | None:
         if self.source is None:
             return None
-        return groups.stored_labels(self.source, self.rows, self.group_columns)
+        return groups.stored_labels(self.source, self.group_columns)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Inputs:
@@ -112,6 +121,9 @@ class Inputs:
             read_named("smooth_options"),
             dict(state["option_columns"]),
             state["uses_index"],
+            set(state.get("group_columns", ())),
+            state.get("repeats"),
+            state.get("sampled", False),
         )
 
 

@@ -72,7 +72,7 @@ class Reader:
         """Return the points, with an offset from `options` or else from `option_columns`."""
         columns = {name: self.table.read(name) for name in variables(self.terms.values())}
         floats = self._options(options, option_columns)
-        rows = select(self.table, None, None)
+        rows = select(self.table, None, {})
         rows = rows.only(complete_rows([*columns.items(), *floats.items()], rows, "keep"))
         values, rows = self._evaluate(columns, rows)
         index = self.labels if rows.labels is None else rows.labels

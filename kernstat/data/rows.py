@@ -14,6 +14,8 @@ from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import Column, as_column, missing_rows, take
 from kernstat.data.values.table import Table, row_name
 
+WEIGHTS = ("weights", "freq_weights", "sampling_weights")
+
 
 @dataclass(eq=False)
 class RowsInUse:
@@ -75,20 +77,24 @@ class RowsInUse:
         raise ValueError(f"At least 2 rows are needed, but there are 0{detail}.")
 
 
-def select(table: Table, subset: Any, weights: Array | None) -> RowsInUse:
+def select(table: Table, subset: Any, options: dict[str, Array]) -> RowsInUse:
     """Return the rows that are in the subset and whose weight is not zero."""
     rows = RowsInUse(table.nrows or 0, None)
     if subset is not None:
         rows.kept = _subset_mask(table, subset)
     if table.index is not None:
         rows.labels = table.index.copy()
-    if weights is not None:
-        refuse(
-            rows.within(weights < 0), rows, "weights", "is negative", "Weights must be 0 or more"
-        )
-        rows.n_zero_weight = int(np.count_nonzero(rows.within(weights == 0)))
-        if rows.n_zero_weight:
-            rows.kept = rows.mask() & (weights != 0)
+    if "weights" in options and "sampling_weights" in options:
+        raise ValueError("Give weights, which are precisions, or sampling_weights, but not both.")
+    for name in (name for name in WEIGHTS if name in options):
+        weights = options[name]
+        refuse(rows.within(weights < 0), rows, name, "is negative", "Weights must be 0 or more")
+        if name == "freq_weights":
+            fractional = rows.within(np.abs(weights - np.rint(np.nan_to_num(weights))) > 1e-8)
+            cure = "It counts rows; for a survey's weights, use sampling_weights"
+            refuse(fractional & np.isfinite(rows.within(weights)), rows, name, "is not whole", cure)
+        if zeros := int(np.count_nonzero(rows.within(weights == 0))):
+            rows.kept, rows.n_zero_weight = rows.mask() & (weights != 0), rows.n_zero_weight + zeros
     return rows
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
+from kernstat.inference.covariance import Sandwich
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.target import Target
 from kernstat.parallel import serial_blas
@@ -19,24 +20,31 @@ MAX_STEPS = 3000
 MAX_POINTS = 1500
 
 
-def _unit_rows(target: Target, smoother: Smoother, v: Array) -> Any:
-    """Return l times the errors' standard deviations, scaled to length 1, or empty if undefined."""
+def _unit_rows(target: Target, smoother: Smoother, root: Any) -> Any:
+    """Return l times a `root` of the errors' covariance, at length 1, or empty if undefined.
+
+    The root is a sparse matrix, or a standard deviation for each row.
+    """
     rows = target.rows(smoother)
-    rows.data = np.nan_to_num(rows.data, copy=False) * np.sqrt(v)[rows.indices]
+    np.nan_to_num(rows.data, copy=False)
+    if isinstance(root, np.ndarray):
+        rows.data *= root[rows.indices]
+    else:
+        rows = rows @ root
     rows.eliminate_zeros()
     length = np.sqrt(np.add.reduceat(np.r_[rows.data**2, 0], rows.indptr[:-1]))
     rows.data /= np.repeat(np.where(length > 0, length, 1), np.diff(rows.indptr))
     return rows
 
 
-def tube_length(curve: Target, smoother: Smoother, v: Array) -> float:
+def tube_length(curve: Target, smoother: Smoother, root: Any) -> float:
     """Return the length of the path that l/‖l‖ draws on the unit sphere."""
     steps = len(curve.at) - 1
     if steps > MAX_STEPS:
         first = np.linspace(0, steps - 1, MAX_STEPS // 2).astype(int)
-        before, after = (_unit_rows(curve[first + shift], smoother, v) for shift in (0, 1))
+        before, after = (_unit_rows(curve[first + shift], smoother, root) for shift in (0, 1))
     else:
-        rows = _unit_rows(curve, smoother, v)
+        rows = _unit_rows(curve, smoother, root)
         before, after = rows[:-1], rows[1:]
     cosines = before.multiply(after).sum(axis=1)
     defined = np.diff(before.indptr) + np.diff(after.indptr) > 0
@@ -68,13 +76,22 @@ def critical_value(
     if not v.max() > 0:
         v = smoother.unit_variance
     coarse, pool = smoother.coarse(64)
-    v = v if pool is None else pool.variance(v, smoother.weights)
+    roots = [np.sqrt(v if pool is None else pool.variance(v, smoother.weights))]
+    if isinstance(covariance := inference.covariance, Sandwich) and covariance.resid.any():
+        # What a cluster's rows share moves the whole curve at once, which shortens the tube.
+        roots.append(
+            (covariance if pool is None else covariance.pooled(pool, smoother.weights)).root
+        )
     curves = target.curves(smoother)
-    if curves is not None:
-        length = sum(tube_length(curve, coarse, v) for curve in curves)
-        return tube_critical_value(length, len(curves), df, alpha)
+    if curves is None:
+        return min(_simulated(target, coarse, root, df, alpha) for root in roots)
+    length = min(sum(tube_length(curve, coarse, root) for curve in curves) for root in roots)
+    return tube_critical_value(length, len(curves), df, alpha)
+
+
+def _simulated(target: Target, smoother: Smoother, errors: Any, df: float, alpha: float) -> float:
     rng = np.random.default_rng(0)
-    root = _square_root(_unit_rows(_thinned(target, rng), coarse, v))
+    root = _square_root(_unit_rows(_thinned(target, rng), smoother, errors))
     # Fixing each column's sign makes the draws the same whatever LAPACK chose.
     root = root * np.sign(rng.standard_normal(len(root)) @ root)
     maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)

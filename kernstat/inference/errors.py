@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, combinations
 from kernstat.fits.delta import interval_df
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import smooth_part
@@ -15,12 +15,14 @@ from kernstat.inference.covariance import (
     Sandwich,
     Serial,
     Shared,
+    TwoWay,
     bartlett_groups,
     cluster_groups,
 )
-from kernstat.inference.serial import long_run
 from kernstat.inference.ties import count_copies, has_ties, variance_components
+from kernstat.inference.times import time_axis, timelines
 from kernstat.inference.variance import VarianceFunction
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.windows import Smooth
 
@@ -38,7 +40,7 @@ class ErrorModel:
     bias_correction : bool
         Whether intervals are centred on the corrected fit, and allow for small samples.
     groups : ndarray or None
-        The cluster of each row, or for "HAC" the rank of its time.
+        The cluster of each row, in two columns for two ways; or for "HAC" the rank of its time.
     maxlags : int or None
         The lag length of Newey and West's estimator.
     scale : float or None
@@ -47,6 +49,10 @@ class ErrorModel:
         Whether the window was chosen from the same data.
     least_scale : float
         The least that σ² can be.
+    time : str or None
+        What orders the rows under "HAC", in words.
+    sampled : bool
+        Whether the weights are sampling weights, which say nothing of a row's variance.
     """
 
     cov_type: str
@@ -56,6 +62,8 @@ class ErrorModel:
     scale: float | None = None
     selected: bool = False
     least_scale: float = 0.0
+    time: str | None = None
+    sampled: bool = False
 
     def in_order(self, order: Order) -> ErrorModel:
         """Return the model with its groups in the smoother's order."""
@@ -78,7 +86,10 @@ class ErrorModel:
             return self._with_ties(fit, Covariance(v, variance.df))
         assert self.groups is not None
         if self.cov_type == "cluster":
-            return self._clustered(source, v, self.groups)
+            ways = [self._clustered(source, v, codes) for codes in self.ways()]
+            if len(ways) == 1:
+                return ways[0]
+            return TwoWay(v, max(ways[0].df, ways[1].df), self.bias_correction, ways=tuple(ways))
         if self.maxlags is not None:
             groups = bartlett_groups(self.groups, self.maxlags)
             resid = source.resid / self._kept_share(source, self.maxlags + 1)
@@ -86,9 +97,22 @@ class ErrorModel:
             return Sandwich(
                 v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
             )
-        process = long_run(source, self.groups)
-        df, ratio = max(1 / (1 / variance.df + 1 / process.df), 2), process.ratio
-        return Serial(v * ratio, df, inflation=ratio, times=self.groups, process=process)
+        lines, in_time = timelines(fit, source, self.groups, v), time_axis(fit.base, self.groups)
+        if all(line.process.is_white and line.process.autocov[0] == 1 for line in lines):
+            return Covariance(v, variance.df)
+        df = max(1 / (1 / variance.df + 1 / min(line.process.df for line in lines)), 2)
+        ratio = 1.0
+        if in_time is not None:
+            trace = max(float(source.hat.sum()) / (fit.base.points.cells().max() + 1), 3.0)
+            ratio = max(max(line.process.fitted_share(trace) for line in lines), 1e-3)
+        return Serial(v * ratio, df, inflation=ratio, lines=lines, in_time=in_time is not None)
+
+    def ways(self) -> list[Array]:
+        """Return the clusters; or with two ways, those of each and of their crossing."""
+        assert self.groups is not None
+        if self.groups.ndim == 1:
+            return [self.groups]
+        return [*self.groups.T, combinations(self.groups.T, len(self.groups))]
 
     def looks_for_ties(self, fit: Fit) -> bool:
         """Return whether there are ties, and what they share is allowed for, as by default."""
@@ -122,11 +146,24 @@ class ErrorModel:
         return Covariance(v, fit.delta1 if self.bias_correction else np.inf, self.bias_correction)
 
     def _clustered(self, fit: LinearFit, v: Array, codes: Array) -> Sandwich:
-        count, n = codes.max() + 1, fit.base.nobs
-        groups = cluster_groups(codes, count / (count - 1) * (n - 1) / max(fit.delta1, 1))
+        count, n, smoother = codes.max() + 1, fit.base.nobs, fit.smoother
+        # Effects nested in the clusters take nothing from a cluster's score.
+        nested = sum(
+            np.ptp(codes[column != 0]) == 0 for column in smoother.points.linear.T if column.any()
+        )
+        absorbed = nested >= count / 2
+        left = fit.delta1 + nested * absorbed
+        groups = cluster_groups(codes, count / max(count - 1, 1) * (n - 1) / max(left, 1))
         if not self.bias_correction:
             return Sandwich(v, np.inf, groups=groups, resid=fit.resid)
-        resid = fit.resid / np.sqrt(1 - np.clip(_cluster_leverage(fit, codes), 0, 0.8))
+        if count == n:
+            leverage = fit.hat
+        elif absorbed:
+            # The level of each cluster has gone, which leaves the curve's shape.
+            leverage = np.minimum(_cluster_leverage(smoother.local(), codes), 3 / count)
+        else:
+            leverage = _cluster_leverage(smoother, codes)
+        resid = fit.resid / np.sqrt(1 - np.clip(leverage, 0, 0.8))
         return Sandwich(v, count - 1, True, groups=groups, resid=resid)
 
     def _kept_share(self, fit: LinearFit, run: int) -> Array | float:
@@ -134,7 +171,7 @@ class ErrorModel:
         return np.sqrt(1 - np.clip(fit.hat * run, 0, 0.5)) if self.bias_correction else 1.0
 
 
-def _cluster_leverage(fit: LinearFit, codes: Array) -> Array:
+def _cluster_leverage(smoother: Smoother, codes: Array) -> Array:
     """Return about how much of each row's fitted value comes from its own cluster."""
     # Signs that are constant within clusters cancel what the other clusters give.
     probes = int(np.clip(2e6 / len(codes), 2, 24))
@@ -142,5 +179,5 @@ def _cluster_leverage(fit: LinearFit, codes: Array) -> Array:
     # Numbering clusters by their first row keeps their names from mattering.
     rank = np.argsort(np.argsort(np.unique(codes, return_index=True)[1]))
     signs = signs[:, rank[codes]]
-    own = (fit.smoother.evaluate(None, list(signs)).values * signs).mean(axis=0)
+    own = (smoother.evaluate(None, list(signs)).values * signs).mean(axis=0)
     return (np.bincount(codes, own) / np.bincount(codes))[codes]

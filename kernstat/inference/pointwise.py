@@ -18,7 +18,7 @@ from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.slopes import stretched
-from kernstat.inference.variance import VarianceFunction
+from kernstat.inference.variance import VarianceFunction, design_effect
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.windows import Smooth
 from kernstat.validation import check_alpha
@@ -57,9 +57,15 @@ class Inference:
     def variance(self) -> VarianceFunction:
         """σ²(x), from the residuals of the fit on which intervals are centred."""
         working = self.fit.working
-        if not self.errors.bias_correction:
-            return VarianceFunction(working)
-        return VarianceFunction(SketchedFit(self._corrected, working.y))
+        source = SketchedFit(self._corrected, working.y) if self.errors.bias_correction else working
+        plain = VarianceFunction(source)
+        if self.errors.sampled:
+            return VarianceFunction(source, weighted=True)
+        if self.fit.base.weights is None or not isinstance(working.base.window, Smooth):
+            return plain
+        squares = source.squares / (plain(None) * np.maximum(source.shares, 0.05) + 1e-300)
+        heavy = design_effect(working.base, np.nan_to_num(squares), False) > 1
+        return VarianceFunction(source, weighted=True) if heavy else plain
 
     @cached_property
     def _corrected(self) -> Smoother:
@@ -116,6 +122,12 @@ class Inference:
             vague = spread.variance > 9
             if deriv == VALUE and vague.any():
                 spread = spread._replace(value=np.where(vague, fit.predict(at), spread.value))
+        if (
+            isinstance(fit, LikelihoodFit)
+            and deriv == VALUE
+            and (wild := fit.wild(spread.value)).any()
+        ):
+            spread = spread._replace(value=np.where(wild, fit.predict(at), spread.value))
         if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
         doubt = sparseness(smoother, smoother.points if at is None else at)
@@ -156,7 +168,13 @@ class Inference:
         return own if fit is working else own._replace(value=fit.predict(at, deriv))
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
-        """Return the variance of a new row of weight 1, and its degrees of freedom."""
-        if self.errors.cov_type == "nonrobust":
+        """Return the variance, or dispersion, of a new row of weight 1, and its df."""
+        errors = self.errors
+        if errors.scale is not None:
+            return errors.scale, np.inf
+        if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
-        return self.variance(at), self.variance.df
+        plain = VarianceFunction(self.variance.fit) if self.variance.weighted else self.variance
+        # A sampling weight says nothing of a row's variance.
+        usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0
+        return np.maximum(plain(at) / usual, errors.least_scale), plain.df

@@ -1,82 +1,293 @@
-"""How much serial dependence inflates the variance of a smooth."""
+"""The autocovariance of a series' errors, told apart from its trend.
+
+A trend lives in the first few of a series' cosine coefficients, and the errors in all of them.
+Whittle's likelihood weighs each cut between the two against each of many simple spectra.
+"""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.fits.linear import LinearFit
+from kernstat.kernels import KERNELS
+
+# A fixed pattern that repeats within so many steps, such as a week, is noise and not trend.
+LONGEST_RHYTHM = 13
+# In units of -2 log-likelihood, the price of each half octave of frequencies given to the trend.
+TREND_PRICE = 4.0
+# In log prior weight, the price of a memory as long as the series.
+MEMORY_PRICE = 20.0
+# A band of frequencies counts as at most so many, since no simple spectrum fits them all.
+MOST_IN_BAND = 40
+# Autocovariances past this lag are dropped.
+MAX_LAG = 4096
 
 
-class LongRun(NamedTuple):
-    """An autoregression for the errors, relative to their variance.
+class Process(NamedTuple):
+    """The errors of the mean at each time.
 
     Attributes
     ----------
-    ratio : float
-        The long-run variance.
+    autocov : ndarray
+        Their autocovariance at each lag from 0.
+    length : int
+        The number of times.
     df : float
-        Its degrees of freedom.
-    phi : ndarray
-        The coefficients.
-    innovation : float
-        The variance of the innovations.
+        The degrees of freedom of their long-run variance.
     """
 
-    ratio: float = 1.0
+    autocov: Array
+    length: int
     df: float = np.inf
-    phi: Array = np.empty(0)
-    innovation: float = 1.0
 
-    def spectrum(self, length: int) -> Array:
-        """Return the spectrum at the frequencies of a real FFT, brought to `ratio` at 0."""
-        gain = np.abs(np.fft.rfft(np.r_[1, -self.phi], length)) ** 2
-        spectrum = self.innovation / np.maximum(gain, 1e-12)
-        if spectrum[0] > self.ratio:
-            return np.minimum(spectrum, np.maximum(self.ratio, spectrum * self.ratio / spectrum[0]))
-        return spectrum + (self.ratio - spectrum[0])
+    @property
+    def is_white(self) -> bool:
+        """Whether no dependence was found."""
+        return len(self.autocov) == 1
+
+    def scaled(self, factor: float) -> Process:
+        """Return the process with its variance multiplied."""
+        return self._replace(autocov=self.autocov * factor)
+
+    def fitted_share(self, trace: float) -> float:
+        """Return the variance of the noise that each degree of freedom of a smooth in time fits."""
+        u = (
+            np.arange(min(len(self.autocov), int(1.5 * self.length / trace) + 1))
+            * trace
+            / self.length
+        )
+        # The equivalent kernel of a local quadratic, on its own scale.
+        weights = KERNELS["tricube"].shape(u / 1.5) * (1 - 1.41 * u * u)
+        return float(2 * weights @ self.autocov[: len(u)] - self.autocov[0])
+
+    def covariance(self, series: Array) -> Array:
+        """Return Γ times each row of `series`."""
+        from scipy.fft import irfft, next_fast_len, rfft
+
+        count, lags = series.shape[1], self.autocov[: series.shape[1]]
+        size = next_fast_len(count + len(lags), real=True)
+        gain = 2 * rfft(lags, size).real - lags[0]
+        return irfft(rfft(series, size) * gain, size)[:, :count]
 
 
-def autocovariances(series: Array, lags: int) -> Array:
-    """Return the mean product of a series and itself, at each lag from 0."""
-    n = len(series)
-    return np.array([np.einsum("i,i", series[j:], series[: n - j]) for j in range(lags + 1)]) / n
+def estimate_process(series: Array, steps: Array, known: int, most: int, pooled: bool) -> Process:
+    """Return the errors of a series whose first cosines, from `known` up to `most`, are trend.
 
-
-def long_run(fit: LinearFit, times: Array) -> LongRun:
-    """Estimate the long-run variance ratio from an autoregression on the residuals.
-
-    `times` numbers the distinct times from 0. Rows that share a time are summed, so that their
-    correlation counts too. The ratio is never below 1.
+    `steps` numbers the times on their regular grid, so that a gap does not break a rhythm. The
+    means of rows that are `pooled` by date are seldom independent, so that needs more evidence.
     """
-    if not fit.scale > 0:
-        return LongRun()
-    resid = fit.resid / np.sqrt(fit.base.unit_variance * fit.scale)
-    series = np.bincount(times, resid) / np.sqrt(np.bincount(times))
+    from scipy.fft import dct
+
     count = len(series)
-    lags = int(min(10 * np.log10(count), count / 6, 30))
-    gamma = autocovariances(series, lags)
-    if not gamma[0] > 1e-12:
-        return LongRun()
-    removed = min((fit.base.nobs - fit.delta1) / count, 1.0)
-    orders = range(min(lags, 1), lags + 1)
-    order = min(
-        orders, key=lambda p: count * np.log(_autoregression(gamma, p)[0]) + p * np.log(count)
+    rest, rhythm = _without_rhythm(series - series.mean(), steps)
+    power = dct(_without_bursts(rest), norm="ortho") ** 2
+    known = min(known, count // 3)
+    if count > 4 and not np.abs(np.diff(rest, 3)).max() > 1e-13 * np.abs(series).max():
+        return Process(np.zeros(1), count)
+    if count < 12:
+        return Process(np.array([power[known:].mean()]), count)
+    edges = _bands(known, count)
+    sizes = np.diff(edges)
+    means = np.add.reduceat(power, edges[:-1]) / sizes
+    frequencies = np.pi * (edges[:-1] + (sizes - 1) / 2) / count
+    counts = np.minimum(sizes * _evenness(rest), MOST_IN_BAND)
+    cuts = np.flatnonzero(edges[:-1] <= max(min(most, count // 3), known))
+    chance, scales = _posterior(means + 1e-14 * means.max(), counts, frequencies, cuts, edges)
+    white = chance[:, 0].sum()
+    if white > (0.9 if pooled else 0.7):
+        cut = edges[chance[:, 0].argmax()]
+        return _with_rhythm(Process(np.array([power[cut:].mean()]), count, count - cut), rhythm)
+    process = _mean_process(chance, scales, edges[cuts], count)
+    return _with_rhythm(_unless_local(process, rest) if most else process, rhythm)
+
+
+def _unless_local(process: Process, series: Array) -> Process:
+    """Return white noise if half of the series is clearly white, for the rest is then signal."""
+    from scipy.fft import dct
+
+    length = int(np.clip(len(series) // 8, 16, 4096))
+    starts = np.linspace(0, len(series) - length, min(len(series) // length, 64)).astype(int)
+    if len(starts) < 4:
+        return process
+    parts = series[starts[:, None] + np.arange(length)]
+    trend = np.linalg.qr(np.vander(np.linspace(-1, 1, length), 4))[0]
+    power = dct(parts - parts @ trend @ trend.T, norm="ortho")[:, 4:] ** 2 + 1e-300
+    lags = process.autocov[:length] * (1 - np.arange(len(process.autocov[:length])) / length)
+    spectrum = np.maximum(2 * np.fft.rfft(lags, 2 * length).real - lags[0], 1e-9 * lags[0])[4:-1]
+    levels = power.mean(axis=1)
+    gains = np.log(levels / (power / spectrum).mean(axis=1)) - np.log(spectrum).mean()
+    quiet = np.argsort(gains)[: len(starts) // 2 + 1]
+    if gains[quiet].sum() * (length - 4) / 2 > -0.8 * len(quiet) - 1:
+        return process
+    return Process(np.array([np.median(levels)]), process.length)
+
+
+def _without_bursts(series: Array) -> Array:
+    """Replace the few stretches that swing far more than the rest, which are peaks, not noise."""
+    from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
+
+    count = len(series)
+    if not 40 <= count <= 20_000:
+        return series
+    swings = series - median_filter(series, count // 12 * 2 + 1, mode="nearest")
+    width = max(count // 80, 2)
+    smooth = np.abs(uniform_filter1d(swings, width))
+    burst = binary_dilation(smooth > 4 * np.quantile(smooth, 0.7), iterations=width + 1)
+    return (
+        series if burst.mean() > 0.25 else series + burst * (np.roll(swings, count // 3) - swings)
     )
-    ratio = 0.0
-    for _ in range(8):
-        # The fit has taken the lowest frequencies out of every autocovariance; put them back.
-        innovation, phi = _autoregression(gamma + min(ratio * removed, gamma[0]), order)
-        ratio = innovation / max(1 - phi.sum(), 1e-6) ** 2
-    ratio = max(min(ratio, max(gamma[0], 1) / removed / 2), 1.0)
-    df = count / (2 * max(order, 1) * max(ratio / max(gamma[0], 1), 1))
-    return LongRun(ratio, max(df, 6.0), phi, innovation)
 
 
-def _autoregression(gamma: Array, order: int) -> tuple[float, Array]:
-    """Return the innovation variance and the Yule-Walker coefficients."""
-    lag = np.arange(order)
-    phi = np.linalg.solve(gamma[np.abs(lag[:, None] - lag)], gamma[1 : order + 1])
-    return max(gamma[0] - phi @ gamma[1 : order + 1], 1e-300), phi
+def _bands(first: int, count: int) -> Array:
+    """Return the edges of bands of frequencies, which widen in proportion up to a limit."""
+    edges = [first]
+    while edges[-1] < count:
+        edges.append(edges[-1] + int(np.clip(edges[-1] / 5, 1, max(count / 24, 1))))
+    return np.r_[edges[:-1], count]
+
+
+def _evenness(series: Array) -> float:
+    """Return the share of its information that a series keeps when its variance changes."""
+    squares = np.diff(series, 2) ** 2
+    parts = np.array([part.mean() for part in np.array_split(squares, min(len(squares) // 10, 8))])
+    return float(min(1.1 * parts.mean() ** 2 / ((parts**2).mean() + 1e-300), 1.0))
+
+
+@cache
+def _library() -> tuple[Array, Array]:
+    """Return the errors' models and their log prior weights.
+
+    A model is φ1, φ2, a white part and the length of a moving sum.
+    """
+    first = np.tanh(np.arange(-1.0, 2.55, 0.06))
+    second = np.tanh(np.r_[-1.5:-0.1:0.13, 0.15:0.8:0.13])
+    slow, white = np.meshgrid(first[first > 0.4][::2], 2.0 ** np.arange(-1, 7.5, 0.7))
+    a, b = np.meshgrid(first[::2], second)
+    box, floor = np.meshgrid(np.r_[2:8, 8:32:2], [0.003, 0.05])
+    families = [
+        (0.55, [[0], [0], [0], [1]]),
+        (0.3, [first, 0 * first, 0 * first, 1 + 0 * first]),
+        (0.1, [a * (1 - b), b, 0 * b, 1 + 0 * b]),
+        (0.02, [slow, 0 * slow, white, 1 + 0 * slow]),
+        (0.03, [0 * box, 0 * box, floor, box]),
+    ]
+    models = [np.reshape(family, (4, -1)) for _, family in families]
+    priors = [
+        np.full(m.shape[1], share / m.shape[1])
+        for m, (share, _) in zip(models, families, strict=True)
+    ]
+    return np.hstack(models), np.log(np.concatenate(priors))
+
+
+def _spectra(frequencies: Array, models: Array) -> Array:
+    first, second, white, box = models[:, :, None]
+    gain = 1 + first**2 + second**2 - 2 * first * (1 - second) * np.cos(frequencies)
+    summed = (np.sin(box * frequencies / 2) / np.sin(frequencies / 2)) ** 2 / box
+    return summed / (gain - 2 * second * np.cos(2 * frequencies)) + white
+
+
+def _posterior(
+    means: Array, counts: Array, frequencies: Array, cuts: Array, edges: Array
+) -> tuple[Array, Array]:
+    """Return the chance of each cut and model, and the model's scale there."""
+    models, prior = _library()
+    spectra = _spectra(frequencies, models)
+
+    def above(values: Array) -> Array:
+        return np.cumsum((values * counts)[..., ::-1], axis=-1)[..., ::-1][..., cuts].T
+
+    total = above(np.ones(len(means)))[:, None]
+    scales = above(means / spectra) / total
+    costs = total * (np.log(scales) + 1) + above(np.log(spectra))
+    # Below the cut, each half octave has the variance that it shows, but no less than the errors'.
+    octave = np.floor(2 * np.log2(np.maximum(edges[:-1], 2) / 2) + 0.3).astype(int)
+    octave = np.maximum(octave, 2) - 2
+    for row, cut in enumerate(cuts):
+        starts = np.flatnonzero(np.diff(octave[:cut], prepend=-1))
+        if cut:
+            size = np.add.reduceat(counts[:cut], starts)
+            shown = np.add.reduceat((means * counts)[:cut], starts) / size
+            noise = np.add.reduceat(spectra[:, :cut] * counts[:cut], starts, axis=1) / size
+            variance = np.maximum(shown, noise * scales[row, :, None])
+            free = (np.log(variance) + shown / variance) @ size + TREND_PRICE * len(starts)
+            # Or the trend falls off as a cubic spline's does.
+            falling = spectra[:, cut, None] * (0.75 * frequencies[cut] / frequencies[:cut]) ** 4
+            variance = (spectra[:, :cut] + falling) * scales[row, :, None]
+            spline = (np.log(variance) + means[:cut] / variance) @ counts[:cut] + 1.5 * TREND_PRICE
+            costs[row] += np.minimum(free, spline)
+        # Only white noise shows clearly enough to leave a trend so many frequencies.
+        costs[row, 1:] += 1e6 * (edges[cut] > max(edges[-1] / 8, 20, edges[0]))
+    # What lasts for much of the series is better called trend.
+    memory = spectra.max(axis=1) / np.average(spectra, axis=1, weights=np.diff(edges))
+    logs = prior - costs / 2 - MEMORY_PRICE * np.minimum((memory - 1) / edges[-1], 0.5)
+    chance = np.exp(logs - logs.max())
+    return chance / chance.sum(), scales
+
+
+def _mean_process(chance: Array, scales: Array, cuts: Array, count: int) -> Process:
+    """Return the process whose log spectrum is the mean, with the df of its spread."""
+    cut, model = np.nonzero(chance > 1e-3 * chance.max())
+    weights, lags = chance[cut, model] / chance[cut, model].sum(), min(count, MAX_LAG)
+    used, place = np.unique(model, return_inverse=True)
+    # The slowest frequencies stand for those below them, about which the series says nothing.
+    grid = np.maximum(np.linspace(0, np.pi, lags + 1), np.pi / count)
+    logs, levels = np.log(_spectra(grid, _library()[0][:, used])), np.log(scales[cut, model])
+    mean = np.bincount(place, weights) @ logs + weights @ levels
+    # A smooth feels the frequencies that its trend takes.
+    felt = int(np.clip(weights @ cuts[cut] / 2 * lags / count, 0, lags))
+    spread = float(np.cov(logs[place, felt] + levels, aweights=weights, ddof=0))
+    autocov = np.fft.irfft(np.exp(mean))[:lags]
+    return Process(autocov, count, float(max(2 / (spread + 1e-9), 6)))
+
+
+def _without_rhythm(series: Array, steps: Array) -> tuple[Array, Array]:
+    """Return a series less any short fixed pattern, and the autocovariance of one period of it."""
+    count, best, found = len(series), 0.0, (series, np.empty(0))
+    some = slice(min(count, 20_000))
+    for period in range(2, max(min(7, count // 4), min(LONGEST_RHYTHM, count // 10)) + 1):
+        _, rest, left = _rhythm(series[some], steps[some], period)
+        gain = len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
+        gain = gain * _evenness(series[some]) - 2 * (period - 1) * np.log(len(rest)) - 10
+        if gain > best:
+            best, found = gain, (series, np.empty(period))
+    if not (period := len(found[1])):
+        return found
+    pattern = _rhythm(series, steps, period)[0]
+    lags = [pattern[lag:] @ pattern[: count - lag] / (count - lag) for lag in range(period)]
+    cycle = np.fft.irfft(
+        np.maximum(np.fft.rfft(lags).real, 0) * (np.arange(period // 2 + 1) > 0), period
+    )
+    return series - pattern, cycle
+
+
+def _rhythm(series: Array, steps: Array, period: int) -> tuple[Array, Array, Array]:
+    """Return a pattern, whose size may follow the level, and the swings with and without it."""
+    box = np.convolve(np.ones(period), np.ones(2 - period % 2))
+    half, phase = len(box) // 2, steps % period
+    inner = slice(half, len(series) - half)
+    level = np.pad(np.convolve(series, box / box.sum(), "valid"), half, "edge")
+    rest, pattern = (series - level)[inner], np.zeros(len(series))
+    for column in (np.ones(len(series)), level - level.mean()):
+        own = column[inner]
+        sums = (
+            np.bincount(phase[inner], each, period)
+            for each in ((rest - pattern[inner]) * own, own * own)
+        )
+        slopes = next(sums) / (next(sums) + 1e-300)
+        pattern += (slopes - slopes.mean())[phase] * column
+    return pattern, rest, rest - pattern[inner]
+
+
+def _with_rhythm(process: Process, cycle: Array) -> Process:
+    if not len(cycle):
+        return process
+    lags = min(process.length, MAX_LAG)
+    # Fading the pattern out keeps the covariance matrix positive where the lags stop.
+    autocov = np.resize(cycle, lags) * (
+        1 - np.arange(lags) / lags if lags < process.length else 1.0
+    )
+    autocov[: len(process.autocov)] += process.autocov
+    return process._replace(autocov=autocov)

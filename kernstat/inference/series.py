@@ -15,6 +15,8 @@ from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.pool import Pool
 
 CHUNK = 1 << 11
+# In place of a frequency, this stands for the predictor itself.
+LINE = -1
 
 
 class Wave(NamedTuple):
@@ -64,7 +66,7 @@ class Series:
     bins, codes : ndarray
         The bin of each predictor's ranks, and each factor's level, by pool.
     cosines : list of ndarray
-        For each predictor, the cosine at each frequency and bin.
+        For each predictor, the cosine at each frequency and bin, and last its mean in each bin.
     waves : list of Wave
         The other columns.
     """
@@ -83,10 +85,11 @@ class Series:
         for axis, x in enumerate(points.x.T):
             order, ranked = sort_values(np.ascontiguousarray(x))
             runs = Pool.runs(ranked, count)
-            highest = max((wave.frequencies[axis] for wave in chosen), default=0)
+            highest = max([0, *(wave.frequencies[axis] for wave in chosen)])
             angles = (runs.starts + runs.counts / 2) * (np.pi / len(x))
             turns = np.broadcast_to(np.exp(1j * angles), (highest, len(angles)))
-            cosines.append(np.vstack([np.ones(len(angles)), np.cumprod(turns, axis=0).real]))
+            line = (runs.mean(ranked) - x.mean()) / (np.ptp(x) or 1)
+            cosines.append(np.vstack([np.ones(len(angles)), np.cumprod(turns, axis=0).real, line]))
             margins.append(replace(runs, order=order.rows))
         pool, bins = margins[0], np.arange(len(margins[0].starts))[None]
         if not points.on_line:
@@ -111,7 +114,7 @@ class Series:
             return block
         frequencies = np.array([wave.frequencies for wave in self.waves]).T
         for cosines, bins, wanted in zip(self.cosines, self.bins, frequencies, strict=True):
-            block *= cosines[: wanted.max() + 1].take(bins[part], axis=1)[wanted]
+            block *= cosines[wanted].take(bins[part], axis=1)
         for row, wave in zip(block, self.waves, strict=True):
             for factor, level in wave.levels:
                 row *= self.codes[part, factor] == level

@@ -1,13 +1,14 @@
 """Tests of a parametric form, and of whether a term matters.
 
 The residuals of the null model are scored against cosines of rising frequency. Each test asks
-about the first 1, 2, 4, ... of them and combines the answers, so it needs no span, and the
-scores' covariance comes from the null residuals, so it needs no equal variances.
+about any linear effects, then about ever more cosines, and combines the answers, so it needs no
+span. The scores' covariance comes from the null residuals, so it needs no equal variances.
 """
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,19 @@ from scipy import special
 from kernstat.arrays import Array, Points, wide_svd
 from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
-from kernstat.inference.series import Series, Wave, orthonormalise, waves
+from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
+from kernstat.inference.variance import is_lumpy
 from kernstat.parallel import serial_blas
 
 MAX_WAVES, BINS = 64, 400
+# The share of a test's level that goes to linear effects, where the null model lacks them.
+LINEAR_SHARE = 0.75
+# Set by simulation under the null hypothesis.
+NESTING = 0.42
 
 
 class Outcome(NamedTuple):
-    """The χ² statistic at the most telling resolution, its degrees of freedom, and the p-value."""
+    """The χ² that has the p-value, on the degrees of freedom of the most telling resolution."""
 
     statistic: float
     df: float
@@ -39,26 +45,43 @@ def linear_columns(points: Points) -> Array:
 def test_form(inference: Inference, null: Array) -> Outcome:
     """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
     points = inference.fit.base.points
-    return _score_test(inference, null, [], list(islice(waves(points, MAX_WAVES), _budget(points))))
+    first = [] if null.shape[1] else _linear_waves(points)
+    return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), points))
 
 
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     """Test that one "numeric" or "factor" predictor is absent from the mean."""
     points = inference.fit.base.points
-    size = int(min(len(points) / 6, 3 * len(points) ** 0.5, 150))
+    rows = _informative(inference.fit.y)
+    size = int(min(rows / 6, 3 * rows**0.5, 150))
     null = list(islice(waves(points, min(size, 40), (kind, column)), size))
 
     def involved(wave: Wave) -> bool:
         return bool(wave.frequencies[column]) if kind == "numeric" else column in dict(wave.levels)
 
-    chosen = list(islice(filter(involved, waves(points, MAX_WAVES)), _budget(points)))
+    first = list(filter(involved, _linear_waves(points)))
+    chosen = _led_by(first, filter(involved, waves(points, MAX_WAVES)), points)
     others = np.delete(points.x, column, axis=1) if kind == "numeric" else points.x
     others = others - others.mean(axis=0)
-    return _score_test(inference, np.hstack([others, others**2]), null, chosen)
+    return _score_test(inference, np.hstack([others, others**2]), null, *chosen)
 
 
-def _budget(points: Points) -> int:
-    return int(np.clip(len(points) // 4, 1, MAX_WAVES))
+def _informative(y: Array) -> int:
+    """Return the number of rows, or twice that of the events if they are rare."""
+    return min(len(y), 2 * int((y != np.median(y)).sum())) if is_lumpy(y) else len(y)
+
+
+def _linear_waves(points: Points) -> list[Wave]:
+    flat = (0,) * points.x.shape[1]
+    lines = [Wave((*flat[:j], LINE, *flat[j + 1 :]), ()) for j in range(len(flat))]
+    return lines + [wave for wave in waves(points, 1) if wave.levels]
+
+
+def _led_by(first: list[Wave], others: Iterator[Wave], points: Points) -> tuple[list[Wave], int]:
+    """Return as many waves as the rows can test, and how many of them are the `first`."""
+    budget = int(np.clip(len(points) // 4, 1, MAX_WAVES))
+    chosen = list(islice(chain(first, (wave for wave in others if wave not in first)), budget))
+    return chosen, min(len(first), budget)
 
 
 def _bins(points: Points, in_null: bool) -> int:
@@ -73,7 +96,9 @@ def _bins(points: Points, in_null: bool) -> int:
 
 
 @serial_blas()
-def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave]) -> Outcome:
+def _score_test(
+    inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave], lead: int
+) -> Outcome:
     fit, points = inference.fit, inference.fit.base.points
     dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))
     for row, column in enumerate([*null.T, *points.linear.T], 1):
@@ -97,36 +122,41 @@ def _score_test(inference: Inference, null: Array, rest: list[Wave], chosen: lis
         hat = ((fitted @ design.columns()) ** 2).sum(axis=0) * (1 if weights is None else weights)
         scores = scores / np.sqrt(np.maximum(1 - hat, 0.01))
     dependence = inference.dependence()
+    cov = tested @ dependence.of_scores(design, scores) @ tested.T
     units = dependence.contributions(design, scores)
-    if units is None:
-        cov = tested @ dependence.of_scores(design, scores) @ tested.T
-        return _combine(totals, cov, np.zeros(len(cov)), len(points))
-    units = units @ tested.T
-    # A unit's own square is in both the statistic and its mean, so it does not vary.
-    own = (np.cumsum(units * units, axis=1) ** 2).sum(axis=0)
-    return _combine(
-        totals, units.T @ units, own * len(points) / (len(points) - len(fitted)), len(units)
-    )
+    units = np.empty((0, len(tested))) if units is None else units @ tested.T
+    scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
+    lead = int(((kept >= size) & (kept < size + lead)).sum())
+    return _combine(totals / scale, cov / scale**2, units / scale, lead)
 
 
-def _combine(scores: Array, cov: Array, own: Array, units: int) -> Outcome:
-    """Combine the χ² tests of the first 1, 2, 4, ... scores by Liu and Xie's Cauchy rule.
+def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]:
+    """Return the χ², and its df, that has the first three moments of the scores' sum of squares.
 
-    Each χ² has the first three moments of its sum of squares, less `own` from the second.
+    The square of each of the independent `units` is in both that sum and its mean, so it does not
+    vary: the moments are those under random signs.
     """
-    unit = np.trace(cov) / len(cov)
-    sizes = np.unique(np.minimum(2 ** np.arange(8), len(scores)))
-    statistics, dfs = np.empty((2, len(sizes)))
-    for j, size in enumerate(sizes):
-        block = cov[:size, :size] / unit + 1e-12 * np.eye(size)
-        second, third = (block * block).sum(), ((block @ block) * block).sum()
-        spread = np.sqrt(max(second - own[size - 1] / unit / unit, 0.1 * second))
-        z = (scores[:size] @ scores[:size] / unit - np.trace(block)) / spread
-        dfs[j] = second**3 / third**2
-        statistics[j] = max(dfs[j] + z * np.sqrt(dfs[j]), 0.0)
-    pvalues = np.clip(special.chdtrc(dfs, statistics), 1e-300, 0.9999)
-    pvalue = np.arctan2(1, np.mean(1 / np.tan(np.pi * pvalues))) / np.pi
-    # On nested sums the rule rejects 14% too often, which in small samples the χ² makes up for.
-    pvalue *= 1 + 0.14 * (len(sizes) > 2) * units / (units + 300) * (1 - pvalue) ** 2
-    best = pvalues.argmin()
-    return Outcome(float(statistics[best]), float(dfs[best]), float(pvalue))
+    cov, own = cov + 1e-12 * np.eye(len(cov)), (units * units).sum(axis=1)
+    whole = (cov * cov).sum()
+    second = max(whole - own @ own, 0.1 * whole)
+    third = ((cov @ cov) * cov).sum() - own @ (3 * ((units @ cov) * units).sum(axis=1) - 2 * own**2)
+    df = second**3 / max(third, second**1.5 / np.sqrt(2 * len(cov))) ** 2
+    return max(df + (scores @ scores - np.trace(cov)) * np.sqrt(df / second), 0.0), df
+
+
+def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
+    """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p."""
+    sizes = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
+    sizes = np.unique(np.r_[lead, sizes]) if lead else sizes
+    statistics, dfs = np.array(
+        [_chi_squared(scores[:k], cov[:k, :k], units[:, :k]) for k in sizes]
+    ).T
+    shares = np.full(len(sizes), 1 / len(sizes))
+    if lead and len(sizes) > 1:
+        shares = np.r_[LINEAR_SHARE, np.full(len(sizes) - 1, (1 - LINEAR_SHARE) / (len(sizes) - 1))]
+    # Šidák's rule, with a power that allows for the sums being nested.
+    logs = np.log1p(-np.minimum(special.chdtrc(dfs, statistics), 1 - 1e-12)) / shares
+    best = logs.argmax()
+    pvalue = max(float(-np.expm1(logs[best] * (1 - NESTING * (1 - shares @ shares)))), 1e-300)
+    statistic = special.chdtri(dfs[best], pvalue) if pvalue > 1e-300 else statistics[best]
+    return Outcome(float(statistic), float(dfs[best]), pvalue)

@@ -23,6 +23,29 @@ def is_lumpy(y: Array) -> bool:
     return len(y) > 20 and bool(np.mean(y == values[counts.argmax()]) > 0.3)
 
 
+def relative_weights(smoother: Smoother) -> Array:
+    """Return each row's weight over the mean weight of its neighbours."""
+    assert smoother.weights is not None
+    pool = variance_pool(smoother)
+    usual = neighbourhood(smoother, pool).apply(None, pool.mean(smoother.weights))
+    return smoother.weights / pool.repeat(np.maximum(usual, 1e-12 * smoother.mean_weight))
+
+
+def design_effect(smoother: Smoother, squares: Array, sampled: bool) -> float:
+    """Return by how much the heavier rows' standardised `squares` exceed the others'.
+
+    That is 1 for precisions, and is taken as 1 unless the weights are `sampled` or it is clear.
+    """
+    if smoother.weights is None or not squares.any():
+        return 1.0
+    weights = relative_weights(smoother)
+    effect = float(np.average(squares, weights=weights) / squares.mean())
+    error = (
+        np.std(weights) / weights.mean() * np.std(squares) / squares.mean() / len(squares) ** 0.5
+    )
+    return max(effect, 1.0) if sampled or effect > max(1 + 3 * error, 1.1) else 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class VarianceFunction:
     """Squared residuals, smoothed over a multiple of √n neighbours.
@@ -35,9 +58,31 @@ class VarianceFunction:
     ----------
     fit : LinearFit
         The fit whose residuals are used.
+    weighted : bool
+        Count each row as much as it counts in the fit, since its weight is not its precision.
     """
 
     fit: LinearFit
+    weighted: bool = False
+
+    @cached_property
+    def _rows(self) -> tuple[Array, Array]:
+        """Each row's squared residual, and its degrees of freedom."""
+        fit = self.fit
+        if not self.weighted:
+            return fit.squares, fit.shares
+        weights = relative_weights(fit.base)
+        weights *= weights.sum() / (weights @ weights)
+        return fit.squares * weights, fit.shares * np.clip(1 - fit.hat, 0.2, 1) * weights
+
+    @cached_property
+    def _scale(self) -> float:
+        squares, shares = self._rows
+        return (
+            float(squares.sum() / shares.sum())
+            if self.weighted and shares.any()
+            else self.fit.scale
+        )
 
     @cached_property
     def _pool(self) -> Pool:
@@ -49,7 +94,7 @@ class VarianceFunction:
 
     @cached_property
     def _columns(self) -> list[Array]:
-        return [self._pool.mean(self.fit.squares), self._pool.mean(self.fit.shares)]
+        return [self._pool.mean(each) for each in self._rows]
 
     def _smooth(self, at: Points | None) -> tuple[Array, Array]:
         """Return the sum of squares near each point, and its degrees of freedom."""
@@ -70,12 +115,12 @@ class VarianceFunction:
     def kurtosis(self) -> float:
         """The kurtosis of the residuals over their local standard deviation."""
         squares, df = self._at_pools
-        pooled = self.fit.scale
+        pooled = self._scale
         if not pooled > 0:
             return 3.0
         # A wild residual inflates its own local variance, which would hide it.
         local = (squares + 1e-3 * pooled) / (df + 1e-3)
-        standard = self.fit.squares / self._pool.repeat(local)
+        standard = self._rows[0] / self._pool.repeat(local)
         return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
 
     @cached_property
@@ -87,7 +132,12 @@ class VarianceFunction:
         return max((self.kurtosis - 4) / 2, LUMPY_ROWS if self._is_lumpy else 1e-3)
 
     def _shrink(self, squares: Array, df: Array) -> Array:
-        return (squares + self._pseudo_rows * self.fit.scale) / (df + self._pseudo_rows)
+        return (squares + self._pseudo_rows * self._scale) / (df + self._pseudo_rows)
+
+    def nearby(self, values: Array, at: Points | None) -> Array:
+        """Return the mean of some values of the rows near some points, or near the rows."""
+        usual = self._smoother.apply(at, self._pool.mean(values))
+        return self._pool.repeat(usual) if at is None else usual
 
     def __call__(self, at: Points | None) -> Array:
         """Return σ²(x), the variance of a row of weight 1, at some points or at the rows."""

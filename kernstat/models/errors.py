@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from kernstat.arrays import Array
 from kernstat.data import Dataset
+from kernstat.data.build import named_columns
+from kernstat.data.clock import find_clock, is_series
 from kernstat.inference.errors import COV_TYPES, ErrorModel
 from kernstat.validation import choice, flag, reject_unknown, whole_number
 
@@ -17,24 +20,45 @@ def error_model(
 ) -> ErrorModel:
     """Return what `fit` was asked to assume, with any groups in the caller's order."""
     if cov_type is None:
-        cov_type = "HAC" if len(data.names) == 1 and data.numeric[0].is_time else "local"
+        cov_type = "HAC" if is_series(data) else "local"
     spellings = {name.lower(): name for name in COV_TYPES}
     cov_type = choice("cov_type", spellings.get(str(cov_type).lower(), cov_type), COV_TYPES)
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, such as {{'groups': 'id'}}, not {cov_kwds!r}.")
     keywords = cov_kwds or {}
-    valid = {"cluster": ["groups"], "HAC": ["maxlags"]}.get(cov_type, [])
+    valid = {"cluster": ["groups"], "HAC": ["time", "maxlags"]}.get(cov_type, [])
     reject_unknown(keywords, valid, f"key in cov_kwds for cov_type={cov_type!r}:")
-    groups = maxlags = None
+    if data.sampled and cov_type == "nonrobust":
+        raise ValueError(
+            "cov_type='nonrobust' takes weights as precisions, which sampling_weights are not. "
+            "Leave cov_type out."
+        )
+    groups = maxlags = time = None
     if cov_type == "cluster":
-        if keywords.get("groups") is None:
-            raise ValueError("cov_type='cluster' needs cov_kwds={'groups': a column or its name}.")
-        groups = data.groups(keywords["groups"])
-        if groups.max() < 1:
-            raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
+        groups = _clusters(data, keywords.get("groups"))
     if cov_type == "HAC":
-        groups = np.unique(data.points.x[:, data.clock], return_inverse=True)[1]
+        time, groups = find_clock(data, keywords.get("time"))
+        if groups.max() < 1:
+            raise ValueError(f"cov_type='HAC' needs at least 2 times, but {time} has 1.")
         if keywords.get("maxlags") is not None:
             most = min(groups.max(), 200_000_000 // data.nobs)
             maxlags = whole_number("maxlags", keywords["maxlags"], 0, most)
-    return ErrorModel(cov_type, flag("bias_correction", bias_correction), groups, maxlags)
+    corrects = flag("bias_correction", bias_correction)
+    return ErrorModel(cov_type, corrects, groups, maxlags, time=time, sampled=data.sampled)
+
+
+def _clusters(data: Dataset, groups: Any) -> Array:
+    if groups is None:
+        raise ValueError("cov_type='cluster' needs cov_kwds={'groups': a column or its name}.")
+    if isinstance(groups, list | tuple) and 0 < len(groups) < min(len(data.points), 4):
+        ways = list(groups)
+    elif len(getattr(groups, "shape", ())) == 2:
+        ways = list(named_columns(groups, "groups", "groups").values())
+    else:
+        ways = [groups]
+    if len(ways) > 2:
+        raise ValueError(f"Clusters can go one way or two, but groups gives {len(ways)}.")
+    codes = [data.groups(way) for way in ways]
+    if min(each.max() for each in codes) < 1:
+        raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
+    return codes[0] if len(codes) == 1 else np.column_stack(codes)

@@ -34,8 +34,8 @@ class LocalGLM(LocalPolynomial):
     exog : array_like or DataFrame
         The predictors.
     family : statsmodels family or str, default Gaussian
-        Such as ``sm.families.Poisson()``, with any link, or "binomial", "poisson", "gamma" or
-        "gaussian" with the default link.
+        Such as ``sm.families.Poisson()``, with any link, or "binomial", "poisson" or "gaussian"
+        with the default link, or "gamma" with the log link.
     offset, exposure : array_like or str, optional
         Added to the linear predictor, `exposure` as its logarithm.
     **options
@@ -102,7 +102,7 @@ class LocalGLM(LocalPolynomial):
                 raise ValueError(f"scale must be a positive number or 'X2', not {scale!r}.")
             return replace(errors, scale=float(scale))
         response, y = Response(self.family), self.endog
-        if not response.known_scale:
+        if not response.known_scale or errors.sampled:
             return errors
         known = response.is_binary(y) or errors.cov_type == "nonrobust"
         return replace(errors, scale=1.0 if known else None, least_scale=1.0)

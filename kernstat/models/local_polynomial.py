@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 from kernstat import data as data_layer
 from kernstat.arrays import Array
 from kernstat.data import Dataset
+from kernstat.data.clock import has_dates
+from kernstat.data.rows import WEIGHTS
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.errors import ErrorModel
@@ -23,6 +25,7 @@ from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.windows import Smooth
 from kernstat.storage import Stored
 from kernstat.validation import reject_unknown
 
@@ -58,6 +61,11 @@ class LocalPolynomial(Stored):
         Use the span whose ``hat_trace`` is closest to this.
     weights : array_like or str, optional
         Precision weights, as in WLS. A row of weight 0 acts as if deleted.
+    freq_weights : array_like or str, optional
+        How many observations each row stands for. The result is that of repeating the rows.
+    sampling_weights : array_like or str, optional
+        A survey's weights, the inverse of each row's chance of being drawn. The fit and its
+        intervals are then for the population's curve.
     robust_iter : int, default 0
         The number of bisquare reweighting steps; 3 gives LOWESS.
     parametric : str or sequence of str, optional
@@ -82,7 +90,7 @@ class LocalPolynomial(Stored):
     _degree: ClassVar[int | None] = None
     _kernel: ClassVar[str] = "tricube"
     _results: ClassVar[type[LocalResults]] = LocalResults
-    _data_keywords: ClassVar[tuple[str, ...]] = ("weights", "missing", "subset")
+    _data_keywords: ClassVar[tuple[str, ...]] = (*WEIGHTS, "missing", "subset")
     _keywords: ClassVar[tuple[str, ...]] = (
         *("degree", "kernel", "span", "bandwidth", "target_df", "parametric"),
         *("factor_bandwidth", "exact", "robust_iter"),
@@ -100,6 +108,8 @@ class LocalPolynomial(Stored):
         bandwidth: Any | Callable | None = None,
         target_df: float | None = None,
         weights: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
         robust_iter: int | None = None,
         parametric: str | Sequence[str] | None = None,
         factor_bandwidth: float | Mapping[str, float] | None = None,
@@ -127,7 +137,7 @@ class LocalPolynomial(Stored):
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where to find names that are not columns; by default, the caller's variables.
         **options
-            The keywords of the class. `weights` may be the name of a column.
+            The keywords of the class. Weights of any kind may be the name of a column.
 
         Returns
         -------
@@ -214,9 +224,13 @@ class LocalPolynomial(Stored):
         cov_type : str, optional
             How the errors' variance is estimated: "local" (a smooth function; the default),
             "nonrobust" (a constant), "HC0" to "HC3", "cluster", or "HAC" (serial dependence; the
-            default when the one predictor is a date). The last two also change the selection.
+            default when a predictor is a date, or is evenly spaced with each value once). The
+            last two also change the selection.
         cov_kwds : dict, optional
-            ``{"groups": ...}`` for "cluster", and optionally ``{"maxlags": ...}`` for "HAC".
+            For "cluster", ``{"groups": ...}``: a column, or a list of two. For "HAC", optionally
+            ``"time"``, the column that orders the rows, and ``"maxlags"``. Time is by default a
+            dated column of the model, else a date index, else an evenly spaced predictor, else
+            the order of the rows.
         bias_correction : bool, default True
             Centre intervals on a fit of higher degree in the same window. False with
             "nonrobust" gives the textbook inference of R's loess.
@@ -235,9 +249,12 @@ class LocalPolynomial(Stored):
             return self._results(self, errors, Selection(options.window), compiled)
         fit, order = started = self._start(compiled)
         errors = replace(errors, selected=options.selector is not None)
-        return self._results(
-            self, errors, choose(fit, options, errors.in_order(order)), compiled, started
-        )
+        assumed = errors
+        if cov_type is None and not (isinstance(options.window, Smooth) or has_dates(self.data)):
+            # A criterion asked for by name keeps its meaning on evenly spaced numbers.
+            assumed = replace(errors, cov_type="local", groups=None)
+        selection = choose(fit, options, assumed.in_order(order))
+        return self._results(self, errors, selection, compiled, started)
 
     def _errors(self, errors: ErrorModel) -> ErrorModel:
         return errors
@@ -245,19 +262,21 @@ class LocalPolynomial(Stored):
     def _start(self, compiled: bool) -> tuple[Fit, Order]:
         """Return the fit with the window as given, and the order of its rows."""
         data, options = self.data, self._options
-        assert self.data.y is not None
+        copies = Order.repeating(data.repeats)
+        points = data.points if copies.rows is None else data.points[copies.rows]
         smoother, order = build_smoother(
-            data.points,
-            data.weights,
+            points,
+            copies.sort(data.weights),
             options.measured,
             tuple(factor.ordered for factor in data.factors),
             exact=options.exact,
             compiled=compiled,
-            tiebreaks=[self.data.y, *data.points.linear.T],
+            tiebreaks=[copies.sort(data.y), *points.linear.T],
             kernel=options.kernel,
             degree=options.degree,
             window=options.window,
         )
+        order = copies.then(order)
         return self._join(smoother, order), order
 
     def _join(self, smoother: Smoother, order: Order) -> Fit:

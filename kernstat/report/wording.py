@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.data import Numeric
+from kernstat.data import Dataset, Numeric
 from kernstat.report.text import number
 from kernstat.smoothers.windows import Nearest
 
@@ -103,3 +103,9 @@ def density_name(results: KernelDensityResults, names: list[str] | None = None) 
 def limit_names(alpha: float) -> list[str]:
     """Return the headings of an interval's two columns."""
     return [f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
+
+
+def weight_kinds(data: Dataset) -> list[str]:
+    """Return the kinds of weights that a model has."""
+    kinds = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
+    return kinds + ["frequency"] * (data.repeats is not None)

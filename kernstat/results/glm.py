@@ -110,11 +110,12 @@ class LocalGLMResults(LocalResults):
         """
         return self._predict(self._query(exog, offset=offset, exposure=exposure), deriv, which)
 
-    def get_prediction(  # type: ignore[override]
+    def get_prediction(
         self,
         exog: Any = None,
         *,
         deriv: Any = 0,
+        weights: Any = None,
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
@@ -125,13 +126,16 @@ class LocalGLMResults(LocalResults):
         ----------
         exog, deriv, which, offset, exposure
             As in `predict`.
+        weights : float or array_like, optional
+            The weights of the new observations, such as a proportion's number of trials, for their
+            intervals. By default 1, or the model's own at the rows of the data.
 
         Returns
         -------
         Prediction
         """
         query = self._query(exog, offset=offset, exposure=exposure)
-        return self._prediction(query, deriv, which=which)
+        return self._prediction(query, deriv, self._new_weights(query, weights), which)
 
     def conf_band(
         self,

@@ -57,11 +57,13 @@ def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
         weights, y = fit.local_working(design, weights, _ridge_rows(smoother, at, powers))
     extra = _ridge_rows(smoother, at, powers)
     design = np.vstack([order.restore(design), extra])
-    weights = np.r_[order.restore(weights), np.full(len(extra), smoother.ridge * weights.sum())]
+    weights = np.r_[
+        order.restore(weights) * order.copies, np.full(len(extra), smoother.ridge * weights.sum())
+    ]
     root = np.sqrt(weights)
     norm = np.linalg.norm(design * root[:, None], axis=0) + 1e-300
     rows = (np.linalg.pinv(design * root[:, None] / norm, 1e-13) * root / norm[:, None])[
-        :, : len(y)
+        :, : len(design) - len(extra)
     ]
     return LocalFit(design, weights, rows @ order.restore(y), rows, powers)
 

@@ -50,15 +50,22 @@ class Prediction:
         return self._query.expand(np.sqrt(self._observation[0]))
 
     @cached_property
-    def _observation(self) -> tuple[Array, Array]:
+    def _observation(self) -> tuple[Array, float]:
         if self._deriv.order or not self._scale.has_observations:
-            raise ValueError("Intervals for observations exist only for a least squares curve.")
+            raise ValueError(
+                "Intervals for observations exist only for the curve on the response's scale."
+            )
         noise, df = self._inference.noise_variance(self._query.at)
-        return self._centre.variance + noise / self._weights, np.full(len(self._centre.df), df)
+        return self._scale.observations(self._centre, noise, self._weights), df
 
     def _limits(self, alpha: float, obs: bool) -> tuple[Array, Array]:
-        variance, df = self._observation if obs else self._centre[1:3]
-        return self._scale.limits(self._centre.value, np.sqrt(variance), t_quantile(df, alpha))
+        centre = self._centre
+        if obs:
+            variance, df = self._observation
+            return self._scale.observation_limits(centre.value, variance, self._weights, df, alpha)
+        return self._scale.limits(
+            centre.value, np.sqrt(centre.variance), t_quantile(centre.df, alpha)
+        )
 
     def conf_int(self, alpha: float = 0.05, obs: bool = False) -> Array:
         """Return pointwise intervals.

@@ -13,6 +13,7 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset, Numeric
 from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.inference.support import Support
 from kernstat.smoothers.base import VALUE, Deriv, Smoother, highest_degree
 from kernstat.smoothers.order import Order
 
@@ -74,12 +75,14 @@ class Query:
         )
 
     def extrapolated(self, smoother: Smoother) -> Array:
-        """Return which points are outside the data's range, or in a gap that is not bridged."""
+        """Return which points are outside the range of the data or of their level, or in a gap."""
         if self.at is None or not len(self.at):
             return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
         x = smoother.points.x
         outside = ((self.at.x < x.min(axis=0)) | (self.at.x > x.max(axis=0))).any(axis=1)
-        return outside | smoother.unbridged(self.at)
+        return (
+            outside | smoother.unbridged(self.at) | Support(smoother.points).outside_level(self.at)
+        )
 
     def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
         """Give one warning for the points that have no estimate, or that lie in a gap."""

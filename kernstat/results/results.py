@@ -27,7 +27,7 @@ from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
 from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query, read_deriv
-from kernstat.results.scales import Scale
+from kernstat.results.scales import Proportion, Scale
 from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv
@@ -251,7 +251,12 @@ class LocalResults(Displayed, Stored):
             or data.nobs < 100_000
         ):
             return None
-        if query.at is None or data.y is None or data.weights is not None:
+        if (
+            query.at is None
+            or data.y is None
+            or data.weights is not None
+            or data.repeats is not None
+        ):
             return None
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
 
@@ -266,7 +271,9 @@ class LocalResults(Displayed, Stored):
         return read_deriv(self._data, self._fit.base, deriv)
 
     def _scale(self, query: Query, deriv: Deriv, which: str, difference: bool = False) -> Scale:
-        return Scale()
+        y = self._fit.y
+        binary = y[0] in (0, 1) and not (y * (1 - y)).any()
+        return Proportion() if binary and not (deriv.order or difference) else Scale()
 
     def _predict(self, query: Query, deriv: Any, which: str = "mean") -> Any:
         order = self._deriv(deriv)
@@ -282,9 +289,10 @@ class LocalResults(Displayed, Stored):
 
     def _new_weights(self, query: Query, weights: Any) -> Array | float:
         if weights is None:
-            return 1 / self._fit.base.unit_variance if query.at is None else 1.0
+            own = query.at is None and not self._data.sampled
+            return 1 / self._fit.base.unit_variance if own else 1.0
         values = as_floats(as_column(np.atleast_1d(weights), "weights"), "weights")
-        count = self.nobs if query.valid is None else len(query.valid)
+        count = len(self._data.points) if query.valid is None else len(query.valid)
         if values.shape not in ((1,), (count,)) or not (values > 0).all():
             raise ValueError(
                 f"weights must be positive: one number, or one for each of {count} rows."

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from kernstat.arrays import Array
 from kernstat.fits.density import score_limits
-from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.fits.likelihood.fit import REACH, LikelihoodFit
 from kernstat.inference.correction import corrected
+from kernstat.inference.covariance import Spread
+from kernstat.inference.observations import family_quantile
+from kernstat.inference.pointwise import t_quantile
 from kernstat.results.query import Query
 
 
@@ -29,6 +33,25 @@ class Scale:
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits of its interval."""
         return estimate - critical * se, estimate + critical * se
+
+    def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
+        """Return the variance of a new observation, where `noise` is that at a weight of 1."""
+        return centre.variance + noise / weights
+
+    def observation_limits(
+        self, centre: Array, variance: Array, weights: Array | float, df: float, alpha: float
+    ) -> tuple[Array, Array]:
+        """Return the limits of the interval for a new observation."""
+        return self.limits(centre, np.sqrt(variance), t_quantile(df, alpha))
+
+
+class Proportion(Scale):
+    """The scale of a least squares fit to a 0/1 response."""
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of an interval about the nearest estimate that is a proportion."""
+        low, high = np.clip(super().limits(np.clip(estimate, 0, 1), se, critical), 0, 1)
+        return low, high
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +82,6 @@ class InverseLink(Scale):
     fit: LikelihoodFit
     query: Query
     guard: bool
-    has_observations = False
 
     @property
     def _offset(self) -> Array | float:
@@ -67,7 +89,7 @@ class InverseLink(Scale):
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
-        return self.fit.response.mean(estimate + self._offset)
+        return self.fit.response.in_range(self.fit.response.mean(estimate + self._offset))
 
     def error(self, estimate: Array, se: Array) -> Array:
         """Return its standard error, by the delta method."""
@@ -80,6 +102,9 @@ class InverseLink(Scale):
         low, high = np.sort([response.mean(end) for end in ends], axis=0)
         if response.bounded and not response.is_log:
             allowed = response.allows(np.array(ends), estimate + self._offset).all(axis=0)
+            if response.has_pole:
+                # Near the pole, a mapped limit is as large as chance makes it.
+                allowed &= critical * se < 0.8 * np.abs(estimate + self._offset)
             if not allowed.all():
                 low, high = np.where(allowed, [low, high], self._stand_in(estimate, se, critical))
         vague = se > 1
@@ -91,7 +116,30 @@ class InverseLink(Scale):
             )
             centre = self.value(estimate)
             low, high = np.minimum(low, centre), np.maximum(high, centre)
-        return low, np.minimum(high, 1.0) if response.name == "Binomial" else high
+        if response.is_log and not response.known_scale and self.fit.offset is None:
+            high = np.minimum(high, np.maximum(self._ceiling(), self.value(estimate)))
+        return response.in_range(low), response.in_range(high)
+
+    def _ceiling(self) -> Array:
+        """Return the most that a mean can well be: between rows, not far above every response."""
+        points = self.fit.base.points
+        x = (points if self.query.at is None else self.query.at).x
+        inside = ((x >= points.x.min(axis=0)) & (x <= points.x.max(axis=0))).all(axis=1)
+        return np.where(inside, 2 * REACH * self.fit.y.max() * np.exp(self._offset), np.inf)
+
+    def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
+        """Return the variance of a new observation, where `noise` is the dispersion."""
+        own = self.fit.response.family.variance(self.value(centre.value)) * noise / weights
+        return own + self.error(centre.value, np.sqrt(centre.variance)) ** 2
+
+    def observation_limits(
+        self, centre: Array, variance: Array, weights: Array | float, df: float, alpha: float
+    ) -> tuple[Array, Array]:
+        """Return the family's quantiles, further out where its dispersion is only estimated."""
+        tail = max(float(special.ndtr(-t_quantile(df, alpha))), alpha / 1e3)
+        moments = (self.value(centre), variance, np.broadcast_to(weights, len(centre)))
+        low, high = (family_quantile(self.fit.response.name, q, *moments) for q in (tail, 1 - tail))
+        return low, high
 
     def _stand_in(self, estimate: Array, se: Array, critical: Array | float) -> Array:
         """Return limits for where those on the link scale give no mean."""
@@ -106,6 +154,9 @@ class InverseLink(Scale):
         mean = mean if response.name == "Gaussian" else np.abs(mean)
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.exp(np.minimum(critical * self.error(estimate, se) / np.abs(mean), 50))
+            ratio = np.clip(
+                ratio, 5, np.maximum(REACH * np.abs(self.fit.y).max() / np.abs(mean), 5)
+            )
         return np.sort([mean / ratio, mean * ratio], axis=0)
 
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:

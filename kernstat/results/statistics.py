@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits import delta
 from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import smooth_part
@@ -78,7 +79,7 @@ class FitStatistics:
 
     @property
     def nobs(self) -> int:
-        """The number of rows used."""
+        """The number of rows used, each counted as often as any `freq_weights` say."""
         return self._data.nobs
 
     @property
@@ -173,10 +174,11 @@ class FitStatistics:
                 f"the limit is {MAX_MATRIX_ROWS:,}. Use `smoother`, which multiplies by L at any "
                 "size."
             )
-        smoother, place = self._fit.smoother, self._order.sort(np.arange(self.nobs))
-        matrix = np.zeros((self.nobs, self.nobs))
+        smoother, place = self._fit.smoother, self._order.sort(np.arange(len(self._data.points)))
+        matrix = np.zeros((len(self._data.points),) * 2)
         for block in smoother.rows(smoother.points):
             matrix[place[block.points, None], place[block.near]] = block.l
+        matrix *= self._order.copies
         return matrix
 
     @cached_property
@@ -184,7 +186,7 @@ class FitStatistics:
         """L as a SciPy operator, with ``.T``, in linear memory."""
         from scipy.sparse.linalg import LinearOperator
 
-        smoother, order, n = self._fit.smoother, self._order, self.nobs
+        smoother, order, n = self._fit.smoother, self._order, len(self._data.points)
 
         def columns(values: Any) -> Array:
             return order.sort(np.asarray(values, dtype=float).reshape(n, -1)).T
@@ -196,7 +198,9 @@ class FitStatistics:
             )
 
         def backward(values: Any) -> Array:
-            return order.restore(smoother.transpose(None, columns(values)).T)
+            copies = np.reshape(order.copies, (-1, 1))
+            shared = columns(np.reshape(values, (n, -1)) / copies)
+            return order.restore(smoother.transpose(None, shared).T) * copies
 
         return LinearOperator((n, n), forward, backward, forward, np.dtype(float), backward)
 
@@ -314,7 +318,15 @@ class FitStatistics:
     @property
     def params(self) -> Any:
         """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
-        return self._by_effect(self._effects.params)
+        params, first = self._effects.params, len(self._data.numeric)
+        lost = np.array(self.model.exog_names)[first:][np.isnan(params[first:])]
+        if len(lost) and not self._data.linear_names:
+            warn(
+                f"{', '.join(lost)} is NaN: the two levels share too little of the predictors' "
+                "range for a contrast. Compare them at chosen points with conf_band(versus=...).",
+                SparseDataWarning,
+            )
+        return self._by_effect(params)
 
     @property
     def bse(self) -> Any:

@@ -17,10 +17,11 @@ from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
+from kernstat.inference.times import blocks, is_trend, trend_process
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.selection.cells import Cells, Trial
-from kernstat.selection.objectives import serial_inflation
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
 from kernstat.smoothers.pool import Pool
@@ -69,29 +70,34 @@ class Criterion:
         What dependence between the rows multiplies the variance of a smooth by.
     most : float
         The tr L past which the penalty is strict.
+    process : Process or None
+        The errors of a series, of which wide and narrow windows fit different shares.
     """
 
     variance: Array
     nobs: int
     inflation: float
     most: float = np.inf
+    process: Process | None = None
 
     def __call__(self, trial: Trial) -> float:
         """Return the criterion, on the scale of -2 log-likelihood."""
         k = trial.trace
-        penalty = 2 * k + MARGIN * k**0.5 + STRICT * max(k - self.most, 0)
+        fitted = k if self.process is None else k * self.process.fitted_share(k) / self.inflation
+        penalty = 2 * fitted + MARGIN * k**0.5 + STRICT * max(k - self.most, 0)
         return float(self._misfits(trial).sum()) + penalty * _small_sample(k, self.nobs)
 
     def _misfits(self, trial: Trial) -> Array:
-        z = np.sqrt(trial.squares / (self.variance * self.inflation))
-        return np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER))
+        whole = max(self.inflation, 1.0 if self.process is None else self.process.autocov[0])
+        z = np.sqrt(trial.squares / (self.variance * whole))
+        return np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER)) * (whole / self.inflation)
 
     def limited(self, path: Path) -> Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
         strict = min(path.trials, key=lambda each: self._misfits(each).sum() + STRICT * each.trace)
         most = max(LEEWAY * strict.trace, ORDINARY + path.trials[0].trace - 2)
         rough = min(path.trials, key=self)
-        if rough.trace <= most:
+        if rough.trace <= most or self.process is not None:
             return self
         smooth = path.trials[np.abs(np.log(path.traces * 2 / most)).argmin()]
         parts = np.arange(8) * len(self.variance) // 8
@@ -123,7 +129,6 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
     """Return the smooth window, with its `span` if asked and the λ of some `factors`."""
     # Sandwiches and long-run variances count the copies of a row by themselves.
     copies = count_copies(fit.base, fit.y) if errors.groups is None else 1.0
-    inflation = serial_inflation(fit, errors) * copies
     window = fit.base.window
     assert isinstance(window, Smooth)
     settled = isinstance(fit, LinearFit) and not fit.base.points.linear.shape[1]
@@ -132,7 +137,7 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
         window = window.resized(pilot(fit).base.window.span or 1.0)
     for _ in range(3):
         plain = smooth_part(fit.with_window(window).linearised())
-        chooser = Chooser(plain, fit.base.nobs - fit.base.points.linear.shape[1], errors, inflation)
+        chooser = Chooser(plain, fit.base.nobs - fit.base.points.linear.shape[1], errors, copies)
         selection, before = chooser.select(span, factors), window.span
         assert isinstance(selection.window, Smooth)
         window = selection.window
@@ -153,14 +158,14 @@ class Chooser:
         The number of rows, less any linear terms that were taken out.
     errors : ErrorModel
         What is assumed about the errors.
-    inflation : float
-        What serial dependence, or copies of the rows, multiply the variance of a smooth by.
+    copies : float
+        How often the typical row occurs.
     """
 
     fit: LinearFit
     nobs: int
     errors: ErrorModel
-    inflation: float
+    copies: float
 
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
@@ -252,7 +257,7 @@ class Chooser:
         n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
         aicc = [
             n * np.log(cells.misfit(each) + self.fit.rounding)
-            + 2 * (each.trace * self.inflation + 1) * _small_sample(each.trace * self.inflation, n)
+            + 2 * (each.trace * self.copies + 1) * _small_sample(each.trace * self.copies, n)
             for each in path.trials
         ]
         finest = min(n / 2.5, 0.7 * len(cells.y))
@@ -264,36 +269,43 @@ class Chooser:
             np.full(len(cells.y), errors.scale) if errors.scale else cells.variance(level, shape)
         )
         variance = np.maximum(variance, errors.least_scale)
-        criterion = Criterion(variance, n, self.inflation)
-        if errors.cov_type == "HAC":
-            return criterion
-        parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.inflation)
+        if errors.groups is not None and errors.cov_type == "HAC" and is_trend(base, errors.groups):
+            process = trend_process(self.fit, cells.pool.repeat(variance) * base.unit_variance)
+            if process.is_white:
+                return Criterion(variance, n, process.autocov[0])
+            return Criterion(variance, n, max(process.fitted_share(10), 1e-6), process=process)
+        weighting = 1.0 if errors.scale else cells.design_effect(level, variance, errors.sampled)
+        criterion = Criterion(variance, n, self.copies * weighting)
+        parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.copies)
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
             places = Pool.ties(base.points.x.T) if base.window.lambdas else base.places
             factor = cells.pool.mean(parts.inflation(places, base.weights), base.weights)
-            criterion = Criterion(variance * factor * (parts.own + parts.shared), n, 1.0)
+            criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:
             return criterion
+        serial = errors.cov_type == "HAC"
+        ways = [blocks(errors.groups)] if serial else errors.ways()
         return _allowing_for_clusters(
-            criterion, cells, path, errors.groups, 1.0 if parts.shared else 0.2
+            criterion, cells, path, ways, 1.0 if parts.shared or serial else 0.2
         )
 
 
 def _allowing_for_clusters(
-    criterion: Criterion, cells: Cells, path: Path, groups: Array, least: float
+    criterion: Criterion, cells: Cells, path: Path, ways: list[Array], least: float
 ) -> Criterion:
     """Scale a criterion by how much of the clusters' noise each further degree of freedom fits.
 
     A rough fit hides that noise from its residuals, so the estimate starts from a stiff one.
     """
     traces = path.traces
-    trace = min(cells.trial(criterion.mean(path)).trace, (groups.max() + 1) / 6)
+    trace = min(cells.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
     for _ in range(3):
         wide, narrow = (path.trials[np.abs(traces - k).argmin()] for k in (trace, 2 * trace + 2))
         if narrow.trace < wide.trace + 1:
             break
-        gain = cells.cluster_gain(wide, narrow, groups, criterion.variance)
+        gains = [cells.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
+        gain = max(sum(gains[:2]) - sum(gains[2:]), *gains[:2])
         criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
         trace = cells.trial(criterion.mean(path)).trace
     return criterion

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
-from kernstat.inference.variance import LUMPY_ROWS, is_lumpy
+from kernstat.inference.variance import LUMPY_ROWS, design_effect, is_lumpy
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import local_mean
 from kernstat.smoothers.pool import Pool
@@ -126,6 +126,17 @@ class Cells:
         wider, more = self._residuals(level)
         ratio = np.minimum(wider / smooth, 6 + 3 * more).sum() / max(more.sum(), 1e-3)
         return smooth * max(ratio, 1.0)
+
+    def design_effect(self, trial: Trial, variance: Array, sampled: bool) -> float:
+        """Return what multiplies a smooth's variance where the weights are not precisions."""
+        base, pool = self.fit.base, self.pool
+        if base.weights is None:
+            return 1.0
+        hat = pool.repeat(trial.hat * self.smoother.unit_variance) * base.weights
+        squares = base.weighted((self.fit.y - pool.repeat(trial.fitted)) ** 2) / pool.repeat(
+            variance
+        )
+        return design_effect(base, squares / np.maximum(1 - hat, 0.05), sampled)
 
     def cluster_gain(self, wide: Trial, narrow: Trial, groups: Array, variance: Array) -> float:
         """Return how much more noise a narrow fit follows, in units of the cells' `variance`.

@@ -17,9 +17,8 @@ from kernstat.fits.linear import (
     squares_and_hat,
 )
 from kernstat.fits.pilots import pilot, smooth_part
-from kernstat.inference.correction import corrected
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.serial import long_run
+from kernstat.inference.times import time_axis, timelines
 from kernstat.selection.screening import Screen
 from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.line.smoother import LineSmoother
@@ -135,7 +134,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
     method: dict = {"criterion": criterion}
     if errors.cov_type == "cluster" and criterion in ("aicc", "cv"):
         assert errors.groups is not None
-        folds = _cluster_folds(fit, errors.groups)
+        folds = _cluster_folds(fit, max(errors.ways()[:2], key=np.max))
         # A held-out cluster may be the only one that identifies a coefficient.
         objective = Objective(_without_linear_terms(fit), "cv", folds=folds)
         return objective, {"criterion": "cv", "dependence": "cluster"}
@@ -153,13 +152,16 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
 
 
 def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
-    """Return the long-run variance ratio of a narrow fit's residuals; 1 unless under "HAC"."""
+    """Return by how much serial dependence raises the variance of a smooth; at least 1."""
     if errors.cov_type != "HAC":
         return 1.0
     assert errors.groups is not None
+    if time_axis(fit.base, errors.groups) is None:
+        return 1.0
     working = pilot(fit).working
-    wider = working.base.with_span(min(1.5 * (working.base.window.span or 1), 1.0))
-    return long_run(LinearFit(corrected(wider), working.y), errors.groups).ratio
+    v = np.full(fit.base.nobs, working.scale) * working.base.unit_variance
+    lines = timelines(working, working, errors.groups, v)
+    return max(*(line.process.fitted_share(8) for line in lines), 1.0)
 
 
 def _without_linear_terms(fit: Fit) -> Fit:

@@ -14,9 +14,34 @@ from kernstat.parallel import halves, thread_map
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """The way between the caller's order of rows and the smoother's; None keeps them as given."""
+    """The way between the caller's order of rows and the smoother's.
+
+    Attributes
+    ----------
+    rows : ndarray or None
+        The caller's row at each of the smoother's; None keeps them as given.
+    repeats : ndarray or None
+        How many of the smoother's rows each of the caller's has become.
+    """
 
     rows: Array | None
+    repeats: Array | None = None
+
+    @classmethod
+    def repeating(cls, repeats: Array | None) -> Order:
+        """Return the order that repeats each row so many times."""
+        return cls(
+            None if repeats is None else np.repeat(np.arange(len(repeats)), repeats), repeats
+        )
+
+    def then(self, other: Order) -> Order:
+        """Return this order followed by another."""
+        return other if self.rows is None else Order(other.sort(self.rows), self.repeats)
+
+    @property
+    def copies(self) -> Array | int:
+        """How many of the smoother's rows each of the caller's stands for."""
+        return 1 if self.repeats is None else self.repeats
 
     def sort(self, values: Any) -> Any:
         """Put rows, along the first axis, in the smoother's order. None stays None."""
@@ -32,7 +57,9 @@ class Order:
         rows = self.rows
         if rows is None:
             return np.array(values)
-        out = np.empty(values.shape, values.dtype)
+        out = np.empty(
+            (len(rows if self.repeats is None else self.repeats), *values.shape[1:]), values.dtype
+        )
         _by_halves(len(rows), lambda part: out.__setitem__(rows[part], values[part]))
         return out
 

@@ -39,8 +39,8 @@ class Size(NamedTuple):
         That of the polynomial that its rows must determine.
     compact : bool
         Whether its kernel stops at the edge.
-    sloped : bool
-        Whether it is for a slope, about which a heap of tied rows says nothing.
+    sloped : float
+        For a slope, about which a heap of tied rows says nothing: the least width over the median.
     stretch : callable or None
         What multiplies the width along one predictor.
     narrowing : float
@@ -50,7 +50,7 @@ class Size(NamedTuple):
     span: float
     degree: int = 1
     compact: bool = True
-    sloped: bool = False
+    sloped: float = 0.0
     stretch: Callable[[Array], Array] | None = None
     narrowing: float = 1.0
 
@@ -193,7 +193,7 @@ class Spacing(ABC):
         if ("parts", size) not in self._memo:
             widths, whole = (self._law(size.span * each) for each in (size.narrowing, 1.0))
             if size.sloped:
-                widths = np.maximum(widths, np.median(widths) / 2)
+                widths = np.maximum(widths, np.median(widths) * size.sloped)
             scarce = min(AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
             # A Gaussian reaches past its edge.
             room = 1 + ROOM * scarce if size.compact else 0.4 + (0.6 + ROOM) * scarce

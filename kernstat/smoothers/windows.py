@@ -181,8 +181,8 @@ class Smooth(Window):
     ----------
     damped : bool
         Whether a ridge shrinks the coefficients of the highest degree, from 2 up.
-    sloped : bool
-        Whether it is for slopes, and so does not shrink at a heap of tied rows.
+    sloped : float
+        For slopes, the share of its median width below which no heap of tied rows shrinks it.
     stretch : Widths or None
         What multiplies the width along the one predictor.
     narrowing : float
@@ -191,7 +191,7 @@ class Smooth(Window):
 
     span: float = field()
     damped: bool = False
-    sloped: bool = False
+    sloped: float = 0.0
     stretch: Widths | None = None
     narrowing: float = 1.0
 
@@ -234,7 +234,7 @@ class Smooth(Window):
 
     def for_slopes(self) -> Window:
         """Return the window for derivatives."""
-        return replace(self, sloped=True)
+        return replace(self, sloped=0.5)
 
     def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
         """Return the window and the degree that remove the leading bias of a derivative.
@@ -249,7 +249,8 @@ class Smooth(Window):
 
     def averaged(self, degree: int, spacing: Spacing) -> tuple[Window, int]:
         """Return the window and the degree whose slopes and contrasts are averaged over rows."""
-        return self._narrowed(spacing, 1.0).for_slopes(), max(degree, 2) + (spacing.axes == 1)
+        window = replace(self._narrowed(spacing, 1.0), sloped=1.0)
+        return window, max(degree, 2) + (spacing.axes == 1)
 
     def _narrowed(self, spacing: Spacing, power: float) -> Smooth:
         # A curve that needs many windows has sharp features, where the bias gathers.

@@ -102,6 +102,17 @@ class Response:
             return self.is_log and self.name == "Binomial"
         return not self.is_least_squares
 
+    @property
+    def has_pole(self) -> bool:
+        """Whether the mean is infinite where the linear predictor is 0."""
+        return getattr(self.family.link, "power", 0) < 0
+
+    def in_range(self, mean: Array) -> Array:
+        """Return the nearest mean that the family allows."""
+        if self.name == "Gaussian":
+            return mean
+        return np.clip(mean, 0, 1 if self.name == "Binomial" else np.inf)
+
     def allows(self, eta: Array, near: Array) -> Array:
         """Return where the linear predictor gives a mean of the right sign; `near` does."""
         signed = self.name == "Gaussian"
@@ -246,6 +257,8 @@ def as_family(family: Any) -> Any:
     if isinstance(family, str):
         names = {name.lower(): name for name in _FAMILIES[:4]}
         family = getattr(families, names[choice("family", family.lower(), names)])
+        # The canonical link of the gamma family does not keep the mean positive.
+        family = family(families.links.Log()) if family is families.Gamma else family
     family = family() if isinstance(family, type) else family
     if type(family).__name__ not in _FAMILIES or not isinstance(family, families.Family):
         raise TypeError(

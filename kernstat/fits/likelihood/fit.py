@@ -24,6 +24,9 @@ from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 from kernstat.smoothers.windows import Nearest
 
+# A mean so many times the largest response comes from a link's pole, and not from the data.
+REACH = 4.0
+
 
 @dataclass(frozen=True, eq=False)
 class LikelihoodFit(Fit):
@@ -88,7 +91,17 @@ class LikelihoodFit(Fit):
     @cached_property
     def fitted(self) -> Array:
         """The estimated mean of each row."""
-        return self.response.mean(self.linear_predictor)
+        return self.response.in_range(self.response.mean(self.linear_predictor))
+
+    def wild(self, eta: Array) -> Array:
+        """Return where estimates on the scale of the link give a mean that is out of range."""
+        response = self.response
+        if not response.bounded or self.offset is not None:
+            return np.zeros(len(eta), dtype=bool)
+        mean, top = response.mean(eta), 1.0 if response.name == "Binomial" else np.inf
+        top = REACH * np.abs(self.y).max() if response.has_pole else top
+        fine = response.allows(eta, np.full(len(eta), response.start(self.y))) & (abs(mean) <= top)
+        return ~fine & ~np.isnan(eta)
 
     @cached_property
     def _linearised(self) -> tuple[Array, Array]:
@@ -181,7 +194,9 @@ class LikelihoodFit(Fit):
 
     def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
         """Fit a global design by Fisher scoring; return the working weights and residuals."""
-        return self._global(design.project, self.base.weights)[1:]
+        # One row's worth of the mean keeps a cell without events from running off to infinity.
+        y = self.y + (self.y.mean() - self.y) / len(self.y) * self.response.known_scale
+        return replace(self, y=y)._global(design.project, self.base.weights, 3.0)[1:]
 
     def null_deviance(self) -> float:
         """Return the deviance of a constant on the link scale."""
@@ -210,9 +225,12 @@ class LikelihoodFit(Fit):
         return working, eta - self._offset + resid
 
     def _global(
-        self, project: Callable[[Array, Array], Array], prior: Array | None
+        self, project: Callable[[Array, Array], Array], prior: Array | None, stride: float = np.inf
     ) -> tuple[Array, Array, Array]:
-        """Return the linear predictor, working weights and residuals of one GLM on all rows."""
+        """Return the linear predictor, working weights and residuals of one GLM on all rows.
+
+        No step moves a row's logarithm or logit by more than `stride`.
+        """
         eta = self.response.start(self.y) + self._offset - self._offset.mean()
         for _ in range(50):
             weights, resid = self.response.linearise(self.y, eta)
@@ -225,6 +243,8 @@ class LikelihoodFit(Fit):
             length = self.response.step_length(
                 np.array([change]), eta[None], move[None], weights[None]
             )
+            if self.response.is_unitless:
+                length = np.minimum(length, stride / np.abs(move).max())
             eta = eta + length * move
         return eta, weights, resid
 
@@ -247,4 +267,9 @@ class LikelihoodFit(Fit):
                     lambda each: line.bandwidths(Points.numeric(each))[:, 0]
                 )
         weight = self.base.mean_weight
-        return solve_windows(self.response, windows, y, self.offset, at, deriv, weight)
+        table = solve_windows(self.response, windows, y, self.offset, at, deriv, weight)
+        if deriv == VALUE and windows.degree and (wild := self.wild(table[0])).any():
+            # A polynomial can leave the range beyond its rows, and a constant cannot.
+            flat = windows.but(degree=0)
+            table[:, wild] = solve_windows(self.response, flat, y, None, at[wild], deriv, weight)
+        return table

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
+from kernstat.data.clock import find_clock, has_dates
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.inference.serial import autocovariances
 from kernstat.report.plots.curves import curve_range
 from kernstat.report.plots.figures import axis_values, get_panels, name_axis
 from kernstat.report.plots.scatter import (
@@ -34,7 +34,7 @@ def plot_diagnostics(results: LocalResults, fig: Figure | None) -> Figure:
     """Draw the residuals, their size, their quantiles, and leverage or autocorrelation."""
     fig, axes = get_panels(4, fig=fig)
     panels = _Panels(results)
-    serial = results.cov_type == "HAC" or any(v.is_time for v in results.model.data.numeric)
+    serial = results.cov_type == "HAC" or has_dates(results.model.data)
     last = panels.autocorrelation if serial else panels.leverage
     for draw, ax in zip(
         (panels.residuals, panels.scale, panels.quantiles, last), axes, strict=True
@@ -131,12 +131,15 @@ class _Panels:
         ax.set(title="Leverage", xlabel="Leverage", ylabel="Standardised residual")
 
     def autocorrelation(self, ax: Axes) -> None:
-        x = self.results._fit.base.points.x[:, self.results.model.data.clock]
-        times = np.unique(x, return_inverse=True)[1]
+        results = self.results
+        serial = results.cov_type == "HAC"
+        times = results._order.sort(
+            results._errors.groups if serial else find_clock(results.model.data).ranks
+        )
         series = np.bincount(times, np.nan_to_num(self._resid)) / np.bincount(times)
         series -= series.mean()
         lags = np.arange(1, min(max(len(series) // 4, 1), 40) + 1)
-        gamma = autocovariances(series, len(lags))
+        gamma = np.array([series[lag:] @ series[: len(series) - lag] for lag in (0, *lags)])
         values = gamma[1:] / (gamma[0] or 1)
         bound = 1.96 / len(series) ** 0.5
         ax.axhspan(-bound, bound, color="C0", alpha=0.25, lw=0, label="Range if independent")

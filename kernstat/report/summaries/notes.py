@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from kernstat.data.clock import is_series
 from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected
-from kernstat.inference.covariance import Shared
+from kernstat.inference.covariance import Serial, Shared
 from kernstat.report import places
 from kernstat.report.wording import counted, held_text, selector_name
 from kernstat.selection.select import narrower_gain
@@ -33,7 +35,17 @@ _INDEPENDENT = {
 def notes(results: LocalResults) -> list[str]:
     """Return the notes: how to read the tables, and then anything unusual."""
     topics = (
-        *(_centre, _dependence, _held, _dropped, _selection, _oversmoothing, _smoothed_away),
+        *(
+            _centre,
+            _dependence,
+            _weights,
+            _contrasts,
+            _held,
+            _dropped,
+            _selection,
+            _oversmoothing,
+            _smoothed_away,
+        ),
         *(_computation, _outliers, _overdispersion, _little_information),
     )
     return [note for topic in topics for note in topic(results)]
@@ -56,19 +68,24 @@ def _centre(results: LocalResults) -> Iterator[str]:
 
 
 def _dependence(results: LocalResults) -> Iterator[str]:
-    errors, numeric = results._inference.errors, results.model.data.numeric
+    errors = results._inference.errors
     if errors.cov_type == "cluster":
-        assert errors.groups is not None
-        count = int(errors.groups.max()) + 1
-        few = " So few clusters make standard errors unreliable." if count < 20 else ""
-        yield f"Rows may be correlated within each of {count:,} clusters.{few}"
+        counts = [int(codes.max()) + 1 for codes in errors.ways()[:2]]
+        few = " So few clusters make standard errors unreliable." if min(counts) < 20 else ""
+        ways = ", and within ".join(f"each of {count:,} clusters" for count in counts)
+        yield f"Rows may be correlated within {ways}.{few}"
     elif errors.cov_type == "HAC":
-        order = numeric[results.model.data.clock].name
-        if errors.maxlags is None:
-            how = f"which multiplies variances by {results._inference.covariance.inflation:.3g}"
+        covariance = results._inference.covariance
+        if errors.maxlags is not None:
+            how = f", by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
+        elif not isinstance(covariance, Serial):
+            how = ", of which the data show none"
+        elif covariance.in_time:
+            how = f", which multiplies the curve's variance by about {covariance.inflation:.3g}"
         else:
-            how = f"by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
-        yield f"Standard errors allow for serial dependence in the order of {order}, {how}."
+            how = ""
+        order = errors.time or "time"
+        yield f"Standard errors allow for serial dependence in the order of {order}{how}."
     elif isinstance(shared := results._inference.covariance, Shared):
         parts = shared.parts
         found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
@@ -93,19 +110,35 @@ def _variance(results: LocalResults) -> str:
 
 
 def _series_hint(results: LocalResults) -> str:
-    numeric, base = results.model.data.numeric, results._fit.base
-    cure = "if the rows form a time series, use cov_type='HAC'."
-    for variable in numeric:
-        if variable.is_time:
-            return f" As {variable.name} is a time: {cure}"
-    if len(numeric) > 1:
-        return ""
-    x = base.points.x[:, 0]
-    steps = np.diff(x[:1000] if base.on_line else np.unique(x)[:1000])
-    step = np.sort(steps)[len(steps) // 2]
-    # A few rows may be missing, and months written as decimals differ a little in length.
-    regular = step > 0 and np.mean(np.abs(steps - step) <= 0.1 * step) >= 0.9
-    return f" The values of {numeric[0].name} are equally spaced: {cure}" if regular else ""
+    data = results.model.data
+    dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
+    return " If they form a time series, use cov_type='HAC'." * (dated or is_series(data))
+
+
+def _weights(results: LocalResults) -> Iterator[str]:
+    data, fit = results.model.data, results._fit
+    if data.sampled:
+        yield "The weights are sampling weights: estimates and intervals are for the population."
+    elif data.weights is not None:
+        trials = isinstance(fit, LikelihoodFit) and fit.response.name == "Binomial"
+        meaning = "numbers of trials" if trials else "precisions, as in WLS"
+        yield (
+            f"The weights are taken as {meaning}. For a survey's weights use sampling_weights, "
+            "and for counts of like rows freq_weights."
+        )
+
+
+def _contrasts(results: LocalResults) -> Iterator[str]:
+    data = results.model.data
+    if not data.factors or data.linear_names:
+        return
+    if np.isnan(results._effects.params[len(data.numeric) :]).any():
+        yield "A contrast is nan where its two levels share too little of the predictors' range."
+    if any(results.factor_bandwidth.values()):
+        yield (
+            "A contrast compares two levels fitted apart, where both have data. Predictions borrow "
+            "from other levels, so the gap between them can be smaller."
+        )
 
 
 def _held(results: LocalResults) -> Iterator[str]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Pairs = list[tuple[str, object]]
 
-MAX_LEVELS = 6
+MAX_LEVELS, EXTRAPOLATED = 6, " *"
 _TITLES = {
     "NadarayaWatson": "Nadaraya-Watson",
     "Loess": "Loess",
@@ -36,6 +36,8 @@ def summarise(results: LocalResults, alpha: float) -> Summary:
     name = _TITLES.get(type(results.model).__name__, "Local Polynomial")
     tables = [_effects(results, alpha), _tests(results), _curve(results, alpha)]
     remarks = notes(results)
+    if any(str(row[0]).endswith(EXTRAPOLATED) for row in tables[-1].data):
+        remarks.append("* marks a row that is extrapolated: no data lie near it.")
     if any("nan" in row for row in tables[-1].data):
         remarks.append("nan marks a value that too few rows in its window leave unidentified.")
     return Summary(
@@ -53,6 +55,8 @@ def _settings(results: LocalResults) -> Pairs:
         pairs.append(("Robust Steps", model._options.robust_iter))
     pairs += [*_window(results), ("Smoothness", _how_set(results)), *_lambdas(results)]
     pairs += [("No. Observations", results.nobs)]
+    if kinds := wording.weight_kinds(data):
+        pairs.append(("Weights", ", ".join(kinds)))
     pairs += [("Rows Dropped", data.n_missing + data.n_zero_weight)]
     pairs += [("Df Residuals", fixed(results.df_resid, 2))]
     return [*pairs, ("Covariance Type", results.cov_type)]
@@ -137,7 +141,7 @@ def _effects(results: LocalResults, alpha: float) -> Table:
     ]
     title = "Average effects (mean slope" + (" or contrast)" if data.factors else ")")
     title = "Linear terms" if data.linear_names else title
-    t = "t" if effects.df < np.inf else "z"
+    t = "t" if (effects.df < np.inf).any() else "z"
     heads = ["", "coef", "std err", t, f"P>|{t}|", *wording.limit_names(alpha)]
     return Table(title + _on_link(results), heads, rows)
 
@@ -164,7 +168,10 @@ def _tests(results: LocalResults) -> Table:
 
 def _curve(results: LocalResults, alpha: float) -> Table:
     names, at = _curve_points(results)
-    mean, corrected = results._prediction(results._own(at), 0)._columns(alpha)
+    query = results._own(at)
+    mean, corrected = results._prediction(query, 0)._columns(alpha)
+    far = query.extrapolated(results._fit.base)
+    names = [name + EXTRAPOLATED * bool(mark) for name, mark in zip(names, far, strict=True)]
     estimates = mean | corrected
     heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
     heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], wording.limit_names(alpha), strict=True))

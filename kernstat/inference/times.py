@@ -1,0 +1,137 @@
+"""The serial dependence of a fit's errors, whether or not time is one of its predictors."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array, combinations, commonest
+from kernstat.fits.linear import LinearFit
+from kernstat.fits.pilots import smooth_part
+from kernstat.inference.serial import MAX_LAG, Process, estimate_process
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.pool import Pool
+
+# The process of so many groups stands for that of all.
+MOST_GROUPS = 8
+
+
+class Timeline(NamedTuple):
+    """One way of lining the rows up as a series.
+
+    Attributes
+    ----------
+    times : ndarray
+        The place of each row in the series.
+    process : Process
+        That of each place's sum of standardised errors, over the root of its number of rows.
+    """
+
+    times: Array
+    process: Process
+
+    def excess(self, scaled: Array) -> Array:
+        """Return what dependence adds to ``scaled @ scaled.T``, for rows of l times each sd."""
+        roots = np.sqrt(np.bincount(self.times))
+        series = np.array([np.bincount(self.times, row) for row in scaled]) / roots
+        return series @ (self.process.covariance(series) - series).T
+
+
+def time_axis(smoother: Smoother, times: Array) -> int | None:
+    """Return the numeric predictor that rises with time, if one does."""
+    for axis, x in enumerate(smoother.points.x.T):
+        values = np.empty(times.max() + 1)
+        values[times] = x
+        if (values[1:] > values[:-1]).all() and np.array_equal(values[times], x):
+            return axis
+    return None
+
+
+def is_trend(smoother: Smoother, times: Array) -> bool:
+    """Return whether time is the smooth's one numeric predictor."""
+    return smoother.points.x.shape[1] == 1 and time_axis(smoother, times) is not None
+
+
+def blocks(times: Array) -> Array:
+    """Return runs of time that are long enough to serve as clusters."""
+    return times // max(int((times.max() + 1) ** 0.5), 1)
+
+
+def trend_process(fit: LinearFit, v: Array) -> Process:
+    """Return the process about a smooth of time, relative to the variances `v`.
+
+    It comes from the response itself, since a fit that follows the noise would hide it. With
+    factors it is the mean of those of the largest groups, for the groups' series in turn.
+    """
+    plain = smooth_part(fit)
+    cells = plain.base.points.cells()
+    if not cells.any():
+        return _about_trend(plain, v, slice(None))
+    found = [_about_trend(plain, v, cells == cell) for cell in commonest(cells, MOST_GROUPS)]
+    autocov = np.zeros(max(len(each.autocov) for each in found))
+    for each in found:
+        autocov[: len(each.autocov)] += each.autocov / len(found)
+    count = round(np.mean([each.length for each in found]) * (cells.max() + 1))
+    return Process(autocov, count, len(found) ** 0.5 * min(each.df for each in found))
+
+
+def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
+    base = fit.base
+    x, weights = base.points.x[rows, 0], None if base.weights is None else base.weights[rows]
+    places = base.places if base.on_line else Pool.by_key(x)
+    gaps = np.diff(x[places.firsts])
+    if len(gaps) < 3:
+        return Process(np.ones(1), len(gaps) + 1)
+    steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
+    process = estimate_process(
+        places.mean(fit.y[rows], weights), steps, 1, len(steps), len(steps) < len(x)
+    )
+    unit = float(places.variance(v[rows], weights).mean())
+    return _relative(process, unit, len(steps) == len(x))
+
+
+def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> list[Timeline]:
+    """Return the series of all the rows and, with factors, that of each group's rows in turn."""
+    base, cells = fit.base, fit.base.points.cells()
+    if is_trend(base, times) and cells.any():
+        plain = smooth_part(fit)
+        level = np.bincount(cells, plain.y) / np.bincount(cells)
+        whole = _about_trend(LinearFit(plain.base, plain.y - level[cells]), v, slice(None))
+        apart = combinations([cells, times], len(times))
+        return [Timeline(times, whole), Timeline(apart, trend_process(fit, v))]
+    if is_trend(base, times):
+        process = trend_process(fit, v)
+        if (
+            process.length < base.nobs
+            and process.autocov[0] < 1 - 2.5 * (2 / process.length) ** 0.5
+        ):
+            # Means that vary less than their rows imply belong to units with lasting offsets.
+            autocov = np.ones(min(process.length, MAX_LAG))
+            autocov[: len(process.autocov)] += process.autocov
+            process = process._replace(autocov=autocov)
+        return [Timeline(times, process)]
+    axis, taken = time_axis(base, times), 1.0
+    if axis is not None:
+        # The fit has taken the slowest cosines out of its residuals.
+        smoother = residuals.base.local()
+        widths = smoother.bandwidths(smoother.points[:: base.nobs // 16 + 1])[:, axis]
+        taken = 3 + 1.7 * np.ptp(base.points.x[:, axis]) / (np.median(widths) * base.kernel.radius)
+    standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
+    lines = [(times, taken)]
+    if base.points.codes.shape[1]:
+        lines.append((combinations([cells, times], len(times)), taken * (cells.max() + 1)))
+    found = []
+    for index, known in lines:
+        series = np.bincount(index, standard) / np.sqrt(np.bincount(index))
+        process = estimate_process(
+            series, np.arange(len(series)), int(known), 0, len(series) < base.nobs
+        )
+        found.append(Timeline(index, _relative(process, 1.0, len(series) == base.nobs)))
+    return found
+
+
+def _relative(process: Process, unit: float, single: bool) -> Process:
+    if not unit > 0 or not process.autocov[0] > 0 or (single and process.is_white):
+        return Process(np.ones(1), process.length)
+    return process.scaled(1 / unit)
