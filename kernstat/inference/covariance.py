@@ -120,17 +120,20 @@ class Serial(Covariance):
         The ways in which the rows form a series; an estimate takes its greatest variance.
     in_time : bool
         Whether time is a predictor.
+    rhythm : ndarray or None
+        A short fixed pattern. What an estimate takes up of it counts as error.
     """
 
     lines: list[Timeline]
     in_time: bool
+    rhythm: Array | None = None
 
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
         plain = super().spread(smoother, at, y, deriv)
         points, step = smoother.points if at is None else at, (1 << 22) // smoother.nobs + 1
         count = int(
-            np.clip(4e6 / smoother.nobs, 5 if self.in_time and smoother.on_line else 25, 400)
+            np.clip(1e6 / smoother.nobs, 5 if self.in_time and smoother.on_line else 25, 400)
         )
 
         def ratios(some: Array) -> Array:
@@ -141,11 +144,15 @@ class Serial(Covariance):
             return plain
         return plain._replace(variance=plain.variance * _borrowed(points, count, ratios))
 
+    def _leak(self, rows: Array) -> Array | float:
+        return 0.0 if self.rhythm is None else rows @ self.rhythm
+
     def _ratios(self, rows: Array) -> Array:
         """Return the variance of each row of l times y, over that which `v` gives."""
         scaled = np.nan_to_num(rows) * np.sqrt(self.v)
         excess = [np.diag(line.excess(scaled)) for line in self.lines]
-        ratios = 1 + np.max(excess, axis=0) / (np.einsum("ij,ij->i", scaled, scaled) + 1e-300)
+        total = np.max(excess, axis=0) + self.inflation * self._leak(np.nan_to_num(rows)) ** 2
+        ratios = 1 + total / (np.einsum("ij,ij->i", scaled, scaled) + 1e-300)
         return np.maximum(ratios, 1e-3) / self.inflation
 
     def of(self, rows: Array) -> tuple[Array, Array]:
@@ -154,7 +161,7 @@ class Serial(Covariance):
         plain = scaled @ scaled.T
         options = [plain + line.excess(scaled) for line in self.lines]
         variances = np.max([np.diag(each) for each in options], axis=0)
-        return rescaled(options[0], variances), np.full(len(rows), self.df)
+        return rescaled(options[0], variances + self._leak(rows) ** 2), np.full(len(rows), self.df)
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""

@@ -20,7 +20,7 @@ from kernstat.inference.covariance import (
     cluster_groups,
 )
 from kernstat.inference.ties import count_copies, has_ties, variance_components
-from kernstat.inference.times import time_axis, timelines
+from kernstat.inference.times import is_trend, rhythm_of, time_axis, timelines
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
@@ -69,8 +69,10 @@ class ErrorModel:
         """Return the model with its groups in the smoother's order."""
         return replace(self, groups=order.sort(self.groups))
 
-    def estimate(self, fit: LinearFit, variance: VarianceFunction) -> Covariance:
-        """Return the covariance. `variance` comes from the fit whose residuals to use."""
+    def estimate(
+        self, fit: LinearFit, variance: VarianceFunction, rhythm: Array | None
+    ) -> Covariance:
+        """Return the covariance. `variance` is that of the residuals to use, less any `rhythm`."""
         unit, source = fit.base.unit_variance, variance.fit
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
             return self._with_ties(fit, Covariance(self.scale * unit, np.inf, scale=self.scale))
@@ -97,15 +99,30 @@ class ErrorModel:
             return Sandwich(
                 v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
             )
-        lines, in_time = timelines(fit, source, self.groups, v), time_axis(fit.base, self.groups)
-        if all(line.process.is_white and line.process.autocov[0] == 1 for line in lines):
+        steady = fit if rhythm is None else replace(fit, y=fit.y - rhythm)
+        lines, in_time = timelines(steady, source, self.groups, v), time_axis(fit.base, self.groups)
+        plain = all(line.process.is_white and line.process.autocov[0] == 1 for line in lines)
+        if plain and rhythm is None:
             return Covariance(v, variance.df)
         df = max(1 / (1 / variance.df + 1 / min(line.process.df for line in lines)), 2)
         ratio = 1.0
         if in_time is not None:
             trace = max(float(source.hat.sum()) / (fit.base.points.cells().max() + 1), 3.0)
             ratio = max(max(line.process.fitted_share(trace) for line in lines), 1e-3)
-        return Serial(v * ratio, df, inflation=ratio, lines=lines, in_time=in_time is not None)
+        return Serial(
+            v * ratio, df, inflation=ratio, lines=lines, in_time=in_time is not None, rhythm=rhythm
+        )
+
+    def is_trend(self, smoother: Smoother) -> bool:
+        """Return whether the rows are a series whose time is the one numeric predictor."""
+        return (
+            self.cov_type == "HAC" and self.groups is not None and is_trend(smoother, self.groups)
+        )
+
+    def rhythm(self, fit: LinearFit) -> Array | None:
+        """Return at each row any short pattern of a series, unless a lag length is given."""
+        wanted = self.maxlags is None and self.is_trend(fit.base)
+        return rhythm_of(smooth_part(fit)) if wanted else None
 
     def ways(self) -> list[Array]:
         """Return the clusters; or with two ways, those of each and of their crossing."""

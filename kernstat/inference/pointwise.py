@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from scipy import special
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.linear import Fit, SketchedFit
+from kernstat.fits.linear import Fit, LinearFit, SketchedFit
 from kernstat.fits.pilots import smooth_part
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
@@ -56,8 +56,9 @@ class Inference:
     @cached_property
     def variance(self) -> VarianceFunction:
         """σ²(x), from the residuals of the fit on which intervals are centred."""
-        working = self.fit.working
-        source = SketchedFit(self._corrected, working.y) if self.errors.bias_correction else working
+        working, source = self.fit.working, self._source
+        if self._rhythm is not None:
+            source = replace(source, y=source.y - self._rhythm)
         plain = VarianceFunction(source)
         if self.errors.sampled:
             return VarianceFunction(source, weighted=True)
@@ -68,6 +69,15 @@ class Inference:
         return VarianceFunction(source, weighted=True) if heavy else plain
 
     @cached_property
+    def _source(self) -> LinearFit:
+        working = self.fit.working
+        return SketchedFit(self._corrected, working.y) if self.errors.bias_correction else working
+
+    @cached_property
+    def _rhythm(self) -> Array | None:
+        return self.errors.rhythm(self.fit.working)
+
+    @cached_property
     def _corrected(self) -> Smoother:
         """Kept, since with linear terms each smoother takes a pass over the data to build."""
         return corrected(self.fit.working.smoother)
@@ -75,7 +85,7 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        return self.errors.estimate(self.fit.working, self.variance)
+        return self.errors.estimate(self.fit.working, self.variance, self._rhythm)
 
     def dependence(self) -> Covariance:
         """Return a covariance with the errors' dependence, whose variances do not matter."""
@@ -174,7 +184,8 @@ class Inference:
             return errors.scale, np.inf
         if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
-        plain = VarianceFunction(self.variance.fit) if self.variance.weighted else self.variance
+        same = self._rhythm is None and not self.variance.weighted
+        plain = self.variance if same else VarianceFunction(self._source)
         # A sampling weight says nothing of a row's variance.
         usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0
         return np.maximum(plain(at) / usual, errors.least_scale), plain.df

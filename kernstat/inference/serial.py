@@ -14,8 +14,6 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import KERNELS
 
-# A fixed pattern that repeats within so many steps, such as a week, is noise and not trend.
-LONGEST_RHYTHM = 13
 # In units of -2 log-likelihood, the price of each half octave of frequencies given to the trend.
 TREND_PRICE = 4.0
 # In log prior weight, the price of a memory as long as the series.
@@ -73,16 +71,14 @@ class Process(NamedTuple):
         return irfft(rfft(series, size) * gain, size)[:, :count]
 
 
-def estimate_process(series: Array, steps: Array, known: int, most: int, pooled: bool) -> Process:
+def estimate_process(series: Array, known: int, most: int, pooled: bool) -> Process:
     """Return the errors of a series whose first cosines, from `known` up to `most`, are trend.
 
-    `steps` numbers the times on their regular grid, so that a gap does not break a rhythm. The
-    means of rows that are `pooled` by date are seldom independent, so that needs more evidence.
+    The means of rows that are `pooled` by date are seldom independent, so that needs more evidence.
     """
     from scipy.fft import dct
 
-    count = len(series)
-    rest, rhythm = _without_rhythm(series - series.mean(), steps)
+    count, rest = len(series), series - series.mean()
     power = dct(_without_bursts(rest), norm="ortho") ** 2
     known = min(known, count // 3)
     if count > 4 and not np.abs(np.diff(rest, 3)).max() > 1e-13 * np.abs(series).max():
@@ -93,15 +89,15 @@ def estimate_process(series: Array, steps: Array, known: int, most: int, pooled:
     sizes = np.diff(edges)
     means = np.add.reduceat(power, edges[:-1]) / sizes
     frequencies = np.pi * (edges[:-1] + (sizes - 1) / 2) / count
-    counts = np.minimum(sizes * _evenness(rest), MOST_IN_BAND)
+    counts = np.minimum(sizes * evenness(rest), MOST_IN_BAND)
     cuts = np.flatnonzero(edges[:-1] <= max(min(most, count // 3), known))
     chance, scales = _posterior(means + 1e-14 * means.max(), counts, frequencies, cuts, edges)
     white = chance[:, 0].sum()
     if white > (0.9 if pooled else 0.7):
         cut = edges[chance[:, 0].argmax()]
-        return _with_rhythm(Process(np.array([power[cut:].mean()]), count, count - cut), rhythm)
+        return Process(np.array([power[cut:].mean()]), count, count - cut)
     process = _mean_process(chance, scales, edges[cuts], count)
-    return _with_rhythm(_unless_local(process, rest) if most else process, rhythm)
+    return _unless_local(process, rest) if most else process
 
 
 def _unless_local(process: Process, series: Array) -> Process:
@@ -149,7 +145,7 @@ def _bands(first: int, count: int) -> Array:
     return np.r_[edges[:-1], count]
 
 
-def _evenness(series: Array) -> float:
+def evenness(series: Array) -> float:
     """Return the share of its information that a series keeps when its variance changes."""
     squares = np.diff(series, 2) ** 2
     parts = np.array([part.mean() for part in np.array_split(squares, min(len(squares) // 10, 8))])
@@ -241,53 +237,3 @@ def _mean_process(chance: Array, scales: Array, cuts: Array, count: int) -> Proc
     spread = float(np.cov(logs[place, felt] + levels, aweights=weights, ddof=0))
     autocov = np.fft.irfft(np.exp(mean))[:lags]
     return Process(autocov, count, float(max(2 / (spread + 1e-9), 6)))
-
-
-def _without_rhythm(series: Array, steps: Array) -> tuple[Array, Array]:
-    """Return a series less any short fixed pattern, and the autocovariance of one period of it."""
-    count, best, found = len(series), 0.0, (series, np.empty(0))
-    some = slice(min(count, 20_000))
-    for period in range(2, max(min(7, count // 4), min(LONGEST_RHYTHM, count // 10)) + 1):
-        _, rest, left = _rhythm(series[some], steps[some], period)
-        gain = len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
-        gain = gain * _evenness(series[some]) - 2 * (period - 1) * np.log(len(rest)) - 10
-        if gain > best:
-            best, found = gain, (series, np.empty(period))
-    if not (period := len(found[1])):
-        return found
-    pattern = _rhythm(series, steps, period)[0]
-    lags = [pattern[lag:] @ pattern[: count - lag] / (count - lag) for lag in range(period)]
-    cycle = np.fft.irfft(
-        np.maximum(np.fft.rfft(lags).real, 0) * (np.arange(period // 2 + 1) > 0), period
-    )
-    return series - pattern, cycle
-
-
-def _rhythm(series: Array, steps: Array, period: int) -> tuple[Array, Array, Array]:
-    """Return a pattern, whose size may follow the level, and the swings with and without it."""
-    box = np.convolve(np.ones(period), np.ones(2 - period % 2))
-    half, phase = len(box) // 2, steps % period
-    inner = slice(half, len(series) - half)
-    level = np.pad(np.convolve(series, box / box.sum(), "valid"), half, "edge")
-    rest, pattern = (series - level)[inner], np.zeros(len(series))
-    for column in (np.ones(len(series)), level - level.mean()):
-        own = column[inner]
-        sums = (
-            np.bincount(phase[inner], each, period)
-            for each in ((rest - pattern[inner]) * own, own * own)
-        )
-        slopes = next(sums) / (next(sums) + 1e-300)
-        pattern += (slopes - slopes.mean())[phase] * column
-    return pattern, rest, rest - pattern[inner]
-
-
-def _with_rhythm(process: Process, cycle: Array) -> Process:
-    if not len(cycle):
-        return process
-    lags = min(process.length, MAX_LAG)
-    # Fading the pattern out keeps the covariance matrix positive where the lags stop.
-    autocov = np.resize(cycle, lags) * (
-        1 - np.arange(lags) / lags if lags < process.length else 1.0
-    )
-    autocov[: len(process.autocov)] += process.autocov
-    return process._replace(autocov=autocov)

@@ -45,8 +45,9 @@ def linear_columns(points: Points) -> Array:
 def test_form(inference: Inference, null: Array) -> Outcome:
     """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
     points = inference.fit.base.points
+    rows = _informative(inference.fit.y)
     first = [] if null.shape[1] else _linear_waves(points)
-    return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), points))
+    return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
 
 
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
@@ -60,7 +61,7 @@ def test_term(inference: Inference, kind: str, column: int) -> Outcome:
         return bool(wave.frequencies[column]) if kind == "numeric" else column in dict(wave.levels)
 
     first = list(filter(involved, _linear_waves(points)))
-    chosen = _led_by(first, filter(involved, waves(points, MAX_WAVES)), points)
+    chosen = _led_by(first, filter(involved, waves(points, MAX_WAVES)), rows)
     others = np.delete(points.x, column, axis=1) if kind == "numeric" else points.x
     others = others - others.mean(axis=0)
     return _score_test(inference, np.hstack([others, others**2]), null, *chosen)
@@ -77,9 +78,9 @@ def _linear_waves(points: Points) -> list[Wave]:
     return lines + [wave for wave in waves(points, 1) if wave.levels]
 
 
-def _led_by(first: list[Wave], others: Iterator[Wave], points: Points) -> tuple[list[Wave], int]:
-    """Return as many waves as the rows can test, and how many of them are the `first`."""
-    budget = int(np.clip(len(points) // 4, 1, MAX_WAVES))
+def _led_by(first: list[Wave], others: Iterator[Wave], rows: int) -> tuple[list[Wave], int]:
+    """Return as many waves as some `rows` can test, and how many of them are the `first`."""
+    budget = int(np.clip(max(rows // 4, min(len(first), rows // 2)), 1, MAX_WAVES))
     chosen = list(islice(chain(first, (wave for wave in others if wave not in first)), budget))
     return chosen, min(len(first), budget)
 

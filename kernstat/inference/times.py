@@ -9,6 +9,7 @@ import numpy as np
 from kernstat.arrays import Array, combinations, commonest
 from kernstat.fits.linear import LinearFit
 from kernstat.fits.pilots import smooth_part
+from kernstat.inference.rhythm import find_rhythm
 from kernstat.inference.serial import MAX_LAG, Process, estimate_process
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.pool import Pool
@@ -76,24 +77,33 @@ def trend_process(fit: LinearFit, v: Array) -> Process:
     return Process(autocov, count, len(found) ** 0.5 * min(each.df for each in found))
 
 
-def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
-    base = fit.base
-    x, weights = base.points.x[rows, 0], None if base.weights is None else base.weights[rows]
-    places = base.places if base.on_line else Pool.by_key(x)
-    gaps = np.diff(x[places.firsts])
-    if len(gaps) < 3:
-        return Process(np.ones(1), len(gaps) + 1)
+def rhythm_of(fit: LinearFit) -> Array | None:
+    """Return at each row any short pattern, such as a week's, about a smooth of time."""
+    places = _dates(fit.base, slice(None))
+    gaps = np.diff(fit.base.points.x[places.firsts, 0])
     steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
-    process = estimate_process(
-        places.mean(fit.y[rows], weights), steps, 1, len(steps), len(steps) < len(x)
-    )
-    unit = float(places.variance(v[rows], weights).mean())
-    return _relative(process, unit, len(steps) == len(x))
+    pattern = find_rhythm(places.mean(fit.y, fit.base.weights), steps)
+    return None if pattern is None else places.repeat(pattern)
+
+
+def _dates(base: Smoother, rows: Array | slice) -> Pool:
+    return base.places if base.on_line else Pool.by_key(base.points.x[rows, 0])
+
+
+def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
+    places = _dates(fit.base, rows)
+    if (length := len(places.starts)) < 4:
+        return Process(np.ones(1), length)
+    weights = None if fit.base.weights is None else fit.base.weights[rows]
+    pooled = bool(places.counts.max() > 1)
+    process = estimate_process(places.mean(fit.y[rows], weights), 1, length, pooled)
+    return _relative(process, float(places.variance(v[rows], weights).mean()), not pooled)
 
 
 def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> list[Timeline]:
     """Return the series of all the rows and, with factors, that of each group's rows in turn."""
     base, cells = fit.base, fit.base.points.cells()
+    standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
     if is_trend(base, times) and cells.any():
         plain = smooth_part(fit)
         level = np.bincount(cells, plain.y) / np.bincount(cells)
@@ -102,11 +112,7 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
         return [Timeline(times, whole), Timeline(apart, trend_process(fit, v))]
     if is_trend(base, times):
         process = trend_process(fit, v)
-        if (
-            process.length < base.nobs
-            and process.autocov[0] < 1 - 2.5 * (2 / process.length) ** 0.5
-        ):
-            # Means that vary less than their rows imply belong to units with lasting offsets.
+        if process.length < base.nobs and _units_last(process, base.places, standard):
             autocov = np.ones(min(process.length, MAX_LAG))
             autocov[: len(process.autocov)] += process.autocov
             process = process._replace(autocov=autocov)
@@ -117,18 +123,31 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
         smoother = residuals.base.local()
         widths = smoother.bandwidths(smoother.points[:: base.nobs // 16 + 1])[:, axis]
         taken = 3 + 1.7 * np.ptp(base.points.x[:, axis]) / (np.median(widths) * base.kernel.radius)
-    standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
     lines = [(times, taken)]
     if base.points.codes.shape[1]:
         lines.append((combinations([cells, times], len(times)), taken * (cells.max() + 1)))
     found = []
     for index, known in lines:
         series = np.bincount(index, standard) / np.sqrt(np.bincount(index))
-        process = estimate_process(
-            series, np.arange(len(series)), int(known), 0, len(series) < base.nobs
-        )
+        process = estimate_process(series, int(known), 0, len(series) < base.nobs)
         found.append(Timeline(index, _relative(process, 1.0, len(series) == base.nobs)))
     return found
+
+
+def _units_last(process: Process, dates: Pool, standard: Array) -> bool:
+    """Return whether the rows of each date seem to be the same units, with lasting offsets.
+
+    Then the dates' means, or else their spreads, vary less than those of fresh rows would.
+    """
+    if process.autocov[0] < 1 - 2.5 * (2 / process.length) ** 0.5:
+        return True
+    squares, full = (standard - dates.repeat(dates.mean(standard))) ** 2, dates.counts > 2
+    if full.sum() < 12:
+        return False
+    counts = dates.counts[full]
+    changes = np.mean(np.diff(dates.total(squares)[full] / (counts - 1)) ** 2) / 2
+    fresh = squares[dates.repeat(full)].var() * np.mean(counts**2 / (counts - 1.0) ** 3)
+    return bool(changes < fresh * np.exp(-2.5 * (3 / full.sum()) ** 0.5))
 
 
 def _relative(process: Process, unit: float, single: bool) -> Process:

@@ -19,7 +19,7 @@ from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
-from kernstat.inference.times import blocks, is_trend, trend_process
+from kernstat.inference.times import blocks, trend_process
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.selection.cells import Cells, Trial
 from kernstat.selection.search import Score
@@ -90,7 +90,8 @@ class Criterion:
     def _misfits(self, trial: Trial) -> Array:
         whole = max(self.inflation, 1.0 if self.process is None else self.process.autocov[0])
         z = np.sqrt(trial.squares / (self.variance * whole))
-        return np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER)) * (whole / self.inflation)
+        huber = np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER))
+        return (huber * whole + trial.leak / self.variance) / self.inflation
 
     def limited(self, path: Path) -> Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
@@ -137,7 +138,10 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
         window = window.resized(pilot(fit).base.window.span or 1.0)
     for _ in range(3):
         plain = smooth_part(fit.with_window(window).linearised())
-        chooser = Chooser(plain, fit.base.nobs - fit.base.points.linear.shape[1], errors, copies)
+        rhythm = errors.rhythm(plain)
+        plain = plain if rhythm is None else replace(plain, y=plain.y - rhythm)
+        nobs = fit.base.nobs - fit.base.points.linear.shape[1]
+        chooser = Chooser(plain, nobs, errors, copies, rhythm)
         selection, before = chooser.select(span, factors), window.span
         assert isinstance(selection.window, Smooth)
         window = selection.window
@@ -160,20 +164,26 @@ class Chooser:
         What is assumed about the errors.
     copies : float
         How often the typical row occurs.
+    rhythm : ndarray or None
+        A short pattern in time that was taken out of the response.
     """
 
     fit: LinearFit
     nobs: int
     errors: ErrorModel
     copies: float
+    rhythm: Array | None
 
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
         base = self.fit.base
         for count in 256 * 4 ** np.arange(11) if base.on_line else (512, 2048):
-            cells = Cells(self.fit, base.cells(int(count)))
+            cells = Cells(self.fit, base.cells(int(count)), self.rhythm)
             selection, trace = self._select_on(cells, span, factors)
-            if cells.are_places or not (trace > len(cells.y) / 6 or self._hides_signal(cells)):
+            # Neighbours that are dependent differ less than others, with no signal to hide.
+            dependent = selection.method.get("inflation", 1) > 1.05
+            coarse = trace > len(cells.y) / 6 or (not dependent and self._hides_signal(cells))
+            if cells.are_places or not coarse:
                 break
         return selection
 
@@ -269,7 +279,7 @@ class Chooser:
             np.full(len(cells.y), errors.scale) if errors.scale else cells.variance(level, shape)
         )
         variance = np.maximum(variance, errors.least_scale)
-        if errors.groups is not None and errors.cov_type == "HAC" and is_trend(base, errors.groups):
+        if errors.is_trend(base):
             process = trend_process(self.fit, cells.pool.repeat(variance) * base.unit_variance)
             if process.is_white:
                 return Criterion(variance, n, process.autocov[0])

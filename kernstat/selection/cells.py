@@ -10,6 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
+from kernstat.inference.correction import corrected
 from kernstat.inference.variance import LUMPY_ROWS, design_effect, is_lumpy
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import local_mean
@@ -21,12 +22,16 @@ PROBES = 48
 
 
 class Trial(NamedTuple):
-    """A window, and at each cell its fit, weighted squared residual and leverage."""
+    """A window, and at each cell its fit, weighted squared residual and leverage.
+
+    `leak` is the weighted square of what the fit takes up of a rhythm.
+    """
 
     window: Smooth
     fitted: Array
     squares: Array
     hat: Array
+    leak: Array | float = 0.0
 
     @property
     def trace(self) -> float:
@@ -44,10 +49,13 @@ class Cells:
         The fit on the rows.
     pool : Pool
         The cells.
+    rhythm : ndarray or None
+        A pattern that was taken out of the response, and that a fit should not follow.
     """
 
     fit: LinearFit
     pool: Pool
+    rhythm: Array | None = None
     _trials: dict = field(default_factory=dict)
 
     @cached_property
@@ -96,7 +104,13 @@ class Cells:
             smoother = self.smoother.but(window=window)
             (fitted,), _, leverage = smoother.evaluate(None, [self.y])
             squares = smoother.weighted((self.y - fitted) ** 2)
-            self._trials[key] = Trial(window, fitted, squares, smoother.weighted(leverage))
+            trial = Trial(window, fitted, squares, smoother.weighted(leverage))
+            if self.rhythm is not None:
+                # The fit on which intervals are centred takes up more of it.
+                means = self.pool.mean(self.rhythm, self.fit.base.weights)
+                leak = corrected(smoother).apply(None, means)
+                trial = trial._replace(leak=smoother.weighted(np.nan_to_num(leak) ** 2))
+            self._trials[key] = trial
         return self._trials[key]
 
     def misfit(self, trial: Trial) -> float:

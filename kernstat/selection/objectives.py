@@ -159,6 +159,8 @@ def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
     if time_axis(fit.base, errors.groups) is None:
         return 1.0
     working = pilot(fit).working
+    if (rhythm := errors.rhythm(working)) is not None:
+        working = replace(working, y=working.y - rhythm)
     v = np.full(fit.base.nobs, working.scale) * working.base.unit_variance
     lines = timelines(working, working, errors.groups, v)
     return max(*(line.process.fitted_share(8) for line in lines), 1.0)

@@ -99,11 +99,107 @@ def clustered(rng, design):
     return both(res, UNIT_GRID, s.mean(UNIT_GRID))
 
 
+def two_way(rng):
+    """50 firms in 20 years, with shocks to both x and y from each."""
+    ways = np.column_stack(np.divmod(np.arange(1000), 20))
+    x, noise = (
+        rng.normal(size=1000) + rng.normal(size=50)[ways[:, 0]] + rng.normal(size=20)[ways[:, 1]]
+        for _ in range(2)
+    )
+    res = ks.LocalPolynomial(np.sin(x / 2) + noise / 2, x).fit("cluster", {"groups": ways})
+    grid = 7 * (UNIT_GRID - 0.5)
+    return both(res, grid, np.sin(grid / 2))
+
+
+def survey(rng, weights, clusters):
+    """About 800 rows from 40,000, in 80 clusters or singly."""
+    x, block = rng.random(40_000), np.arange(40_000) // 40
+    noise = rng.normal(size=40_000)
+    noise = 0.8 * noise + 0.6 * rng.normal(size=1000)[block] if clusters else noise
+    size = np.exp(0.7 * noise.clip(-2, 2) if weights == "informative" else rng.normal(size=40_000))
+    chance = np.minimum(size / size.mean() * (0.25 if clusters else 0.02), 1)
+    drawn = (rng.random(40_000) < chance) & (not clusters or (rng.random(1000) < 0.08)[block])
+    y = np.sin(4 * x) + noise
+    model = ks.LocalPolynomial(y[drawn], x[drawn], sampling_weights=1 / chance[drawn])
+    res = model.fit("cluster", {"groups": block[drawn]}) if clusters else model.fit()
+    return both(res, UNIT_GRID, np.sin(4 * UNIT_GRID))
+
+
+def autoregression(rng, n, *phi):
+    """A stationary series with a variance of 1."""
+    kick, shocks = np.eye(1, n + 300)[0], rng.standard_normal(n + 300)
+    response, series = signal.lfilter([1], [1, *-np.array(phi)], [kick, shocks])
+    return series[300:] / np.linalg.norm(response)
+
+
+def series(rng, kind, n):
+    """sin 5t over n times, with no options; the width is beside that of cov_type="local"."""
+    time, units = np.arange(n), 10 if "units" in kind else 1
+    mean = np.sin(5 * time / n)
+    phi = {"independent": (0,), "AR(2)": (0.5, 0.3), "cycle": (1.3, -0.7)}.get(kind, (0.5,))
+    noise = autoregression(rng, n, *phi)
+    if kind == "units that persist":
+        noise = noise + np.array([autoregression(rng, n, 0.9) for _ in range(units)])
+    elif units > 1:
+        lasting = 2 * rng.normal(size=(units, 1)) if "fixed" in kind else 0
+        noise = rng.normal(size=n) + lasting + rng.normal(size=(units, n))
+    x = pd.date_range("2020", periods=n) if units > 1 else 1700 + time
+    model = ks.LocalPolynomial((mean + 0.3 * noise).ravel(), np.tile(x, units))
+    if kind == "weekly counts":
+        mean, week = 100 * np.exp(mean), np.array([1.25, 1.2, 1.2, 1.1, 1.05, 0.7, 0.5])
+        model = ks.LocalGLM(rng.poisson(mean * week[time % 7]), x, family="poisson")
+    rows, res = (UNIT_GRID * n).astype(int), model.fit()
+    measures = both(res, x[rows], mean[rows])
+    if kind == "independent":
+        widths = [
+            np.ptp(r.conf_band()[["lower", "upper"]].values, 1).mean()
+            for r in (res, model.fit("local"))
+        ]
+        measures["mean width"] = widths[0] / widths[1]
+    return measures
+
+
+def indexed(rng, n):
+    """x and the errors are both AR(1) at 0.8, and time is the index."""
+    x = pd.Series(autoregression(rng, n, 0.8), pd.date_range("1990", periods=n))
+    res = ks.LocalPolynomial(np.sin(x) + autoregression(rng, n, 0.8), x).fit("HAC")
+    grid = 3.6 * (UNIT_GRID - 0.5)
+    return both(res, grid, np.sin(grid))
+
+
+def applied_tests(rng, design):
+    """Rejections of a true line and of an idle factor; then of a real factor, beside a GLM's."""
+    import statsmodels.api as sm
+
+    n, rare = 600, design == "rare events"
+    unit = np.arange(n) % 40
+    data = pd.DataFrame({"x": rng.normal(size=n), "g": unit % 2 == 1})
+    data["h"] = rng.choice(list("abcd"), n, p=[0.6, 0.3, 0.07, 0.03])
+    shocks = rng.normal(size=40)[unit] + rng.normal(size=n)
+    fitting = (
+        {"cov_type": "nonrobust"} if rare else {"cov_type": "cluster", "cov_kwds": {"groups": unit}}
+    )
+    family, draws = sm.families.Binomial() if rare else sm.families.Gaussian(), rng.random(n)
+
+    def fits(effect, factor):
+        line = 0.7 * data["x"] + effect * data["g"]
+        y = 1.0 * (draws < special.expit(line - 3.5)) if rare else line + shocks
+        options = {"span": 0.9, "factor_bandwidth": 0.5, "family": family}
+        return y, ks.LocalGLM(y, data[["x", factor]], **options).fit(**fitting)
+
+    idle = "h" if rare else "g"
+    null, (y, res) = fits(0, idle)[1], fits(0.8, "g")
+    glm = sm.GLM(y, sm.add_constant(1.0 * data[["x", "g"]]), family).fit(**fitting)
+    pvalues = [null.test_form("linear"), null.test_term(idle), res.test_term("g")]
+    rejected = np.array([*(test.pvalue for test in pvalues), glm.pvalues["g"]]) < 0.05
+    return dict(zip(("linear", "factor", "power", "parametric power"), rejected, strict=True))
+
+
 def serial(rng, scenario, rho, n):
     """AR(1) errors on a dated predictor, with no options."""
     s = ALL[scenario]
     x, dates = np.linspace(*s.design.support(), n), pd.date_range("2000-01-01", periods=n)
-    noise = signal.lfilter([(1 - rho**2) ** 0.5], [1, -rho], rng.standard_normal(n + 100))[100:]
+    noise = autoregression(rng, n, rho)
     res = ks.LocalPolynomial(s.mean(x) + s.sd(x) * noise, dates).fit()
     rows = (UNIT_GRID * n).astype(int)
     return both(res, dates[rows], s.mean(x[rows]))
@@ -235,6 +331,20 @@ CELLS = [
     *(partial(extras, scenario=s, n=5000) for s in ("bump", "hetero")),
     *(partial(binary, shape=shape, n=n) for shape in ("wave", "rising") for n in (200, 600)),
     *(partial(clustered, design=design) for design in ("x by row", "x by cluster")),
+    partial(two_way),
+    *(
+        partial(survey, weights=w, clusters=c)
+        for w in ("informative", "random")
+        for c in (False, True)
+    ),
+    *(partial(series, kind=kind, n=n) for kind in ("independent", "AR(1)") for n in (50, 100, 300)),
+    *(partial(series, kind=kind, n=200) for kind in ("AR(2)", "cycle", "weekly counts")),
+    *(
+        partial(series, kind=f"units {kind}", n=120)
+        for kind in ("with shared shocks", "that persist", "with fixed offsets")
+    ),
+    partial(indexed, n=400),
+    *(partial(applied_tests, design=design) for design in ("clusters", "rare events")),
     *(partial(serial, scenario=s, rho=0.5, n=1000) for s in ("sine", "bump", "hetero")),
     *(
         partial(serial, scenario="sine", rho=rho, n=n)

@@ -86,6 +86,11 @@ def _dependence(results: LocalResults) -> Iterator[str]:
             how = ""
         order = errors.time or "time"
         yield f"Standard errors allow for serial dependence in the order of {order}{how}."
+        if isinstance(covariance, Serial) and covariance.rhythm is not None:
+            yield (
+                "The series has a short repeating pattern, which the curve averages out. To follow "
+                "it, use cov_type='local'."
+            )
     elif isinstance(shared := results._inference.covariance, Shared):
         parts = shared.parts
         found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
