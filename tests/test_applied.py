@@ -230,6 +230,16 @@ def test_frequency_weights_repeat_the_rows(panel, model, formula, options, fitti
     assert_array_equal(pickle.loads(pickle.dumps(ours)).bse, ours.bse)
 
 
+def test_a_density_takes_the_same_weights(panel):
+    repeated = ks.kde("~ y", panel.loc[panel.index.repeat(panel["n"])]).fit().pdf()
+    counted = ks.kde("~ y", panel, freq_weights="n").fit().pdf()
+    assert_allclose(counted, repeated.groupby(level=0).first())
+    y, w = panel["y"], panel["w"]
+    assert_allclose(
+        *(ks.KernelDensity(y, **{k: w}).fit().pdf() for k in ("weights", "sampling_weights"))
+    )
+
+
 def test_the_smoother_of_repeated_rows_acts_on_the_rows_given(panel):
     res = ks.locpoly("y ~ x", panel, freq_weights="n", span=0.4).fit()
     y, matrix = res.model.endog, res.smoother_matrix
@@ -272,6 +282,8 @@ def test_sampling_weights_have_no_unit_and_are_named(panel):
     assert "Weights: precision" in text(ks.loess("y ~ x", panel, weights="w").fit())
     with pytest.raises(ValueError, match="precisions"):
         one.model.fit("nonrobust")
+    with pytest.raises(ValueError, match="sampling weights"):
+        ks.anova(one, other)
 
 
 # Ranges

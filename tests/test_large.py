@@ -8,7 +8,7 @@ import pytest
 
 import kernstat as ks
 from kernstat.fits import delta
-from kernstat.inference import covariance
+from kernstat.inference import sandwich
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 
@@ -130,7 +130,7 @@ def test_a_sandwich_at_very_many_points_borrows_from_a_grid(monkeypatch):
         return res.get_prediction().se_mean
 
     exact = errors()
-    monkeypatch.setattr(covariance, "SANDWICH_PAIRS", 1e5)
+    monkeypatch.setattr(sandwich, "SANDWICH_PAIRS", 1e5)
     assert 0 < np.abs(errors() / exact - 1).max() < 0.05
 
 
@@ -156,7 +156,7 @@ def test_a_score_test_on_many_clusters_needs_no_dense_units(formula, monkeypatch
     data = sample(9000).assign(group=np.arange(9000) // 2, y=lambda d: d["y"] - np.sin(8 * d["x"]))
     res = ks.locpoly(formula, data, span=0.5).fit("cluster", {"groups": "group"})
     many = res.test_form().pvalue
-    monkeypatch.setattr(covariance, "FEW_UNITS", 5000)
+    monkeypatch.setattr(sandwich, "FEW_UNITS", 5000)
     assert 0 < abs(res.test_form().pvalue - many) < 0.02
 
 

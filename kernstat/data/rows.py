@@ -85,7 +85,7 @@ def select(table: Table, subset: Any, options: dict[str, Array]) -> RowsInUse:
     if table.index is not None:
         rows.labels = table.index.copy()
     if "weights" in options and "sampling_weights" in options:
-        raise ValueError("Give weights, which are precisions, or sampling_weights, but not both.")
+        raise ValueError("Give weights or sampling_weights, but not both.")
     for name in (name for name in WEIGHTS if name in options):
         weights = options[name]
         refuse(rows.within(weights < 0), rows, name, "is negative", "Weights must be 0 or more")

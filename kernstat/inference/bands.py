@@ -62,6 +62,6 @@ def _working_alpha(inference: Inference, alpha: float) -> float:
 
 
 def _typical_df(df: Array) -> float:
-    known = df[~np.isnan(df)]
+    known = df[df > 0]
     inverse = np.mean(1 / known) if len(known) else np.nan
     return float(1 / inverse) if inverse else np.inf

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
-from kernstat.inference.covariance import Sandwich
 from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.sandwich import Sandwich
 from kernstat.inference.target import Target
 from kernstat.parallel import serial_blas
 from kernstat.progress import progress

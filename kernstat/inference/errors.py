@@ -10,15 +10,9 @@ from kernstat.arrays import Array, combinations
 from kernstat.fits.delta import interval_df
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import smooth_part
-from kernstat.inference.covariance import (
-    Covariance,
-    Sandwich,
-    Serial,
-    Shared,
-    TwoWay,
-    bartlett_groups,
-    cluster_groups,
-)
+from kernstat.inference.correlated import Serial, Shared
+from kernstat.inference.covariance import Covariance
+from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.inference.ties import count_copies, has_ties, variance_components
 from kernstat.inference.times import is_trend, rhythm_of, time_axis, timelines
 from kernstat.inference.variance import VarianceFunction
@@ -104,7 +98,7 @@ class ErrorModel:
         plain = all(line.process.is_white and line.process.autocov[0] == 1 for line in lines)
         if plain and rhythm is None:
             return Covariance(v, variance.df)
-        df = max(1 / (1 / variance.df + 1 / min(line.process.df for line in lines)), 2)
+        df = max(1 / (1 / max(variance.df, 1) + 1 / min(line.process.df for line in lines)), 2)
         ratio = 1.0
         if in_time is not None:
             trace = max(float(source.hat.sum()) / (fit.base.points.cells().max() + 1), 3.0)

@@ -11,16 +11,18 @@ from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
 from kernstat.data.formula.syntax import parse
+from kernstat.data.rows import WEIGHTS
 from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
 from kernstat.results.density import KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend
+from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 from kernstat.validation import choice, flag, reject_unknown
 
-_KEYWORDS = ("kernel", "bandwidth", "weights", "missing", "subset")
+_KEYWORDS = ("kernel", "bandwidth", *WEIGHTS, "missing", "subset")
 
 
 class KernelDensity(Stored):
@@ -46,8 +48,11 @@ class KernelDensity(Stored):
         - "cv", the default with several: cross-validation, by least squares with one variable
           and by likelihood with several.
         - "rot": the best bandwidth for normal data with the same robust spread.
-    weights : array_like or str, optional
-        Sampling weights, whose scale does not matter. A row of weight 0 acts as if deleted.
+    weights, sampling_weights : array_like or str, optional
+        Either gives sampling weights, whose scale does not matter. A row of weight 0 acts as if
+        deleted.
+    freq_weights : array_like or str, optional
+        How many observations each row stands for. The result is that of repeating the rows.
     missing : {"drop", "raise"}, default "drop"
         What to do with incomplete rows.
     subset : array_like, optional
@@ -71,6 +76,8 @@ class KernelDensity(Stored):
         kernel: str | Kernel | None = None,
         bandwidth: Any = None,
         weights: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
         missing: str = "drop",
         subset: Any = None,
         **others: Any,
@@ -80,9 +87,8 @@ class KernelDensity(Stored):
         given = {} if exog is None else named_columns(exog, "exog", "x")
         for name in first.keys() & given.keys():
             raise ValueError(f"{name!r} is in both endog and exog. Remove it or rename it in one.")
-        data = data_layer.from_arrays(
-            None, first | given, weights=weights, missing=missing, subset=subset
-        )
+        kinds: Any = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
+        data = data_layer.from_arrays(None, first | given, **kinds, missing=missing, subset=subset)
         self._setup(data, None, len(given), kernel, bandwidth)
 
     @classmethod
@@ -98,7 +104,7 @@ class KernelDensity(Stored):
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where to find names that are not columns; by default, the caller's variables.
         **options
-            The keywords of the class. `weights` may be the name of a column.
+            The keywords of the class. Weights may be the name of a column.
 
         Returns
         -------
@@ -154,7 +160,8 @@ class KernelDensity(Stored):
         return KernelDensityResults(self, self._density(widths, compiled), bias_correction)
 
     def _density(self, bandwidth: Array, compiled: bool) -> Density:
-        x, weights = self.data.points.x, self.data.weights
+        copies = Order.repeating(self.data.repeats)
+        x, weights = copies.sort(self.data.points.x), copies.sort(self.data.weights)
         return Density(x, weights, self.kernel, bandwidth, self._dimension, compiled)
 
     def _to_state(self) -> dict[str, Any]:

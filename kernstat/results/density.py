@@ -131,7 +131,7 @@ class KernelDensityResults(Stored):
 
     def _query(self, exog: Any) -> tuple[Query, Array]:
         query = Query.of(self.model.data, lambda: Order(None), exog)
-        return query, self._density.x if query.at is None else query.at.x
+        return query, (self.model.data.points if query.at is None else query.at).x
 
     def _prediction(self, at: Array, query: Query | None = None) -> DensityPrediction:
         fit = centre = self._density.estimate(at)

@@ -88,5 +88,9 @@ def _rows(result: Any) -> Array:
             f"argument, not a {type(result).__name__}."
         )
     y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
+    if isinstance(result, FitStatistics):
+        if result.model.data.sampled:
+            raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
+        y, weights = result._fit.y, result._fit.base.weights
     table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
     return table[:, np.lexsort(table)]

@@ -13,7 +13,7 @@ from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected
-from kernstat.inference.covariance import Serial, Shared
+from kernstat.inference.correlated import Serial, Shared
 from kernstat.report import places
 from kernstat.report.wording import counted, held_text, selector_name
 from kernstat.selection.select import narrower_gain

@@ -1,0 +1,202 @@
+"""Covariances from sums of residuals over clusters, or over runs of times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernstat.arrays import Array, Points, effective_count
+from kernstat.inference.covariance import FEW_UNITS, Covariance, Spread, borrowed, rescaled
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.pool import Pool
+
+# Past this many (point, row) pairs a sandwich is computed on a grid.
+SANDWICH_PAIRS = 2e8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sandwich(Covariance):
+    """Errors that may be correlated within groups of rows, which may overlap.
+
+    Clusters are such groups. Newey and West's estimator is the one whose groups are all the runs
+    of maxlags + 1 times. `v` holds the variances that would hold under independence.
+
+    Attributes
+    ----------
+    groups : sparse array
+        One row for each group, holding a common factor where a row belongs to it.
+    resid : ndarray
+        The residuals.
+    overlap : int
+        The number of groups that each row belongs to.
+    """
+
+    groups: Any
+    resid: Array
+    overlap: int = 1
+
+    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        plain = super().spread(smoother, at, y, deriv)
+        points = smoother.points if at is None else at
+        pairs = 2 * np.nansum(plain.n_eff)
+        count = int(max(len(points) * SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
+        if pairs < SANDWICH_PAIRS or len(points) < 4 * count:
+            variance, df = self._sum(smoother, points, deriv)
+            return plain._replace(variance=variance, df=df)
+
+        def ratios(some: Array) -> Array:
+            variance, df = self._sum(smoother, points[some], deriv)
+            return np.array([variance / np.maximum(plain.variance[some], 1e-300), df])
+
+        ratio, df = borrowed(points, count, ratios)
+        return plain._replace(variance=plain.variance * ratio, df=df)
+
+    @property
+    def smooth(self) -> None:
+        """None, since every residual counts."""
+
+    @property
+    def root(self) -> Any:
+        """A sparse matrix, with a column for each group, whose square is the covariance."""
+        return self.groups.multiply(self.resid[None]).T.tocsr()
+
+    def _sum(self, smoother: Smoother, at: Points, deriv: Deriv) -> tuple[Array, Array]:
+        variance, df = np.empty((2, len(at)))
+        members = self.groups.T.tocsr()
+        for block in smoother.rows(at, deriv):
+            rows = block.sparse(smoother.nobs)
+            variance[block.points] = self._squares(rows, members)
+            df[block.points] = self._df(effective_count(rows.multiply(rows) @ members))
+        return variance, df
+
+    def _squares(self, rows: Any, members: Any) -> Array:
+        scaled = rows.copy()
+        scaled.data *= self.resid[rows.indices]
+        totals = scaled @ members
+        return totals.multiply(totals).sum(axis=1)
+
+    def _df(self, count: Array) -> Array:
+        if not self.raw:
+            return np.full(len(count), self.df)
+        share = 0.6 / self.overlap if self.overlap > 1 else 0.85
+        return np.clip(share * count - (self.overlap == 1) / 2, 2, max(self.df, 2))
+
+    def of(self, rows: Array) -> tuple[Array, Array]:
+        """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
+        totals = self.groups @ (rows * self.resid).T
+        return totals.T @ totals, self._df(effective_count((self.groups @ rows.T**2).T))
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return self._squares(rows, self.groups.T.tocsr())
+
+    def pooled(self, pool: Pool, weights: Array | None) -> Sandwich:
+        """Return the covariance of the weighted means of pools, with `resid` inside `groups`."""
+        shares = (1.0 if weights is None else weights) / pool.repeat(pool.mass(weights))
+        groups = pool.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()
+        v = pool.variance(self.v, weights)
+        return replace(self, v=v, groups=groups, resid=np.ones(len(v)))
+
+    def noise(self, rng: np.random.Generator, count: int) -> Array:
+        """Return `count` draws of the residuals, with one multiplier for each group."""
+        return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
+
+    def contributions(self, design: Any, scores: Array) -> Array | None:
+        """Return each group's share of ``design.T @ scores``; None if they are many."""
+        if self.groups.shape[0] > FEW_UNITS * self.overlap:
+            return None
+        return design.premultiplied(self.groups.multiply(scores[None]).tocsr())
+
+    def of_scores(self, design: Any, scores: Array) -> Array:
+        """Return the covariance matrix of ``design.T @ scores``."""
+        return design.premultiplied_gram(self.groups.multiply(scores[None]).tocsr())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TwoWay(Covariance):
+    """Errors that may be correlated within either of two sets of clusters.
+
+    The variance is Cameron, Gelbach and Miller's: that of each way, less that of their crossing.
+
+    Attributes
+    ----------
+    ways : tuple of Sandwich
+        The first way, the second and their crossing.
+    """
+
+    ways: tuple[Sandwich, ...]
+
+    def _total(self, parts: list[Array]) -> Array:
+        """Add up variances. The sum can be tiny or negative by chance, and then one way serves."""
+        total, either = parts[0] + parts[1] - parts[2], np.maximum(parts[0], parts[1])
+        return np.maximum(total, either) if self.raw else np.where(total > 0, total, either)
+
+    def _df(self, variances: list[Array], df: list[Array]) -> Array:
+        """Return the degrees of freedom of the way that has fewer, as far as it matters."""
+        shares = [each / (variances[0] + variances[1] + 1e-300) for each in variances[:2]]
+        with np.errstate(divide="ignore"):
+            return np.minimum(1 / (shares[0] / df[0] + shares[1] / df[1]), max(self.df, 2))
+
+    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        parts = [way.spread(smoother, at, y, deriv) for way in self.ways]
+        variances = [part.variance for part in parts]
+        df = self._df(variances, [part.df for part in parts])
+        return parts[0]._replace(variance=self._total(variances), df=df)
+
+    @property
+    def smooth(self) -> None:
+        """None, since every residual counts."""
+
+    def of(self, rows: Array) -> tuple[Array, Array]:
+        """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
+        covs, df = zip(*(way.of(rows) for way in self.ways), strict=True)
+        variances = [np.diag(cov) for cov in covs]
+        cov = _positive(covs[0] + covs[1] - covs[2], covs[0] + covs[1])
+        return rescaled(cov, self._total(variances)), self._df(variances, list(df))
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return self._total([way.contrast(rows) for way in self.ways])
+
+    def wild(self, resid: Array) -> Covariance:
+        """Return the covariance of a wild bootstrap, by the way with fewer clusters."""
+        return min(self.ways[:2], key=lambda way: way.groups.shape[0]).wild(resid)
+
+    def contributions(self, design: Any, scores: Array) -> Array | None:
+        """Return the share of each cluster of either way; None if they are many."""
+        parts = [way.contributions(design, scores) for way in self.ways[:2]]
+        few = [part for part in parts if part is not None]
+        return np.vstack(few) if few else None
+
+    def of_scores(self, design: Any, scores: Array) -> Array:
+        """Return the covariance matrix of ``design.T @ scores``."""
+        first, second, both = (way.of_scores(design, scores) for way in self.ways)
+        return first + second - both
+
+
+def _positive(cov: Array, fallback: Array) -> Array:
+    """Return a covariance matrix unless it has a negative eigenvalue, and otherwise another."""
+    scaled = rescaled(cov, np.ones(len(cov)))
+    valid = np.isfinite(scaled).all() and (np.diag(cov) > 0).all()
+    return cov if valid and np.linalg.eigvalsh(scaled)[0] > -1e-10 else fallback
+
+
+def cluster_groups(codes: Array, factor: float) -> Any:
+    """Return the membership matrix of clusters, for a variance multiplied by `factor`."""
+    from scipy.sparse import csr_array
+
+    return csr_array((np.full(len(codes), factor**0.5), (codes, np.arange(len(codes)))))
+
+
+def bartlett_groups(times: Array, maxlags: int) -> Any:
+    """Return the membership matrix that gives Bartlett's weights to the autocovariances."""
+    from scipy.sparse import csc_array
+
+    width = maxlags + 1
+    runs = (times[:, None] + np.arange(width)).ravel()
+    starts = np.arange(len(times) + 1) * width
+    return csc_array((np.full(len(runs), width**-0.5), runs, starts)).tocsr()
