@@ -114,11 +114,8 @@ class Shared(Covariance):
         """Return the covariance matrix of ``rows @ y``, for rows that may vary within a place."""
         scaled = rows * np.sqrt(self.plain)
         totals, share = self.places.total(scaled.T), self.parts.correlation
-        return (
-            1 - share
-        ) * self.parts.copies * scaled @ scaled.T + share * totals.T @ totals, np.full(
-            len(rows), self.df
-        )
+        own = (1 - share) * self.parts.copies * scaled @ scaled.T
+        return own + share * totals.T @ totals, np.full(len(rows), self.df)
 
     def for_tests(self) -> Covariance:
         """Return the covariance that takes each place as a cluster."""

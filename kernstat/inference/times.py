@@ -104,13 +104,14 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
     """Return the series of all the rows and, with factors, that of each group's rows in turn."""
     base, cells = fit.base, fit.base.points.cells()
     standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
-    if is_trend(base, times) and cells.any():
+    trend = is_trend(base, times)
+    if trend and cells.any():
         plain = smooth_part(fit)
         level = np.bincount(cells, plain.y) / np.bincount(cells)
         whole = _about_trend(LinearFit(plain.base, plain.y - level[cells]), v, slice(None))
         apart = combinations([cells, times], len(times))
         return [Timeline(times, whole), Timeline(apart, trend_process(fit, v))]
-    if is_trend(base, times):
+    if trend:
         process = trend_process(fit, v)
         if process.length < base.nobs and _units_last(process, base.places, standard):
             autocov = np.ones(min(process.length, MAX_LAG))

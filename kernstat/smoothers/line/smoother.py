@@ -23,7 +23,7 @@ from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.spacing import Spacing
+from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.windows import Nearest
 
 
@@ -47,7 +47,7 @@ class LineSmoother(Smoother):
         """Return a smoother for the sorted values `x`."""
         points = Points.numeric(x)
         return cls(
-            points=points, line=Line.of(x), spacing=Spacing.of(points.x, np.ones(1)), **options
+            points=points, line=Line.of(x), spacing=spacing_of(points.x, np.ones(1)), **options
         )
 
     @property

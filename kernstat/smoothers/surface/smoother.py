@@ -12,7 +12,7 @@ from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.spacing import Spacing
+from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.problem import Problem
@@ -51,7 +51,7 @@ class SurfaceSmoother(Smoother):
     def on(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
         """Return a smoother for some rows."""
         tree = Tree(points, geometry.measured)
-        options.setdefault("spacing", Spacing.of(points.x, geometry.measured / geometry.scales))
+        options.setdefault("spacing", spacing_of(points.x, geometry.measured / geometry.scales))
         return cls(points=points, geometry=geometry, tree=tree, ruler=tree, **options)
 
     @property

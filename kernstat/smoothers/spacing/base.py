@@ -1,0 +1,194 @@
+"""How the rows are spread, and the width that this gives the default window.
+
+At some anchors the width h makes h^d times the share of the rows within h a constant, which is
+Abramson's square-root law. A floor keeps the local polynomial well determined among ties and
+at the ends. Between the anchors the result is smoothed on its own scale.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.kernels import Kernel
+
+# A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
+# Past AMPLE_ROWS at each place it needs less, so that the fit can follow their means.
+ROOM, AMPLE_ROWS = 0.3, 10
+
+
+class Size(NamedTuple):
+    """What a window asks for.
+
+    Attributes
+    ----------
+    span : float
+        Its size.
+    degree : int
+        That of the polynomial that its rows must determine.
+    compact : bool
+        Whether its kernel stops at the edge.
+    sloped : float
+        For a slope, about which a heap of tied rows says nothing: the least width over the median.
+    stretch : callable or None
+        What multiplies the width along one predictor.
+    narrowing : float
+        What multiplies the span, but leaves the floor as it is.
+    """
+
+    span: float
+    degree: int = 1
+    compact: bool = True
+    sloped: float = 0.0
+    stretch: Callable[[Array], Array] | None = None
+    narrowing: float = 1.0
+
+
+class Bridges(NamedTuple):
+    """The windows of points in gaps, each a mixture of those at its gap's two edges.
+
+    A window about such a point would reach too deep into one side before it met the other.
+
+    Attributes
+    ----------
+    points : ndarray
+        Which of the points asked about these are.
+    edges, radii, shares : ndarray
+        The centre, half-width and share of the left window and of the right one, as two rows.
+    """
+
+    points: Array
+    edges: Array
+    radii: Array
+    shares: Array
+
+    def weights(self, kernel: Kernel, x: Array, growth: Array | float = 1.0) -> Array:
+        """Return K(u)/K(0) for each point at some values `x`, with the radii times `growth`."""
+        offsets = (x - self.edges[:, :, None]) / (self.radii * growth / kernel.radius)[:, :, None]
+        return (kernel.shape(offsets) * self.shares[:, :, None]).sum(axis=0)
+
+    def limits(self, reach: Array | float) -> tuple[Array, Array]:
+        """Return the least and greatest values within so many radii of either edge."""
+        return (self.edges - reach * self.radii).min(0), (self.edges + reach * self.radii).max(0)
+
+
+class Neighbours(NamedTuple):
+    """The share of the rows within each of some rising distances, with a row for each anchor."""
+
+    distance: Array
+    share: Array
+
+
+def interpolate(known: Array, wanted: Any, values: Array) -> Array:
+    """Return `values` where each rising row of `known` reaches `wanted`, or at its nearer end."""
+    wanted = np.reshape(wanted, (-1, 1))
+    each = np.arange(len(known))
+    above = (known[:, 1:-1] < wanted).sum(axis=1) + 1
+    low, high, before, after = (
+        table[each, j] for table in (known, values) for j in (above - 1, above)
+    )
+    step = (np.clip(wanted[:, 0], low, high) - low) / np.maximum(high - low, 1e-300)
+    return before + step * (after - before)
+
+
+def soft_maximum(a: Array, b: Array) -> Array:
+    """Return the greater of two widths, without a kink where they cross."""
+    larger = np.maximum(a, b)
+    return larger * np.sqrt(np.sqrt(1 + np.square(np.square(np.minimum(a, b) / larger))))
+
+
+@dataclass(frozen=True, eq=False)
+class Spacing(ABC):
+    """The layout of some rows. Nothing is computed until a smooth window asks.
+
+    Attributes
+    ----------
+    x : ndarray
+        The numeric predictors.
+    weights : ndarray
+        What multiplies the differences of each: 1 for the first that enters the distance, and 0
+        for those that do not.
+    """
+
+    x: Array
+    weights: Array
+    _memo: dict = field(default_factory=dict)
+
+    @property
+    def axes(self) -> int:
+        """The number of predictors that enter the distance."""
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    @abstractmethod
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a place."""
+
+    @abstractmethod
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`."""
+
+    @property
+    @abstractmethod
+    def _neighbours(self) -> Neighbours:
+        """The surroundings of each anchor."""
+
+    @property
+    @abstractmethod
+    def _shares(self) -> Array:
+        """The share of the rows that each anchor stands for."""
+
+    @property
+    @abstractmethod
+    def _extent(self) -> float:
+        """The radius of the bulk of the rows."""
+
+    @abstractmethod
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance from each anchor that determines a polynomial, in given windows."""
+
+    def bridges(self, x: Array, size: Size) -> Bridges | None:
+        """Return the windows of the rows of `x` that lie in gaps, if there are any."""
+        return None
+
+    def count_windows(self, span: float) -> float:
+        """Return about how many windows it takes to cover the rows."""
+        (distance, share), widths = self._neighbours, soft_maximum(*self._parts(Size(span)))
+        return float((self._shares / interpolate(distance, widths, share)).sum())
+
+    def is_at_floor(self, span: float) -> bool:
+        """Return whether a smaller span would leave every window nearly as it is."""
+        widths, floor = self._law(span), self._parts(Size(0.0))[1]
+        return bool((widths < 0.25 * floor).all())
+
+    @cached_property
+    def _volumes(self) -> Array:
+        return self._neighbours.distance * self._neighbours.share ** (1 / self.axes)
+
+    def _law(self, span: float) -> Array:
+        if span not in self._memo:
+            volume = self._extent * span ** (2 / self.axes)
+            widths = interpolate(self._volumes, volume, self._neighbours.distance)
+            self._memo[span] = np.maximum(widths, volume)
+        return self._memo[span]
+
+    def _parts(self, size: Size) -> tuple[Array, Array]:
+        """Return the width that the law gives each anchor, and the floor."""
+        if ("parts", size) not in self._memo:
+            widths, whole = (self._law(size.span * each) for each in (size.narrowing, 1.0))
+            if size.sloped:
+                widths = np.maximum(widths, np.median(widths) * size.sloped)
+            scarce = min(AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
+            # A Gaussian reaches past its edge.
+            room = 1 + ROOM * scarce if size.compact else 0.4 + (0.6 + ROOM) * scarce
+            self._memo["parts", size] = (
+                widths,
+                room * self._needed(np.maximum(widths, whole) / room, size),
+            )
+        return self._memo["parts", size]

@@ -1,0 +1,229 @@
+"""The default window's width along one predictor, and its bridges over gaps."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kernstat.arrays import Array, order_statistics
+from kernstat.smoothers.order import distinct
+from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing.base import (
+    Bridges,
+    Neighbours,
+    Size,
+    Spacing,
+    soft_maximum,
+)
+
+# A gap is bridged if it is wider than this share of the window at one of its edges.
+GAP = 0.71
+
+
+class LineSpacing(Spacing):
+    """The layout along one predictor."""
+
+    @cached_property
+    def _ranked(self) -> Array:
+        x = self.x[:, self.weights.argmax()]
+        return x if (x[1:] >= x[:-1]).all() else np.sort(x)
+
+    @cached_property
+    def _values(self) -> Array:
+        return distinct(self._ranked)
+
+    @cached_property
+    def _steps(self) -> Array:
+        return np.diff(self._values)
+
+    @cached_property
+    def _widest(self) -> float:
+        return float(self._steps.max())
+
+    @cached_property
+    def _counts(self) -> Array | None:
+        """The number of rows at each value; None without ties."""
+        ranked, values = self._ranked, self._values
+        return None if len(values) == len(ranked) else Pool.ties(ranked[None]).counts
+
+    @cached_property
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a value."""
+        return 1.0 if self._counts is None else float(np.median(self._counts))
+
+    @cached_property
+    def _anchors(self) -> Array:
+        """Quantiles, the outermost values and the edges of gaps."""
+        values, last = self._values, len(self._values) - 1
+        ends = _doublings(last / 160)
+        marks = np.unique(np.r_[np.rint(np.linspace(0, last, 161)).astype(int), ends, last - ends])
+        lengths = np.repeat(np.diff(values[marks]), np.diff(marks))
+        gaps = np.flatnonzero(self._steps > 0.29 * lengths)
+        return values[np.unique(np.r_[marks, gaps, gaps + 1])]
+
+    @cached_property
+    def _reached(self) -> tuple[Array, Array]:
+        """Values at ever longer strides on both sides of each anchor: their places and offsets."""
+        values, anchors = self._values, self._anchors[:, None]
+        strides = _doublings(len(values), 2)
+        first = np.searchsorted(values, anchors)
+        places = np.clip(first + np.r_[-strides[::-1], 0, strides], 0, len(values) - 1)
+        return places, values[places] - anchors
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        ranked, anchors = self._ranked, self._anchors[:, None]
+        distance = np.sort(np.abs(self._reached[1]))
+        # Rounding must not decide between two values at the same distance.
+        reach = distance * 1.0001
+        rows = np.searchsorted(ranked, anchors + reach, "right")
+        rows -= np.searchsorted(ranked, anchors - reach)
+        return Neighbours(distance, np.maximum(rows, 1) / len(ranked))
+
+    @cached_property
+    def _shares(self) -> Array:
+        anchors = self._anchors
+        cuts = np.searchsorted(self._ranked, anchors[:-1] + 0.4937 * np.diff(anchors), "right")
+        return np.diff(cuts, prepend=0, append=len(self._ranked)) / len(self._ranked)
+
+    @cached_property
+    def _extent(self) -> float:
+        ends = (order_statistics(x, [0.05, 0.95], True) for x in (self._ranked, self._values))
+        return next(float(high - low) for low, high in ends if high > low) / 1.8
+
+    @cached_property
+    def _outwards(self) -> tuple[Array, Array]:
+        """The offsets of the values reached, from the nearest, and the rows that each stands for.
+
+        Tied rows may share their errors, so n of them count as √n.
+        """
+        places, offset = self._reached
+        middle = places.shape[1] // 2
+        edges = np.insert(
+            places + (np.arange(2 * middle + 1) >= middle), middle, places[:, middle], 1
+        )
+        if self._counts is not None:
+            edges = np.r_[0, np.cumsum(np.sqrt(self._counts))][edges]
+        order = np.argsort(np.abs(offset), axis=1, kind="stable")
+        return np.take_along_axis(offset, order, 1), np.take_along_axis(np.diff(edges), order, 1)
+
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance at which the value and the slope have a small enough variance.
+
+        That must hold at the window's own width too, where near ties no longer give a slope.
+        """
+        distance, least = self._neighbours.distance, min(size.degree, 3)
+        if ("variances", least) not in self._memo:
+            self._memo["variances", least] = _variances(*self._outwards, least)
+        value, slope = self._memo["variances", least]
+        # The interval of a slope had better be wide than reach far.
+        bound = (least + 1) ** 2 / 8.1 * (4 if size.sloped and least > 1 else 1)
+        each, widths = np.arange(len(distance)), widths[:, None]
+        alone = value + slope * (0.3 * distance) ** 2 < bound
+        within = value + slope * (0.3 * np.maximum(distance, widths)) ** 2 < bound
+        within[:, :-1] &= distance[:, 1:] > widths
+        within[:, -1] = alone[:, -1] = True
+        first, later = (distance[each, solved.argmax(axis=1)] for solved in (alone, within))
+        return np.where(later > widths[:, 0], later, first) * max(size.degree / 3, 1)
+
+    def _table(self, size: Size) -> tuple[Array, Array]:
+        """Return knots and their widths, which are smoothed over a third of a window."""
+        if size in self._memo:
+            return self._memo[size]
+        anchors, (widths, floor) = self._anchors, self._parts(size)
+        widths = widths if size.stretch is None else widths * size.stretch(anchors)
+        both = soft_maximum(widths, floor)
+        # A wide gap keeps the windows on its two sides from mixing.
+        passed = np.r_[
+            0, np.cumsum(np.minimum(np.diff(anchors) / np.minimum(both[1:], both[:-1]), 3))
+        ]
+        even = np.linspace(0, passed[-1], int(np.clip(12 * passed[-1], 40, 6000)))
+        sd = min(0.35 / even[1], 40)
+        reach, ahead = int(3 * sd) + 1, int(1.3 * sd)
+        steps = np.arange(-reach - ahead, len(even) + reach + ahead) * even[1]
+        place = np.interp(steps, passed, np.arange(len(anchors)))
+        nearest = np.rint(place + 1e-6).astype(int)
+        # The floor is first carried to each side, so that smoothing does not wear it down.
+        floor = sliding_window_view(floor[nearest], 2 * ahead + 1).max(axis=1)
+        logs = np.log(soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
+        bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
+        smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
+        knots = np.union1d(np.interp(even, passed, anchors), anchors)
+        self._memo[size] = knots, np.interp(np.interp(knots, anchors, passed), even, smooth)
+        return self._memo[size]
+
+    def _gaps(self, size: Size) -> tuple[Array, Array]:
+        """Return the two edges of each gap, and the half-widths there."""
+        if ("gaps", size) not in self._memo:
+            values, table = self._values, self._table(size)
+            wide = np.flatnonzero(self._steps > GAP * table[1].min())
+            edges = values[np.array([wide, wide + 1])]
+            radii = np.interp(edges, *table)
+            kept = self._steps[wide] > GAP * radii.min(axis=0)
+            self._memo["gaps", size] = edges[:, kept], radii[:, kept]
+        return self._memo["gaps", size]
+
+    def bridges(self, x: Array, size: Size) -> Bridges | None:
+        """Return the windows of the rows of `x` that lie in gaps, if there are any."""
+        if np.may_share_memory(x, self.x) or self._widest <= GAP * self._table(size)[1].min():
+            return None
+        (edges, radii), at = self._gaps(size), x[:, self.weights.argmax()]
+        if not edges.size:
+            return None
+        gap = np.minimum(np.searchsorted(edges[1], at), edges.shape[1] - 1)
+        points = np.flatnonzero((at > edges[0, gap]) & (at < edges[1, gap]))
+        if not len(points):
+            return None
+        edges, radii = edges[:, gap[points]], radii[:, gap[points]]
+        squares = (edges[::-1] - at[points]) ** 2
+        return Bridges(points, edges, radii, squares / squares.sum(axis=0))
+
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`; in a gap, the unit of the polynomial."""
+        (knots, widths), at = self._table(size), x[:, self.weights.argmax()]
+        radius = np.interp(at, knots, widths)
+        if len(at) and (at.min() < knots[0] or at.max() > knots[-1]):
+            # Past the ends, a window keeps the rows that it had there.
+            radius += np.abs(at - np.clip(at, knots[0], knots[-1]))
+        if bridges := self.bridges(x, size):
+            # The ridge then holds the curve near the chord, once it is a window into a wide gap.
+            inside = np.abs(bridges.edges - at[bridges.points])
+            own = (bridges.radii * bridges.shares).sum(axis=0)
+            radius[bridges.points] = np.sqrt(
+                own**2 + 4 * (inside**2 / (inside + own / 2)).prod(axis=0)
+            )
+        return radius
+
+
+def _doublings(limit: float, per_octave: int = 1) -> Array:
+    """Return whole numbers that rise geometrically from 1 until they pass a limit."""
+    count = int(per_octave * np.log2(max(limit, 1))) + 2 * (limit > 1)
+    steps = np.rint(2 ** (np.arange(count) / per_octave)).astype(int)
+    return np.union1d(steps, np.arange(1, 8 * (per_octave > 1)))
+
+
+def _variances(offset: Array, mass: Array, degree: int) -> tuple[Array, Array]:
+    """Return the variances of a polynomial's value and slope, on the points so far in each row.
+
+    They are infinite where the points do not identify it.
+    """
+    unit = np.abs(offset[:, -1:])
+    with np.errstate(all="ignore"):
+        moments, term = [], mass
+        for _ in range(2 * degree + 1):
+            moments.append(np.cumsum(term, axis=1))
+            term = term * (offset / unit)
+        # Eliminating the powers from the top leaves the information on the value and the slope.
+        gram = [moments[j : j + degree + 1] for j in range(degree + 1)]
+        for p in range(degree, 1, -1):
+            gram = [
+                [row[k] - row[p] * gram[p][k] / gram[p][p] for k in range(p)] for row in gram[:p]
+            ]
+        (level, both), (_, tilt) = gram
+        determinant = level * tilt - both * both
+        sound = determinant > 1e-11 * moments[0] * moments[2]
+        return np.where(sound, tilt / determinant, np.inf), np.where(
+            sound, level / determinant / unit**2, 0
+        )

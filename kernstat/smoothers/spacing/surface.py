@@ -1,0 +1,107 @@
+"""The default window's width among several predictors."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from kernstat.arrays import Array, Points, count_terms
+from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.spacing.base import (
+    Neighbours,
+    Size,
+    Spacing,
+    interpolate,
+    soft_maximum,
+)
+
+
+class SurfaceSpacing(Spacing):
+    """The layout over several predictors, on compact pools of the distinct places."""
+
+    def _scaled(self, x: Array) -> Array:
+        used = np.flatnonzero(self.weights)
+        return (x[:, used] - self.x[0, used]) * self.weights[used]
+
+    @cached_property
+    def _places(self) -> Pool:
+        return Pool.ties(self.x.T[self.weights > 0])
+
+    @cached_property
+    def rows_per_place(self) -> float:
+        """The median number of rows that share a place."""
+        return float(np.median(self._places.counts))
+
+    @cached_property
+    def _pools(self) -> tuple[Array, Array, Array]:
+        """Each pool's centre and radius, and its totals of rows, places and √(rows at a place)."""
+        places, counts = (
+            Points.numeric(self._scaled(self.x[self._places.firsts])),
+            self._places.counts,
+        )
+        pool = Pool.boxes(places, 256)
+        centres = pool.mean(places.x)
+        squares = np.maximum(pool.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
+        totals = np.array([pool.total(counts), pool.counts, pool.total(np.sqrt(counts))])
+        return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (pool.counts > 1), totals
+
+    @cached_property
+    def _rings(self) -> tuple[Array, Array]:
+        """The rising distances from each pool, and the totals within them."""
+        centres, radii, totals = self._pools
+        # A pool's own rows are taken as spread evenly over a ball.
+        inner = 0.5 ** np.arange(6, 0, -1)
+        apart = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T) + radii**2)
+        distance = np.hstack([radii[:, None] * inner, apart])
+        parts = np.diff(inner**self.axes, prepend=0)
+        masses = np.repeat(totals[:, None], len(centres), axis=1)
+        masses *= 1 - parts.sum() * np.eye(len(centres))
+        masses = np.concatenate([totals[:, :, None] * parts, masses], axis=2)
+        # Rounding must not decide between two places at the same distance.
+        order = np.argsort(distance * (1 + 1e-8 * np.arange(distance.shape[1])), axis=1)
+        within = np.take_along_axis(masses, order[None], 2).cumsum(axis=2)
+        return np.take_along_axis(distance, order, 1), within
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._rings[0], self._rings[1][0] / len(self.x))
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self._pools[2][0] / len(self.x)
+
+    @cached_property
+    def _extent(self) -> float:
+        distance, (_, places, _) = self._rings
+        halfway = interpolate(places, 0.5 * places[0, -1] + 1, distance)
+        return float(np.quantile(halfway, 0.2)) * 2 ** (1 / self.axes)
+
+    def _needed(self, widths: Array, size: Size) -> Array:
+        """Return the distance that holds several places, and rows, for each coefficient."""
+        (distance, (_, places, rows)), terms = (
+            self._rings,
+            count_terms(self.axes, min(size.degree, 2)),
+        )
+        needs = (
+            interpolate(*each, distance) for each in ((places, 1.3 * terms), (rows, 3.5 * terms))
+        )
+        return np.maximum(*needs)
+
+    def radius(self, x: Array, size: Size) -> Array:
+        """Return the half-width at each row of `x`."""
+        (centres, radii, _), widths = self._pools, soft_maximum(*self._parts(size))
+        at, radius = self._scaled(x), np.empty(len(x))
+        blur, spread = (widths / 2) ** 2 + radii**2, 4 * radii**2
+        for start in range(0, len(x), 128):
+            part = slice(start, start + 128)
+            squares = sum(
+                np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
+            )
+            outside = np.sqrt(np.maximum((squares - spread).min(axis=1), 0))
+            squares += blur
+            closeness = squares.min(axis=1, keepdims=True) / squares
+            closeness *= closeness * closeness
+            # Away from the rows, a window reaches well into them.
+            radius[part] = soft_maximum(closeness @ widths / closeness.sum(axis=1), 2 * outside)
+        return radius
