@@ -275,6 +275,16 @@ def test_sampling_weights_cover_the_curve_of_the_population():
     assert share(40, trial) >= 0.92
 
 
+def test_sampling_weights_do_not_pass_for_fine_structure(monkeypatch):
+    from kernstat.selection.auto import Chooser
+
+    rng, rounds, select_on = np.random.default_rng(0), [], Chooser._select_on
+    monkeypatch.setattr(Chooser, "_select_on", lambda *a: rounds.append(1) or select_on(*a))
+    x, weights = rng.random(20_000), rng.lognormal(size=20_000)
+    ks.LocalPolynomial(np.sin(5 * x) + rng.normal(size=20_000), x, sampling_weights=weights).fit()
+    assert len(rounds) == 1
+
+
 def test_sampling_weights_have_no_unit_and_are_named(panel):
     one, other = (ks.loess("y ~ x", panel, sampling_weights=k * panel["w"]).fit() for k in (1, 1e4))
     assert_allclose(*(res.get_prediction().conf_int(obs=True) for res in (one, other)), rtol=1e-7)

@@ -188,15 +188,22 @@ class Chooser:
         return selection
 
     @cached_property
-    def _fine_scale(self) -> float:
-        return difference_scale(self.fit.base, self.fit.y)
+    def _fine_scales(self) -> list[tuple[LinearFit, float]]:
+        """The fit and its σ² from neighbours; unweighted too, as weights may not be precisions."""
+        base, fits = self.fit.base, [self.fit]
+        if base.weights is not None:
+            fits.append(LinearFit(base.reweighted(base.unit_variance), self.fit.y))
+        return [(fit, difference_scale(fit.base, fit.y)) for fit in fits]
 
     def _hides_signal(self, cells: Cells) -> bool:
         """Return whether rows differ more across a cell than from their next neighbours."""
         if not self.fit.base.on_line:
             return False
-        squares, df = map(np.sum, cells.within)
-        return squares > df * self._fine_scale * (1 + 5 / max(df, 1) ** 0.5) + self.fit.rounding
+        for fit, scale in self._fine_scales:
+            squares, df = map(np.sum, (cells if fit is self.fit else Cells(fit, cells.pool)).within)
+            if not squares > df * scale * (1 + 5 / max(df, 1) ** 0.5) + fit.rounding:
+                return False
+        return True
 
     def _select_on(
         self, cells: Cells, span: bool, factors: tuple[int, ...]
