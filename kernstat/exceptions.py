@@ -21,6 +21,6 @@ class SelectionWarning(KernstatWarning):
 def warn(message: str, category: type[KernstatWarning]) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("kernstat.", "functools")):
+    while frame and frame.f_globals.get("__name__", "").startswith("kernstat."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -7,7 +7,6 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.line.smoother import LineSmoother
 
 EXACT_DELTA_ROWS, DENSE_ROWS = 2000, 3000
 # A large surface is replaced by at least this many pools of rows.
@@ -20,11 +19,11 @@ def delta2(fit: LinearFit) -> float:
     With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
     """
     smoother, n = fit.smoother, fit.base.nobs
-    if n > DENSE_ROWS and smoother.points.linear.shape[1]:
+    if n > DENSE_ROWS and smoother.linear_terms:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
-    if n > EXACT_DELTA_ROWS and isinstance(smoother, LineSmoother):
+    if n > EXACT_DELTA_ROWS and smoother.on_line:
         smoother = smoother.coarse(80)[0]
     elif n > 2 * POOLS:
         # Sparse tails need small pools even where the windows are wide.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order

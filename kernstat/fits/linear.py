@@ -4,36 +4,46 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf, press
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface.interpolation import MeshSmoother
-from kernstat.smoothers.surface.mesh import Mesh
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(ABC):
-    """A smoother and a response. Everything is computed on first use.
+    """A model's terms, fitted to a response under some loss. All is computed on first use.
+
+    A loss is a subclass. It must give `smoother`, `working` and `fitted`; the rest has defaults,
+    and the layers above use nothing else.
 
     Attributes
     ----------
     base : Smoother
-        The smoother, with the prior weights alone.
+        The terms, with the prior weights alone.
     y : ndarray
         The response, in the smoother's order.
+    offset : ndarray or None
+        What is added to the terms in each row.
+    is_linear : bool
+        Whether the fit is Ly with an L that does not depend on y.
+    least_pilot : float
+        The least span at which a pilot fit is steady.
     """
 
+    is_linear: ClassVar[bool] = False
+    least_pilot: ClassVar[float] = 0.0
     base: Smoother
     y: Array
+    offset: Array | None = None
 
     @property
     @abstractmethod
@@ -70,6 +80,47 @@ class Fit(ABC):
         """The totals behind the criteria."""
         return self.working.criteria
 
+    @property
+    def scored(self) -> Fit:
+        """The fit whose criteria compare windows."""
+        return self
+
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria with another window."""
+        return self.with_window(window).criteria
+
+    @property
+    def known_scale(self) -> bool:
+        """Whether the mean determines the variance."""
+        return False
+
+    @property
+    def pearson(self) -> float:
+        """The sum of the squared working residuals."""
+        return self.working.ssr
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's χ² over δ1, which a fit through every row cannot estimate."""
+        return self.pearson / (self.working.delta1 or np.nan)
+
+    @property
+    def robust_weights(self) -> Array:
+        """How far each row counts, from 0 for an outlier to 1."""
+        return np.ones(len(self.y))
+
+    def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
+        """Return the corrected fit's estimates, or this fit's own where those make no sense."""
+        return value
+
+    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array | None:
+        """Return the estimates and their variances at σ² = 1, if each window gives its own."""
+        return None
+
+    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
+        """Return the weights and response of one window, given its Z, kernel and ridge's rows."""
+        return self.smoother.weighted(kernel), self.y - self.smoother.linear_part(self.y)
+
     @cached_property
     def total_squares(self) -> float:
         """The weighted sum of squares of the response about its mean; 0 for a constant."""
@@ -99,7 +150,7 @@ class Fit(ABC):
         """Return the fit to some rows, given in increasing order."""
         return replace(self, base=self.base.subset(rows), y=self.y[rows])
 
-    def pooled(self, pool: Pool) -> Self:
+    def pooled(self, pool: Partition) -> Self:
         """Return the fit to the means of pools of rows."""
         return replace(self, base=self.base.pooled(pool), y=pool.mean(self.y, self.base.weights))
 
@@ -118,6 +169,8 @@ class Fit(ABC):
 class LinearFit(Fit):
     """The weighted least squares fit, Ly."""
 
+    is_linear = True
+
     @cached_property
     def smoother(self) -> Smoother:
         """L."""
@@ -130,22 +183,12 @@ class LinearFit(Fit):
 
     @cached_property
     def _full(self) -> Estimates:
-        if self._own_mesh:
-            table = self._own_mesh.spread(self._own_mesh.probed)
-            return Estimates(table[:1], table[1:2], table[2])
-        return self.smoother.evaluate(None, [self.y], [self.base.unit_variance])
-
-    @property
-    def _own_mesh(self) -> Mesh | None:
-        """The mesh that was made for this fit, and so already holds its values."""
-        own = self.smoother is not self.base
-        return self.smoother.plan.mesh if own and isinstance(self.smoother, MeshSmoother) else None
+        return self.smoother.at_rows(self.y)
 
     @cached_property
     def fitted(self) -> Array:
         """Ly."""
-        mesh = self._own_mesh
-        return mesh.spread(mesh.probed[:1])[0] if mesh else self.smoother.apply(None, self.y)
+        return self.smoother.apply(None, self.y)
 
     @cached_property
     def resid(self) -> Array:
@@ -196,9 +239,15 @@ class LinearFit(Fit):
         """The totals behind the criteria."""
         return least_squares_criteria(self.base, self.y, self.squares, self.hat)
 
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria with another window, from exact fits."""
+        smoother = self.base.but(window=window)
+        squares, hat = squares_and_hat(smoother, self.y)
+        return least_squares_criteria(smoother, self.y, squares, hat, self.rounding)
+
 
 @dataclass(frozen=True, eq=False)
-class SketchedFit(LinearFit):
+class ResidualFit(LinearFit):
     """A fit that is wanted only for the size of its residuals, and may interpolate to get them."""
 
     @cached_property

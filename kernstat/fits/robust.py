@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.kernels import KERNELS
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
@@ -42,7 +42,7 @@ def median(values: Array) -> float:
     return float(split[half] if len(values) % 2 else (split[half] + split[:half].max()) / 2)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class RobustFit(Fit):
     """A fit that gives less weight to rows with large residuals.
 
@@ -69,7 +69,7 @@ class RobustFit(Fit):
         return Step(weights, smoother, fitted)
 
     @property
-    def weights(self) -> Array:
+    def robust_weights(self) -> Array:
         """The final robustness weights."""
         return self._last.weights
 
@@ -92,7 +92,7 @@ class RobustFit(Fit):
     def working(self) -> LinearFit:
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
         size = self._sizes(self.fitted) / np.sqrt(self.base.unit_variance * self.base.mean_weight)
-        weights = self.weights
+        weights = self.robust_weights
         pool = variance_pool(self.base)
         mean = neighbourhood(self.base, pool)
         # ψ has a local cutoff, or where the noise is large it would take that for outliers. The
@@ -106,6 +106,11 @@ class RobustFit(Fit):
         root = np.sqrt(weights)
         slope = max(float((root * (5 * root - 4)).mean()), 0.2)
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
+
+    @property
+    def scored(self) -> Fit:
+        """The fit to the pseudo-values, which hide the outliers."""
+        return self.working
 
     @cached_property
     def criteria(self) -> Criteria:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.windows import Nearest, Smooth, Window
+from kernstat.smoothers.windows import Window
 
 
 def _correction(smoother: Smoother, deriv: Deriv) -> tuple[Window, int]:
@@ -41,12 +41,12 @@ def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
 
 def sparseness(smoother: Smoother, at: Points) -> Array:
     """Return 0 where a span's window is at most twice its usual width, rising to 1 at 2.5 times."""
-    if not isinstance(smoother.window, Nearest):
+    if not smoother.window.counts_rows:
         return np.zeros(len(at))
     usual = np.median(smoother.bandwidths(smoother.points[:: smoother.nobs // 32 + 1]))
-    doubt = np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
+    sparsity = np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
     # The ends of even data pass twice by chance, and on many rows are slow to fit again.
-    return doubt * (doubt > 0.05) if smoother.nobs > 100_000 else doubt
+    return sparsity * (sparsity > 0.05) if smoother.nobs > 100_000 else sparsity
 
 
 def _affordable(smoother: Smoother, degree: int, least: int) -> int:
@@ -71,5 +71,5 @@ def _raised(smoother: Smoother, window: Window, degree: int, apart: Sequence[int
         0.0 if j in separate else max(lam, 1e-4) for j, lam in enumerate(smoother.window.lambdas)
     )
     # A smooth window has its own floor, which knows nothing of levels.
-    spare = bool(lambdas) or not isinstance(window, Smooth)
-    return smoother.refined(degree=degree, spare=spare, window=replace(window, lambdas=lambdas))
+    widened = bool(lambdas) or not window.automatic
+    return smoother.refined(degree=degree, widened=widened, window=replace(window, lambdas=lambdas))

@@ -13,7 +13,7 @@ from kernstat.inference.sandwich import Sandwich, cluster_groups
 from kernstat.inference.ties import Components
 from kernstat.inference.times import Timeline, blocks
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,13 +26,13 @@ class Serial(Covariance):
         The ways in which the rows form a series; an estimate takes its greatest variance.
     in_time : bool
         Whether time is a predictor.
-    rhythm : ndarray or None
+    seasonality : ndarray or None
         A short fixed pattern. What an estimate takes up of it counts as error.
     """
 
     lines: list[Timeline]
     in_time: bool
-    rhythm: Array | None = None
+    seasonality: Array | None = None
 
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
@@ -51,7 +51,7 @@ class Serial(Covariance):
         return plain._replace(variance=plain.variance * borrowed(points, count, ratios))
 
     def _leak(self, rows: Array) -> Array | float:
-        return 0.0 if self.rhythm is None else rows @ self.rhythm
+        return 0.0 if self.seasonality is None else rows @ self.seasonality
 
     def _ratios(self, rows: Array) -> Array:
         """Return the variance of each row of l times y, over that which `v` gives."""
@@ -93,7 +93,7 @@ class Shared(Covariance):
 
     Attributes
     ----------
-    places : Pool
+    places : Partition
         The rows of each place.
     plain : ndarray
         The variance of each row.
@@ -101,7 +101,7 @@ class Shared(Covariance):
         What the rows of a place share.
     """
 
-    places: Pool
+    places: Partition
     plain: Array
     parts: Components
 

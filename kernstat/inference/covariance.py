@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 # With more independent rows than this, a test needs no small-sample corrections.
 FEW_UNITS = 4000
@@ -87,7 +87,7 @@ class Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return replace(self, v=resid**2 * self.inflation, scale=None)
 
-    def pooled(self, pool: Pool, weights: Array | None) -> Covariance:
+    def pooled(self, pool: Partition, weights: Array | None) -> Covariance:
         """Return the covariance of the weighted means of pools of rows."""
         return replace(self, v=pool.variance(self.v, weights))
 

@@ -7,7 +7,6 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.parallel import get_num_threads
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import Order
 
 PIECE = 1 << 13
@@ -20,21 +19,18 @@ def difference_scale(smoother: Smoother, y: Array) -> float:
     Sroka and Jennen-Steinmetz), and tied rows with their mean. With several, each is compared
     with its nearest neighbour.
     """
-    if not isinstance(smoother, LineSmoother):
+    if not smoother.on_line:
         return _nearest_neighbour(smoother, y)
-    line, w, within = smoother.line, smoother.weights, 0.0
-    if line.tied:
-        w = line.total(1 / smoother.unit_variance)
-        rows, y = y, line.total(smoother.weighted(y)) / w
-        within = float(smoother.weighted((rows - line.repeat(y)) ** 2).sum())
+    x, w, within = smoother.points.x[:, 0], smoother.weights, 0.0
+    if len((places := smoother.places).starts) < len(y):
+        rows, x, y, w = y, x[places.starts], places.mean(y, w), places.mass(w)
+        within = float(smoother.weighted((rows - places.repeat(y)) ** 2).sum())
         if 2 * len(y) < len(rows):
             # Few values lie far apart, where the curve bends; the pure error is enough.
             return within / (len(rows) - len(y))
     # In pieces, so that the temporaries stay in the cache.
     pieces = (slice(start, start + PIECE + 2) for start in range(0, len(y) - 2, PIECE))
-    between = sum(
-        _off_line(line.x[part], y[part], None if w is None else w[part]) for part in pieces
-    )
+    between = sum(_off_line(x[part], y[part], None if w is None else w[part]) for part in pieces)
     return (within + between) / max(smoother.nobs - 2, 1)
 
 

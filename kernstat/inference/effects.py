@@ -13,7 +13,6 @@ from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.support import Support, bulk
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.semiparametric import PartialSmoother
 
 
 class Effects(NamedTuple):
@@ -77,7 +76,7 @@ def average_effects(inference: Inference) -> Effects:
     corrects = inference.errors.bias_correction
     # Under sampling weights, the mean is over the population.
     mass = inference.fit.base.weights if inference.errors.sampled else None
-    if isinstance(smoother, PartialSmoother):
+    if smoother.linear_terms:
         rows, first = smoother.coefficient_rows, 0
     else:
         # At a stray row, only the slope towards the others is known.

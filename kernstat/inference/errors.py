@@ -14,11 +14,10 @@ from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.inference.ties import count_copies, has_ties, variance_components
-from kernstat.inference.times import is_trend, rhythm_of, time_axis, timelines
+from kernstat.inference.times import is_trend, seasonality_of, time_axis, timelines
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.windows import Smooth
 
 COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
@@ -64,9 +63,9 @@ class ErrorModel:
         return replace(self, groups=order.sort(self.groups))
 
     def estimate(
-        self, fit: LinearFit, variance: VarianceFunction, rhythm: Array | None
+        self, fit: LinearFit, variance: VarianceFunction, seasonality: Array | None
     ) -> Covariance:
-        """Return the covariance. `variance` is that of the residuals to use, less any `rhythm`."""
+        """Return the covariance. `variance` is that of the residuals, less any `seasonality`."""
         unit, source = fit.base.unit_variance, variance.fit
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
             return self._with_ties(fit, Covariance(self.scale * unit, np.inf, scale=self.scale))
@@ -93,10 +92,10 @@ class ErrorModel:
             return Sandwich(
                 v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
             )
-        steady = fit if rhythm is None else replace(fit, y=fit.y - rhythm)
+        steady = fit if seasonality is None else replace(fit, y=fit.y - seasonality)
         lines, in_time = timelines(steady, source, self.groups, v), time_axis(fit.base, self.groups)
         plain = all(line.process.is_white and line.process.autocov[0] == 1 for line in lines)
-        if plain and rhythm is None:
+        if plain and seasonality is None:
             return Covariance(v, variance.df)
         df = max(1 / (1 / max(variance.df, 1) + 1 / min(line.process.df for line in lines)), 2)
         ratio = 1.0
@@ -104,7 +103,12 @@ class ErrorModel:
             trace = max(float(source.hat.sum()) / (fit.base.points.cells().max() + 1), 3.0)
             ratio = max(max(line.process.fitted_share(trace) for line in lines), 1e-3)
         return Serial(
-            v * ratio, df, inflation=ratio, lines=lines, in_time=in_time is not None, rhythm=rhythm
+            v * ratio,
+            df,
+            inflation=ratio,
+            lines=lines,
+            in_time=in_time is not None,
+            seasonality=seasonality,
         )
 
     def is_trend(self, smoother: Smoother) -> bool:
@@ -113,10 +117,10 @@ class ErrorModel:
             self.cov_type == "HAC" and self.groups is not None and is_trend(smoother, self.groups)
         )
 
-    def rhythm(self, fit: LinearFit) -> Array | None:
+    def seasonality(self, fit: LinearFit) -> Array | None:
         """Return at each row any short pattern of a series, unless a lag length is given."""
         wanted = self.maxlags is None and self.is_trend(fit.base)
-        return rhythm_of(smooth_part(fit)) if wanted else None
+        return seasonality_of(smooth_part(fit)) if wanted else None
 
     def ways(self) -> list[Array]:
         """Return the clusters; or with two ways, those of each and of their crossing."""
@@ -127,8 +131,7 @@ class ErrorModel:
 
     def looks_for_ties(self, fit: Fit) -> bool:
         """Return whether there are ties, and what they share is allowed for, as by default."""
-        smooth = isinstance(fit.base.window, Smooth)
-        return self.cov_type == "local" and smooth and has_ties(fit.base)
+        return self.cov_type == "local" and fit.base.window.automatic and has_ties(fit.base)
 
     def _with_ties(self, fit: LinearFit, independent: Covariance) -> Covariance:
         if not self.looks_for_ties(fit):

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.linear import Fit, LinearFit, SketchedFit
+from kernstat.fits.linear import Fit, LinearFit, ResidualFit
 from kernstat.fits.pilots import smooth_part
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.slopes import stretched
 from kernstat.inference.variance import VarianceFunction, design_effect
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.windows import Smooth
 from kernstat.validation import check_alpha
 
 
@@ -57,12 +55,12 @@ class Inference:
     def variance(self) -> VarianceFunction:
         """σ²(x), from the residuals of the fit on which intervals are centred."""
         working, source = self.fit.working, self._source
-        if self._rhythm is not None:
-            source = replace(source, y=source.y - self._rhythm)
+        if self._seasonality is not None:
+            source = replace(source, y=source.y - self._seasonality)
         plain = VarianceFunction(source)
         if self.errors.sampled:
             return VarianceFunction(source, weighted=True)
-        if self.fit.base.weights is None or not isinstance(working.base.window, Smooth):
+        if self.fit.base.weights is None or not working.base.window.automatic:
             return plain
         squares = source.squares / (plain(None) * np.maximum(source.shares, 0.05) + 1e-300)
         heavy = design_effect(working.base, np.nan_to_num(squares), False) > 1
@@ -71,11 +69,11 @@ class Inference:
     @cached_property
     def _source(self) -> LinearFit:
         working = self.fit.working
-        return SketchedFit(self._corrected, working.y) if self.errors.bias_correction else working
+        return ResidualFit(self._corrected, working.y) if self.errors.bias_correction else working
 
     @cached_property
-    def _rhythm(self) -> Array | None:
-        return self.errors.rhythm(self.fit.working)
+    def _seasonality(self) -> Array | None:
+        return self.errors.seasonality(self.fit.working)
 
     @cached_property
     def _corrected(self) -> Smoother:
@@ -85,7 +83,7 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        return self.errors.estimate(self.fit.working, self.variance, self._rhythm)
+        return self.errors.estimate(self.fit.working, self.variance, self._seasonality)
 
     def dependence(self) -> Covariance:
         """Return a covariance with the errors' dependence, whose variances do not matter."""
@@ -105,9 +103,9 @@ class Inference:
     @cached_property
     def _for_slopes(self) -> Smoother:
         smoother = self.fit.working.smoother
-        if not (isinstance(smoother.window, Smooth) and smoother.on_line):
+        if not (smoother.window.automatic and smoother.on_line):
             return smoother
-        window = stretched(smooth_part(self.fit.working), smoother.window, self._variances)
+        window = stretched(smooth_part(self.fit.working), self._variances)
         return smoother.refined(window=window)
 
     @property
@@ -126,24 +124,14 @@ class Inference:
         """
         y, errors = self.fit.working.y, self.errors
         spread = self.covariance.spread(smoother, at, y, deriv)
-        fit = self.fit
-        if isinstance(fit, LikelihoodFit) and fit.response.known_scale and fit.response.is_unitless:
-            # With next to no events in a window, a correction is only noise.
-            vague = spread.variance > 9
-            if deriv == VALUE and vague.any():
-                spread = spread._replace(value=np.where(vague, fit.predict(at), spread.value))
-        if (
-            isinstance(fit, LikelihoodFit)
-            and deriv == VALUE
-            and (wild := fit.wild(spread.value)).any()
-        ):
-            spread = spread._replace(value=np.where(wild, fit.predict(at), spread.value))
+        if deriv == VALUE:
+            spread = spread._replace(value=self.fit.guarded(at, spread.value, spread.variance))
         if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
-        doubt = sparseness(smoother, smoother.points if at is None else at)
-        if not doubt.any() or smoother.degree + 2 > min(smoother.max_degree, smoother.nobs / 4):
+        sparsity = sparseness(smoother, smoother.points if at is None else at)
+        if not sparsity.any() or smoother.degree + 2 > min(smoother.max_degree, smoother.nobs / 4):
             return spread
-        some, variance = np.flatnonzero(doubt), spread.variance.copy()
+        some, variance = np.flatnonzero(sparsity), spread.variance.copy()
         points = (smoother.points if at is None else at)[some]
         finer = smoother.refined(degree=smoother.degree + 2)
         rough = self.covariance.spread(finer, points, y, deriv)
@@ -151,7 +139,7 @@ class Inference:
             np.maximum(rough.variance - variance[some], 0.2 * variance[some]) * smoother.degree / 2
         )
         bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 3 * variance[some])
-        variance[some] += doubt[some] * np.nan_to_num(bias)
+        variance[some] += sparsity[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
 
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
@@ -165,9 +153,9 @@ class Inference:
 
     def _own(self, at: Points | None, deriv: Deriv) -> Spread:
         fit, scale = self.fit, self.errors.scale
-        if isinstance(fit, LikelihoodFit) and self.errors.cov_type == "nonrobust":
-            # Each window's own sandwich, which needs no fit at the rows if the scale is known.
-            value, variance = fit.sandwich(at, deriv)
+        if self.errors.cov_type == "nonrobust" and (exact := fit.sandwich(at, deriv)) is not None:
+            # This needs no fit at the rows, if the scale is known.
+            value, variance = exact
             n_eff = effective_rows(
                 fit.base, fit.base.evaluate(at, v=[fit.base.unit_variance]).variances[0]
             )
@@ -184,7 +172,7 @@ class Inference:
             return errors.scale, np.inf
         if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
-        same = self._rhythm is None and not self.variance.weighted
+        same = self._seasonality is None and not self.variance.weighted
         plain = self.variance if same else VarianceFunction(self._source)
         # A sampling weight says nothing of a row's variance.
         usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.covariance import FEW_UNITS, Covariance, Spread, borrowed, rescaled
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 # Past this many (point, row) pairs a sandwich is computed on a grid.
 SANDWICH_PAIRS = 2e8
@@ -93,7 +93,7 @@ class Sandwich(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return self._squares(rows, self.groups.T.tocsr())
 
-    def pooled(self, pool: Pool, weights: Array | None) -> Sandwich:
+    def pooled(self, pool: Partition, weights: Array | None) -> Sandwich:
         """Return the covariance of the weighted means of pools, with `resid` inside `groups`."""
         shares = (1.0 if weights is None else weights) / pool.repeat(pool.mass(weights))
         groups = pool.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()

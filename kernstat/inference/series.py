@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import count, islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
 from kernstat.smoothers.order import sort_values
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 CHUNK = 1 << 11
 # In place of a frequency, this stands for the predictor itself.
@@ -61,7 +61,7 @@ class Series:
     ----------
     dense : ndarray
         The given columns, one to a row.
-    pool : Pool
+    pool : Partition
         Sets of rows on which the waves are constant.
     bins, codes : ndarray
         The bin of each predictor's ranks, and each factor's level, by pool.
@@ -72,7 +72,7 @@ class Series:
     """
 
     dense: Array
-    pool: Pool
+    pool: Partition
     bins: Array
     codes: Array
     cosines: list[Array]
@@ -84,7 +84,7 @@ class Series:
         margins, cosines = [], []
         for axis, x in enumerate(points.x.T):
             order, ranked = sort_values(np.ascontiguousarray(x))
-            runs = Pool.runs(ranked, count)
+            runs = Partition.runs(ranked, count)
             highest = max([0, *(wave.frequencies[axis] for wave in chosen)])
             angles = (runs.starts + runs.counts / 2) * (np.pi / len(x))
             turns = np.broadcast_to(np.exp(1j * angles), (highest, len(angles)))
@@ -95,7 +95,7 @@ class Series:
         if not points.on_line:
             bins = np.array([runs.repeat(np.arange(len(runs.starts))) for runs in margins])
             crossed = replace(points, codes=np.vstack([bins, points.codes.T]).T)
-            pool = Pool.by_key(crossed.cells() * 1.0)
+            pool = Partition.by_key(crossed.cells() * 1.0)
             bins = bins[:, pool.firsts]
         return cls(dense, pool, bins, points.codes[pool.firsts], cosines, chosen)
 

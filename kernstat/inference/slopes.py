@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from kernstat.arrays import Array, triangular_sums
 from kernstat.fits.linear import LinearFit, squares_and_hat
-from kernstat.smoothers.windows import Smooth, Widths
+from kernstat.smoothers.windows import Widths, Window
 
 STRETCHES = 1.4 ** np.arange(6)
 # A curve keeps room for at least this many windows.
@@ -18,14 +16,14 @@ FEWEST = 2.0
 REACH, SLACK, TEMPERATURE = 1.5, 1.5, 0.5
 
 
-def stretched(fit: LinearFit, window: Smooth, v: Array) -> Smooth:
+def stretched(fit: LinearFit, v: Array) -> Window:
     """Return the window of a fit on one predictor, widened where that loses nothing.
 
     One sharp feature sets the span of a whole curve, and leaves its slopes elsewhere too noisy to
     be of use. `v` is the variance of each row.
     """
-    base = fit.base
-    count = base.spacing.count_windows(window.span)
+    base, window = fit.base, fit.base.window
+    count = base.spacing.count_windows(window.span or 1.0)
     if count <= FEWEST:
         return window
     pool = base.cells(int(256 + 32 * count))
@@ -33,7 +31,7 @@ def stretched(fit: LinearFit, window: Smooth, v: Array) -> Smooth:
     variance = cells.weighted(pool.variance(v, base.weights)) + fit.rounding
     x, costs = cells.points.x[:, 0], []
     for factor in STRETCHES:
-        trial = cells.but(window=replace(window, stretch=Widths(x[:1], np.array([factor]))))
+        trial = cells.but(window=window.stretched(Widths(x[:1], np.array([factor]))))
         squares, hat = squares_and_hat(trial, y)
         costs.append(np.minimum(squares / variance, 1e3) + 2 * hat)
     widths = cells.bandwidths(cells.points)[:, 0] * base.kernel.radius
@@ -44,4 +42,4 @@ def stretched(fit: LinearFit, window: Smooth, v: Array) -> Smooth:
         (loss,) = triangular_sums(step[None], passed, np.array(REACH * factor))
         chance = np.minimum(chance, np.exp(-np.logaddexp(0, (loss - SLACK) / TEMPERATURE)))
         logs += chance * np.log(STRETCHES[1])
-    return replace(window, stretch=Widths(x, np.minimum(np.exp(logs), count / FEWEST)))
+    return window.stretched(Widths(x, np.minimum(np.exp(logs), count / FEWEST)))

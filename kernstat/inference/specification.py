@@ -18,7 +18,7 @@ from kernstat.arrays import Array, Points, wide_svd
 from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
-from kernstat.inference.variance import is_lumpy
+from kernstat.inference.variance import has_point_mass
 from kernstat.parallel import serial_blas
 
 MAX_WAVES, BINS = 64, 400
@@ -69,7 +69,7 @@ def test_term(inference: Inference, kind: str, column: int) -> Outcome:
 
 def _informative(y: Array) -> int:
     """Return the number of rows, or twice that of the events if they are rare."""
-    return min(len(y), 2 * int((y != np.median(y)).sum())) if is_lumpy(y) else len(y)
+    return min(len(y), 2 * int((y != np.median(y)).sum())) if has_point_mass(y) else len(y)
 
 
 def _linear_waves(points: Points) -> list[Wave]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array, Points, order_statistics
+from kernstat.lazy import cached_property
 
 
 def bulk(x: Array) -> float:

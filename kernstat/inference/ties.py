@@ -9,7 +9,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 
 # Among so few values an offset cannot be told from the curve; nor need it be among these, if
@@ -39,13 +39,13 @@ class Components(NamedTuple):
         """The correlation of two different rows at one place."""
         return self.shared / (self.own + self.shared)
 
-    def inflation(self, places: Pool, weights: Array | None) -> Array:
+    def inflation(self, places: Partition, weights: Array | None) -> Array:
         """Return, for each row, what multiplies the variance of the mean at its place."""
         share = self.correlation
         return places.repeat((1 - share) * self.copies + share * _sizes(places, weights))
 
 
-def _sizes(places: Pool, weights: Array | None) -> Array:
+def _sizes(places: Partition, weights: Array | None) -> Array:
     if weights is None:
         return places.counts
     return places.total(np.sqrt(weights)) ** 2 / places.mass(weights)
@@ -83,7 +83,7 @@ def count_copies(smoother: Smoother, y: Array) -> float:
     place, y, counts = place[kept], y[kept], counts[chosen]
 
     def matches(key: Array) -> Array:
-        same = Pool.ties([key, y])
+        same = Partition.ties([key, y])
         return np.bincount(key[same.firsts].astype(int), same.counts * (same.counts - 1.0))
 
     own, couple = matches(place), np.arange(len(counts)) // 2
@@ -143,7 +143,7 @@ def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[A
     neighbours = terms + 2 if smoother.on_line else 2 * terms * cells
     window = Nearest(min(neighbours / len(points), 1.0), (0.0,) * points.codes.shape[1])
     narrow = smoother.moved(points, None).but(
-        window=window, kernel=KERNELS["uniform"], degree=degree, spare=False
+        window=window, kernel=KERNELS["uniform"], degree=degree, widened=False
     )
     some = np.arange(0, len(points), len(points) // COMPARED + 1)
     (fitted,), norms, hat = narrow.evaluate(points[some], [means], v)

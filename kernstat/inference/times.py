@@ -9,10 +9,10 @@ import numpy as np
 from kernstat.arrays import Array, combinations, commonest
 from kernstat.fits.linear import LinearFit
 from kernstat.fits.pilots import smooth_part
-from kernstat.inference.rhythm import find_rhythm
+from kernstat.inference.seasonality import find_seasonality
 from kernstat.inference.serial import MAX_LAG, Process, estimate_process
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 # The process of so many groups stands for that of all.
 MOST_GROUPS = 8
@@ -77,17 +77,17 @@ def trend_process(fit: LinearFit, v: Array) -> Process:
     return Process(autocov, count, len(found) ** 0.5 * min(each.df for each in found))
 
 
-def rhythm_of(fit: LinearFit) -> Array | None:
+def seasonality_of(fit: LinearFit) -> Array | None:
     """Return at each row any short pattern, such as a week's, about a smooth of time."""
     places = _dates(fit.base, slice(None))
     gaps = np.diff(fit.base.points.x[places.firsts, 0])
     steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
-    pattern = find_rhythm(places.mean(fit.y, fit.base.weights), steps)
+    pattern = find_seasonality(places.mean(fit.y, fit.base.weights), steps)
     return None if pattern is None else places.repeat(pattern)
 
 
-def _dates(base: Smoother, rows: Array | slice) -> Pool:
-    return base.places if base.on_line else Pool.by_key(base.points.x[rows, 0])
+def _dates(base: Smoother, rows: Array | slice) -> Partition:
+    return base.places if base.on_line else Partition.by_key(base.points.x[rows, 0])
 
 
 def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
@@ -135,7 +135,7 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
     return found
 
 
-def _units_last(process: Process, dates: Pool, standard: Array) -> bool:
+def _units_last(process: Process, dates: Partition, standard: Array) -> bool:
     """Return whether the rows of each date seem to be the same units, with lasting offsets.
 
     Then the dates' means, or else their spreads, vary less than those of fresh rows would.

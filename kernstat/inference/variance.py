@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.linear import LinearFit
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
-# So many rows at the pooled variance join each neighbourhood of a lumpy response.
-LUMPY_ROWS = 12.0
+# So many rows at the pooled variance join each neighbourhood of a response with a point mass.
+POINT_MASS_ROWS = 12.0
 
 
-def is_lumpy(y: Array) -> bool:
+def has_point_mass(y: Array) -> bool:
     """Return whether one value, such as 0, makes up much of a response."""
     values, counts = np.unique(y[:: len(y) // 500 + 1], return_counts=True)
     return len(y) > 20 and bool(np.mean(y == values[counts.argmax()]) > 0.3)
@@ -85,7 +85,7 @@ class VarianceFunction:
         )
 
     @cached_property
-    def _pool(self) -> Pool:
+    def _pool(self) -> Partition:
         return variance_pool(self.fit.base)
 
     @cached_property
@@ -124,12 +124,12 @@ class VarianceFunction:
         return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
 
     @cached_property
-    def _is_lumpy(self) -> bool:
-        return is_lumpy(self.fit.y)
+    def _has_point_mass(self) -> bool:
+        return has_point_mass(self.fit.y)
 
     @property
     def _pseudo_rows(self) -> float:
-        return max((self.kurtosis - 4) / 2, LUMPY_ROWS if self._is_lumpy else 1e-3)
+        return max((self.kurtosis - 4) / 2, POINT_MASS_ROWS if self._has_point_mass else 1e-3)
 
     def _shrink(self, squares: Array, df: Array) -> Array:
         return (squares + self._pseudo_rows * self._scale) / (df + self._pseudo_rows)
@@ -151,6 +151,6 @@ class VarianceFunction:
         typical = 1 / np.average(1 / (self._at_pools[1] + 1), weights=self._pool.counts)
         # A large residual widens its own interval, so only part of the kurtosis counts against
         # coverage; but where rare events are missing, the mean and the variance fall together.
-        share = 1.0 if self._is_lumpy else 0.125
+        share = 1.0 if self._has_point_mass else 0.125
         df = typical / (1 + share * max(self.kurtosis - 3, 0))
         return min(max(df, min(typical, 6.0)), self.fit.delta1)

@@ -109,4 +109,6 @@ class LocalGLM(LocalPolynomial):
 
     def _join(self, smoother: Smoother, order: Order) -> Fit:
         y, offset = order.sort(self.data.y), order.sort(self.data.offset)
-        return LikelihoodFit(smoother, y, Response(self.family), offset, self._options.exact)
+        return LikelihoodFit(
+            smoother, y, offset, response=Response(self.family), exact=self._options.exact
+        )

@@ -25,7 +25,6 @@ from kernstat.smoothers import backend
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.windows import Smooth
 from kernstat.storage import Stored
 from kernstat.validation import reject_unknown
 
@@ -250,7 +249,7 @@ class LocalPolynomial(Stored):
         fit, order = started = self._start(compiled)
         errors = replace(errors, selected=options.selector is not None)
         assumed = errors
-        if cov_type is None and not (isinstance(options.window, Smooth) or has_dates(self.data)):
+        if cov_type is None and not (options.window.automatic or has_dates(self.data)):
             # A criterion asked for by name keeps its meaning on evenly spaced numbers.
             assumed = replace(errors, cov_type="local", groups=None)
         selection = choose(fit, options, assumed.in_order(order))
@@ -281,7 +280,7 @@ class LocalPolynomial(Stored):
 
     def _join(self, smoother: Smoother, order: Order) -> Fit:
         y, steps = order.sort(self.data.y), self._options.robust_iter
-        return RobustFit(smoother, y, steps) if steps else LinearFit(smoother, y)
+        return RobustFit(smoother, y, steps=steps) if steps else LinearFit(smoother, y)
 
     def _to_state(self) -> dict[str, Any]:
         return {"data": self.data.to_state(), **pack_options(self._given, self._options, self.data)}

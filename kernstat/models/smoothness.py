@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.exceptions import SelectionWarning, warn
 from kernstat.fits.criteria import CRITERIA
-from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.options import Options
@@ -16,7 +16,6 @@ from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
 from kernstat.selection.auto import select_auto
 from kernstat.selection.select import Request, Selection, select
-from kernstat.smoothers.windows import Smooth
 
 
 def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
@@ -24,7 +23,7 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     selector, lambdas = options.selector, options.free_lambdas
     if options.target_df is not None:
         return _for_target(fit, options, errors)
-    if isinstance(options.window, Smooth):
+    if options.window.automatic:
         return _warned(select_auto(fit, selector is not None, lambdas, errors), options)
     if selector in CRITERIA:
         request = Request(selector, options.size, lambdas, options.measured)
@@ -36,7 +35,7 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
         plain = smooth_part(fit.with_window(single.window).working)
         widths = adaptive(plain.base, plain.y, single.method.get("inflation", 1.0))
         return replace(single, window=plain.base.with_bandwidth(widths).window, bound=None)
-    plain = smooth_part(fit if isinstance(fit, LinearFit) else pilot(fit).working)
+    plain = smooth_part((fit if fit.is_linear else pilot(fit)).working)
     rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in
     return Selection(plain.base.with_bandwidth(np.array([rule(plain.base, plain.y)])).window)
 
@@ -55,7 +54,7 @@ def _warned(selection: Selection, options: Options) -> Selection:
 def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     def matched(fit: Fit) -> Fit:
         assert options.target_df is not None
-        smoother = fit.base if isinstance(fit, LinearFit) else pilot(fit).smoother
+        smoother = fit.base if fit.is_linear else pilot(fit).smoother
         return fit.with_window(
             smoother.with_span(rules.span_for_df(smoother, options.target_df)).window
         )

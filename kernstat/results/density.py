@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from kernstat.arrays import Array
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits.density import Density, DensityEstimate
 from kernstat.inference.pointwise import t_quantile
+from kernstat.lazy import cached_property
 from kernstat.report.plots.density import plot_density
 from kernstat.report.summaries.density import summarise_density
 from kernstat.report.summaries.tables import Summary

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.lazy import cached_property
 from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import special
 
 from kernstat.arrays import Array
-from kernstat.fits.linear import LinearFit
 from kernstat.results.statistics import FitStatistics
 
 
@@ -80,7 +79,7 @@ def anova(*results: Any) -> pd.DataFrame:
 
 def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
-    if isinstance(result, FitStatistics) and not isinstance(result._fit, LinearFit):
+    if isinstance(result, FitStatistics) and not result._fit.is_linear:
         raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
     if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
         raise TypeError(

@@ -8,11 +8,9 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.polynomials import exponents, monomials
 
 
@@ -44,18 +42,15 @@ class LocalFit:
 
 def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
     """Build and solve the problem at a point, whose kernel has `axes` factors."""
-    smoother = fit.base if isinstance(fit, LikelihoodFit) else fit.smoother
-    x, y, degree = smoother.points.x, fit.y, smoother.degree
-    if isinstance(smoother, PartialSmoother):
-        y = y - smoother.linear_part(y)
+    smoother = fit.base
+    x, degree = smoother.points.x, smoother.degree
     powers = exponents(degree, (degree,) * x.shape[1])
     design = monomials((x - at.x).T, powers).T / special.factorial(powers).prod(axis=1)
-    weights = smoother.weighted(smoother.kernel_weights(at)[0] * smoother.kernel.peak**axes)
-    if not weights.any() or np.isnan(fit.predict(at)[0]):
+    kernel = smoother.kernel_weights(at)[0] * smoother.kernel.peak**axes
+    if not kernel.any() or np.isnan(fit.predict(at)[0]):
         raise ValueError("Too few rows lie in the window at x0 to identify a fit. Widen it.")
-    if isinstance(fit, LikelihoodFit):
-        weights, y = fit.local_working(design, weights, _ridge_rows(smoother, at, powers))
     extra = _ridge_rows(smoother, at, powers)
+    weights, y = fit.local_problem(design, kernel, extra)
     design = np.vstack([order.restore(design), extra])
     weights = np.r_[
         order.restore(weights) * order.copies, np.full(len(extra), smoother.ridge * weights.sum())

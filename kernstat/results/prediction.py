@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.lazy import cached_property
 from kernstat.results.query import Query
 from kernstat.results.scales import Scale
 from kernstat.smoothers.base import Deriv

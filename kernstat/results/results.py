@@ -231,7 +231,7 @@ class LocalResults(Displayed, Stored):
             )
         query = self._grid() if exog is None else self._query(exog)
         assert query.at is not None
-        rough = replace(plain, base=plain.base.with_span(1.0, degree=order + 1, spare=True))
+        rough = replace(plain, base=plain.base.with_span(1.0, degree=order + 1, widened=True))
         chosen = select(rough, Request("aicc", "span", (), np.array([True])), inference.errors)
         variance = inference.noise_variance(query.at)[0] * inference.covariance.inflation
         pilot = rough.base.but(window=chosen.window)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +12,11 @@ from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits import delta
 from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import smooth_part
-from kernstat.fits.robust import RobustFit
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
+from kernstat.lazy import cached_property
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.selection.select import Selection
 from kernstat.smoothers.order import Order
@@ -160,8 +159,7 @@ class FitStatistics:
     @cached_property
     def robust_weights(self) -> Any:
         """The final bisquare weight of each row; all 1 without `robust_iter`."""
-        fit = self._fit
-        return self._by_row(fit.weights if isinstance(fit, RobustFit) else np.ones(self.nobs))
+        return self._by_row(self._fit.robust_weights)
 
     # The smoother
 

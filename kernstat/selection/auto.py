@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +19,12 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
 from kernstat.inference.times import blocks, trend_process
+from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.selection.cells import Cells, Trial
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Smooth
 
 # The penalty is 2k + MARGIN √k. Chance moves the criterion by a multiple of √k, and the margin
@@ -132,16 +132,16 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
     copies = count_copies(fit.base, fit.y) if errors.groups is None else 1.0
     window = fit.base.window
     assert isinstance(window, Smooth)
-    settled = isinstance(fit, LinearFit) and not fit.base.points.linear.shape[1]
+    settled = fit.is_linear and not fit.base.linear_terms
     if span and not settled:
         # Real features must not pass for outliers, or for the linear terms.
         window = window.resized(pilot(fit).base.window.span or 1.0)
     for _ in range(3):
         plain = smooth_part(fit.with_window(window).linearised())
-        rhythm = errors.rhythm(plain)
-        plain = plain if rhythm is None else replace(plain, y=plain.y - rhythm)
-        nobs = fit.base.nobs - fit.base.points.linear.shape[1]
-        chooser = Chooser(plain, nobs, errors, copies, rhythm)
+        seasonality = errors.seasonality(plain)
+        plain = plain if seasonality is None else replace(plain, y=plain.y - seasonality)
+        nobs = fit.base.nobs - fit.base.linear_terms
+        chooser = Chooser(plain, nobs, errors, copies, seasonality)
         selection, before = chooser.select(span, factors), window.span
         assert isinstance(selection.window, Smooth)
         window = selection.window
@@ -164,7 +164,7 @@ class Chooser:
         What is assumed about the errors.
     copies : float
         How often the typical row occurs.
-    rhythm : ndarray or None
+    seasonality : ndarray or None
         A short pattern in time that was taken out of the response.
     """
 
@@ -172,13 +172,13 @@ class Chooser:
     nobs: int
     errors: ErrorModel
     copies: float
-    rhythm: Array | None
+    seasonality: Array | None
 
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
         base = self.fit.base
         for count in 256 * 4 ** np.arange(11) if base.on_line else (512, 2048):
-            cells = Cells(self.fit, base.cells(int(count)), self.rhythm)
+            cells = Cells(self.fit, base.cells(int(count)), self.seasonality)
             selection, trace = self._select_on(cells, span, factors)
             # Neighbours that are dependent differ less than others, with no signal to hide.
             dependent = selection.method.get("inflation", 1) > 1.05
@@ -296,7 +296,7 @@ class Chooser:
         parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.copies)
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
-            places = Pool.ties(base.points.x.T) if base.window.lambdas else base.places
+            places = Partition.ties(base.points.x.T) if base.window.lambdas else base.places
             factor = cells.pool.mean(parts.inflation(places, base.weights), base.weights)
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.correction import corrected
-from kernstat.inference.variance import LUMPY_ROWS, design_effect, is_lumpy
+from kernstat.inference.variance import POINT_MASS_ROWS, design_effect, has_point_mass
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import local_mean
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Smooth
 
 # So many random sums of clusters stand in for more clusters than this.
@@ -24,7 +24,7 @@ PROBES = 48
 class Trial(NamedTuple):
     """A window, and at each cell its fit, weighted squared residual and leverage.
 
-    `leak` is the weighted square of what the fit takes up of a rhythm.
+    `leak` is the weighted square of what the fit takes up of a seasonality.
     """
 
     window: Smooth
@@ -47,15 +47,15 @@ class Cells:
     ----------
     fit : LinearFit
         The fit on the rows.
-    pool : Pool
+    pool : Partition
         The cells.
-    rhythm : ndarray or None
+    seasonality : ndarray or None
         A pattern that was taken out of the response, and that a fit should not follow.
     """
 
     fit: LinearFit
-    pool: Pool
-    rhythm: Array | None = None
+    pool: Partition
+    seasonality: Array | None = None
     _trials: dict = field(default_factory=dict)
 
     @cached_property
@@ -105,9 +105,9 @@ class Cells:
             (fitted,), _, leverage = smoother.evaluate(None, [self.y])
             squares = smoother.weighted((self.y - fitted) ** 2)
             trial = Trial(window, fitted, squares, smoother.weighted(leverage))
-            if self.rhythm is not None:
+            if self.seasonality is not None:
                 # The fit on which intervals are centred takes up more of it.
-                means = self.pool.mean(self.rhythm, self.fit.base.weights)
+                means = self.pool.mean(self.seasonality, self.fit.base.weights)
                 leak = corrected(smoother).apply(None, means)
                 trial = trial._replace(leak=smoother.weighted(np.nan_to_num(leak) ** 2))
             self._trials[key] = trial
@@ -133,7 +133,7 @@ class Cells:
         mean = local_mean(base.but(window=shape.window), base.binned(self.pool, None))
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.
-        extra = norm * (LUMPY_ROWS if is_lumpy(self.fit.y) else 0.05)
+        extra = norm * (POINT_MASS_ROWS if has_point_mass(self.fit.y) else 0.05)
         smooth = (np.maximum(values[0], 0) + extra * pooled) / (np.maximum(values[1], 0) + extra)
         # A lone wild row must not pass for a feature, so it raises the variance of its own cell.
         smooth = np.maximum(smooth, squares / np.maximum(df, 1e-3) / (1 + 8 / np.maximum(df, 1)))

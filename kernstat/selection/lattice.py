@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.inference.correction import corrected_degree
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.windows import Fixed, Nearest, Window
 
 # Windows this many times the data's range give the global polynomial to about 1e-4.
@@ -93,7 +92,7 @@ def bandwidths(smoother: Smoother, measured: Array, per_octave: int = 3) -> Latt
     least = np.where(measured, np.median(smallest.bandwidths(probes), axis=0), np.inf)
     # A Gaussian reaches past the window that a span gives it, so it may be narrower.
     # Among few values, which may be unevenly spaced, it can be narrower still.
-    few = isinstance(local, LineSmoother) and 20 * len(local.line.x) <= len(x)
+    few = local.on_line and 20 * len(local.places.starts) <= len(x)
     least = least if smoother.kernel.compact else least / (8 if few else 2)
     whole = max((ranges / radius / least).max(), 1.0)
     marks = np.r_[_geometric(1, whole, per_octave), whole * np.array([1.5, 3, 10, WIDEST * radius])]

@@ -9,12 +9,8 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria, on_deviance_scale
 from kernstat.fits.likelihood.family import is_overdispersed
-from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import (
     Fit,
-    LinearFit,
-    least_squares_criteria,
-    squares_and_hat,
 )
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
@@ -22,8 +18,7 @@ from kernstat.inference.times import time_axis, timelines
 from kernstat.selection.screening import Screen
 from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.semiparametric import PartialSmoother
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
 FOLDS = 10
@@ -52,19 +47,19 @@ class Objective:
     inflation: float = 1.0
     folds: Array | None = None
 
-    def pools(self, count: int) -> Pool:
+    def pools(self, count: int) -> Partition:
         """Return about `count` pools of rows, which mix no folds."""
         base = self.fit.base
         if self.folds is None:
             return base.pool(count)
-        return Pool.boxes(base.points, count, self.folds, base.weights)
+        return Partition.boxes(base.points, count, self.folds, base.weights)
 
-    def pooled(self, pool: Pool) -> Objective:
+    def pooled(self, pool: Partition) -> Objective:
         """Return the objective on the means of some pools."""
         folds = None if self.folds is None else self.folds[pool.firsts]
         # The mean of a long run of dependent rows is nearly independent of the next.
         inflation = self.inflation
-        if not _has_known_scale(self.fit):
+        if not self.fit.known_scale:
             inflation = max(inflation * len(pool.starts) / pool.nobs, 1.0)
         return replace(self, fit=self.fit.pooled(pool), folds=folds, inflation=inflation)
 
@@ -73,16 +68,7 @@ class Objective:
         fit = self.fit
         if self.folds is not None:
             return self._held_out(self.folds)
-        if not isinstance(fit, LinearFit):
-            return lambda window: self._score(fit.with_window(window).criteria)
-        floor = self.fit.rounding
-
-        def scorer(window: Window) -> Score:
-            smoother = fit.base.but(window=window)
-            squares, hat = squares_and_hat(smoother, fit.y)
-            return self._score(least_squares_criteria(smoother, fit.y, squares, hat, floor))
-
-        return scorer
+        return lambda window: self._score(fit.criteria_at(window))
 
     def screened(self) -> Scorer:
         """Return the scorer that works on bins wherever a window holds enough of them."""
@@ -109,7 +95,9 @@ class Objective:
             for fold in np.unique(folds)
         ]
         # Windows that the held-out rows leave empty must grow to predict them.
-        splits = [(replace(train, base=train.base.but(spare=True)), test) for train, test in splits]
+        splits = [
+            (replace(train, base=train.base.but(widened=True)), test) for train, test in splits
+        ]
         n, floor = len(folds), self.fit.rounding
 
         def scorer(window: Window) -> Score:
@@ -142,7 +130,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
     if errors.cov_type == "HAC" and criterion != "cv":
         inflation = serial_inflation(fit, errors)
         method["dependence"] = "HAC"
-    if _has_known_scale(fit) and not errors.scale:
+    if fit.known_scale and not errors.scale:
         inflation *= _overdispersion(fit)
     if inflation > 1:
         method["inflation"] = inflation
@@ -159,8 +147,8 @@ def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
     if time_axis(fit.base, errors.groups) is None:
         return 1.0
     working = pilot(fit).working
-    if (rhythm := errors.rhythm(working)) is not None:
-        working = replace(working, y=working.y - rhythm)
+    if (seasonality := errors.seasonality(working)) is not None:
+        working = replace(working, y=working.y - seasonality)
     v = np.full(fit.base.nobs, working.scale) * working.base.unit_variance
     lines = timelines(working, working, errors.groups, v)
     return max(*(line.process.fitted_share(8) for line in lines), 1.0)
@@ -168,7 +156,7 @@ def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
 
 def _without_linear_terms(fit: Fit) -> Fit:
     """Take any linear terms out once: their coefficients hardly depend on the window."""
-    return smooth_part(pilot(fit).working) if isinstance(fit.base, PartialSmoother) else fit
+    return smooth_part(pilot(fit).working) if fit.base.linear_terms else fit
 
 
 def _overdispersion(fit: Fit) -> float:
@@ -176,10 +164,5 @@ def _overdispersion(fit: Fit) -> float:
     pool = fit.base.pool(1024)
     # Ties make pools too few for a narrow window, and their misfit would pass for dispersion.
     narrow = pilot(fit.pooled(pool) if len(pool.starts) >= 1024 else fit)
-    assert isinstance(narrow, LikelihoodFit)
     df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
     return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0
-
-
-def _has_known_scale(fit: Fit) -> bool:
-    return isinstance(fit, LikelihoodFit) and fit.response.known_scale

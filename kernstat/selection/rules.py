@@ -10,7 +10,6 @@ from kernstat.fits.linear import LinearFit
 from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
 from kernstat.selection.lattice import WIDEST, bandwidths
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.line.smoother import LineSmoother
 
 
 def rule_of_thumb(smoother: Smoother, y: Array) -> float:
@@ -31,7 +30,7 @@ def plug_in(smoother: Smoother, y: Array) -> float:
     """
     trim = smoother.nobs // 100
     rows = np.arange(trim, smoother.nobs - trim)
-    inner = smoother.subset(rows).but(kernel=KERNELS["gaussian"], spare=True)
+    inner = smoother.subset(rows).but(kernel=KERNELS["gaussian"], widened=True)
     x, w = inner.points.x[:, 0], 1 / inner.unit_variance
     order = equivalent_kernel(smoother.kernel, smoother.degree)[0]
     if inner.max_degree < order + 2 or len(x) < 2 * order + 6:
@@ -101,10 +100,10 @@ def span_for_df(smoother: Smoother, target: float) -> float:
     def trace(rank: int) -> float:
         if rank not in traces:
             trial = whole = smoother.with_span(span(rank))
-            if n > 20_000 and not isinstance(whole, LineSmoother):
+            if n > 20_000 and not (whole.on_line and not whole.linear_terms):
                 trial = whole.coarse(400)[0]
             # Each linear term that the coarse smoother leaves out counts for 1.
-            linear = whole.points.linear.shape[1] - trial.points.linear.shape[1]
+            linear = whole.linear_terms - trial.linear_terms
             traces[rank] = float(trial.weighted(trial.evaluate(None).leverage).sum()) + linear
         return traces[rank]
 

@@ -10,7 +10,6 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import pilot
-from kernstat.fits.robust import RobustFit
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.parallel import shared_threads
@@ -20,7 +19,7 @@ from kernstat.selection.lattice import Lattice
 from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.search import Score, Search
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
 # With one predictor, bins guide the search past the first size and decide it past the second.
@@ -76,10 +75,10 @@ class Selection:
 @shared_threads()
 def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     """Return the window with the lowest criterion."""
-    if isinstance(fit, RobustFit):
-        # Pseudo-values hide the outliers. A narrow pilot keeps real features out of them.
-        first = select(pilot(fit).working, request, errors)
-        return select(fit.with_window(first.window).working, request, errors)
+    if (start := pilot(fit)).scored is not start:
+        # A narrow pilot keeps real features from passing for outliers.
+        first = select(start.scored, request, errors)
+        return select(fit.with_window(first.window).scored, request, errors)
     objective, method = objective_for(fit, request.criterion, errors)
     if _can_screen(objective):
         return replace(_select_screened(objective, request), method=method)
@@ -102,7 +101,7 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
     window = fit.base.window
     if callable(window.bandwidth):
         return 0.0
-    objective, _ = objective_for(fit.working if isinstance(fit, RobustFit) else fit, "aicc", errors)
+    objective, _ = objective_for(fit.scored, "aicc", errors)
     if _can_screen(objective):
         scorer = objective.screened() if fit.base.nobs > SCREEN_ROWS else objective.exact()
     else:
@@ -141,7 +140,7 @@ def _should_pool(objective: Objective, count: int) -> bool:
     return len(points) >= 2 * count and len(points.distinct()[0]) > count / 2
 
 
-def _on_rows(selection: Selection, pool: Pool) -> Selection:
+def _on_rows(selection: Selection, pool: Partition) -> Selection:
     """Convert spans from pools to rows, which differ where a heap of rows is a single pool."""
     ratio = float(np.median(pool.counts) / pool.counts.mean())
 

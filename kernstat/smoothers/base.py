@@ -11,7 +11,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points, count_terms
 from kernstat.kernels import Kernel
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Spacing
 from kernstat.smoothers.windows import Nearest, Window, window_of
 
@@ -20,8 +20,8 @@ EDGE = 1e-11
 # In standard deviations: past the first the Gaussian is below rounding unless a window is
 # ill-conditioned, and past the second it underflows.
 GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
-# A row counts towards the spare rows of a surface's window if K(u)/K(0) is above this.
-WEIGHTY = 0.05
+# A row supports a surface's window if K(u)/K(0) is above this.
+SUPPORT_WEIGHT = 0.05
 
 
 def highest_degree(predictors: int) -> int:
@@ -100,7 +100,7 @@ class Smoother(ABC):
         The local problem.
     spacing : Spacing
         How the rows are spread. Copies on pools or subsets keep it, and so their windows.
-    spare : bool
+    widened : bool
         Grow every window until its fit leaves residual degrees of freedom.
     """
 
@@ -110,7 +110,7 @@ class Smoother(ABC):
     degree: int
     window: Window
     spacing: Spacing
-    spare: bool = False
+    widened: bool = False
 
     @property
     def nobs(self) -> int:
@@ -121,6 +121,11 @@ class Smoother(ABC):
     def on_line(self) -> bool:
         """Whether the smooth has one numeric predictor and no factor; its rows are then sorted."""
         return self.points.on_line
+
+    @property
+    def linear_terms(self) -> int:
+        """The number of linear coefficients beside the smooth."""
+        return self.points.linear.shape[1]
 
     @property
     def unit_variance(self) -> Array:
@@ -144,7 +149,7 @@ class Smoother(ABC):
 
     @property
     @abstractmethod
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of rows that share their predictors and levels."""
 
     @property
@@ -195,7 +200,7 @@ class Smoother(ABC):
         """Return the same smoother on other data, which must be in the order that it needs."""
 
     @abstractmethod
-    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return a cheaper smoother with nearly the same correlations, and the pools it is on.
 
         Its windows keep about `size` pools for each predictor, or more.
@@ -225,6 +230,19 @@ class Smoother(ABC):
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a local polynomial."""
         return count_terms(self.points.x.shape[1], degree)
+
+    @property
+    def coefficient_rows(self) -> Array:
+        """The l of each linear term's coefficient."""
+        return np.empty((0, self.nobs))
+
+    def linear_part(self, y: Array) -> Array | float:
+        """Return the fit of the linear terms at each row."""
+        return 0.0
+
+    def at_rows(self, y: Array) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        return self.evaluate(None, [y], [self.unit_variance])
 
     def local(self) -> Smoother:
         """Return the smoother of the local part alone, without any linear terms."""
@@ -260,27 +278,27 @@ class Smoother(ABC):
 
     def options(self) -> dict[str, Any]:
         """Return the attributes that define the local problem."""
-        names = ("weights", "kernel", "degree", "window", "spacing", "spare")
+        names = ("weights", "kernel", "degree", "window", "spacing", "widened")
         return {name: getattr(self, name) for name in names}
 
-    def pool(self, count: int) -> Pool:
+    def pool(self, count: int) -> Partition:
         """Return about `count` pools of neighbouring rows, or single rows if they are as few."""
         if self.nobs < 2 * count:
-            return Pool(np.arange(self.nobs), self.nobs)
-        return Pool.boxes(self.points, count)
+            return Partition(np.arange(self.nobs), self.nobs)
+        return Partition.boxes(self.points, count)
 
-    def cells(self, count: int) -> Pool:
+    def cells(self, count: int) -> Partition:
         """Return about `count` compact pools of whole places, or the places if they are as few."""
         places = self.places
         if len(places.starts) < 2 * count:
             return places
-        return places.merged(Pool.boxes(self.points[places.firsts], count))
+        return places.merged(Partition.boxes(self.points[places.firsts], count))
 
-    def binned(self, pool: Pool, weights: Array | None) -> Self:
+    def binned(self, pool: Partition, weights: Array | None) -> Self:
         """Return the smoother on the centres of pools, with nearly the windows of the rows."""
         return self.moved(pool.centres(self.points, weights), pool.mass(weights))
 
-    def pooled(self, pool: Pool) -> Self:
+    def pooled(self, pool: Partition) -> Self:
         """Return the same smoother on the centres of pools of rows."""
         return self.moved(pool.centres(self.points, self.weights), pool.mass(self.weights))
 

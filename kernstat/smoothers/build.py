@@ -15,7 +15,6 @@ from kernstat.smoothers.semiparametric import PartialSmoother
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.interpolation import may_interpolate, meshed
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.windows import Smooth
 
 
 def build_smoother(
@@ -40,7 +39,7 @@ def build_smoother(
         smoother = LineSmoother.on(x, weights=order.sort(weights), compiled=compiled, **options)
     else:
         order = Order(None)
-        if isinstance(options["window"], Smooth):
+        if options["window"].automatic:
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
         local = Points(order.sort(points.x), order.sort(points.codes), points.linear[:, :0])
         geometry = Geometry.of(local, measured, ordered)
@@ -60,3 +59,14 @@ def interpolating(smoother: Smoother, y: Array) -> Smoother:
         slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
         return smoother.but(template=interpolating(smoother.local(), y - z @ slopes[: z.shape[1]]))
     return meshed(smoother, y) if may_interpolate(smoother) else smoother
+
+
+def as_surface(smoother: Smoother, exact: bool) -> SurfaceSmoother:
+    """Return the same smoother on the engine that visits the rows of each window."""
+    if isinstance(smoother, SurfaceSmoother):
+        return smoother
+    assert isinstance(smoother, LineSmoother)
+    geometry = Geometry.of(smoother.points, np.ones(1, dtype=bool), ())
+    return SurfaceSmoother.on(
+        smoother.points, geometry, exact=exact, compiled=smoother.compiled, **smoother.options()
+    )

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 
 # The window holds this multiple of √n rows.
 NEIGHBOURS = 5.0
 
 
-def variance_pool(smoother: Smoother) -> Pool:
+def variance_pool(smoother: Smoother) -> Partition:
     """Return pools of rows that are small beside the neighbourhood."""
     return smoother.local().pool(max(1024, int(2 * smoother.nobs**0.5)))
 
 
-def neighbourhood(smoother: Smoother, pool: Pool) -> Smoother:
+def neighbourhood(smoother: Smoother, pool: Partition) -> Smoother:
     """Return the local mean on pools of a smoother's rows."""
     local = smoother.local()
     return local_mean(local, local.moved(pool.centres(local.points), pool.mass(None)))
@@ -28,4 +28,4 @@ def local_mean(smoother: Smoother, pooled: Smoother) -> Smoother:
     separate = [j for j, lam in enumerate(lambdas) if lam == 0]
     cells = points.cells(separate).max() + 1 if separate else 1
     window = Nearest(NEIGHBOURS * (cells * points.x.shape[1] / smoother.nobs) ** 0.5, lambdas)
-    return pooled.but(window=window, degree=0, kernel=KERNELS["epanechnikov"], spare=True)
+    return pooled.but(window=window, degree=0, kernel=KERNELS["epanechnikov"], widened=True)

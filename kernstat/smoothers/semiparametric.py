@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from kernstat.arrays import Array, Points, wide_svd
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 # Past this many rows β is far more precise than the curve, and costs passes to estimate again.
 SHARED_ROWS = 20_000
@@ -69,7 +69,7 @@ class PartialSmoother(Smoother):
         return finer
 
     @property
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of rows that share the predictors and levels of the smooth term."""
         return self.template.places
 
@@ -145,7 +145,7 @@ class PartialSmoother(Smoother):
             template=self.template.moved(points, weights), points=points, weights=weights
         )
 
-    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return that of the smooth term: on large data the linear terms hardly correlate."""
         return self.local().coarse(size) if self.nobs > 4000 else (self, None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -84,8 +84,15 @@ class Window(ABC):
         One width for each numeric predictor, or a function of the one predictor.
     lambdas : tuple of float
         For each factor, the weight of a row from another level.
+    automatic : bool
+        Whether it keeps its own fits well determined. No textbook's numbers are then to be
+        matched, so inference allows unasked for what tied rows share and for survey weights.
+    counts_rows : bool
+        Whether it holds a set number of rows, and so is very wide where they are sparse.
     """
 
+    automatic: ClassVar[bool] = False
+    counts_rows: ClassVar[bool] = False
     span: float | None = field(default=None, init=False)
     bandwidth: Array | Callable[[Array], Array] | None = field(default=None, init=False)
     lambdas: tuple[float, ...] = ()
@@ -112,6 +119,10 @@ class Window(ABC):
 
     def for_slopes(self) -> Window:
         """Return the window for derivatives."""
+        return self
+
+    def stretched(self, factor: Widths) -> Window:
+        """Return an `automatic` window whose width along one predictor is multiplied."""
         return self
 
     def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
@@ -150,6 +161,7 @@ class Varying(Window):
 class Nearest(Window):
     """Cleveland's window, which holds the nearest share `span` of the rows."""
 
+    counts_rows = True
     span: float = field()
 
     def rank(self, nobs: int) -> int:
@@ -189,6 +201,7 @@ class Smooth(Window):
         What multiplies the span of a corrected fit.
     """
 
+    automatic = True
     span: float = field()
     damped: bool = False
     sloped: float = 0.0
@@ -235,6 +248,10 @@ class Smooth(Window):
     def for_slopes(self) -> Window:
         """Return the window for derivatives."""
         return replace(self, sloped=0.5)
+
+    def stretched(self, factor: Widths) -> Window:
+        """Return the window whose width along one predictor is multiplied."""
+        return replace(self, stretch=factor)
 
     def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
         """Return the window and the degree that remove the leading bias of a derivative.

@@ -76,7 +76,7 @@ def _scan(
     start: float,
     own: tuple,
 ) -> None:
-    """Fill a row of `out` for each point: its weighty rows, leverage, estimate and variance."""
+    """Fill a row of `out` for each point: its supporting rows, leverage, estimate and variance."""
     (points, radii, needed), (informations, _, beta, _) = windows, own
     for j in range(len(points)):
         point = points[j, : len(data.x)]

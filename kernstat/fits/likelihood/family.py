@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
+from kernstat.lazy import cached_property
 from kernstat.validation import choice
 
 # A polynomial that runs far outside its window is cut off here, so that nothing overflows.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,20 +14,20 @@ from kernstat.fits.likelihood.family import Response
 from kernstat.fits.likelihood.scoring import solve_windows
 from kernstat.fits.likelihood.stand_ins import stand_in_rows
 from kernstat.fits.linear import Fit, LinearFit
+from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.build import as_surface
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.pool import Pool
-from kernstat.smoothers.surface.geometry import Geometry
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
 from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.windows import Nearest
 
 # A mean so many times the largest response comes from a link's pole, and not from the data.
 REACH = 4.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LikelihoodFit(Fit):
     """The maximum of the kernel-weighted likelihood at each point.
 
@@ -36,26 +35,17 @@ class LikelihoodFit(Fit):
     ----------
     response : Response
         The family and link.
-    offset : ndarray or None
-        What is added to the local polynomial in each row.
     exact : bool
         Forbid interpolated fitted values.
     """
 
+    least_pilot = 1 / 25
     response: Response
-    offset: Array | None
     exact: bool
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
-        base = self.base
-        if isinstance(base, SurfaceSmoother):
-            return base
-        assert isinstance(base, LineSmoother)
-        geometry = Geometry.of(base.points, np.ones(1, dtype=bool), ())
-        return SurfaceSmoother.on(
-            base.points, geometry, exact=self.exact, compiled=base.compiled, **base.options()
-        )
+        return as_surface(self.base, self.exact)
 
     @cached_property
     def _mesh(self) -> Mesh:
@@ -93,7 +83,19 @@ class LikelihoodFit(Fit):
         """The estimated mean of each row."""
         return self.response.in_range(self.response.mean(self.linear_predictor))
 
-    def wild(self, eta: Array) -> Array:
+    @property
+    def known_scale(self) -> bool:
+        """Whether the mean determines the variance."""
+        return self.response.known_scale
+
+    def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
+        """Return the corrected fit's estimates, unless out of range or from next to no events."""
+        lost = self._out_of_range(value)
+        if self.known_scale and self.response.is_unitless:
+            lost |= variance > 9
+        return np.where(lost, self.predict(at), value) if lost.any() else value
+
+    def _out_of_range(self, eta: Array) -> Array:
         """Return where estimates on the scale of the link give a mean that is out of range."""
         response = self.response
         if not response.bounded or self.offset is not None:
@@ -139,11 +141,6 @@ class LikelihoodFit(Fit):
         """The sum of the squared Pearson residuals."""
         return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
 
-    @property
-    def dispersion(self) -> float:
-        """Pearson's χ² over δ1, which a fit through every row cannot estimate."""
-        return self.pearson / (self.working.delta1 or np.nan)
-
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""
@@ -178,7 +175,7 @@ class LikelihoodFit(Fit):
         """Return the fit to some rows, given in increasing order."""
         return replace(super().take(rows), offset=self._offset[rows])
 
-    def pooled(self, pool: Pool) -> Self:
+    def pooled(self, pool: Partition) -> Self:
         """Return the fit to the means of pools of rows."""
         offset, weights = self.offset, self.base.weights
         if offset is not None and self.response.is_log:
@@ -205,19 +202,17 @@ class LikelihoodFit(Fit):
             self.base.weighted(self.response.deviance(self.y, self.response.mean(eta))).sum()
         )
 
-    def local_working(self, design: Array, weights: Array, extra: Array) -> tuple[Array, Array]:
-        """Return the working weights and response at the maximum of one local likelihood.
-
-        `extra` is the rows of any ridge.
-        """
+    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
+        """Return the working weights and response at the maximum of one local likelihood."""
+        weights = self.base.weighted(kernel)
 
         def project(z: Array, w: Array) -> Array:
             sizes = np.abs(design[weights > 0]).max(axis=0) + 1e-300
             rows = np.vstack(
-                [design * np.sqrt(w)[:, None], extra * (self.base.ridge * w.sum()) ** 0.5]
+                [design * np.sqrt(w)[:, None], ridge * (self.base.ridge * w.sum()) ** 0.5]
             )
             beta = np.linalg.lstsq(
-                rows / sizes, np.r_[z * np.sqrt(w), np.zeros(len(extra))], rcond=None
+                rows / sizes, np.r_[z * np.sqrt(w), np.zeros(len(ridge))], rcond=None
             )[0]
             return np.where(weights > 0, design @ (beta / sizes), self._at_rows[0])
 
@@ -261,14 +256,14 @@ class LikelihoodFit(Fit):
             x, weights, y = self._stand_ins
             line = self.base.but(degree=windows.degree)
             windows = windows.moved(Points.numeric(x), weights)
-            if isinstance(windows.window, Nearest):
+            if windows.window.counts_rows:
                 # A share of the rows is no share of the stand-ins.
                 windows = windows.with_bandwidth(
                     lambda each: line.bandwidths(Points.numeric(each))[:, 0]
                 )
         weight = self.base.mean_weight
         table = solve_windows(self.response, windows, y, self.offset, at, deriv, weight)
-        if deriv == VALUE and windows.degree and (wild := self.wild(table[0])).any():
+        if deriv == VALUE and windows.degree and (wild := self._out_of_range(table[0])).any():
             # A polynomial can leave the range beyond its rows, and a constant cannot.
             flat = windows.but(degree=0)
             table[:, wild] = solve_windows(self.response, flat, y, None, at[wild], deriv, weight)

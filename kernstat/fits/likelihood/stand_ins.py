@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 
 def stand_in_rows(smoother: LineSmoother, y: Array) -> tuple[Array, Array, Array] | None:
@@ -19,13 +19,13 @@ def stand_in_rows(smoother: LineSmoother, y: Array) -> tuple[Array, Array, Array
     starts, low, high = smoother.bin_starts(300, gain=12), y.min(), y.max()
     if starts is None or low == high:
         return None
-    pool, upper = Pool(starts, smoother.nobs), smoother.weighted((y - low) / (high - low))
+    pool, upper = Partition(starts, smoother.nobs), smoother.weighted((y - low) / (high - low))
     shares = (1 / smoother.unit_variance - upper, upper)
     x, w = np.hstack([_gauss_rule(pool, smoother.line.ranked, each) for each in shares])
     return x[w > 0], w[w > 0], np.repeat([low, high], len(x) // 2)[w > 0]
 
 
-def _gauss_rule(pool: Pool, x: Array, weights: Array) -> Array:
+def _gauss_rule(pool: Partition, x: Array, weights: Array) -> Array:
     """Return the places and weights of two points a pool that match its first four moments."""
     mass = pool.total(weights)
     share = weights / pool.repeat(mass + 1e-300)

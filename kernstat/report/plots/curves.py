@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from kernstat.arrays import Array, Points, commonest
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.inference.grid import trimmed_range
+from kernstat.lazy import cached_property
 from kernstat.report import places
 from kernstat.report.plots.figures import axis_values, label, name_axis
 from kernstat.report.plots.scatter import View, bulk_range, predictor_range

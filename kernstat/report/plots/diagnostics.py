@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import special
 from kernstat.arrays import Array, Points
 from kernstat.data.clock import find_clock, has_dates
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.lazy import cached_property
 from kernstat.report.plots.curves import curve_range
 from kernstat.report.plots.figures import axis_values, get_panels, name_axis
 from kernstat.report.plots.scatter import (

@@ -86,7 +86,7 @@ def _dependence(results: LocalResults) -> Iterator[str]:
             how = ""
         order = errors.time or "time"
         yield f"Standard errors allow for serial dependence in the order of {order}{how}."
-        if isinstance(covariance, Serial) and covariance.rhythm is not None:
+        if isinstance(covariance, Serial) and covariance.seasonality is not None:
             yield (
                 "The series has a short repeating pattern, which the curve averages out. To follow "
                 "it, use cov_type='local'."
@@ -253,7 +253,7 @@ def _computation(results: LocalResults) -> Iterator[str]:
 def _outliers(results: LocalResults) -> Iterator[str]:
     fit = results._fit
     if isinstance(fit, RobustFit):
-        low = np.count_nonzero(fit.weights < LOW_WEIGHT)
+        low = np.count_nonzero(fit.robust_weights < LOW_WEIGHT)
         yield (
             f"The robust fit gave {counted(int(low), 'row')} a weight below {LOW_WEIGHT} (see "
             "robust_weights). R-squared, sigma and the criteria discount outliers too."

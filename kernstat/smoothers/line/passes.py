@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array
+from kernstat.lazy import cached_property
 from kernstat.parallel import thread_map
 from kernstat.smoothers.backend import SWEEP, is_large
 from kernstat.smoothers.base import GAUSSIAN_FAR

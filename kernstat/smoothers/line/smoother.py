@@ -22,9 +22,8 @@ from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
-from kernstat.smoothers.windows import Nearest
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,7 +50,7 @@ class LineSmoother(Smoother):
         )
 
     @property
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of rows that share a value."""
         return self.line.places
 
@@ -129,9 +128,9 @@ class LineSmoother(Smoother):
     def count_grown(self) -> int:
         """Return how many rows' windows had to grow to identify the fit."""
         line = self.line
-        if not isinstance(self.window, Nearest):
+        if not self.window.counts_rows:
             return 0
-        if not line.tied and self.window.rank(self.nobs) > self.degree + 2:
+        if not line.tied and (self.window.span or 0) * self.nobs >= self.degree + 3:
             return 0
         grown = self.rule().windows(line.x).h * self.kernel.radius > self.rule().radius(line.x) * (
             1 + EDGE
@@ -148,7 +147,7 @@ class LineSmoother(Smoother):
         w = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         position = np.searchsorted(line.x, at)
         fits = np.full(len(rows), np.nan)
-        for smoother in (self, self.but(spare=True)):
+        for smoother in (self, self.but(widened=True)):
             todo = np.flatnonzero(np.isnan(fits))
             found = smoother.rule().windows(at[todo], GAUSSIAN_FAR)
             own = np.maximum(mass[position] - w, 0)[todo]
@@ -163,13 +162,13 @@ class LineSmoother(Smoother):
         line = Line.of(np.ascontiguousarray(points.x[:, 0]))
         return self.but(points=points, weights=weights, line=line)
 
-    def pool(self, count: int) -> Pool:
+    def pool(self, count: int) -> Partition:
         """Return about `count` runs of rows, or the distinct values if they are as few."""
         if len(self.line.x) >= 2 * count:
-            return Pool.runs(self.line.ranked, count)
+            return Partition.runs(self.line.ranked, count)
         return self.places
 
-    def cells(self, count: int) -> Pool:
+    def cells(self, count: int) -> Partition:
         """Return about `count` runs that follow both the quantiles and the range."""
         x, ranked = self.line.x, self.line.ranked
         if len(x) < 1.5 * count:
@@ -177,9 +176,9 @@ class LineSmoother(Smoother):
         marks = x[np.linspace(0, len(x), int(0.7 * count), endpoint=False).astype(int)]
         # The odd factor keeps the cuts off the points of a regular grid, where rounding decides.
         cuts = x[0] + (x[-1] - x[0]) * np.arange(0, 1, 2 * np.pi / count / 2)
-        return Pool(np.unique(np.searchsorted(ranked, np.r_[marks, cuts])), self.nobs)
+        return Partition(np.unique(np.searchsorted(ranked, np.r_[marks, cuts])), self.nobs)
 
-    def binned(self, pool: Pool, weights: Array | None) -> Self:
+    def binned(self, pool: Partition, weights: Array | None) -> Self:
         """Return the smoother on the centres of runs of rows, with the windows of the rows."""
         return self.merged(pool.centres(self.points, weights).x[:, 0], pool.mass(weights))
 
@@ -206,17 +205,17 @@ class LineSmoother(Smoother):
         cuts = np.interp(np.arange(position[-1]), position, at)
         return distinct(np.searchsorted(line.ranked, cuts))
 
-    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return the smoother on bins, and the bins."""
         starts = self.bin_starts(size) if self.nobs > 2 * size else None
         if starts is None or len(starts) < min(size // 4, len(self.line.x)):
             return self, None
-        pool = Pool(starts, self.nobs)
+        pool = Partition(starts, self.nobs)
         return self.binned(pool, self.weights), pool
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""
-        local = (self.window, self.kernel, self.degree, self.spacing, self.ridge, self.spare)
+        local = (self.window, self.kernel, self.degree, self.spacing, self.ridge, self.widened)
         return WindowRule(self.line, *local, self.compiled, deriv.order > 0)
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:

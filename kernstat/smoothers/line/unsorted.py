@@ -38,7 +38,7 @@ def fit_unsorted(
     values += centre
     # Nodes blur the ends of a gap, so a narrower window looks for them.
     gaps = nodes.with_bandwidth(np.array([0.98 * h])).unbridged(Points.numeric(points))
-    # Doubtful points lie in the tails, and are fitted on the few rows that they can reach.
+    # Suspect points lie in the tails, and are fitted on the few rows that they can reach.
     for tail in (points < typical(x), points >= typical(x)):
         some = np.flatnonzero(tail & (gaps | np.isnan(leverage)))
         if len(some):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
+from kernstat.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
 from kernstat.smoothers.line import walks
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Bridges, Spacing
-from kernstat.smoothers.windows import Nearest, Smooth, Ties, Window
+from kernstat.smoothers.windows import Ties, Window
 
 # Below these sizes windows are quickly found again, and above them they take too much memory.
 KEPT_ROWS = range(100_000, 2_000_000)
@@ -66,11 +66,11 @@ class Line:
         return Ties.of(np.diff(self.before))
 
     @cached_property
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of a smoother's rows that share a value."""
         if self.tied:
-            return Pool(self.before[:-1], len(self.ranked))
-        return Pool(np.arange(len(self.x)), len(self.x))
+            return Partition(self.before[:-1], len(self.ranked))
+        return Partition(np.arange(len(self.x)), len(self.x))
 
     def total(self, values: Array) -> Array:
         """Sum one value for each row into one for each distinct value."""
@@ -105,7 +105,7 @@ class WindowRule:
     degree: int
     spacing: Spacing
     ridge: float
-    spare: bool
+    widened: bool
     compiled: bool
     slope: bool = False
     length = 1.0
@@ -126,7 +126,7 @@ class WindowRule:
 
         Its edges are places `among` some sorted nodes, if these are given.
         """
-        line, may_grow = self.line, self.window.span is not None or self.spare
+        line, may_grow = self.line, self.window.span is not None or self.widened
         if may_grow or self.kernel.compact:
             radius, edges = self._ungrown(at)
         else:
@@ -149,7 +149,7 @@ class WindowRule:
     def _ungrown(self, at: Array) -> tuple[Array, Array]:
         """Return the radii and edges. Those of a span at the rows serve several passes."""
         line, span = self.line, self.window.span
-        own = isinstance(self.window, Nearest) and len(line.x) in KEPT_ROWS and len(at) > 1
+        own = self.window.counts_rows and len(line.x) in KEPT_ROWS and len(at) > 1
         key = (span, at[0], at[1], len(at)) if own and np.may_share_memory(at, line.x) else None
         if (found := line.memo.get(key)) is None:
             radius = self.radius(at)
@@ -163,10 +163,10 @@ class WindowRule:
     def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
         """Return the windows that may hold too little, and the radii that they need."""
         line, (lo, _, hi) = self.line, edges
-        distinct, rows = self.degree + (not self.ridge), (self.degree + 3) * self.spare
+        distinct, rows = self.degree + (not self.ridge), (self.degree + 3) * self.widened
         values = self.window.places(line.ties) if len(line.before) else 0
         few = hi - lo < max(distinct, values * self.slope)
-        if self.spare:
+        if self.widened:
             # Windows that are nearly short are checked too, so that the width has no jumps.
             held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
             few = (hi - lo < max(2 * distinct, values)) | (held < 3 * rows)
@@ -177,9 +177,7 @@ class WindowRule:
         # Where it can, a window takes in no more than it must, and so follows each value's mean.
         tight = (own >= 3 * rows) & (not self.slope)
         margin = (
-            0.5
-            if (self.spare or isinstance(self.window, Smooth)) and not self.kernel.compact
-            else 1.001
+            0.5 if (self.widened or self.window.automatic) and not self.kernel.compact else 1.001
         )
         least = needed * np.where(tight, margin, 1.5)
         least = np.where(needed > 0, least, alone)
@@ -195,16 +193,16 @@ class WindowRule:
         A corrected fit across a gap, or a slope beside one, needs values that lie well apart.
         """
         x, distinct = self.line.x, self.degree + 1
-        if not self.spare or distinct < 2 or self.line.widest_gap * 3 * distinct < radius.min():
+        if not self.widened or distinct < 2 or self.line.widest_gap * 3 * distinct < radius.min():
             return edges[0, :0], radius[:0]
         step, (lo, mid, hi) = radius / (3 * distinct), edges
         if self.slope:
             first = max(lo.min() - 1, 0)
             gaps = first + np.flatnonzero(np.diff(x[first : hi.max() + 1]) > step.min())
-            doubtful = np.searchsorted(gaps, lo - 1) < np.searchsorted(gaps, hi)
+            suspect = np.searchsorted(gaps, lo - 1) < np.searchsorted(gaps, hi)
         else:
-            doubtful = np.minimum(at - x[mid - 1], x[np.minimum(mid, len(x) - 1)] - at) > step
-        short = np.flatnonzero(doubtful & (at >= x[0]) & (at <= x[-1]))
+            suspect = np.minimum(at - x[mid - 1], x[np.minimum(mid, len(x) - 1)] - at) > step
+        short = np.flatnonzero(suspect & (at >= x[0]) & (at <= x[-1]))
         least, rising = radius[short], np.arange(len(short))
         for _ in range(6):
             if len(rising):

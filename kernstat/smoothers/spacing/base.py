@@ -10,13 +10,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
+from kernstat.lazy import cached_property
 
 # A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
 # Past AMPLE_ROWS at each place it needs less, so that the fit can follow their means.

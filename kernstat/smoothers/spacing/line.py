@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kernstat.arrays import Array, order_statistics
+from kernstat.lazy import cached_property
 from kernstat.smoothers.order import distinct
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing.base import (
     Bridges,
     Neighbours,
@@ -46,7 +45,7 @@ class LineSpacing(Spacing):
     def _counts(self) -> Array | None:
         """The number of rows at each value; None without ties."""
         ranked, values = self._ranked, self._values
-        return None if len(values) == len(ranked) else Pool.ties(ranked[None]).counts
+        return None if len(values) == len(ranked) else Partition.ties(ranked[None]).counts
 
     @cached_property
     def rows_per_place(self) -> float:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from kernstat.arrays import Array, Points, count_terms
-from kernstat.smoothers.pool import Pool
+from kernstat.lazy import cached_property
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing.base import (
     Neighbours,
     Size,
@@ -25,8 +24,8 @@ class SurfaceSpacing(Spacing):
         return (x[:, used] - self.x[0, used]) * self.weights[used]
 
     @cached_property
-    def _places(self) -> Pool:
-        return Pool.ties(self.x.T[self.weights > 0])
+    def _places(self) -> Partition:
+        return Partition.ties(self.x.T[self.weights > 0])
 
     @cached_property
     def rows_per_place(self) -> float:
@@ -40,7 +39,7 @@ class SurfaceSpacing(Spacing):
             Points.numeric(self._scaled(self.x[self._places.firsts])),
             self._places.counts,
         )
-        pool = Pool.boxes(places, 256)
+        pool = Partition.boxes(places, 256)
         centres = pool.mean(places.x)
         squares = np.maximum(pool.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
         totals = np.array([pool.total(counts), pool.counts, pool.total(np.sqrt(counts))])

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.parallel import serial_blas, thread_map
-from kernstat.smoothers.base import WEIGHTY, Deriv
+from kernstat.smoothers.base import SUPPORT_WEIGHT, Deriv
 from kernstat.smoothers.packing import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
 from kernstat.smoothers.surface.problem import GROWTH, Problem
@@ -83,8 +83,10 @@ def _solve(
         if deleted is not None:
             weight[near == deleted[where, None]] = 0.0
         full, thin = problem.is_full(points, radius), np.zeros(len(where), dtype=bool)
-        if problem.spare:
-            thin = (np.count_nonzero(weight > WEIGHTY, axis=1) < problem.needed(degree)) & ~full
+        if problem.widened:
+            thin = (
+                np.count_nonzero(weight > SUPPORT_WEIGHT, axis=1) < problem.needed(degree)
+            ) & ~full
         if problem.weights is not None:
             weight *= problem.weights[near]
         if not thin.all():
@@ -99,7 +101,7 @@ def _solve(
             solution = design.solve(weight, deriv, thin)
             again = (thin | np.isnan(solution.leverage)) & may_grow
             if full[again].all():
-                again &= problem.spare and degree > deriv.order
+                again &= problem.widened and degree > deriv.order
                 degree -= 1
             if not again.any():
                 yield Block(where, near, radius, solution)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import partial
 from typing import Self, TypeGuard
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.surface.boxes import GRIDS
@@ -122,7 +124,7 @@ class Source:
         assert self.stand_ins is not None
         return _on(self.rows, self.stand_ins)
 
-    def _doubtful(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
+    def _suspect(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
         """Return the points whose window is too narrow, or whose estimate magnifies errors."""
         problem = self._fewer.problem
         radius = problem.radii(at)
@@ -141,7 +143,7 @@ class Source:
 
         def solve(at: Points) -> Array:
             table = fit(self._fewer, *fewer, at)
-            if len(again := self._doubtful(at, table[-1], deriv)):
+            if len(again := self._suspect(at, table[-1], deriv)):
                 table[:, again] = fit(self.rows, y, v, at[again])
             return table
 
@@ -152,7 +154,7 @@ class Source:
         on_rows, leverage = np.ones(len(at), dtype=bool), np.empty(len(at))
         if self.stand_ins is not None and len(at):
             leverage, on_rows = self._fewer.evaluate(at, deriv=deriv).leverage, ~on_rows
-            on_rows[self._doubtful(at, leverage, deriv)] = True
+            on_rows[self._suspect(at, leverage, deriv)] = True
         if on_rows.any():
             leverage[on_rows] = self.rows.evaluate(at[on_rows], deriv=deriv).leverage
         return leverage, on_rows
@@ -221,6 +223,24 @@ class MeshSmoother(SurfaceSmoother):
             self.plan.source(self).solver(y, v, partial(_table, deriv), deriv)
         )
         return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
+
+    def _is_planned(self, y: Array) -> bool:
+        """Return whether this is the fit that the mesh was made for, and so already holds."""
+        own, planned = self.options().values(), self.plan.smoother.options().values()
+        return y is self.plan.y and all(map(operator.is_, own, planned))
+
+    def at_rows(self, y: Array) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        if not self._is_planned(y):
+            return super().at_rows(y)
+        table = self.plan.mesh.spread(self.plan.mesh.probed)
+        return Estimates(table[:1], table[1:2], table[2])
+
+    def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
+        """Return l'y at each point."""
+        if at is None and deriv == VALUE and self._is_planned(y):
+            return self.plan.mesh.spread(self.plan.mesh.probed[:1])[0]
+        return super().apply(at, y, deriv)
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""

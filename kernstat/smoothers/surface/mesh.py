@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points, combinations
-from kernstat.smoothers.pool import Pool, cell_rows
+from kernstat.smoothers.partition import Partition, cell_rows
 from kernstat.smoothers.surface.boxes import GRIDS, Boxes
 from kernstat.smoothers.surface.polynomials import monomials
 from kernstat.smoothers.surface.tree import Tree
@@ -155,7 +155,7 @@ def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh
     )
 
 
-def _twins(places: Pool) -> Array | None:
+def _twins(places: Partition) -> Array | None:
     """Return for each row the one that stands for its place, drawn evenly from the place's rows."""
     if len(places.starts) == places.nobs:
         return None

@@ -33,7 +33,7 @@ class Problem:
     degree: int
     window: Window
     spacing: Spacing
-    spare: bool
+    widened: bool
     compiled: bool
     cutoff: float
 
@@ -61,7 +61,7 @@ class Problem:
     @property
     def may_grow(self) -> bool:
         """Whether a window grows where it does not identify the estimate."""
-        return self.spare or self.window.span is not None
+        return self.widened or self.window.span is not None
 
     @property
     def reach(self) -> float:
@@ -75,7 +75,7 @@ class Problem:
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""
         # A stand-in is any number of rows; a window of too few is sent back to the rows.
-        counted = self.spare and self.tree.points is self.ruler.points
+        counted = self.widened and self.tree.points is self.ruler.points
         return (2 * len(exponents(degree, self.geometry.highest)) + 2) * counted
 
     def is_full(self, at: Points, radius: Array) -> Array:
@@ -145,7 +145,7 @@ class Problem:
     def _radii(self, at: Points) -> Array:
         window = self.window
         distance = window.radius(self, at.x)
-        if self.spare and window.span is not None and self.ruler.untied:
+        if self.widened and window.span is not None and self.ruler.untied:
             tree, ties = self.ruler.untied
             if places := window.places(ties):
                 beyond = self.nearest(at.x, places, tree) * max(window.span, 1.0) ** 0.5

@@ -11,13 +11,12 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.problem import Problem
 from kernstat.smoothers.surface.tree import Tree
-from kernstat.smoothers.windows import Smooth
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,7 +61,7 @@ class SurfaceSmoother(Smoother):
         return Problem(*rows, compiled=self.compiled, cutoff=self.cutoff, **self.options())
 
     @property
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of rows that share their predictors and levels."""
         return self.tree.places
 
@@ -118,7 +117,7 @@ class SurfaceSmoother(Smoother):
     def unbridged(self, at: Points) -> Array:
         """Return which points have all the rows of their window on one side along some axis."""
         mean, least = self.but(degree=0), 3e-4 * (not self.kernel.compact) * self.mean_weight
-        radius, doubtful = mean._pass(at, VALUE)[2], np.ones(len(at), dtype=bool)
+        radius, suspect = mean._pass(at, VALUE)[2], np.ones(len(at), dtype=bool)
 
         def one_sided(block: direct.Block) -> Array:
             held, design = block.solution.weight > least, block.solution.design
@@ -128,13 +127,13 @@ class SurfaceSmoother(Smoother):
 
         # A sample of the rows clears nearly every point, at little cost.
         for step in sorted({self.nobs // 2000 + 1, self.nobs // 50_000 + 1, 1}, reverse=True):
-            some = np.flatnonzero(doubtful)
+            some = np.flatnonzero(suspect)
             problem = (mean.subset(np.arange(0, self.nobs, step)) if step > 1 else mean).problem
             for where, (lone, used) in direct.blocks(
                 problem, at[some], VALUE, lambda b: (one_sided(b), b.radius), radius[some]
             ):
-                doubtful[some[where]] = lone | (used > radius[some[where]])
-        return doubtful
+                suspect[some[where]] = lone | (used > radius[some[where]])
+        return suspect
 
     def count_grown(self) -> int:
         """Return how many rows' windows had to grow to identify the fit."""
@@ -163,14 +162,14 @@ class SurfaceSmoother(Smoother):
         tree = Tree(points, self.geometry.measured)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
 
-    def pool(self, count: int) -> Pool:
+    def pool(self, count: int) -> Partition:
         """Return about `count` pools of neighbouring rows.
 
         A share of nearest rows is counted in pools, which must then be of one size and cut ties.
         """
-        return self.cells(count) if isinstance(self.window, Smooth) else super().pool(count)
+        return self.cells(count) if self.window.automatic else super().pool(count)
 
-    def coarse(self, size: int) -> tuple[Smoother, Pool | None]:
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return the smoother on pools, and the pools."""
         count = max(self._rows_to_keep(size), 1000) if self.nobs > 2000 else np.inf
         if not count < self.nobs / 2:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.pool import Pool
+from kernstat.lazy import cached_property
+from kernstat.smoothers.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +27,14 @@ class Cells:
     unit: Array
 
     @cached_property
-    def pool(self) -> Pool:
+    def pool(self) -> Partition:
         """The rows of each cube."""
         key = self.points.cells() * 1.0
         for x, side in zip(self.points.x.T, self.unit, strict=True):
             place = np.floor(x / side)
             place -= place.min()
             key = key * (place.max() + 1) + place
-        return Pool.by_key(key)
+        return Partition.by_key(key)
 
     @cached_property
     def rows(self) -> Array:
@@ -60,7 +60,7 @@ class StandIns:
         The stand-ins.
     weights : ndarray
         Their weights.
-    pool : Pool
+    pool : Partition
         The cells.
     shares : ndarray
         Each row's share of its cell's weight, in the order of the cells.
@@ -70,14 +70,14 @@ class StandIns:
 
     points: Points
     weights: Array
-    pool: Pool
+    pool: Partition
     shares: Array
     scores: Array
 
     @classmethod
     def of(cls, cells: Cells, weights: Array | None) -> StandIns:
         """Summarise the weighted rows of each cell."""
-        pool, runs, d = cells.pool, Pool(cells.pool.starts, cells.pool.nobs), len(cells.unit)
+        pool, runs, d = cells.pool, Partition(cells.pool.starts, cells.pool.nobs), len(cells.unit)
         mass = pool.mass(weights)
         shares = (1.0 if weights is None else weights[pool.order]) / runs.repeat(mass)
         centres = np.array([runs.total(x * shares) for x in cells.rows])

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
 from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.order import by_group
 from kernstat.smoothers.packing import packed, slabs
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Ties
 
 # So few rows are not worth searching.
@@ -83,9 +83,9 @@ class Tree:
         return self.memo[factors]
 
     @cached_property
-    def places(self) -> Pool:
+    def places(self) -> Partition:
         """The sets of rows that share their predictors and levels."""
-        return Pool.ties([*self.points.x.T, *self.points.codes.T])
+        return Partition.ties([*self.points.x.T, *self.points.codes.T])
 
     @cached_property
     def untied(self) -> tuple[Tree, Ties] | None:

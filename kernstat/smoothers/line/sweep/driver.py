@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
+from kernstat.lazy import cached_property
 from kernstat.smoothers.jit.cholesky import left_out
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.sweep import tiles

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array
 from kernstat.kernels import shape_of_square
-from kernstat.smoothers.base import WEIGHTY
+from kernstat.smoothers.base import SUPPORT_WEIGHT
 from kernstat.smoothers.jit.cholesky import TOLERANCE, solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import eights, folded, lanes, splat, total, where
@@ -45,7 +45,7 @@ def _pooling(shape: Shape, codes: Array, leaf: int, levels: Array) -> Any:
 def find_window(
     data: Data, shape: Shape, place: Array, radius: float, space: Space
 ) -> tuple[int, float]:
-    """List a window's leaves and keep their weights; count the leaves, and the weighty rows.
+    """List a window's leaves and keep their weights; count the leaves, and the supporting rows.
 
     Short loops, one after another, let the processor overlap the leaves.
     """
@@ -68,11 +68,11 @@ def find_window(
             weights[i] = weight * weights[i] if first else weight
     for i in range(np.uint64(count if len(levels) else 0)):
         weights[i] *= _pooling(shape, codes, leaves[i], levels)
-    weighty = splat(0.0)
+    supporting = splat(0.0)
     for i in range(np.uint64(count)):
-        weighty += where(masses[leaves[i]], weights[i] > WEIGHTY, 0.0)
+        supporting += where(masses[leaves[i]], weights[i] > SUPPORT_WEIGHT, 0.0)
         weights[i] *= masses[leaves[i]]
-    return count, total(weighty)
+    return count, total(supporting)
 
 
 @helper
@@ -166,9 +166,9 @@ def _scan(
     u: Array,
     back: Array,
 ) -> None:
-    """Fill a row of `out` for each point: its weighty rows, its leverage, l'y and Σ l²v.
+    """Fill a row of `out` for each point: its supporting rows, its leverage, l'y and Σ l²v.
 
-    `windows` is the points with their levels, their radii, and the weighty rows that each needs.
+    `windows` is the points with their levels, their radii, and the supporting rows that each needs.
     """
     points, radii, needed = windows
     for j in range(len(points)):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernstat as ks
-from tests.models import KINDS, assert_usable, at, kinds, numbers, sample
+from tests.kinds import KINDS, assert_usable, at, kinds, numbers, sample
 
 pytestmark = pytest.mark.filterwarnings("error")
 NEW = at([0.2, 0.5, 0.8])

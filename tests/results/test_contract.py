@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import kernstat as ks
-from tests.models import at, kinds, numbers, sample
+from tests.kinds import at, kinds, numbers, sample
 
 pytestmark = pytest.mark.filterwarnings("error")
 DATA = sample().assign(id=np.arange(100) % 20)

@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.iolib.summary2 import summary_col
 
 import kernstat as ks
-from tests.models import at, sample
+from tests.kinds import at, sample
 
 pytestmark = pytest.mark.filterwarnings("error")
 WIDE = 1e7

@@ -92,7 +92,7 @@ def test_a_pass_is_the_definition(seed, compiled):
 @pytest.mark.parametrize("seed", range(28))
 def test_thin_windows_grow_alike_in_both_solvers(seed):
     smoother, deriv, rng = draw(seed, narrow=True)
-    smoother, y = smoother.but(spare=True), rng.normal(size=smoother.nobs)
+    smoother, y = smoother.but(widened=True), rng.normal(size=smoother.nobs)
     at, plain = smoother.points[:60], smoother.but(compiled=False)
     assert_allclose(smoother.bandwidths(at), plain.bandwidths(at), rtol=1e-9)
     found, wanted = (each.apply(at, y, deriv) for each in (smoother, plain))

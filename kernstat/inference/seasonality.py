@@ -7,10 +7,10 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.inference.serial import evenness
 
-LONGEST_RHYTHM = 13
+LONGEST_PERIOD = 13
 
 
-def find_rhythm(series: Array, steps: Array) -> Array | None:
+def find_seasonality(series: Array, steps: Array) -> Array | None:
     """Return the pattern at each time, if there clearly is one.
 
     `steps` numbers the times on their regular grid, so that a gap does not break it.
@@ -21,7 +21,7 @@ def find_rhythm(series: Array, steps: Array) -> Array | None:
         return None
     series = series - series.mean()
     information = evenness(series[some])
-    for period in range(2, max(min(7, count // 4), min(LONGEST_RHYTHM, count // 10)) + 1):
+    for period in range(2, max(min(7, count // 4), min(LONGEST_PERIOD, count // 10)) + 1):
         _, rest, left = _pattern(series[some], steps[some], period)
         gain = len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
         gain = gain * information - 2 * (period - 1) * np.log(len(rest)) - 10

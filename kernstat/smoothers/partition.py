@@ -22,7 +22,7 @@ def cell_rows(points: Points) -> list[Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class Partition:
     """A partition of the rows: pool j holds ``order[starts[j]:starts[j + 1]]``.
 
     With no `order`, the pools are runs of the rows as they stand.
@@ -33,21 +33,21 @@ class Pool:
     order: Array | None = None
 
     @classmethod
-    def runs(cls, ranked: Array, count: int) -> Pool:
+    def runs(cls, ranked: Array, count: int) -> Partition:
         """Cut sorted values into about `count` equal runs, keeping ties together."""
         marks = ranked[:: max(len(ranked) // count, 1)]
         return cls(distinct(np.searchsorted(ranked, marks)), len(ranked))
 
     @classmethod
-    def by_key(cls, key: Array) -> Pool:
-        """Pool the rows that share a key."""
+    def by_key(cls, key: Array) -> Partition:
+        """Partition the rows that share a key."""
         order, ranked = sort_values(key)
         starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
         return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
 
     @classmethod
-    def ties(cls, columns: Sequence[Array] | Array) -> Pool:
-        """Pool the rows that agree in every column, in the order of their values."""
+    def ties(cls, columns: Sequence[Array] | Array) -> Partition:
+        """Partition the rows that agree in every column, in the order of their values."""
         order = sort_rows(columns)
         changes = np.zeros(len(columns[0]), dtype=bool)
         changes[0] = True
@@ -58,7 +58,7 @@ class Pool:
     @classmethod
     def boxes(
         cls, points: Points, count: int, groups: Array | None = None, weights: Array | None = None
-    ) -> Pool:
+    ) -> Partition:
         """Cut the rows into at least `count` compact boxes that mix no levels or `groups`.
 
         With one predictor, they are in the order of their centres under `weights`.
@@ -68,7 +68,7 @@ class Pool:
         x, size = points.x, max(len(points) // count, 1)
         boxes = [rows[tile] for rows in cell_rows(points) for tile in tiles(x.take(rows, 0), size)]
 
-        def joined(parts: list[Array]) -> Pool:
+        def joined(parts: list[Array]) -> Partition:
             return cls(np.cumsum([0, *map(len, parts[:-1])]), len(x), np.concatenate(parts))
 
         if x.shape[1] == 1:
@@ -76,11 +76,13 @@ class Pool:
             boxes = [boxes[j] for j in np.argsort(centres, kind="stable")]
         return joined(boxes)
 
-    def merged(self, outer: Pool) -> Pool:
+    def merged(self, outer: Partition) -> Partition:
         """Return the unions of these pools that `outer`, a partition of them, makes."""
         if len(self.starts) == self.nobs and self.order is None:
             return outer
-        return Pool.by_key(self.repeat(outer.repeat(np.arange(len(outer.starts), dtype=float))))
+        return Partition.by_key(
+            self.repeat(outer.repeat(np.arange(len(outer.starts), dtype=float)))
+        )
 
     @property
     def counts(self) -> Array:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kernstat as ks
-from tests.models import at, sample
+from tests.kinds import at, sample
 
 pytestmark = pytest.mark.filterwarnings("error")
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}

@@ -221,7 +221,7 @@ def test_missing_matplotlib(res, monkeypatch):
 
 
 def test_quick_start(tmp_path, monkeypatch, capsys):
-    script = Path(__file__).parents[1] / "docs" / "examples" / "quickstart.py"
+    script = Path(__file__).parents[2] / "docs" / "examples" / "quickstart.py"
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
     assert "Local Polynomial Regression Results" in capsys.readouterr().out

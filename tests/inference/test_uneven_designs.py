@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import kernstat as ks
 from kernstat.arrays import Points
-from kernstat.smoothers.pool import Pool
+from kernstat.smoothers.partition import Partition
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernstat.SelectionWarning")
 
@@ -159,7 +159,7 @@ def test_a_poisson_surface_on_nearly_empty_windows_stays_near_the_counts(seed):
 def test_weighted_clusters_are_pooled_in_order(rng):
     x, w = rng.random(6000), rng.lognormal(0, 1.5, 6000)
     y = np.sin(8 * x) + 0.3 * rng.standard_normal(6000) / np.sqrt(w)
-    pool = Pool.boxes(Points.numeric(x), 2048, np.arange(6000) % 10, w)
+    pool = Partition.boxes(Points.numeric(x), 2048, np.arange(6000) % 10, w)
     assert (np.diff(pool.mean(x, w)) >= 0).all()
     res = ks.LocalPolynomial(y, x, weights=w).fit("cluster", {"groups": np.arange(6000) % 200})
     assert np.std(res.fittedvalues - np.sin(8 * x)) < 0.025

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 
-STORED = json.loads((Path(__file__).parent / "reference" / "results.json").read_text())
+STORED = json.loads((Path(__file__).parents[1] / "reference" / "results.json").read_text())
 FACTORS = {"g": pd.CategoricalDtype(list("abc")), "o": pd.CategoricalDtype(list("1234"), True)}
 FAMILIES = {"binomial": sm.families.Binomial, "poisson": sm.families.Poisson}
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat.smoothers import backend
-from tests.models import KINDS, at, kinds, numbers, sample
+from tests.kinds import KINDS, at, kinds, numbers, sample
 
 DESIGNS = {
     "tied": lambda rng, n: rng.random(n).round(2),
