@@ -74,7 +74,10 @@ def restore(envelope: dict[str, Any]) -> Any:
             f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
             "defines it, or upgrade kernstat."
         )
-    return Stored._kinds[envelope["kind"]]._from_state(envelope["state"])
+    state = envelope["state"]
+    if isinstance(state.get("model"), dict):  # Released results hold their model's envelope.
+        state = state | {"model": restore(state["model"])}
+    return Stored._kinds[envelope["kind"]]._from_state(state)
 
 
 # Pickles refer to this one public name, so that the code behind it can move.
@@ -126,6 +129,8 @@ class _Call:
 
 def _plain(value: Any, check: Callable[[str, Any], None] | None = None, name: str = "") -> Any:
     """Return a state ready to pickle, calling `check` on each function in it, with its key."""
+    if isinstance(value, Stored):
+        return _Call(restore, _plain(value._envelope(), check))
     if isinstance(value, dict):
         return {key: _plain(item, check, key) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ from kernstat.report.summaries.density import summarise_density
 from kernstat.report.summaries.tables import Summary
 from kernstat.results.query import Query
 from kernstat.smoothers.order import Order
-from kernstat.storage import Stored, restore
+from kernstat.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,7 +143,7 @@ class KernelDensityResults(Stored):
 
     def _to_state(self) -> dict[str, Any]:
         return {
-            "model": self.model._envelope(),
+            "model": self.model,
             "bandwidth": self._density.bandwidth,
             "compiled": self._density.compiled,
             "bias_correction": self.bias_correction,
@@ -151,7 +151,7 @@ class KernelDensityResults(Stored):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = restore(state["model"])
+        model = state["model"]
         density = model._density(state["bandwidth"], state["compiled"])
         return cls(model, density, state["bias_correction"])
 

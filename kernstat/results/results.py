@@ -32,7 +32,7 @@ from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.line.unsorted import fit_unsorted
-from kernstat.storage import Stored, restore
+from kernstat.storage import Stored
 from kernstat.validation import check_alpha, choice, unknown
 
 
@@ -344,7 +344,7 @@ class LocalResults(Displayed, Stored):
 
     def _to_state(self) -> dict[str, Any]:
         return {
-            "model": self.model._envelope(),
+            "model": self.model,
             "errors": asdict(self._errors),
             "selection": pack_selection(self._selection),
             "compiled": self._compiled,
@@ -352,7 +352,7 @@ class LocalResults(Displayed, Stored):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = restore(state["model"])
+        model = state["model"]
         selection = unpack_selection(state["selection"], model._options.window)
         return cls(model, ErrorModel(**state["errors"]), selection, state["compiled"])
 
