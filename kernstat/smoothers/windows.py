@@ -84,18 +84,24 @@ class Window(ABC):
         One width for each numeric predictor, or a function of the one predictor.
     lambdas : tuple of float
         For each factor, the weight of a row from another level.
+    narrowing : float
+        What multiplies the size of a corrected fit's window.
     automatic : bool
         Whether it keeps its own fits well determined. No textbook's numbers are then to be
         matched, so inference allows unasked for what tied rows share and for survey weights.
     counts_rows : bool
         Whether it holds a set number of rows, and so is very wide where they are sparse.
+    constant : bool
+        Whether it is centred on every point, and `bandwidth` alone gives its width.
     """
 
     automatic: ClassVar[bool] = False
     counts_rows: ClassVar[bool] = False
+    constant: ClassVar[bool] = False
     span: float | None = field(default=None, init=False)
     bandwidth: Array | Callable[[Array], Array] | None = field(default=None, init=False)
     lambdas: tuple[float, ...] = ()
+    narrowing: float = field(default=1.0, kw_only=True)
 
     @abstractmethod
     def radius(self, ruler: Ruler, x: Array) -> Array:
@@ -138,6 +144,7 @@ class Window(ABC):
 class Fixed(Window):
     """One width for each predictor, which is infinite for those left out of the distance."""
 
+    constant = True
     bandwidth: Array = field()
 
     def radius(self, ruler: Ruler, x: Array) -> Array:
@@ -197,8 +204,6 @@ class Smooth(Window):
         For slopes, the share of its median width below which no heap of tied rows shrinks it.
     stretch : Widths or None
         What multiplies the width along the one predictor.
-    narrowing : float
-        What multiplies the span of a corrected fit.
     """
 
     automatic = True
@@ -206,7 +211,6 @@ class Smooth(Window):
     damped: bool = False
     sloped: float = 0.0
     stretch: Widths | None = None
-    narrowing: float = 1.0
 
     @classmethod
     def marked_by(cls, span: float, lambdas: tuple[float, ...] = ()) -> Smooth | None:
