@@ -13,10 +13,11 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
-_CORES = os.cpu_count() or 1
 _limit: int | None = None
 _shared: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
@@ -28,7 +29,8 @@ def set_num_threads(count: int | None) -> None:
     ----------
     count : int or None
         The most threads to run. None restores the default: ``OMP_NUM_THREADS`` where it is set,
-        as joblib and Dask do for their workers, and otherwise one for each core.
+        as joblib and Dask do for their workers, and otherwise one for each core that the
+        process may run on.
     """
     global _limit
     if count is not None and (not isinstance(count, Integral) or count < 1):
@@ -39,7 +41,8 @@ def set_num_threads(count: int | None) -> None:
 def get_num_threads() -> int:
     """Return the most threads that kernstat will run at once."""
     setting = os.environ.get("OMP_NUM_THREADS", "")
-    return _limit or (int(setting) if setting.isdigit() else 0) or _CORES
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _limit or (int(setting) if setting.isdigit() else 0) or cores or 1
 
 
 @contextmanager
@@ -91,24 +94,51 @@ def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterat
 
 
 @cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _blas_owner = threading.Lock()
+_blas_threads: dict[Any, int] = {}
+
+
+def _restore_blas() -> None:
+    while _blas_threads:
+        library, count = next(iter(_blas_threads.items()))
+        library.set_num_threads(count)
+        del _blas_threads[library]
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread, so that it does not fight kernstat's own for the cores."""
-    # The limit is global: only the first caller sets it, so that it is restored correctly.
-    if not _blas_owner.acquire(blocking=False):
+    """Keep BLAS to one thread, so that it does not fight kernstat's own for the cores.
+
+    Never yield inside it: a generator that is left unfinished would keep the limit.
+    """
+    # Only the first caller sets the limit, and lifts it: some libraries keep one for each thread.
+    owner = _blas_owner
+    if not owner.acquire(blocking=False):
         yield
         return
     try:
-        with _blas().limit(limits=1):
-            yield
+        for library in _blas():
+            # A limit of 1 may be someone else's, which must not be put back after they lift it.
+            if (count := library.num_threads or 1) > 1:
+                _blas_threads[library] = count
+                library.set_num_threads(1)
+        yield
     finally:
-        _blas_owner.release()
+        _restore_blas()
+        owner.release()
+
+
+def _after_fork() -> None:
+    """Drop what belongs to the parent's calls, which will never end in the child."""
+    global _blas_owner
+    _blas_owner = threading.Lock()
+    _shared.set(None)
+    _restore_blas()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

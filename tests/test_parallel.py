@@ -6,16 +6,21 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import kernstat as ks
-from kernstat.parallel import thread_map
+from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas, shared_threads, thread_map
+from kernstat.smoothers.backend import SWEEP, Engine
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 GRID = np.linspace(0.1, 0.9, 9)
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -69,7 +74,6 @@ def test_threads_can_share_results():
 
 
 @posix
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_fits_after_a_fork(alone):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         for found, wanted in zip(pool.map_async(job, range(4)).get(120), alone, strict=True):
@@ -108,6 +112,164 @@ def test_the_default_follows_omp_num_threads(set_threads, monkeypatch):
     assert ks.get_num_threads() == 5
     with pytest.raises(ValueError, match="positive integer"):
         set_threads(0)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_default_follows_cpu_affinity(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    cores = os.sched_getaffinity(0)
+    assert ks.get_num_threads() == len(cores)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert ks.get_num_threads() == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@contextmanager
+def paused(work, seconds=60):
+    """Run `work(pause)` in another thread, which stays in `pause()` while the block runs."""
+    reached, resume = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(work, lambda: (reached.set(), resume.wait(seconds)))
+        try:
+            assert reached.wait(30)
+            yield
+        finally:
+            resume.set()
+        outcome.result()
+
+
+def holding(context):
+    def work(pause):
+        with context:
+            pause()
+
+    return work
+
+
+def in_thread(check):
+    pool = ThreadPoolExecutor(1)
+    outcome = pool.submit(check)
+    pool.shutdown(wait=False)
+    return outcome.result(20)
+
+
+def in_fork(check):
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not check()))
+    child.start()
+    child.join(20)
+    child.kill()
+    return child.exitcode == 0
+
+
+@pytest.mark.parametrize("elsewhere", [in_thread, pytest.param(in_fork, marks=posix)])
+def test_a_fit_does_not_wait_for_that_of_another_thread(elsewhere):
+    def fitted(pause=lambda: None):
+        hooks = []
+
+        def width(x):
+            while hooks:
+                hooks.pop()()
+            return 0.3 + 0 * x
+
+        res = ks.locpoly("y ~ x", sample(50), bandwidth=width).fit()
+        hooks.append(pause)
+        return len(res.fittedvalues)
+
+    with paused(fitted):
+        assert elsewhere(fitted)
+
+
+def test_threads_that_race_for_an_attribute_get_the_same_object():
+    class Lazy:
+        @cached_property
+        def value(self):
+            both.wait(20)
+            return object()
+
+    both, lazy = threading.Barrier(2), Lazy()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: lazy.value, range(2))
+    assert first is second is lazy.value
+
+
+@posix
+def test_a_fork_while_another_thread_loads_an_engine(tmp_path, monkeypatch):
+    (tmp_path / "slow_engine.py").write_text("import sys\nsys.pause()\nready = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    engine = Engine("slow_engine", 0)
+
+    def load(pause):
+        monkeypatch.setattr(sys, "pause", pause, raising=False)
+        engine.load()
+
+    with paused(load, 0.5):
+        assert in_fork(lambda: in_thread(engine.load).ready)
+
+
+@posix
+def test_a_fork_while_another_thread_compiles():
+    import numba
+    from numba.core.compiler_lock import global_compiler_lock
+
+    SWEEP.load()
+    with paused(holding(global_compiler_lock), 0.5):
+        # The child's first new thread may get the id of the lock's holder, and so pass for it.
+        assert in_fork(lambda: numba.njit(lambda: True)() and in_thread(numba.njit(lambda: True)))
+
+
+@posix
+def test_a_fork_inside_a_job_gets_threads_of_its_own(set_threads):
+    set_threads(2)
+    with shared_threads():
+        list(thread_map(time.sleep, [0.01] * 4))
+        assert in_fork(lambda: list(thread_map(abs, [-1, -2])) == [1, 2])
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+@pytest.fixture
+def two_blas_threads():
+    with threadpool_limits(2, "blas"):
+        if blas_threads() != {2}:
+            pytest.skip("needs a BLAS with threads")
+        yield
+
+
+def test_blas_is_let_go_after_an_error_and_after_calls_that_overlap(two_blas_threads):
+    with pytest.raises(KeyboardInterrupt), serial_blas(), serial_blas():
+        assert blas_threads() == {1}
+        raise KeyboardInterrupt
+    assert blas_threads() == {2}
+    for first in (serial_blas, lambda: threadpool_limits(1, "blas")):
+        second = serial_blas()
+        with first():
+            second.__enter__()
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}
+
+
+def test_an_unfinished_loop_over_windows_does_not_hold_blas(two_blas_threads):
+    smoother = ks.locpoly("y ~ x + z", sample(600), span=0.3).fit()._fit.base
+    rows = smoother.rows(smoother.points)
+    next(rows)
+    assert blas_threads() == {2}
+
+
+@posix
+def test_a_fork_does_not_inherit_the_limit_on_blas(two_blas_threads):
+    def is_free():
+        with serial_blas():
+            inside = blas_threads()
+        return (inside, blas_threads()) == ({1}, {2})
+
+    with paused(holding(serial_blas())):
+        assert in_fork(is_free)
+    with serial_blas():
+        assert in_fork(is_free)
 
 
 def assert_as_in_this_process(fits, groups, **options):

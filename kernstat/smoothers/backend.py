@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import math
+import os
+import sys
 import threading
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -18,7 +24,49 @@ LARGE_ROWS = 3000
 # The engines work on this many points, or rows, at once.
 LANES = 32
 
-_lock = threading.Lock()
+_importing, _forking = threading.RLock(), ExitStack()
+
+
+def _before_fork() -> None:
+    """Wait for other threads to load and compile: a child would wait on their locks for ever."""
+    _importing.acquire()
+    if locks := sys.modules.get("numba.core.compiler_lock"):
+        _forking.enter_context(locks.global_compiler_lock)
+
+
+def _after_fork() -> None:
+    _forking.close()
+    _importing.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
+
+
+@cache
+def load(name: str) -> ModuleType:
+    """Import a module that needs Numba, in a way that is safe against forks."""
+    with _importing:
+        return importlib.import_module(name)
+
+
+def can_compile() -> bool:
+    """Return whether Numba is switched on. This imports it, so ask last."""
+    return not load("numba").config.DISABLE_JIT
+
+
+def source_digest() -> str:
+    """Return a hash of the package's source, but for the layers that no engine may import."""
+    package, above = Path(__file__).parents[1], {"data", "report", "results", "models"}
+    folders = (each for each in package.glob("*/") if each.name not in above)
+    files = [*package.glob("[!.]*.py"), *(f for each in folders for f in each.rglob("[!.]*.py"))]
+    return hashlib.sha256(b"\0".join(map(Path.read_bytes, sorted(files)))).hexdigest()
+
+
+# The files may be upgraded between now and the loading of an engine.
+IMPORTED_SOURCE = source_digest()
 
 
 @dataclass(eq=False)
@@ -52,9 +100,7 @@ class Engine:
 
     def load(self) -> ModuleType:
         """Return the module that drives the engine."""
-        if self._module is None:
-            with _lock:
-                self._module = importlib.import_module(self.name)
+        self._module = load(self.name)
         return self._module
 
 

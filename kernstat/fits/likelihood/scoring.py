@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.family import Response
-from kernstat.smoothers.backend import SCAN, engine_for
+from kernstat.smoothers.backend import SCAN, engine_for, load
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.polynomials import LocalDesign, solve_grams
@@ -32,8 +32,7 @@ def solve_windows(
     problem, (at, place) = windows.problem, at.distinct()
     radius, table = problem.radii(at), np.full((3, len(at)), np.nan)
     if response.form and problem.uses_scan(len(at)):
-        from kernstat.fits.likelihood.compiled import scanner
-
+        scanner = load("kernstat.fits.likelihood.compiled").scanner
         columns = np.array([y, np.zeros(len(y)) if offset is None else offset])
         start = float(response.start(y) - columns[1].mean())
         scan, none = scanner(response.form, start), np.empty((0, len(at)))

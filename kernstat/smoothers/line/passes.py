@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.lazy import cached_property
 from kernstat.parallel import thread_map
-from kernstat.smoothers.backend import SWEEP, is_large
+from kernstat.smoothers.backend import SWEEP, can_compile, is_large
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.windows import WindowRule, Windows
@@ -68,7 +68,7 @@ class Pass:
 
     @cached_property
     def _sweep(self) -> Any:
-        """The compiled sweep, or None if this pass is too small to wait for it."""
+        """The compiled sweep, or None if Numba is off or this pass is too small to wait for it."""
         rule, at = self.rule, self.at
         if not rule.compiled:
             if not is_large(len(at) * (len(rule.line.x) + 50)):
@@ -77,7 +77,7 @@ class Pass:
             if not is_large((few.hi - few.lo + 50).mean() * len(at)):
                 return None
         problem = (self.responses, rule.kernel, rule.degree, self.order, rule.ridge)
-        return SWEEP.load().Sweep(rule.line.x, self.columns, *problem)
+        return SWEEP.load().Sweep(rule.line.x, self.columns, *problem) if can_compile() else None
 
     def _parts(self, rows: int) -> list[slice]:
         """Share out the points by the sizes alone, so that the thread count changes no result."""

@@ -9,7 +9,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
 from kernstat.parallel import halves, shared_threads, thread_map
-from kernstat.smoothers.backend import SWEEP
+from kernstat.smoothers.backend import SWEEP, can_compile
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line.smoother import LineSmoother, typical
 from kernstat.smoothers.order import sort_values
@@ -21,6 +21,8 @@ def fit_unsorted(
     x: Array, y: Array, at: Array, h: float, degree: int
 ) -> tuple[Array, Array] | None:
     """Return the fit at some points, and which lie in a gap; None if that would be no quicker."""
+    if not can_compile():
+        return None
     driver, centre = SWEEP.load(), typical(y)
     fewer = driver.condense(x, (x.min(), x.max()), [y], h, centre)
     if fewer is None or not len(at):

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
-from kernstat.smoothers.backend import SWEEP
+from kernstat.smoothers.backend import SWEEP, can_compile
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
 from kernstat.smoothers.line import walks
 from kernstat.smoothers.partition import Partition
@@ -222,7 +222,7 @@ class WindowRule:
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""
         large = self.compiled or count > 20_000 or len(self.line.x) > 200_000
-        return SWEEP.load().tiles if large else walks
+        return SWEEP.load().tiles if large and can_compile() else walks
 
     def radius(self, at: Array) -> Array:
         """Return the half-width of the window at each point, before any growth."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.parallel import serial_blas, thread_map
+from kernstat.parallel import get_num_threads, serial_blas, thread_map
 from kernstat.smoothers.base import SUPPORT_WEIGHT, Deriv
 from kernstat.smoothers.packing import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
@@ -54,9 +55,13 @@ def blocks(
     rows = nobs * share
     size = min(max(len(at) * share / 4, 3e4 / rows), max(6.4e4 / rows, 32), 2e6 / rows, 256)
     groups = tiles(at.x[:, problem.geometry.measured], max(int(size), 1))
-    with serial_blas() if pairs > 1e5 else nullcontext():
-        for outcomes in thread_map(run, groups) if pairs > 1e6 else map(run, groups):
-            yield from outcomes
+    # BLAS is let go before each yield, so the work is done in batches that fit in memory.
+    batch = max(int(1e7 / (size * rows)), 4 * get_num_threads())
+    for start in range(0, len(groups), batch):
+        some = groups[start : start + batch]
+        with serial_blas() if pairs > 1e5 else nullcontext():
+            outcomes = list(thread_map(run, some) if pairs > 1e6 else map(run, some))
+        yield from chain.from_iterable(outcomes)
 
 
 def _close_together(problem: Problem, at: Points, where: Array, radii: Array) -> list[Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
-from kernstat.smoothers.backend import SCAN, is_large
+from kernstat.smoothers.backend import SCAN, can_compile, is_large
 from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
 from kernstat.smoothers.surface.polynomials import exponents
@@ -93,7 +93,8 @@ class Problem:
 
     def uses_scan(self, points: int) -> bool:
         """Return whether a pass over so many points is for the compiled scan."""
-        return points > 0 and (self.compiled or is_large(points * len(self.ruler.points)))
+        large = self.compiled or is_large(points * len(self.ruler.points))
+        return points > 0 and large and can_compile()
 
     def radii(self, at: Points) -> Array:
         """Return the radius at each point before any growth, or refuse too long a pass."""
