@@ -28,7 +28,7 @@ def delta2(fit: LinearFit) -> float:
     elif n > 2 * POOLS:
         # Sparse tails need small pools even where the windows are wide.
         enough = smoother.coarse(40)[0]
-        smoother = enough if enough.nobs > POOLS else smoother.pooled(smoother.pool(POOLS))
+        smoother = enough if enough.nobs > POOLS else smoother.on(smoother.partition(POOLS))
     dimension, dense = n - fit.delta1, smoother.nobs <= DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
     return n - (2 - ratio) * dimension

@@ -13,7 +13,7 @@ from kernstat.fits.criteria import Criteria, gaussian_llf, press
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.build import interpolating
-from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.cells import Moments
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
@@ -59,6 +59,11 @@ class Fit(ABC):
     @abstractmethod
     def fitted(self) -> Array:
         """The estimated mean of each row."""
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that the criteria count."""
+        return len(self.y)
 
     @property
     def interpolated(self) -> bool:
@@ -150,9 +155,9 @@ class Fit(ABC):
         """Return the fit to some rows, given in increasing order."""
         return replace(self, base=self.base.subset(rows), y=self.y[rows])
 
-    def pooled(self, pool: Partition) -> Self:
-        """Return the fit to the means of pools of rows."""
-        return replace(self, base=self.base.pooled(pool), y=pool.mean(self.y, self.base.weights))
+    def on(self, cells: Partition) -> Fit:
+        """Return the fit to the means of some cells."""
+        return replace(self, base=self.base.on(cells), y=cells.mean(self.y, self.base.weights))
 
     def loss_on(self, other: Self) -> float:
         """Return the loss of this fit's predictions on another's rows."""
@@ -245,6 +250,11 @@ class LinearFit(Fit):
         squares, hat = squares_and_hat(smoother, self.y)
         return least_squares_criteria(smoother, self.y, squares, hat, self.rounding)
 
+    def on(self, cells: Partition) -> CellFit:
+        """Return the fit to the means of some cells, which knows the loss of their rows."""
+        y = cells.mean(self.y, self.base.weights)
+        return CellFit(self.base.on(cells), y, rows=self, cells=cells)
+
 
 @dataclass(frozen=True, eq=False)
 class ResidualFit(LinearFit):
@@ -252,32 +262,59 @@ class ResidualFit(LinearFit):
 
     @cached_property
     def _full(self) -> Estimates:
-        base = self.base
-        if not isinstance(base, LineSmoother) or len(base.line.x) < 20_000:
-            return super()._full
-        for size, gain in ((32, 8), (256, 16)):
-            starts = base.bin_starts(size, gain)
-            if starts is None or len(starts) == len(base.line.x):
-                break
-            if sketch := self._between(base, starts):
-                return sketch
-        return super()._full
+        return self.smoother.at_rows(self.y, rough=True)
 
-    def _between(self, base: LineSmoother, starts: Array) -> Estimates | None:
-        """Interpolate between the ends of some bins, unless the residuals would show it."""
-        x = base.line.ranked
-        knots = np.unique(x[np.r_[starts, starts - 1]])
-        table = np.vstack(base.evaluate(Points.numeric(knots), [self.y], [base.unit_variance]))
-        fitted, firsts = np.interp(x, knots, table[0]), np.searchsorted(x, knots)
-        # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
-        rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
-        noise = (self.y[firsts] - table[0])[:-4]
-        runs = np.arange(0, len(rough), 64)
-        if (np.add.reduceat(rough**2 - 2e-3 * noise**2, runs) > 0).any():
-            return None
-        # The leverages and norms are too small for their slopes to matter.
-        norms, leverage = np.repeat(table[1:], np.diff(firsts, append=len(x)), axis=1)
-        return Estimates(fitted[None], norms[None], leverage)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellFit(LinearFit):
+    """A fit to the means of cells, which scores windows at a cost that is free of n.
+
+    Attributes
+    ----------
+    rows : LinearFit
+        The fit on the rows.
+    cells : Partition
+        The cells.
+    """
+
+    rows: LinearFit
+    cells: Partition
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that the criteria count."""
+        return self.cells.nobs if self.base.on_line else len(self.y)
+
+    @cached_property
+    def _moments(self) -> Moments:
+        base = self.rows.base
+        return Moments.of([*base.points.x.T, self.rows.y], base.weights, self.cells)
+
+    @cached_property
+    def within(self) -> tuple[Array, Array]:
+        """Each cell's sum of squares about its own plane, and the degrees of freedom of that."""
+        squares, rank = self._moments.about_planes()
+        return squares, np.maximum(self.cells.counts - 1.0 - rank, 0)
+
+    @cached_property
+    def _log_weight(self) -> float:
+        return self.rows.base.log_weight
+
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria: on a line, those of the rows under a fit linear in each cell."""
+        if not self.base.on_line:
+            return super().criteria_at(window)
+        smoother, floor, n = self.base.but(window=window), self.rows.rounding, self.nobs
+        (fitted,), _, leverage = smoother.evaluate(None, [self.y])
+        slope, hat = np.gradient(fitted, smoother.points.x[:, 0]), smoother.weighted(leverage)
+        (xx, xy), (_, yy) = self._moments.scatter.T
+        squares = smoother.weighted((self.y - fitted) ** 2) + yy + slope * (slope * xx - 2 * xy)
+
+        def left_out() -> float:
+            return max(press(smoother, self.y, squares, hat / self.cells.counts), floor)
+
+        ssr = max(float(squares.sum()), floor)
+        return Criteria(n, float(hat.sum()), ssr, gaussian_llf(ssr, n, self._log_weight), left_out)
 
 
 def squares_and_hat(smoother: Smoother, y: Array) -> tuple[Array, Array]:

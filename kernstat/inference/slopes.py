@@ -26,8 +26,8 @@ def stretched(fit: LinearFit, v: Array) -> Window:
     count = base.spacing.count_windows(window.span or 1.0)
     if count <= FEWEST:
         return window
-    pool = base.cells(int(256 + 32 * count))
-    cells, y = base.binned(pool, base.weights), pool.mean(fit.y, base.weights)
+    pool = base.partition(int(256 + 32 * count))
+    cells, y = base.on(pool), pool.mean(fit.y, base.weights)
     variance = cells.weighted(pool.variance(v, base.weights)) + fit.rounding
     x, costs = cells.points.x[:, 0], []
     for factor in STRETCHES:

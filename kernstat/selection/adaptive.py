@@ -10,6 +10,7 @@ from kernstat.inference.correction import corrected
 from kernstat.inference.variance import VarianceFunction
 from kernstat.selection.lattice import least_rows
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Widths
 
 # Cp is summed over this many windows on each side, and read as a log-likelihood at this
@@ -22,10 +23,11 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
     """Return local bandwidths, starting from the smoother's span, which is the best single one."""
     if inflation == 1:
         # The narrowest window tried holds 32 of these pools, whose means then serve as well.
-        fit = LinearFit(smoother, y)
-        fit = fit.pooled(smoother.pool(16 * KNOTS)) if len(y) > 64 * KNOTS else fit
+        fit, x = LinearFit(smoother, y), smoother.points.x[:, 0]
+        fit = fit.on(Partition.runs(x, 16 * KNOTS)) if len(y) > 64 * KNOTS else fit
         smoother, y = fit.base, fit.y
-    n, pool = smoother.nobs, smoother.pool(KNOTS)
+    n, pool = smoother.nobs, smoother.places
+    pool = pool if len(pool) < 2 * KNOTS else Partition.runs(smoother.points.x[:, 0], KNOTS)
     start = np.log2(min(smoother.window.span or 1.0, 1.0))
     least = max(least_rows(smoother) / n, 2 / len(pool.starts) if n > 8192 else 0)
     ladder = start + np.arange(np.ceil(2 * (np.log2(least) - start)), 2 * (2 - start) + 1) / 2

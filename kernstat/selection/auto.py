@@ -14,16 +14,15 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import pilot, smooth_part
-from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
 from kernstat.inference.times import blocks, trend_process
-from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
-from kernstat.selection.cells import Cells, Trial
+from kernstat.selection.resolution import Resolution
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
+from kernstat.selection.trials import Trial, Trials
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Smooth
 
@@ -176,54 +175,38 @@ class Chooser:
 
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
-        base = self.fit.base
-        for count in 256 * 4 ** np.arange(11) if base.on_line else (512, 2048):
-            cells = Cells(self.fit, base.cells(int(count)), self.seasonality)
-            selection, trace = self._select_on(cells, span, factors)
+        base, resolution = self.fit.base, Resolution(self.fit)
+        for count in resolution.counts(256 if base.on_line else 512):
+            search = Trials(self.fit.on(base.partition(count)), self.seasonality)
+            selection, trace = self._select_on(search, span, factors)
             # Neighbours that are dependent differ less than others, with no signal to hide.
             dependent = selection.method.get("inflation", 1) > 1.05
-            coarse = trace > len(cells.y) / 6 or (not dependent and self._hides_signal(cells))
-            if cells.are_places or not coarse:
+            coarse = trace > search.count / 6
+            if search.are_places or not (
+                coarse or (not dependent and resolution.hides_signal(search.means))
+            ):
                 break
         return selection
 
-    @cached_property
-    def _fine_scales(self) -> list[tuple[LinearFit, float]]:
-        """The fit and its σ² from neighbours; unweighted too, as weights may not be precisions."""
-        base, fits = self.fit.base, [self.fit]
-        if base.weights is not None:
-            fits.append(LinearFit(base.reweighted(base.unit_variance), self.fit.y))
-        return [(fit, difference_scale(fit.base, fit.y)) for fit in fits]
-
-    def _hides_signal(self, cells: Cells) -> bool:
-        """Return whether rows differ more across a cell than from their next neighbours."""
-        if not self.fit.base.on_line:
-            return False
-        for fit, scale in self._fine_scales:
-            squares, df = map(np.sum, (cells if fit is self.fit else Cells(fit, cells.pool)).within)
-            if not squares > df * scale * (1 + 5 / max(df, 1) ** 0.5) + fit.rounding:
-                return False
-        return True
-
     def _select_on(
-        self, cells: Cells, span: bool, factors: tuple[int, ...]
+        self, search: Trials, span: bool, factors: tuple[int, ...]
     ) -> tuple[Selection, float]:
         window = self.fit.base.window
         assert isinstance(window, Smooth)
         # Pooled levels would pass their differences off as noise.
         start = _with_lambdas(window, factors, LAMBDAS[-4] if span else LAMBDAS[-1])
-        path = self._spans(cells, start) if span else Path([cells.trial(start)], lambda _: start)
-        unlimited = self._criterion(cells, path)
+        path = self._spans(search, start) if span else Path([search.trial(start)], lambda _: start)
+        unlimited = self._criterion(search, path)
         criterion = unlimited.limited(path)
         window, tried = criterion.mean(path), list(path.trials)
-        if cells.misfit(path.trials[0]) <= self.fit.rounding:
+        if search.misfit(path.trials[0]) <= self.fit.rounding:
             window = path.trials[0].window
         for _ in range(2 if span and factors else 1):
             for factor in factors:
-                levels = self._lambdas(cells, window, factor)
+                levels = self._lambdas(search, window, factor)
                 window, tried = unlimited.limited(levels).mean(levels), tried + levels.trials
             if span and factors:
-                path = self._spans(cells, window, 3 * cells.trial(window).trace + 10)
+                path = self._spans(search, window, 3 * search.trial(window).trace + 10)
                 criterion = unlimited.limited(path)
                 window, tried = criterion.mean(path), tried + path.trials
         best = min(path.trials, key=criterion)
@@ -232,22 +215,22 @@ class Chooser:
         if bound == "smallest" and has_few_values(self.fit.base):
             # The means themselves are the best curve.
             window, bound = path.trials[-1].window, None
-        chosen = cells.trial(window)
+        chosen = search.trial(window)
         tried = [*(trial for trial in tried if trial is not chosen), chosen]
         tried = tried if factors else sorted(tried, key=lambda trial: trial.window.span)
-        scores = [Score(v := criterion(each), v, each.trace, cells.misfit(each)) for each in tried]
+        scores = [Score(v := criterion(each), v, each.trace, search.misfit(each)) for each in tried]
         method: dict = {"criterion": "auto"}
         if self.errors.groups is not None:
             method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
         record: list = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
         return Selection(window, record, bound if span else None, method), chosen.trace
 
-    def _spans(self, cells: Cells, like: Smooth, most: float = np.inf) -> Path:
+    def _spans(self, search: Trials, like: Smooth, most: float = np.inf) -> Path:
         """Try spans from the global polynomial down, in steps that are longer where tr L stalls."""
         spacing, trials, span = self.fit.base.spacing, [], WIDEST
-        most = min(most, 0.6 * self.nobs if cells.are_places else len(cells.y) / 2.5)
+        most = min(most, 0.6 * self.nobs if search.are_places else search.count / 2.5)
         while span > NARROWEST:
-            trials.append(cells.trial(like.resized(span)))
+            trials.append(search.trial(like.resized(span)))
             if trials[-1].trace > most or spacing.is_at_floor(span):
                 break
             stalled = len(trials) < 2 or trials[-1].trace < 1.03 * trials[-2].trace
@@ -255,11 +238,11 @@ class Chooser:
         logs = np.log([trial.window.span for trial in trials])
         return Path(trials, lambda place: like.resized(np.exp(_at(place, logs))))
 
-    def _lambdas(self, cells: Cells, like: Smooth, factor: int) -> Path:
+    def _lambdas(self, search: Trials, like: Smooth, factor: int) -> Path:
         trials: list[Trial] = []
         for value in LAMBDAS:
-            trials.append(cells.trial(_with_lambdas(like, [factor], value)))
-            if len(trials) > 4 and cells.misfit(trials[-1]) > 0.999 * cells.misfit(trials[-2]):
+            trials.append(search.trial(_with_lambdas(like, [factor], value)))
+            if len(trials) > 4 and search.misfit(trials[-1]) > 0.999 * search.misfit(trials[-2]):
                 break
 
         def between(place: float) -> Smooth:
@@ -269,62 +252,66 @@ class Chooser:
 
         return Path(trials, between)
 
-    def _criterion(self, cells: Cells, path: Path) -> Criterion:
+    def _criterion(self, search: Trials, path: Path) -> Criterion:
         """Estimate the variances from fits narrower than the best under one variance."""
         n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
         aicc = [
-            n * np.log(cells.misfit(each) + self.fit.rounding)
+            n * np.log(search.misfit(each) + self.fit.rounding)
             + 2 * (each.trace * self.copies + 1) * _small_sample(each.trace * self.copies, n)
             for each in path.trials
         ]
-        finest = min(n / 2.5, 0.7 * len(cells.y))
+        finest = min(n / 2.5, 0.7 * search.count)
         level, shape = (
             path.trials[max(int((traces <= min(k, finest)).sum()) - 1, 0)]
             for k in (1.5 * traces[np.argmin(aicc)], 6 * traces[np.argmin(aicc)])
         )
         variance = (
-            np.full(len(cells.y), errors.scale) if errors.scale else cells.variance(level, shape)
+            np.full(search.count, errors.scale) if errors.scale else search.variance(level, shape)
         )
         variance = np.maximum(variance, errors.least_scale)
         if errors.is_trend(base):
-            process = trend_process(self.fit, cells.pool.repeat(variance) * base.unit_variance)
+            process = trend_process(
+                self.fit, search.means.cells.repeat(variance) * base.unit_variance
+            )
             if process.is_white:
                 return Criterion(variance, n, process.autocov[0])
             return Criterion(variance, n, max(process.fitted_share(10), 1e-6), process=process)
-        weighting = 1.0 if errors.scale else cells.design_effect(level, variance, errors.sampled)
+        weighting = 1.0 if errors.scale else search.design_effect(level, variance, errors.sampled)
         criterion = Criterion(variance, n, self.copies * weighting)
-        parts = variance_components(base, self.fit.y, cells.pool.repeat(variance), self.copies)
+        parts = variance_components(
+            base, self.fit.y, search.means.cells.repeat(variance), self.copies
+        )
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
             places = Partition.ties(base.points.x.T) if base.window.lambdas else base.places
-            factor = cells.pool.mean(parts.inflation(places, base.weights), base.weights)
+            factor = search.means.cells.mean(parts.inflation(places, base.weights), base.weights)
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:
             return criterion
         serial = errors.cov_type == "HAC"
         ways = [blocks(errors.groups)] if serial else errors.ways()
         return _allowing_for_clusters(
-            criterion, cells, path, ways, 1.0 if parts.shared or serial else 0.2
+            criterion, search, path, ways, 1.0 if parts.shared or serial else 0.2
         )
 
 
 def _allowing_for_clusters(
-    criterion: Criterion, cells: Cells, path: Path, ways: list[Array], least: float
+    criterion: Criterion, search: Trials, path: Path, ways: list[Array], least: float
 ) -> Criterion:
     """Scale a criterion by how much of the clusters' noise each further degree of freedom fits.
 
     A rough fit hides that noise from its residuals, so the estimate starts from a stiff one.
     """
     traces = path.traces
-    trace = min(cells.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
+    trace = min(search.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
     for _ in range(3):
         wide, narrow = (path.trials[np.abs(traces - k).argmin()] for k in (trace, 2 * trace + 2))
         if narrow.trace < wide.trace + 1:
             break
-        gains = [cells.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
+        gains = [search.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
         gain = max(sum(gains[:2]) - sum(gains[2:]), *gains[:2])
         criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
-        trace = cells.trial(criterion.mean(path)).trace
+        trace = search.trial(criterion.mean(path)).trace
     return criterion
 
 

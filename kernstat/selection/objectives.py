@@ -15,9 +15,7 @@ from kernstat.fits.linear import (
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.times import time_axis, timelines
-from kernstat.selection.screening import Screen
 from kernstat.selection.search import Score, Scorer
-from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
@@ -40,46 +38,39 @@ class Objective:
         What each degree of freedom counts for, under serial dependence or overdispersion.
     folds : ndarray or None
         If given, the criterion is the error in predicting each fold from the others.
+    cells : Partition or None
+        The cells, if the fit is to their means.
     """
 
     fit: Fit
     name: str
     inflation: float = 1.0
     folds: Array | None = None
+    cells: Partition | None = None
 
-    def pools(self, count: int) -> Partition:
-        """Return about `count` pools of rows, which mix no folds."""
+    def on_cells(self, count: int) -> Objective | None:
+        """Return the objective on about `count` cells; None if the rows serve as well."""
         base = self.fit.base
+        if base.nobs < 2 * count or base.linear_terms:
+            return None
         if self.folds is None:
-            return base.pool(count)
-        return Partition.boxes(base.points, count, self.folds, base.weights)
-
-    def pooled(self, pool: Partition) -> Objective:
-        """Return the objective on the means of some pools."""
-        folds = None if self.folds is None else self.folds[pool.firsts]
+            cells, folds = base.partition(count), None
+        else:
+            cells = Partition.boxes(base.points, count, self.folds, base.weights)
+            folds = self.folds[cells.firsts]
+        fit = self.fit.on(cells)
+        # Ties make exact fits few anyway, and would leave the means too few to judge by.
+        if len(cells) > base.nobs / 2 or fit.nobs < count / 2:
+            return None
         # The mean of a long run of dependent rows is nearly independent of the next.
-        inflation = self.inflation
-        if not self.fit.known_scale:
-            inflation = max(inflation * len(pool.starts) / pool.nobs, 1.0)
-        return replace(self, fit=self.fit.pooled(pool), folds=folds, inflation=inflation)
+        share = 1.0 if fit.known_scale else fit.nobs / base.nobs
+        return Objective(fit, self.name, max(self.inflation * share, 1.0), folds, cells)
 
-    def exact(self) -> Scorer:
-        """Return the scorer that fits every row."""
-        fit = self.fit
+    def scorer(self) -> Scorer:
+        """Return what scores a window."""
         if self.folds is not None:
             return self._held_out(self.folds)
-        return lambda window: self._score(fit.criteria_at(window))
-
-    def screened(self) -> Scorer:
-        """Return the scorer that works on bins wherever a window holds enough of them."""
-        assert isinstance(self.fit.base, LineSmoother)
-        screen, exact = Screen(self.fit.base, self.fit.y, self.fit.rounding), self.exact()
-
-        def scorer(window: Window) -> Score:
-            criteria = screen.criteria(window)
-            return exact(window) if criteria is None else self._score(criteria)
-
-        return scorer
+        return lambda window: self._score(self.fit.criteria_at(window))
 
     def _score(self, criteria: Criteria) -> Score:
         value = float(criteria.value(self.name, self.inflation))
@@ -161,8 +152,8 @@ def _without_linear_terms(fit: Fit) -> Fit:
 
 def _overdispersion(fit: Fit) -> float:
     """Return the dispersion of a narrow fit where it is clearly above 1, and otherwise 1."""
-    pool = fit.base.pool(1024)
-    # Ties make pools too few for a narrow window, and their misfit would pass for dispersion.
-    narrow = pilot(fit.pooled(pool) if len(pool.starts) >= 1024 else fit)
+    cells = fit.base.partition(1024)
+    # Ties make cells too few for a narrow window, and their misfit would pass for dispersion.
+    narrow = pilot(fit.on(cells) if 1000 <= len(cells) < fit.nobs / 1.5 else fit)
     df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
     return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0

@@ -65,8 +65,10 @@ class Search:
         lowest = min(self.tried[position].deviance for position in among)
         return max(p for p in among if not self.tried[p].deviance > lowest + TIE)
 
-    def scan(self, hopeless: Callable[[Score, Score], bool] | None = None) -> None:
-        """Try the grid from the widest window down.
+    def scan(
+        self, hopeless: Callable[[Score, Score], bool] | None = None, most: float = math.inf
+    ) -> None:
+        """Try the grid from the widest window down, until tr L passes `most`.
 
         With `hopeless`, which compares the next candidate's likely tr L with the best, stop where
         it says so, and stride over stretches in which the criterion falls steeply, or rises as it
@@ -85,10 +87,14 @@ class Search:
             stride = 1 if hopeless is None else 4 if far else 2 if steep else 1
             last, place = place, min(place + stride, len(grid) - 1)
             growth = self.lattice.value(grid[last]) / self.lattice.value(grid[place])
-            if place == last or (
-                hopeless
-                and now is not best
-                and hopeless(now._replace(trace=now.trace * min(growth, 3)), best)
+            if (
+                place == last
+                or now.trace > most
+                or (
+                    hopeless
+                    and now is not best
+                    and hopeless(now._replace(trace=now.trace * min(growth, 3)), best)
+                )
             ):
                 return
 

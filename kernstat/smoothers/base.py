@@ -99,7 +99,7 @@ class Smoother(ABC):
     kernel, degree, window
         The local problem.
     spacing : Spacing
-        How the rows are spread. Copies on pools or subsets keep it, and so their windows.
+        How the rows are spread. Copies on cells or subsets keep it, and so their windows.
     widened : bool
         Grow every window until its fit leaves residual degrees of freedom.
     """
@@ -200,11 +200,12 @@ class Smoother(ABC):
         """Return the same smoother on other data, which must be in the order that it needs."""
 
     @abstractmethod
-    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
-        """Return a cheaper smoother with nearly the same correlations, and the pools it is on.
+    def reduced(self, points: Points, weights: Array | None) -> Self:
+        """Return the smoother on fewer rows that summarise its own, with the same windows."""
 
-        Its windows keep about `size` pools for each predictor, or more.
-        """
+    @abstractmethod
+    def resolving(self, size: int) -> Partition | None:
+        """Return cells that put `size` or more in a window, for each predictor; None if few."""
 
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
@@ -240,8 +241,11 @@ class Smoother(ABC):
         """Return the fit of the linear terms at each row."""
         return 0.0
 
-    def at_rows(self, y: Array) -> Estimates:
-        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1.
+
+        If `rough`, it need only be good to a hundredth of the residuals.
+        """
         return self.evaluate(None, [y], [self.unit_variance])
 
     def local(self) -> Smoother:
@@ -281,26 +285,21 @@ class Smoother(ABC):
         names = ("weights", "kernel", "degree", "window", "spacing", "widened")
         return {name: getattr(self, name) for name in names}
 
-    def pool(self, count: int) -> Partition:
-        """Return about `count` pools of neighbouring rows, or single rows if they are as few."""
-        if self.nobs < 2 * count:
-            return Partition(np.arange(self.nobs), self.nobs)
-        return Partition.boxes(self.points, count)
-
-    def cells(self, count: int) -> Partition:
-        """Return about `count` compact pools of whole places, or the places if they are as few."""
+    def partition(self, count: int) -> Partition:
+        """Return about `count` compact cells of whole places, or the places if they are as few."""
         places = self.places
-        if len(places.starts) < 2 * count:
+        if len(places) < 2 * count:
             return places
         return places.merged(Partition.boxes(self.points[places.firsts], count))
 
-    def binned(self, pool: Partition, weights: Array | None) -> Self:
-        """Return the smoother on the centres of pools, with nearly the windows of the rows."""
-        return self.moved(pool.centres(self.points, weights), pool.mass(weights))
+    def on(self, cells: Partition) -> Self:
+        """Return the smoother on the centres of some cells."""
+        return self.reduced(cells.centres(self.points, self.weights), cells.mass(self.weights))
 
-    def pooled(self, pool: Partition) -> Self:
-        """Return the same smoother on the centres of pools of rows."""
-        return self.moved(pool.centres(self.points, self.weights), pool.mass(self.weights))
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
+        """Return a cheaper smoother with nearly the same correlations, and any cells it is on."""
+        cells = self.resolving(size)
+        return (self, None) if cells is None else (self.on(cells), cells)
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""

@@ -36,14 +36,14 @@ def build_smoother(
     smoother: Smoother
     if points.on_line:
         order, x = sort_values(points.x[:, 0])
-        smoother = LineSmoother.on(x, weights=order.sort(weights), compiled=compiled, **options)
+        smoother = LineSmoother.of(x, weights=order.sort(weights), compiled=compiled, **options)
     else:
         order = Order(None)
         if options["window"].automatic:
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
         local = Points(order.sort(points.x), order.sort(points.codes), points.linear[:, :0])
         geometry = Geometry.of(local, measured, ordered)
-        smoother = SurfaceSmoother.on(
+        smoother = SurfaceSmoother.of(
             local, geometry, weights=order.sort(weights), exact=exact, compiled=compiled, **options
         )
     if points.linear.shape[1]:
@@ -67,6 +67,6 @@ def as_surface(smoother: Smoother, exact: bool) -> SurfaceSmoother:
         return smoother
     assert isinstance(smoother, LineSmoother)
     geometry = Geometry.of(smoother.points, np.ones(1, dtype=bool), ())
-    return SurfaceSmoother.on(
+    return SurfaceSmoother.of(
         smoother.points, geometry, exact=exact, compiled=smoother.compiled, **smoother.options()
     )

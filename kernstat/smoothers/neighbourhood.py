@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.partition import Partition
@@ -12,8 +14,18 @@ NEIGHBOURS = 5.0
 
 
 def variance_pool(smoother: Smoother) -> Partition:
-    """Return pools of rows that are small beside the neighbourhood."""
-    return smoother.local().pool(max(1024, int(2 * smoother.nobs**0.5)))
+    """Return cells that are small beside the neighbourhood, which is counted in them."""
+    local, count = smoother.local(), max(1024, int(2 * smoother.nobs**0.5))
+    if local.on_line and len(local.places) >= 2 * count:
+        return Partition.runs(local.points.x[:, 0], count)
+    if local.on_line or local.window.automatic:
+        return local.partition(2 * count if local.on_line else count)
+    few = local.nobs < 2 * count
+    return (
+        Partition(np.arange(local.nobs), local.nobs)
+        if few
+        else Partition.boxes(local.points, count)
+    )
 
 
 def neighbourhood(smoother: Smoother, pool: Partition) -> Smoother:

@@ -1,4 +1,4 @@
-"""Pools of neighbouring rows, which stand in for large data where an average will do."""
+"""Ways to cut the rows into cells of neighbours."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
 from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, sort_values
 from kernstat.smoothers.packing import tiles
 
@@ -40,14 +41,24 @@ class Partition:
 
     @classmethod
     def by_key(cls, key: Array) -> Partition:
-        """Partition the rows that share a key."""
+        """Join the rows that share a key."""
         order, ranked = sort_values(key)
         starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
         return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
 
     @classmethod
+    def grid(cls, points: Points, sides: Array) -> Partition:
+        """Cut the rows by a regular grid that mixes no levels."""
+        key = points.cells() * 1.0
+        for x, side in zip(points.x.T, sides, strict=True):
+            place = np.floor(x / side)
+            place -= place.min()
+            key = key * (place.max() + 1) + place
+        return cls.by_key(key)
+
+    @classmethod
     def ties(cls, columns: Sequence[Array] | Array) -> Partition:
-        """Partition the rows that agree in every column, in the order of their values."""
+        """Join the rows that agree in every column, in the order of their values."""
         order = sort_rows(columns)
         changes = np.zeros(len(columns[0]), dtype=bool)
         changes[0] = True
@@ -84,7 +95,10 @@ class Partition:
             self.repeat(outer.repeat(np.arange(len(outer.starts), dtype=float)))
         )
 
-    @property
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
     def counts(self) -> Array:
         """The number of rows in each pool."""
         return np.diff(self.starts, append=self.nobs)

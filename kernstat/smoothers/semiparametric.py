@@ -145,6 +145,15 @@ class PartialSmoother(Smoother):
             template=self.template.moved(points, weights), points=points, weights=weights
         )
 
+    def reduced(self, points: Points, weights: Array | None) -> Self:
+        """Return the smoother on fewer rows that summarise its own."""
+        template = self.template.reduced(points, weights)
+        return self.but(template=template, points=points, weights=weights)
+
+    def resolving(self, size: int) -> Partition | None:
+        """Return the cells of the smooth term."""
+        return self.local().resolving(size)
+
     def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return that of the smooth term: on large data the linear terms hardly correlate."""
         return self.local().coarse(size) if self.nobs > 4000 else (self, None)

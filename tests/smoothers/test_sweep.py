@@ -29,7 +29,7 @@ DESIGNS = {
 
 def smoother(x, kernel, degree, window, weights=None, compiled=True):
     options = {"kernel": KERNELS[kernel], "degree": degree, "window": window, "weights": weights}
-    return LineSmoother.on(x, compiled=compiled, **options)
+    return LineSmoother.of(x, compiled=compiled, **options)
 
 
 def exact_row(x, weights, at, degree):

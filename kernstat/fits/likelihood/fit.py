@@ -12,12 +12,11 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf
 from kernstat.fits.likelihood.family import Response
 from kernstat.fits.likelihood.scoring import solve_windows
-from kernstat.fits.likelihood.stand_ins import stand_in_rows
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.build import as_surface
-from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.cells import Quadrature
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
 from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
@@ -37,11 +36,14 @@ class LikelihoodFit(Fit):
         The family and link.
     exact : bool
         Forbid interpolated fitted values.
+    on_cells : bool
+        Whether the rows are the means of cells.
     """
 
     least_pilot = 1 / 25
     response: Response
     exact: bool
+    on_cells: bool = False
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
@@ -115,8 +117,8 @@ class LikelihoodFit(Fit):
 
     def linearised(self) -> LinearFit:
         """Return the working fit about that to cells of rows, which is far quicker to find."""
-        pool = self.base.cells(512)
-        eta = pool.repeat(replace(self.pooled(pool), exact=True)._at_rows[0])
+        cells = self.base.partition(512)
+        eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
         weights, resid = self._linearise(eta + self._offset)
         return LinearFit(self.base.reweighted(weights), eta + resid)
 
@@ -175,14 +177,15 @@ class LikelihoodFit(Fit):
         """Return the fit to some rows, given in increasing order."""
         return replace(super().take(rows), offset=self._offset[rows])
 
-    def pooled(self, pool: Partition) -> Self:
-        """Return the fit to the means of pools of rows."""
+    def on(self, cells: Partition) -> Self:
+        """Return the fit to the means of some cells."""
         offset, weights = self.offset, self.base.weights
         if offset is not None and self.response.is_log:
-            offset = np.log(pool.mean(np.exp(offset - offset.max()), weights)) + offset.max()
+            offset = np.log(cells.mean(np.exp(offset - offset.max()), weights)) + offset.max()
         elif offset is not None:
-            offset = pool.mean(offset, weights)
-        return replace(super().pooled(pool), offset=offset)
+            offset = cells.mean(offset, weights)
+        base, y = self.base.on(cells), cells.mean(self.y, weights)
+        return replace(self, base=base, y=y, offset=offset, on_cells=True)
 
     def loss_on(self, other: Self) -> float:
         """Return the deviance of this fit's predictions on another's rows."""
@@ -244,23 +247,36 @@ class LikelihoodFit(Fit):
         return eta, weights, resid
 
     @cached_property
-    def _stand_ins(self) -> tuple[Array, Array, Array] | None:
-        base = self.base
+    def _nodes(self) -> tuple[Points, Array, Array] | None:
+        """A few weighted rows, and their responses, with the same likelihood in every window.
+
+        The likelihood is linear in y, so each row is a mixture of the least and greatest y.
+        """
+        base, y = self.base, self.y
         if self.exact or self.offset is not None or base.nobs <= EXACT_ROWS:
             return None
-        return stand_in_rows(base, self.y) if isinstance(base, LineSmoother) else None
+        low, high, smooth = y.min(), y.max(), base.on_line and not base.kernel.kinked
+        cells = base.resolving(300) if smooth and low < high else None
+        if cells is None or 12 * len(cells) > base.nobs:
+            return None
+        upper = (y - low) / (high - low)
+        both = [Quadrature(cells, base.points, base.weighted(part)) for part in (1 - upper, upper)]
+        nodes, weights = (
+            Points.joined([q.points for q in both]),
+            np.hstack([q.weights for q in both]),
+        )
+        kept = weights > 0
+        return nodes[kept], weights[kept], np.repeat([low, high], len(kept) // 2)[kept]
 
     def _solve(self, windows: SurfaceSmoother, y: Array, at: Points, deriv: Deriv = VALUE) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
-        if self._stand_ins is not None:
-            x, weights, y = self._stand_ins
+        if self._nodes is not None:
+            nodes, weights, y = self._nodes
+            windows = windows.moved(nodes, weights)
+        if windows.window.counts_rows and self.base.on_line and (self._nodes or self.on_cells):
+            # A share of the rows is no share of their summary, and the line still holds them.
             line = self.base.but(degree=windows.degree)
-            windows = windows.moved(Points.numeric(x), weights)
-            if windows.window.counts_rows:
-                # A share of the rows is no share of the stand-ins.
-                windows = windows.with_bandwidth(
-                    lambda each: line.bandwidths(Points.numeric(each))[:, 0]
-                )
+            windows = windows.with_bandwidth(lambda x: line.bandwidths(Points.numeric(x))[:, 0])
         weight = self.base.mean_weight
         table = solve_windows(self.response, windows, y, self.offset, at, deriv, weight)
         if deriv == VALUE and windows.degree and (wild := self._out_of_range(table[0])).any():

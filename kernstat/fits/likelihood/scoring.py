@@ -27,7 +27,7 @@ def solve_windows(
 ) -> Array:
     """Return a table of the estimates, their variances at a dispersion of 1, and e'(Z'WZ)⁻¹e.
 
-    `row_weight` is the weight of a typical row of the data, which these rows may stand in for.
+    `row_weight` is the weight of a typical row of the data, which these rows may summarise.
     """
     problem, (at, place) = windows.problem, at.distinct()
     radius, table = problem.radii(at), np.full((3, len(at)), np.nan)

@@ -34,20 +34,22 @@ class LineSmoother(Smoother):
     ----------
     line : Line
         The predictor with its ties collapsed.
+    ruler : Line
+        The rows among which a span is counted: the same, unless they only summarise these.
     compiled : bool
         Use the compiled sweep even for small passes.
     """
 
     line: Line
+    ruler: Line
     compiled: bool
 
     @classmethod
-    def on(cls, x: Array, **options: Any) -> LineSmoother:
+    def of(cls, x: Array, **options: Any) -> LineSmoother:
         """Return a smoother for the sorted values `x`."""
-        points = Points.numeric(x)
-        return cls(
-            points=points, line=Line.of(x), spacing=spacing_of(points.x, np.ones(1)), **options
-        )
+        points, line = Points.numeric(x), Line.of(x)
+        spacing = spacing_of(points.x, np.ones(1))
+        return cls(points=points, line=line, ruler=line, spacing=spacing, **options)
 
     @property
     def places(self) -> Partition:
@@ -142,7 +144,7 @@ class LineSmoother(Smoother):
 
         A window that the deletion leaves too empty grows.
         """
-        line, at = self.line, self.line.ranked[rows] if self.line.tied else self.line.x[rows]
+        line, at = self.line, self.line.ranked[rows]
         mass, total = self._columns([y], [0.0], ())
         w = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         position = np.searchsorted(line.x, at)
@@ -160,15 +162,13 @@ class LineSmoother(Smoother):
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the same smoother on other sorted data."""
         line = Line.of(np.ascontiguousarray(points.x[:, 0]))
-        return self.but(points=points, weights=weights, line=line)
+        return self.but(points=points, weights=weights, line=line, ruler=line)
 
-    def pool(self, count: int) -> Partition:
-        """Return about `count` runs of rows, or the distinct values if they are as few."""
-        if len(self.line.x) >= 2 * count:
-            return Partition.runs(self.line.ranked, count)
-        return self.places
+    def reduced(self, points: Points, weights: Array | None) -> Self:
+        """Return the smoother on fewer sorted rows that summarise its own."""
+        return self.moved(points, weights).but(ruler=self.ruler)
 
-    def cells(self, count: int) -> Partition:
+    def partition(self, count: int) -> Partition:
         """Return about `count` runs that follow both the quantiles and the range."""
         x, ranked = self.line.x, self.line.ranked
         if len(x) < 1.5 * count:
@@ -178,22 +178,14 @@ class LineSmoother(Smoother):
         cuts = x[0] + (x[-1] - x[0]) * np.arange(0, 1, 2 * np.pi / count / 2)
         return Partition(np.unique(np.searchsorted(ranked, np.r_[marks, cuts])), self.nobs)
 
-    def binned(self, pool: Partition, weights: Array | None) -> Self:
-        """Return the smoother on the centres of runs of rows, with the windows of the rows."""
-        return self.merged(pool.centres(self.points, weights).x[:, 0], pool.mass(weights))
+    def resolving(self, size: int, gain: int = 2) -> Partition | None:
+        """Return runs of rows that put about `size` in a window.
 
-    def merged(self, x: Array, weights: Array) -> Self:
-        """Return the smoother with the same windows on bins that stand for the rows."""
-        whole = self.line.before if len(x) == len(self.line.x) else self.line.before[:0]
-        line = Line(x, self.line.ranked, whole, False)
-        return self.but(points=Points.numeric(x), weights=weights, line=line)
-
-    def bin_starts(self, size: int, gain: int = 2) -> Array | None:
-        """Return the first row of each bin, for bins that put about `size` in a window.
-
-        Where bins would not be `gain` times fewer than the distinct values, these are the bins;
+        Where they would not be `gain` times fewer than the distinct values, these are the runs;
         or None if they too are not so much fewer than the rows.
         """
+        if self.nobs <= 2 * size:
+            return None
         line = self.line
         marks = np.linspace(0, len(line.x) - 1, min(len(line.x), 1024)).astype(np.intp)
         at = np.unique(np.concatenate([line.x[marks], np.linspace(line.x[0], line.x[-1], 256)]))
@@ -201,22 +193,42 @@ class LineSmoother(Smoother):
         steps = np.diff(at) / np.minimum(widths[1:], widths[:-1]) * (size / 2)
         position = np.concatenate([[0], np.cumsum(steps)])
         if position[-1] > len(line.x) / gain:
-            return line.before[:-1] if gain * len(line.x) <= self.nobs else None
+            return self.places if gain * len(line.x) <= self.nobs else None
         cuts = np.interp(np.arange(position[-1]), position, at)
-        return distinct(np.searchsorted(line.ranked, cuts))
+        cells = Partition(distinct(np.searchsorted(line.ranked, cuts)), self.nobs)
+        return cells if len(cells) >= min(size // 4, len(line.x)) else None
 
-    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
-        """Return the smoother on bins, and the bins."""
-        starts = self.bin_starts(size) if self.nobs > 2 * size else None
-        if starts is None or len(starts) < min(size // 4, len(self.line.x)):
-            return self, None
-        pool = Partition(starts, self.nobs)
-        return self.binned(pool, self.weights), pool
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        for size, gain in ((32, 8), (256, 16)) if rough and len(self.line.x) >= 20_000 else ():
+            cells = self.resolving(size, gain)
+            if cells and len(cells) < len(self.line.x) and (found := self._between(cells, y)):
+                return found
+        return super().at_rows(y)
+
+    def _between(self, cells: Partition, y: Array) -> Estimates | None:
+        """Interpolate between the ends of some cells, unless the residuals would show it."""
+        x = self.line.ranked
+        knots = np.unique(x[np.r_[cells.starts, cells.starts - 1]])
+        table = np.vstack(self.evaluate(Points.numeric(knots), [y], [self.unit_variance]))
+        fitted, firsts = np.interp(x, knots, table[0]), np.searchsorted(x, knots)
+        # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
+        rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
+        noise = (y[firsts] - table[0])[:-4]
+        runs = np.arange(0, len(rough), 64)
+        if (np.add.reduceat(rough**2 - 2e-3 * noise**2, runs) > 0).any():
+            return None
+        # The leverages and norms are too small for their slopes to matter.
+        norms, leverage = np.repeat(table[1:], np.diff(firsts, append=len(x)), axis=1)
+        return Estimates(fitted[None], norms[None], leverage)
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""
         local = (self.window, self.kernel, self.degree, self.spacing, self.ridge, self.widened)
-        return WindowRule(self.line, *local, self.compiled, deriv.order > 0)
+        line, ruler = self.line, self.ruler
+        # On the distinct values, the ruler knows how many rows each has.
+        line = ruler if line is ruler or np.array_equal(line.x, ruler.x) else line
+        return WindowRule(line, ruler.ranked, *local, self.compiled, deriv.order > 0)
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
         """Return the totals at each distinct value: w, then each wy, then each w²v."""

@@ -29,7 +29,7 @@ def fit_unsorted(
         return None
     kernel, window = KERNELS["gaussian"], Fixed(np.array([h]))
     smoother_on = partial(
-        LineSmoother.on, weights=None, kernel=kernel, degree=degree, window=window, compiled=True
+        LineSmoother.of, weights=None, kernel=kernel, degree=degree, window=window, compiled=True
     )
     nodes, (points, inverse) = smoother_on(fewer[0]), np.unique(at, return_inverse=True)
     sweep = driver.Sweep(*fewer, 1, kernel, degree, 0)

@@ -30,12 +30,9 @@ class Line:
     x : ndarray
         The distinct values.
     ranked : ndarray
-        The value of every row, from which spans are measured.
+        The value of every row.
     before : ndarray
         The number of rows below each distinct value, then their total. Empty without ties.
-        It is kept where a smoother's own rows are the distinct values, which is not `tied`.
-    tied : bool
-        Whether a smoother's rows outnumber the distinct values.
     memo : dict
         The windows at the rows, for the last span.
     """
@@ -43,7 +40,6 @@ class Line:
     x: Array
     ranked: Array
     before: Array
-    tied: bool
     memo: dict = field(default_factory=dict)
 
     @classmethod
@@ -51,9 +47,14 @@ class Line:
         """Collapse the ties of a sorted array."""
         new = ranked[1:] != ranked[:-1]
         if new.all():
-            return cls(ranked, ranked, np.empty(0, dtype=np.intp), False)
+            return cls(ranked, ranked, np.empty(0, dtype=np.intp))
         before = np.concatenate([[0], np.flatnonzero(new) + 1, [len(ranked)]])
-        return cls(ranked[before[:-1]], ranked, before, True)
+        return cls(ranked[before[:-1]], ranked, before)
+
+    @property
+    def tied(self) -> bool:
+        """Whether the rows outnumber the distinct values."""
+        return len(self.before) > 0
 
     @cached_property
     def widest_gap(self) -> float:
@@ -67,7 +68,7 @@ class Line:
 
     @cached_property
     def places(self) -> Partition:
-        """The sets of a smoother's rows that share a value."""
+        """The sets of rows that share a value."""
         if self.tied:
             return Partition(self.before[:-1], len(self.ranked))
         return Partition(np.arange(len(self.x)), len(self.x))
@@ -100,6 +101,7 @@ class WindowRule:
     """Finds the windows of a smoother, whose attributes it holds, for a `slope` or a value."""
 
     line: Line
+    ruler: Array
     window: Window
     kernel: Kernel
     degree: int
@@ -113,7 +115,7 @@ class WindowRule:
     @property
     def nobs(self) -> int:
         """The number of rows."""
-        return len(self.line.ranked)
+        return len(self.ruler)
 
     def bridges(self, at: Array) -> Bridges | None:
         """Return the windows of the points in gaps, which only the direct solver takes."""
@@ -164,11 +166,11 @@ class WindowRule:
         """Return the windows that may hold too little, and the radii that they need."""
         line, (lo, _, hi) = self.line, edges
         distinct, rows = self.degree + (not self.ridge), (self.degree + 3) * self.widened
-        values = self.window.places(line.ties) if len(line.before) else 0
+        values = self.window.places(line.ties) if line.tied else 0
         few = hi - lo < max(distinct, values * self.slope)
         if self.widened:
             # Windows that are nearly short are checked too, so that the width has no jumps.
-            held = line.before[hi] - line.before[lo] if len(line.before) else hi - lo
+            held = line.before[hi] - line.before[lo] if line.tied else hi - lo
             few = (hi - lo < max(2 * distinct, values)) | (held < 3 * rows)
         short = np.flatnonzero(few)
         if not len(short):
@@ -231,7 +233,7 @@ class WindowRule:
     def nearest(self, x: Array, rank: int) -> Array:
         """Return the distance from each sorted point to its `rank`-th nearest row."""
         radius = np.empty(len(x))
-        self._loops(len(x)).nearest_radius(self.line.ranked, x[:, 0], rank, radius)
+        self._loops(len(x)).nearest_radius(self.ruler, x[:, 0], rank, radius)
         return radius
 
     def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
@@ -253,7 +255,7 @@ def _needed_distance(line: Line, at: Array, distinct: int, rows: int) -> tuple[A
     real = (index >= 0) & (index < len(line.x))
     index = np.clip(index, 0, len(line.x) - 1)
     distance = np.where(real, np.abs(line.x[index] - at[:, None]), np.inf)
-    counts = line.before[index + 1] - line.before[index] if len(line.before) else real
+    counts = line.before[index + 1] - line.before[index] if line.tied else real
     order = np.argsort(distance, axis=1)
     distance = np.take_along_axis(distance, order, axis=1)
     held = np.cumsum(np.take_along_axis(counts, order, axis=1), axis=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Self, TypeGuard
 
@@ -14,16 +14,17 @@ from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.cells import Quadrature
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.boxes import GRIDS
 from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, Probe, build_mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.surface.stand_ins import Cells, StandIns
 
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
 RESOLUTIONS = (10, 14, 20)
-# In standard errors, how far the fit on stand-ins may be from the exact one at the rows checked.
+# In standard errors, how far the fit by quadrature may be from the exact one at the rows checked.
 TOLERANCE, CHECKS = 0.03, 24
-# Stand-ins match only two moments, so they serve estimates as firm as a mean of so many rows.
+# Quadrature matches only two moments, so it serves estimates as firm as a mean of so many rows.
 FIRM_ROWS = 30
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
@@ -44,7 +45,7 @@ class Plan:
     squares : callable
         As in a `Probe`.
     condensable : bool
-        Whether the fit may be computed on stand-ins.
+        Whether the fit may be computed by quadrature.
     """
 
     smoother: SurfaceSmoother
@@ -54,10 +55,10 @@ class Plan:
     condensable: bool = True
 
     @cached_property
-    def _condensed(self) -> tuple[Cells, StandIns, float] | None:
-        """The coarsest stand-ins that reproduce exact fits, if they are fewer than the rows.
+    def _condensed(self) -> tuple[Quadrature, float] | None:
+        """The coarsest quadrature that reproduces exact fits, if it has fewer nodes than rows.
 
-        The number is the least bandwidth, in the smoother's units, that they resolve.
+        The number is the least bandwidth, in the smoother's units, that it resolves.
         """
         exact, x = self.smoother, self.smoother.points.x
         if not self.condensable or x.shape[1] > 3 or callable(exact.window.bandwidth):
@@ -69,23 +70,23 @@ class Plan:
         values, variances, _ = self.fit(exact, self.y, at)
         error = np.sqrt(variances * self.squares(rows, values).mean())
         for resolution in RESOLUTIONS:
-            cells = Cells(exact.points, unit * radius / resolution)
-            if 2 * len(unit) * len(cells.pool.starts) > exact.nobs / 1.5:
+            cells = Partition.grid(exact.points, unit * radius / resolution)
+            if 2 * len(unit) * len(cells) > exact.nobs / 1.5:
                 break
-            stand_ins = StandIns.of(cells, exact.weights)
-            near = self.fit(_on(exact, stand_ins), stand_ins.response(self.y), at)[0]
+            quadrature = Quadrature(cells, exact.points, exact.weights)
+            near = self.fit(_on(exact, quadrature), quadrature.response(self.y), at)[0]
             if (np.abs(near - values) <= TOLERANCE * error).all():
-                return cells, stand_ins, 0.6 * radius / exact.kernel.radius
+                return quadrature, 0.6 * radius / exact.kernel.radius
         return None
 
     def source(self, smoother: SurfaceSmoother) -> Source:
         """Return what computes a smoother's fits at the nodes."""
         if self._condensed is None:
             return Source(smoother.but(cutoff=CUTOFF))
-        cells, stand_ins, least = self._condensed
+        quadrature, least = self._condensed
         if smoother.weights is not self.smoother.weights:
-            stand_ins = StandIns.of(cells, smoother.weights)
-        return Source(smoother.but(cutoff=CUTOFF), stand_ins, least)
+            quadrature = replace(quadrature, row_weights=smoother.weights)
+        return Source(smoother.but(cutoff=CUTOFF), quadrature, least)
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -103,26 +104,26 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Fits at given points: on stand-ins where these can be trusted, and otherwise on the rows.
+    """Fits at given points: by quadrature where that can be trusted, and otherwise on the rows.
 
     Attributes
     ----------
     rows : SurfaceSmoother
         The smoother on the rows.
-    stand_ins : StandIns or None
-        What stands in for them.
+    quadrature : Quadrature or None
+        Their summary.
     least : float
-        The least bandwidth that the stand-ins resolve.
+        The least bandwidth that the quadrature resolves.
     """
 
     rows: SurfaceSmoother
-    stand_ins: StandIns | None = None
+    quadrature: Quadrature | None = None
     least: float = 0.0
 
     @cached_property
     def _fewer(self) -> SurfaceSmoother:
-        assert self.stand_ins is not None
-        return _on(self.rows, self.stand_ins)
+        assert self.quadrature is not None
+        return _on(self.rows, self.quadrature)
 
     def _suspect(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
         """Return the points whose window is too narrow, or whose estimate magnifies errors."""
@@ -137,9 +138,9 @@ class Source:
         self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
     ) -> Callable[[Points], Array]:
         """Return ``fit(smoother, y, v, at)`` as a function of `at`; its last row is leverage."""
-        if self.stand_ins is None:
+        if self.quadrature is None:
             return partial(fit, self.rows, y, v)
-        fewer = [*map(self.stand_ins.response, y)], [*map(self.stand_ins.variance, v)]
+        fewer = [*map(self.quadrature.response, y)], [*map(self.quadrature.variance, v)]
 
         def solve(at: Points) -> Array:
             table = fit(self._fewer, *fewer, at)
@@ -152,7 +153,7 @@ class Source:
     def route(self, at: Points, deriv: Deriv) -> tuple[Array, Array]:
         """Return the leverage at each point, and whether it must be fitted on the rows."""
         on_rows, leverage = np.ones(len(at), dtype=bool), np.empty(len(at))
-        if self.stand_ins is not None and len(at):
+        if self.quadrature is not None and len(at):
             leverage, on_rows = self._fewer.evaluate(at, deriv=deriv).leverage, ~on_rows
             on_rows[self._suspect(at, leverage, deriv)] = True
         if on_rows.any():
@@ -164,9 +165,9 @@ class Source:
         wanted, back = u.any(axis=0), np.zeros((len(u), self.rows.nobs))
         if (some := wanted & on_rows).any():
             back += self.rows.transpose(at[some], u[:, some], deriv)
-        if self.stand_ins is not None and (some := wanted & ~on_rows).any():
+        if self.quadrature is not None and (some := wanted & ~on_rows).any():
             back += [
-                *map(self.stand_ins.transposed, self._fewer.transpose(at[some], u[:, some], deriv))
+                *map(self.quadrature.transposed, self._fewer.transpose(at[some], u[:, some], deriv))
             ]
         return back
 
@@ -177,10 +178,9 @@ def _table(
     return np.vstack(smoother.evaluate(at, y, v, deriv))
 
 
-def _on(smoother: SurfaceSmoother, stand_ins: StandIns) -> SurfaceSmoother:
-    """Return the smoother on stand-ins, with the windows that the rows themselves give."""
-    moved = smoother.moved(stand_ins.points, stand_ins.weights)
-    return moved.but(ruler=smoother.ruler, cutoff=CUTOFF)
+def _on(smoother: SurfaceSmoother, quadrature: Quadrature) -> SurfaceSmoother:
+    """Return the smoother by quadrature, with the windows that the rows themselves give."""
+    return smoother.reduced(quadrature.points, quadrature.weights).but(cutoff=CUTOFF)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -201,7 +201,7 @@ class MeshSmoother(SurfaceSmoother):
         return True
 
     @classmethod
-    def of(cls, plan: Plan) -> MeshSmoother:
+    def planned(cls, plan: Plan) -> MeshSmoother:
         """Return the smoother that follows a plan."""
         return cls(plan=plan, **_surface_fields(plan.smoother))
 
@@ -229,7 +229,7 @@ class MeshSmoother(SurfaceSmoother):
         own, planned = self.options().values(), self.plan.smoother.options().values()
         return y is self.plan.y and all(map(operator.is_, own, planned))
 
-    def at_rows(self, y: Array) -> Estimates:
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         if not self._is_planned(y):
             return super().at_rows(y)
@@ -274,6 +274,6 @@ def meshed(smoother: SurfaceSmoother, y: Array) -> MeshSmoother:
     def fit(source: SurfaceSmoother, response: Array, at: Points) -> Array:
         return np.vstack(source.evaluate(at, [response], [source.unit_variance]))
 
-    return MeshSmoother.of(
+    return MeshSmoother.planned(
         Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
     )

@@ -74,7 +74,7 @@ class Problem:
 
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""
-        # A stand-in is any number of rows; a window of too few is sent back to the rows.
+        # A node is any number of rows; a window of too few is sent back to the rows.
         counted = self.widened and self.tree.points is self.ruler.points
         return (2 * len(exponents(degree, self.geometry.highest)) + 2) * counted
 

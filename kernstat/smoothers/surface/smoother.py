@@ -30,7 +30,7 @@ class SurfaceSmoother(Smoother):
     tree : Tree
         The rows, by their place.
     ruler : Tree
-        The rows among which a span is counted: the same, unless they only stand in for these.
+        The rows among which a span is counted: the same, unless they only summarise these.
     compiled : bool
         Use the compiled scan even for small passes.
     exact : bool
@@ -47,7 +47,7 @@ class SurfaceSmoother(Smoother):
     cutoff: float = GAUSSIAN_NEAR
 
     @classmethod
-    def on(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
+    def of(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
         """Return a smoother for some rows."""
         tree = Tree(points, geometry.measured)
         options.setdefault("spacing", spacing_of(points.x, geometry.measured / geometry.scales))
@@ -162,26 +162,18 @@ class SurfaceSmoother(Smoother):
         tree = Tree(points, self.geometry.measured)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
 
-    def pool(self, count: int) -> Partition:
-        """Return about `count` pools of neighbouring rows.
+    def reduced(self, points: Points, weights: Array | None) -> Self:
+        """Return the smoother on fewer rows that summarise its own."""
+        return self.moved(points, weights).but(ruler=self.ruler)
 
-        A share of nearest rows is counted in pools, which must then be of one size and cut ties.
-        """
-        return self.cells(count) if self.window.automatic else super().pool(count)
-
-    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
-        """Return the smoother on pools, and the pools."""
-        count = max(self._rows_to_keep(size), 1000) if self.nobs > 2000 else np.inf
-        if not count < self.nobs / 2:
-            return self, None
-        pool = self.pool(int(count))
-        return self.pooled(pool), pool
-
-    def _rows_to_keep(self, size: int) -> float:
-        """Return how many of the rows would leave a typical local mean `size` for each axis."""
+    def resolving(self, size: int) -> Partition | None:
+        """Return cells that leave a typical local mean `size` for each axis; None if few."""
+        if self.nobs <= 2000:
+            return None
         mean = self.but(degree=0)
         norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
-        return self.nobs * size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
+        share = size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
+        return self.partition(int(max(share * self.nobs, 1000))) if share < 0.5 else None
 
     def _pass(
         self,

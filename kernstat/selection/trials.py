@@ -8,16 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.fits.linear import LinearFit
+from kernstat.fits.linear import CellFit, LinearFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import POINT_MASS_ROWS, design_effect, has_point_mass
-from kernstat.lazy import cached_property
-from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.neighbourhood import local_mean
-from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Smooth
 
-# So many random sums of clusters stand in for more clusters than this.
+# So many random sums of clusters take the place of more clusters than this.
 PROBES = 48
 
 
@@ -40,74 +37,47 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """A least squares fit without linear terms, on pools that split no place.
+class Trials:
+    """The windows tried for a least squares fit without linear terms.
 
     Attributes
     ----------
-    fit : LinearFit
-        The fit on the rows.
-    pool : Partition
-        The cells.
+    means : CellFit
+        The fit on the cells.
     seasonality : ndarray or None
         A pattern that was taken out of the response, and that a fit should not follow.
     """
 
-    fit: LinearFit
-    pool: Partition
+    means: CellFit
     seasonality: Array | None = None
     _trials: dict = field(default_factory=dict)
 
-    @cached_property
-    def smoother(self) -> Smoother:
-        """The smoother on the cells' centres."""
-        return self.fit.base.binned(self.pool, self.fit.base.weights)
+    @property
+    def fit(self) -> LinearFit:
+        """The fit on the rows."""
+        return self.means.rows
 
-    @cached_property
-    def y(self) -> Array:
-        """The mean response of each cell."""
-        return self.pool.mean(self.fit.y, self.fit.base.weights)
+    @property
+    def count(self) -> int:
+        """The number of cells."""
+        return len(self.means.cells)
 
     @property
     def are_places(self) -> bool:
         """Whether each cell is one place, so that fits on the cells are exact."""
-        return len(self.pool.starts) == len(self.fit.base.places.starts)
-
-    @cached_property
-    def _deviations(self) -> Array:
-        return self.fit.y - self.pool.repeat(self.y)
-
-    @cached_property
-    def within(self) -> tuple[Array, Array]:
-        """Each cell's sum of squares about its own plane, and the degrees of freedom of that."""
-        base, pool, y = self.fit.base, self.pool, self._deviations
-        squares, df = pool.total(base.weighted(y * y)), pool.counts - 1.0
-        if self.are_places:
-            return squares, df
-        pairs = zip(base.points.x.T, self.smoother.points.x.T, strict=True)
-        offsets = [
-            (x - pool.repeat(centre)) / np.ptp(centre if len(centre) > 1 else x).clip(1e-300)
-            for x, centre in pairs
-        ]
-        xx = np.array([[pool.total(base.weighted(a * b)) for a in offsets] for b in offsets]).T
-        xy = np.array([pool.total(base.weighted(a * y)) for a in offsets]).T
-        spread, axes = np.linalg.eigh(xx)
-        # Tied values spread by no more than their rounding.
-        real = spread > 1e-9 * spread[:, -1:] + 1e-18 * pool.mass(base.weights)[:, None]
-        slopes = (xy[:, None] @ axes)[:, 0] ** 2 / np.where(real, spread, np.inf)
-        return np.maximum(squares - slopes.sum(axis=1), 0), np.maximum(df - real.sum(axis=1), 0)
+        return self.count == len(self.fit.base.places)
 
     def trial(self, window: Smooth) -> Trial:
         """Return the fit with a window, computing it once."""
         key = (window.span, window.lambdas)
         if key not in self._trials:
-            smoother = self.smoother.but(window=window)
-            (fitted,), _, leverage = smoother.evaluate(None, [self.y])
-            squares = smoother.weighted((self.y - fitted) ** 2)
+            smoother = self.means.base.but(window=window)
+            (fitted,), _, leverage = smoother.evaluate(None, [self.means.y])
+            squares = smoother.weighted((self.means.y - fitted) ** 2)
             trial = Trial(window, fitted, squares, smoother.weighted(leverage))
             if self.seasonality is not None:
                 # The fit on which intervals are centred takes up more of it.
-                means = self.pool.mean(self.seasonality, self.fit.base.weights)
+                means = self.means.cells.mean(self.seasonality, self.fit.base.weights)
                 leak = corrected(smoother).apply(None, means)
                 trial = trial._replace(leak=smoother.weighted(np.nan_to_num(leak) ** 2))
             self._trials[key] = trial
@@ -115,12 +85,12 @@ class Cells:
 
     def misfit(self, trial: Trial) -> float:
         """Return the weighted sum of the squared residuals of the rows."""
-        return float(trial.squares.sum() + self.within[0].sum())
+        return float(trial.squares.sum() + self.means.within[0].sum())
 
     def _residuals(self, trial: Trial) -> tuple[Array, Array]:
         """Return each cell's sum of squared residuals, and its degrees of freedom."""
-        shares = LinearFit(self.smoother.but(window=trial.window), self.y).shares
-        return trial.squares + self.within[0], shares + self.within[1]
+        shares = LinearFit(self.means.base.but(window=trial.window), self.means.y).shares
+        return trial.squares + self.means.within[0], shares + self.means.within[1]
 
     def variance(self, level: Trial, shape: Trial) -> Array:
         """Return the variance of a row of weight 1 in each cell.
@@ -128,9 +98,10 @@ class Cells:
         Its `shape` comes from a very narrow fit, so that no feature passes for noise, and its
         `level` from one that leaves the slower noise in its residuals too.
         """
-        base, counts, (squares, df) = self.fit.base, self.pool.counts, self._residuals(shape)
+        base, counts, (squares, df) = self.fit.base, self.means.cells.counts, self._residuals(shape)
         pooled = (squares.sum() + self.fit.rounding) / max(df.sum(), 1e-3)
-        mean = local_mean(base.but(window=shape.window), base.binned(self.pool, None))
+        unweighted = base.but(weights=None).on(self.means.cells)
+        mean = local_mean(base.but(window=shape.window), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.
         extra = norm * (POINT_MASS_ROWS if has_point_mass(self.fit.y) else 0.05)
@@ -143,10 +114,10 @@ class Cells:
 
     def design_effect(self, trial: Trial, variance: Array, sampled: bool) -> float:
         """Return what multiplies a smooth's variance where the weights are not precisions."""
-        base, pool = self.fit.base, self.pool
+        base, pool = self.fit.base, self.means.cells
         if base.weights is None:
             return 1.0
-        hat = pool.repeat(trial.hat * self.smoother.unit_variance) * base.weights
+        hat = pool.repeat(trial.hat * self.means.base.unit_variance) * base.weights
         squares = base.weighted((self.fit.y - pool.repeat(trial.fitted)) ** 2) / pool.repeat(
             variance
         )
@@ -159,17 +130,17 @@ class Cells:
         """
         from scipy.sparse import csr_array
 
-        base, pool, count = self.fit.base, self.pool, groups.max() + 1
+        base, pool, count = self.fit.base, self.means.cells, groups.max() + 1
         resid = base.weighted(self.fit.y - pool.repeat(wide.fitted))
-        cells = pool.repeat(np.arange(len(self.y)))
-        totals = csr_array((resid, (groups, cells)), (count, len(self.y)))
+        cells = pool.repeat(np.arange(self.count))
+        totals = csr_array((resid, (groups, cells)), (count, self.count))
         signs = np.eye(count) if count <= PROBES else _signs(np.bincount(groups, resid))
-        noise = signs @ totals * self.smoother.unit_variance
+        noise = signs @ totals * self.means.base.unit_variance
         wider, narrower = (
-            self.smoother.but(window=each.window).evaluate(None, list(noise)).values
+            self.means.base.but(window=each.window).evaluate(None, list(noise)).values
             for each in (wide, narrow)
         )
-        return float((self.smoother.weighted(noise * (narrower - wider)) / variance).sum())
+        return float((self.means.base.weighted(noise * (narrower - wider)) / variance).sum())
 
 
 def _signs(totals: Array) -> Array:

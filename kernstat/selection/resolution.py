@@ -1,0 +1,58 @@
+"""How fine the cells must be on which windows are compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernstat.fits.linear import CellFit, Fit, LinearFit
+from kernstat.inference.difference import difference_scale
+from kernstat.lazy import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class Resolution:
+    """Selectors start on few cells, and go on to finer ones where those may hide a feature.
+
+    Attributes
+    ----------
+    fit : Fit
+        The fit on the rows.
+    held_out : bool
+        Whether each window is scored by many fits, on folds.
+    """
+
+    fit: Fit
+    held_out: bool = False
+
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether a fit takes linear time, so that cells can be as fine as the rows."""
+        fit, base = self.fit, self.fit.base
+        return fit.is_linear and base.on_line and not (base.linear_terms or self.held_out)
+
+    def counts(self, first: int) -> list[int]:
+        """Return the numbers of cells to try."""
+        return [first * 4**step for step in range(11 if self.is_unlimited else 2)]
+
+    @cached_property
+    def _fits(self) -> list[LinearFit]:
+        """The fit; unweighted too, as weights may not be precisions."""
+        base, y = self.fit.base, self.fit.y
+        smoothers = [base] if base.weights is None else [base, base.but(weights=None)]
+        return [LinearFit(each, y) for each in smoothers]
+
+    @cached_property
+    def scales(self) -> list[float]:
+        """σ² from the differences between neighbours, for each of those."""
+        return [difference_scale(fit.base, fit.y) for fit in self._fits]
+
+    def hides_signal(self, cells: Fit) -> bool:
+        """Return whether rows differ more across a cell than from their next neighbours."""
+        if not self.is_unlimited:
+            return False
+        assert isinstance(cells, CellFit)
+        for j, (fit, scale) in enumerate(zip(self._fits, self.scales, strict=True)):
+            squares, df = (part.sum() for part in (fit.on(cells.cells) if j else cells).within)
+            if not squares > df * scale * (1 + 5 / max(df, 1) ** 0.5) + fit.rounding:
+                return False
+        return True
