@@ -10,9 +10,10 @@ from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
+from kernstat.results.anova import anova
 from kernstat.results.density import DensityPrediction, KernelDensityResults
 from kernstat.results.glm import LocalGLMResults
-from kernstat.results.hypothesis import HypothesisTest, anova
+from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit
 from kernstat.results.prediction import Prediction
 from kernstat.results.results import LocalResults

@@ -12,13 +12,11 @@ from kernstat.data import Dataset
 from kernstat.data.build import named_columns
 from kernstat.data.formula.syntax import parse
 from kernstat.data.rows import WEIGHTS
-from kernstat.fits.density import Density
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
-from kernstat.results.density import KernelDensityResults
+from kernstat.results.density import DensitySpecification, KernelDensityResults
 from kernstat.selection.density import SELECTORS, select_bandwidth
 from kernstat.smoothers import backend
-from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 from kernstat.validation import choice, flag, reject_unknown
 
@@ -125,18 +123,19 @@ class KernelDensity(Stored):
         _check_variables(data)
         self.data, self.formula = data, formula
         self.kernel = get_kernel("gaussian" if kernel is None else kernel)
-        self._dimension = len(data.numeric) - given
-        self._bandwidth = _read_bandwidth(data, bandwidth)
+        self.specification = DensitySpecification(
+            data, len(data.numeric) - given, self.kernel, _read_bandwidth(data, bandwidth)
+        )
 
     @property
     def endog_names(self) -> list[str]:
         """The variables whose density is estimated."""
-        return list(self.data.names[: self._dimension])
+        return list(self.data.names[: self.specification.dimension])
 
     @property
     def exog_names(self) -> list[str]:
         """The variables that it is conditional on."""
-        return list(self.data.names[self._dimension :])
+        return list(self.data.names[self.specification.dimension :])
 
     def fit(self, *, bias_correction: bool = True, **others: Any) -> KernelDensityResults:
         """Select the bandwidth where it is not given, and return the results.
@@ -153,16 +152,12 @@ class KernelDensity(Stored):
         """
         reject_unknown(others, ("bias_correction",), "keyword of fit()")
         bias_correction = flag("bias_correction", bias_correction)
-        widths, compiled = self._bandwidth, backend.prefer_compiled(self.data.points)
+        widths, compiled = self.specification.bandwidth, backend.prefer_compiled(self.data.points)
+        density = self.specification.density
         if isinstance(widths, str):
-            pilot = self._density(np.ones(len(self.data.numeric)), compiled)
+            pilot = density(np.ones(len(self.data.numeric)), compiled)
             widths = select_bandwidth(pilot, widths)
-        return KernelDensityResults(self, self._density(widths, compiled), bias_correction)
-
-    def _density(self, bandwidth: Array, compiled: bool) -> Density:
-        copies = Order.repeating(self.data.repeats)
-        x, weights = copies.sort(self.data.points.x), copies.sort(self.data.weights)
-        return Density(x, weights, self.kernel, bandwidth, self._dimension, compiled)
+        return KernelDensityResults(self, density(widths, compiled), bias_correction)
 
     def _to_state(self) -> dict[str, Any]:
         return {
@@ -170,7 +165,7 @@ class KernelDensity(Stored):
             "formula": self.formula,
             "given": len(self.exog_names),
             "kernel": self.kernel.name,
-            "bandwidth": self._bandwidth,
+            "bandwidth": self.specification.bandwidth,
         }
 
     @classmethod

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,12 +13,10 @@ import numpy as np
 from kernstat.data import Dataset
 from kernstat.fits.likelihood.family import Response, as_family
 from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.linear import Fit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.results.glm import LocalGLMResults
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.order import Order
+from kernstat.results.specification import Loss, Options
 from kernstat.validation import reject_unknown
 
 
@@ -42,7 +41,7 @@ class LocalGLM(LocalPolynomial):
         The keywords of `LocalPolynomial`, except `robust_iter`.
     """
 
-    _results = LocalGLMResults
+    _title, _results = "Local Likelihood", LocalGLMResults
     _data_keywords = (*LocalPolynomial._data_keywords, "offset", "exposure")
     _keywords = (*(name for name in LocalPolynomial._keywords if name != "robust_iter"), "family")
 
@@ -107,8 +106,5 @@ class LocalGLM(LocalPolynomial):
         known = response.is_binary(y) or errors.cov_type == "nonrobust"
         return replace(errors, scale=1.0 if known else None, least_scale=1.0)
 
-    def _join(self, smoother: Smoother, order: Order) -> Fit:
-        y, offset = order.sort(self.data.y), order.sort(self.data.offset)
-        return LikelihoodFit(
-            smoother, y, offset, response=Response(self.family), exact=self._options.exact
-        )
+    def _loss(self, options: Options) -> Loss:
+        return partial(LikelihoodFit, response=Response(self.family), exact=options.exact)

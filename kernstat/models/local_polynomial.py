@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from kernstat import data as data_layer
@@ -11,7 +12,7 @@ from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.clock import has_dates
 from kernstat.data.rows import WEIGHTS
-from kernstat.fits.linear import Fit, LinearFit
+from kernstat.fits.linear import LinearFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import Kernel
@@ -19,12 +20,11 @@ from kernstat.models.errors import error_model
 from kernstat.models.options import resolve
 from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
+from kernstat.results.estimation import Estimation
 from kernstat.results.results import LocalResults
+from kernstat.results.specification import Loss, Options, Specification
 from kernstat.selection.select import Selection
 from kernstat.smoothers import backend
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.build import build_smoother
-from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 from kernstat.validation import reject_unknown
 
@@ -86,6 +86,7 @@ class LocalPolynomial(Stored):
         The rows in use.
     """
 
+    _title: ClassVar[str] = "Local Polynomial"
     _degree: ClassVar[int | None] = None
     _kernel: ClassVar[str] = "tricube"
     _results: ClassVar[type[LocalResults]] = LocalResults
@@ -117,9 +118,23 @@ class LocalPolynomial(Stored):
         subset: Any = None,
         **others: Any,
     ) -> None:
-        named = {name: value for name, value in locals().items() if value is not None}
-        for name in ("self", "endog", "exog", "others"):
-            named.pop(name, None)
+        keywords = {
+            "degree": degree,
+            "kernel": kernel,
+            "span": span,
+            "bandwidth": bandwidth,
+            "target_df": target_df,
+            "weights": weights,
+            "freq_weights": freq_weights,
+            "sampling_weights": sampling_weights,
+            "robust_iter": robust_iter,
+            "parametric": parametric,
+            "factor_bandwidth": factor_bandwidth,
+            "exact": exact,
+            "missing": missing,
+            "subset": subset,
+        }
+        named = {name: value for name, value in keywords.items() if value is not None}
         reading, options = self._split({**named, **others})
         self._setup(data_layer.from_arrays(endog, exog, **reading), options)
 
@@ -164,17 +179,20 @@ class LocalPolynomial(Stored):
             raise TypeError("endog, the response, must be given.")
         self.data = data
         self._given = {"degree": self._degree, "kernel": self._kernel, **options}
-        self._options = resolve(data, self._given)
+        checked = resolve(data, self._given)
+        self.specification = Specification(
+            type(self).__name__, self._title, data, checked, self._loss(checked)
+        )
 
     @property
     def degree(self) -> int:
         """The degree of the local polynomial."""
-        return self._options.degree
+        return self.specification.options.degree
 
     @property
     def kernel(self) -> Kernel:
         """The kernel."""
-        return self._options.kernel
+        return self.specification.options.kernel
 
     @property
     def formula(self) -> str | None:
@@ -205,9 +223,7 @@ class LocalPolynomial(Stored):
     @property
     def exog_names(self) -> list[str]:
         """The names of ``params``."""
-        data = self.data
-        contrasts = [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
-        return list(data.linear_names) or [variable.name for variable in data.numeric] + contrasts
+        return self.specification.param_names
 
     def fit(
         self,
@@ -242,48 +258,34 @@ class LocalPolynomial(Stored):
         return self._fit(cov_type, cov_kwds, bias_correction)
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
-        options, compiled = self._options, backend.prefer_compiled(self.data.points)
+        model, compiled = self.specification, backend.prefer_compiled(self.data.points)
+        options = model.options
         errors = self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
         if options.is_settled:
-            return self._results(self, errors, Selection(options.window), compiled)
-        fit, order = started = self._start(compiled)
+            return self._results(
+                self, Estimation(model, errors, Selection(options.window), compiled)
+            )
+        fit, order = started = model.start(compiled)
         errors = replace(errors, selected=options.selector is not None)
         assumed = errors
         if cov_type is None and not (options.window.automatic or has_dates(self.data)):
             # A criterion asked for by name keeps its meaning on evenly spaced numbers.
             assumed = replace(errors, cov_type="local", groups=None)
         selection = choose(fit, options, assumed.in_order(order))
-        return self._results(self, errors, selection, compiled, started)
+        return self._results(self, Estimation(model, errors, selection, compiled, started))
 
     def _errors(self, errors: ErrorModel) -> ErrorModel:
         return errors
 
-    def _start(self, compiled: bool) -> tuple[Fit, Order]:
-        """Return the fit with the window as given, and the order of its rows."""
-        data, options = self.data, self._options
-        copies = Order.repeating(data.repeats)
-        points = data.points if copies.rows is None else data.points[copies.rows]
-        smoother, order = build_smoother(
-            points,
-            copies.sort(data.weights),
-            options.measured,
-            tuple(factor.ordered for factor in data.factors),
-            exact=options.exact,
-            compiled=compiled,
-            tiebreaks=[copies.sort(data.y), *points.linear.T],
-            kernel=options.kernel,
-            degree=options.degree,
-            window=options.window,
-        )
-        order = copies.then(order)
-        return self._join(smoother, order), order
-
-    def _join(self, smoother: Smoother, order: Order) -> Fit:
-        y, steps = order.sort(self.data.y), self._options.robust_iter
-        return RobustFit(smoother, y, steps=steps) if steps else LinearFit(smoother, y)
+    def _loss(self, options: Options) -> Loss:
+        """Return what the fit minimises."""
+        return partial(RobustFit, steps=options.robust_iter) if options.robust_iter else LinearFit
 
     def _to_state(self) -> dict[str, Any]:
-        return {"data": self.data.to_state(), **pack_options(self._given, self._options, self.data)}
+        return {
+            "data": self.data.to_state(),
+            **pack_options(self._given, self.specification.options, self.data),
+        }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
@@ -303,7 +305,7 @@ class NadarayaWatson(LocalPolynomial):
     ``ks.nadaraya_watson(formula, data)`` builds it from a formula.
     """
 
-    _degree, _kernel = 0, "gaussian"
+    _title, _degree, _kernel = "Nadaraya-Watson", 0, "gaussian"
 
 
 class Loess(LocalPolynomial):
@@ -313,4 +315,4 @@ class Loess(LocalPolynomial):
     ``ks.loess(formula, data)`` builds it from a formula.
     """
 
-    _degree = 2
+    _title, _degree = "Loess", 2

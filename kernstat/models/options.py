@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -13,8 +12,9 @@ import pandas as pd
 from kernstat.arrays import Array, count_terms
 from kernstat.data import Dataset, Factor, Numeric
 from kernstat.fits.criteria import CRITERIA
-from kernstat.kernels import Kernel, get_kernel
+from kernstat.kernels import get_kernel
 from kernstat.results.bandwidth import BandwidthFunction
+from kernstat.results.specification import Options
 from kernstat.smoothers.base import highest_degree
 from kernstat.smoothers.windows import Nearest, Smooth, Window, window_of
 from kernstat.validation import choice, flag, positive, whole_number
@@ -25,43 +25,6 @@ SIZES = ("span", "bandwidth", "target_df")
 MAX_PREDICTORS = 6
 MAX_LEVELS = 1000
 MAX_ROWS = 100_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Options:
-    """A model's options, checked and in the units of its arrays.
-
-    Attributes
-    ----------
-    degree, kernel, target_df, robust_iter, exact
-        As the user gave them.
-    window : Window
-        The window, with a placeholder for whatever is to be selected.
-    size : str
-        "span" or "bandwidth".
-    selector : str or None
-        What chooses the size, if it is not given.
-    free_lambdas : tuple of int
-        The factors whose λ is to be selected.
-    measured : ndarray
-        Which numeric predictors enter the distance.
-    """
-
-    degree: int
-    kernel: Kernel
-    window: Window
-    size: str
-    selector: str | None
-    target_df: float | None
-    free_lambdas: tuple[int, ...]
-    measured: Array
-    robust_iter: int
-    exact: bool
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether the window is given whole, so that there is nothing to choose."""
-        return self.selector is None and self.target_df is None and not self.free_lambdas
 
 
 def resolve(data: Dataset, given: dict[str, Any]) -> Options:
@@ -95,6 +58,7 @@ def resolve(data: Dataset, given: dict[str, Any]) -> Options:
     return Options(
         degree=degree,
         kernel=get_kernel(given["kernel"]),
+        bandwidth=given.get("bandwidth"),
         window=window,
         size="bandwidth" if name == "bandwidth" else "span",
         selector=selector,

@@ -28,7 +28,7 @@ class Semiparametric(LocalPolynomial):
         The keywords of `LocalPolynomial`.
     """
 
-    _semiparametric = True
+    _title, _semiparametric = "Semiparametric", True
 
     def __init__(self, endog: Any, exog: Any, linear: Any, **options: Any) -> None:
         reading, options = self._split(options)

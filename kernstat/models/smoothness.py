@@ -11,7 +11,7 @@ from kernstat.fits.criteria import CRITERIA
 from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
-from kernstat.models.options import Options
+from kernstat.results.specification import Options
 from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
 from kernstat.selection.auto import select_auto

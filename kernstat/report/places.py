@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array, Points, order_statistics
-from kernstat.smoothers.base import Smoother
 
 
-def predictor_quantiles(smoother: Smoother, shares: Any) -> Array:
+def predictor_quantiles(points: Points, shares: Any) -> Array:
     """Return `order_statistics` of the numeric predictors, with a column for each."""
-    ranked = smoother.on_line
-    return np.column_stack([order_statistics(x, shares, ranked) for x in smoother.points.x.T])
+    ranked = points.on_line  # A fit keeps such rows sorted.
+    return np.column_stack([order_statistics(x, shares, ranked) for x in points.x.T])
 
 
-def typical_point(smoother: Smoother) -> Points:
+def typical_point(points: Points) -> Points:
     """Return the predictors' medians, each factor's commonest level and the mean linear terms."""
-    points = smoother.points
     codes = np.array([[np.bincount(column).argmax() for column in points.codes.T]], dtype=np.intp)
     linear = np.array([[column.mean() for column in points.linear.T]])
-    return Points(predictor_quantiles(smoother, [0.5]), codes, linear)
+    return Points(predictor_quantiles(points, [0.5]), codes, linear)
 
 
 def varied(point: Points, kind: str, column: int, values: Array) -> Points:

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data import Dataset, Numeric
 from kernstat.report.text import number
-from kernstat.smoothers.windows import Nearest
+from kernstat.report.views import DensityView
 
-if TYPE_CHECKING:
-    from kernstat.results.density import KernelDensityResults
-    from kernstat.results.results import LocalResults
-
-_DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
 _SELECTORS = {
     "auto": "auto",
     "aicc": "AICc",
@@ -27,11 +20,6 @@ _SELECTORS = {
 _UNITS = (("days", 1), ("hours", 24), ("minutes", 1440), ("seconds", 86_400))
 
 
-def method_name(results: LocalResults) -> str:
-    """Return a name such as "Local linear"."""
-    return f"{'Damped' if results._fit.base.ridge else 'Local'} {_DEGREES[results.model.degree]}"
-
-
 def selector_name(name: str) -> str:
     """Return the printed name of a criterion or rule."""
     return _SELECTORS.get(name, name.upper())
@@ -40,18 +28,6 @@ def selector_name(name: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def span_text(span: float, nobs: int) -> str:
-    """Return a span in few digits, and yet so that typing it back gives the same window."""
-    rows = Nearest(span).rank(nobs)
-    # Rounding down would drop a row from the window, so try rounding up as well.
-    for digits in range(4, 18):
-        half = 5 * 10.0 ** (np.floor(np.log10(span)) - digits)
-        for text in (f"{span:.{digits}g}", f"{span + half:.{digits}g}"):
-            if Nearest(float(text)).rank(nobs) == rows:
-                return text
-    return repr(span)
 
 
 def width_text(variable: Numeric, width: float) -> str:
@@ -85,27 +61,20 @@ def digits_for(values: Array, spread: float) -> int:
     return int(np.clip(np.log10(size / spread) + 2.5, 4, 12))
 
 
-def held_text(results: LocalResults, others: bool) -> str:
+def held_text(data: Dataset, others: bool) -> str:
     """Return where the rest of the model is held while a predictor varies, or nothing."""
-    data = results.model.data
     parts = ["other predictors at their median"] if others and len(data.numeric) > 1 else []
     parts += ["linear terms at their mean"] if data.linear_names else []
     parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
 
 
-def density_name(results: KernelDensityResults, names: list[str] | None = None) -> str:
+def density_name(view: DensityView, names: list[str] | None = None) -> str:
     """Return a name such as "f(y | x)", of some variables or of all."""
-    sides = (names or results.model.endog_names, results.model.exog_names)
+    sides = (names or view.data.names[: view.dimension], view.data.names[view.dimension :])
     return f"f({' | '.join(', '.join(side) for side in sides if side)})"
 
 
 def limit_names(alpha: float) -> list[str]:
     """Return the headings of an interval's two columns."""
     return [f"[{alpha / 2:.10g}", f"{1 - alpha / 2:.10g}]"]
-
-
-def weight_kinds(data: Dataset) -> list[str]:
-    """Return the kinds of weights that a model has."""
-    kinds = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
-    return kinds + ["frequency"] * (data.repeats is not None)

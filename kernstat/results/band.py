@@ -10,9 +10,13 @@ import pandas as pd
 
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
-from kernstat.inference.bands import Band
+from kernstat.inference.bands import Bootstrap, simultaneous_band
+from kernstat.inference.target import Target
+from kernstat.results.estimation import Estimation
 from kernstat.results.query import Query
 from kernstat.results.scales import Scale
+from kernstat.smoothers.base import Deriv
+from kernstat.validation import check_alpha, choice
 
 COLUMNS = ("mean", "corrected", "lower", "upper")
 
@@ -35,11 +39,35 @@ def paired(first: Query, second: Query) -> tuple[Query, Points]:
     return replace(first, at=first.at[kept], valid=both, offset=offset), second.at[place]
 
 
-def band_table(band: Band, data: Dataset, query: Query, scale: Scale, alpha: float) -> pd.DataFrame:
+def read_method(method: str, alpha: float, seed: Any, draws: int) -> Bootstrap | None:
+    """Return the bootstrap that a user asks for, or None for the tube formula."""
+    check_alpha(alpha)
+    if choice("method", method, ("tube", "bootstrap")) == "tube":
+        return None
+    if not isinstance(draws, int | np.integer) or draws * alpha < 1:
+        raise ValueError(f"draws must be a whole number, at least 1/alpha, not {draws!r}.")
+    return np.random.default_rng(seed), draws
+
+
+def band_table(
+    estimation: Estimation,
+    query: Query,
+    deriv: Deriv,
+    scale: Scale,
+    alpha: float,
+    versus: Points | None = None,
+    bootstrap: Bootstrap | None = None,
+) -> pd.DataFrame:
     """Return a band on the rows of a query."""
+    if not query.at:
+        raise ValueError("A band needs at least one complete row in exog, and in any versus.")
+    band = simultaneous_band(
+        estimation.inference, Target(query.at, deriv, versus), alpha, bootstrap
+    )
+    query.warn_if_sparse(estimation.fit.base, band.mean, gaps=False)
     limits = scale.limits(band.centre, band.se, band.critical)
     values = [scale.value(band.mean), scale.value(band.centre), *limits]
-    table = with_predictors(data, query, dict(zip(COLUMNS, values, strict=True)))
+    table = with_predictors(estimation.data, query, dict(zip(COLUMNS, values, strict=True)))
     table.attrs.update(critical_value=band.critical, alpha=alpha)
     return table
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, combinations, effective_count
+from kernstat.data import Dataset
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits.density import Density, DensityEstimate
 from kernstat.inference.pointwise import t_quantile
+from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
 from kernstat.report.plots.density import plot_density
 from kernstat.report.summaries.density import summarise_density
 from kernstat.report.summaries.tables import Summary
+from kernstat.report.views import DensityView
+from kernstat.results.bandwidth import shown_widths
 from kernstat.results.query import Query
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
@@ -22,7 +27,27 @@ from kernstat.storage import Stored
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from kernstat.models.kernel_density import KernelDensity
+# Pictures of several variables merge close rows past this many.
+PLOT_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class DensitySpecification:
+    """The density of the first `dimension` variables given the others, before it is fitted.
+
+    `bandwidth` holds one width for each variable, or names a selector.
+    """
+
+    data: Dataset
+    dimension: int
+    kernel: Kernel
+    bandwidth: Array | str
+
+    def density(self, bandwidth: Array, compiled: bool) -> Density:
+        """Return the density at some widths."""
+        copies = Order.repeating(self.data.repeats)
+        x, weights = copies.sort(self.data.points.x), copies.sort(self.data.weights)
+        return Density(x, weights, self.kernel, bandwidth, self.dimension, compiled)
 
 
 class KernelDensityResults(Stored):
@@ -38,20 +63,19 @@ class KernelDensityResults(Stored):
         Whether intervals are built on the estimate with the narrower window.
     """
 
-    def __init__(self, model: KernelDensity, density: Density, bias_correction: bool) -> None:
+    def __init__(self, model: Any, density: Density, bias_correction: bool) -> None:
         self.model, self.bias_correction, self._density = model, bias_correction, density
+        self._specification: DensitySpecification = model.specification
 
     @property
     def nobs(self) -> int:
         """The number of rows used."""
-        return self.model.data.nobs
+        return self._specification.data.nobs
 
     @property
     def bandwidth(self) -> Any:
         """The bandwidth used: a number or a duration, or a Series with several variables."""
-        pairs = zip(self.model.data.numeric, self._density.bandwidth, strict=True)
-        shown = {variable.name: variable.show_width(h) for variable, h in pairs}
-        return pd.Series(shown) if len(shown) > 1 else shown.popitem()[1]
+        return shown_widths(self._specification.data, self._density.bandwidth)
 
     def pdf(self, exog: Any = None) -> Any:
         """Return the density at some points.
@@ -103,7 +127,7 @@ class KernelDensityResults(Stored):
         Summary
             It prints as text, and has `as_text`, `as_html`, `as_latex` and `as_csv`.
         """
-        return summarise_density(self, alpha)
+        return summarise_density(self._view(), alpha)
 
     def plot(self, ax: Any = None, *, alpha: float = 0.05) -> Figure:
         """Draw the density.
@@ -123,15 +147,31 @@ class KernelDensityResults(Stored):
         -------
         Figure
         """
-        return plot_density(self, ax, alpha)
+        return plot_density(self._view(), ax, alpha)
+
+    def _view(self) -> DensityView:
+        density, given = self._density, self._specification.bandwidth
+        return DensityView(
+            data=self._specification.data,
+            x=density.x,
+            dimension=density.dimension,
+            kernel=density.kernel.name,
+            bandwidth=density.bandwidth,
+            reach=density.bandwidth * density.kernel.radius,
+            selector=given if isinstance(given, str) else None,
+            bias_correction=self.bias_correction,
+            effective_rows=None if density.weights is None else effective_count(density.shares),
+            pointwise=lambda at, alpha: self._prediction(at).summary_frame(alpha),
+            margin=lambda columns: _merged(_margin(density, columns)).pdf,
+        )
 
     @cached_property
     def _undersmoothed(self) -> Density:
         return self._density.undersmoothed()
 
     def _query(self, exog: Any) -> tuple[Query, Array]:
-        query = Query.of(self.model.data, lambda: Order(None), exog)
-        return query, (self.model.data.points if query.at is None else query.at).x
+        query = Query.of(self._specification.data, lambda: Order(None), exog)
+        return query, (self._specification.data.points if query.at is None else query.at).x
 
     def _prediction(self, at: Array, query: Query | None = None) -> DensityPrediction:
         fit = centre = self._density.estimate(at)
@@ -152,7 +192,7 @@ class KernelDensityResults(Stored):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = state["model"]
-        density = model._density(state["bandwidth"], state["compiled"])
+        density = model.specification.density(state["bandwidth"], state["compiled"])
         return cls(model, density, state["bias_correction"])
 
     def __repr__(self) -> str:
@@ -228,6 +268,27 @@ class DensityPrediction:
 
     def _limits(self, alpha: float) -> tuple[Array, Array]:
         return self._centre.limits(float(t_quantile(np.inf, alpha)))
+
+
+def _margin(density: Density, columns: list[int]) -> Density:
+    """Return the density of some columns: a product kernel integrates out those it omits."""
+    if len(columns) == density.dimension:
+        return density
+    kept = [*columns, *range(density.dimension, density.x.shape[1])]
+    x, bandwidth = density.x[:, kept], density.bandwidth[kept]
+    return replace(density, x=x, bandwidth=bandwidth, dimension=len(columns))
+
+
+def _merged(density: Density) -> Density:
+    """Return a density that looks the same, on rows merged within a small part of the window."""
+    if len(density.x) <= PLOT_ROWS or density.x.shape[1] == 1:
+        return density
+    sides = density.bandwidth * (density.kernel.radius / 8)
+    steps = (np.unique(x, return_inverse=True)[1] for x in np.floor(density.x / sides).T)
+    cell = combinations(steps, len(density.x))
+    mass = np.bincount(cell, density.shares)
+    x = np.column_stack([np.bincount(cell, x * density.shares) / mass for x in density.x.T])
+    return replace(density, x=x, weights=mass)
 
 
 def _warn_if_lost(values: Array) -> None:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.lazy import cached_property
-from kernstat.results.prediction import Prediction
+from kernstat.report.text import fixed, number
+from kernstat.report.views import Observations
+from kernstat.results.notes import MODELLED, Particulars
+from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Affine, InverseLink, Scale
@@ -55,7 +60,7 @@ class LocalGLMResults(LocalResults):
     @property
     def scale(self) -> float:
         """The dispersion where it is taken as known, and otherwise its estimate."""
-        return self._inference.errors.scale or self.dispersion
+        return self._estimation.errors.scale or self.dispersion
 
     @property
     def ssr(self) -> float:
@@ -73,16 +78,16 @@ class LocalGLMResults(LocalResults):
     @cached_property
     def resid_pearson(self) -> Any:
         """The Pearson residuals."""
-        return self._signed_root(self._fit.response.pearson(self._fit.y, self._fit.fitted))
+        return self._estimation.by_row(self._signed_root(self._fit.response.pearson))
 
     @cached_property
     def resid_deviance(self) -> Any:
         """The deviance residuals."""
-        return self._signed_root(self._fit.response.deviance(self._fit.y, self._fit.fitted))
+        return self._estimation.by_row(self._signed_root(self._fit.response.deviance))
 
-    def _signed_root(self, squares: Array) -> Any:
-        fit = self._fit
-        return self._by_row(np.sign(fit.y - fit.fitted) * np.sqrt(fit.base.weighted(squares)))
+    def _signed_root(self, squares: Callable[[Array, Array], Array]) -> Array:
+        y, mean = self._fit.y, self._fit.fitted
+        return np.sign(y - mean) * np.sqrt(self._fit.base.weighted(squares(y, mean)))
 
     def predict(
         self,
@@ -108,7 +113,9 @@ class LocalGLMResults(LocalResults):
         -------
         Series or ndarray
         """
-        return self._predict(self._query(exog, offset=offset, exposure=exposure), deriv, which)
+        return self._predict(
+            self._estimation.query(exog, offset=offset, exposure=exposure), deriv, which
+        )
 
     def get_prediction(
         self,
@@ -134,8 +141,8 @@ class LocalGLMResults(LocalResults):
         -------
         Prediction
         """
-        query = self._query(exog, offset=offset, exposure=exposure)
-        return self._prediction(query, deriv, self._new_weights(query, weights), which)
+        query = self._estimation.query(exog, offset=offset, exposure=exposure)
+        return self._prediction(query, deriv, new_weights(self._estimation, query, weights), which)
 
     def conf_band(
         self,
@@ -167,7 +174,9 @@ class LocalGLMResults(LocalResults):
         offsets = {"offset": offset, "exposure": exposure}
         return self._band(exog, alpha, deriv, method, versus, seed, draws, which, **offsets)
 
-    def _scale(self, query: Query, deriv: Deriv, which: str, difference: bool = False) -> Scale:
+    def _scale(
+        self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
+    ) -> Scale:
         shift = 0.0 if query.offset is None else query.offset
         if choice("which", which, ("mean", "linear")) == "linear" or difference:
             return Affine(0.0 if deriv.order else shift)
@@ -178,3 +187,47 @@ class LocalGLMResults(LocalResults):
         if deriv.order:
             return Affine(0.0, self._fit.response.slope(self._fit.predict(query.at) + shift))
         return InverseLink(self._fit, query, self.bias_correction)
+
+    def _particulars(self) -> Particulars:
+        response = self._fit.response
+        return Particulars(
+            statistics=[
+                ("Deviance Explained", fixed(self.rsquared)),
+                ("Deviance", number(self.deviance, 5)),
+                ("Pearson chi2", number(self.pearson_chi2, 5)),
+                ("Dispersion", number(self.dispersion)),
+            ],
+            rsquared=self.rsquared,
+            settings=[("Model Family", response.name), ("Link Function", response.link_name)],
+            notes=list(self._overdispersion()),
+            scale="" if response.link_name == "Identity" else "link",
+            variance="dispersion",
+            weights="numbers of trials" if response.name == "Binomial" else Particulars.weights,
+        )
+
+    def _overdispersion(self) -> Iterator[str]:
+        response, assumed = self._fit.response, self._estimation.errors.scale
+        if not (response.known_scale and self.df_resid) or response.is_binary(self._fit.y):
+            return
+        ratio = self.dispersion / (assumed or 1)
+        if ratio > 1.1 and is_overdispersed(ratio, self.df_resid):
+            ignored = assumed and self.cov_type in MODELLED
+            effect = (
+                "ignore this, and are too small; use scale='X2'" if ignored else "allow for this"
+            )
+            yield (
+                f"The response is overdispersed: its variance is {self.dispersion:.3g} times the "
+                f"{response.name} family's. Standard errors {effect}."
+            )
+
+    def _observations(self) -> Observations:
+        fit, is_log = self._fit, self._fit.response.is_log
+        # On the response's scale, only an exposure can be taken out of a row.
+        if len(self._data.numeric) > 1 or (fit.offset is not None and not is_log):
+            return Observations(None)
+        if fit.offset is None:
+            return Observations(fit.y)
+        return Observations(fit.y / np.exp(fit.offset), "points are per unit of exposure")
+
+    def _residuals(self) -> tuple[str, Array]:
+        return "Pearson residual", self._signed_root(self._fit.response.pearson)

@@ -1,16 +1,13 @@
-"""The outcome of a test, and the comparison of nested fits."""
+"""Tests of a form and of a term."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import special
-
-from kernstat.arrays import Array
-from kernstat.results.statistics import FitStatistics
+from kernstat.data import Numeric, capture
+from kernstat.inference import specification
+from kernstat.results.estimation import Estimation
+from kernstat.validation import unknown
 
 
 @dataclass(frozen=True)
@@ -40,56 +37,38 @@ class HypothesisTest:
         )
 
 
-def anova(*results: Any) -> pd.DataFrame:
-    """Compare nested fits by the classical F test, as R's ``anova.loess`` does.
-
-    It assumes equal variances and spans that were not selected. ``test_form`` and ``test_term``
-    assume neither.
-
-    Parameters
-    ----------
-    *results : LocalResults or statsmodels OLS or WLS results
-        Two or more fits to the same rows. Each is compared with the one before it.
-
-    Returns
-    -------
-    DataFrame
-        The columns of statsmodels' ``anova_lm``.
-    """
-    rows = [_rows(result) for result in results]
-    if len(results) < 2:
-        raise ValueError("anova compares two fits or more. To test one, use test_form().")
-    for other in rows[1:]:
-        if other.shape != rows[0].shape or not np.allclose(other, rows[0], rtol=1e-12, atol=0):
-            raise ValueError(
-                "anova needs fits to the same rows, response and weights, but these differ "
-                f"({rows[0].shape[1]} and {other.shape[1]} rows). Drop missing rows before fitting."
-            )
-    ssr, delta1 = (np.array([getattr(r, name) for r in results]) for name in ("ssr", "df_resid"))
-    delta2 = np.array([getattr(result, "delta2", result.df_resid) for result in results])
-    largest = delta1.argmin()
-    df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        f = np.maximum(ss_diff / df_diff, 0) / (ssr[largest] / delta1[largest])
-        df_num = df_diff**2 / np.abs(np.r_[np.nan, np.diff(delta2)])
-    pvalues = special.fdtrc(df_num, delta1[largest] ** 2 / delta2[largest], f)
-    columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
-    return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
+def test_form(estimation: Estimation, null: str) -> HypothesisTest:
+    """Test the form that a user names."""
+    points = estimation.fit.base.points
+    if not isinstance(null, str):
+        raise TypeError(f"null must be 'constant', 'linear' or a formula, not {null!r}.")
+    if null == "constant":
+        design = points.x[:, :0]
+    elif null == "linear":
+        design = specification.linear_columns(points)
+    elif null.isidentifier() and null not in estimation.data.names:
+        raise ValueError(unknown("null", null, ["constant", "linear", *estimation.data.names]))
+    else:
+        # The formula may use the names of whoever called the results' method.
+        design = estimation.order.sort(estimation.data.null_design(null, capture(1)))
+    outcome = specification.test_form(estimation.inference, design)
+    return HypothesisTest(f"the mean is {null}", *outcome)
 
 
-def _rows(result: Any) -> Array:
-    """Return a fit's response and weights, in an order that does not depend on the rows'."""
-    if isinstance(result, FitStatistics) and not result._fit.is_linear:
-        raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
-    if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
-        raise TypeError(
-            "anova takes what fit() returns for a local, OLS or WLS model, one fit to each "
-            f"argument, not a {type(result).__name__}."
-        )
-    y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
-    if isinstance(result, FitStatistics):
-        if result.model.data.sampled:
-            raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
-        y, weights = result._fit.y, result._fit.base.weights
-    table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
-    return table[:, np.lexsort(table)]
+def test_term(estimation: Estimation, name: str) -> HypothesisTest:
+    """Test the term that a user names."""
+    if not isinstance(name, str):
+        raise TypeError(f"test_term takes the name of one term, not {name!r}.")
+    data, null = estimation.data, f"{name} has no effect"
+    columns = data.linear_terms.get(name) or data.linear_terms.get(f"C({name})")
+    if columns:
+        return HypothesisTest(null, *estimation.effects.wald(columns))
+    try:
+        variable = data.find(name)
+    except ValueError:
+        raise ValueError(unknown("term", name, [*data.names, *data.linear_terms])) from None
+    if isinstance(variable, Numeric):
+        term = ("numeric", data.numeric.index(variable))
+    else:
+        term = ("factor", data.factors.index(variable))
+    return HypothesisTest(null, *specification.test_term(estimation.inference, *term))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array, Points
-from kernstat.fits.linear import Fit
+from kernstat.results.estimation import Estimation
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.order import Order
 from kernstat.smoothers.surface.polynomials import exponents, monomials
 
 
@@ -40,9 +40,14 @@ class LocalFit:
     powers: Array
 
 
-def local_fit(fit: Fit, order: Order, at: Points, axes: int) -> LocalFit:
-    """Build and solve the problem at a point, whose kernel has `axes` factors."""
-    smoother = fit.base
+def local_fit(estimation: Estimation, x0: Any) -> LocalFit:
+    """Build and solve the problem at a user's point."""
+    at = estimation.data.encode(x0).points
+    if len(at) != 1:
+        raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
+    fit, order, smoother = estimation.fit, estimation.order, estimation.fit.base
+    # A span's kernel is round; a bandwidth's has a factor for each predictor.
+    axes = 1 if smoother.window.span else estimation.options.measured.sum()
     x, degree = smoother.points.x, smoother.degree
     powers = exponents(degree, (degree,) * x.shape[1])
     design = monomials((x - at.x).T, powers).T / special.factorial(powers).prod(axis=1)

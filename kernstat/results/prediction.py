@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.data.numeric import as_floats
+from kernstat.data.values.columns import as_column
 from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.lazy import cached_property
+from kernstat.results.estimation import Estimation
 from kernstat.results.query import Query
 from kernstat.results.scales import Scale
 from kernstat.smoothers.base import Deriv
@@ -121,3 +126,16 @@ class Prediction:
         lower, upper = self._limits(alpha, False)
         limits = {"mean_ci_lower": lower, "mean_ci_upper": upper}
         return shown("mean", self._fit) | limits, shown("corrected", self._centre)
+
+
+def new_weights(estimation: Estimation, query: Query, weights: Any) -> Array | float:
+    """Return the weights of new observations: those given, else the model's at its rows, or 1."""
+    if weights is None:
+        at_rows = query.at is None and not estimation.data.sampled
+        return 1 / estimation.fit.base.unit_variance if at_rows else 1.0
+    values = as_floats(as_column(np.atleast_1d(weights), "weights"), "weights")
+    count = len(estimation.data.points) if query.valid is None else len(query.valid)
+    if values.shape not in ((1,), (count,)) or not (values > 0).all():
+        raise ValueError(f"weights must be positive: one number, or one for each of {count} rows.")
+    values = query.order.sort(np.broadcast_to(values, count))
+    return values if query.valid is None else values[query.valid]

@@ -2,41 +2,56 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
-from typing import Any, Self
+from dataclasses import asdict
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, Points
-from kernstat.data import Numeric, capture
-from kernstat.data.numeric import as_floats
-from kernstat.data.rows import common_offset
-from kernstat.data.values.columns import as_column
+from kernstat.arrays import Array
+from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.fits import delta
+from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import smooth_part
-from kernstat.inference import specification
-from kernstat.inference.asymptotics import leading_terms
-from kernstat.inference.bands import Bootstrap, simultaneous_band
+from kernstat.inference.difference import difference_scale
+from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.grid import default_grid
-from kernstat.inference.target import Target
-from kernstat.kernels import equivalent_kernel
-from kernstat.results.band import band_table, paired, with_predictors
-from kernstat.results.display import Displayed
+from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas, shared_threads
+from kernstat.report.plots.diagnostics import plot_diagnostics
+from kernstat.report.plots.fit import columns_along, plot_fit
+from kernstat.report.plots.selection import plot_selection
+from kernstat.report.summaries.regression import summarise
+from kernstat.report.summaries.tables import Summary
+from kernstat.report.text import fixed, number
+from kernstat.report.views import Observations
+from kernstat.results import hypothesis
+from kernstat.results.asymptotics import asymptotic_table
+from kernstat.results.band import band_table, paired, read_method
+from kernstat.results.bandwidth import candidates, shown_bandwidth
+from kernstat.results.estimation import Estimation
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
-from kernstat.results.prediction import Prediction
+from kernstat.results.matrix import as_matrix, as_operator
+from kernstat.results.notes import Particulars
+from kernstat.results.parameters import ParameterResults
+from kernstat.results.plots import curve_view, partial_residuals, residual_view, selection_view
+from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Proportion, Scale
 from kernstat.results.state import pack_selection, unpack_selection
-from kernstat.selection.select import Request, select
+from kernstat.results.summary import summary_view
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.storage import Stored
-from kernstat.validation import check_alpha, choice, unknown
+from kernstat.validation import choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from scipy.sparse.linalg import LinearOperator
 
 
-class LocalResults(Displayed, Stored):
+class LocalResults(ParameterResults, Stored):
     """The results of a local regression, as ``fit()`` returns them.
 
     pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
@@ -47,6 +62,220 @@ class LocalResults(Displayed, Stored):
     model : LocalPolynomial
         The model that was fitted.
     """
+
+    def __init__(self, model: Any, estimation: Estimation) -> None:
+        self.model, self._estimation, self._data = model, estimation, estimation.data
+
+    @property
+    def _fit(self) -> Fit:
+        return self._estimation.fit
+
+    # How it was fitted
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, each counted as often as any `freq_weights` say."""
+        return self._data.nobs
+
+    @property
+    def cov_type(self) -> str:
+        """How the errors' variance is estimated."""
+        return self._estimation.errors.cov_type
+
+    @property
+    def bias_correction(self) -> bool:
+        """Whether intervals are centred on the corrected fit."""
+        return self._estimation.errors.bias_correction
+
+    @property
+    def span(self) -> float | None:
+        """The span used, or None if a bandwidth was."""
+        return self._estimation.window.span
+
+    @property
+    def bandwidth(self) -> Any:
+        """The bandwidth used, or None if a span was.
+
+        It is a number or a duration, a Series with several predictors, or a function.
+        """
+        return shown_bandwidth(self._estimation)
+
+    @property
+    def factor_bandwidth(self) -> dict[str, float]:
+        """The λ of each factor, by name."""
+        return self._estimation.lambdas
+
+    @cached_property
+    def selection(self) -> pd.DataFrame | None:
+        """The candidates tried, with their criterion and tr L; None if there was no search."""
+        return candidates(self._estimation)
+
+    # The rows
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fit at each row."""
+        return self._estimation.by_row(self._fit.fitted)
+
+    @cached_property
+    def resid(self) -> Any:
+        """The response less the fit."""
+        return self._estimation.by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def hat_diag(self) -> Any:
+        """The diagonal of L."""
+        return self._estimation.by_row(self._fit.hat)
+
+    @cached_property
+    def robust_weights(self) -> Any:
+        """The final bisquare weight of each row; all 1 without `robust_iter`."""
+        return self._estimation.by_row(self._fit.robust_weights)
+
+    # The smoother
+
+    @cached_property
+    def smoother_matrix(self) -> Array:
+        """L, with ``L @ y`` equal to the fitted values. It is refused past 10,000 rows."""
+        return as_matrix(self._fit, self._estimation.order, len(self._data.points))
+
+    @cached_property
+    def smoother(self) -> LinearOperator:
+        """L as a SciPy operator, with ``.T``, in linear memory."""
+        return as_operator(self._fit.smoother, self._estimation.order, len(self._data.points))
+
+    @cached_property
+    def hat_trace(self) -> float:
+        """The trace of L."""
+        return float(self._fit.hat.sum())
+
+    @cached_property
+    def enp(self) -> float:
+        """The equivalent number of parameters, tr LL'."""
+        return float(self._fit.traces.norms.sum())
+
+    @property
+    def df_resid(self) -> float:
+        """δ1 = tr[(I - L)(I - L)']."""
+        return self._fit.traces.delta1
+
+    @cached_property
+    def delta2(self) -> float:
+        """δ2 = tr{[(I - L)(I - L)']²}, exact up to 2,000 rows."""
+        return delta.delta2(self._fit.traces)
+
+    @property
+    def effective_dim(self) -> float:
+        """The effective dimension, n - δ1."""
+        return self.nobs - self.df_resid
+
+    @property
+    def df_model(self) -> float:
+        """The effective dimension less 1."""
+        return self.effective_dim - 1
+
+    # Goodness of fit
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals; for a robust fit, of its pseudo-values."""
+        return self._fit.working.ssr
+
+    @property
+    def scale(self) -> float:
+        """σ² = ssr / δ1."""
+        return self.ssr / self.df_resid if self.df_resid else np.nan
+
+    def estimate_scale(self, method: str = "unbiased") -> float:
+        """Estimate the error variance σ².
+
+        Parameters
+        ----------
+        method : {"unbiased", "trace", "difference"}
+            ssr / δ1; ssr / tr(I - L); or from the differences between
+            neighbouring rows, which needs no fit.
+
+        Returns
+        -------
+        float
+        """
+        working = self._fit.working
+        if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
+            plain = smooth_part(working)
+            return difference_scale(plain.base, plain.y)
+        if not working.delta1:
+            return working.scale
+        df = self.df_resid if method == "unbiased" else self.nobs - self.hat_trace
+        return self.ssr / df
+
+    @cached_property
+    def rsquared(self) -> float:
+        """1 - ssr / the sum of squares about the mean; NaN for a constant response."""
+        total = self._fit.working.total_squares
+        return 1 - self.ssr / total if total else np.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        """1 - (1 - R²)(n - 1) / δ1."""
+        return 1 - (1 - self.rsquared) * (self.nobs - 1) / (self.df_resid or np.nan)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood."""
+        return self._fit.criteria.llf
+
+    @property
+    def aic(self) -> float:
+        """-2 llf + 2k, with k = tr L."""
+        return self._fit.criteria.value("aic")
+
+    @property
+    def aicc(self) -> float:
+        """-2 llf + 2n(k + 1) / (n - k - 2)."""
+        return self._fit.criteria.value("aicc")
+
+    @property
+    def bic(self) -> float:
+        """-2 llf + k log n."""
+        return self._fit.criteria.value("bic")
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation, n ssr / (n - k)²."""
+        return self._fit.criteria.value("gcv")
+
+    @cached_property
+    def cv(self) -> float:
+        """Leave-one-out cross-validation, the mean of (resid / (1 - L_ii))²."""
+        return self._fit.criteria.value("cv")
+
+    # Average effects
+
+    @property
+    def _effects(self) -> Effects:
+        return self._estimation.effects
+
+    @property
+    def _labels(self) -> list[str] | None:
+        named = self._data.index is not None or self._data.formula is not None
+        return self._estimation.specification.param_names if named else None
+
+    @property
+    def params(self) -> Any:
+        """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
+        params, first = self._effects.params, len(self._data.numeric)
+        lost = np.array(self._estimation.specification.param_names)[first:][
+            np.isnan(params[first:])
+        ]
+        if len(lost) and not self._data.linear_names:
+            warn(
+                f"{', '.join(lost)} is NaN: the two levels share too little of the predictors' "
+                "range for a contrast. Compare them at chosen points with conf_band(versus=...).",
+                SparseDataWarning,
+            )
+        return super().params
+
+    # Predictions and tests
 
     def predict(self, exog: Any = None, *, deriv: Any = 0) -> Any:
         """Return the fit at some points.
@@ -63,8 +292,8 @@ class LocalResults(Displayed, Stored):
         Series or ndarray
             One value for each row of `exog`.
         """
-        query = self._query(exog)
-        quick = self._without_sorting(query) if deriv == 0 else None
+        query = self._estimation.query(exog)
+        quick = self._estimation.without_sorting(query) if deriv == 0 else None
         if quick is None:
             return self._predict(query, deriv)
         query.warn_if_lost(*quick, fixed=True)
@@ -87,8 +316,8 @@ class LocalResults(Displayed, Stored):
         -------
         Prediction
         """
-        query = self._query(exog)
-        return self._prediction(query, deriv, self._new_weights(query, weights))
+        query = self._estimation.query(exog)
+        return self._prediction(query, deriv, new_weights(self._estimation, query, weights))
 
     def conf_band(
         self,
@@ -143,10 +372,7 @@ class LocalResults(Displayed, Stored):
         -------
         LocalFit
         """
-        at, options = self._data.encode(x0).points, self.model._options
-        if len(at) != 1:
-            raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
-        return local_fit(self._fit, self._order, at, 1 if self.span else options.measured.sum())
+        return local_fit(self._estimation, x0)
 
     def test_form(self, null: str = "linear") -> HypothesisTest:
         """Test whether a parametric form is enough.
@@ -163,19 +389,7 @@ class LocalResults(Displayed, Stored):
         -------
         HypothesisTest
         """
-        points = self._fit.base.points
-        if not isinstance(null, str):
-            raise TypeError(f"null must be 'constant', 'linear' or a formula, not {null!r}.")
-        if null == "constant":
-            design = points.x[:, :0]
-        elif null == "linear":
-            design = specification.linear_columns(points)
-        elif null.isidentifier() and null not in self._data.names:
-            raise ValueError(unknown("null", null, ["constant", "linear", *self._data.names]))
-        else:
-            design = self._order.sort(self._data.null_design(null, capture()))
-        outcome = specification.test_form(self._inference, design)
-        return HypothesisTest(f"the mean is {null}", *outcome)
+        return hypothesis.test_form(self._estimation, null)
 
     def test_term(self, name: str) -> HypothesisTest:
         """Test whether a predictor matters, given the others; for a factor, whether groups differ.
@@ -189,21 +403,7 @@ class LocalResults(Displayed, Stored):
         -------
         HypothesisTest
         """
-        if not isinstance(name, str):
-            raise TypeError(f"test_term takes the name of one term, not {name!r}.")
-        data, null = self._data, f"{name} has no effect"
-        columns = data.linear_terms.get(name) or data.linear_terms.get(f"C({name})")
-        if columns:
-            return HypothesisTest(null, *self._effects.wald(columns))
-        try:
-            variable = data.find(name)
-        except ValueError:
-            raise ValueError(unknown("term", name, [*data.names, *data.linear_terms])) from None
-        if isinstance(variable, Numeric):
-            term = ("numeric", data.numeric.index(variable))
-        else:
-            term = ("factor", data.factors.index(variable))
-        return HypothesisTest(null, *specification.test_term(self._inference, *term))
+        return hypothesis.test_term(self._estimation, name)
 
     def asymptotics(self, exog: Any = None, design: str = "random") -> pd.DataFrame:
         """Estimate the leading terms of the fit's bias and variance, away from the boundary.
@@ -221,59 +421,151 @@ class LocalResults(Displayed, Stored):
             The predictor, `density`, `bias`, `variance`, `amse`, and the locally optimal
             bandwidth `h_opt`, in days for a date.
         """
-        random = choice("design", design, ("random", "fixed")) == "random"
-        plain, inference = smooth_part(self._fit.working), self._inference
-        order = equivalent_kernel(self.model.kernel, self.model.degree)[0]
-        if not plain.base.on_line or plain.base.max_degree <= order + 1:
-            raise ValueError(
-                f"asymptotics() needs one numeric predictor, with {order + 3} distinct values or "
-                "more, and no factor."
-            )
-        query = self._grid() if exog is None else self._query(exog)
-        assert query.at is not None
-        rough = replace(plain, base=plain.base.with_span(1.0, degree=order + 1, widened=True))
-        chosen = select(rough, Request("aicc", "span", (), np.array([True])), inference.errors)
-        variance = inference.noise_variance(query.at)[0] * inference.covariance.inflation
-        pilot = rough.base.but(window=chosen.window)
-        terms = leading_terms(plain.base, pilot, plain.y, query.at, np.asarray(variance), random)
-        return with_predictors(self._data, query, terms)
+        return asymptotic_table(self._estimation, exog, design)
 
-    def _query(self, exog: Any, **offsets: Any) -> Query:
-        return Query.of(self._data, lambda: self._order, exog, **offsets)
+    # Summary and plots
 
-    def _without_sorting(self, query: Query) -> tuple[Array, Array] | None:
-        """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""
-        data, options, h = self._data, self.model._options, self._selection.window.bandwidth
-        plain = len(data.names) == 1 and not (data.linear_names or options.robust_iter)
-        if (
-            not (plain and isinstance(h, np.ndarray))
-            or options.kernel.compact
-            or data.nobs < 100_000
-        ):
-            return None
-        if (
-            query.at is None
-            or data.y is None
-            or data.weights is not None
-            or data.repeats is not None
-        ):
-            return None
-        return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the fit.
 
-    def _own(self, at: Points) -> Query:
-        return Query(at, quiet=True)
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level of the intervals.
 
-    def _grid(self, **offsets: Any) -> Query:
-        at = default_grid(self._fit.base)
-        return Query(at, offset=common_offset(len(at), **offsets))
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``as_text``, ``as_html``, ``as_latex`` and ``as_csv``. Its
+            ``tables`` are the settings and statistics, `params`, the tests of no effect and of
+            linearity, and the fit at a few quantiles of each predictor. Its ``notes`` say what
+            the intervals assume, and what is unusual about this fit.
+        """
+        with shared_threads(), serial_blas():
+            view = summary_view(self._estimation, self._particulars(), self._prediction, alpha)
+            return summarise(view, alpha)
 
-    def _deriv(self, deriv: Any) -> Deriv:
-        return read_deriv(self._data, self._fit.base, deriv)
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        predictor: str | None = None,
+        deriv: Any = 0,
+        alpha: float = 0.05,
+        show_data: bool = True,
+        **style: Any,
+    ) -> Figure:
+        """Plot the data, the fit and its simultaneous band.
 
-    def _scale(self, query: Query, deriv: Deriv, which: str, difference: bool = False) -> Scale:
+        One numeric predictor gives a curve, or one for each of the 8 largest groups if there are
+        factors. Two without factors give a contour. Otherwise each numeric predictor gets a
+        slice, with the others at their median. Where other terms are held fixed, the points are
+        partial residuals. A local GLM is drawn on the scale of the response.
+
+        The corrected fit, on which the band is centred, is dashed in if the fit leaves the band.
+        Far outliers are marked on the edge, and more than 10,000 rows are shaded by their
+        density, or sampled if they are in groups.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or sequence of them, optional
+            Where to draw, with one for each slice. By default, a new figure.
+        predictor : str, optional
+            Draw only the slice along this numeric predictor.
+        deriv : int, str or (str, int)
+            Draw a derivative, as in `predict`. An order alone refers to `predictor`.
+        alpha : float
+            One less the confidence level of the band.
+        show_data : bool
+            Whether to draw the rows; as a rug, where they have no place on the vertical axis.
+        **style
+            Keywords for the curve's ``Axes.plot``, such as `color` and `label`, or for
+            ``Axes.contourf``, such as `levels` and `cmap`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        columns = columns_along(self._data, predictor)
+        if predictor is not None and isinstance(deriv, Integral):
+            deriv = (predictor, deriv)
+        view = curve_view(self._estimation, self._deriv(deriv), self._scale, self._observations)
+        return plot_fit(view, ax, columns, alpha, show_data, style)
+
+    def plot_diagnostics(self, fig: Figure | None = None) -> Figure:
+        """Plot the residuals in four ways.
+
+        The panels are the residuals against the one numeric predictor, or else the fit; their
+        size, with the estimated standard deviation; a normal Q-Q plot of the residuals over that
+        standard deviation; and leverage, or autocorrelation for dates and under "HAC".
+
+        Parameters
+        ----------
+        fig : matplotlib.figure.Figure, optional
+            An empty figure to draw in. By default, a new one.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return plot_diagnostics(residual_view(self._estimation, *self._residuals()), fig)
+
+    def plot_selection(self, ax: Any = None) -> Figure:
+        """Plot the criterion of each candidate in `selection`, and mark the choice.
+
+        A search over several bandwidths or λ is drawn against the trace of L. With
+        ``bandwidth="adaptive"``, a second panel shows the bandwidth along the predictor.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; two of them for both panels of an adaptive bandwidth.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Raises
+        ------
+        ValueError
+            If the smoothness was given, or came from a formula and not a search.
+        """
+        return plot_selection(selection_view(self._estimation, self.selection), ax)
+
+    # What a kind of model overrides
+
+    def _scale(
+        self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
+    ) -> Scale:
+        """Return the way from the scale of the local polynomial to the one shown."""
         y = self._fit.y
         binary = y[0] in (0, 1) and not (y * (1 - y)).any()
         return Proportion() if binary and not (deriv.order or difference) else Scale()
+
+    def _particulars(self) -> Particulars:
+        """Return the model's own part of the summary."""
+        statistics = [
+            ("R-squared", fixed(self.rsquared)),
+            ("Adj. R-squared", fixed(self.rsquared_adj)),
+            ("Sigma", number(self.scale**0.5)),
+            ("Sigma (trace)", number(self.estimate_scale("trace") ** 0.5)),
+        ]
+        return Particulars(statistics, self.rsquared)
+
+    def _observations(self) -> Observations:
+        """Return the rows to draw beside a curve."""
+        return partial_residuals(self._fit)
+
+    def _residuals(self) -> tuple[str, Array]:
+        """Return the name and values of the residuals to diagnose, in the fit's order."""
+        fit = self._fit
+        name = "Residual" if fit.base.weights is None else "Weighted residual"
+        return name, (fit.y - fit.fitted) / np.sqrt(fit.base.unit_variance)
+
+    # What every kind shares
+
+    def _deriv(self, deriv: Any) -> Deriv:
+        return read_deriv(self._data, self._fit.base, deriv)
 
     def _predict(self, query: Query, deriv: Any, which: str = "mean") -> Any:
         order = self._deriv(deriv)
@@ -282,23 +574,12 @@ class LocalResults(Displayed, Stored):
         return query.series(self._scale(query, order, which).value(values))
 
     def _prediction(
-        self, query: Query, deriv: Any, weights: Any = 1.0, which: str = "mean"
+        self, query: Query, deriv: Any = 0, weights: Any = 1.0, which: str = "mean"
     ) -> Prediction:
         order = self._deriv(deriv)
-        return Prediction(self._inference, query, order, self._scale(query, order, which), weights)
-
-    def _new_weights(self, query: Query, weights: Any) -> Array | float:
-        if weights is None:
-            own = query.at is None and not self._data.sampled
-            return 1 / self._fit.base.unit_variance if own else 1.0
-        values = as_floats(as_column(np.atleast_1d(weights), "weights"), "weights")
-        count = len(self._data.points) if query.valid is None else len(query.valid)
-        if values.shape not in ((1,), (count,)) or not (values > 0).all():
-            raise ValueError(
-                f"weights must be positive: one number, or one for each of {count} rows."
-            )
-        values = query.order.sort(np.broadcast_to(values, count))
-        return values if query.valid is None else values[query.valid]
+        return Prediction(
+            self._estimation.inference, query, order, self._scale(query, order, which), weights
+        )
 
     def _band(
         self,
@@ -312,49 +593,28 @@ class LocalResults(Displayed, Stored):
         which: str = "mean",
         **offsets: Any,
     ) -> pd.DataFrame:
-        check_alpha(alpha)
-        bootstrap = None
-        if choice("method", method, ("tube", "bootstrap")) == "bootstrap":
-            if not isinstance(draws, int | np.integer) or draws * alpha < 1:
-                raise ValueError(f"draws must be a whole number, at least 1/alpha, not {draws!r}.")
-            bootstrap = (np.random.default_rng(seed), draws)
-        query, other = self._grid(**offsets) if exog is None else self._query(exog, **offsets), None
+        bootstrap = read_method(method, alpha, seed, draws)
+        query, other = self._estimation.grid(exog, **offsets), None
         if versus is not None:
-            query, other = paired(query, self._query(versus, **offsets))
-        return self._band_table(query, self._deriv(deriv), alpha, other, bootstrap, which)
-
-    def _own_band(self, at: Points, deriv: Deriv, alpha: float) -> pd.DataFrame:
-        return self._band_table(Query(at), deriv, alpha, None, None, "mean")
-
-    def _band_table(
-        self,
-        query: Query,
-        deriv: Deriv,
-        alpha: float,
-        versus: Points | None,
-        bootstrap: Bootstrap | None,
-        which: str,
-    ) -> pd.DataFrame:
-        scale = self._scale(query, deriv, which, versus is not None)
-        if not query.at:
-            raise ValueError("A band needs at least one complete row in exog, and in any versus.")
-        band = simultaneous_band(self._inference, Target(query.at, deriv, versus), alpha, bootstrap)
-        query.warn_if_sparse(self._fit.base, band.mean, gaps=False)
-        return band_table(band, self._data, query, scale, alpha)
+            query, other = paired(query, self._estimation.query(versus, **offsets))
+        order = self._deriv(deriv)
+        scale = self._scale(query, order, which, other is not None)
+        return band_table(self._estimation, query, order, scale, alpha, other, bootstrap)
 
     def _to_state(self) -> dict[str, Any]:
         return {
             "model": self.model,
-            "errors": asdict(self._errors),
-            "selection": pack_selection(self._selection),
-            "compiled": self._compiled,
+            "errors": asdict(self._estimation.errors),
+            "selection": pack_selection(self._estimation.selection),
+            "compiled": self._estimation.compiled,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = state["model"]
-        selection = unpack_selection(state["selection"], model._options.window)
-        return cls(model, ErrorModel(**state["errors"]), selection, state["compiled"])
+        selection = unpack_selection(state["selection"], model.specification.options.window)
+        errors = ErrorModel(**state["errors"])
+        return cls(model, Estimation(model.specification, errors, selection, state["compiled"]))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

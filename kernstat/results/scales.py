@@ -77,11 +77,11 @@ class Affine(Scale):
 
 @dataclass(frozen=True, eq=False)
 class InverseLink(Scale):
-    """The scale of the response. With `guard`, a window with few events gets a score limit."""
+    """The scale of the response. With `use_score`, a window with few events gets a score limit."""
 
     fit: LikelihoodFit
     query: Query
-    guard: bool
+    use_score: bool
 
     @property
     def _offset(self) -> Array | float:
@@ -106,13 +106,15 @@ class InverseLink(Scale):
                 # Near the pole, a mapped limit is as large as chance makes it.
                 allowed &= critical * se < 0.8 * np.abs(estimate + self._offset)
             if not allowed.all():
-                low, high = np.where(allowed, [low, high], self._stand_in(estimate, se, critical))
-        vague = se > 1
-        if self.guard and response.known_scale and response.is_unitless and vague.any():
+                low, high = np.where(
+                    allowed, [low, high], self._fallback_limits(estimate, se, critical)
+                )
+        imprecise = se > 1
+        if self.use_score and response.known_scale and response.is_unitless and imprecise.any():
             floor, ceiling = self._score_limits(critical)
             low, high = (
-                np.where(vague, np.fmax(low, floor), low),
-                np.where(vague, np.fmin(high, ceiling), high),
+                np.where(imprecise, np.fmax(low, floor), low),
+                np.where(imprecise, np.fmin(high, ceiling), high),
             )
             centre = self.value(estimate)
             low, high = np.minimum(low, centre), np.maximum(high, centre)
@@ -129,8 +131,8 @@ class InverseLink(Scale):
 
     def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
         """Return the variance of a new observation, where `noise` is the dispersion."""
-        own = self.fit.response.family.variance(self.value(centre.value)) * noise / weights
-        return own + self.error(centre.value, np.sqrt(centre.variance)) ** 2
+        error = self.fit.response.family.variance(self.value(centre.value)) * noise / weights
+        return error + self.error(centre.value, np.sqrt(centre.variance)) ** 2
 
     def observation_limits(
         self, centre: Array, variance: Array, weights: Array | float, df: float, alpha: float
@@ -141,13 +143,13 @@ class InverseLink(Scale):
         low, high = (family_quantile(self.fit.response.name, q, *moments) for q in (tail, 1 - tail))
         return low, high
 
-    def _stand_in(self, estimate: Array, se: Array, critical: Array | float) -> Array:
+    def _fallback_limits(self, estimate: Array, se: Array, critical: Array | float) -> Array:
         """Return limits for where those on the link scale give no mean."""
         response = self.fit.response
         if getattr(response.family.link, "power", 0) > 0:
             # Such a link reaches a mean of 0, which the data may well allow.
             high = response.mean(np.maximum(estimate + self._offset, 0) + critical * se)
-            if self.guard and response.known_scale:
+            if self.use_score and response.known_scale:
                 high = np.maximum(high, self._score_limits(critical)[1])
             return np.array([0 * high, high])
         mean = self.value(estimate)

@@ -17,7 +17,7 @@ from statsmodels.iolib.summary2 import summary_col
 import kernstat as ks
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import number
-from kernstat.report.wording import span_text
+from kernstat.results.summary import span_text
 
 pytestmark = pytest.mark.filterwarnings("error::kernstat.SparseDataWarning")
 

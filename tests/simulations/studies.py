@@ -52,7 +52,7 @@ def curve(rng, model, scenario, n, errors):
     res = MODELS[model](y, x).fit()
     band = res.conf_band(grid)
     pointwise = inside(*res.get_prediction(grid).conf_int().T, s.mean(grid))
-    inference = res._inference
+    inference = res._estimation.inference
     vars(inference)["covariance"] = Covariance(s.sd(np.sort(x)) ** 2, np.inf)
     # The yardstick makes no allowance for the selection.
     object.__setattr__(inference.errors, "selected", False)

@@ -11,30 +11,26 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.data import Numeric
 from kernstat.report import places
-from kernstat.report.plots.curves import curve_range, estimate_name
+from kernstat.report.plots.curves import estimate_name
 from kernstat.report.plots.figures import axis_values, label, name_axis
 from kernstat.report.plots.scatter import sample
-from kernstat.smoothers.base import Deriv
+from kernstat.report.views import CurveView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from kernstat.results.results import LocalResults
 
 # The surface is left blank this far from every row, as a share of the picture's side.
 TOO_FAR = 0.15
 
 
-def draw_contour(
-    ax: Axes, results: LocalResults, deriv: Deriv, data: bool, style: dict[str, Any]
-) -> None:
+def draw_contour(ax: Axes, view: CurveView, data: bool, style: dict[str, Any]) -> None:
     """Draw filled contours with a colour bar, and with `data` the places of the rows."""
-    variables, x = results.model.data.numeric, results._fit.base.points.x
+    variables, x = view.data.numeric, view.points.x
     # Each point of the grid costs a pass over its window.
     count = 61 if len(x) <= 20_000 else 31
-    axes = [np.linspace(*curve_range(column), count) for column in x.T]
-    surface = _surface(results, axes, deriv)
-    name, rows = estimate_name(results, deriv), x if data else x[:0]
+    axes = [np.linspace(*view.extent(column), count) for column in range(2)]
+    surface = _surface(view, axes)
+    name, rows = estimate_name(view), x if data else x[:0]
     filled_contours(ax, variables, axes, surface, name, rows, style)
 
 
@@ -64,17 +60,19 @@ def filled_contours(
     name_axis(ax.yaxis, variables[1])
 
 
-def _surface(results: LocalResults, axes: list[Array], deriv: Deriv) -> Array:
+def _surface(view: CurveView, axes: list[Array]) -> Array:
     from scipy.spatial import KDTree
 
-    base = results._fit.base
+    x = view.points.x
     grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
     sides = np.ptp(grid, axis=0)
-    tree = KDTree(base.points.x[sample(base.nobs)] / sides)
-    near = tree.query(grid / sides)[0] < max(TOO_FAR, base.nobs**-0.5, _lattice_gap(base.points.x))
-    at = replace(places.varied(places.typical_point(base), "x", 0, grid[near, 0]), x=grid[near])
-    query, surface = results._own(at), np.full(len(grid), np.nan)
-    surface[near] = results._scale(query, deriv, "mean").value(results._fit.predict(at, deriv))
+    tree = KDTree(x[sample(len(x))] / sides)
+    near = tree.query(grid / sides)[0] < max(TOO_FAR, len(x) ** -0.5, _lattice_gap(x))
+    at = replace(
+        places.varied(places.typical_point(view.points), "x", 0, grid[near, 0]), x=grid[near]
+    )
+    surface = np.full(len(grid), np.nan)
+    surface[near] = view.predict(at)
     return surface.reshape(len(axes[1]), -1)
 
 

@@ -10,20 +10,16 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array, Points, commonest
-from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.inference.grid import trimmed_range
 from kernstat.lazy import cached_property
 from kernstat.report import places
 from kernstat.report.plots.figures import axis_values, label, name_axis
-from kernstat.report.plots.scatter import View, bulk_range, predictor_range
+from kernstat.report.plots.scatter import Viewport, bulk_range, predictor_range
 from kernstat.report.text import percent
+from kernstat.report.views import CurveView, Observations
 from kernstat.report.wording import held_text
-from kernstat.smoothers.base import Deriv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from kernstat.results.results import LocalResults
 
 MAX_GROUPS, SLICE_POINTS = 8, 81
 
@@ -40,37 +36,32 @@ class Group(NamedTuple):
 class Curves:
     """The fit, or a derivative, as the numeric predictor in one column varies."""
 
-    results: LocalResults
+    view: CurveView
     column: int
-    deriv: Deriv
     alpha: float
 
     @property
     def _x(self) -> Array:
-        return self.results._fit.base.points.x[:, self.column]
-
-    @property
-    def _is_slice(self) -> bool:
-        return len(self.results.model.data.numeric) > 1
+        return self.view.points.x[:, self.column]
 
     @cached_property
     def _cells(self) -> Array:
-        return self.results._fit.base.points.cells()
+        return self.view.points.cells()
 
     @cached_property
     def _count(self) -> int:
         """The number of points on a curve: with one predictor, as in the default band."""
-        grid = None if self._is_slice else self.results._grid().at
-        return SLICE_POINTS if grid is None else len(np.unique(grid.x))
+        several = len(self.view.data.numeric) > 1
+        return SLICE_POINTS if several else len(np.unique(self.view.grid().x))
 
     @cached_property
     def _groups(self) -> list[Group]:
-        base, factors = self.results._fit.base, self.results.model.data.factors
-        centre, (low, high) = places.typical_point(base), curve_range(self._x, base.on_line)
+        points, factors = self.view.points, self.view.data.factors
+        centre, (low, high) = places.typical_point(points), self.view.extent(self.column)
         groups = []
         for cell in commonest(self._cells, MAX_GROUPS):
             rows = np.flatnonzero(self._cells == cell) if factors else slice(None)
-            point = replace(centre, codes=base.points.codes[rows][:1])
+            point = replace(centre, codes=points.codes[rows][:1])
             # A group's curve stops where its own rows do.
             ends = np.clip([self._x[rows].min(), self._x[rows].max()], low, high)
             at = places.varied(point, "x", self.column, np.linspace(ends[0], ends[1], self._count))
@@ -84,73 +75,72 @@ class Curves:
         """Return each group's part of one band that holds for them all at once."""
         groups = self._groups
         at = Points.joined([group.at for group in groups])
-        table = self.results._own_band(at, self.deriv, self.alpha)
+        table = self.view.band(at, self.alpha)
         size = len(groups[0].at)
         return [table.iloc[start : start + size] for start in range(0, len(table), size)]
 
-    def _observations(self) -> Array | None:
+    @cached_property
+    def _observations(self) -> Observations:
+        return Observations(None) if self.view.order else self.view.observations()
+
+    def _heights(self) -> Array | None:
         """Return the response of each row, adjusted to where the curves hold the other terms."""
-        results, fit = self.results, self.results._fit
-        if isinstance(fit, LikelihoodFit):
-            if self._is_slice or (fit.offset is not None and not fit.response.is_log):
-                return None
-            return fit.y if fit.offset is None else fit.y / np.exp(fit.offset)
-        if self._is_slice:
-            partial_resid = fit.y - fit.fitted
-            for group, band in zip(self._groups, self._bands, strict=True):
-                grid = group.at.x[:, self.column]
-                partial_resid[group.rows] += np.interp(self._x[group.rows], grid, band["mean"])
-            return partial_resid
-        linear = fit.base.points.linear
-        if not linear.shape[1]:
-            return fit.y
-        return fit.y - (linear - linear.mean(axis=0)) @ np.asarray(results.params)
+        values, _, about_curve = self._observations
+        if values is None or not about_curve:
+            return values
+        partial_resid = values.copy()
+        for group, band in zip(self._groups, self._bands, strict=True):
+            grid = group.at.x[:, self.column]
+            partial_resid[group.rows] += np.interp(self._x[group.rows], grid, band["mean"])
+        return partial_resid
 
     def draw(self, ax: Axes, data: bool, style: dict[str, Any]) -> None:
         """Draw the curves with their bands, and with `data` the rows."""
-        y = self._observations() if data and not self.deriv.order else None
-        view = self._view(ax, y)
+        y = self._heights() if data else None
+        port = self._viewport(ax, y)
         pairs = zip(self._groups, self._bands, strict=True)
-        colours = [self._curve(view, group, band, style) for group, band in pairs]
+        colours = [self._curve(port, group, band, style) for group, band in pairs]
         self._key(ax, colours)
         if y is not None:
-            self._rows(view, y, colours)
+            self._rows(port, y, colours)
         elif data:
-            view.rug(self._x)
-        if self.deriv.order:
+            port.rug(self._x)
+        if self.view.order:
             ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
-        name_axis(ax.xaxis, self.results.model.data.numeric[self.column])
-        ax.set_ylabel(label(estimate_name(self.results, self.deriv)))
+        name_axis(ax.xaxis, self.view.data.numeric[self.column])
+        ax.set_ylabel(label(estimate_name(self.view)))
 
-    def _view(self, ax: Axes, y: Array | None) -> View:
+    def _viewport(self, ax: Axes, y: Array | None) -> Viewport:
         table = pd.concat(self._bands)
         mean, limits = table["mean"].to_numpy(), table[["lower", "upper"]].to_numpy()
         vertical = bulk_range(mean if y is None else y, keep=mean, band=limits)
-        show = partial(axis_values, self.results.model.data.numeric[self.column])
-        return View.of(ax, predictor_range(self._x), vertical, show)
+        show = partial(axis_values, self.view.data.numeric[self.column])
+        return Viewport.of(ax, predictor_range(self._x), vertical, show)
 
-    def _curve(self, view: View, group: Group, band: pd.DataFrame, style: dict[str, Any]) -> Any:
-        x = view.show(group.at.x[:, self.column])
+    def _curve(
+        self, port: Viewport, group: Group, band: pd.DataFrame, style: dict[str, Any]
+    ) -> Any:
+        x = port.show(group.at.x[:, self.column])
         name = label(group.name or "Fit")
-        (line,) = view.ax.plot(x, band["mean"].to_numpy(), **{"label": name, "zorder": 3, **style})
+        (line,) = port.ax.plot(x, band["mean"].to_numpy(), **{"label": name, "zorder": 3, **style})
         colour = line.get_color()
-        view.ax.fill_between(
+        port.ax.fill_between(
             x, band["lower"], band["upper"], color=colour, alpha=0.25, lw=0, zorder=2
         )
         if _leaves(band):
-            view.ax.plot(x, band["corrected"].to_numpy(), "--", color=colour, lw=1, zorder=3)
+            port.ax.plot(x, band["corrected"].to_numpy(), "--", color=colour, lw=1, zorder=3)
         return colour
 
-    def _rows(self, view: View, y: Array, colours: list[Any]) -> None:
+    def _rows(self, port: Viewport, y: Array, colours: list[Any]) -> None:
         from matplotlib.colors import to_rgba_array
 
-        if not self.results.model.data.factors:
-            return view.rows(self._x, y)
+        if not self.view.data.factors:
+            return port.rows(self._x, y)
         which = np.full(len(y), -1)
         for j, group in enumerate(self._groups):
             which[group.rows] = j
         shown = which >= 0
-        view.rows(self._x[shown], y[shown], to_rgba_array(colours)[which[shown]])
+        port.rows(self._x[shown], y[shown], to_rgba_array(colours)[which[shown]])
 
     def _key(self, ax: Axes, colours: list[Any]) -> None:
         """Add legend entries for the band and the corrected fit, one for all the groups."""
@@ -163,30 +153,21 @@ class Curves:
 
     def caption(self, data: bool) -> str:
         """Return what the picture holds fixed or leaves out; often nothing."""
-        fit, parts = self.results._fit, [held_text(self.results, others=True)]
-        if data and parts[0] and not self.deriv.order:
-            if not isinstance(fit, LikelihoodFit):
-                parts.append("points are partial residuals")
-            elif not self._is_slice and fit.response.is_log:
-                parts.append("points are per unit of exposure")
+        parts = [held_text(self.view.data, others=True)]
+        if data and parts[0]:
+            parts.append(self._observations.caption)
         if (count := self._cells.max() + 1) > MAX_GROUPS:
             parts.append(f"the {MAX_GROUPS} largest of {count} groups")
         return "; ".join(filter(None, parts))
 
 
-def curve_range(x: Array, ranked: bool = False) -> tuple[float, float]:
-    """Return the range of the default band, less any part that only an outlier reaches."""
-    (low, high), (least, most) = trimmed_range(x, ranked), predictor_range(x)
-    return max(low, least), min(high, most)
-
-
-def estimate_name(results: LocalResults, deriv: Deriv) -> str:
+def estimate_name(view: CurveView) -> str:
     """Return the name of the response, or of its derivative."""
-    name = results.model.endog_names
-    if not deriv.order:
+    name = str(view.data.response)
+    if not view.order:
         return name
-    variable = results.model.data.numeric[deriv.axis]
-    power = ["", "²", "³", "⁴", "⁵"][deriv.order - 1]
+    variable = view.data.numeric[view.axis]
+    power = ["", "²", "³", "⁴", "⁵"][view.order - 1]
     unit = f" (per day{power})" if variable.is_time else ""
     return f"d{power} {name} / d {variable.name}{power}{unit}"
 

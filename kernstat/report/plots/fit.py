@@ -3,53 +3,41 @@
 from __future__ import annotations
 
 import textwrap
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.data import Numeric
+from kernstat.data import Dataset, Numeric
 from kernstat.report.plots.contour import draw_contour
 from kernstat.report.plots.curves import Curves
 from kernstat.report.plots.figures import get_axes, get_panels, label
 from kernstat.report.plots.scatter import add_legend
+from kernstat.report.views import CurveView
 from kernstat.report.wording import held_text
 from kernstat.validation import check_alpha
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from kernstat.results.results import LocalResults
-
 
 def plot_fit(
-    results: LocalResults,
-    ax: Any,
-    predictor: str | None,
-    deriv: Any,
-    alpha: float,
-    data: bool,
-    style: dict[str, Any],
+    view: CurveView, ax: Any, columns: list[int], alpha: float, data: bool, style: dict[str, Any]
 ) -> Figure:
     """Draw a curve for each group, a contour, or a slice along each numeric predictor."""
     check_alpha(alpha)
-    columns = _columns(results, predictor)
-    if predictor is not None and isinstance(deriv, Integral):
-        deriv = (predictor, deriv)
-    order = results._deriv(deriv)
-    if len(columns) == 2 and not results.model.data.factors:
+    if len(columns) == 2 and not view.data.factors:
         fig, ax = get_axes(ax)
-        draw_contour(ax, results, order, data, style)
-        _add_caption(ax.set_title, held_text(results, others=False))
+        draw_contour(ax, view, data, style)
+        _add_caption(ax.set_title, held_text(view.data, others=False))
         return fig
-    return _plot_curves([Curves(results, j, order, alpha) for j in columns], ax, data, style)
+    return _plot_curves([Curves(view, j, alpha) for j in columns], ax, data, style)
 
 
 def _plot_curves(panels: list[Curves], ax: Any, data: bool, style: dict[str, Any]) -> Figure:
     if ax is not None and np.size(ax) == 1 < len(panels):
         raise ValueError(
             f"This plot has a panel for each of {len(panels)} predictors. Give as many axes in "
-            f"ax, or pick one with predictor={panels[0].results.model.data.numeric[0].name!r}."
+            f"ax, or pick one with predictor={panels[0].view.data.numeric[0].name!r}."
         )
     fig, axes = get_panels(len(panels), ax)
     for curves, one in zip(panels, axes, strict=True):
@@ -60,8 +48,8 @@ def _plot_curves(panels: list[Curves], ax: Any, data: bool, style: dict[str, Any
     return fig
 
 
-def _columns(results: LocalResults, predictor: str | None) -> list[int]:
-    data = results.model.data
+def columns_along(data: Dataset, predictor: str | None) -> list[int]:
+    """Return the column of the numeric predictor that a user names, or else all of them."""
     if predictor is None:
         return list(range(len(data.numeric)))
     variable = data.find(predictor)

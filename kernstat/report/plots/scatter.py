@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernstat.arrays import Array, order_statistics
+from kernstat.report.views import Range
 from kernstat.report.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Range = tuple[float, float]
 
 MAX_MARKERS, BINS = 10_000, (200, 140)
 GREY = "0.4"
@@ -63,7 +62,7 @@ def _padded(ends: Range) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Viewport:
     """Axes, and the part of the plane that they show.
 
     Attributes
@@ -82,7 +81,9 @@ class View:
     show: Callable[[Array], Array]
 
     @classmethod
-    def of(cls, ax: Axes, x: Range, y: Range, show: Callable[[Array], Array] = np.asarray) -> View:
+    def of(
+        cls, ax: Axes, x: Range, y: Range, show: Callable[[Array], Array] = np.asarray
+    ) -> Viewport:
         """Set the limits of some axes, keeping in sight whatever they already hold."""
         across, up = show(_padded(x)), _padded(y)
         ax.xaxis.update_units(across)

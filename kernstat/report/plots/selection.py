@@ -8,50 +8,42 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
-from kernstat.report.plots.curves import curve_range
+from kernstat.data import Numeric
 from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
 from kernstat.report.plots.scatter import add_legend
+from kernstat.report.views import SelectionView
 from kernstat.report.wording import selector_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from kernstat.results.results import LocalResults
-
 # Past this range, in units of -2 log-likelihood, a linear axis would hide the minimum.
 STEEP = 300
 
 
-def plot_selection(results: LocalResults, ax: Any) -> Figure:
+def plot_selection(view: SelectionView, ax: Any) -> Figure:
     """Draw the criterion with the choice marked, and beside it any adaptive bandwidth."""
-    options = results.model._options
-    if results.selection is None:
-        cause = f"came from the {options.selector!r} formula" if options.selector else "was given"
-        raise ValueError(
-            f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
-            f"such as {options.size}='aicc'."
-        )
-    both = options.selector == "adaptive" and (ax is None or np.size(ax) > 1)
-    fig, axes = get_panels(1 + both, ax)
-    _draw_criterion(axes[0], results)
-    if both:
-        _draw_widths(axes[1], results)
+    widths = view.widths if ax is None or np.size(ax) > 1 else None
+    fig, axes = get_panels(1 if widths is None else 2, ax)
+    _draw_criterion(axes[0], view)
+    if widths is not None:
+        _draw_widths(axes[1], view.variable, *widths)
     return fig
 
 
-def _draw_criterion(ax: Axes, results: LocalResults) -> None:
-    table: Any = results.selection
-    settings, best, traces = _settings(table), _chosen(results), table["hat_trace"].to_numpy()
+def _draw_criterion(ax: Axes, view: SelectionView) -> None:
+    table = view.table
+    settings, best, traces = _settings(table), view.chosen, table["hat_trace"].to_numpy()
     joint = settings.shape[1] > 1
     # Held-out scores have no trace.
     by_trace = joint and not np.isnan(traces).all()
     x = traces if by_trace else settings.iloc[:, 0].to_numpy()
     shown = _worth_showing(x, table.iloc[:, -2].to_numpy(), traces, best, joint)
-    y = _heights(ax, results, shown)
+    y = _heights(ax, view, shown)
     name = "Candidates" + (", allowing for dependence" if "dependence" in table.attrs else "")
     ax.plot(x[shown], y[shown], "." if joint else ".-", markersize=5, label=name)
-    heading = "Best single" if results.model._options.selector == "adaptive" else "Chosen"
+    heading = "Chosen" if view.widths is None else "Best single"
     ax.plot(x[best], y[best], "o", color="C3", label=_choice_text(heading, settings.iloc[best]))
     ax.axvline(x[best], color="C3", linewidth=0.8, linestyle=":")
     if 0 < 5 * x[shown].min() < x[shown].max():
@@ -60,11 +52,11 @@ def _draw_criterion(ax: Axes, results: LocalResults) -> None:
     add_legend(ax)
 
 
-def _heights(ax: Axes, results: Any, shown: Array) -> Array:
+def _heights(ax: Axes, view: SelectionView, shown: Array) -> Array:
     """Set up the vertical axis, and return the height of each candidate on it."""
-    name = selector_name(results.selection.attrs["criterion"])
-    y = results.selection.iloc[:, -2].to_numpy()
-    deviances = np.array([score.deviance for _, score in results._selection.tried])[shown]
+    name = selector_name(view.table.attrs["criterion"])
+    y = view.table.iloc[:, -2].to_numpy()
+    deviances = view.deviances[shown]
     if np.isfinite(deviances).all() and np.ptp(deviances) > STEEP:
         y, name = y - y[shown].min(), f"{name}, less its minimum"
         ax.set_yscale(
@@ -98,16 +90,6 @@ def _settings(table: pd.DataFrame) -> pd.DataFrame:
     return settings.loc[:, varies] if varies.any() else settings.iloc[:, :1]
 
 
-def _chosen(results: LocalResults) -> int:
-    """Return which candidate was chosen; an adaptive bandwidth starts from the lowest."""
-    choice, tried = results._selection.window, results._selection.tried
-    for j, (window, _) in enumerate(tried):
-        same = (window.span, window.lambdas) == (choice.span, choice.lambdas)
-        if same and np.array_equal(window.bandwidth, choice.bandwidth):  # type: ignore[arg-type]
-            return j
-    return int(np.argmin([score.deviance for _, score in tried]))
-
-
 def _worth_showing(x: Array, y: Array, traces: Array, best: int, joint: bool) -> Array:
     """Return the candidates in order, without the long flat run to the global polynomial."""
     order = np.argsort(x, kind="stable")
@@ -128,11 +110,8 @@ def _plain_log(ax: Axes) -> None:
     ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _draw_widths(ax: Axes, results: LocalResults) -> None:
-    variable, widths = results.model.data.numeric[0], results._selection.window.bandwidth
-    assert callable(widths)
-    grid = np.linspace(*curve_range(results._fit.base.points.x[:, 0], ranked=True), 401)
-    ax.plot(axis_values(variable, grid), widths(grid), color="C3")
+def _draw_widths(ax: Axes, variable: Numeric, grid: Array, widths: Array) -> None:
+    ax.plot(axis_values(variable, grid), widths, color="C3")
     ax.set_ylim(bottom=0)
     ax.set_ylabel("Adaptive bandwidth" + (" (days)" if variable.is_time else ""))
     name_axis(ax.xaxis, variable)

@@ -12,10 +12,9 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from kernstat.report.text import for_csv, for_html, for_latex, one_line
+from kernstat.report.views import Pairs
 
 WIDTH, GAP = 78, 2
-
-Pairs = Sequence[tuple[str, object]]
 
 
 class Table:
@@ -83,8 +82,8 @@ class Table:
 
     def _lines(self, width: int) -> list[str]:
         first, *others = (max(map(len, column)) for column in zip(*self.data, strict=True))
-        spare = (width - first - sum(others)) // max(len(others), 1)
-        others = [size + min(max(spare, GAP), 6) for size in others]
+        padding = (width - first - sum(others)) // max(len(others), 1)
+        others = [size + min(max(padding, GAP), 6) for size in others]
         first = max(first, width - sum(others))
         return [row[0].ljust(first) + "".join(map(str.rjust, row[1:], others)) for row in self.data]
 

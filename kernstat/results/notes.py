@@ -2,60 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from kernstat.data import Dataset
 from kernstat.data.clock import is_series
-from kernstat.fits.likelihood.family import is_overdispersed
-from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.robust import RobustFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.report import places
+from kernstat.report.views import Pairs
 from kernstat.report.wording import counted, held_text, selector_name
+from kernstat.results.estimation import Estimation
 from kernstat.selection.select import narrower_gain
-from kernstat.smoothers.windows import Smooth
-
-if TYPE_CHECKING:
-    from kernstat.results.results import LocalResults
 
 # In units of AICc, a difference that chance does not explain.
 CLEAR_GAIN = 10
 LOW_WEIGHT, POOLED, FEW_DF = 0.1, 0.95, 10
 
-_INDEPENDENT = {
-    "local": "with a variance that changes smoothly",
-    "nonrobust": "with a constant variance",
-}
+# The covariances that model the variance, and how.
+MODELLED = {"local": "a {} that changes smoothly", "nonrobust": "a constant {}"}
 
 
-def notes(results: LocalResults) -> list[str]:
+@dataclass(frozen=True)
+class Particulars:
+    """What a summary says that depends on the kind of model.
+
+    Attributes
+    ----------
+    statistics : pairs
+        The first lines of the statistics.
+    rsquared : float
+        The share explained: 1 for an exact fit, and NaN for a constant response.
+    settings : pairs
+        The lines after the model's name.
+    notes : sequence of str
+        Further notes.
+    scale : str
+        The scale of the effects and the tests, if it is not the response's.
+    variance, weights : str
+        What σ² is called, and what the weights stand for.
+    """
+
+    statistics: Pairs
+    rsquared: float
+    settings: Pairs = ()
+    notes: Sequence[str] = ()
+    scale: str = ""
+    variance: str = "variance"
+    weights: str = "precisions, as in WLS"
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing is left to explain."""
+        return not self.rsquared < 1 - 1e-15
+
+
+def notes(estimation: Estimation, particulars: Particulars) -> list[str]:
     """Return the notes: how to read the tables, and then anything unusual."""
-    topics = (
-        *(
-            _centre,
-            _dependence,
-            _weights,
-            _contrasts,
-            _held,
-            _dropped,
-            _selection,
-            _oversmoothing,
-            _smoothed_away,
-        ),
-        *(_computation, _outliers, _overdispersion, _little_information),
-    )
-    return [note for topic in topics for note in topic(results)]
+    return [
+        *_centre(estimation),
+        *_dependence(estimation, particulars.variance),
+        *_weights(estimation.data, particulars.weights),
+        *_contrasts(estimation),
+        *_held(estimation),
+        *_dropped(estimation.data),
+        *_selection(estimation),
+        *(() if particulars.is_exact else _oversmoothing(estimation)),
+        *_smoothed_away(estimation),
+        *_computation(estimation),
+        *_outliers(estimation),
+        *particulars.notes,
+        *_little_information(estimation, particulars),
+    ]
 
 
-def _centre(results: LocalResults) -> Iterator[str]:
-    base = results._fit.base
+def _centre(estimation: Estimation) -> Iterator[str]:
+    base = estimation.fit.base
     finer = corrected(base)
-    narrower = isinstance(finer.window, Smooth) and finer.window.narrowing < 1
-    if not results.bias_correction:
+    narrower = finer.window.narrowing < 1
+    if not estimation.errors.bias_correction:
         yield "Intervals are centred on the fit itself, and do not allow for its bias."
     elif finer.degree == base.degree and not narrower:
         yield "The data are too few for a fit of higher degree, so intervals do not allow for bias."
@@ -67,15 +95,15 @@ def _centre(results: LocalResults) -> Iterator[str]:
         )
 
 
-def _dependence(results: LocalResults) -> Iterator[str]:
-    errors = results._inference.errors
+def _dependence(estimation: Estimation, variance: str) -> Iterator[str]:
+    errors = estimation.inference.errors
     if errors.cov_type == "cluster":
         counts = [int(codes.max()) + 1 for codes in errors.ways()[:2]]
         few = " So few clusters make standard errors unreliable." if min(counts) < 20 else ""
         ways = ", and within ".join(f"each of {count:,} clusters" for count in counts)
         yield f"Rows may be correlated within {ways}.{few}"
     elif errors.cov_type == "HAC":
-        covariance = results._inference.covariance
+        covariance = estimation.inference.covariance
         if errors.maxlags is not None:
             how = f", by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
         elif not isinstance(covariance, Serial):
@@ -91,86 +119,73 @@ def _dependence(results: LocalResults) -> Iterator[str]:
                 "The series has a short repeating pattern, which the curve averages out. To follow "
                 "it, use cov_type='local'."
             )
-    elif isinstance(shared := results._inference.covariance, Shared):
+    elif isinstance(shared := estimation.inference.covariance, Shared):
         parts = shared.parts
         found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
         found += [f"a row occurs {parts.copies:.2g} times on average"] if parts.copies > 1 else []
         yield (
-            f"Rows with the same {' and '.join(results.model.data.names)} share more than the "
+            f"Rows with the same {' and '.join(estimation.data.names)} share more than the "
             f"curve ({' and '.join(found)}), so the fit does not follow each value, and the "
             "intervals allow for it."
         )
     else:
-        yield f"Rows are taken as independent, {_variance(results)}.{_series_hint(results)}"
+        data, how = estimation.data, "each with its own variance"
+        if errors.cov_type in MODELLED and errors.scale is not None:
+            how = f"with a dispersion of {errors.scale:g}"
+        elif errors.cov_type in MODELLED:
+            how = f"with {MODELLED[errors.cov_type].format(variance)}"
+        dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
+        hint = " If they form a time series, use cov_type='HAC'." * (dated or is_series(data))
+        yield f"Rows are taken as independent, {how}.{hint}"
 
 
-def _variance(results: LocalResults) -> str:
-    fit, errors = results._fit, results._inference.errors
-    if errors.cov_type not in _INDEPENDENT:
-        return "each with its own variance"
-    if errors.scale is not None:
-        return f"with a dispersion of {errors.scale:g}"
-    text = _INDEPENDENT[errors.cov_type]
-    return text.replace("variance", "dispersion") if isinstance(fit, LikelihoodFit) else text
-
-
-def _series_hint(results: LocalResults) -> str:
-    data = results.model.data
-    dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
-    return " If they form a time series, use cov_type='HAC'." * (dated or is_series(data))
-
-
-def _weights(results: LocalResults) -> Iterator[str]:
-    data, fit = results.model.data, results._fit
+def _weights(data: Dataset, meaning: str) -> Iterator[str]:
     if data.sampled:
         yield "The weights are sampling weights: estimates and intervals are for the population."
     elif data.weights is not None:
-        trials = isinstance(fit, LikelihoodFit) and fit.response.name == "Binomial"
-        meaning = "numbers of trials" if trials else "precisions, as in WLS"
         yield (
             f"The weights are taken as {meaning}. For a survey's weights use sampling_weights, "
             "and for counts of like rows freq_weights."
         )
 
 
-def _contrasts(results: LocalResults) -> Iterator[str]:
-    data = results.model.data
+def _contrasts(estimation: Estimation) -> Iterator[str]:
+    data = estimation.data
     if not data.factors or data.linear_names:
         return
-    if np.isnan(results._effects.params[len(data.numeric) :]).any():
+    if np.isnan(estimation.effects.params[len(data.numeric) :]).any():
         yield "A contrast is nan where its two levels share too little of the predictors' range."
-    if any(results.factor_bandwidth.values()):
+    if any(estimation.lambdas.values()):
         yield (
             "A contrast compares two levels fitted apart, where both have data. Predictions borrow "
             "from other levels, so the gap between them can be smaller."
         )
 
 
-def _held(results: LocalResults) -> Iterator[str]:
-    data, parts = results.model.data, [held_text(results, others=True)]
+def _held(estimation: Estimation) -> Iterator[str]:
+    data, parts = estimation.data, [held_text(estimation.data, others=True)]
     if data.factors:
         if len(data.numeric) == 1:
             parts.append(f"{data.numeric[0].name} at its median")
-        codes = places.typical_point(results._fit.base).codes[0]
+        codes = places.typical_point(estimation.fit.base.points).codes[0]
         parts += [f"{f.name} at {f.levels[c]}" for f, c in zip(data.factors, codes, strict=True)]
     if any(parts):
         unless = ", unless the row names them" if data.factors else ""
         yield f"The last table has {', '.join(filter(None, parts))}{unless}."
 
 
-def _dropped(results: LocalResults) -> Iterator[str]:
-    data = results.model.data
+def _dropped(data: Dataset) -> Iterator[str]:
     causes = {"missing values": data.n_missing, "a weight of 0": data.n_zero_weight}
     parts = [f"{counted(count, 'row')} with {cause}" for cause, count in causes.items() if count]
     if parts:
         yield f"Dropped: {' and '.join(parts)}."
 
 
-def _selection(results: LocalResults) -> Iterator[str]:
-    selection, size = results._selection, results.model._options.size
+def _selection(estimation: Estimation) -> Iterator[str]:
+    selection, size = estimation.selection, estimation.options.size
     method = selection.method
     if method.get("criterion") == "auto":
-        yield from _auto_selection(results)
+        yield from _auto_selection(estimation)
         return
     if method.get("dependence") == "cluster":
         yield "The selection left out whole clusters, so the fit may differ from the default one."
@@ -187,31 +202,31 @@ def _selection(results: LocalResults) -> Iterator[str]:
             "follows the data closely."
         )
     elif selection.bound == "largest":
-        shape = {0: "a constant", 1: "linear"}.get(results.model.degree, "one polynomial")
+        shape = {0: "a constant", 1: "linear"}.get(estimation.options.degree, "one polynomial")
         yield (
             f"{selector_name(method['criterion'])} chose the largest {size} allowed: in effect, "
             f"the smooth is {shape} over the whole range."
         )
 
 
-def _auto_selection(results: LocalResults) -> Iterator[str]:
-    selection = results._selection
+def _auto_selection(estimation: Estimation) -> Iterator[str]:
+    selection = estimation.selection
     inflation = selection.method.get("inflation", 1)
     if abs(inflation - 1) > 0.005:
-        cause = "serial dependence" if results.cov_type == "HAC" else "the clusters"
+        cause = "serial dependence" if estimation.errors.cov_type == "HAC" else "the clusters"
         yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
     if selection.bound == "smallest":
         yield "The smallest span allowed scores best, so the fit follows the data closely."
     elif selection.bound == "largest":
-        degree = results.model.degree - bool(results._fit.base.ridge)
+        degree = estimation.options.degree - bool(estimation.fit.base.ridge)
         shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
         yield f"The largest span allowed scores best: the smooth could well be {shape}."
 
 
-def _oversmoothing(results: LocalResults) -> Iterator[str]:
-    options = results.model._options
-    if options.selector is None and not (isinstance(options.window, Smooth) or _is_exact(results)):
-        gain = narrower_gain(results._fit, results._inference.errors)
+def _oversmoothing(estimation: Estimation) -> Iterator[str]:
+    options = estimation.options
+    if options.selector is None and not options.window.automatic:
+        gain = narrower_gain(estimation.fit, estimation.inference.errors)
         if gain > CLEAR_GAIN:
             by = f" by {gain:,.0f}" if gain < np.inf else ""
             given = "target_df" if options.target_df is not None else options.size
@@ -221,75 +236,55 @@ def _oversmoothing(results: LocalResults) -> Iterator[str]:
             )
 
 
-def _smoothed_away(results: LocalResults) -> Iterator[str]:
-    data, widths = results.model.data, results._selection.window.bandwidth
+def _smoothed_away(estimation: Estimation) -> Iterator[str]:
+    data, widths = estimation.data, estimation.window.bandwidth
     role = ("has no effect on the fit", "enters linearly", "enters as a quadratic")
     for j, variable in enumerate(data.numeric if len(data.numeric) > 1 else ()):
-        outcome = f"so it {role[results.model.degree]}."
-        if not results.model._options.measured[j]:
+        outcome = f"so it {role[estimation.options.degree]}."
+        if not estimation.options.measured[j]:
             yield f"{variable.name} is parametric: it is left out of the distance, {outcome}"
         elif isinstance(widths, np.ndarray) and widths[j] > 3 * np.ptp(data.points.x[:, j]):
             yield f"{variable.name} is smoothed away: its bandwidth exceeds its range, {outcome}"
-    for name, value in results.factor_bandwidth.items():
+    for name, value in estimation.lambdas.items():
         if value > POOLED:
             yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."
 
 
-def _computation(results: LocalResults) -> Iterator[str]:
-    if grown := results._fit.base.count_grown():
+def _computation(estimation: Estimation) -> Iterator[str]:
+    if grown := estimation.fit.base.count_grown():
         yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
-    if count := results._effects.left_out:
+    if count := estimation.effects.left_out:
         yield (
             f"Some average effects leave out {counted(count, 'row')} far from all others, or from "
             "all those of a level compared."
         )
-    if results._fit.interpolated:
+    if estimation.fit.interpolated:
         yield (
             "Fitted values, and the statistics that use them, are interpolated between local fits. "
             "exact=True turns this off; predictions at given points never are."
         )
 
 
-def _outliers(results: LocalResults) -> Iterator[str]:
-    fit = results._fit
-    if isinstance(fit, RobustFit):
-        low = np.count_nonzero(fit.robust_weights < LOW_WEIGHT)
+def _outliers(estimation: Estimation) -> Iterator[str]:
+    if estimation.options.robust_iter:
+        low = np.count_nonzero(estimation.fit.robust_weights < LOW_WEIGHT)
         yield (
             f"The robust fit gave {counted(int(low), 'row')} a weight below {LOW_WEIGHT} (see "
             "robust_weights). R-squared, sigma and the criteria discount outliers too."
         )
 
 
-def _overdispersion(results: Any) -> Iterator[str]:
-    fit = results._fit
-    if not (isinstance(fit, LikelihoodFit) and fit.response.known_scale and results.df_resid):
-        return
-    binary = fit.response.is_binary(fit.y)
-    assumed = results._inference.errors.scale
-    ratio = results.dispersion / (assumed or 1)
-    if not binary and ratio > 1.1 and is_overdispersed(ratio, results.df_resid):
-        ignored = assumed and results.cov_type in _INDEPENDENT
-        yield (
-            f"The response is overdispersed: its variance is {results.dispersion:.3g} times the "
-            f"{fit.response.name} family's. Standard errors "
-            + ("ignore this, and are too small; use scale='X2'." if ignored else "allow for this.")
-        )
-
-
-def _little_information(results: LocalResults) -> Iterator[str]:
-    if not results.df_resid:
+def _little_information(estimation: Estimation, particulars: Particulars) -> Iterator[str]:
+    df_resid, errors = estimation.fit.traces.delta1, estimation.errors
+    if not df_resid:
         yield "The fit passes through every row, so it cannot estimate sigma. Use a wider window."
-    elif _is_exact(results):
-        cause = "The response is constant" if np.isnan(results.rsquared) else "The fit is exact"
-        known = results._inference.errors.scale or results._inference.errors.least_scale
+    elif particulars.is_exact:
+        cause = "The response is constant" if np.isnan(particulars.rsquared) else "The fit is exact"
+        known = errors.scale or errors.least_scale
         effect = "" if known else ", so intervals have zero width and the tests mean little"
         yield f"{cause}{effect}."
-    if 0 < results.df_resid < FEW_DF:
+    if 0 < df_resid < FEW_DF:
         yield (
-            f"Only {results.df_resid:.2g} residual degrees of freedom are left, so sigma, the "
+            f"Only {df_resid:.2g} residual degrees of freedom are left, so sigma, the "
             "intervals and the tests are unreliable."
         )
-
-
-def _is_exact(results: LocalResults) -> bool:
-    return not results.rsquared < 1 - 1e-15

@@ -1,0 +1,128 @@
+"""All that tables and plots know of a fit: values, and callables for what is costly.
+
+Rows are in the order of `points`, and estimates on the scale that is shown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.data import Dataset, Numeric
+
+Pairs = Sequence[tuple[str, object]]
+Range = tuple[float, float]
+# Values of a predictor, and the height at each.
+Line = tuple[Array, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class SummaryView:
+    """What the summary of a regression shows."""
+
+    title: str
+    data: Dataset
+    points: Points
+    settings: Pairs
+    statistics: Pairs
+    names: list[str]
+    # For each name: the estimate, its standard error, t, the p-value and two limits.
+    effects: Array
+    # Whether t has Student's distribution, and not the normal.
+    student: bool
+    # χ², df and the p-value, for no effect and for linearity.
+    tests: list[tuple[float, float, float]]
+    # The scale of the effects and the tests, if it is not the response's.
+    scale: str
+    # The columns of a prediction's ``summary_frame`` that concern the mean.
+    pointwise: Callable[[Points], dict[str, Array]]
+    bias_correction: bool
+    notes: list[str]
+
+
+class Observations(NamedTuple):
+    """The rows as they are drawn beside a curve that holds other terms fixed."""
+
+    # None if they have no place on the vertical axis.
+    values: Array | None
+    # How they were adjusted.
+    caption: str = ""
+    # Whether they are residuals, to which the curve is still to be added.
+    about_curve: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class CurveView:
+    """A fit, or its derivative of some `order` in the numeric predictor `axis`."""
+
+    data: Dataset
+    points: Points
+    order: int
+    axis: int
+    predict: Callable[[Points], Array]
+    # A table like that of ``conf_band``, given the points and alpha.
+    band: Callable[[Points, float], pd.DataFrame]
+    # The points of the default band.
+    grid: Callable[[], Points]
+    # How far a curve along a column of the predictors reaches.
+    extent: Callable[[int], Range]
+    observations: Callable[[], Observations]
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualView:
+    """The residuals, scaled to rows of weight 1, and what they are plotted against."""
+
+    name: str
+    resid: Array
+    # The estimated standard deviation of each row's error.
+    sigma: Array
+    # That along the predictor, if there is only one.
+    sigma_line: Line | None
+    # The residuals over their own standard deviation.
+    standardised: Array
+    # The one numeric predictor, or None where `x` is the fit.
+    variable: Numeric | None
+    x: Array
+    leverage: Callable[[], Array]
+    # The rank of each row's time, if the rows form a series.
+    times: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class SelectionView:
+    """A search for the window."""
+
+    # As ``results.selection``.
+    table: pd.DataFrame
+    # Each candidate's score in units of -2 log-likelihood.
+    deviances: Array
+    chosen: int
+    variable: Numeric
+    # The adaptive bandwidth that the choice led to, if any.
+    widths: Line | None
+
+
+@dataclass(frozen=True, eq=False)
+class DensityView:
+    """A density of the first `dimension` columns of `x`, given the others."""
+
+    data: Dataset
+    x: Array
+    dimension: int
+    kernel: str
+    bandwidth: Array
+    # How far the kernel reaches along each column.
+    reach: Array
+    selector: str | None
+    bias_correction: bool
+    # None without weights.
+    effective_rows: float | None
+    # A prediction's ``summary_frame``, given the points and alpha.
+    pointwise: Callable[[Array, float], pd.DataFrame]
+    # The density of some of its columns, given the same others, to the accuracy of a picture.
+    margin: Callable[[list[int]], Callable[[Array], Array]]

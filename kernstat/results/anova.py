@@ -1,0 +1,67 @@
+"""The comparison of nested fits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from kernstat.arrays import Array
+from kernstat.results.results import LocalResults
+
+
+def anova(*results: Any) -> pd.DataFrame:
+    """Compare nested fits by the classical F test, as R's ``anova.loess`` does.
+
+    It assumes equal variances and spans that were not selected. ``test_form`` and ``test_term``
+    assume neither.
+
+    Parameters
+    ----------
+    *results : LocalResults or statsmodels OLS or WLS results
+        Two or more fits to the same rows. Each is compared with the one before it.
+
+    Returns
+    -------
+    DataFrame
+        The columns of statsmodels' ``anova_lm``.
+    """
+    rows = [_rows(result) for result in results]
+    if len(results) < 2:
+        raise ValueError("anova compares two fits or more. To test one, use test_form().")
+    for other in rows[1:]:
+        if other.shape != rows[0].shape or not np.allclose(other, rows[0], rtol=1e-12, atol=0):
+            raise ValueError(
+                "anova needs fits to the same rows, response and weights, but these differ "
+                f"({rows[0].shape[1]} and {other.shape[1]} rows). Drop missing rows before fitting."
+            )
+    ssr, delta1 = (np.array([getattr(r, name) for r in results]) for name in ("ssr", "df_resid"))
+    delta2 = np.array([getattr(result, "delta2", result.df_resid) for result in results])
+    largest = delta1.argmin()
+    df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        f = np.maximum(ss_diff / df_diff, 0) / (ssr[largest] / delta1[largest])
+        df_num = df_diff**2 / np.abs(np.r_[np.nan, np.diff(delta2)])
+    pvalues = special.fdtrc(df_num, delta1[largest] ** 2 / delta2[largest], f)
+    columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
+    return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
+
+
+def _rows(result: Any) -> Array:
+    """Return a fit's response and weights, in an order that does not depend on the rows'."""
+    if isinstance(result, LocalResults) and not result._fit.is_linear:
+        raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
+    if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
+        raise TypeError(
+            "anova takes what fit() returns for a local, OLS or WLS model, one fit to each "
+            f"argument, not a {type(result).__name__}."
+        )
+    y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
+    if isinstance(result, LocalResults):
+        if result.model.data.sampled:
+            raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
+        y, weights = result._fit.y, result._fit.base.weights
+    table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
+    return table[:, np.lexsort(table)]

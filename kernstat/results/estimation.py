@@ -1,0 +1,119 @@
+"""A model with its window settled, and the arrays that follow from it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array
+from kernstat.data.rows import common_offset
+from kernstat.fits.linear import Fit, LinearFit
+from kernstat.inference.effects import Effects, average_effects
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.grid import default_grid
+from kernstat.inference.pointwise import Inference
+from kernstat.lazy import cached_property
+from kernstat.results.query import Query
+from kernstat.results.specification import Specification
+from kernstat.selection.select import Selection
+from kernstat.smoothers.line.unsorted import fit_unsorted
+from kernstat.smoothers.order import Order
+
+# With fewer rows than this, sorting them costs too little to avoid.
+UNSORTED_ROWS = 100_000
+
+
+class Estimation:
+    """What results are computed from. Each part waits for its first use, even the sort.
+
+    Parameters
+    ----------
+    specification : Specification
+        The model.
+    errors : ErrorModel
+        What is assumed about the errors, with any groups in the caller's order.
+    selection : Selection
+        The window, and how it was found.
+    compiled : bool
+        Use the compiled engine even for small passes.
+    started : (Fit, Order), optional
+        What ``specification.start`` returned, if a selection has called it already.
+    """
+
+    def __init__(
+        self,
+        specification: Specification,
+        errors: ErrorModel,
+        selection: Selection,
+        compiled: bool,
+        started: tuple[Fit, Order] | None = None,
+    ) -> None:
+        self.specification, self.data = specification, specification.data
+        self.options, self.window = specification.options, selection.window
+        self.errors, self.selection, self.compiled = errors, selection, compiled
+        if started is not None:
+            self._started = started
+
+    @cached_property
+    def _started(self) -> tuple[Fit, Order]:
+        return self.specification.start(self.compiled)
+
+    @property
+    def order(self) -> Order:
+        """The order in which the fit holds the rows."""
+        return self._started[1]
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The fit in the settled window."""
+        return self._started[0].with_window(self.window)
+
+    @cached_property
+    def inference(self) -> Inference:
+        """The fit with the model of its errors."""
+        return Inference(self.fit, self.errors.in_order(self.order))
+
+    @cached_property
+    def effects(self) -> Effects:
+        """The average effects, or the linear coefficients."""
+        return average_effects(self.inference)
+
+    @property
+    def lambdas(self) -> dict[str, float]:
+        """The λ of each factor, by name."""
+        names = (factor.name for factor in self.data.factors)
+        return dict(zip(names, self.window.lambdas, strict=True))
+
+    def by_row(self, values: Array) -> Any:
+        """Return a value of each row in the caller's order, labelled if the rows were."""
+        restored, index = self.order.restore(values), self.data.index
+        return restored if index is None else pd.Series(restored, index, copy=False)
+
+    def query(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points; None is the rows of the data."""
+        return Query.of(self.data, lambda: self.order, exog, **offsets)
+
+    def grid(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points; None is a grid over the data."""
+        if exog is not None:
+            return self.query(exog, **offsets)
+        at = default_grid(self.fit.base)
+        return Query(at, offset=common_offset(len(at), **offsets))
+
+    def without_sorting(self, query: Query) -> tuple[Array, Array] | None:
+        """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""
+        data, options, h = self.data, self.options, self.window.bandwidth
+        plain = (
+            self.specification.loss is LinearFit
+            and self.window.constant
+            and not options.kernel.compact
+            and len(data.names) == 1
+            and not data.linear_names
+            and all(each is None for each in (data.weights, data.repeats, data.offset))
+        )
+        if not plain or query.at is None or data.nobs < UNSORTED_ROWS:
+            return None
+        assert data.y is not None and isinstance(h, np.ndarray)
+        return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)

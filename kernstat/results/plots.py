@@ -1,0 +1,123 @@
+"""What the plots of a regression show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Array, Points
+from kernstat.data.clock import find_clock, has_dates
+from kernstat.fits.linear import Fit
+from kernstat.inference.grid import default_grid, trimmed_range
+from kernstat.report.plots.scatter import predictor_range
+from kernstat.report.views import CurveView, Observations, Range, ResidualView, SelectionView
+from kernstat.results.band import band_table
+from kernstat.results.estimation import Estimation
+from kernstat.results.query import Query
+from kernstat.results.scales import Scale
+from kernstat.selection.select import Selection
+from kernstat.smoothers.base import Deriv
+
+
+def curve_view(
+    estimation: Estimation,
+    deriv: Deriv,
+    scale: Callable[[Query, Deriv], Scale],
+    observations: Callable[[], Observations],
+) -> CurveView:
+    """Return the view of the fit, or of a derivative."""
+    fit = estimation.fit
+
+    def predict(at: Points) -> Array:
+        return scale(Query(at), deriv).value(fit.predict(at, deriv))
+
+    def band(at: Points, alpha: float) -> pd.DataFrame:
+        return band_table(estimation, Query(at), deriv, scale(Query(at), deriv), alpha)
+
+    return CurveView(
+        data=estimation.data,
+        points=fit.base.points,
+        order=deriv.order,
+        axis=deriv.axis,
+        predict=predict,
+        band=band,
+        grid=partial(default_grid, fit.base),
+        extent=partial(_extent, fit.base.points),
+        observations=observations,
+    )
+
+
+def _extent(points: Points, column: int) -> Range:
+    """Return the range of the default band, less any part that only an outlier reaches."""
+    x = points.x[:, column]
+    (low, high), (least, most) = trimmed_range(x, points.on_line), predictor_range(x)
+    return max(low, least), min(high, most)
+
+
+def partial_residuals(fit: Fit) -> Observations:
+    """Return the response, less the effect of the terms that a curve holds fixed."""
+    points, caption = fit.base.points, "points are partial residuals"
+    if points.x.shape[1] > 1:
+        return Observations(fit.y - fit.fitted, caption, about_curve=True)
+    if not points.linear.shape[1]:
+        return Observations(fit.y, caption)
+    # The coefficients alone are wanted, without the cost of their covariance.
+    working = fit.working
+    params = np.einsum("ij,j->i", working.smoother.coefficient_rows, working.y - working.y[0])
+    return Observations(fit.y - (points.linear - points.linear.mean(axis=0)) @ params, caption)
+
+
+def residual_view(estimation: Estimation, name: str, resid: Array) -> ResidualView:
+    """Return the view of some residuals, which are scaled to rows of weight 1."""
+    data, fit, inference = estimation.data, estimation.fit, estimation.inference
+    points, single = fit.base.points, len(data.numeric) == 1
+    sigma, line, times = np.sqrt(inference.variance(None)), None, None
+    spread = sigma * np.sqrt(fit.working.shares)
+    if points.on_line:
+        grid = np.linspace(*_extent(points, 0), 201)
+        line = grid, np.sqrt(inference.variance(Points.numeric(grid)))
+    if inference.errors.cov_type == "HAC":
+        times = inference.errors.groups
+    elif has_dates(data):
+        times = estimation.order.sort(find_clock(data).ranks)
+    return ResidualView(
+        name=name,
+        resid=resid,
+        sigma=sigma,
+        sigma_line=line,
+        standardised=resid / np.where(spread > 0, spread, np.nan),
+        variable=data.numeric[0] if single else None,
+        x=points.x[:, 0] if single else fit.fitted,
+        leverage=lambda: fit.hat,
+        times=times,
+    )
+
+
+def selection_view(estimation: Estimation, table: pd.DataFrame | None) -> SelectionView:
+    """Return the view of the search whose candidates are in `table`."""
+    options, selection, widths = estimation.options, estimation.selection, None
+    if table is None:
+        cause = f"came from the {options.selector!r} formula" if options.selector else "was given"
+        raise ValueError(
+            f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
+            f"such as {options.size}='aicc'."
+        )
+    if options.selector == "adaptive" and callable(function := selection.window.bandwidth):
+        grid = np.linspace(*_extent(estimation.fit.base.points, 0), 401)
+        widths = grid, function(grid)
+    deviances = np.array([score.deviance for _, score in selection.tried])
+    chosen = _chosen(selection, deviances)
+    return SelectionView(table, deviances, chosen, estimation.data.numeric[0], widths)
+
+
+def _chosen(selection: Selection, deviances: Array) -> int:
+    """Return which candidate was chosen; an adaptive bandwidth starts from the lowest."""
+    choice = selection.window
+    for j, (window, _) in enumerate(selection.tried):
+        same = (window.span, window.lambdas) == (choice.span, choice.lambdas)
+        if same and np.array_equal(window.bandwidth, choice.bandwidth):  # type: ignore[arg-type]
+            return j
+    return int(deviances.argmin())
