@@ -155,6 +155,10 @@ class Dataset:
         inputs, name = self._inputs, values if isinstance(values, str) else None
         if name in inputs.raw:
             values, name = self._cut(inputs.raw[values]), None
+        if ordered and name in inputs.unordered_groups:
+            raise ValueError(
+                f"kernstat 0.1.0 saved {name!r} without its order. Give the time's values."
+            )
         codes = group_codes(values, inputs.source, self._rows, ordered)
         if name is not None:
             inputs.group_columns.add(name)

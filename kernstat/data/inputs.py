@@ -8,11 +8,13 @@ from typing import Any
 from kernstat.arrays import Array
 from kernstat.data import groups
 from kernstat.data.formula.expressions import make_terms
+from kernstat.data.formula.safety import check_safe
 from kernstat.data.formula.syntax import parse
 from kernstat.data.formula.terms import Term, Terms, parts
 from kernstat.data.rows import RowsInUse
 from kernstat.data.values.columns import Column
 from kernstat.data.values.plain import pack, unpack
+from kernstat.storage.trust import is_trusted
 
 
 @dataclass(eq=False)
@@ -34,13 +36,15 @@ class Inputs:
     semiparametric : bool
         Whether the formula has a lo() term.
     smooth_options : dict
-        The keywords of that term.
+        The keywords of that term. They are not stored: a model stores its own options.
     option_columns : dict
         The columns that the offset and the exposure came from, where they were named.
     uses_index : bool
         Whether the name `index` in the formula means the row labels.
     group_columns : set
         The columns that have been asked for as groups or times.
+    unordered_groups : list of str
+        The stored columns whose codes have lost the order of their values.
     repeats : ndarray or None
         The frequency weights in `rows`.
     sampled : bool
@@ -58,6 +62,7 @@ class Inputs:
     option_columns: dict[str, str] = field(default_factory=dict)
     uses_index: bool = False
     group_columns: set[str] = field(default_factory=set)
+    unordered_groups: list[str] = field(default_factory=list)
     repeats: Array | None = None
     sampled: bool = False
 
@@ -70,7 +75,6 @@ class Inputs:
             "names": None if terms.formula else _names(terms),
             "scope": _pack_named(terms.scope, functions),
             "columns": _pack_named(self.raw, functions, "column "),
-            "smooth_options": _pack_named(self.smooth_options, functions, "lo() option "),
             "functions": functions,
             "total": rows.total,
             # Labels are only shown, so an unusual kind is kept as its text.
@@ -85,6 +89,7 @@ class Inputs:
             "option_columns": dict(self.option_columns),
             "uses_index": self.uses_index,
             "group_columns": sorted(self.group_columns),
+            "unordered_groups": sorted(self.group_columns.intersection(self.unordered_groups)),
             "repeats": self.repeats,
             "sampled": self.sampled,
         }
@@ -108,8 +113,11 @@ class Inputs:
         if formula is None:
             terms = array_terms(**state["names"])
         else:
-            parsed = parse(formula, state["semiparametric"])
-            terms = make_terms(formula, parsed, raw, read_named("scope"))
+            parsed, scope = parse(formula, state["semiparametric"]), read_named("scope")
+            if not is_trusted():
+                for code in [*parsed.codes(), *(code for _, code in parsed.options)]:
+                    check_safe(code, raw, scope)
+            terms = make_terms(formula, parsed, raw, scope)
         return cls(
             terms,
             raw,
@@ -118,10 +126,12 @@ class Inputs:
             read("offset"),
             None if state["groups"] is None else groups.restored_labels(state["groups"]),
             state["semiparametric"],
-            read_named("smooth_options"),
+            {},
             dict(state["option_columns"]),
             state["uses_index"],
+            # A pickle of a bare dataset has no format, so no migration adds these.
             set(state.get("group_columns", ())),
+            state.get("unordered_groups", []),
             state.get("repeats"),
             state.get("sampled", False),
         )

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy import stats
 
 import kernstat as ks
 
@@ -36,6 +37,10 @@ def squash(x):
     return x / (1 + x)
 
 
+def binomial(link):
+    return sm.families.Binomial(link, check_link=False)
+
+
 CASES = {
     "locpoly": lambda d: ks.locpoly("y ~ x", d.assign(y=d.y.mask(d.z < 0.1)), weights="w").fit(),
     "arrays": lambda d: ks.NadarayaWatson(d.y.to_numpy(), d.x.to_numpy()).fit("HC3"),
@@ -54,6 +59,13 @@ CASES = {
     "dates": lambda d: ks.locpoly("y ~ t", d, bandwidth="20D").fit(),
     "density": lambda d: ks.kde("~ t", d, weights="w").fit(),
     "conditional": lambda d: ks.kde("y ~ center(x)", d, kernel="biweight").fit(),
+    "frequencies": lambda d: ks.locpoly("y ~ x", d, freq_weights=d["count"] % 3 + 1).fit(),
+    "survey": lambda d: ks.locpoly("y ~ x", d, sampling_weights="w").fit(),
+    "two_way": lambda d: ks.locpoly("y ~ x", d).fit("cluster", {"groups": ["firm", "count"]}),
+    "gamma": lambda d: ks.local_glm("np.exp(y) ~ x", d, family="gamma").fit(),
+    "cdf_link": lambda d: ks.local_glm(
+        "I(y > 0.5) ~ x", d, family=binomial(sm.families.links.CDFLink(stats.t(4))), span=0.9
+    ).fit(),
 }
 NEW = make_data(6, seed=1)
 

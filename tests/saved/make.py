@@ -15,6 +15,6 @@ if __name__ == "__main__":
     expected = {}
     for name, fit in CASES.items():
         res = fit(make_data(60, seed=0))
-        res.save(folder / f"{name}.pickle")
+        res.save(folder / f"{name}.kernstat")
         expected[name] = {"curve": curve(res).tolist(), "window": window(res).tolist()}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

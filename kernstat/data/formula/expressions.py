@@ -24,6 +24,8 @@ class Expression(ast.NodeTransformer):
 
     Attributes
     ----------
+    tree : ast.expr
+        The syntax that is compiled.
     names : list of str
         The names that it reads, those inside Q() included.
     operands : set of str
@@ -46,7 +48,7 @@ class Expression(ast.NodeTransformer):
         self._keyword_depth = 0
         tree = parse_expression(code)
         _check(tree, code)
-        tree = self.visit(tree)
+        self.tree = tree = self.visit(tree)
         self.bare = isinstance(tree, ast.Name)
         self.compiled = compile(ast.fix_missing_locations(ast.Expression(tree)), code, "eval")
 

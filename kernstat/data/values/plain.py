@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.data.values.columns import Column
+from kernstat.storage import trust
 
 _CONTAINERS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -45,7 +45,7 @@ def pack(value: Any, other: Callable[[Any], Any]) -> Any:
 def unpack(packed: Any, functions: dict[str, Any]) -> Any:
     """Return the value that `pack` stored; ("function", name) refers to `functions`."""
     if isinstance(packed, list):
-        return [unpack(item, functions) for item in packed]
+        return [item if type(item) is str else unpack(item, functions) for item in packed]
     if isinstance(packed, np.ndarray):
         return packed.copy()
     if not isinstance(packed, tuple):
@@ -158,7 +158,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "index": _index,
     "intervals": pd.arrays.IntervalArray.from_arrays,
     "missing": lambda name: pd.NaT if name == "NaT" else pd.NA,
-    "module": importlib.import_module,
+    "module": trust.find,
     "multiindex": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "nullable": _nullable,
     "objects": _objects,

@@ -1,0 +1,5 @@
+"""Save and load models and results as plain, versioned data. docs/storage.md has the schema."""
+
+from kernstat.storage.stored import FORMAT, Stored, load, restore
+
+__all__ = ["FORMAT", "Stored", "load", "restore"]

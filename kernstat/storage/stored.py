@@ -1,0 +1,195 @@
+"""Objects that are rebuilt from their state when they are loaded, unpickled or copied."""
+
+from __future__ import annotations
+
+import copy
+import os
+import pickle
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kernstat.arrays import Array
+from kernstat.storage import archive, objects, pickles, trust
+from kernstat.storage.migration import upgrade
+from kernstat.storage.tree import READERS, Leaf, decode, encode
+from kernstat.validation import flag
+
+FORMAT = 2
+
+
+class Stored:
+    """An object that is rebuilt from plain data when pickled, copied or loaded.
+
+    A subclass implements `_to_state` and `_from_state`. Its state may nest dicts, lists, tuples,
+    arrays and other stored objects. Files know it by the name of its class.
+    """
+
+    _kinds: ClassVar[dict[str, type[Stored]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Stored._kinds.setdefault(cls.__name__, cls)
+
+    def _to_state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (_envelope(self, _pickled),)
+
+    def __copy__(self) -> Self:
+        return self._from_state(self._to_state())
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self._from_state(copy.deepcopy(self._to_state(), memo))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write to a file that `kernstat.load` opens.
+
+        The file holds the rows in use, with the options and the window that was selected.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. If saving fails, a file that was there is left whole.
+        """
+        arrays: dict[str, Array] = {}
+
+        def leaf(value: Any, key: str) -> Any:
+            if _is_plain_array(value):
+                arrays[name := f"{len(arrays)}.npy"] = value
+                return {"$array": name}
+            if node := _public(value, leaf):
+                return node
+            tag, parts = objects.describe(value, key)
+            return {tag: encode(parts, leaf, key, exact=True)}
+
+        try:
+            tree = _envelope(self, leaf)
+        except RecursionError:
+            raise ValueError("Cannot save a function's object that refers to itself.") from None
+        try:
+            archive.write(Path(path).resolve(), tree, arrays)
+        except FileNotFoundError:
+            raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.") from None
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def load(path: str | os.PathLike, trusted: bool = False) -> Any:
+    """Open a model or results that `save` or `pickle` wrote.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    trusted : bool, default False
+        Let the file import and run any code. Without it, a formula, bandwidth or link may use
+        only arithmetic and the transforms of NumPy, pandas and patsy.
+
+    Returns
+    -------
+    model or results
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a saved fit, or needs ``trusted=True``.
+    """
+    with open(path, "rb") as file, trust.trusting(flag("trusted", trusted)):
+        try:
+            return _read(file)
+        except ValueError as error:
+            raise ValueError(f"Cannot open {path}. {error}") from error
+        except (ImportError, Warning):
+            raise
+        except Exception as error:  # Bytes without a checksum can fail in any way.
+            raise ValueError(
+                f"{path} is damaged or truncated, or was not saved by kernstat: {error}"
+            ) from error
+
+
+def restore(envelope: dict[str, Any]) -> Any:
+    """Rebuild a model or results from its stored state. Pickles call this; users need not."""
+    return _build(upgrade(envelope), {})
+
+
+# Pickles refer to this one public name, so that the code behind it can move.
+restore.__module__ = "kernstat"
+
+
+def _read(file: BufferedReader) -> Any:
+    if file.peek().startswith(archive.MAGIC):
+        return _build(*archive.read(file))
+    if not file.peek().startswith(pickles.MAGIC):
+        raise pickle.UnpicklingError("it does not begin as a saved fit does")
+    try:
+        envelope = pickles.read(file)
+    except trust.UntrustedError:
+        if not trust.is_trusted():
+            raise
+        file.seek(0)
+        try:
+            return pickle.load(file)
+        except (ImportError, AttributeError) as error:
+            raise trust.not_found(error) from error
+    return _build(envelope, {})
+
+
+def _build(envelope: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    if envelope["format"] > FORMAT:
+        raise ValueError(
+            f"This was saved in format {envelope['format']}, by a newer kernstat than this one, "
+            f"which reads up to format {FORMAT}. Upgrade kernstat."
+        )
+    readers: dict[str, Any] = {**READERS, "$array": arrays.__getitem__, "$stored": _instance}
+    return _instance(decode(envelope, readers))
+
+
+def _instance(envelope: dict[str, Any]) -> Any:
+    if envelope["kind"] not in Stored._kinds:
+        raise ValueError(
+            f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
+            "defines it, or upgrade kernstat."
+        )
+    return Stored._kinds[envelope["kind"]]._from_state(envelope["state"])
+
+
+def _envelope(stored: Stored, leaf: Leaf) -> dict[str, Any]:
+    state = encode(stored._to_state(), leaf)
+    return {"format": FORMAT, "kind": type(stored).__name__, "state": state}
+
+
+def _public(value: Any, leaf: Leaf) -> dict[str, Any] | None:
+    """Return the node of a stored object or of a distribution, which names nothing private."""
+    if isinstance(value, Stored):
+        return {"$stored": _envelope(value, leaf)}
+    parts = objects.describe_distribution(value)
+    return {"$distribution": encode(parts, leaf)} if parts else None
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biufcmMSU"
+
+
+def _pickled(value: Any, key: str) -> Any:
+    if _is_plain_array(value):
+        return _PickledArray(value)
+    # Functions are left to the pickler: those of joblib and Dask can send a lambda.
+    return _public(value, _pickled) or value
+
+
+class _PickledArray:
+    """NumPy's own pickles name private modules, which differ between its versions."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self.array
+        return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
