@@ -221,6 +221,7 @@ def test_an_ordinary_formula_needs_no_trust(data, write, term):
         ("lo(x)", {"bandwidth": widths}),
         ("lo(x)", {"bandwidth": Spy()}),
         ("lo(x)", {"bandwidth": functools.partial(np.add, 0.3)}),
+        ("lo(x)", {"bandwidth": np.poly1d([0.1, 0.3])}),
         ("lo(I(x + eval('1')))", {}),
         ("lo(I(x + ｅval('1')))", {}),
         ("lo(I(x + Q('eval')('1')))", {}),

@@ -50,8 +50,10 @@ def rebuild(function: Any, arguments: tuple, state: Any, items: list, pairs: lis
         value.__setstate__(state)
     elif state is not None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
-        for name, each in {**(attributes or {}), **slots}.items():
-            object.__setattr__(value, name, each)
+        if attributes:
+            vars(value).update(attributes)
+        for name, each in slots.items():
+            setattr(value, name, each)
     for item in items:
         value.append(item)
     for name, item in pairs:
