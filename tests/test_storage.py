@@ -95,7 +95,8 @@ def test_kept_files_open_and_can_be_saved_again(file, tmp_path):
     found = [ks.load(file, trusted)]
     found[0].save(tmp_path / "again")
     found.append(ks.load(tmp_path / "again", trusted))
-    if file.suffix == ".pickle":
+    # That pickle names private parts of NumPy 2, which only `load` can do without.
+    if file.suffix == ".pickle" and file.stem != "cdf_link":
         found.append(pickle.loads(file.read_bytes()))
     for res in found:
         assert_allclose(curve(res), expected["curve"], rtol=1e-8, equal_nan=False)
