@@ -8,7 +8,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "kernstat"
 # Each may import only those before it.
 LAYERS = [
-    *("lazy", "arrays", "exceptions", "validation", "progress", "parallel", "kernels", "storage"),
+    *("lazy", "sizes", "tuning"),
+    *("arrays", "exceptions", "validation", "progress", "parallel", "kernels", "storage"),
     *("smoothers", "fits", "inference", "selection"),
     *("data", "report", "results", "models", "sklearn"),
 ]

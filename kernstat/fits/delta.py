@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.smoothers.base import Smoother
-
-EXACT_DELTA_ROWS, DENSE_ROWS = 2000, 3000
-# A large surface is replaced by at least this many pools of rows.
-POOLS = 12_000
 
 
 def delta2(fit: LinearFit) -> float:
@@ -19,17 +16,21 @@ def delta2(fit: LinearFit) -> float:
     With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
     """
     smoother, n = fit.smoother, fit.base.nobs
-    if n > DENSE_ROWS and smoother.linear_terms:
+    if n > sizes.DENSE_ROWS and smoother.linear_terms:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
         return delta2(local) + fit.delta1 - local.delta1
-    if n > EXACT_DELTA_ROWS and smoother.on_line:
+    if n > sizes.SMALL_ROWS and smoother.on_line:
         smoother = smoother.coarse(80)[0]
-    elif n > 2 * POOLS:
-        # Sparse tails need small pools even where the windows are wide.
+    elif n > 2 * sizes.DELTA_CELLS:
+        # Sparse tails need small cells even where the windows are wide.
         enough = smoother.coarse(40)[0]
-        smoother = enough if enough.nobs > POOLS else smoother.on(smoother.partition(POOLS))
-    dimension, dense = n - fit.delta1, smoother.nobs <= DENSE_ROWS
+        smoother = (
+            enough
+            if enough.nobs > sizes.DELTA_CELLS
+            else smoother.on(smoother.partition(sizes.DELTA_CELLS))
+        )
+    dimension, dense = n - fit.delta1, smoother.nobs <= sizes.DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
     return n - (2 - ratio) * dimension
 
@@ -38,7 +39,7 @@ def interval_df(fit: LinearFit) -> float:
     """Return δ1²/δ2, skipping δ2 where a guess moves no t interval by 1e-6 of its width."""
     n, dimension = fit.base.nobs, fit.base.nobs - fit.delta1
     # tr M² / tr M lies within 0.15 of 0.95, and a t quantile moves by under 3/df² for each df.
-    if n > EXACT_DELTA_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
+    if n > sizes.SMALL_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
         return fit.delta1**2 / (n - 1.05 * dimension)
     return fit.delta1**2 / delta2(fit) if fit.delta1 else np.nan
 

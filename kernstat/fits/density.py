@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
@@ -14,9 +15,6 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.windows import Fixed
-
-# Cuts the ratio of bias to standard error to about a quarter, or less with several variables.
-UNDERSMOOTHING = 0.6
 
 
 class DensityEstimate(NamedTuple):
@@ -101,7 +99,7 @@ class Density:
 
     def undersmoothed(self) -> Density:
         """Return the density with narrower windows, on which intervals are built."""
-        return replace(self, bandwidth=self.bandwidth * UNDERSMOOTHING)
+        return replace(self, bandwidth=self.bandwidth * tuning.UNDERSMOOTHING)
 
     @property
     def _peak(self) -> float:

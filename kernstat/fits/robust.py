@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import Fit, LinearFit
@@ -14,12 +15,10 @@ from kernstat.kernels import KERNELS
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import interpolating
-from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
+from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14
-# A window that keeps less than this share of its information has been emptied.
-EMPTIED = 0.02
 
 
 class Step(NamedTuple):
@@ -58,7 +57,7 @@ class RobustFit(Fit):
     def _last(self) -> Step:
         smoother = interpolating(self.base, self.y)
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
-        leverage = leverage / EMPTIED
+        leverage = leverage / tuning.EMPTIED
         for _ in range(self.steps):
             size = self._sizes(fitted)
             weights = bisquare(size / self._cutoff(size))
@@ -93,16 +92,16 @@ class RobustFit(Fit):
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
         size = self._sizes(self.fitted) / np.sqrt(self.base.unit_variance * self.base.mean_weight)
         weights = self.robust_weights
-        pool = variance_pool(self.base)
-        mean = neighbourhood(self.base, pool)
+        cells = variance_cells(self.base)
+        mean = neighbourhood(self.base, cells)
         # ψ has a local cutoff, or where the noise is large it would take that for outliers. The
         # mean size of the residuals that count is close to their median.
         for _ in range(3):
             total, mass = mean.evaluate(
-                None, [pool.mean(weights * size), pool.mean(weights)]
+                None, [cells.mean(weights * size), cells.mean(weights)]
             ).values
             cutoff = np.maximum(6 * total / np.maximum(mass, 1e-3), self._resolution)
-            weights = bisquare(size / pool.repeat(cutoff))
+            weights = bisquare(size / cells.repeat(cutoff))
         root = np.sqrt(weights)
         slope = max(float((root * (5 * root - 4)).mean()), 0.2)
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)

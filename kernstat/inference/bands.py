@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array
 from kernstat.inference.critical import bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
@@ -56,8 +57,8 @@ def _working_alpha(inference: Inference, alpha: float) -> float:
     errors = inference.errors
     if not (errors.selected and errors.bias_correction):
         return alpha
-    # The constants were set by simulation, across designs, curves and sample sizes.
-    curves = np.clip(0.8 + 6.5 / (inference.fit.working.hat.sum() + 1), 1.0, 1.7)
+    base, extra, most = tuning.SELECTED_CURVES
+    curves = np.clip(base + extra / (inference.fit.working.hat.sum() + 1), 1.0, most)
     return float(1 - (1 - alpha) ** (1 / curves))
 
 

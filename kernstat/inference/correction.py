@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.windows import Window
@@ -46,7 +47,7 @@ def sparseness(smoother: Smoother, at: Points) -> Array:
     usual = np.median(smoother.bandwidths(smoother.points[:: smoother.nobs // 32 + 1]))
     sparsity = np.clip(2 * (smoother.bandwidths(at)[:, 0] / usual - 2), 0, 1)
     # The ends of even data pass twice by chance, and on many rows are slow to fit again.
-    return sparsity * (sparsity > 0.05) if smoother.nobs > 100_000 else sparsity
+    return sparsity * (sparsity > 0.05) if smoother.nobs > sizes.HUGE_ROWS else sparsity
 
 
 def _affordable(smoother: Smoother, degree: int, least: int) -> int:

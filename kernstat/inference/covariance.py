@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.partition import Partition
-
-# With more independent rows than this, a test needs no small-sample corrections.
-FEW_UNITS = 4000
 
 
 class Spread(NamedTuple):
@@ -87,9 +85,9 @@ class Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return replace(self, v=resid**2 * self.inflation, scale=None)
 
-    def pooled(self, pool: Partition, weights: Array | None) -> Covariance:
-        """Return the covariance of the weighted means of pools of rows."""
-        return replace(self, v=pool.variance(self.v, weights))
+    def pooled(self, cells: Partition, weights: Array | None) -> Covariance:
+        """Return the covariance of the weighted means of cells of rows."""
+        return replace(self, v=cells.variance(self.v, weights))
 
     def noise(self, rng: np.random.Generator, count: int) -> Array:
         """Return `count` draws of errors with this covariance."""
@@ -97,7 +95,7 @@ class Covariance:
 
     def contributions(self, design: Any, scores: Array) -> Array | None:
         """Return each independent unit's share of ``design.T @ scores``; None if they are many."""
-        if len(scores) > FEW_UNITS:
+        if len(scores) > sizes.MEDIUM_ROWS:
             return None
         return (design.columns() * (scores * self.inflation**0.5)).T
 

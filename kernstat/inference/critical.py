@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
@@ -14,10 +15,6 @@ from kernstat.inference.target import Target
 from kernstat.parallel import serial_blas
 from kernstat.progress import progress
 from kernstat.smoothers.base import Smoother
-
-# A tube is measured on at most this many steps; a longer one is sampled.
-MAX_STEPS = 3000
-MAX_POINTS = 1500
 
 
 def _unit_rows(target: Target, smoother: Smoother, root: Any) -> Any:
@@ -40,8 +37,8 @@ def _unit_rows(target: Target, smoother: Smoother, root: Any) -> Any:
 def tube_length(curve: Target, smoother: Smoother, root: Any) -> float:
     """Return the length of the path that l/‖l‖ draws on the unit sphere."""
     steps = len(curve.at) - 1
-    if steps > MAX_STEPS:
-        first = np.linspace(0, steps - 1, MAX_STEPS // 2).astype(int)
+    if steps > sizes.TUBE_STEPS:
+        first = np.linspace(0, steps - 1, sizes.TUBE_STEPS // 2).astype(int)
         before, after = (_unit_rows(curve[first + shift], smoother, root) for shift in (0, 1))
     else:
         rows = _unit_rows(curve, smoother, root)
@@ -75,12 +72,12 @@ def critical_value(
         v = inference.variance(None) * smoother.unit_variance
     if not v.max() > 0:
         v = smoother.unit_variance
-    coarse, pool = smoother.coarse(64)
-    roots = [np.sqrt(v if pool is None else pool.variance(v, smoother.weights))]
+    coarse, cells = smoother.coarse(sizes.BAND_CELLS)
+    roots = [np.sqrt(v if cells is None else cells.variance(v, smoother.weights))]
     if isinstance(covariance := inference.covariance, Sandwich) and covariance.resid.any():
         # What a cluster's rows share moves the whole curve at once, which shortens the tube.
         roots.append(
-            (covariance if pool is None else covariance.pooled(pool, smoother.weights)).root
+            (covariance if cells is None else covariance.pooled(cells, smoother.weights)).root
         )
     curves = target.curves(smoother)
     if curves is None:
@@ -110,7 +107,11 @@ def _square_root(rows: Any) -> Array:
 
 def _thinned(target: Target, rng: np.random.Generator) -> Target:
     count = len(target.at)
-    return target if count <= MAX_POINTS else target[rng.choice(count, MAX_POINTS, replace=False)]
+    return (
+        target
+        if count <= sizes.BAND_POINTS
+        else target[rng.choice(count, sizes.BAND_POINTS, replace=False)]
+    )
 
 
 def _studentised(maxima: Array, df: float, alpha: float) -> float:
@@ -135,8 +136,10 @@ def bootstrap_critical_value(
     source = inference.variance.fit
     wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
     weights = smoother.weights
-    smoother, pool = smoother.coarse(64) if smoother.nobs > 5000 else (smoother, None)
-    wild = wild if pool is None else wild.pooled(pool, weights)
+    smoother, cells = (
+        smoother.coarse(sizes.BAND_CELLS) if smoother.nobs > sizes.QUICK_ROWS else (smoother, None)
+    )
+    wild = wild if cells is None else wild.pooled(cells, weights)
     errors = [np.sqrt(curve.variance(wild, smoother)) for curve in curves]
     batch, maxima = int(np.clip(4e6 / smoother.nobs, 1, 250)), np.zeros(draws)
     small = sum(len(curve.at) for curve in curves) * smoother.nobs < 1e7

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, commonest
 from kernstat.smoothers.base import Smoother
-
-GRID_POINTS, MAX_GRID_POINTS = 201, 4001
 
 
 def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
@@ -53,4 +52,4 @@ def default_grid(smoother: Smoother) -> Points:
 def _fine_enough(smoother: Smoother, low: float, high: float) -> int:
     probes = smoother.points[np.linspace(0, smoother.nobs - 1, 33).astype(int)]
     narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * smoother.kernel.radius
-    return int(np.clip(4 * (high - low) / narrowest, GRID_POINTS, MAX_GRID_POINTS)) | 1
+    return int(np.clip(4 * (high - low) / narrowest, sizes.GRID_POINTS, sizes.MAX_GRID_POINTS)) | 1

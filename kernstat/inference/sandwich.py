@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, effective_count
-from kernstat.inference.covariance import FEW_UNITS, Covariance, Spread, borrowed, rescaled
+from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.partition import Partition
-
-# Past this many (point, row) pairs a sandwich is computed on a grid.
-SANDWICH_PAIRS = 2e8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,8 +40,8 @@ class Sandwich(Covariance):
         plain = super().spread(smoother, at, y, deriv)
         points = smoother.points if at is None else at
         pairs = 2 * np.nansum(plain.n_eff)
-        count = int(max(len(points) * SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
-        if pairs < SANDWICH_PAIRS or len(points) < 4 * count:
+        count = int(max(len(points) * sizes.SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
+        if pairs < sizes.SANDWICH_PAIRS or len(points) < 4 * count:
             variance, df = self._sum(smoother, points, deriv)
             return plain._replace(variance=variance, df=df)
 
@@ -93,11 +91,11 @@ class Sandwich(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return self._squares(rows, self.groups.T.tocsr())
 
-    def pooled(self, pool: Partition, weights: Array | None) -> Sandwich:
-        """Return the covariance of the weighted means of pools, with `resid` inside `groups`."""
-        shares = (1.0 if weights is None else weights) / pool.repeat(pool.mass(weights))
-        groups = pool.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()
-        v = pool.variance(self.v, weights)
+    def pooled(self, cells: Partition, weights: Array | None) -> Sandwich:
+        """Return the covariance of the weighted means of cells, with `resid` inside `groups`."""
+        shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
+        groups = cells.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()
+        v = cells.variance(self.v, weights)
         return replace(self, v=v, groups=groups, resid=np.ones(len(v)))
 
     def noise(self, rng: np.random.Generator, count: int) -> Array:
@@ -106,7 +104,7 @@ class Sandwich(Covariance):
 
     def contributions(self, design: Any, scores: Array) -> Array | None:
         """Return each group's share of ``design.T @ scores``; None if they are many."""
-        if self.groups.shape[0] > FEW_UNITS * self.overlap:
+        if self.groups.shape[0] > sizes.MEDIUM_ROWS * self.overlap:
             return None
         return design.premultiplied(self.groups.multiply(scores[None]).tocsr())
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.inference.serial import evenness
-
-LONGEST_PERIOD = 13
 
 
 def find_seasonality(series: Array, steps: Array) -> Array | None:
@@ -16,12 +15,12 @@ def find_seasonality(series: Array, steps: Array) -> Array | None:
     `steps` numbers the times on their regular grid, so that a gap does not break it.
     """
     count, best, found = len(series), 0.0, 0
-    some = slice(min(count, 20_000))
+    some = slice(min(count, sizes.LARGE_ROWS))
     if count < 12 or not np.diff(series[some], 3).std() > 1e-12 * np.abs(series[some]).max():
         return None
     series = series - series.mean()
     information = evenness(series[some])
-    for period in range(2, max(min(7, count // 4), min(LONGEST_PERIOD, count // 10)) + 1):
+    for period in range(2, max(min(7, count // 4), min(tuning.LONGEST_PERIOD, count // 10)) + 1):
         _, rest, left = _pattern(series[some], steps[some], period)
         gain = len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
         gain = gain * information - 2 * (period - 1) * np.log(len(rest)) - 10

@@ -11,17 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.kernels import KERNELS
-
-# In units of -2 log-likelihood, the price of each half octave of frequencies given to the trend.
-TREND_PRICE = 4.0
-# In log prior weight, the price of a memory as long as the series.
-MEMORY_PRICE = 20.0
-# A band of frequencies counts as at most so many, since no simple spectrum fits them all.
-MOST_IN_BAND = 40
-# Autocovariances past this lag are dropped.
-MAX_LAG = 4096
 
 
 class Process(NamedTuple):
@@ -86,10 +78,10 @@ def estimate_process(series: Array, known: int, most: int, pooled: bool) -> Proc
     if count < 12:
         return Process(np.array([power[known:].mean()]), count)
     edges = _bands(known, count)
-    sizes = np.diff(edges)
-    means = np.add.reduceat(power, edges[:-1]) / sizes
-    frequencies = np.pi * (edges[:-1] + (sizes - 1) / 2) / count
-    counts = np.minimum(sizes * evenness(rest), MOST_IN_BAND)
+    lengths = np.diff(edges)
+    means = np.add.reduceat(power, edges[:-1]) / lengths
+    frequencies = np.pi * (edges[:-1] + (lengths - 1) / 2) / count
+    counts = np.minimum(lengths * evenness(rest), tuning.MOST_IN_BAND)
     cuts = np.flatnonzero(edges[:-1] <= max(min(most, count // 3), known))
     chance, scales = _posterior(means + 1e-14 * means.max(), counts, frequencies, cuts, edges)
     white = chance[:, 0].sum()
@@ -126,7 +118,7 @@ def _without_bursts(series: Array) -> Array:
     from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
 
     count = len(series)
-    if not 40 <= count <= 20_000:
+    if not 40 <= count <= sizes.LARGE_ROWS:
         return series
     swings = series - median_filter(series, count // 12 * 2 + 1, mode="nearest")
     width = max(count // 80, 2)
@@ -208,17 +200,19 @@ def _posterior(
             shown = np.add.reduceat((means * counts)[:cut], starts) / size
             noise = np.add.reduceat(spectra[:, :cut] * counts[:cut], starts, axis=1) / size
             variance = np.maximum(shown, noise * scales[row, :, None])
-            free = (np.log(variance) + shown / variance) @ size + TREND_PRICE * len(starts)
+            free = (np.log(variance) + shown / variance) @ size + tuning.TREND_PRICE * len(starts)
             # Or the trend falls off as a cubic spline's does.
             falling = spectra[:, cut, None] * (0.75 * frequencies[cut] / frequencies[:cut]) ** 4
             variance = (spectra[:, :cut] + falling) * scales[row, :, None]
-            spline = (np.log(variance) + means[:cut] / variance) @ counts[:cut] + 1.5 * TREND_PRICE
+            spline = (np.log(variance) + means[:cut] / variance) @ counts[
+                :cut
+            ] + 1.5 * tuning.TREND_PRICE
             costs[row] += np.minimum(free, spline)
         # Only white noise shows clearly enough to leave a trend so many frequencies.
         costs[row, 1:] += 1e6 * (edges[cut] > max(edges[-1] / 8, 20, edges[0]))
     # What lasts for much of the series is better called trend.
     memory = spectra.max(axis=1) / np.average(spectra, axis=1, weights=np.diff(edges))
-    logs = prior - costs / 2 - MEMORY_PRICE * np.minimum((memory - 1) / edges[-1], 0.5)
+    logs = prior - costs / 2 - tuning.MEMORY_PRICE * np.minimum((memory - 1) / edges[-1], 0.5)
     chance = np.exp(logs - logs.max())
     return chance / chance.sum(), scales
 
@@ -226,7 +220,7 @@ def _posterior(
 def _mean_process(chance: Array, scales: Array, cuts: Array, count: int) -> Process:
     """Return the process whose log spectrum is the mean, with the df of its spread."""
     cut, model = np.nonzero(chance > 1e-3 * chance.max())
-    weights, lags = chance[cut, model] / chance[cut, model].sum(), min(count, MAX_LAG)
+    weights, lags = chance[cut, model] / chance[cut, model].sum(), min(count, sizes.MAX_LAG)
     used, place = np.unique(model, return_inverse=True)
     # The slowest frequencies stand for those below them, about which the series says nothing.
     grid = np.maximum(np.linspace(0, np.pi, lags + 1), np.pi / count)

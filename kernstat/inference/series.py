@@ -61,10 +61,10 @@ class Series:
     ----------
     dense : ndarray
         The given columns, one to a row.
-    pool : Partition
+    cells : Partition
         Sets of rows on which the waves are constant.
     bins, codes : ndarray
-        The bin of each predictor's ranks, and each factor's level, by pool.
+        The bin of each predictor's ranks, and each factor's level, by cell.
     cosines : list of ndarray
         For each predictor, the cosine at each frequency and bin, and last its mean in each bin.
     waves : list of Wave
@@ -72,7 +72,7 @@ class Series:
     """
 
     dense: Array
-    pool: Partition
+    cells: Partition
     bins: Array
     codes: Array
     cosines: list[Array]
@@ -91,13 +91,13 @@ class Series:
             line = (runs.mean(ranked) - x.mean()) / (np.ptp(x) or 1)
             cosines.append(np.vstack([np.ones(len(angles)), np.cumprod(turns, axis=0).real, line]))
             margins.append(replace(runs, order=order.rows))
-        pool, bins = margins[0], np.arange(len(margins[0].starts))[None]
+        cells, bins = margins[0], np.arange(len(margins[0].starts))[None]
         if not points.on_line:
             bins = np.array([runs.repeat(np.arange(len(runs.starts))) for runs in margins])
             crossed = replace(points, codes=np.vstack([bins, points.codes.T]).T)
-            pool = Partition.by_key(crossed.cells() * 1.0)
-            bins = bins[:, pool.firsts]
-        return cls(dense, pool, bins, points.codes[pool.firsts], cosines, chosen)
+            cells = Partition.by_key(crossed.cells() * 1.0)
+            bins = bins[:, cells.firsts]
+        return cls(dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
 
     @property
     def size(self) -> int:
@@ -132,15 +132,17 @@ class Series:
             yield slice(start, start + CHUNK), self._block(slice(start, start + CHUNK))
 
     def _totals(self, values: Array) -> Array:
-        return np.array([self.pool.total(row) for row in values])
+        return np.array([self.cells.total(row) for row in values])
 
     def columns(self) -> Array:
         """Return D', for small data."""
-        return np.vstack([self.dense, self._whole[:, self.pool.repeat(np.arange(len(self.codes)))]])
+        return np.vstack(
+            [self.dense, self._whole[:, self.cells.repeat(np.arange(len(self.codes)))]]
+        )
 
     def transposed_times(self, values: Array) -> Array:
         """Return D' times a vector."""
-        totals = self.pool.total(values)
+        totals = self.cells.total(values)
         lower = sum(block @ totals[part] for part, block in self._blocks())
         return np.concatenate([self.dense @ values, lower])
 
@@ -160,12 +162,12 @@ class Series:
 
     def premultiplied(self, sparse: Any) -> Array:
         """Return a sparse matrix times D."""
-        upper, sparse = sparse @ self.dense.T, self.pool.total_columns(sparse).tocsc()
+        upper, sparse = sparse @ self.dense.T, self.cells.total_columns(sparse).tocsc()
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
     def premultiplied_gram(self, sparse: Any) -> Array:
         """Return (SD)'SD for a sparse S, which may have too many rows to hold SD."""
-        upper, pooled = sparse @ self.dense.T, self.pool.total_columns(sparse)
+        upper, pooled = sparse @ self.dense.T, self.cells.total_columns(sparse)
         cross = self._whole @ (pooled.T @ upper)
         lower = self._whole @ ((pooled.T @ pooled) @ self._whole.T)
         return np.block([[upper.T @ upper, cross.T], [cross, lower]])
@@ -182,7 +184,7 @@ class Series:
         fitted = np.dot(beta[:k], self.dense)
         if self.waves:
             lower = np.concatenate([beta[k:] @ block for _, block in self._blocks()])
-            fitted += self.pool.repeat(lower)
+            fitted += self.cells.repeat(lower)
         return fitted
 
 

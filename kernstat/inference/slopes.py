@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, triangular_sums
 from kernstat.fits.linear import LinearFit, squares_and_hat
 from kernstat.smoothers.windows import Widths, Window
 
 STRETCHES = 1.4 ** np.arange(6)
-# A curve keeps room for at least this many windows.
-FEWEST = 2.0
-# Mallows' Cp is summed over REACH half-widths on each side. A stretch may raise it by SLACK, give
-# or take TEMPERATURE.
-REACH, SLACK, TEMPERATURE = 1.5, 1.5, 0.5
 
 
 def stretched(fit: LinearFit, v: Array) -> Window:
@@ -24,22 +20,24 @@ def stretched(fit: LinearFit, v: Array) -> Window:
     """
     base, window = fit.base, fit.base.window
     count = base.spacing.count_windows(window.span or 1.0)
-    if count <= FEWEST:
+    if count <= tuning.FEWEST_WINDOWS:
         return window
-    pool = base.partition(int(256 + 32 * count))
-    cells, y = base.on(pool), pool.mean(fit.y, base.weights)
-    variance = cells.weighted(pool.variance(v, base.weights)) + fit.rounding
-    x, costs = cells.points.x[:, 0], []
+    cells = base.partition(int(sizes.SEARCH_CELLS + 32 * count))
+    means, y = base.on(cells), cells.mean(fit.y, base.weights)
+    variance = means.weighted(cells.variance(v, base.weights)) + fit.rounding
+    x, costs = means.points.x[:, 0], []
     for factor in STRETCHES:
-        trial = cells.but(window=window.stretched(Widths(x[:1], np.array([factor]))))
+        trial = means.but(window=window.stretched(Widths(x[:1], np.array([factor]))))
         squares, hat = squares_and_hat(trial, y)
         costs.append(np.minimum(squares / variance, 1e3) + 2 * hat)
-    widths = cells.bandwidths(cells.points)[:, 0] * base.kernel.radius
+    widths = means.bandwidths(means.points)[:, 0] * base.kernel.radius
     passed = np.r_[0, np.cumsum(np.diff(x) / np.maximum(widths[1:], widths[:-1]))]
     # Each step is taken as far as it, and all before it, are no worse over the wider window.
     chance, logs = np.ones(len(x)), np.zeros(len(x))
     for factor, step in zip(STRETCHES[1:], np.diff(costs, axis=0), strict=True):
-        (loss,) = triangular_sums(step[None], passed, np.array(REACH * factor))
-        chance = np.minimum(chance, np.exp(-np.logaddexp(0, (loss - SLACK) / TEMPERATURE)))
+        (loss,) = triangular_sums(step[None], passed, np.array(tuning.SLOPE_REACH * factor))
+        chance = np.minimum(
+            chance, np.exp(-np.logaddexp(0, (loss - tuning.SLOPE_SLACK) / tuning.SLOPE_TEMPERATURE))
+        )
         logs += chance * np.log(STRETCHES[1])
-    return window.stretched(Widths(x, np.minimum(np.exp(logs), count / FEWEST)))
+    return window.stretched(Widths(x, np.minimum(np.exp(logs), count / tuning.FEWEST_WINDOWS)))

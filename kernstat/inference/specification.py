@@ -14,18 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, Points, wide_svd
-from kernstat.inference.covariance import FEW_UNITS
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
 from kernstat.parallel import serial_blas
 
-MAX_WAVES, BINS = 64, 400
-# The share of a test's level that goes to linear effects, where the null model lacks them.
-LINEAR_SHARE = 0.75
-# Set by simulation under the null hypothesis.
-NESTING = 0.42
+MAX_WAVES = 64
 
 
 class Outcome(NamedTuple):
@@ -91,9 +87,9 @@ def _bins(points: Points, in_null: bool) -> int:
     Waves `in_null` must follow the mean closely, or what they miss is taken for an effect.
     """
     d = points.x.shape[1]
-    if len(points) <= FEW_UNITS and not points.on_line:
+    if len(points) <= sizes.MEDIUM_ROWS and not points.on_line:
         return len(points)
-    return BINS if in_null or d == 1 else max(round(4096 ** (1 / d)), 8)
+    return sizes.TEST_RUNS if in_null or d == 1 else max(round(sizes.TEST_CELLS ** (1 / d)), 8)
 
 
 @serial_blas()
@@ -106,8 +102,8 @@ def _score_test(
         np.subtract(column, column.mean(), out=dense[row])
     if len(dense) > 2:
         # Powers of a year, say, are too nearly collinear for the normal equations.
-        sizes = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
-        _, singular, right = wide_svd(dense[1:] / sizes)
+        norms = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
+        _, singular, right = wide_svd(dense[1:] / norms)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
     design = Series.on(points, _bins(points, bool(rest)), dense, rest + chosen)
     size = len(dense) + len(rest)
@@ -119,7 +115,7 @@ def _score_test(
     if exact or not len(tested) or len(points) - len(fitted) < 2:
         return Outcome(0.0, 0.0, 1.0)
     totals = tested @ design.transposed_times(scores)
-    if len(points) <= FEW_UNITS:
+    if len(points) <= sizes.MEDIUM_ROWS:
         hat = ((fitted @ design.columns()) ** 2).sum(axis=0) * (1 if weights is None else weights)
         scores = scores / np.sqrt(np.maximum(1 - hat, 0.01))
     dependence = inference.dependence()
@@ -147,17 +143,22 @@ def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]
 
 def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
     """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p."""
-    sizes = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
-    sizes = np.unique(np.r_[lead, sizes]) if lead else sizes
+    counts = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
+    counts = np.unique(np.r_[lead, counts]) if lead else counts
     statistics, dfs = np.array(
-        [_chi_squared(scores[:k], cov[:k, :k], units[:, :k]) for k in sizes]
+        [_chi_squared(scores[:k], cov[:k, :k], units[:, :k]) for k in counts]
     ).T
-    shares = np.full(len(sizes), 1 / len(sizes))
-    if lead and len(sizes) > 1:
-        shares = np.r_[LINEAR_SHARE, np.full(len(sizes) - 1, (1 - LINEAR_SHARE) / (len(sizes) - 1))]
+    shares = np.full(len(counts), 1 / len(counts))
+    if lead and len(counts) > 1:
+        shares = np.r_[
+            tuning.LINEAR_SHARE,
+            np.full(len(counts) - 1, (1 - tuning.LINEAR_SHARE) / (len(counts) - 1)),
+        ]
     # Šidák's rule, with a power that allows for the sums being nested.
     logs = np.log1p(-np.minimum(special.chdtrc(dfs, statistics), 1 - 1e-12)) / shares
     best = logs.argmax()
-    pvalue = max(float(-np.expm1(logs[best] * (1 - NESTING * (1 - shares @ shares)))), 1e-300)
+    pvalue = max(
+        float(-np.expm1(logs[best] * (1 - tuning.NESTING * (1 - shares @ shares)))), 1e-300
+    )
     statistic = special.chdtri(dfs[best], pvalue) if pvalue > 1e-300 else statistics[best]
     return Outcome(float(statistic), float(dfs[best]), pvalue)

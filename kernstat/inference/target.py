@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.inference.covariance import Covariance
 from kernstat.smoothers.base import Deriv, Smoother
-
-MAX_CURVES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class Target:
         labels = np.zeros(len(at), dtype=np.intp)
         if fixed.shape[1]:
             labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
-        if labels.max() >= MAX_CURVES:
+        if labels.max() >= sizes.BAND_CURVES:
             return None
         curves = []
         for label in range(labels.max() + 1):

@@ -6,17 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
-
-# Among so few values an offset cannot be told from the curve; nor need it be among these, if
-# each has twice as many rows as there are values.
-FEWEST_VALUES, FEW_VALUES = 12, 30
-# So many places are compared with their neighbours.
-COMPARED = 1500
 
 
 class Components(NamedTuple):
@@ -60,10 +55,12 @@ def has_ties(smoother: Smoother) -> bool:
 def has_few_values(smoother: Smoother) -> bool:
     """Return whether the means at the places are the curve itself, and share nothing beyond it."""
     x = smoother.points.x[smoother.places.firsts]
-    if len(np.unique(x[: 4 * FEW_VALUES, 0])) > FEW_VALUES:
+    if len(np.unique(x[: 4 * tuning.FEW_VALUES, 0])) > tuning.FEW_VALUES:
         return False
     values = max(len(np.unique(column)) for column in x.T)
-    return values <= FEWEST_VALUES or values <= min(FEW_VALUES, smoother.nobs / len(x) / 2)
+    return values <= tuning.FEWEST_VALUES or values <= min(
+        tuning.FEW_VALUES, smoother.nobs / len(x) / 2
+    )
 
 
 def count_copies(smoother: Smoother, y: Array) -> float:
@@ -75,7 +72,7 @@ def count_copies(smoother: Smoother, y: Array) -> float:
     counts = places.counts
     # A place with a large share of the rows would decide alone, and is slow to search.
     chosen = np.flatnonzero(counts <= max(smoother.nobs / 8, 8))
-    chosen = chosen[chosen // 2 % (smoother.nobs // 20_000 + 1) == 0]
+    chosen = chosen[chosen // 2 % (smoother.nobs // sizes.LARGE_ROWS + 1) == 0]
     if not has_ties(smoother) or len(chosen) < 8:
         return 1.0
     place = places.repeat(np.searchsorted(chosen, np.arange(len(counts))) * 1.0)
@@ -145,7 +142,7 @@ def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[A
     narrow = smoother.moved(points, None).but(
         window=window, kernel=KERNELS["uniform"], degree=degree, widened=False
     )
-    some = np.arange(0, len(points), len(points) // COMPARED + 1)
+    some = np.arange(0, len(points), len(points) // sizes.COMPARED_PLACES + 1)
     (fitted,), norms, hat = narrow.evaluate(points[some], [means], v)
     units = np.array(v)[:, some] * (1 - 2 * hat) + norms
     kept = hat < 0.999

@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, combinations, commonest
 from kernstat.fits.linear import LinearFit
 from kernstat.fits.pilots import smooth_part
 from kernstat.inference.seasonality import find_seasonality
-from kernstat.inference.serial import MAX_LAG, Process, estimate_process
+from kernstat.inference.serial import Process, estimate_process
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.partition import Partition
-
-# The process of so many groups stands for that of all.
-MOST_GROUPS = 8
 
 
 class Timeline(NamedTuple):
@@ -69,7 +67,9 @@ def trend_process(fit: LinearFit, v: Array) -> Process:
     cells = plain.base.points.cells()
     if not cells.any():
         return _about_trend(plain, v, slice(None))
-    found = [_about_trend(plain, v, cells == cell) for cell in commonest(cells, MOST_GROUPS)]
+    found = [
+        _about_trend(plain, v, cells == cell) for cell in commonest(cells, sizes.SERIAL_GROUPS)
+    ]
     autocov = np.zeros(max(len(each.autocov) for each in found))
     for each in found:
         autocov[: len(each.autocov)] += each.autocov / len(found)
@@ -114,7 +114,7 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
     if trend:
         process = trend_process(fit, v)
         if process.length < base.nobs and _units_last(process, base.places, standard):
-            autocov = np.ones(min(process.length, MAX_LAG))
+            autocov = np.ones(min(process.length, sizes.MAX_LAG))
             autocov[: len(process.autocov)] += process.autocov
             process = process._replace(autocov=autocov)
         return [Timeline(times, process)]

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array, Points
 from kernstat.fits.linear import LinearFit
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.neighbourhood import neighbourhood, variance_pool
+from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
 from kernstat.smoothers.partition import Partition
-
-# So many rows at the pooled variance join each neighbourhood of a response with a point mass.
-POINT_MASS_ROWS = 12.0
 
 
 def has_point_mass(y: Array) -> bool:
@@ -26,9 +24,9 @@ def has_point_mass(y: Array) -> bool:
 def relative_weights(smoother: Smoother) -> Array:
     """Return each row's weight over the mean weight of its neighbours."""
     assert smoother.weights is not None
-    pool = variance_pool(smoother)
-    usual = neighbourhood(smoother, pool).apply(None, pool.mean(smoother.weights))
-    return smoother.weights / pool.repeat(np.maximum(usual, 1e-12 * smoother.mean_weight))
+    cells = variance_cells(smoother)
+    usual = neighbourhood(smoother, cells).apply(None, cells.mean(smoother.weights))
+    return smoother.weights / cells.repeat(np.maximum(usual, 1e-12 * smoother.mean_weight))
 
 
 def design_effect(smoother: Smoother, squares: Array, sampled: bool) -> float:
@@ -85,16 +83,16 @@ class VarianceFunction:
         )
 
     @cached_property
-    def _pool(self) -> Partition:
-        return variance_pool(self.fit.base)
+    def _cells(self) -> Partition:
+        return variance_cells(self.fit.base)
 
     @cached_property
     def _smoother(self) -> Smoother:
-        return neighbourhood(self.fit.base, self._pool)
+        return neighbourhood(self.fit.base, self._cells)
 
     @cached_property
     def _columns(self) -> list[Array]:
-        return [self._pool.mean(each) for each in self._rows]
+        return [self._cells.mean(each) for each in self._rows]
 
     def _smooth(self, at: Points | None) -> tuple[Array, Array]:
         """Return the sum of squares near each point, and its degrees of freedom."""
@@ -108,19 +106,19 @@ class VarianceFunction:
         return squares / norms[0], df / norms[0]
 
     @cached_property
-    def _at_pools(self) -> tuple[Array, Array]:
+    def _at_cells(self) -> tuple[Array, Array]:
         return self._smooth(None)
 
     @cached_property
     def kurtosis(self) -> float:
         """The kurtosis of the residuals over their local standard deviation."""
-        squares, df = self._at_pools
+        squares, df = self._at_cells
         pooled = self._scale
         if not pooled > 0:
             return 3.0
         # A wild residual inflates its own local variance, which would hide it.
         local = (squares + 1e-3 * pooled) / (df + 1e-3)
-        standard = self._rows[0] / self._pool.repeat(local)
+        standard = self._rows[0] / self._cells.repeat(local)
         return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
 
     @cached_property
@@ -129,26 +127,28 @@ class VarianceFunction:
 
     @property
     def _pseudo_rows(self) -> float:
-        return max((self.kurtosis - 4) / 2, POINT_MASS_ROWS if self._has_point_mass else 1e-3)
+        return max(
+            (self.kurtosis - 4) / 2, tuning.POINT_MASS_ROWS if self._has_point_mass else 1e-3
+        )
 
     def _shrink(self, squares: Array, df: Array) -> Array:
         return (squares + self._pseudo_rows * self._scale) / (df + self._pseudo_rows)
 
     def nearby(self, values: Array, at: Points | None) -> Array:
         """Return the mean of some values of the rows near some points, or near the rows."""
-        usual = self._smoother.apply(at, self._pool.mean(values))
-        return self._pool.repeat(usual) if at is None else usual
+        usual = self._smoother.apply(at, self._cells.mean(values))
+        return self._cells.repeat(usual) if at is None else usual
 
     def __call__(self, at: Points | None) -> Array:
         """Return σ²(x), the variance of a row of weight 1, at some points or at the rows."""
         if at is None:
-            return self._pool.repeat(self._shrink(*self._at_pools))
+            return self._cells.repeat(self._shrink(*self._at_cells))
         return self._shrink(*self._smooth(at))
 
     @cached_property
     def df(self) -> float:
         """Satterthwaite's degrees of freedom for a typical value of the function."""
-        typical = 1 / np.average(1 / (self._at_pools[1] + 1), weights=self._pool.counts)
+        typical = 1 / np.average(1 / (self._at_cells[1] + 1), weights=self._cells.counts)
         # A large residual widens its own interval, so only part of the kurtosis counts against
         # coverage; but where rare events are missing, the mean and the variance fall together.
         share = 1.0 if self._has_point_mass else 0.125

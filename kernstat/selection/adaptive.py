@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, triangular_sums
 from kernstat.fits.linear import LinearFit, squares_and_hat
 from kernstat.inference.correction import corrected
@@ -13,39 +14,46 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Widths
 
-# Cp is summed over this many windows on each side, and read as a log-likelihood at this
-# temperature; each doubling or halving of the best single span costs the last.
-REACH, TEMPERATURE, PENALTY = 4.0, 4.0, 0.7
-KNOTS = 2048
-
 
 def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
     """Return local bandwidths, starting from the smoother's span, which is the best single one."""
     if inflation == 1:
-        # The narrowest window tried holds 32 of these pools, whose means then serve as well.
+        # The narrowest window tried holds 32 of these cells, whose means then serve as well.
         fit, x = LinearFit(smoother, y), smoother.points.x[:, 0]
-        fit = fit.on(Partition.runs(x, 16 * KNOTS)) if len(y) > 64 * KNOTS else fit
+        fit = (
+            fit.on(Partition.runs(x, 16 * sizes.FINE_CELLS))
+            if len(y) > 64 * sizes.FINE_CELLS
+            else fit
+        )
         smoother, y = fit.base, fit.y
-    n, pool = smoother.nobs, smoother.places
-    pool = pool if len(pool) < 2 * KNOTS else Partition.runs(smoother.points.x[:, 0], KNOTS)
+    n, cells = smoother.nobs, smoother.places
+    cells = (
+        cells
+        if len(cells) < 2 * sizes.FINE_CELLS
+        else Partition.runs(smoother.points.x[:, 0], sizes.FINE_CELLS)
+    )
     start = np.log2(min(smoother.window.span or 1.0, 1.0))
-    least = max(least_rows(smoother) / n, 2 / len(pool.starts) if n > 8192 else 0)
+    least = max(least_rows(smoother) / n, 2 / len(cells.starts) if n > 4 * sizes.FINE_CELLS else 0)
     ladder = start + np.arange(np.ceil(2 * (np.log2(least) - start)), 2 * (2 - start) + 1) / 2
     ladder = np.union1d(ladder, [np.log2(smoother.window.span or 1.0)])
     trials = [smoother.with_span(2.0**rung) for rung in ladder]
-    parts = [list(map(pool.total, squares_and_hat(trial, y))) for trial in trials]
+    parts = [list(map(cells.total, squares_and_hat(trial, y))) for trial in trials]
     squares, hats = np.transpose(parts, (1, 0, 2))
-    centres = pool.centres(smoother.points)
+    centres = cells.centres(smoother.points)
     radii = np.log([trial.bandwidths(centres)[:, 0] for trial in trials])
-    prior = PENALTY * np.abs(np.minimum(ladder, 0) - start)[:, None]
-    middle = pool.starts + pool.counts / 2
+    prior = tuning.ADAPTIVE_PENALTY * np.abs(np.minimum(ladder, 0) - start)[:, None]
+    middle = cells.starts + cells.counts / 2
     rung, current = np.full(len(middle), start), smoother
     for _ in range(3):
         variance = VarianceFunction(LinearFit(corrected(current), y))(centres) * inflation
         cp = squares / np.maximum(variance, 1e-9 * squares.mean() + 1e-300) + 2 * hats
         for _ in range(2):
             reach = np.maximum(2.0 ** np.minimum(rung, 0) * n, 12)
-            cost = triangular_sums(cp, middle, REACH * reach) / TEMPERATURE + prior
+            cost = (
+                triangular_sums(cp, middle, tuning.ADAPTIVE_REACH * reach)
+                / tuning.ADAPTIVE_TEMPERATURE
+                + prior
+            )
             chance = np.exp(cost.min(axis=0) - cost)
             rung = ladder @ chance / chance.sum(axis=0)
             sums = triangular_sums(np.array([rung, np.ones(len(rung))]), middle, reach / 2)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import pilot, smooth_part
@@ -26,19 +27,6 @@ from kernstat.selection.trials import Trial, Trials
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Smooth
 
-# The penalty is 2k + MARGIN √k. Chance moves the criterion by a multiple of √k, and the margin
-# keeps it from choosing a wiggle.
-MARGIN = 3.5
-# A cell's misfit counts only linearly past this many standard errors.
-HUBER = 4.0
-# Rows that are dependent at short range gain a little, over DIFFUSE, from each of many degrees of
-# freedom all along the curve. Past ORDINARY of them, such a fit may have only LEEWAY times those
-# that earn the STRICT penalty.
-DIFFUSE, ORDINARY, LEEWAY, STRICT = 2.2, 20.0, 1.6, 5.0
-# Windows are averaged under exp(-criterion / TEMPERATURE), evenly in log(df - least df + OFFSET).
-TEMPERATURE, OFFSET = 4.0, 0.8
-# Past this rise in the criterion, a window belongs to another dip.
-BARRIER = 24.0
 WIDEST, NARROWEST = 24.0, 1e-9
 LAMBDAS = (1.0, 0.5, 0.25, 0.1, 0.04, 0.01, 3e-3, 1e-3, 1e-4, 1e-6, 1e-9)
 
@@ -83,19 +71,24 @@ class Criterion:
         """Return the criterion, on the scale of -2 log-likelihood."""
         k = trial.trace
         fitted = k if self.process is None else k * self.process.fitted_share(k) / self.inflation
-        penalty = 2 * fitted + MARGIN * k**0.5 + STRICT * max(k - self.most, 0)
+        penalty = (
+            2 * fitted + tuning.MARGIN * k**0.5 + tuning.STRICT_PENALTY * max(k - self.most, 0)
+        )
         return float(self._misfits(trial).sum()) + penalty * _small_sample(k, self.nobs)
 
     def _misfits(self, trial: Trial) -> Array:
         whole = max(self.inflation, 1.0 if self.process is None else self.process.autocov[0])
         z = np.sqrt(trial.squares / (self.variance * whole))
-        huber = np.where(z < HUBER, z * z, HUBER * (2 * z - HUBER))
+        huber = np.where(z < tuning.HUBER, z * z, tuning.HUBER * (2 * z - tuning.HUBER))
         return (huber * whole + trial.leak / self.variance) / self.inflation
 
     def limited(self, path: Path) -> Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
-        strict = min(path.trials, key=lambda each: self._misfits(each).sum() + STRICT * each.trace)
-        most = max(LEEWAY * strict.trace, ORDINARY + path.trials[0].trace - 2)
+        strict = min(
+            path.trials,
+            key=lambda each: self._misfits(each).sum() + tuning.STRICT_PENALTY * each.trace,
+        )
+        most = max(tuning.DF_LEEWAY * strict.trace, tuning.ORDINARY_DF + path.trials[0].trace - 2)
         rough = min(path.trials, key=self)
         if rough.trace <= most or self.process is not None:
             return self
@@ -103,7 +96,9 @@ class Criterion:
         parts = np.arange(8) * len(self.variance) // 8
         gain = np.add.reduceat(self._misfits(smooth) - self._misfits(rough), parts)
         spent = np.add.reduceat(rough.hat - smooth.hat, parts)
-        return replace(self, most=most) if np.median(gain - DIFFUSE * spent) > 0 else self
+        return (
+            replace(self, most=most) if np.median(gain - tuning.DIFFUSE_GAIN * spent) > 0 else self
+        )
 
     def mean(self, path: Path) -> Smooth:
         """Return the mean window of the lowest dip."""
@@ -111,9 +106,9 @@ class Criterion:
         best, places = int(values.argmin()), np.arange(len(values))
         if len(values) < 2 or not np.isfinite(values[best]):
             return path.between(0.0)
-        dips = np.cumsum(values > values[best] + BARRIER)
-        size = np.log(np.maximum.accumulate(traces) - traces[0] + OFFSET) + 1e-3 * places
-        chance = np.exp((values[best] - values) / TEMPERATURE) * (dips == dips[best])
+        dips = np.cumsum(values > values[best] + tuning.BARRIER)
+        size = np.log(np.maximum.accumulate(traces) - traces[0] + tuning.DF_OFFSET) + 1e-3 * places
+        chance = np.exp((values[best] - values) / tuning.TEMPERATURE) * (dips == dips[best])
         mean = np.average(size, weights=chance * (np.gradient(size) + 0.01))
         # Of windows that give nearly the same fit, the widest has the firmest slopes.
         return path.between(float(np.interp(mean - 0.02, size, places)))
@@ -176,7 +171,7 @@ class Chooser:
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
         base, resolution = self.fit.base, Resolution(self.fit)
-        for count in resolution.counts(256 if base.on_line else 512):
+        for count in resolution.counts(sizes.SEARCH_CELLS * (1 if base.on_line else 2)):
             search = Trials(self.fit.on(base.partition(count)), self.seasonality)
             selection, trace = self._select_on(search, span, factors)
             # Neighbours that are dependent differ less than others, with no signal to hide.

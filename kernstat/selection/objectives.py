@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria, on_deviance_scale
 from kernstat.fits.likelihood.family import is_overdispersed
@@ -20,8 +21,6 @@ from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
 
 FOLDS = 10
-# Past this many rows, linear terms are taken out once, and not refitted for each candidate.
-REFIT_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +124,7 @@ def objective_for(fit: Fit, criterion: str, errors: ErrorModel) -> tuple[Objecti
         inflation *= _overdispersion(fit)
     if inflation > 1:
         method["inflation"] = inflation
-    if fit.base.nobs > REFIT_ROWS:
+    if fit.base.nobs > sizes.SMALL_ROWS:
         fit = _without_linear_terms(fit)
     return Objective(fit, criterion, inflation), method
 
@@ -152,8 +151,8 @@ def _without_linear_terms(fit: Fit) -> Fit:
 
 def _overdispersion(fit: Fit) -> float:
     """Return the dispersion of a narrow fit where it is clearly above 1, and otherwise 1."""
-    cells = fit.base.partition(1024)
+    cells = fit.base.partition(count := sizes.VARIANCE_CELLS)
     # Ties make cells too few for a narrow window, and their misfit would pass for dispersion.
-    narrow = pilot(fit.on(cells) if 1000 <= len(cells) < fit.nobs / 1.5 else fit)
+    narrow = pilot(fit.on(cells) if 0.9 * count <= len(cells) < fit.nobs / 1.5 else fit)
     df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
     return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0

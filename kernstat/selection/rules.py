@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.fits.linear import LinearFit
 from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
@@ -100,7 +101,7 @@ def span_for_df(smoother: Smoother, target: float) -> float:
     def trace(rank: int) -> float:
         if rank not in traces:
             trial = whole = smoother.with_span(span(rank))
-            if n > 20_000 and not (whole.on_line and not whole.linear_terms):
+            if n > sizes.LARGE_ROWS and (whole.linear_terms or not whole.on_line):
                 trial = whole.coarse(400)[0]
             # Each linear term that the coarse smoother leaves out counts for 1.
             linear = whole.linear_terms - trial.linear_terms

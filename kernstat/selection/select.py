@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import pilot
@@ -19,10 +20,6 @@ from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.resolution import Resolution
 from kernstat.selection.search import Score, Scorer, Search
 from kernstat.smoothers.windows import Window
-
-# Least squares on one predictor: up to the first size, a search on cells ends on the rows, and up
-# to the second its choice is scored on them.
-DESCEND_ROWS, FINISH_ROWS = 5000, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +114,8 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
 
 
 def _counts(objective: Objective, resolution: Resolution) -> list[int]:
-    on_line = 512 if objective.folds is None else 2048
-    return resolution.counts(on_line if objective.fit.base.on_line else 1024)
+    on_line = 2 * sizes.SEARCH_CELLS if objective.folds is None else sizes.FINE_CELLS
+    return resolution.counts(on_line if objective.fit.base.on_line else 4 * sizes.SEARCH_CELLS)
 
 
 def _is_resolved(scored: Objective, selection: Selection) -> bool:
@@ -153,7 +150,7 @@ def _search(
     if not resolution.is_unlimited:
         return _search_briefly(fit, scored.scorer(), request, most)
     search = Search(_lattice(fit, request, 3), scored.scorer())
-    if n < 1024:
+    if n < 4 * sizes.SEARCH_CELLS:
         search.scan()
         # Without a smooth edge, the criterion has a kink wherever a row enters a window.
         kinked = fit.base.kernel.kinked
@@ -171,10 +168,14 @@ def _search(
 
     search.scan(hopeless, most)
     # On many rows, the cells cannot tell finer differences.
-    replace(search, precision=2e-3 if n > FINISH_ROWS else search.precision).refine()
-    if n > FINISH_ROWS or scored is objective or search.tried[search.best()].trace > most / 2:
+    replace(search, precision=2e-3 if n > sizes.RESCORED_ROWS else search.precision).refine()
+    if (
+        n > sizes.RESCORED_ROWS
+        or scored is objective
+        or search.tried[search.best()].trace > most / 2
+    ):
         return _outcome(search, search.best())
-    return _finish(search, Search(search.lattice, objective.scorer()), n <= DESCEND_ROWS)
+    return _finish(search, Search(search.lattice, objective.scorer()), n <= sizes.QUICK_ROWS)
 
 
 def _finish(rough: Search, exact: Search, descend: bool) -> Selection:

@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.fits.linear import CellFit, LinearFit
 from kernstat.inference.correction import corrected
-from kernstat.inference.variance import POINT_MASS_ROWS, design_effect, has_point_mass
+from kernstat.inference.variance import design_effect, has_point_mass
 from kernstat.smoothers.neighbourhood import local_mean
 from kernstat.smoothers.windows import Smooth
-
-# So many random sums of clusters take the place of more clusters than this.
-PROBES = 48
 
 
 class Trial(NamedTuple):
@@ -104,7 +102,7 @@ class Trials:
         mean = local_mean(base.but(window=shape.window), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.
-        extra = norm * (POINT_MASS_ROWS if has_point_mass(self.fit.y) else 0.05)
+        extra = norm * (tuning.POINT_MASS_ROWS if has_point_mass(self.fit.y) else 0.05)
         smooth = (np.maximum(values[0], 0) + extra * pooled) / (np.maximum(values[1], 0) + extra)
         # A lone wild row must not pass for a feature, so it raises the variance of its own cell.
         smooth = np.maximum(smooth, squares / np.maximum(df, 1e-3) / (1 + 8 / np.maximum(df, 1)))
@@ -114,11 +112,11 @@ class Trials:
 
     def design_effect(self, trial: Trial, variance: Array, sampled: bool) -> float:
         """Return what multiplies a smooth's variance where the weights are not precisions."""
-        base, pool = self.fit.base, self.means.cells
+        base, cells = self.fit.base, self.means.cells
         if base.weights is None:
             return 1.0
-        hat = pool.repeat(trial.hat * self.means.base.unit_variance) * base.weights
-        squares = base.weighted((self.fit.y - pool.repeat(trial.fitted)) ** 2) / pool.repeat(
+        hat = cells.repeat(trial.hat * self.means.base.unit_variance) * base.weights
+        squares = base.weighted((self.fit.y - cells.repeat(trial.fitted)) ** 2) / cells.repeat(
             variance
         )
         return design_effect(base, squares / np.maximum(1 - hat, 0.05), sampled)
@@ -130,11 +128,13 @@ class Trials:
         """
         from scipy.sparse import csr_array
 
-        base, pool, count = self.fit.base, self.means.cells, groups.max() + 1
-        resid = base.weighted(self.fit.y - pool.repeat(wide.fitted))
-        cells = pool.repeat(np.arange(self.count))
-        totals = csr_array((resid, (groups, cells)), (count, self.count))
-        signs = np.eye(count) if count <= PROBES else _signs(np.bincount(groups, resid))
+        base, cells, count = self.fit.base, self.means.cells, groups.max() + 1
+        resid = base.weighted(self.fit.y - cells.repeat(wide.fitted))
+        numbers = cells.repeat(np.arange(self.count))
+        totals = csr_array((resid, (groups, numbers)), (count, self.count))
+        signs = (
+            np.eye(count) if count <= sizes.CLUSTER_PROBES else _signs(np.bincount(groups, resid))
+        )
         noise = signs @ totals * self.means.base.unit_variance
         wider, narrower = (
             self.means.base.but(window=each.window).evaluate(None, list(noise)).values
@@ -144,6 +144,9 @@ class Trials:
 
 
 def _signs(totals: Array) -> Array:
-    """Return rows of random signs with mean square 1 / PROBES, dealt by the clusters' totals."""
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, len(totals))) / PROBES**0.5
+    """Return rows of random signs whose squares sum to 1, dealt by the clusters' totals."""
+    signs = (
+        np.random.default_rng(0).choice([-1.0, 1.0], (sizes.CLUSTER_PROBES, len(totals)))
+        / sizes.CLUSTER_PROBES**0.5
+    )
     return signs[:, np.argsort(np.argsort(totals))]

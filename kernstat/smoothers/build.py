@@ -31,7 +31,7 @@ def build_smoother(
     """Return the smoother for some rows, and the order in which it holds them.
 
     The default window's surface takes them sorted, last by `tiebreaks`, so that no sample or
-    pool depends on the order in which they came.
+    cell depends on the order in which they came.
     """
     smoother: Smoother
     if points.on_line:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernstat import sizes, tuning
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 
-# The window holds this multiple of √n rows.
-NEIGHBOURS = 5.0
 
-
-def variance_pool(smoother: Smoother) -> Partition:
+def variance_cells(smoother: Smoother) -> Partition:
     """Return cells that are small beside the neighbourhood, which is counted in them."""
-    local, count = smoother.local(), max(1024, int(2 * smoother.nobs**0.5))
+    local, count = smoother.local(), max(sizes.VARIANCE_CELLS, int(2 * smoother.nobs**0.5))
     if local.on_line and len(local.places) >= 2 * count:
         return Partition.runs(local.points.x[:, 0], count)
     if local.on_line or local.window.automatic:
@@ -28,16 +26,18 @@ def variance_pool(smoother: Smoother) -> Partition:
     )
 
 
-def neighbourhood(smoother: Smoother, pool: Partition) -> Smoother:
-    """Return the local mean on pools of a smoother's rows."""
+def neighbourhood(smoother: Smoother, cells: Partition) -> Smoother:
+    """Return the local mean on cells of a smoother's rows."""
     local = smoother.local()
-    return local_mean(local, local.moved(pool.centres(local.points), pool.mass(None)))
+    return local_mean(local, local.moved(cells.centres(local.points), cells.mass(None)))
 
 
 def local_mean(smoother: Smoother, pooled: Smoother) -> Smoother:
-    """Give a smoother on pools of another's rows the wide window. Unpooled levels stay apart."""
+    """Give a smoother on cells of another's rows the wide window. Unpooled levels stay apart."""
     lambdas, points = smoother.window.lambdas, smoother.points
     separate = [j for j, lam in enumerate(lambdas) if lam == 0]
-    cells = points.cells(separate).max() + 1 if separate else 1
-    window = Nearest(NEIGHBOURS * (cells * points.x.shape[1] / smoother.nobs) ** 0.5, lambdas)
+    groups = points.cells(separate).max() + 1 if separate else 1
+    window = Nearest(
+        tuning.VARIANCE_NEIGHBOURS * (groups * points.x.shape[1] / smoother.nobs) ** 0.5, lambdas
+    )
     return pooled.but(window=window, degree=0, kernel=KERNELS["epanechnikov"], widened=True)

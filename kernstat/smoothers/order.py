@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.parallel import halves, thread_map
 
@@ -66,14 +67,14 @@ class Order:
 
 def _by_halves(count: int, work: Callable[[slice], Any]) -> None:
     """Move large data in two threads, since each mostly waits for memory."""
-    list(thread_map(work, halves(count // 2 if count > 200_000 else 0)))
+    list(thread_map(work, halves(count // 2 if count > 2 * sizes.HUGE_ROWS else 0)))
 
 
 def sort_values(x: Array) -> tuple[Order, Array]:
     """Sort stably. Sorting keys that carry their row number beats argsort severalfold."""
     if (x[1:] >= x[:-1]).all():
         return Order(None), x
-    if len(x) < 2000:
+    if len(x) < sizes.SMALL_ROWS:
         rows = np.argsort(x, kind="stable")
         return Order(rows), x[rows]
     bits = len(x).bit_length()

@@ -14,19 +14,19 @@ from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, sort_
 from kernstat.smoothers.packing import tiles
 
 
-def cell_rows(points: Points) -> list[Array]:
+def group_rows(points: Points) -> list[Array]:
     """Return the rows of each combination of levels."""
     if not points.codes.shape[1]:
         return [np.arange(len(points))]
-    cells = points.cells()
-    return np.split(by_group(cells), np.cumsum(np.bincount(cells))[:-1])
+    groups = points.cells()
+    return np.split(by_group(groups), np.cumsum(np.bincount(groups))[:-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A partition of the rows: pool j holds ``order[starts[j]:starts[j + 1]]``.
+    """A partition of the rows: cell j holds ``order[starts[j]:starts[j + 1]]``.
 
-    With no `order`, the pools are runs of the rows as they stand.
+    With no `order`, the cells are runs of the rows as they stand.
     """
 
     starts: Array
@@ -77,7 +77,7 @@ class Partition:
         if groups is not None:
             points = replace(points, codes=np.column_stack([points.codes, groups]))
         x, size = points.x, max(len(points) // count, 1)
-        boxes = [rows[tile] for rows in cell_rows(points) for tile in tiles(x.take(rows, 0), size)]
+        boxes = [rows[tile] for rows in group_rows(points) for tile in tiles(x.take(rows, 0), size)]
 
         def joined(parts: list[Array]) -> Partition:
             return cls(np.cumsum([0, *map(len, parts[:-1])]), len(x), np.concatenate(parts))
@@ -88,7 +88,7 @@ class Partition:
         return joined(boxes)
 
     def merged(self, outer: Partition) -> Partition:
-        """Return the unions of these pools that `outer`, a partition of them, makes."""
+        """Return the unions of these cells that `outer`, a partition of them, makes."""
         if len(self.starts) == self.nobs and self.order is None:
             return outer
         return Partition.by_key(
@@ -100,41 +100,41 @@ class Partition:
 
     @cached_property
     def counts(self) -> Array:
-        """The number of rows in each pool."""
+        """The number of rows in each cell."""
         return np.diff(self.starts, append=self.nobs)
 
     @property
     def firsts(self) -> Array:
-        """One row of each pool."""
+        """One row of each cell."""
         return self.starts if self.order is None else self.order[self.starts]
 
     def total(self, values: Array) -> Array:
-        """Sum one value for each row, along the first axis, into one for each pool."""
+        """Sum one value for each row, along the first axis, into one for each cell."""
         return np.add.reduceat(Order(self.order).sort(values), self.starts)
 
     def total_columns(self, sparse: Any) -> Any:
-        """Sum the columns of a SciPy sparse array, one for each row, into one for each pool."""
+        """Sum the columns of a SciPy sparse array, one for each row, into one for each cell."""
         from scipy.sparse import csr_array
 
-        pools = self.repeat(np.arange(len(self.starts)))
-        return sparse @ csr_array((np.ones(self.nobs), pools, np.arange(self.nobs + 1)))
+        numbers = self.repeat(np.arange(len(self.starts)))
+        return sparse @ csr_array((np.ones(self.nobs), numbers, np.arange(self.nobs + 1)))
 
     def mean(self, values: Array, weights: Array | None = None) -> Array:
-        """Return the weighted mean of each pool."""
+        """Return the weighted mean of each cell."""
         if weights is None:
             return (self.total(values).T / self.counts).T
         return (self.total((values.T * weights).T).T / self.total(weights)).T
 
     def variance(self, v: Array, weights: Array | None) -> Array:
-        """Return the variance of each pool's weighted mean, given the rows'."""
+        """Return the variance of each cell's weighted mean, given the rows'."""
         return self.total(v if weights is None else v * weights**2) / self.mass(weights) ** 2
 
     def mass(self, weights: Array | None) -> Array:
-        """Return the total weight of each pool."""
+        """Return the total weight of each cell."""
         return self.counts.astype(float) if weights is None else self.total(weights)
 
     def centres(self, points: Points, weights: Array | None = None) -> Points:
-        """Return the centre of each pool."""
+        """Return the centre of each cell."""
         x = self.mean(points.x, weights)
         if self.order is None:
             # Rounding must not carry the mean of tied values past a neighbour.
@@ -145,6 +145,6 @@ class Partition:
         return Points(x, points.codes[self.firsts], linear)
 
     def repeat(self, values: Array) -> Array:
-        """Give every row the value of its pool."""
+        """Give every row the value of its cell."""
         ordered = np.repeat(values, self.counts)
         return ordered if self.order is None else Order(self.order).restore(ordered)

@@ -8,13 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, wide_svd
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
-
-# Past this many rows β is far more precise than the curve, and costs passes to estimate again.
-SHARED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,10 +45,10 @@ class PartialSmoother(Smoother):
         """(Z̃'WZ̃)⁻¹Z̃'W."""
         z, root = self.points.linear.T, 1 / np.sqrt(self.unit_variance)
         rest = (z - self.local().evaluate(None, list(z)).values) * root
-        sizes = z.std(axis=1, keepdims=True) + 1e-300
-        left, singular, right = wide_svd(rest / sizes)
+        norms = z.std(axis=1, keepdims=True) + 1e-300
+        left, singular, right = wide_svd(rest / norms)
         inverse = 1 / np.where(singular > 1e-15 * singular[0], singular, np.inf)
-        return (left * inverse / sizes) @ right * root
+        return (left * inverse / norms) @ right * root
 
     @cached_property
     def coefficient_rows(self) -> Array:
@@ -64,7 +62,7 @@ class PartialSmoother(Smoother):
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, which on large data keeps this one's β."""
         finer = self.but(**changes)
-        if self.nobs > SHARED_ROWS:
+        if self.nobs > sizes.LARGE_ROWS:
             vars(finer)["coefficient_rows"] = self.coefficient_rows
         return finer
 
@@ -156,7 +154,7 @@ class PartialSmoother(Smoother):
 
     def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return that of the smooth term: on large data the linear terms hardly correlate."""
-        return self.local().coarse(size) if self.nobs > 4000 else (self, None)
+        return self.local().coarse(size) if self.nobs > sizes.MEDIUM_ROWS else (self, None)
 
     @property
     def interpolated(self) -> bool:

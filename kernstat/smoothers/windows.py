@@ -9,14 +9,11 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel, leading_norm
 from kernstat.smoothers.spacing import Bridges, Size, Spacing
 
-# Inside the data, the ridge shrinks a quadratic coefficient by about this share.
-DAMPING = 0.15
-# The corrected fit's span is at most this share of the fit's.
-NARROWING = 0.66
 # The digits that follow the first three of a smooth span, by whether the fit is damped.
 _MARKS = {True: "0000007", False: "0000003"}
 
@@ -242,7 +239,7 @@ class Smooth(Window):
         """Return the penalty on the squared top coefficients, per unit of a window's weight."""
         if not self.damped or degree < 2:
             return 0.0
-        return DAMPING / (degree - 1) ** 2 * leading_norm(kernel, degree)
+        return tuning.DAMPING / (degree - 1) ** 2 * leading_norm(kernel, degree)
 
     def undamped(self) -> Window:
         """Return the same window without a ridge."""
@@ -275,7 +272,9 @@ class Smooth(Window):
 
     def _narrowed(self, spacing: Spacing, power: float) -> Smooth:
         # A curve that needs many windows has sharp features, where the bias gathers.
-        factor = np.clip(NARROWING * spacing.count_windows(self.span) ** -0.22, 0.5, NARROWING)
+        factor = np.clip(
+            tuning.NARROWING * spacing.count_windows(self.span) ** -0.22, 0.5, tuning.NARROWING
+        )
         return replace(self, narrowing=float(factor**power), damped=True)
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import kernstat as ks
+from kernstat import sizes
 from kernstat.fits import delta
-from kernstat.inference import sandwich
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 
@@ -67,7 +67,7 @@ def test_exact_forbids_interpolation_and_the_two_agree_on_everything_else():
     assert u @ (near.smoother @ v) == pytest.approx(v @ (near.smoother.T @ u))
 
 
-def test_local_likelihood_on_stand_in_rows_is_that_on_the_rows():
+def test_local_likelihood_by_quadrature_is_that_on_the_rows():
     data, grid = sample(40_000), {"x": np.linspace(0, 1, 5)}
     near, exact = (
         ks.local_glm("count ~ x", data, family="poisson", span=0.4, exact=flag)
@@ -83,7 +83,7 @@ def test_local_likelihood_on_stand_in_rows_is_that_on_the_rows():
 @pytest.mark.parametrize(
     ("n", "design"), [(3000, "uniform"), (60_000, "lognormal"), (60_000, "tied")]
 )
-def test_a_search_on_bins_finds_the_minimum(size, n, design):
+def test_a_search_on_cells_finds_the_minimum(size, n, design):
     rng = np.random.default_rng(3)
     x = {
         "uniform": rng.random(n),
@@ -130,7 +130,7 @@ def test_a_sandwich_at_very_many_points_borrows_from_a_grid(monkeypatch):
         return res.get_prediction().se_mean
 
     exact = errors()
-    monkeypatch.setattr(sandwich, "SANDWICH_PAIRS", 1e5)
+    monkeypatch.setattr(sizes, "SANDWICH_PAIRS", 1e5)
     assert 0 < np.abs(errors() / exact - 1).max() < 0.05
 
 
@@ -156,12 +156,12 @@ def test_a_score_test_on_many_clusters_needs_no_dense_units(formula, monkeypatch
     data = sample(9000).assign(group=np.arange(9000) // 2, y=lambda d: d["y"] - np.sin(8 * d["x"]))
     res = ks.locpoly(formula, data, span=0.5).fit("cluster", {"groups": "group"})
     many = res.test_form().pvalue
-    monkeypatch.setattr(sandwich, "FEW_UNITS", 5000)
+    monkeypatch.setattr(sizes, "MEDIUM_ROWS", 5000)
     assert 0 < abs(res.test_form().pvalue - many) < 0.02
 
 
 @pytest.mark.parametrize("fitting", [(), ("cluster", {"groups": "group"}), ("HAC", {"maxlags": 3})])
-def test_a_bootstrap_on_pools_agrees_with_the_tube(fitting):
+def test_a_bootstrap_on_cells_agrees_with_the_tube(fitting):
     data = sample(12_000).assign(group=np.arange(12_000) % 600)
     res = ks.locpoly("y ~ x", data, span=0.1, weights=1 + data["x"]).fit(*fitting)
     tube, drawn = (res.conf_band(method=method, seed=0) for method in ("tube", "bootstrap"))

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria, gaussian_llf
 from kernstat.fits.likelihood.family import Response
@@ -19,7 +20,7 @@ from kernstat.smoothers.build import as_surface
 from kernstat.smoothers.cells import Quadrature
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
-from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh
+from kernstat.smoothers.surface.mesh import Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # A mean so many times the largest response comes from a link's pole, and not from the data.
@@ -117,7 +118,7 @@ class LikelihoodFit(Fit):
 
     def linearised(self) -> LinearFit:
         """Return the working fit about that to cells of rows, which is far quicker to find."""
-        cells = self.base.partition(512)
+        cells = self.base.partition(2 * sizes.SEARCH_CELLS)
         eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
         weights, resid = self._linearise(eta + self._offset)
         return LinearFit(self.base.reweighted(weights), eta + resid)
@@ -210,14 +211,14 @@ class LikelihoodFit(Fit):
         weights = self.base.weighted(kernel)
 
         def project(z: Array, w: Array) -> Array:
-            sizes = np.abs(design[weights > 0]).max(axis=0) + 1e-300
+            norms = np.abs(design[weights > 0]).max(axis=0) + 1e-300
             rows = np.vstack(
                 [design * np.sqrt(w)[:, None], ridge * (self.base.ridge * w.sum()) ** 0.5]
             )
             beta = np.linalg.lstsq(
-                rows / sizes, np.r_[z * np.sqrt(w), np.zeros(len(ridge))], rcond=None
+                rows / norms, np.r_[z * np.sqrt(w), np.zeros(len(ridge))], rcond=None
             )[0]
-            return np.where(weights > 0, design @ (beta / sizes), self._at_rows[0])
+            return np.where(weights > 0, design @ (beta / norms), self._at_rows[0])
 
         eta, working, resid = self._global(project, weights)
         return working, eta - self._offset + resid
@@ -253,10 +254,10 @@ class LikelihoodFit(Fit):
         The likelihood is linear in y, so each row is a mixture of the least and greatest y.
         """
         base, y = self.base, self.y
-        if self.exact or self.offset is not None or base.nobs <= EXACT_ROWS:
+        if self.exact or self.offset is not None or base.nobs <= sizes.EXACT_ROWS:
             return None
         low, high, smooth = y.min(), y.max(), base.on_line and not base.kernel.kinked
-        cells = base.resolving(300) if smooth and low < high else None
+        cells = base.resolving(sizes.LIKELIHOOD_CELLS) if smooth and low < high else None
         if cells is None or 12 * len(cells) > base.nobs:
             return None
         upper = (y - low) / (high - low)

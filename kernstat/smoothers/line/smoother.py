@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import (
     EDGE,
@@ -200,7 +201,9 @@ class LineSmoother(Smoother):
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
-        for size, gain in ((32, 8), (256, 16)) if rough and len(self.line.x) >= 20_000 else ():
+        for size, gain in (
+            ((32, 8), (256, 16)) if rough and len(self.line.x) >= sizes.LARGE_ROWS else ()
+        ):
             cells = self.resolving(size, gain)
             if cells and len(cells) < len(self.line.x) and (found := self._between(cells, y)):
                 return found

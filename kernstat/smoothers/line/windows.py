@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
@@ -16,9 +17,6 @@ from kernstat.smoothers.line import walks
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.windows import Ties, Window
-
-# Below these sizes windows are quickly found again, and above them they take too much memory.
-KEPT_ROWS = range(100_000, 2_000_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +149,7 @@ class WindowRule:
     def _ungrown(self, at: Array) -> tuple[Array, Array]:
         """Return the radii and edges. Those of a span at the rows serve several passes."""
         line, span = self.line, self.window.span
-        own = self.window.counts_rows and len(line.x) in KEPT_ROWS and len(at) > 1
+        own = self.window.counts_rows and len(line.x) in sizes.KEPT_WINDOWS and len(at) > 1
         key = (span, at[0], at[1], len(at)) if own and np.may_share_memory(at, line.x) else None
         if (found := line.memo.get(key)) is None:
             radius = self.radius(at)
@@ -223,7 +221,7 @@ class WindowRule:
 
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""
-        large = self.compiled or count > 20_000 or len(self.line.x) > 200_000
+        large = self.compiled or count > sizes.LARGE_ROWS or len(self.line.x) > 2 * sizes.HUGE_ROWS
         return SWEEP.load().tiles if large and can_compile() else walks
 
     def radius(self, at: Array) -> Array:

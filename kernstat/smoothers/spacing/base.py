@@ -14,13 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
-
-# A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
-# Past AMPLE_ROWS at each place it needs less, so that the fit can follow their means.
-ROOM, AMPLE_ROWS = 0.3, 10
 
 
 class Size(NamedTuple):
@@ -184,9 +181,13 @@ class Spacing(ABC):
             widths, whole = (self._law(size.span * each) for each in (size.narrowing, 1.0))
             if size.sloped:
                 widths = np.maximum(widths, np.median(widths) * size.sloped)
-            scarce = min(AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
+            scarce = min(tuning.AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
             # A Gaussian reaches past its edge.
-            room = 1 + ROOM * scarce if size.compact else 0.4 + (0.6 + ROOM) * scarce
+            room = (
+                1 + tuning.FLOOR_ROOM * scarce
+                if size.compact
+                else 0.4 + (0.6 + tuning.FLOOR_ROOM) * scarce
+            )
             self._memo["parts", size] = (
                 widths,
                 room * self._needed(np.maximum(widths, whole) / room, size),

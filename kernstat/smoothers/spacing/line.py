@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from kernstat import tuning
 from kernstat.arrays import Array, order_statistics
 from kernstat.lazy import cached_property
 from kernstat.smoothers.order import distinct
@@ -16,9 +17,6 @@ from kernstat.smoothers.spacing.base import (
     Spacing,
     soft_maximum,
 )
-
-# A gap is bridged if it is wider than this share of the window at one of its edges.
-GAP = 0.71
 
 
 class LineSpacing(Spacing):
@@ -157,16 +155,19 @@ class LineSpacing(Spacing):
         """Return the two edges of each gap, and the half-widths there."""
         if ("gaps", size) not in self._memo:
             values, table = self._values, self._table(size)
-            wide = np.flatnonzero(self._steps > GAP * table[1].min())
+            wide = np.flatnonzero(self._steps > tuning.GAP * table[1].min())
             edges = values[np.array([wide, wide + 1])]
             radii = np.interp(edges, *table)
-            kept = self._steps[wide] > GAP * radii.min(axis=0)
+            kept = self._steps[wide] > tuning.GAP * radii.min(axis=0)
             self._memo["gaps", size] = edges[:, kept], radii[:, kept]
         return self._memo["gaps", size]
 
     def bridges(self, x: Array, size: Size) -> Bridges | None:
         """Return the windows of the rows of `x` that lie in gaps, if there are any."""
-        if np.may_share_memory(x, self.x) or self._widest <= GAP * self._table(size)[1].min():
+        if (
+            np.may_share_memory(x, self.x)
+            or self._widest <= tuning.GAP * self._table(size)[1].min()
+        ):
             return None
         (edges, radii), at = self._gaps(size), x[:, self.weights.argmax()]
         if not edges.size:

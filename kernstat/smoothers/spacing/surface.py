@@ -17,7 +17,7 @@ from kernstat.smoothers.spacing.base import (
 
 
 class SurfaceSpacing(Spacing):
-    """The layout over several predictors, on compact pools of the distinct places."""
+    """The layout over several predictors, on compact cells of the distinct places."""
 
     def _scaled(self, x: Array) -> Array:
         used = np.flatnonzero(self.weights)
@@ -33,23 +33,23 @@ class SurfaceSpacing(Spacing):
         return float(np.median(self._places.counts))
 
     @cached_property
-    def _pools(self) -> tuple[Array, Array, Array]:
-        """Each pool's centre and radius, and its totals of rows, places and √(rows at a place)."""
+    def _cells(self) -> tuple[Array, Array, Array]:
+        """Each cell's centre and radius, and its totals of rows, places and √(rows at a place)."""
         places, counts = (
             Points.numeric(self._scaled(self.x[self._places.firsts])),
             self._places.counts,
         )
-        pool = Partition.boxes(places, 256)
-        centres = pool.mean(places.x)
-        squares = np.maximum(pool.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
-        totals = np.array([pool.total(counts), pool.counts, pool.total(np.sqrt(counts))])
-        return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (pool.counts > 1), totals
+        cells = Partition.boxes(places, 256)
+        centres = cells.mean(places.x)
+        squares = np.maximum(cells.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
+        totals = np.array([cells.total(counts), cells.counts, cells.total(np.sqrt(counts))])
+        return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (cells.counts > 1), totals
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
-        """The rising distances from each pool, and the totals within them."""
-        centres, radii, totals = self._pools
-        # A pool's own rows are taken as spread evenly over a ball.
+        """The rising distances from each cell, and the totals within them."""
+        centres, radii, totals = self._cells
+        # A cell's own rows are taken as spread evenly over a ball.
         inner = 0.5 ** np.arange(6, 0, -1)
         apart = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T) + radii**2)
         distance = np.hstack([radii[:, None] * inner, apart])
@@ -68,7 +68,7 @@ class SurfaceSpacing(Spacing):
 
     @cached_property
     def _shares(self) -> Array:
-        return self._pools[2][0] / len(self.x)
+        return self._cells[2][0] / len(self.x)
 
     @cached_property
     def _extent(self) -> float:
@@ -89,7 +89,7 @@ class SurfaceSpacing(Spacing):
 
     def radius(self, x: Array, size: Size) -> Array:
         """Return the half-width at each row of `x`."""
-        (centres, radii, _), widths = self._pools, soft_maximum(*self._parts(size))
+        (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
         at, radius = self._scaled(x), np.empty(len(x))
         blur, spread = (widths / 2) ** 2 + radii**2, 4 * radii**2
         for start in range(0, len(x), 128):

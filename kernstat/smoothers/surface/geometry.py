@@ -10,12 +10,11 @@ from functools import reduce
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel, shape_of_square
 from kernstat.smoothers.base import EDGE
 from kernstat.smoothers.windows import Window
-
-MANY = 100
 
 
 def trimmed_sd(x: Array) -> float:
@@ -41,7 +40,7 @@ class Geometry:
     measured : ndarray
         Which of them enter the distance; the others are conditionally parametric.
     distinct : tuple of int
-        How many distinct values each has, up to `MANY`.
+        How many distinct values each has, up to `sizes.DISCRETE_VALUES`.
     box : ndarray
         Their least and greatest values, as two rows.
     ordered : tuple of bool
@@ -59,7 +58,7 @@ class Geometry:
         """Measure the data."""
         columns = np.ascontiguousarray(points.x.T)
         scales = np.array([trimmed_sd(x) for x in columns])
-        distinct = tuple(_distinct(x, MANY) for x in columns)
+        distinct = tuple(_distinct(x, sizes.DISCRETE_VALUES) for x in columns)
         box = np.array([columns.min(axis=1), columns.max(axis=1)])
         return cls(scales, measured, distinct, box, ordered)
 
@@ -72,7 +71,12 @@ class Geometry:
     def continuous(self) -> Array:
         """Which predictors have too many values, alone or together, to be taken one by one."""
         counts = np.array(self.distinct)
-        return counts >= (MANY if math.prod(counts[counts < MANY].tolist()) < 20 * MANY else 8)
+        return counts >= (
+            sizes.DISCRETE_VALUES
+            if math.prod(counts[counts < sizes.DISCRETE_VALUES].tolist())
+            < 20 * sizes.DISCRETE_VALUES
+            else 8
+        )
 
     def unit(self, window: Window) -> Array:
         """Return the length of a radius of 1 along each predictor."""

@@ -10,6 +10,7 @@ from typing import Self, TypeGuard
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
@@ -17,7 +18,7 @@ from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.cells import Quadrature
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.boxes import GRIDS
-from kernstat.smoothers.surface.mesh import EXACT_ROWS, Mesh, Probe, build_mesh
+from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
@@ -262,7 +263,7 @@ def _surface_fields(smoother: SurfaceSmoother) -> dict:
 
 def may_interpolate(smoother: Smoother) -> TypeGuard[SurfaceSmoother]:
     """Return whether a smoother is a surface on enough rows to be given a plan."""
-    if type(smoother) is not SurfaceSmoother or smoother.exact or smoother.nobs <= EXACT_ROWS:
+    if type(smoother) is not SurfaceSmoother or smoother.exact or smoother.nobs <= sizes.EXACT_ROWS:
         return False
     return smoother.geometry.continuous.sum() in GRIDS
 

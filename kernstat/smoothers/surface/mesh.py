@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, combinations
-from kernstat.smoothers.partition import Partition, cell_rows
+from kernstat.smoothers.partition import Partition, group_rows
 from kernstat.smoothers.surface.boxes import GRIDS, Boxes
 from kernstat.smoothers.surface.polynomials import monomials
 from kernstat.smoothers.surface.tree import Tree
 
-# Up to so many rows, or distinct places, are all fitted.
-EXACT_ROWS = 10_000
 # In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,
 # which keep its rows under the promised tenth.
 LARGEST, TYPICAL = 0.05, 0.02
@@ -126,7 +125,7 @@ def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh
     points, twins = tree.points, _twins(tree.places)
     boxes, outside = _roots(tree, continuous, twins)
     nodes, table, patches, alone = [points[:0]], np.empty((3, 0)), [], [outside]
-    depth = DEPTH * continuous.sum() if len(tree.places.starts) > EXACT_ROWS else 0
+    depth = DEPTH * continuous.sum() if len(tree.places.starts) > sizes.EXACT_ROWS else 0
     for left in range(depth, -1, -1):
         few = (boxes.counts <= boxes.nodes[0].size) | (left == 0)
         alone.append(boxes.where(few).rows)
@@ -178,7 +177,7 @@ def _roots(tree: Tree, continuous: Array, twins: Array | None) -> tuple[Boxes, A
     # In the tree's order, neighbouring rows mostly fall in the same half, which is quicker.
     own = np.ones(len(points), dtype=bool) if twins is None else twins == np.arange(len(points))
     rows = tree.order[(inside & own)[tree.order]]
-    groups = cell_rows(_groups(points, continuous)[rows])
+    groups = group_rows(_groups(points, continuous)[rows])
     nodes = np.full((len(groups), *[GRIDS[len(x)][0]] * len(x)), -1)
     corners, counts = np.tile(low[:, None], len(groups)), np.array(list(map(len, groups)))
     boxes = Boxes(x, rows[np.concatenate(groups)], counts, corners, high - low, nodes)

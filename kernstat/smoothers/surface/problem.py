@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel
 from kernstat.smoothers.backend import SCAN, can_compile, is_large
@@ -15,8 +16,6 @@ from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree, coordinates
 from kernstat.smoothers.windows import Window
 
-# One pass over more (point, row) pairs than this would take minutes.
-MAX_PAIRS = 2e11
 # A window that holds too little grows by this factor at a time.
 GROWTH = 1.3
 
@@ -98,15 +97,15 @@ class Problem:
 
     def radii(self, at: Points) -> Array:
         """Return the radius at each point before any growth, or refuse too long a pass."""
-        if len(at) * len(self.tree.points) > MAX_PAIRS:
+        if len(at) * len(self.tree.points) > sizes.MAX_PAIRS:
             some = at[:: len(at) // 16 + 1]
             radii = self._radii(some)
             rows = np.mean([len(self.near(some[j : j + 1], r)) for j, r in enumerate(radii)])
-            if len(at) * rows > MAX_PAIRS:
+            if len(at) * rows > sizes.MAX_PAIRS:
                 raise ValueError(
                     f"Exact fits at {len(at):,} points, with about {rows:,.0f} rows in a window, "
-                    f"are past the limit of {MAX_PAIRS:.0e} pairs. Use fewer points, a narrower "
-                    "window, or at most 3 numeric predictors with exact=False."
+                    f"are past the limit of {sizes.MAX_PAIRS:.0e} pairs. Use fewer points, "
+                    "a narrower window, or at most 3 numeric predictors with exact=False."
                 )
         return self._radii(at)
 

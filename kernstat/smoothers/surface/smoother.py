@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
@@ -168,7 +169,7 @@ class SurfaceSmoother(Smoother):
 
     def resolving(self, size: int) -> Partition | None:
         """Return cells that leave a typical local mean `size` for each axis; None if few."""
-        if self.nobs <= 2000:
+        if self.nobs <= sizes.SMALL_ROWS:
             return None
         mean = self.but(degree=0)
         norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.smoothers.backend import LANES, aligned
@@ -16,9 +17,6 @@ from kernstat.smoothers.order import by_group
 from kernstat.smoothers.packing import packed, slabs
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Ties
-
-# So few rows are not worth searching.
-FEW_ROWS = 512
 
 
 def coordinates(points: Points) -> Array:
@@ -75,7 +73,7 @@ class Tree:
 
     def separating(self, factors: tuple[int, ...]) -> Tree:
         """Return a tree whose leaves hardly mix the levels of some factors."""
-        if not factors or len(self.points) <= FEW_ROWS:
+        if not factors or len(self.points) <= sizes.TREE_ROWS:
             return self
         if factors not in self.memo:
             cells = self.points.cells(factors).take(self.order)
@@ -138,7 +136,7 @@ class Tree:
         Differences are multiplied by `metric`. A reach that is not `radial` is along each axis,
         and one that is `beyond` starts at the nearest row. The nearest leaf is always returned.
         """
-        if len(self.points) <= FEW_ROWS:
+        if len(self.points) <= sizes.TREE_ROWS:
             return np.arange(len(self.points))
         lows, highs = np.split(self.boxes[:-1], 2)
         below = (lows - at.max(axis=0)[:, None]) * metric[:, None]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.parallel import halves, thread_map
 from kernstat.smoothers.backend import LANES, aligned
@@ -68,7 +69,7 @@ def condense(
         return out.reshape(-1, 2, ORDER)
 
     tasks = [(values, half) for values in columns for half in halves(len(x) // 2)]
-    parts = list(thread_map(totals, tasks) if len(x) > 200_000 else map(totals, tasks))
+    parts = list(thread_map(totals, tasks) if len(x) > 2 * sizes.HUGE_ROWS else map(totals, tasks))
     used = np.flatnonzero(parts[0][:, 0, 0] + parts[1][:, 0, 0])
     both = [a.take(used, 0) + b.take(used, 0) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     sums = np.array([both[0][:, 0], *(each[:, 1] for each in both)])

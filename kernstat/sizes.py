@@ -1,0 +1,72 @@
+"""Every size at which the method changes, or a job is refused, each with its reason.
+
+The sizes of blocks and of probes, which change no method, stand beside their loops.
+"""
+
+# Limits
+
+# One pass over more (point, row) pairs than this would take minutes.
+MAX_PAIRS = 2e11
+
+# Rows past which an exact method gives way to cells
+
+# Dense n × n algebra, and refitting linear terms for each candidate, take under a second.
+SMALL_ROWS = 2000
+# A coarse smoother of up to so many cells is still taken as a dense matrix.
+DENSE_ROWS = 3000
+# Tests need small-sample corrections, and linear terms correlate with the curve, only up to here.
+MEDIUM_ROWS = 4000
+# A search ends on the rows, and a bootstrap draws for each row, while a pass takes a millisecond.
+QUICK_ROWS = 5000
+# A surface or a local likelihood costs each point its window, so all rows are fitted only to here.
+EXACT_ROWS = 10_000
+# From here on a sample, or a rough fit, tells a nuisance quantity as well as all the rows do.
+LARGE_ROWS = 20_000
+# Past this, one more exact pass to score a search's choice would double its time.
+RESCORED_ROWS = 50_000
+# Past this, moving rows is worth two threads, and small corrections are not worth a pass.
+HUGE_ROWS = 100_000
+
+# Cells, each of which should be small beside the narrowest window that it serves
+
+# The default selector starts on this many for a curve, and on twice as many for a surface. Named
+# criteria, whose very minimum is wanted, take twice as many again.
+SEARCH_CELLS = 256
+# Folds cut across cells, and local bandwidths need detail everywhere.
+FINE_CELLS = 2048
+# The variance function's window holds some tens of these.
+VARIANCE_CELLS = 1024
+# Sparse tails of a surface need small cells for δ2, even where the windows are wide.
+DELTA_CELLS = 12_000
+# The tests' 64 cosines are nearly constant in so many runs of ranks, or cells of a surface.
+TEST_RUNS, TEST_CELLS = 400, 4096
+# So many to a window keep the correlations of a band, and the likelihood to about 1e-7.
+BAND_CELLS, LIKELIHOOD_CELLS = 64, 300
+
+# Points at which something that changes slowly is computed, for the others to borrow
+
+# A sandwich costs each point the rows of its window; this many pairs take about a second.
+SANDWICH_PAIRS = 2e8
+# A sample of so many steps gives the length of a tube, and of points the maximum on a surface.
+TUBE_STEPS, BAND_POINTS = 3000, 1500
+# Past so many curves, one simulation is quicker than a tube for each.
+BAND_CURVES = 64
+# A band's grid looks smooth with the first, and the second bounds its cost.
+GRID_POINTS, MAX_GRID_POINTS = 201, 4001
+# So many places, compared with their neighbours, show what tied rows share.
+COMPARED_PLACES = 1500
+# The serial process of so many groups stands for that of all.
+SERIAL_GROUPS = 8
+# No model of the errors remembers further back than this.
+MAX_LAG = 4096
+# So many random sums of clusters estimate their effect on the criterion to a fifth.
+CLUSTER_PROBES = 48
+
+# Engines
+
+# So few rows are not worth searching by a tree.
+TREE_ROWS = 512
+# A predictor with fewer values than this is interpolated value by value.
+DISCRETE_VALUES = 100
+# Below these sizes windows are quickly found again, and above them they take too much memory.
+KEPT_WINDOWS = range(HUGE_ROWS, 2_000_000)

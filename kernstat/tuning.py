@@ -1,0 +1,76 @@
+"""The statistical constants that were set by simulation or on real data, each with its reason."""
+
+# The default window
+
+# Inside the data, the ridge shrinks a quadratic coefficient by about this share.
+DAMPING = 0.15
+# The corrected fit's span is at most this share of the fit's, which removes most of the bias.
+NARROWING = 0.66
+# A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
+# Past AMPLE_ROWS at each place it needs less, so that the fit can follow their means.
+FLOOR_ROOM, AMPLE_ROWS = 0.3, 10
+# A gap wider than this share of the window at one of its edges would leave a fit one-sided.
+GAP = 0.71
+
+# The default selector
+
+# The penalty is 2k + MARGIN √k. Chance moves the criterion by a multiple of √k, and the margin
+# keeps it from choosing a wiggle.
+MARGIN = 3.5
+# A cell's misfit counts only linearly past this many standard errors, as in Huber's loss.
+HUBER = 4.0
+# Rows that are dependent at short range gain a little, over DIFFUSE_GAIN, from each of many degrees
+# of freedom all along the curve. Past ORDINARY_DF, such a fit may have only DF_LEEWAY times those
+# that earn STRICT_PENALTY.
+DIFFUSE_GAIN, ORDINARY_DF, DF_LEEWAY, STRICT_PENALTY = 2.2, 20.0, 1.6, 5.0
+# A flat minimum is jumpy, so windows are averaged under exp(-criterion / TEMPERATURE), evenly in
+# log(df - least df + DF_OFFSET).
+TEMPERATURE, DF_OFFSET = 4.0, 0.8
+# Past this rise in the criterion, a window belongs to another dip.
+BARRIER = 24.0
+
+# Local windows
+
+# The adaptive bandwidth sums Cp over this many windows on each side, and reads it as a
+# log-likelihood at this temperature; each doubling or halving of the best span costs the last.
+ADAPTIVE_REACH, ADAPTIVE_TEMPERATURE, ADAPTIVE_PENALTY = 4.0, 4.0, 0.7
+# For slopes, Cp is summed over so many half-widths on each side. A wider window may raise it by
+# the second, give or take the third.
+SLOPE_REACH, SLOPE_SLACK, SLOPE_TEMPERATURE = 1.5, 1.5, 0.5
+# A stretched curve keeps room for this many windows, or its slope would be constant.
+FEWEST_WINDOWS = 2.0
+
+# Variances
+
+# The variance function's window holds this multiple of √n rows, which keeps it steady.
+VARIANCE_NEIGHBOURS = 5.0
+# Beside a point mass small residuals are mere chance, so this many rows at the pooled variance
+# join each neighbourhood.
+POINT_MASS_ROWS = 12.0
+# Among so few values an offset cannot be told from the curve; nor need it be among the second
+# number, if each has twice as many rows as there are values.
+FEWEST_VALUES, FEW_VALUES = 12, 30
+# A robust fit's window that keeps less than this share of its information has been emptied.
+EMPTIED = 0.02
+
+# Series
+
+# In units of -2 log-likelihood, the price of each half octave of frequencies given to the trend.
+TREND_PRICE = 4.0
+# In log prior weight, the price of a memory as long as the series, which is better called trend.
+MEMORY_PRICE = 20.0
+# A band of frequencies counts as at most so many, since no simple spectrum fits them all.
+MOST_IN_BAND = 40
+# A longer cycle than this is signal, for the curve to follow.
+LONGEST_PERIOD = 13
+
+# Bands and tests
+
+# After selection, a band is built as if for a + b / (tr L + 1) curves, and at most the last.
+SELECTED_CURVES = 0.8, 6.5, 1.7
+# The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
+LINEAR_SHARE = 0.75
+# Nested sums of scores are correlated, which takes this share off Šidák's correction.
+NESTING = 0.42
+# Cuts a density's ratio of bias to standard error to about a quarter, or less in more dimensions.
+UNDERSMOOTHING = 0.6
