@@ -261,17 +261,14 @@ class LocalPolynomial(Stored):
         model, compiled = self.specification, backend.prefer_compiled(self.data.points)
         options = model.options
         errors = self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
-        if options.is_settled:
-            return self._results(
-                self, Estimation(model, errors, Selection(options.window), compiled)
-            )
-        fit, order = started = model.start(compiled)
-        errors = replace(errors, selected=options.selector is not None)
-        assumed = errors
-        if cov_type is None and not (options.window.automatic or has_dates(self.data)):
-            # A criterion asked for by name keeps its meaning on evenly spaced numbers.
-            assumed = replace(errors, cov_type="local", groups=None)
-        selection = choose(fit, options, assumed.in_order(order))
+        selection, started = Selection(options.window), None
+        if not options.is_settled:
+            fit, order = started = model.start(compiled)
+            assumed = errors = replace(errors, selected=options.selector is not None)
+            if cov_type is None and not (options.window.automatic or has_dates(self.data)):
+                # A criterion asked for by name keeps its meaning on evenly spaced numbers.
+                assumed = replace(errors, cov_type="local", groups=None)
+            selection = choose(fit, options, assumed.in_order(order))
         return self._results(self, Estimation(model, errors, selection, compiled, started))
 
     def _errors(self, errors: ErrorModel) -> ErrorModel:

@@ -89,10 +89,6 @@ def _check_predictors(data: Dataset) -> None:
             )
 
 
-def _terms(data: Dataset, degree: int) -> int:
-    return count_terms(len(data.numeric), degree) + len(data.linear_names)
-
-
 def rows_needed(predictors: int, linear: int, degree: int) -> int:
     """Return the fewest rows that a fit takes: one more than its coefficients."""
     return count_terms(predictors, max(degree, 1)) + linear + 1
@@ -151,7 +147,8 @@ def _span_window(value: Any, nobs: int, lambdas: tuple[float, ...]) -> Window:
 
 
 def _target_df(value: Any, data: Dataset, degree: int) -> float:
-    target, least = positive("target_df", value), _terms(data, degree)
+    target = positive("target_df", value)
+    least = count_terms(len(data.numeric), degree) + len(data.linear_names)
     if not least <= target < data.nobs:
         raise ValueError(
             f"target_df must be at least {least}, that of the global polynomial, and less than "

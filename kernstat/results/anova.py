@@ -51,7 +51,7 @@ def anova(*results: Any) -> pd.DataFrame:
 
 def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
-    if isinstance(result, LocalResults) and not result._fit.is_linear:
+    if isinstance(result, LocalResults) and not result._estimation.fit.is_linear:
         raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
     if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
         raise TypeError(
@@ -62,6 +62,6 @@ def _rows(result: Any) -> Array:
     if isinstance(result, LocalResults):
         if result.model.data.sampled:
             raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
-        y, weights = result._fit.y, result._fit.base.weights
+        y, weights = result._estimation.fit.y, result._estimation.fit.base.weights
     table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
     return table[:, np.lexsort(table)]

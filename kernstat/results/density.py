@@ -170,8 +170,9 @@ class KernelDensityResults(Stored):
         return self._density.undersmoothed()
 
     def _query(self, exog: Any) -> tuple[Query, Array]:
-        query = Query.of(self._specification.data, lambda: Order(None), exog)
-        return query, (self._specification.data.points if query.at is None else query.at).x
+        data = self._specification.data
+        query = Query(None, index=data.index) if exog is None else Query.of(data, exog)
+        return query, (data.points if query.at is None else query.at).x
 
     def _prediction(self, at: Array, query: Query | None = None) -> DensityPrediction:
         fit = centre = self._density.estimate(at)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data.rows import common_offset
@@ -25,10 +25,11 @@ from kernstat.smoothers.order import Order
 UNSORTED_ROWS = 100_000
 
 
+@dataclass(eq=False)
 class Estimation:
     """What results are computed from. Each part waits for its first use, even the sort.
 
-    Parameters
+    Attributes
     ----------
     specification : Specification
         The model.
@@ -42,23 +43,19 @@ class Estimation:
         What ``specification.start`` returned, if a selection has called it already.
     """
 
-    def __init__(
-        self,
-        specification: Specification,
-        errors: ErrorModel,
-        selection: Selection,
-        compiled: bool,
-        started: tuple[Fit, Order] | None = None,
-    ) -> None:
-        self.specification, self.data = specification, specification.data
-        self.options, self.window = specification.options, selection.window
-        self.errors, self.selection, self.compiled = errors, selection, compiled
-        if started is not None:
-            self._started = started
+    specification: Specification
+    errors: ErrorModel
+    selection: Selection
+    compiled: bool
+    started: tuple[Fit, Order] | None = None
+
+    def __post_init__(self) -> None:
+        self.data, self.options = self.specification.data, self.specification.options
+        self.window = self.selection.window
 
     @cached_property
     def _started(self) -> tuple[Fit, Order]:
-        return self.specification.start(self.compiled)
+        return self.started or self.specification.start(self.compiled)
 
     @property
     def order(self) -> Order:
@@ -88,12 +85,15 @@ class Estimation:
 
     def by_row(self, values: Array) -> Any:
         """Return a value of each row in the caller's order, labelled if the rows were."""
-        restored, index = self.order.restore(values), self.data.index
-        return restored if index is None else pd.Series(restored, index, copy=False)
+        return Query(None, None, self.data.index, order=self.order).series(values)
 
     def query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points; None is the rows of the data."""
-        return Query.of(self.data, lambda: self.order, exog, **offsets)
+        if exog is not None:
+            return Query.of(self.data, exog, **offsets)
+        if any(value is not None for value in offsets.values()):
+            raise ValueError("An offset or exposure for a prediction needs exog beside it.")
+        return Query(None, None, self.data.index, self.order.sort(self.data.offset), self.order)
 
     def grid(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points; None is a grid over the data."""

@@ -182,45 +182,36 @@ def _dropped(data: Dataset) -> Iterator[str]:
 
 
 def _selection(estimation: Estimation) -> Iterator[str]:
-    selection, size = estimation.selection, estimation.options.size
-    method = selection.method
-    if method.get("criterion") == "auto":
-        yield from _auto_selection(estimation)
-        return
-    if method.get("dependence") == "cluster":
+    method, bound, options = (
+        estimation.selection.method,
+        estimation.selection.bound,
+        estimation.options,
+    )
+    auto, inflation = method.get("criterion") == "auto", method.get("inflation", 1)
+    if auto:
+        if abs(inflation - 1) > 0.005:
+            cause = "serial dependence" if estimation.errors.cov_type == "HAC" else "the clusters"
+            yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
+    elif method.get("dependence") == "cluster":
         yield "The selection left out whole clusters, so the fit may differ from the default one."
-    elif method.get("inflation", 1) > 1.005:
+    elif inflation > 1.005:
         cause = "serial dependence" if "dependence" in method else "overdispersion"
         yield (
-            f"To allow for {cause}, the selection counted each degree of freedom "
-            f"{method['inflation']:.3g} times, which favours a smoother fit. The criteria above "
-            "count it once."
+            f"To allow for {cause}, the selection counted each degree of freedom {inflation:.3g} "
+            "times, which favours a smoother fit. The criteria above count it once."
         )
-    if selection.bound == "smallest":
-        yield (
-            f"{selector_name(method['criterion'])} chose the smallest {size} allowed, so the fit "
-            "follows the data closely."
-        )
-    elif selection.bound == "largest":
-        shape = {0: "a constant", 1: "linear"}.get(estimation.options.degree, "one polynomial")
-        yield (
-            f"{selector_name(method['criterion'])} chose the largest {size} allowed: in effect, "
-            f"the smooth is {shape} over the whole range."
-        )
-
-
-def _auto_selection(estimation: Estimation) -> Iterator[str]:
-    selection = estimation.selection
-    inflation = selection.method.get("inflation", 1)
-    if abs(inflation - 1) > 0.005:
-        cause = "serial dependence" if estimation.errors.cov_type == "HAC" else "the clusters"
-        yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
-    if selection.bound == "smallest":
-        yield "The smallest span allowed scores best, so the fit follows the data closely."
-    elif selection.bound == "largest":
-        degree = estimation.options.degree - bool(estimation.fit.base.ridge)
-        shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
-        yield f"The largest span allowed scores best: the smooth could well be {shape}."
+    if bound is None:
+        return
+    chose = f"{selector_name(method['criterion'])} chose the {bound} {options.size} allowed"
+    chose = f"The {bound} span allowed scores best" if auto else chose
+    degree = options.degree - (auto and bool(estimation.fit.base.ridge))
+    shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
+    if bound == "smallest":
+        yield f"{chose}, so the fit follows the data closely."
+    elif auto:
+        yield f"{chose}: the smooth could well be {shape}."
+    else:
+        yield f"{chose}: in effect, the smooth is {shape} over the whole range."
 
 
 def _oversmoothing(estimation: Estimation) -> Iterator[str]:

@@ -105,7 +105,7 @@ class Prediction:
         """
         observed = self._scale.has_observations and not self._deriv.order
         outer = self._limits(alpha, True) if observed else np.full((2, len(self._fit.df)), np.nan)
-        mean, corrected = self._columns(alpha)
+        mean, corrected = self._mean_columns(alpha)
         return self._query.frame(
             {
                 **mean,
@@ -116,7 +116,7 @@ class Prediction:
             }
         )
 
-    def _columns(self, alpha: float) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _mean_columns(self, alpha: float) -> tuple[dict[str, Array], dict[str, Array]]:
         """Return the columns of the fit with its interval, and those of the interval's centre."""
 
         def shown(name: str, spread: Spread) -> dict[str, Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -46,14 +45,10 @@ class Query:
     quiet: bool = False
 
     @classmethod
-    def of(cls, data: Dataset, order: Callable[[], Order], exog: Any, **offsets: Any) -> Query:
-        """Read the user's `exog`. None is the data, whose `order` is asked for only then."""
-        if exog is not None:
-            new = data.encode(exog, **offsets)
-            return cls(new.points, new.valid, new.index, new.offset)
-        if any(value is not None for value in offsets.values()):
-            raise ValueError("An offset or exposure for a prediction needs exog beside it.")
-        return cls(None, None, data.index, order().sort(data.offset), order())
+    def of(cls, data: Dataset, exog: Any, **offsets: Any) -> Query:
+        """Read the user's `exog`."""
+        new = data.encode(exog, **offsets)
+        return cls(new.points, new.valid, new.index, new.offset)
 
     def expand(self, values: Array) -> Array:
         """Return one value for each of the user's rows, with NaN or False for incomplete ones."""

@@ -576,10 +576,8 @@ class LocalResults(ParameterResults, Stored):
     def _prediction(
         self, query: Query, deriv: Any = 0, weights: Any = 1.0, which: str = "mean"
     ) -> Prediction:
-        order = self._deriv(deriv)
-        return Prediction(
-            self._estimation.inference, query, order, self._scale(query, order, which), weights
-        )
+        order, inference = self._deriv(deriv), self._estimation.inference
+        return Prediction(inference, query, order, self._scale(query, order, which), weights)
 
     def _band(
         self,

@@ -37,7 +37,7 @@ def summary_view(
 
     def pointwise(at: Points) -> dict[str, Array]:
         query = Query(at, quiet=True)
-        mean, corrected = prediction(query)._columns(alpha)
+        mean, corrected = prediction(query)._mean_columns(alpha)
         return mean | corrected | {"extrapolated": query.extrapolated(base)}
 
     return SummaryView(

@@ -13,7 +13,7 @@ from kernstat.arrays import Array, Points, commonest
 from kernstat.lazy import cached_property
 from kernstat.report import places
 from kernstat.report.plots.figures import axis_values, label, name_axis
-from kernstat.report.plots.scatter import Viewport, bulk_range, predictor_range
+from kernstat.report.plots.scatter import GREY, Viewport, bulk_range, predictor_range, rug, sample
 from kernstat.report.text import percent
 from kernstat.report.views import CurveView, Observations
 from kernstat.report.wording import held_text
@@ -104,7 +104,7 @@ class Curves:
         if y is not None:
             self._rows(port, y, colours)
         elif data:
-            port.rug(self._x)
+            rug(ax, port.show(self._x[sample(len(self._x), 1000)]), GREY)
         if self.view.order:
             ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
         name_axis(ax.xaxis, self.view.data.numeric[self.column])

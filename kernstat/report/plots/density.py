@@ -10,7 +10,7 @@ from kernstat.arrays import Array, order_statistics
 from kernstat.report import wording
 from kernstat.report.places import along
 from kernstat.report.plots.contour import filled_contours
-from kernstat.report.plots.figures import axis_values, get_axes, get_panels, label, name_axis
+from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
 from kernstat.report.plots.scatter import add_legend, bulk_range, rug
 from kernstat.report.text import percent
 from kernstat.report.views import DensityView
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def plot_density(view: DensityView, ax: Any, alpha: float) -> Figure:
     """Draw a density in the way that suits its variables, and return the figure."""
     if view.dimension == view.x.shape[1] <= 2:
-        fig, ax = get_axes(ax)
+        fig, (ax,) = get_panels(1, ax)
         if view.dimension == 1:
             _draw_curve(ax, view, alpha)
         else:

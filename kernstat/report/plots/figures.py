@@ -27,12 +27,6 @@ def pyplot() -> Any:
     return plt
 
 
-def get_axes(ax: Axes | None = None) -> tuple[Figure, Axes]:
-    """Return the user's axes, or new ones, with their figure."""
-    fig, (axes,) = get_panels(1, ax=ax)
-    return fig, axes
-
-
 def get_panels(count: int, ax: Any = None, fig: Figure | None = None) -> tuple[Figure, list[Axes]]:
     """Return a figure and `count` axes: those in `ax`, or a new grid in `fig` or a new figure."""
     plt = pyplot()

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.data import Dataset, Numeric
 from kernstat.report.plots.contour import draw_contour
 from kernstat.report.plots.curves import Curves
-from kernstat.report.plots.figures import get_axes, get_panels, label
+from kernstat.report.plots.figures import get_panels, label
 from kernstat.report.plots.scatter import add_legend
 from kernstat.report.views import CurveView
 from kernstat.report.wording import held_text
@@ -26,7 +26,7 @@ def plot_fit(
     """Draw a curve for each group, a contour, or a slice along each numeric predictor."""
     check_alpha(alpha)
     if len(columns) == 2 and not view.data.factors:
-        fig, ax = get_axes(ax)
+        fig, (ax,) = get_panels(1, ax)
         draw_contour(ax, view, data, style)
         _add_caption(ax.set_title, held_text(view.data, others=False))
         return fig

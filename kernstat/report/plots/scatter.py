@@ -92,10 +92,6 @@ class Viewport:
         ax.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
         return cls(ax, x, y, show)
 
-    def rug(self, x: Array) -> None:
-        """Mark the places of the rows along the bottom."""
-        rug(self.ax, self.show(x[sample(len(x), 1000)]), GREY)
-
     def rows(self, x: Array, y: Array, colours: Array | None = None) -> None:
         """Draw rows as points, or as a density if they are many; strays go on the edge."""
         (left, right), (bottom, top) = _padded(self.x), _padded(self.y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, commonest
+from kernstat.arrays import Points, commonest
 from kernstat.data import Dataset
 from kernstat.report import places, wording
 from kernstat.report.summaries.tables import Summary, Table
@@ -86,14 +86,11 @@ def _curve_points(data: Dataset, points: Points) -> tuple[list[str], Points]:
     for j, variable in enumerate(data.numeric):
         values, first = np.unique(quantiles[:, j], return_index=True)
         texts = wording.value_texts(variable, values)
-        names += _quantile_names(variable.name, texts, shares[first])
+        pairs = zip(texts, shares[first], strict=True)
+        names += [f"{variable.name} = {text} ({percent(share)})" for text, share in pairs]
         parts.append(places.varied(centre, "x", j, values))
     for j, factor in enumerate(data.factors):
         codes = commonest(points.codes[:, j], MAX_LEVELS)
         names += [f"{factor.name} = {factor.levels[code]}" for code in codes]
         parts.append(places.varied(centre, "codes", j, codes))
     return names, Points.joined(parts)
-
-
-def _quantile_names(name: str, texts: list[str], shares: Array) -> list[str]:
-    return [f"{name} = {t} ({percent(share)})" for t, share in zip(texts, shares, strict=True)]
