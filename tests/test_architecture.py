@@ -1,37 +1,199 @@
-"""Imports point one way."""
+"""Imports point one way, and each package keeps to the public names of the others."""
 
 import ast
+import graphlib
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "kernstat"
-# Each may import only those before it.
+# Each may import only those before it, even for annotations.
 LAYERS = [
-    *("lazy", "sizes", "tuning"),
-    *("arrays", "exceptions", "validation", "progress", "parallel", "kernels", "storage"),
-    *("smoothers", "fits", "inference", "selection"),
-    *("data", "report", "results", "models", "sklearn"),
+    *("lazy", "sizes", "tuning", "arrays", "exceptions", "validation", "progress", "parallel"),
+    *("kernels", "storage", "smoothers", "fits", "inference", "selection"),
+    *("data", "report", "results", "models", "sklearn", "__init__"),
 ]
-FILES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
+# Tables and plots get a view, and not the things that it is computed from.
+HIDDEN_FROM_REPORT = {"fits", "inference", "selection"}
+# The layers that may not ask which subclass of a protocol they hold.
+PROTOCOLS = {
+    "Fit": {"inference", "results", "report"},
+    "Smoother": {"inference", "results", "report"},
+    "Window": {"results", "report"},
+}
+NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 
 
-def imported(node):
-    """The modules imported when the code runs, which leaves out those for annotations."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported(child)
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(PACKAGE)))
-def test_a_layer_imports_only_those_below_it(path):
-    layer = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-    names = [name.split(".") for name in imported(ast.parse(path.read_text(encoding="utf-8")))]
-    assert {name[1] for name in names if name[0] == "kernstat"} <= set(LAYERS[: layer + 1])
-    libraries = {name[0] for name in names}
-    assert "pandas" not in libraries or layer >= LAYERS.index("data")
-    assert "patsy" not in libraries or layer == LAYERS.index("data")
+def names_in(node):
+    """The identifiers in an expression."""
+    return set(re.findall(r"\w+", ast.unparse(node)))
+
+
+class Source:
+    """Modules, by their path within the package. Each rule yields what breaks it."""
+
+    def __init__(self, texts):
+        self.trees = {
+            path.removesuffix(".py").replace("/", "."): ast.parse(text)
+            for path, text in texts.items()
+        }
+
+    def nodes(self, *kinds):
+        for module, tree in self.trees.items():
+            layer = module.split(".")[0]
+            yield from ((module, layer, n) for n in ast.walk(tree) if isinstance(n, kinds))
+
+    def imports(self):
+        """Yield the importer, its layer and the parts of the full name of what it imports."""
+        for module, layer, node in self.nodes(ast.Import, ast.ImportFrom):
+            start = [getattr(node, "module", None) or ""]
+            if level := getattr(node, "level", 0):
+                start = ["kernstat", *module.split(".")[:-level], *start]
+            for alias in node.names:
+                yield module, layer, ".".join(filter(None, [*start, alias.name])).split(".")
+
+    def own_imports(self):
+        """Yield the importer, its layer, the module imported and the name taken from it."""
+        for module, layer, (library, *parts) in self.imports():
+            if library == "kernstat":
+                prefixes = [parts[:count] for count in range(len(parts), -1, -1)]
+                files = (".".join(each + end) for each in prefixes for end in ([], ["__init__"]))
+                yield module, layer, next(name for name in files if name in self.trees), parts
+
+    def layers(self):
+        for module, layer, target, _ in self.own_imports():
+            allowed = set(LAYERS[: LAYERS.index(layer) + 1])
+            if target.split(".")[0] not in allowed - (
+                HIDDEN_FROM_REPORT if layer == "report" else set()
+            ):
+                yield f"{module} imports {target}"
+
+    def libraries(self):
+        for module, layer, (library, *_) in self.imports():
+            early = library == "pandas" and LAYERS.index(layer) < LAYERS.index("data")
+            if early or (library == "patsy" and layer != "data"):
+                yield f"{module} imports {library}"
+
+    def cycles(self):
+        graph = graphlib.TopologicalSorter()
+        for module, _, target, _ in self.own_imports():
+            graph.add(module, target)
+        try:
+            graph.prepare()
+        except graphlib.CycleError as error:
+            yield " <- ".join(error.args[1])
+
+    def private_imports(self):
+        for module, layer, target, parts in self.own_imports():
+            if target.split(".")[0] != layer and any(map(is_private, parts)):
+                yield f"{module} imports {'.'.join(parts)}"
+
+    def private_attributes(self):
+        """An attribute's owner is not known, so go by where its name is defined."""
+        homes, reads = defaultdict(set), []
+        for module, _, node in self.nodes(ast.ClassDef):
+            for item in node.body:
+                targets = getattr(item, "targets", [getattr(item, "target", None)])
+                names = [name for target in targets if target for name in names_in(target)]
+                for name in [*names, getattr(item, "name", "")]:
+                    homes[name].add(module)
+        for module, layer, node in self.nodes(ast.Attribute):
+            on_self = ast.unparse(node.value) in ("self", "cls", "super()")
+            if on_self and isinstance(node.ctx, ast.Store):
+                homes[node.attr].add(module)
+            reads.append((module, layer, node.attr, on_self))
+        for module, layer, node in self.nodes(ast.Call):
+            if ast.unparse(node.func) in ("getattr", "hasattr", "setattr"):
+                reads.append((module, layer, str(getattr(node.args[1], "value", "")), False))
+        for module, layer, name, on_self in reads:
+            layers = {home.split(".")[0] for home in homes[name]}
+            # A name that several packages use must come from the very module that reads it.
+            own = layer in layers if on_self else layers == {layer} or module in homes[name]
+            if is_private(name) and layers and not own:
+                yield f"{module} reads {name}"
+
+    def banned_names(self):
+        for module, _, node in self.nodes(ast.Call):
+            if ast.unparse(node) in ("locals()", "vars()"):
+                yield f"{module} calls locals()"
+        # That of functools holds one lock for a whole class on Python 3.11.
+        used = [(module, ".".join(parts)) for module, _, parts in self.imports()]
+        used += [(module, ast.unparse(node)) for module, _, node in self.nodes(ast.Attribute)]
+        yield from (f"{m} uses {name}" for m, name in used if name == "functools.cached_property")
+
+    def subclasses(self, base):
+        for _, _, node in self.nodes(ast.ClassDef):
+            if any(base in names_in(each) for each in node.bases):
+                yield node.name
+                yield from self.subclasses(node.name)
+
+    def class_checks(self):
+        for base, layers in PROTOCOLS.items():
+            concrete = set(self.subclasses(base))
+            for module, layer, node in self.nodes(ast.Call, ast.Compare, ast.MatchClass):
+                if layer in layers and (asked := concrete & classes_asked(node)):
+                    yield f"{module} asks for {', '.join(sorted(asked))}"
+
+
+def classes_asked(node):
+    if isinstance(node, ast.MatchClass):
+        return names_in(node.cls)
+    if isinstance(node, ast.Compare):
+        return names_in(node) if ast.unparse(node).startswith("type(") else set()
+    asks = ast.unparse(node.func) in ("isinstance", "issubclass")
+    return names_in(node.args[1]) if asks else set()
+
+
+KINDS = """
+class Fit: _hidden = 1
+class Linear(Fit): ...
+class Residual(Linear): ...
+"""
+# For each rule, files that break it.
+FAULTS = [
+    ("layers", {"fits/b.py": "if TYPE_CHECKING:\n from kernstat.results.c import C"}),
+    ("layers", {"fits/b.py": "from ..results import c"}),
+    ("layers", {"report/b.py": "from kernstat.fits.a import Fit"}),
+    ("libraries", {"fits/b.py": "import pandas as pd"}),
+    ("libraries", {"models/b.py": "from patsy import dmatrix"}),
+    ("cycles", {"results/b.py": "import kernstat.results.c", "results/c.py": "from . import b"}),
+    ("private_imports", {"results/c.py": "from kernstat.fits.a import _helper"}),
+    ("private_attributes", {"results/c.py": "fit._hidden"}),
+    ("private_attributes", {"results/c.py": "getattr(fit, '_hidden')"}),
+    ("private_attributes", {"results/c.py": "class C(Fit):\n def f(self): self._hidden"}),
+    ("private_attributes", {"results/b.py": "class B: _hidden = 2", "results/c.py": "f._hidden"}),
+    ("banned_names", {"results/c.py": "named = locals()"}),
+    ("banned_names", {"results/c.py": "from functools import cached_property"}),
+    ("banned_names", {"results/c.py": "@functools.cached_property\ndef f(): ..."}),
+    ("class_checks", {"inference/b.py": "isinstance(fit, int | Residual)"}),
+    ("class_checks", {"results/c.py": "type(fit) is Linear"}),
+]
+
+
+@pytest.fixture(scope="module")
+def package():
+    paths = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
+    return Source({name: path.read_text(encoding="utf-8") for name, path in paths.items()})
+
+
+@pytest.mark.parametrize("rule", dict(FAULTS))
+def test_the_package_keeps_the_rule(package, rule):
+    assert sorted(set(getattr(package, rule)())) == []
+
+
+@pytest.mark.parametrize("base", PROTOCOLS)
+def test_the_protocols_still_have_these_names(package, base):
+    assert list(package.subclasses(base))
+
+
+@pytest.mark.parametrize(("rule", "files"), FAULTS)
+def test_a_rule_finds_its_fault(rule, files):
+    sound = {"__init__.py": "", "fits/a.py": KINDS, "results/c.py": ""}
+    assert not list(getattr(Source(sound), rule)())
+    assert list(getattr(Source(sound | files), rule)())
