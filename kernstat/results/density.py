@@ -21,14 +21,12 @@ from kernstat.report.summaries.tables import Summary
 from kernstat.report.views import DensityView
 from kernstat.results.bandwidth import shown_widths
 from kernstat.results.query import Query
+from kernstat.sizes import LARGE_ROWS
 from kernstat.smoothers.order import Order
 from kernstat.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# Pictures of several variables merge close rows past this many.
-PLOT_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,7 +280,7 @@ def _margin(density: Density, columns: list[int]) -> Density:
 
 def _merged(density: Density) -> Density:
     """Return a density that looks the same, on rows merged within a small part of the window."""
-    if len(density.x) <= PLOT_ROWS or density.x.shape[1] == 1:
+    if len(density.x) <= LARGE_ROWS or density.x.shape[1] == 1:
         return density
     sides = density.bandwidth * (density.kernel.radius / 8)
     steps = (np.unique(x, return_inverse=True)[1] for x in np.floor(density.x / sides).T)

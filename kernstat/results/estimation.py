@@ -18,11 +18,9 @@ from kernstat.lazy import cached_property
 from kernstat.results.query import Query
 from kernstat.results.specification import Specification
 from kernstat.selection.select import Selection
+from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.smoothers.order import Order
-
-# With fewer rows than this, sorting them costs too little to avoid.
-UNSORTED_ROWS = 100_000
 
 
 @dataclass(eq=False)
@@ -113,7 +111,7 @@ class Estimation:
             and not data.linear_names
             and all(each is None for each in (data.weights, data.repeats, data.offset))
         )
-        if not plain or query.at is None or data.nobs < UNSORTED_ROWS:
+        if not plain or query.at is None or data.nobs < HUGE_ROWS:
             return None
         assert data.y is not None and isinstance(h, np.ndarray)
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)

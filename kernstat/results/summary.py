@@ -16,6 +16,7 @@ from kernstat.results.hypothesis import test_form
 from kernstat.results.notes import Particulars, notes
 from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query
+from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.windows import Nearest
 
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
@@ -47,7 +48,7 @@ def summary_view(
         names=estimation.specification.param_names,
         effects=np.column_stack(columns),
         student=bool((effects.df < np.inf).any()),
-        tests=list((thread_map if data.nobs > 100_000 else map)(test, ["constant", "linear"])),
+        tests=list((thread_map if data.nobs > HUGE_ROWS else map)(test, ["constant", "linear"])),
         scale=particulars.scale,
         pointwise=pointwise,
         bias_correction=estimation.errors.bias_correction,

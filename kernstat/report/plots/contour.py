@@ -15,6 +15,7 @@ from kernstat.report.plots.curves import estimate_name
 from kernstat.report.plots.figures import axis_values, label, name_axis
 from kernstat.report.plots.scatter import sample
 from kernstat.report.views import CurveView
+from kernstat.sizes import LARGE_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +28,7 @@ def draw_contour(ax: Axes, view: CurveView, data: bool, style: dict[str, Any]) -
     """Draw filled contours with a colour bar, and with `data` the places of the rows."""
     variables, x = view.data.numeric, view.points.x
     # Each point of the grid costs a pass over its window.
-    count = 61 if len(x) <= 20_000 else 31
+    count = 61 if len(x) <= LARGE_ROWS else 31
     axes = [np.linspace(*view.extent(column), count) for column in range(2)]
     surface = _surface(view, axes)
     name, rows = estimate_name(view), x if data else x[:0]
