@@ -11,11 +11,6 @@ SELECTORS = ["plugin", "rot", "cv"]
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
 def frame(rng):
     x, z = rng.normal(size=(2, 200))
     y, w = np.sin(x) + 0.4 * rng.normal(size=200), rng.uniform(0.2, 3, 200)

@@ -1,0 +1,70 @@
+"""Local likelihoods, with every link and on awkward windows."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import kernstat as ks
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [
+        ("Gamma", "Log"),
+        ("Gamma", "InversePower"),
+        ("Gamma", "Identity"),
+        ("InverseGaussian", "InverseSquared"),
+        ("Poisson", "Identity"),
+        ("Poisson", "Sqrt"),
+        ("Binomial", "Log"),
+        ("Binomial", "Identity"),
+    ],
+)
+def test_every_link_stays_in_range(family, link):
+    rng = np.random.default_rng(2)
+    x = rng.lognormal(size=150)
+    mean = 0.02 + 2.5 * x * np.exp(-x)
+    y = {"Poisson": rng.poisson(5 * mean), "Binomial": rng.random(150) < mean}.get(family)
+    y = mean * rng.gamma(4, 0.25, 150) if y is None else y
+    chosen = getattr(sm.families, family)(getattr(sm.families.links, link)())
+    res = ks.LocalGLM(y, x, family=chosen).fit()
+    band = res.conf_band(np.linspace(0, x.max(), 200))[["mean", "corrected", "lower", "upper"]]
+    assert (band >= 0).all(axis=None) and (res.fittedvalues >= 0).all()
+    assert (band <= (1 if family == "Binomial" else 25 * y.max())).all(axis=None)
+
+
+def test_gamma_by_name_has_the_log_link(panel):
+    assert type(ks.local_glm("w ~ x", panel, family="gamma").family.link).__name__ == "Log"
+
+
+@pytest.mark.parametrize("window", [{"span": 0.08}, {"bandwidth": 0.3}])
+def test_a_far_outlier_leaves_the_other_local_likelihoods_alone(rng, window):
+    x = rng.random(150)
+    y = rng.poisson(np.exp(1 + np.sin(5 * x)))
+    fits = [
+        ks.LocalGLM(np.r_[y, 1], np.r_[x, far], family="poisson", degree=2, **window).fit()
+        for far in (3.0, 1e4)
+    ]
+    np.testing.assert_allclose(fits[1].fittedvalues[:-1], fits[0].fittedvalues[:-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_poisson_surface_on_nearly_empty_windows_stays_near_the_counts(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((1100, 3))
+    x[:660, 2] = 0
+    y = rng.poisson(0.7, 1100)
+    options = {"kernel": "triweight", "degree": 2, "bandwidth": [0.3, 0.08, 0.3]}
+    assert ks.LocalGLM(y, x, family="poisson", **options).fit().fittedvalues.max() < 2 * y.max()
+
+
+def test_an_inverse_gaussian_fit_ignores_what_lies_outside_its_window(rng):
+    x = rng.random(400)
+    y, family = rng.wald(3 + np.sin(5 * x), 20), sm.families.InverseGaussian()
+    res = ks.LocalGLM(y, x, family=family, bandwidth=0.3).fit()
+    near = np.abs(x - 0.15) < 0.3
+    weights = ks.get_kernel("tricube")((x[near] - 0.15) / 0.3)
+    glm = sm.GLM(y[near], sm.add_constant(x[near]), family, var_weights=weights).fit(tol=1e-13)
+    assert res.predict([0.15]) == pytest.approx(glm.predict([[1, 0.15]]), rel=1e-6)
+    assert np.isfinite(res.fittedvalues).all()
