@@ -33,7 +33,7 @@ def test_bias_and_variance_approach_the_asymptotics(degree, small, large):
     rough, close = (
         np.abs(ratios(n, degree, h) - 1).max() for n, h in ((400, small), (100_000, large))
     )
-    assert close < min(rough, 0.2)
+    assert close < min(rough, 0.1)
 
 
 def test_only_a_random_design_tilts_the_nadaraya_watson_bias():

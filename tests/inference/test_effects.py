@@ -35,15 +35,15 @@ def test_levels_that_do_not_overlap_have_no_contrast(panel):
 def test_a_heap_at_zero_leaves_the_slopes_sensible(rng, share, n):
     x = rng.random(n) * (rng.random(n) > share)
     res = ks.LocalPolynomial(np.sin(6 * x) + 0.3 * rng.standard_normal(n), x).fit()
-    assert abs(res.params[0] - np.mean(6 * np.cos(6 * x))) < 3 * res.bse[0] < 30
-    assert abs(res.predict([0.0], deriv=1)[0] - 6) < 20
+    assert abs(res.params[0] - np.mean(6 * np.cos(6 * x))) < 3 * res.bse[0] < 6
+    assert abs(res.predict([0.0], deriv=1)[0] - 6) < 3
 
 
 @pytest.mark.parametrize("jitter", [1e-3, 1e-6])
 def test_jittered_levels_act_like_levels(rng, jitter):
     x = rng.integers(1, 9, 400) + jitter * rng.standard_normal(400)
     res = ks.LocalPolynomial(np.sin(x) + 0.3 * rng.standard_normal(400), x).fit()
-    assert widths(res).median() < 1
+    assert widths(res).median() < 0.35
     assert res.params[0] == pytest.approx(np.cos(x).mean(), abs=0.2)
 
 
@@ -60,7 +60,7 @@ def test_a_heap_beside_a_factor_leaves_the_mean_slope_usable(n):
     data = pd.DataFrame({"x": rng.random(n) * (rng.random(n) < 0.4), "g": rng.random(n) < 0.4})
     data["y"] = np.sin(5 * data["x"]) + data["g"] + 0.3 * rng.standard_normal(n)
     res = ks.locpoly("y ~ x + g", data).fit()
-    assert res.bse["x"] < 5
+    assert res.bse["x"] < 3
     assert abs(res.params["x"] - np.mean(5 * np.cos(5 * data["x"]))) < 3 * res.bse["x"]
 
 

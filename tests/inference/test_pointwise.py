@@ -37,7 +37,7 @@ def test_prediction_intervals_are_the_family_s_quantiles(family, truth, trials):
 def test_a_band_across_a_gap_is_not_absurd(rng):
     x = rng.random(1000)
     y = np.sin(6 * x) + 0.3 * rng.standard_normal(1000)
-    assert widths(ks.LocalPolynomial(y, x + (x > 0.5)).fit()).max() < 5 * np.ptp(y)
+    assert widths(ks.LocalPolynomial(y, x + (x > 0.5)).fit()).max() < np.ptp(y) / 2
     assert ks.LocalPolynomial(y, x + 50 * (x > 0.5), bandwidth="plugin").fit().bandwidth < 1
 
 

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import kernstat as ks
 from tests.simulations.studies import covers
-from tests.trials import WIDE, ar, share, text
+from tests.trials import WIDE, ar, least, share, text
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_band_covers_a_numbered_series(phi):
         res = ks.LocalPolynomial(truth + 0.3 * ar(rng, 300, *phi), year).fit()
         return res.hat_trace > 3.5 and covers(res.conf_band(year), truth)
 
-    assert share(20, trial) >= 0.85
+    assert share(100, trial) >= least(100)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_independent_errors_on_an_even_design_cost_little(curve):
         ours, plain = (model.fit(cov_type).conf_band() for cov_type in (None, "local"))
         return (ours["upper"] - ours["lower"]).mean() / (plain["upper"] - plain["lower"]).mean()
 
-    assert share(12, ratio) < 1.1
+    assert share(12, ratio) < 1.05
 
 
 def test_a_band_covers_units_on_the_same_dates():
@@ -87,7 +87,7 @@ def test_a_band_covers_units_on_the_same_dates():
         noise = 0.25 * ar(rng, 150, 0.4)[day] + 0.15 * ar(rng, 1200, 0.85)
         return covers(ks.Loess(truth[day] + noise, dates[day]).fit().conf_band(dates), truth)
 
-    assert share(20, trial) >= 0.85
+    assert share(100, trial) >= least(100)
 
 
 def test_a_weekly_rhythm_does_not_hide_the_trend():

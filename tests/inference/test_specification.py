@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 
 import kernstat as ks
-from tests.trials import share
+from tests.trials import most, share
 
 
 def test_a_clustered_test_has_the_power_of_ols():
@@ -20,7 +20,7 @@ def test_a_clustered_test_has_the_power_of_ols():
         ols = smf.ols("y ~ x + g", data).fit(**groups, use_t=True)
         return int(ols.pvalues["g[T.True]"] < 0.05) - (res.test_term("g").pvalue < 0.05)
 
-    assert share(60, gap) <= 0.1
+    assert share(100, gap) <= 0.08
 
 
 def test_tests_keep_their_size_with_rare_events_in_rare_levels():
@@ -30,12 +30,13 @@ def test_tests_keep_their_size_with_rare_events_in_rare_levels():
         data["y"] = rng.random(600) < special.expit(0.7 * data["x"] - 3.5)
         model = ks.local_glm("y ~ x + g", data, family="binomial", span=0.9, factor_bandwidth=0.5)
         res = model.fit(cov_type="nonrobust")
-        return np.mean([res.test_form("linear").pvalue < 0.05, res.test_term("g").pvalue < 0.05])
+        return [res.test_form("linear").pvalue < 0.05, res.test_term("g").pvalue < 0.05]
 
-    assert share(60, rejects) <= 0.1
+    rates = share(150, rejects)
+    assert rates.max() <= most(150) and rates.mean() <= most(300)
 
 
 def test_a_statistic_has_its_p_value(panel):
     res = ks.locpoly("y ~ x + z", panel, span=0.6).fit()
     for test in (res.test_form("linear"), res.test_form("constant"), res.test_term("z")):
-        assert stats.chi2.sf(test.statistic, test.df) == pytest.approx(test.pvalue, rel=1e-6)
+        assert stats.chi2.sf(test.statistic, test.df) == pytest.approx(test.pvalue, rel=1e-6, abs=0)

@@ -112,12 +112,13 @@ def test_a_million_rows_need_no_pairs(rng):
 def test_intervals_cover(rng):
     at = stats.gamma(3).ppf(np.linspace(0.02, 0.98, 15))
     truth, covered = stats.gamma(3).pdf(at), []
-    for _ in range(150):
+    for _ in range(600):
         lower, upper = (
             ks.KernelDensity(rng.gamma(3, size=300)).fit().get_prediction(at).conf_int().T
         )
         covered.append((lower <= truth) & (truth <= upper))
-    assert 0.92 < np.mean(covered) < 0.98 and np.mean(covered, axis=0).min() > 0.85
+    assert 0.94 < np.mean(covered) < 0.96
+    assert np.mean(covered, axis=0).min() > 0.91
 
 
 def test_bias_correction_changes_only_the_intervals(frame):
@@ -169,11 +170,11 @@ def test_rule_of_thumb_and_its_conversion_between_kernels():
 def test_selectors_ignore_units_order_outliers_and_point_masses(rng, selector):
     x = rng.normal(size=1000)
     h = selected(x, selector)
-    assert selected(x * 1e-9, selector) == pytest.approx(h * 1e-9, rel=1e-6)
+    assert selected(x * 1e-9, selector) == pytest.approx(h * 1e-9, rel=1e-6, abs=0)
     assert selected(x[::-1] + 1.7e9, selector) == pytest.approx(h, rel=1e-5)
     assert selected(x, selector, weights=np.full(1000, 1e6)) == pytest.approx(h)
     for spoilt in (np.r_[x, 1e9], np.r_[x, np.zeros(1500)], x.round(1)):
-        assert selected(spoilt, selector) == pytest.approx(h, rel=0.1)
+        assert selected(spoilt, selector) == pytest.approx(h, rel=0.03)
 
 
 def test_rounded_data_give_no_comb(rng):

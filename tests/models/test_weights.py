@@ -75,7 +75,7 @@ def test_sampling_weights_cover_the_curve_of_the_population():
         low, high = res.get_prediction(grid).conf_int().T
         return np.mean((low <= np.sin(4 * grid)) & (np.sin(4 * grid) <= high))
 
-    assert share(40, trial) >= 0.92
+    assert 0.93 <= share(150, trial) <= 0.97
 
 
 def test_sampling_weights_have_no_unit_and_are_named(panel):

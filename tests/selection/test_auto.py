@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import kernstat as ks
 from kernstat.smoothers import backend
 from tests.kinds import KINDS, at, kinds, numbers, sample
+from tests.trials import least
 
 DESIGNS = {
     "tied": lambda rng, n: rng.random(n).round(2),
@@ -152,10 +153,10 @@ def test_shared_offsets_are_allowed_for_and_named(model):
 
 def test_the_band_covers_under_shared_offsets():
     grid, hits = np.linspace(0.1, 0.9, 50), []
-    for seed in range(100):
+    for seed in range(200):
         band = ks.locpoly("y ~ x", design("offsets", seed=seed)).fit().conf_band({"x": grid})
         hits.append(((band.lower < rise(grid)) & (rise(grid) < band.upper)).all())
-    assert np.mean(hits) >= 0.88
+    assert np.mean(hits) >= least(200)
 
 
 @kinds("locpoly", "loess", "nadaraya_watson", "local_glm")

@@ -82,4 +82,4 @@ def test_a_heap_does_not_widen_the_span_chosen_on_pools(rng):
     alone, heaped = (
         ks.LocalGLM(y[:n], x[:n], family="poisson", span="aicc").fit() for n in (4000, 20_000)
     )
-    assert heaped.span * 20_000 == pytest.approx(alone.span * 4000, rel=0.4)
+    assert heaped.span * 20_000 == pytest.approx(alone.span * 4000, rel=0.2)
