@@ -6,8 +6,16 @@ import pytest
 import statsmodels.formula.api as smf
 
 import kernstat as ks
-from tests.simulations.studies import covers
+from tests.simulations.studies import both
 from tests.trials import WIDE, ar, least, share, text
+
+
+def assert_covers(trial):
+    found = [trial(np.random.default_rng(seed)) for seed in range(100)]
+    assert np.mean([each["band"] for each in found]) >= least(100)
+    # These bands have room to spare, so the intervals show errors that are too small sooner.
+    rates = [each["pointwise"].mean() for each in found]
+    assert np.mean(rates) >= 0.95 - 2.5 * np.std(rates) / 10
 
 
 @pytest.mark.parametrize(
@@ -60,9 +68,10 @@ def test_a_band_covers_a_numbered_series(phi):
         year = np.arange(1700, 2000)
         truth = 2 * np.sin(year / 50)
         res = ks.LocalPolynomial(truth + 0.3 * ar(rng, 300, *phi), year).fit()
-        return res.hat_trace > 3.5 and covers(res.conf_band(year), truth)
+        found = both(res, year, truth)
+        return found | {"band": found["band"] and res.hat_trace > 3.5}
 
-    assert share(100, trial) >= least(100)
+    assert_covers(trial)
 
 
 @pytest.mark.parametrize(
@@ -85,9 +94,9 @@ def test_a_band_covers_units_on_the_same_dates():
         day, dates = np.tile(np.arange(150), 8), pd.date_range("2020", periods=150)
         truth = np.sin(np.arange(150) / 30)
         noise = 0.25 * ar(rng, 150, 0.4)[day] + 0.15 * ar(rng, 1200, 0.85)
-        return covers(ks.Loess(truth[day] + noise, dates[day]).fit().conf_band(dates), truth)
+        return both(ks.Loess(truth[day] + noise, dates[day]).fit(), dates, truth)
 
-    assert share(100, trial) >= least(100)
+    assert_covers(trial)
 
 
 def test_a_weekly_rhythm_does_not_hide_the_trend():
