@@ -10,6 +10,7 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.lazy import cached_property
 from kernstat.parallel import thread_map
+from kernstat.sizes import MEDIUM_ROWS
 from kernstat.smoothers.backend import SWEEP, can_compile, is_large
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line import direct
@@ -43,7 +44,7 @@ class Pass:
     def table(self) -> Array:
         """Return the table of `Estimates`."""
         table, sweep = np.empty((len(self.columns), len(self.at))), self._sweep
-        if sweep and not sweep.kernel.compact and len(sweep.x) > 4000 and len(self.at):
+        if sweep and not sweep.kernel.compact and len(sweep.x) > MEDIUM_ROWS and len(self.at):
             sweep = sweep.condensed(self.rule.radius(self.at).min() / sweep.kernel.radius)
 
         def work(part: slice) -> None:
