@@ -11,7 +11,8 @@ from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWat
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
 from kernstat.results.anova import anova
-from kernstat.results.density import DensityPrediction, KernelDensityResults
+from kernstat.results.density import KernelDensityResults
+from kernstat.results.density_prediction import DensityPrediction
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit

@@ -75,7 +75,7 @@ class Points:
         rows[place] = np.arange(len(self))
         return self[rows], place
 
-    def cells(self, factors: Sequence[int] | None = None) -> Array:
+    def groups(self, factors: Sequence[int] | None = None) -> Array:
         """Return a number for each row's combination of the levels of some factors, or all."""
         columns = self.codes.T if factors is None else self.codes.T[list(factors)]
         return combinations(columns, len(self))

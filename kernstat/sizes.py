@@ -5,8 +5,12 @@ The sizes of blocks and of probes, which change no method, stand beside their lo
 
 # Limits
 
+# More rows than this would need tens of gigabytes.
+MAX_ROWS = 100_000_000
 # One pass over more (point, row) pairs than this would take minutes.
 MAX_PAIRS = 2e11
+# The local fits of a density are dense in its cells, of which a given bandwidth may need too many.
+MAX_DENSITY_CELLS = 4000
 
 # Rows past which an exact method gives way to cells
 
@@ -42,6 +46,13 @@ DELTA_CELLS = 12_000
 TEST_RUNS, TEST_CELLS = 400, 4096
 # So many to a window keep the correlations of a band, and the likelihood to about 1e-7.
 BAND_CELLS, LIKELIHOOD_CELLS = 64, 300
+# A density of one variable has this many in its bulk, or 3 or 9 times more if it needs them.
+DENSITY_CELLS = 96
+# Past so many pairs of a point and a row, which take seconds, a joint density is computed on cells;
+# the default, which no peer's numbers bind, from the second.
+DENSITY_PAIRS, ROUGH_DENSITY_PAIRS = 5e9, 1e8
+# Joint densities are cross-validated on at most so many rows, at a cost of their square.
+CV_ROWS = 800
 
 # Points at which something that changes slowly is computed, for the others to borrow
 

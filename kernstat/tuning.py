@@ -29,6 +29,10 @@ TEMPERATURE, DF_OFFSET = 4.0, 0.8
 # Past this rise in the criterion, a window belongs to another dip.
 BARRIER = 24.0
 
+# Rows whose dependence multiplies a smooth's variance by more than this differ too little from
+# their neighbours to show a signal that cells hide.
+DEPENDENT = 1.05
+
 # Local windows
 
 # The adaptive bandwidth sums Cp over this many windows on each side, and reads it as a
@@ -74,3 +78,32 @@ LINEAR_SHARE = 0.75
 NESTING = 0.42
 # Cuts a density's ratio of bias to standard error to about a quarter, or less in more dimensions.
 UNDERSMOOTHING = 0.6
+
+# Densities
+
+# So many rows, spread evenly, join each window; a lone row would otherwise fit a spike.
+FLAT_ROWS = 0.25
+# This multiple of n^0.6 rows shows how the values end.
+END_ROWS = 1.7
+# A value with more than this many times the rows of its neighbours is a point mass.
+HEAP = 4
+# The widest window is this multiple of the distance that holds a third of the rows, and follows
+# that distance to this power; Abramson's half would undersmooth the peaks.
+WIDEST_DENSITY, DENSITY_LAW = 3.0, 0.3
+# Each place's criterion is summed over so many bandwidths on each side, with each degree of freedom
+# counted so many times, and read as a log-likelihood at this temperature. Each doubling or halving
+# of the best common bandwidth costs the last.
+DENSITY_REACH, DENSITY_DF, DENSITY_TEMPERATURE, DENSITY_PENALTY = 3.0, 1.4, 3.0, 1.5
+# Past so many degrees of freedom, each must earn STRICT_PENALTY more.
+DENSITY_ORDINARY_DF = 25.0
+# In log-likelihood, the prices of an edge and of a logarithmic scale, which keep a smooth tail from
+# getting either; an end at a round number is likelier, and costs up to the last less.
+EDGE_PRICE, LOG_PRICE, ROUND_DISCOUNT = 4.0, 1.0, 3.3
+# Intervals are built on this share of the bandwidth, and on at most the second in those distances.
+CURVE_UNDERSMOOTHING, WIDEST_CORRECTED = 0.55, 0.6
+# Where only r rows lie beyond a point, its logarithm may be too high by TAIL_ROWS / (r + 1).
+TAIL_ROWS = 2.5
+# After selection, a band is built as if for so many curves.
+DENSITY_CURVES = 1.5
+# A peak must stand this many standard errors above its dip to be a mode.
+MODE_ERRORS = 1.5

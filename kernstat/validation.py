@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
@@ -65,3 +66,14 @@ def check_alpha(alpha: Any) -> None:
     """Refuse a level that is not a probability."""
     if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does for 95%, not {alpha!r}.")
+
+
+def probabilities(name: str, value: Any, closed: bool = False) -> NDArray[Any]:
+    """Return an option that must be one probability or several; 0 and 1 too if `closed`."""
+    values = np.atleast_1d(value)
+    if values.dtype.kind not in "fiu" or values.ndim > 1 or not values.size:
+        raise TypeError(f"{name} must be a probability or a list of them, not {value!r}.")
+    inside = (values >= 0) & (values <= 1) if closed else (values > 0) & (values < 1)
+    if not inside.all():
+        raise ValueError(f"{name} must lie between 0 and 1, but has {values[~inside][0]:g}.")
+    return values.astype(float)

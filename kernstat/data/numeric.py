@@ -97,24 +97,26 @@ class Numeric:
             return np.rint(floats).astype(np.int64) + self.origin
         return floats + self.origin
 
-    def width(self, value: Any) -> float:
+    def width(self, value: Any, option: str = "bandwidth") -> float:
         """Return a user's bandwidth in the unit of the floats.
 
         Parameters
         ----------
         value : float, str or timedelta
             A positive number; for times a duration such as "30D", or a number of days.
+        option : str
+            What errors call it.
         """
         if isinstance(value, _DURATIONS):
-            width = self._days(value)
+            width = self._days(value, option)
         elif isinstance(value, numbers.Real) and not isinstance(value, bool):
             width = float(value)
         else:
             wanted = "a duration or a number of days" if self.is_time else "a number"
-            raise TypeError(f"The bandwidth of {self.name!r} must be {wanted}, not {value!r}.")
+            raise TypeError(f"The {option} of {self.name!r} must be {wanted}, not {value!r}.")
         if not 0 < width < math.inf:
             raise ValueError(
-                f"The bandwidth of {self.name!r} must be positive and finite, not {value!r}."
+                f"The {option} of {self.name!r} must be positive and finite, not {value!r}."
             )
         return width
 
@@ -126,10 +128,10 @@ class Numeric:
         unit, ticks = ("ns", 1e9) if abs(width) < 1 else ("us", 1e6)
         return pd.Timedelta(np.int64(round(width * times.DAY * ticks)).view(f"m8[{unit}]"))
 
-    def _days(self, duration: Any) -> float:
+    def _days(self, duration: Any, option: str) -> float:
         if not self.is_time:
             raise TypeError(
-                f"{self.name!r} is not a date or time, so its bandwidth must be a number, "
+                f"{self.name!r} is not a date or time, so its {option} must be a number, "
                 f"not {duration!r}."
             )
         if isinstance(duration, pd.offsets.Day | pd.offsets.Week):
@@ -141,6 +143,6 @@ class Numeric:
             return float(pd.Timedelta(duration) / np.timedelta64(1, "D"))
         except ValueError:
             raise ValueError(
-                f"The bandwidth {duration!r} of {self.name!r} is not a fixed duration. Give one "
+                f"The {option} {duration!r} of {self.name!r} is not a fixed duration. Give one "
                 "such as '30D' or '12h', or a number of days; months and years vary in length."
             ) from None

@@ -22,8 +22,8 @@ from kernstat.smoothers.windows import Window
 class Fit(ABC):
     """A model's terms, fitted to a response under some loss. All is computed on first use.
 
-    A loss is a subclass. It must give `smoother`, `working` and `fitted`; the rest has defaults,
-    and the layers above use nothing else.
+    A loss is a subclass. It must give `smoother`, `working` and `fitted`. The other members have
+    defaults, and the layers above use no member that is not here.
 
     Attributes
     ----------
@@ -71,14 +71,14 @@ class Fit(ABC):
         return self.smoother.interpolated
 
     @property
-    def traces(self) -> LinearFit:
+    def df_fit(self) -> LinearFit:
         """The fit whose L the degrees of freedom refer to."""
         return self.working
 
     @property
     def hat(self) -> Array:
         """The diagonal of L."""
-        return self.traces.hat
+        return self.df_fit.hat
 
     @property
     def criteria(self) -> Criteria:
@@ -86,7 +86,7 @@ class Fit(ABC):
         return self.working.criteria
 
     @property
-    def scored(self) -> Fit:
+    def for_selection(self) -> Fit:
         """The fit whose criteria compare windows."""
         return self
 
@@ -153,11 +153,14 @@ class Fit(ABC):
 
     def take(self, rows: Array) -> Self:
         """Return the fit to some rows, given in increasing order."""
-        return replace(self, base=self.base.subset(rows), y=self.y[rows])
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, base=self.base.subset(rows), y=self.y[rows], offset=offset)
 
     def on(self, cells: Partition) -> Fit:
         """Return the fit to the means of some cells."""
-        return replace(self, base=self.base.on(cells), y=cells.mean(self.y, self.base.weights))
+        weights = self.base.weights
+        offset = None if self.offset is None else cells.mean(self.offset, weights)
+        return replace(self, base=self.base.on(cells), y=cells.mean(self.y, weights), offset=offset)
 
     def loss_on(self, other: Self) -> float:
         """Return the loss of this fit's predictions on another's rows."""
@@ -253,7 +256,7 @@ class LinearFit(Fit):
     def on(self, cells: Partition) -> CellFit:
         """Return the fit to the means of some cells, which knows the loss of their rows."""
         y = cells.mean(self.y, self.base.weights)
-        return CellFit(self.base.on(cells), y, rows=self, cells=cells)
+        return CellFit(self.base.on(cells), y, row_fit=self, cells=cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,13 +274,13 @@ class CellFit(LinearFit):
 
     Attributes
     ----------
-    rows : LinearFit
+    row_fit : LinearFit
         The fit on the rows.
     cells : Partition
         The cells.
     """
 
-    rows: LinearFit
+    row_fit: LinearFit
     cells: Partition
 
     @property
@@ -287,8 +290,8 @@ class CellFit(LinearFit):
 
     @cached_property
     def _moments(self) -> Moments:
-        base = self.rows.base
-        return Moments.of([*base.points.x.T, self.rows.y], base.weights, self.cells)
+        base = self.row_fit.base
+        return Moments.of([*base.points.x.T, self.row_fit.y], base.weights, self.cells)
 
     @cached_property
     def within(self) -> tuple[Array, Array]:
@@ -296,22 +299,39 @@ class CellFit(LinearFit):
         squares, rank = self._moments.about_planes()
         return squares, np.maximum(self.cells.counts - 1.0 - rank, 0)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether each cell is one place, so that the fit is that to the rows."""
+        return len(self.cells) == len(self.row_fit.base.places)
+
     @cached_property
     def _log_weight(self) -> float:
-        return self.rows.base.log_weight
+        return self.row_fit.base.log_weight
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return self.criteria_at(self.base.window)
 
     def criteria_at(self, window: Window) -> Criteria:
         """Return the criteria: on a line, those of the rows under a fit linear in each cell."""
         if not self.base.on_line:
             return super().criteria_at(window)
-        smoother, floor, n = self.base.but(window=window), self.rows.rounding, self.nobs
+        smoother, floor, n = self.base.but(window=window), self.row_fit.rounding, self.nobs
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
         slope, hat = np.gradient(fitted, smoother.points.x[:, 0]), smoother.weighted(leverage)
         (xx, xy), (_, yy) = self._moments.scatter.T
         squares = smoother.weighted((self.y - fitted) ** 2) + yy + slope * (slope * xx - 2 * xy)
 
         def left_out() -> float:
-            return max(press(smoother, self.y, squares, hat / self.cells.counts), floor)
+            rows, cells = self.row_fit.base.but(window=window), self.cells
+            if rows.weights is None:
+                return max(press(smoother, self.y, squares, hat / cells.counts), floor)
+            # Each row has its own leverage.
+            y, offset = self.row_fit.y, rows.points.x[:, 0] - cells.repeat(smoother.points.x[:, 0])
+            resid = y - cells.repeat(fitted) - cells.repeat(slope) * offset
+            own = rows.weighted(cells.repeat(leverage))
+            return max(press(rows, y, rows.weighted(resid**2), own), floor)
 
         ssr = max(float(squares.sum()), floor)
         return Criteria(n, float(hat.sum()), ssr, gaussian_llf(ssr, n, self._log_weight), left_out)

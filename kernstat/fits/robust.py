@@ -83,7 +83,7 @@ class RobustFit(Fit):
         return self._last.fitted
 
     @cached_property
-    def traces(self) -> LinearFit:
+    def df_fit(self) -> LinearFit:
         """The fit with the final weights, whose L is the one that users see."""
         return LinearFit(self.smoother, self.y)
 
@@ -107,7 +107,7 @@ class RobustFit(Fit):
         return LinearFit(self.base, self.fitted + weights * (self.y - self.fitted) / slope)
 
     @property
-    def scored(self) -> Fit:
+    def for_selection(self) -> Fit:
         """The fit to the pseudo-values, which hide the outliers."""
         return self.working
 

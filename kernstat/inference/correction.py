@@ -63,7 +63,7 @@ def _raised(smoother: Smoother, window: Window, degree: int, apart: Sequence[int
     separate, points = list(apart), smoother.points
     for j in range(points.codes.shape[1]):
         factors = sorted({*separate, j})
-        counts = np.bincount(points.cells(factors))
+        counts = np.bincount(points.groups(factors))
         crossed = len(counts) == np.prod(points.codes[:, factors].max(axis=0) + 1.0)
         if crossed and counts.min() >= 3 * smoother.local().terms(degree):
             separate.append(j)

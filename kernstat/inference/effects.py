@@ -134,7 +134,7 @@ def _mean_contrasts(separate: Smoother, factor: int, mass: Array | None) -> tupl
     """
     points = separate.points
     codes = points.codes[:, factor]
-    others = points.cells([j for j in range(points.codes.shape[1]) if j != factor])
+    others = points.groups([j for j in range(points.codes.shape[1]) if j != factor])
     occurs = np.zeros((codes.max() + 1, others.max() + 1), dtype=bool)
     occurs[codes, others] = True
     means: dict[tuple[int, bytes], Array] = {}

@@ -100,7 +100,7 @@ class ErrorModel:
         df = max(1 / (1 / max(variance.df, 1) + 1 / min(line.process.df for line in lines)), 2)
         ratio = 1.0
         if in_time is not None:
-            trace = max(float(source.hat.sum()) / (fit.base.points.cells().max() + 1), 3.0)
+            trace = max(float(source.hat.sum()) / (fit.base.points.groups().max() + 1), 3.0)
             ratio = max(max(line.process.fitted_share(trace) for line in lines), 1e-3)
         return Serial(
             v * ratio,

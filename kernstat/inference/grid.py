@@ -38,7 +38,7 @@ def default_grid(smoother: Smoother) -> Points:
         return replace(rows, linear=np.tile(linear, (len(rows), 1)))
     codes = points.codes[:1]
     if codes.shape[1]:
-        cells = points.cells()
+        cells = points.groups()
         codes = points.codes[np.unique(cells, return_index=True)[1][commonest(cells, 64)]]
     count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
     axes = np.meshgrid(*np.linspace(ranges[:, 0], ranges[:, 1], count).T, indexing="ij")

@@ -95,7 +95,7 @@ class Series:
         if not points.on_line:
             bins = np.array([runs.repeat(np.arange(len(runs.starts))) for runs in margins])
             crossed = replace(points, codes=np.vstack([bins, points.codes.T]).T)
-            cells = Partition.by_key(crossed.cells() * 1.0)
+            cells = Partition.by_key(crossed.groups() * 1.0)
             bins = bins[:, cells.firsts]
         return cls(dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
 

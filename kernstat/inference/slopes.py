@@ -23,7 +23,8 @@ def stretched(fit: LinearFit, v: Array) -> Window:
     if count <= tuning.FEWEST_WINDOWS:
         return window
     cells = base.partition(int(sizes.SEARCH_CELLS + 32 * count))
-    means, y = base.on(cells), cells.mean(fit.y, base.weights)
+    on_cells = fit.on(cells)
+    means, y = on_cells.base, on_cells.y
     variance = means.weighted(cells.variance(v, base.weights)) + fit.rounding
     x, costs = means.points.x[:, 0], []
     for factor in STRETCHES:

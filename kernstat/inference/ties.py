@@ -135,7 +135,7 @@ def variance_components(smoother: Smoother, y: Array, variance: Array, copies: f
 def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[Array, Array]:
     """Return the squared residuals of a very narrow fit, and their variance under each `v`."""
     points = smoother.points[smoother.places.firsts]
-    degree, cells = (3 if points.x.shape[1] == 1 else 2), points.cells().max() + 1
+    degree, cells = (3 if points.x.shape[1] == 1 else 2), points.groups().max() + 1
     terms = smoother.terms(degree)
     neighbours = terms + 2 if smoother.on_line else 2 * terms * cells
     window = Nearest(min(neighbours / len(points), 1.0), (0.0,) * points.codes.shape[1])

@@ -64,7 +64,7 @@ def trend_process(fit: LinearFit, v: Array) -> Process:
     factors it is the mean of those of the largest groups, for the groups' series in turn.
     """
     plain = smooth_part(fit)
-    cells = plain.base.points.cells()
+    cells = plain.base.points.groups()
     if not cells.any():
         return _about_trend(plain, v, slice(None))
     found = [
@@ -102,7 +102,7 @@ def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
 
 def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> list[Timeline]:
     """Return the series of all the rows and, with factors, that of each group's rows in turn."""
-    base, cells = fit.base, fit.base.points.cells()
+    base, cells = fit.base, fit.base.points.groups()
     standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
     trend = is_trend(base, times)
     if trend and cells.any():

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from kernstat import data as data_layer
-from kernstat.arrays import Array
+from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
 from kernstat.data.formula.syntax import parse
 from kernstat.data.rows import WEIGHTS
+from kernstat.densities.bandwidths import SELECTORS
+from kernstat.densities.specification import DensitySpecification
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
-from kernstat.results.density import DensitySpecification, KernelDensityResults
-from kernstat.selection.density import SELECTORS, select_bandwidth
+from kernstat.models.support import read_bounds, read_circle
+from kernstat.results.density import KernelDensityResults, grouped_rows
 from kernstat.smoothers import backend
+from kernstat.smoothers.partition import group_rows
 from kernstat.storage import Stored
 from kernstat.validation import choice, flag, reject_unknown
 
-_KEYWORDS = ("kernel", "bandwidth", *WEIGHTS, "missing", "subset")
+_OPTIONS = ("kernel", "bandwidth", "bounds", "period")
+_KEYWORDS = (*_OPTIONS, *WEIGHTS, "missing", "subset")
 
 
 class KernelDensity(Stored):
     """A kernel density: of one variable, of several jointly, or conditional on others.
 
     ``ks.kde(formula, data)`` builds the model from a formula: ``"~ x"``, the joint
-    ``"~ x + z"``, or the conditional ``"y ~ x"``.
+    ``"~ x + z"``, or the conditional ``"y ~ x"``. ``"~ x + C(g)"`` gives one for each level.
+
+    With no options it allows for hard edges, rounding, repeated rows, point masses, heavy tails
+    and correlation, and the summary says what was found.
 
     Parameters
     ----------
     endog : array_like or DataFrame
-        The numeric or dated variables whose density is wanted, one to a column.
+        The numeric or dated variables whose density is wanted, one to a column. A DataFrame may
+        also hold one factor.
     exog : array_like or DataFrame, optional
         The variables that it is conditional on. There may be up to 6 in all.
     kernel : str, default "gaussian"
@@ -42,10 +51,18 @@ class KernelDensity(Stored):
         The standard deviation of the Gaussian or the half-width of a compact kernel: one for
         all the variables or one for each, those of `endog` first. Or a selector:
 
-        - "plugin", the default with one variable: Sheather and Jones' method.
-        - "cv", the default with several: cross-validation, by least squares with one variable
-          and by likelihood with several.
+        - "auto", the default: a local log-quadratic whose bandwidth varies, or with several
+          variables a tilted kernel. It is not for conditional densities or other kernels.
+        - "plugin": Sheather and Jones' method, for one variable.
+        - "cv": cross-validation, by least squares with one variable and by likelihood with several.
         - "rot": the best bandwidth for normal data with the same robust spread.
+
+        All but "auto" give the plain kernel estimate.
+    bounds : (low, high) or dict, optional
+        The values past which the variable cannot lie, with None for an open end; with several
+        variables, a dict of such pairs by name. An open end gets no edge.
+    period : float or duration, optional
+        The length of one turn of an angle or a time of day, whose ends are then joined.
     weights, sampling_weights : array_like or str, optional
         Either gives sampling weights, whose scale does not matter. A row of weight 0 acts as if
         deleted.
@@ -73,6 +90,8 @@ class KernelDensity(Stored):
         *,
         kernel: str | Kernel | None = None,
         bandwidth: Any = None,
+        bounds: Any = None,
+        period: Any = None,
         weights: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
@@ -87,7 +106,8 @@ class KernelDensity(Stored):
             raise ValueError(f"{name!r} is in both endog and exog. Remove it or rename it in one.")
         kinds: Any = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
         data = data_layer.from_arrays(None, first | given, **kinds, missing=missing, subset=subset)
-        self._setup(data, None, len(given), kernel, bandwidth)
+        options = {"kernel": kernel, "bandwidth": bandwidth, "bounds": bounds, "period": period}
+        self._setup(data, None, list(given), options)
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Self:
@@ -109,33 +129,36 @@ class KernelDensity(Stored):
         KernelDensity
         """
         reject_unknown(options, _KEYWORDS)
-        kernel, bandwidth = options.pop("kernel", None), options.pop("bandwidth", None)
+        own = {name: options.pop(name, None) for name in _OPTIONS}
         joint, given = _as_joint(formula)
         env = data_layer.capture(eval_env)
         dataset = data_layer.from_formula(joint, data, env=env, response_optional=True, **options)
         model = cls.__new__(cls)
-        model._setup(dataset, formula, given, kernel, bandwidth)
+        model._setup(dataset, formula, dataset.names[len(dataset.names) - given :], own)
         return model
 
     def _setup(
-        self, data: Dataset, formula: str | None, given: int, kernel: Any, bandwidth: Any
+        self, data: Dataset, formula: str | None, given: Sequence[str], options: dict[str, Any]
     ) -> None:
-        _check_variables(data)
+        _check_variables(data, given)
         self.data, self.formula = data, formula
-        self.kernel = get_kernel("gaussian" if kernel is None else kernel)
-        self.specification = DensitySpecification(
-            data, len(data.numeric) - given, self.kernel, _read_bandwidth(data, bandwidth)
-        )
+        self.kernel = get_kernel(options["kernel"] or "gaussian")
+        dimension = sum(variable.name not in given for variable in data.numeric)
+        bounds, circle = read_bounds(data, options["bounds"]), read_circle(data, options["period"])
+        local = dimension == len(data.numeric) and not self.kernel.compact
+        bandwidth = _read_bandwidth(data, options["bandwidth"], local)
+        self.specification = DensitySpecification(dimension, self.kernel, bandwidth, bounds, circle)
+        _check_support(self.specification, local)
 
     @property
     def endog_names(self) -> list[str]:
         """The variables whose density is estimated."""
-        return list(self.data.names[: self.specification.dimension])
+        return [variable.name for variable in self.data.numeric[: self.specification.dimension]]
 
     @property
     def exog_names(self) -> list[str]:
         """The variables that it is conditional on."""
-        return list(self.data.names[self.specification.dimension :])
+        return [name for name in self.data.names if name not in self.endog_names]
 
     def fit(self, *, bias_correction: bool = True, **others: Any) -> KernelDensityResults:
         """Select the bandwidth where it is not given, and return the results.
@@ -143,7 +166,7 @@ class KernelDensity(Stored):
         Parameters
         ----------
         bias_correction : bool, default True
-            Build intervals on the estimate at 0.6 times the bandwidth, which has little bias.
+            Build intervals on the estimate in a narrower window, which has little bias.
             With False they are for the smoothed density, which is too low at peaks.
 
         Returns
@@ -152,26 +175,31 @@ class KernelDensity(Stored):
         """
         reject_unknown(others, ("bias_correction",), "keyword of fit()")
         bias_correction = flag("bias_correction", bias_correction)
-        widths, compiled = self.specification.bandwidth, backend.prefer_compiled(self.data.points)
-        density = self.specification.density
-        if isinstance(widths, str):
-            pilot = density(np.ones(len(self.data.numeric)), compiled)
-            widths = select_bandwidth(pilot, widths)
-        return KernelDensityResults(self, density(widths, compiled), bias_correction)
+        compiled = backend.prefer_compiled(Points.numeric(self.data.points.x))
+        densities = [self.specification.choose(*rows, compiled) for rows in grouped_rows(self.data)]
+        return KernelDensityResults(self, densities, bias_correction, compiled)
 
     def _to_state(self) -> dict[str, Any]:
+        specification = self.specification
         return {
             "data": self.data.to_state(),
             "formula": self.formula,
-            "given": len(self.exog_names),
+            "given": len(self.data.numeric) - specification.dimension,
             "kernel": self.kernel.name,
-            "bandwidth": self.specification.bandwidth,
+            "bandwidth": specification.bandwidth,
+            "bounds": specification.bounds,
+            "circle": specification.circle,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model, data = cls.__new__(cls), Dataset.from_state(state["data"])
-        model._setup(data, state["formula"], state["given"], state["kernel"], state["bandwidth"])
+        model = cls.__new__(cls)
+        model.data, model.formula = Dataset.from_state(state["data"]), state["formula"]
+        model.kernel, count = get_kernel(state["kernel"]), len(model.data.numeric)
+        bounds = read_bounds(model.data, None) if state["bounds"] is None else state["bounds"]
+        model.specification = DensitySpecification(
+            count - state["given"], model.kernel, state["bandwidth"], bounds, state["circle"]
+        )
         return model
 
     def __repr__(self) -> str:
@@ -196,11 +224,15 @@ def _as_joint(formula: str) -> tuple[str, int]:
     return "~ " + " + ".join(parsed.codes()), len(parsed.smooth)
 
 
-def _check_variables(data: Dataset) -> None:
-    for factor in data.factors:
+def _check_variables(data: Dataset, given: Sequence[str]) -> None:
+    if all(variable.name in given for variable in data.numeric):
         raise TypeError(
-            f"A density needs numbers or dates, but {factor.name} has levels. Estimate one "
-            "density for each level, with subset= or groupby."
+            f"A density needs numbers or dates, but {data.names[0]} has levels. For the share of "
+            "a level, use local_glm."
+        )
+    if len(data.factors) > 1:
+        raise ValueError(
+            f"A density takes one factor, not {len(data.factors)}. Join them into one column."
         )
     if len(data.numeric) > MAX_PREDICTORS:
         raise ValueError(
@@ -208,17 +240,36 @@ def _check_variables(data: Dataset) -> None:
             "that no window is local. Use fewer."
         )
     check_size(data)
+    for factor in data.factors:
+        for level, rows in zip(factor.levels, group_rows(data.points), strict=True):
+            if not np.ptp(data.points.x[rows], axis=0).all():
+                raise ValueError(
+                    f"A density needs at least 2 distinct values, but the {len(rows)} rows with "
+                    f"{factor.name} = {level} have 1. Leave that level out, or merge it."
+                )
 
 
-def _read_bandwidth(data: Dataset, value: Any) -> Array | str:
+def _check_support(specification: DensitySpecification, local: bool) -> None:
+    bounded, periodic = np.isfinite(specification.bounds).any(), specification.circle is not None
+    if bounded and periodic:
+        raise ValueError("bounds and period exclude each other, since a circle has no ends.")
+    if (bounded or periodic) and not local:
+        raise ValueError("bounds and period need the Gaussian kernel, and no conditioning.")
+    if bounded and len(specification.bounds) > 1 and str(specification.bandwidth) != "auto":
+        raise ValueError("With several variables, bounds need the default bandwidth.")
+
+
+def _read_bandwidth(data: Dataset, value: Any, local: bool) -> Array | str:
     """Return one width for each variable, or the name of a selector."""
     several = len(data.numeric) > 1
     if value is None:
-        return "cv" if several else "plugin"
+        return "auto" if local else "cv" if several else "plugin"
     if callable(value):
         raise TypeError("A density's bandwidth cannot be a function. Give numbers or a selector.")
     if not isinstance(value, str) or is_duration(value):
         return np.asarray(read_bandwidth(data, value, np.ones(len(data.numeric), dtype=bool)))
     if value == "plugin" and several:
         raise ValueError("bandwidth='plugin' is for one variable. With several, use 'cv' or 'rot'.")
-    return choice("bandwidth selector", value, SELECTORS)
+    if value == "auto" and not local:
+        raise ValueError("bandwidth='auto' needs the Gaussian kernel, and no conditioning.")
+    return choice("bandwidth selector", value, ("auto", *SELECTORS))

@@ -15,6 +15,7 @@ from kernstat.fits.criteria import CRITERIA
 from kernstat.kernels import get_kernel
 from kernstat.results.bandwidth import BandwidthFunction
 from kernstat.results.specification import Options
+from kernstat.sizes import MAX_ROWS
 from kernstat.smoothers.base import highest_degree
 from kernstat.smoothers.windows import Nearest, Smooth, Window, window_of
 from kernstat.validation import choice, flag, positive, whole_number
@@ -24,7 +25,6 @@ RULES = ("rot", "plugin", "adaptive")
 SIZES = ("span", "bandwidth", "target_df")
 MAX_PREDICTORS = 6
 MAX_LEVELS = 1000
-MAX_ROWS = 100_000_000
 
 
 def resolve(data: Dataset, given: dict[str, Any]) -> Options:

@@ -42,10 +42,11 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
 
 def _warned(selection: Selection, options: Options) -> Selection:
     if selection.bound == "smallest":
+        advice = "If neighbouring rows are dependent, use cov_type='HAC' or 'cluster'; or set"
+        advice = "To smooth more, set" if "dependence" in selection.method else advice
         warn(
-            f"{options.selector} is lowest at the smallest {options.size} allowed, so the fit "
-            "follows the data closely. If neighbouring rows are dependent, use cov_type='HAC' or "
-            f"'cluster'; or set {options.size} yourself.",
+            f"{selection.method['criterion']} is lowest at the smallest {options.size} allowed, so "
+            f"the fit follows the data closely. {advice} {options.size} yourself.",
             SelectionWarning,
         )
     return selection

@@ -71,7 +71,8 @@ def held_text(data: Dataset, others: bool) -> str:
 
 def density_name(view: DensityView, names: list[str] | None = None) -> str:
     """Return a name such as "f(y | x)", of some variables or of all."""
-    sides = (names or view.data.names[: view.dimension], view.data.names[view.dimension :])
+    every = [each.name for each in view.data.numeric] + [each.name for each in view.data.factors]
+    sides = (names or every[: view.dimension], every[view.dimension :])
     return f"f({' | '.join(', '.join(side) for side in sides if side)})"
 
 

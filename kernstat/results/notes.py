@@ -220,10 +220,12 @@ def _oversmoothing(estimation: Estimation) -> Iterator[str]:
         gain = narrower_gain(estimation.fit, estimation.inference.errors)
         if gain > CLEAR_GAIN:
             by = f" by {gain:,.0f}" if gain < np.inf else ""
+            name = "the cross-validated error" if estimation.errors.cov_type == "cluster" else ""
             given = "target_df" if options.target_df is not None else options.size
             yield (
                 f"The given {given} smooths away real structure: a narrower window lowers "
-                f"AICc{by}. Intervals may miss the curve. Leave {given} out to have it chosen."
+                f"{name or f'AICc{by}'}. Intervals may miss the curve. Leave {given} out to have "
+                "it chosen."
             )
 
 
@@ -266,7 +268,7 @@ def _outliers(estimation: Estimation) -> Iterator[str]:
 
 
 def _little_information(estimation: Estimation, particulars: Particulars) -> Iterator[str]:
-    df_resid, errors = estimation.fit.traces.delta1, estimation.errors
+    df_resid, errors = estimation.fit.df_fit.delta1, estimation.errors
     if not df_resid:
         yield "The fit passes through every row, so it cannot estimate sigma. Use a wider window."
     elif particulars.is_exact:

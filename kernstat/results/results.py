@@ -152,17 +152,17 @@ class LocalResults(ParameterResults, Stored):
     @cached_property
     def enp(self) -> float:
         """The equivalent number of parameters, tr LL'."""
-        return float(self._fit.traces.norms.sum())
+        return float(self._fit.df_fit.norms.sum())
 
     @property
     def df_resid(self) -> float:
         """δ1 = tr[(I - L)(I - L)']."""
-        return self._fit.traces.delta1
+        return self._fit.df_fit.delta1
 
     @cached_property
     def delta2(self) -> float:
         """δ2 = tr{[(I - L)(I - L)']²}, exact up to 2,000 rows."""
-        return delta.delta2(self._fit.traces)
+        return delta.delta2(self._fit.df_fit)
 
     @property
     def effective_dim(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
-from kernstat.fits.density import score_limits
+from kernstat.densities.base import score_limits
 from kernstat.fits.likelihood.fit import REACH, LikelihoodFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread

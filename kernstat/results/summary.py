@@ -75,7 +75,7 @@ def _settings(estimation: Estimation, particular: Pairs) -> Pairs:
         ("No. Observations", data.nobs),
         *([("Weights", ", ".join(weights))] if weights else []),
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
-        ("Df Residuals", fixed(fit.traces.delta1, 2)),
+        ("Df Residuals", fixed(fit.df_fit.delta1, 2)),
         ("Covariance Type", estimation.errors.cov_type),
     ]
 
@@ -131,7 +131,7 @@ def _lambdas(estimation: Estimation) -> Pairs:
 def _criteria(estimation: Estimation) -> Pairs:
     fit, criteria = estimation.fit, estimation.fit.criteria
     return [
-        ("Effective Dimension", fixed(estimation.data.nobs - fit.traces.delta1, 2)),
+        ("Effective Dimension", fixed(estimation.data.nobs - fit.df_fit.delta1, 2)),
         ("Log-Likelihood", fixed(criteria.llf, 2)),
         *((name, fixed(criteria.value(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
         ("GCV", number(criteria.value("gcv"))),

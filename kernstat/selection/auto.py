@@ -1,4 +1,4 @@
-"""The default selector: the mean smooth window, under a criterion in local units.
+"""The default selector, which averages windows under a criterion in local units.
 
 Every kind of fit is selected through its working least squares fit, on cells of rows.
 """
@@ -82,7 +82,7 @@ class Criterion:
         huber = np.where(z < tuning.HUBER, z * z, tuning.HUBER * (2 * z - tuning.HUBER))
         return (huber * whole + trial.leak / self.variance) / self.inflation
 
-    def limited(self, path: Path) -> Criterion:
+    def capped(self, path: Path) -> Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
         strict = min(
             path.trials,
@@ -101,7 +101,7 @@ class Criterion:
         )
 
     def mean(self, path: Path) -> Smooth:
-        """Return the mean window of the lowest dip."""
+        """Return the window at the mean log df, under exp(-criterion / T) about the minimum."""
         values, traces = np.array([self(trial) for trial in path.trials]), path.traces
         best, places = int(values.argmin()), np.arange(len(values))
         if len(values) < 2 or not np.isfinite(values[best]):
@@ -172,37 +172,41 @@ class Chooser:
         """Select on cells, and again on finer ones where these may hide a feature."""
         base, resolution = self.fit.base, Resolution(self.fit)
         for count in resolution.counts(sizes.SEARCH_CELLS * (1 if base.on_line else 2)):
-            search = Trials(self.fit.on(base.partition(count)), self.seasonality)
-            selection, trace = self._select_on(search, span, factors)
+            candidates = Trials(self.fit.on(base.partition(count)), self.seasonality)
+            selection, trace = self._select_on(candidates, span, factors)
             # Neighbours that are dependent differ less than others, with no signal to hide.
-            dependent = selection.method.get("inflation", 1) > 1.05
-            coarse = trace > search.count / 6
-            if search.are_places or not (
-                coarse or (not dependent and resolution.hides_signal(search.means))
+            dependent = selection.method.get("inflation", 1) > tuning.DEPENDENT
+            coarse = trace > candidates.count / 6
+            if candidates.means.is_exact or not (
+                coarse or (not dependent and resolution.hides_signal(candidates.means))
             ):
                 break
         return selection
 
     def _select_on(
-        self, search: Trials, span: bool, factors: tuple[int, ...]
+        self, candidates: Trials, span: bool, factors: tuple[int, ...]
     ) -> tuple[Selection, float]:
         window = self.fit.base.window
         assert isinstance(window, Smooth)
         # Pooled levels would pass their differences off as noise.
         start = _with_lambdas(window, factors, LAMBDAS[-4] if span else LAMBDAS[-1])
-        path = self._spans(search, start) if span else Path([search.trial(start)], lambda _: start)
-        unlimited = self._criterion(search, path)
-        criterion = unlimited.limited(path)
+        path = (
+            self._spans(candidates, start)
+            if span
+            else Path([candidates.trial(start)], lambda _: start)
+        )
+        uncapped = self._criterion(candidates, path)
+        criterion = uncapped.capped(path)
         window, tried = criterion.mean(path), list(path.trials)
-        if search.misfit(path.trials[0]) <= self.fit.rounding:
+        if candidates.misfit(path.trials[0]) <= self.fit.rounding:
             window = path.trials[0].window
         for _ in range(2 if span and factors else 1):
             for factor in factors:
-                levels = self._lambdas(search, window, factor)
-                window, tried = unlimited.limited(levels).mean(levels), tried + levels.trials
+                levels = self._lambdas(candidates, window, factor)
+                window, tried = uncapped.capped(levels).mean(levels), tried + levels.trials
             if span and factors:
-                path = self._spans(search, window, 3 * search.trial(window).trace + 10)
-                criterion = unlimited.limited(path)
+                path = self._spans(candidates, window, 3 * candidates.trial(window).trace + 10)
+                criterion = uncapped.capped(path)
                 window, tried = criterion.mean(path), tried + path.trials
         best = min(path.trials, key=criterion)
         finest = len(path.trials) > 1 and best.trace > 0.99 * path.trials[-1].trace
@@ -210,22 +214,24 @@ class Chooser:
         if bound == "smallest" and has_few_values(self.fit.base):
             # The means themselves are the best curve.
             window, bound = path.trials[-1].window, None
-        chosen = search.trial(window)
+        chosen = candidates.trial(window)
         tried = [*(trial for trial in tried if trial is not chosen), chosen]
         tried = tried if factors else sorted(tried, key=lambda trial: trial.window.span)
-        scores = [Score(v := criterion(each), v, each.trace, search.misfit(each)) for each in tried]
+        scores = [
+            Score(v := criterion(each), v, each.trace, candidates.misfit(each)) for each in tried
+        ]
         method: dict = {"criterion": "auto"}
         if self.errors.groups is not None:
             method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
         record: list = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
         return Selection(window, record, bound if span else None, method), chosen.trace
 
-    def _spans(self, search: Trials, like: Smooth, most: float = np.inf) -> Path:
+    def _spans(self, candidates: Trials, like: Smooth, most: float = np.inf) -> Path:
         """Try spans from the global polynomial down, in steps that are longer where tr L stalls."""
         spacing, trials, span = self.fit.base.spacing, [], WIDEST
-        most = min(most, 0.6 * self.nobs if search.are_places else search.count / 2.5)
+        most = min(most, 0.6 * self.nobs if candidates.means.is_exact else candidates.count / 2.5)
         while span > NARROWEST:
-            trials.append(search.trial(like.resized(span)))
+            trials.append(candidates.trial(like.resized(span)))
             if trials[-1].trace > most or spacing.is_at_floor(span):
                 break
             stalled = len(trials) < 2 or trials[-1].trace < 1.03 * trials[-2].trace
@@ -233,11 +239,13 @@ class Chooser:
         logs = np.log([trial.window.span for trial in trials])
         return Path(trials, lambda place: like.resized(np.exp(_at(place, logs))))
 
-    def _lambdas(self, search: Trials, like: Smooth, factor: int) -> Path:
+    def _lambdas(self, candidates: Trials, like: Smooth, factor: int) -> Path:
         trials: list[Trial] = []
         for value in LAMBDAS:
-            trials.append(search.trial(_with_lambdas(like, [factor], value)))
-            if len(trials) > 4 and search.misfit(trials[-1]) > 0.999 * search.misfit(trials[-2]):
+            trials.append(candidates.trial(_with_lambdas(like, [factor], value)))
+            if len(trials) > 4 and candidates.misfit(trials[-1]) > 0.999 * candidates.misfit(
+                trials[-2]
+            ):
                 break
 
         def between(place: float) -> Smooth:
@@ -247,66 +255,72 @@ class Chooser:
 
         return Path(trials, between)
 
-    def _criterion(self, search: Trials, path: Path) -> Criterion:
+    def _criterion(self, candidates: Trials, path: Path) -> Criterion:
         """Estimate the variances from fits narrower than the best under one variance."""
         n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
         aicc = [
-            n * np.log(search.misfit(each) + self.fit.rounding)
+            n * np.log(candidates.misfit(each) + self.fit.rounding)
             + 2 * (each.trace * self.copies + 1) * _small_sample(each.trace * self.copies, n)
             for each in path.trials
         ]
-        finest = min(n / 2.5, 0.7 * search.count)
+        finest = min(n / 2.5, 0.7 * candidates.count)
         level, shape = (
             path.trials[max(int((traces <= min(k, finest)).sum()) - 1, 0)]
             for k in (1.5 * traces[np.argmin(aicc)], 6 * traces[np.argmin(aicc)])
         )
         variance = (
-            np.full(search.count, errors.scale) if errors.scale else search.variance(level, shape)
+            np.full(candidates.count, errors.scale)
+            if errors.scale
+            else candidates.variance(level, shape)
         )
         variance = np.maximum(variance, errors.least_scale)
         if errors.is_trend(base):
             process = trend_process(
-                self.fit, search.means.cells.repeat(variance) * base.unit_variance
+                self.fit, candidates.means.cells.repeat(variance) * base.unit_variance
             )
             if process.is_white:
                 return Criterion(variance, n, process.autocov[0])
             return Criterion(variance, n, max(process.fitted_share(10), 1e-6), process=process)
-        weighting = 1.0 if errors.scale else search.design_effect(level, variance, errors.sampled)
+        weighting = (
+            1.0 if errors.scale else candidates.design_effect(level, variance, errors.sampled)
+        )
         criterion = Criterion(variance, n, self.copies * weighting)
         parts = variance_components(
-            base, self.fit.y, search.means.cells.repeat(variance), self.copies
+            base, self.fit.y, candidates.means.cells.repeat(variance), self.copies
         )
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
             places = Partition.ties(base.points.x.T) if base.window.lambdas else base.places
-            factor = search.means.cells.mean(parts.inflation(places, base.weights), base.weights)
+            factor = candidates.means.cells.mean(
+                parts.inflation(places, base.weights), base.weights
+            )
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:
             return criterion
         serial = errors.cov_type == "HAC"
         ways = [blocks(errors.groups)] if serial else errors.ways()
         return _allowing_for_clusters(
-            criterion, search, path, ways, 1.0 if parts.shared or serial else 0.2
+            criterion, candidates, path, ways, 1.0 if parts.shared or serial else 0.2
         )
 
 
 def _allowing_for_clusters(
-    criterion: Criterion, search: Trials, path: Path, ways: list[Array], least: float
+    criterion: Criterion, candidates: Trials, path: Path, ways: list[Array], least: float
 ) -> Criterion:
     """Scale a criterion by how much of the clusters' noise each further degree of freedom fits.
 
     A rough fit hides that noise from its residuals, so the estimate starts from a stiff one.
     """
     traces = path.traces
-    trace = min(search.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
+    trace = min(candidates.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
     for _ in range(3):
         wide, narrow = (path.trials[np.abs(traces - k).argmin()] for k in (trace, 2 * trace + 2))
         if narrow.trace < wide.trace + 1:
             break
-        gains = [search.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
+        gains = [candidates.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
         gain = max(sum(gains[:2]) - sum(gains[2:]), *gains[:2])
         criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
-        trace = search.trial(criterion.mean(path)).trace
+        trace = candidates.trial(criterion.mean(path)).trace
     return criterion
 
 

@@ -10,9 +10,7 @@ from kernstat import sizes
 from kernstat.arrays import Array
 from kernstat.fits.criteria import Criteria, on_deviance_scale
 from kernstat.fits.likelihood.family import is_overdispersed
-from kernstat.fits.linear import (
-    Fit,
-)
+from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import pilot, smooth_part
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.times import time_axis, timelines

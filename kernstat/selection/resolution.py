@@ -25,14 +25,14 @@ class Resolution:
     held_out: bool = False
 
     @property
-    def is_unlimited(self) -> bool:
+    def has_fast_fits(self) -> bool:
         """Whether a fit takes linear time, so that cells can be as fine as the rows."""
         fit, base = self.fit, self.fit.base
         return fit.is_linear and base.on_line and not (base.linear_terms or self.held_out)
 
     def counts(self, first: int) -> list[int]:
         """Return the numbers of cells to try."""
-        return [first * 4**step for step in range(11 if self.is_unlimited else 2)]
+        return [first * 4**step for step in range(11 if self.has_fast_fits else 2)]
 
     @cached_property
     def _fits(self) -> list[LinearFit]:
@@ -46,13 +46,13 @@ class Resolution:
         """σ² from the differences between neighbours, for each of those."""
         return [difference_scale(fit.base, fit.y) for fit in self._fits]
 
-    def hides_signal(self, cells: Fit) -> bool:
+    def hides_signal(self, means: Fit) -> bool:
         """Return whether rows differ more across a cell than from their next neighbours."""
-        if not self.is_unlimited:
+        if not self.has_fast_fits:
             return False
-        assert isinstance(cells, CellFit)
+        assert isinstance(means, CellFit)
         for j, (fit, scale) in enumerate(zip(self._fits, self.scales, strict=True)):
-            squares, df = (part.sum() for part in (fit.on(cells.cells) if j else cells).within)
+            squares, df = (part.sum() for part in (fit.on(means.cells) if j else means).within)
             if not squares > df * scale * (1 + 5 / max(df, 1) ** 0.5) + fit.rounding:
                 return False
         return True

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit
 from kernstat.fits.pilots import pilot
@@ -70,30 +70,36 @@ class Selection:
 @shared_threads()
 def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     """Return the window with the lowest criterion."""
-    if (start := pilot(fit)).scored is not start:
+    if (start := pilot(fit)).for_selection is not start:
         # A narrow pilot keeps real features from passing for outliers.
-        first = select(start.scored, request, errors)
-        return select(fit.with_window(first.window).scored, request, errors)
+        first = select(start.for_selection, request, errors)
+        return select(fit.with_window(first.window).for_selection, request, errors)
     objective, method = objective_for(fit, request.criterion, errors)
-    resolution, scored = Resolution(objective.fit, objective.folds is not None), objective
+    resolution, reduced = Resolution(objective.fit, objective.folds is not None), objective
     for count in _counts(objective, resolution):
-        scored = objective.on_cells(count) or objective
-        cells = len(scored.fit.y)
-        exact = cells >= len(objective.fit.base.places)
-        if not exact and objective.inflation < 1.05 and resolution.hides_signal(scored.fit):
+        reduced = objective.on_cells(count) or objective
+        n_cells = len(reduced.fit.y)
+        exact = n_cells >= len(objective.fit.base.places)
+        if (
+            not exact
+            and objective.inflation < tuning.DEPENDENT
+            and resolution.hides_signal(reduced.fit)
+        ):
             continue
-        selection = _search(objective, scored, request, resolution)
-        if exact or _is_resolved(scored, selection):
+        selection = _search(objective, reduced, request, resolution)
+        if exact or _is_resolved(reduced, selection):
             break
-    return replace(selection, method=method if scored is objective else {**method, "cells": cells})
+    return replace(
+        selection, method=method if reduced is objective else {**method, "cells": n_cells}
+    )
 
 
 def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
-    """Return by how many units of AICc a window up to 8 times narrower would be better."""
+    """Return by how much a window up to 8 times narrower is better, in units of deviance."""
     window = fit.base.window
     if callable(window.bandwidth):
         return 0.0
-    objective, _ = objective_for(fit.scored, "aicc", errors)
+    objective, _ = objective_for(fit.for_selection, "aicc", errors)
     if window.span is None:
         assert isinstance(window.bandwidth, np.ndarray)
         widths = np.minimum(window.bandwidth, 2 * np.ptp(fit.base.points.x, axis=0))
@@ -104,10 +110,10 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
         trials = [replace(window, span=max(span, least)) for span in spans]
     resolution = Resolution(objective.fit, objective.folds is not None)
     for count in _counts(objective, resolution):
-        scored = objective.on_cells(count) or objective
-        scorer = scored.scorer()
+        reduced = objective.on_cells(count) or objective
+        scorer = reduced.scorer()
         narrowest = scorer(trials[-1])
-        if scored is objective or not resolution.is_unlimited or narrowest.trace < count / 6:
+        if reduced is objective or not resolution.has_fast_fits or narrowest.trace < count / 6:
             break
     gain = scorer(window).deviance - min(scorer(trials[0]).deviance, narrowest.deviance)
     return gain if gain > 0 else 0.0
@@ -118,11 +124,11 @@ def _counts(objective: Objective, resolution: Resolution) -> list[int]:
     return resolution.counts(on_line if objective.fit.base.on_line else 4 * sizes.SEARCH_CELLS)
 
 
-def _is_resolved(scored: Objective, selection: Selection) -> bool:
+def _is_resolved(reduced: Objective, selection: Selection) -> bool:
     """Return whether the chosen window holds many cells, wherever it spends degrees of freedom."""
-    if (cells := scored.cells) is None:
-        return True
-    hat = scored.fit.with_window(selection.window).hat
+    cells = reduced.cells
+    assert cells is not None
+    hat = reduced.fit.with_window(selection.window).hat
     # A single row stands for itself, and so may one heap of tied rows.
     crowded = hat**2 * (cells.counts > 1)
     return selection.bound != "smallest" and crowded.sum() - crowded.max() < hat.sum() / 12
@@ -142,14 +148,14 @@ def _outcome(search: Search, best: int) -> Selection:
 
 
 def _search(
-    objective: Objective, scored: Objective, request: Request, resolution: Resolution
+    objective: Objective, reduced: Objective, request: Request, resolution: Resolution
 ) -> Selection:
     """Search the windows that suit an objective's rows, by their scores under another."""
     fit, n = objective.fit, objective.fit.nobs
-    most = np.inf if scored is objective else len(scored.fit.y) / 3
-    if not resolution.is_unlimited:
-        return _search_briefly(fit, scored.scorer(), request, most)
-    search = Search(_lattice(fit, request, 3), scored.scorer())
+    max_trace = np.inf if reduced is objective else len(reduced.fit.y) / 3
+    if not resolution.has_fast_fits:
+        return _search_briefly(fit, reduced.scorer(), request, max_trace)
+    search = Search(_lattice(fit, request, 3), reduced.scorer())
     if n < 4 * sizes.SEARCH_CELLS:
         search.scan()
         # Without a smooth edge, the criterion has a kink wherever a row enters a window.
@@ -159,27 +165,27 @@ def _search(
         search.refine(halvings=10 if kinked else 1)
         return _outcome(search, search.best())
     noise = n * resolution.scales[0] + fit.rounding
-    most = np.inf if len(scored.fit.y) >= len(fit.base.places) else most
+    max_trace = np.inf if len(reduced.fit.y) >= len(fit.base.places) else max_trace
 
     def hopeless(next_: Score, best: Score) -> bool:
         # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.
         gain = max(n * np.log(best.loss / noise), -best.trace) + 3.5 * n**0.5
         return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 1.3 * best.trace
 
-    search.scan(hopeless, most)
+    search.scan(hopeless, max_trace)
     # On many rows, the cells cannot tell finer differences.
     replace(search, precision=2e-3 if n > sizes.RESCORED_ROWS else search.precision).refine()
     if (
         n > sizes.RESCORED_ROWS
-        or scored is objective
-        or search.tried[search.best()].trace > most / 2
+        or reduced is objective
+        or search.tried[search.best()].trace > max_trace / 2
     ):
         return _outcome(search, search.best())
     return _finish(search, Search(search.lattice, objective.scorer()), n <= sizes.QUICK_ROWS)
 
 
 def _finish(rough: Search, exact: Search, descend: bool) -> Selection:
-    """Score the choice exactly, `descend` from it if asked, and set the rest on its level."""
+    """Score the choice exactly, `descend` from it if asked, and shift the others to agree."""
     lattice, start = rough.lattice, rough.best()
     exact.score(start)
     for ratio in (1.03, 1.1, 1.3, 2.0) if descend else ():
@@ -200,7 +206,7 @@ def _finish(rough: Search, exact: Search, descend: bool) -> Selection:
     return _outcome(exact, best)
 
 
-def _search_briefly(fit: Fit, scorer: Scorer, request: Request, most: float) -> Selection:
+def _search_briefly(fit: Fit, scorer: Scorer, request: Request, max_trace: float) -> Selection:
     """Search the window's size on a lattice, and the rest by a quasi-Newton method."""
     several = request.size == "bandwidth" and request.measured.sum() > 1
     selection = Selection(fit.base.window)
@@ -209,12 +215,12 @@ def _search_briefly(fit: Fit, scorer: Scorer, request: Request, most: float) -> 
     def resize(window: Window, near: bool) -> Selection:
         search = Search(_lattice(fit.with_window(window), request, 1 if several else 2), scorer)
         # A scan that only starts a joint search on few rows need not look far past its first dip.
-        lead = 4 if near or most < np.inf else 1
+        lead = 4 if near or max_trace < np.inf else 1
         search.scan(
             lambda now, best: (
                 now.trace > lead * best.trace + 20 and now.deviance > best.deviance + 30
             ),
-            most,
+            max_trace,
         )
         if near:
             search.refine()

@@ -1,4 +1,4 @@
-"""Fits to the means of cells of rows, which cost nothing that grows with their number."""
+"""Fits to the means of cells of rows, which the default selector compares."""
 
 from __future__ import annotations
 
@@ -53,17 +53,12 @@ class Trials:
     @property
     def fit(self) -> LinearFit:
         """The fit on the rows."""
-        return self.means.rows
+        return self.means.row_fit
 
     @property
     def count(self) -> int:
         """The number of cells."""
         return len(self.means.cells)
-
-    @property
-    def are_places(self) -> bool:
-        """Whether each cell is one place, so that fits on the cells are exact."""
-        return self.count == len(self.fit.base.places)
 
     def trial(self, window: Smooth) -> Trial:
         """Return the fit with a window, computing it once."""
@@ -82,7 +77,7 @@ class Trials:
         return self._trials[key]
 
     def misfit(self, trial: Trial) -> float:
-        """Return the weighted sum of the squared residuals of the rows."""
+        """Return the weighted sum of the squared residuals of the rows, less each cell's slope."""
         return float(trial.squares.sum() + self.means.within[0].sum())
 
     def _residuals(self, trial: Trial) -> tuple[Array, Array]:

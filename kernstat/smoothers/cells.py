@@ -1,4 +1,4 @@
-"""The one way to make rows fewer: the weighted moments of the cells of a partition.
+"""The weighted moments of cells of rows, which summarise large data.
 
 A cell's means serve wherever a window holds many cells. With its sums of products they give the
 loss of any fit that is linear across it, and nodes that a smooth kernel cannot tell from its rows.
@@ -50,7 +50,7 @@ class Moments(NamedTuple):
         return between._replace(scatter=between.scatter + unions.total(self.scatter))
 
     def principal_axes(self, count: int) -> tuple[Array, Array, Array]:
-        """Return the variances and directions of the first columns, in units that come last."""
+        """Return (variances, axes, units) of the first `count` columns, each over its unit."""
         mean = self.mean[:, :count]
         cov = self.scatter[:, :count, :count] / (self.mass + 1e-300)[:, None, None]
         unit = np.ptp(mean[self.mass > 0], axis=0) + np.sqrt(np.einsum("jii->ji", cov).max(axis=0))
@@ -84,7 +84,7 @@ def _measure(columns: list[Array], weights: Array | None, cells: Partition) -> M
 
 @dataclass(frozen=True, eq=False)
 class Quadrature:
-    """2d nodes for each cell: its centre, plus and minus √d times each principal axis.
+    """Two nodes for each of the d predictors in a cell: its centre ± √d times a principal axis.
 
     They have the cell's moments, and their responses lie on its plane. So a kernel that is smooth
     across a cell gives them nearly the same Z'WZ and Z'Wy as it gives the rows.

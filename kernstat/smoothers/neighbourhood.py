@@ -36,7 +36,7 @@ def local_mean(smoother: Smoother, pooled: Smoother) -> Smoother:
     """Give a smoother on cells of another's rows the wide window. Unpooled levels stay apart."""
     lambdas, points = smoother.window.lambdas, smoother.points
     separate = [j for j, lam in enumerate(lambdas) if lam == 0]
-    groups = points.cells(separate).max() + 1 if separate else 1
+    groups = points.groups(separate).max() + 1 if separate else 1
     window = Nearest(
         tuning.VARIANCE_NEIGHBOURS * (groups * points.x.shape[1] / smoother.nobs) ** 0.5, lambdas
     )

@@ -18,7 +18,7 @@ def group_rows(points: Points) -> list[Array]:
     """Return the rows of each combination of levels."""
     if not points.codes.shape[1]:
         return [np.arange(len(points))]
-    groups = points.cells()
+    groups = points.groups()
     return np.split(by_group(groups), np.cumsum(np.bincount(groups))[:-1])
 
 
@@ -49,11 +49,16 @@ class Partition:
     @classmethod
     def grid(cls, points: Points, sides: Array) -> Partition:
         """Cut the rows by a regular grid that mixes no levels."""
-        key = points.cells() * 1.0
+        key: Array = points.groups() * 1.0
         for x, side in zip(points.x.T, sides, strict=True):
-            place = np.floor(x / side)
-            place -= place.min()
-            key = key * (place.max() + 1) + place
+            index = np.floor(x / side)
+            index -= index.min()
+            if index.max() * key.max() > 2.0**50:
+                # Far outliers would leave the key too few digits.
+                key, index = (
+                    np.unique(each, return_inverse=True)[1] * 1.0 for each in (key, index)
+                )
+            key = key * (index.max() + 1) + index
         return cls.by_key(key)
 
     @classmethod
@@ -136,7 +141,7 @@ class Partition:
     def centres(self, points: Points, weights: Array | None = None) -> Points:
         """Return the centre of each cell."""
         x = self.mean(points.x, weights)
-        if self.order is None:
+        if self.order is None and points.on_line:
             # Rounding must not carry the mean of tied values past a neighbour.
             x = np.clip(x, points.x[self.starts], points.x[self.starts + self.counts - 1])
         linear = points.linear[self.firsts]

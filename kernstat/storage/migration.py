@@ -18,6 +18,10 @@ def upgrade(envelope: dict[str, Any]) -> dict[str, Any]:
     model = state.pop("model", None)
     if "data" in state:
         state["data"] = _data(state["data"])
+    if envelope["kind"] == "KernelDensity":
+        state |= {"bounds": None, "circle": None}
+    if envelope["kind"] == "KernelDensityResults":
+        state["windows"] = [{"bandwidth": state.pop("bandwidth")}]
     tree = encode(state, lambda value, key: value)
     if model is not None:
         tree["model"] = {"$stored": upgrade(model)}

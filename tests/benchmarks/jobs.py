@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import statsmodels.api as sm
 
 import kernstat as ks
@@ -116,6 +117,19 @@ def binomial_errors(frame, variant):
     model = ks.local_glm("y ~ x", frame, family=sm.families.Binomial(), **variant.window)
     prediction = model.fit(**TEXTBOOK).get_prediction(data.grid(frame))
     return prediction.predicted_mean, prediction.se_mean
+
+
+def density_on_grid(frame, variant):
+    x = frame["x"].to_numpy()
+    return ks.KernelDensity(x).fit().pdf(np.linspace(x.min(), x.max(), 1024))
+
+
+def run_kdepy(kdepy, x, y, variant):
+    return kdepy.FFTKDE(bw="ISJ").fit(x).evaluate(1024)
+
+
+def run_kde_univariate(api, x, y, variant):
+    return api.KDEUnivariate(x).fit(gridsize=1024)
 
 
 def run_nprobust(nprobust, x, y, variant):
@@ -251,5 +265,16 @@ JOBS = {
         2,
         DESIGN,
         data.binary,
+    ),
+    "density": Job(
+        "density: selection and 1,024 values",
+        10**6,
+        density_on_grid,
+        (
+            PythonPeer("KDEpy", "KDEpy", run_kdepy),
+            PythonPeer("KDEUnivariate", "statsmodels.nonparametric.api", run_kde_univariate),
+        ),
+        2,
+        DESIGN,
     ),
 }

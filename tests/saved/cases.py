@@ -86,6 +86,6 @@ def tables(res):
     """Return all that must survive storage exactly."""
     found = [res.get_prediction(NEW), res.get_prediction()]
     found = [prediction.summary_frame() for prediction in found]
-    if hasattr(res, "conf_band"):
+    if hasattr(res, "conf_int"):
         found += [res.conf_band(NEW), pd.DataFrame(res.conf_int())]
     return [*found, pd.DataFrame(window(res))]

@@ -244,3 +244,12 @@ def test_interpolation_keeps_its_tolerance_far_from_zero():
         for shift in (0, 1e9)
     )
     np.testing.assert_allclose(far - 1e9, near, atol=1e-3)
+
+
+def test_weighted_cross_validation_on_cells_gives_each_row_its_own_leverage():
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(60, size=1200) * 1.0, np.exp(2 * rng.normal(size=1200))
+    y = np.sin(x / 10) + rng.normal(size=1200)
+    table = ks.LocalPolynomial(y, x, weights=w, bandwidth="cv").fit().selection
+    for h, score in table[["bandwidth", "cv"]].to_numpy()[::4]:
+        assert score == pytest.approx(ks.LocalPolynomial(y, x, weights=w, bandwidth=h).fit().cv)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -174,19 +174,13 @@ class LikelihoodFit(Fit):
             return self._mesh.fill(lambda nodes: self._solve(windows, self.y, nodes, deriv))[:2]
         return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
 
-    def take(self, rows: Array) -> Self:
-        """Return the fit to some rows, given in increasing order."""
-        return replace(super().take(rows), offset=self._offset[rows])
-
     def on(self, cells: Partition) -> Self:
         """Return the fit to the means of some cells."""
-        offset, weights = self.offset, self.base.weights
+        means, offset = cast(Self, super().on(cells)), self.offset
         if offset is not None and self.response.is_log:
-            offset = np.log(cells.mean(np.exp(offset - offset.max()), weights)) + offset.max()
-        elif offset is not None:
-            offset = cells.mean(offset, weights)
-        base, y = self.base.on(cells), cells.mean(self.y, weights)
-        return replace(self, base=base, y=y, offset=offset, on_cells=True)
+            exposure = cells.mean(np.exp(offset - offset.max()), self.base.weights)
+            means = replace(means, offset=np.log(exposure) + offset.max())
+        return replace(means, on_cells=True)
 
     def loss_on(self, other: Self) -> float:
         """Return the deviance of this fit's predictions on another's rows."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.data import Numeric
 from kernstat.report import places
 from kernstat.report.plots.curves import estimate_name
 from kernstat.report.plots.figures import axis_values, label, name_axis
@@ -31,20 +29,7 @@ def draw_contour(ax: Axes, view: CurveView, data: bool, style: dict[str, Any]) -
     count = 61 if len(x) <= LARGE_ROWS else 31
     axes = [np.linspace(*view.extent(column), count) for column in range(2)]
     surface = _surface(view, axes)
-    name, rows = estimate_name(view), x if data else x[:0]
-    filled_contours(ax, variables, axes, surface, name, rows, style)
-
-
-def filled_contours(
-    ax: Axes,
-    variables: Sequence[Numeric],
-    axes: list[Array],
-    surface: Array,
-    name: str,
-    x: Array,
-    style: dict[str, Any],
-) -> None:
-    """Draw a `surface` called `name` on a grid, with a colour bar and a sample of the rows `x`."""
+    name, x = estimate_name(view), x if data else x[:0]
     shown = [axis_values(*pair) for pair in zip(variables, axes, strict=True)]
     filled = ax.contourf(*shown, surface, **{"levels": 12, **style})
     ax.contour(

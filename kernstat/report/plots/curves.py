@@ -46,7 +46,7 @@ class Curves:
 
     @cached_property
     def _cells(self) -> Array:
-        return self.view.points.cells()
+        return self.view.points.groups()
 
     @cached_property
     def _count(self) -> int:

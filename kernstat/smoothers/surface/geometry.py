@@ -140,7 +140,7 @@ class Geometry:
 
     def factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""
-        _, first, place = np.unique(at.cells(), return_index=True, return_inverse=True)
+        _, first, place = np.unique(at.groups(), return_index=True, return_inverse=True)
         weight = np.ones((len(first), len(rows)))
         for levels, codes, lam, ordered in zip(
             at.codes[first].T, rows.T, lambdas, self.ordered, strict=True

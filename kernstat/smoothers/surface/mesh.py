@@ -191,7 +191,7 @@ def _add_nodes(boxes: Boxes, points: Points, continuous: Array, first: int) -> P
     members = points[boxes.rows[boxes.starts]]
     # Neighbouring boxes share the nodes on their common side.
     lattice = np.rint((boxes.low.T - boxes.low.min(axis=1)) / steps)[box] + np.transpose(place)
-    group = _groups(members, continuous).cells()[box]
+    group = _groups(members, continuous).groups()[box]
     node = combinations([group, *lattice.astype(np.intp).T], len(box))
     boxes.nodes[box, *place] = first + node
     one = np.empty(node.max() + 1, dtype=np.intp)

@@ -76,7 +76,7 @@ class Tree:
         if not factors or len(self.points) <= sizes.TREE_ROWS:
             return self
         if factors not in self.memo:
-            cells = self.points.cells(factors).take(self.order)
+            cells = self.points.groups(factors).take(self.order)
             self.memo[factors] = Tree(self.points, self.measured, self.order[by_group(cells)])
         return self.memo[factors]
 

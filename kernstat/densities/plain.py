@@ -1,44 +1,27 @@
-"""Kernel densities, read off the smoothers of degree 0."""
+"""The plain kernel density, read off the smoothers of degree 0."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kernstat import tuning
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, Points
-from kernstat.kernels import Kernel
+from kernstat.densities.base import DensityEstimate, Traits, Univariate
+from kernstat.kernels import KERNELS, Kernel
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.surface.interpolation import CUTOFF
 from kernstat.smoothers.windows import Fixed
 
 
-class DensityEstimate(NamedTuple):
-    """A density at some points.
-
-    Attributes
-    ----------
-    value, variance : ndarray
-        The estimate and its variance.
-    dispersion : ndarray
-        How fast that variance grows with the true density, as a count's does with its mean.
-    """
-
-    value: Array
-    variance: Array
-    dispersion: Array
-
-    def limits(self, critical: float) -> tuple[Array, Array]:
-        """Return the score interval, which keeps a positive width where no row is near."""
-        return score_limits(self.value, self.variance, self.dispersion, critical)
-
-
 @dataclass(frozen=True, eq=False)
-class Density:
+class Density(Univariate):
     """The product-kernel density of the first columns of some rows, given the others.
 
     Attributes
@@ -55,6 +38,8 @@ class Density:
         How many columns the density is of; it is conditional on the rest.
     compiled : bool
         Use the compiled engine even for small passes.
+    exact_pairs : float
+        Past so many pairs of a point and a row, a joint Gaussian density is computed on cells.
     """
 
     x: Array
@@ -63,6 +48,7 @@ class Density:
     bandwidth: Array
     dimension: int
     compiled: bool
+    exact_pairs: float = sizes.DENSITY_PAIRS
 
     @property
     def conditional(self) -> bool:
@@ -76,6 +62,8 @@ class Density:
 
     def pdf(self, at: Array) -> Array:
         """Return the density; NaN where no row is near the values that it is conditional on."""
+        if self._is_large(at):
+            return self._peak * _sums_on_cells(self.x, self.shares, self.bandwidth, at)
         joint, given = self._masses(at)
         return self._peak * joint / np.where(given > 0, given, np.nan)
 
@@ -92,14 +80,77 @@ class Density:
         sums above and below the fraction.
         """
         value = self.pdf(at)
-        apart, norm = self._conditional_norms(at) if self.conditional else self._norms(at)
-        variance = value**2 * np.where(value > 0, np.maximum(apart, 0), 0)
+        if self._is_large(at):
+            norm = np.full(len(at), self.shares @ self.shares)
+            squares = _sums_on_cells(self.x, self.shares**2, self.bandwidth / 2**0.5, at)
+            variance = np.maximum(self._peak**2 * squares - value**2 * norm, 0)
+        else:
+            apart, norm = self._conditional_norms(at) if self.conditional else self._norms(at)
+            variance = value**2 * np.where(value > 0, np.maximum(apart, 0), 0)
         roughness = np.prod(self.kernel.roughness / self.bandwidth[: self.dimension])
-        return DensityEstimate(value, variance, roughness * norm)
+        return DensityEstimate(value, variance, roughness * norm, np.zeros(len(at)))
 
     def undersmoothed(self) -> Density:
         """Return the density with narrower windows, on which intervals are built."""
         return replace(self, bandwidth=self.bandwidth * tuning.UNDERSMOOTHING)
+
+    @property
+    def widths(self) -> Array:
+        """The bandwidth along each variable."""
+        return self.bandwidth
+
+    @property
+    def traits(self) -> list[Traits]:
+        """Nothing is allowed for."""
+        return [Traits()] * len(self.bandwidth)
+
+    @property
+    def window(self) -> dict[str, Any]:
+        """All that was chosen, as plain data."""
+        return {"bandwidth": self.bandwidth}
+
+    def margin(self, columns: list[int]) -> Density:
+        """Return the density of some columns: a product kernel integrates out those it omits."""
+        kept = [*columns, *range(self.dimension, self.x.shape[1])]
+        x, weights, bandwidth = self.x[:, kept], self.weights, self.bandwidth[kept]
+        if len(x) > sizes.LARGE_ROWS and len(kept) > 1:
+            cells = Partition.grid(Points.numeric(x), bandwidth * (self.kernel.radius / 8))
+            x, weights = cells.mean(x, weights), cells.mass(weights)
+        return replace(self, x=x, weights=weights, bandwidth=bandwidth, dimension=len(columns))
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Return random points."""
+        kernel, shape = self.kernel, (count, self.x.shape[1])
+        if kernel.compact:
+            radii = rng.beta(1 / kernel.inner, kernel.outer + 1, shape) ** (1 / kernel.inner)
+            noise = radii * rng.choice([-1, 1], shape)
+        else:
+            noise = rng.standard_normal(shape)
+        return rng.choice(self.x, count, p=self.shares) + noise * self.bandwidth
+
+    def heights(self, shares: Array) -> Array:
+        """Return the heights above which lie some shares of the probability."""
+        return Univariate.heights(self.margin(list(range(self.dimension))), shares)
+
+    def knots(self) -> Array:
+        """Return rising values that cover the density."""
+        x, h, reach = self.x[:, 0], self.bandwidth[0], 2 if self.kernel.compact else 8
+        steps = np.unique(
+            np.unique(np.floor((x - x.min()) / h))[:, None] + np.arange(-reach, reach)
+        )
+        parts = int(np.clip(2e5 / len(steps), 4, 256 if self.kernel.compact else 32))
+        return np.unique(x.min() + (steps[:, None] + np.arange(parts) / parts) * h)
+
+    def tube_length(self, low: float, high: float) -> float:
+        """Return the length of the path of l/‖l‖ between two values."""
+        step = self.kernel.radius / 25
+        weights = self.kernel(np.arange(-100, 101) * step)
+        angle = np.arccos(weights[1:] @ weights[:-1] / (weights @ weights))
+        return float(angle * (high - low) / (step * self.bandwidth[0]))
+
+    def _is_large(self, at: Array) -> bool:
+        joint = self.x.shape[1] > 1 and not (self.conditional or self.kernel.compact)
+        return joint and len(at) * len(self.x) > self.exact_pairs
 
     @property
     def _peak(self) -> float:
@@ -168,15 +219,6 @@ class Density:
         return overlap
 
 
-def score_limits(
-    value: Array, variance: Array, dispersion: Array, critical: Array | float
-) -> tuple[Array, Array]:
-    """Return Wilson's limits for a rate whose variance grows by `dispersion` for each unit."""
-    shift = critical**2 * dispersion / 2
-    half = np.hypot(critical * np.sqrt(variance), shift)
-    return np.maximum(value + shift - half, 0), value + shift + half
-
-
 def shares_of(weights: Array | None, nobs: int) -> Array:
     """Return weights that sum to 1."""
     return np.full(nobs, 1 / nobs) if weights is None else weights / weights.sum()
@@ -186,3 +228,20 @@ def _mass(smoother: Smoother, at: Array) -> Array:
     """Return the mean of K(u)/K(0): a local mean's leverage is 1 over its sum, or NaN if none."""
     leverage = smoother.evaluate(Points.numeric(at)).leverage
     return np.nan_to_num(1 / leverage) / smoother.nobs
+
+
+def _sums_on_cells(x: Array, weights: Array, h: Array, at: Array) -> Array:
+    """Return Σ w exp(-u²/2) from cells of the rows, at cells of the points.
+
+    Across a cell of points its logarithm is nearly linear, with the slope of the mean shift.
+    """
+    rows, points = (Partition.grid(Points.numeric(each), h / 3) for each in (x, at))
+    x, weights, centres = rows.mean(x, weights), rows.mass(weights), points.mean(at)
+    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h), False)._joint[0]
+    means, _, leverage = smoother.but(cutoff=CUTOFF).evaluate(Points.numeric(centres), list(x.T))
+    slopes = np.nan_to_num(means - centres.T) / h[:, None] ** 2
+    offsets = (each - points.repeat(centre) for each, centre in zip(at.T, centres.T, strict=True))
+    change = sum(map(np.multiply, offsets, map(points.repeat, slopes)))
+    return (
+        points.repeat(np.nan_to_num(1 / leverage)) * weights.mean() * np.exp(np.minimum(change, 5))
+    )

@@ -1,4 +1,4 @@
-"""Choose the bandwidths of a density.
+"""The named selectors of the plain density.
 
 Every selector works with the Gaussian kernel, and the result is converted to the model's.
 """
@@ -11,17 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, effective_count
+from kernstat.densities.plain import Density, shares_of
 from kernstat.exceptions import SelectionWarning, warn
-from kernstat.fits.density import Density, shares_of
 from kernstat.kernels import amse_bandwidth, get_kernel
+from kernstat.smoothers.order import sort_rows
+from kernstat.smoothers.partition import Partition
 
 SELECTORS = ("plugin", "rot", "cv")
 GAUSSIAN = get_kernel("gaussian")
-# Several variables are cross-validated on at most this many rows.
-CV_ROWS = 800
-# A value with more than this many times the rows of its neighbours is a point mass.
-HEAP = 4
 # Selectors look no lower than this fraction of the rule of thumb.
 NARROWEST = 1 / 100
 MAX_BINS = 1 << 20
@@ -33,7 +32,7 @@ def select_bandwidth(density: Density, selector: str) -> Array:
     shares = shares_of(shares, len(shares))
     margins = [Margin.of(x, shares) for x in density.x.T]
     nobs, count = effective_count(shares), len(margins)
-    widths = np.array([margin.scale for margin in margins]) * _normal_reference(nobs, count)
+    widths = np.array([margin.scale for margin in margins]) * normal_reference(nobs, count)
     steps = np.array([margin.step for margin in margins])
     if selector == "plugin":
         widths = np.array([sheather_jones(margins[0], nobs)])
@@ -118,7 +117,7 @@ def sheather_jones(margin: Margin, nobs: float) -> float:
     """Return Sheather and Jones' solve-the-equation bandwidth; of several roots, the widest."""
     from scipy.optimize import brentq
 
-    rule = _normal_reference(nobs, 1)
+    rule = normal_reference(nobs, 1)
     a, b = 1.24 * nobs ** (-1 / 7), 1.23 * nobs ** (-1 / 9)
     pairs = Pairs.of(margin, rule * NARROWEST, 3 * b)
     pilot = 1.357 * (pairs.psi(4, a) / -pairs.psi(6, b)) ** (1 / 7)
@@ -135,7 +134,7 @@ def sheather_jones(margin: Margin, nobs: float) -> float:
 
 def least_squares_cv(margin: Margin, nobs: float) -> float:
     """Return the bandwidth with the lowest unbiased estimate of the integrated squared error."""
-    rule = _normal_reference(nobs, 1)
+    rule = normal_reference(nobs, 1)
     # Below the rounding step, ties make the criterion fall without bound.
     least = max(rule * NARROWEST, margin.step / margin.scale)
     grid = np.geomspace(least, max(2 * rule, least), 400)
@@ -163,16 +162,18 @@ def likelihood_cv(pilot: Density, least: Array) -> Array:
     """
     from scipy.optimize import minimize
 
-    sample = _sample(pilot)
-    count, nobs = len(least), effective_count(sample.shares)
-    shrink = _normal_reference(effective_count(pilot.shares), count) / _normal_reference(
-        nobs, count
+    # A row's own copies would make the narrowest window look best.
+    x, shares = distinct_rows(pilot.x, pilot.shares)
+    some = search_rows(x, shares)
+    pilot, sample = (
+        replace(pilot, x=x, weights=shares),
+        replace(pilot, x=x[some], weights=shares[some]),
     )
+    count, nobs = len(least), effective_count(sample.shares)
+    shrink = normal_reference(effective_count(pilot.shares), count) / normal_reference(nobs, count)
     start = np.maximum(pilot.bandwidth / shrink, 2 * least)
     # One row's worth of density, spread widely, keeps an outlier from setting the bandwidth.
-    background = 1 / (
-        nobs * np.prod(10 * start[: pilot.dimension] / _normal_reference(nobs, count))
-    )
+    background = 1 / (nobs * np.prod(10 * start[: pilot.dimension] / normal_reference(nobs, count)))
 
     def loss(logs: Array) -> float:
         density = replace(sample, bandwidth=start * np.exp(logs)).left_out()
@@ -185,19 +186,23 @@ def likelihood_cv(pilot: Density, least: Array) -> Array:
     return start * np.exp(found.x) * shrink
 
 
-def _sample(density: Density) -> Density:
-    """Return the density of at most `CV_ROWS` rows, the same ones in whatever order they came."""
-    nobs = len(density.x)
-    if nobs <= CV_ROWS:
-        return density
-    drawn = np.random.default_rng(0).choice(nobs, CV_ROWS, replace=False)
-    rows = np.lexsort(density.x.T)[drawn]
+def distinct_rows(x: Array, shares: Array) -> tuple[Array, Array]:
+    """Return each distinct row once, with the shares of all its copies."""
+    ties = Partition.ties(x.T)
+    return x[ties.firsts], ties.total(shares)
+
+
+def search_rows(x: Array, shares: Array) -> Array:
+    """Return the rows on which to cross-validate, the same ones in whatever order they came."""
+    rows = sort_rows([*x.T, shares]).sort(np.arange(len(x)))
+    if len(x) <= sizes.CV_ROWS:
+        return rows
+    drawn = np.random.default_rng(0).choice(rows, sizes.CV_ROWS, replace=False)
     # The extremes stay, so that no column is left constant.
-    rows = np.union1d(rows, [density.x.argmin(axis=0), density.x.argmax(axis=0)])
-    return replace(density, x=density.x[rows], weights=density.shares[rows])
+    return np.union1d(drawn, [x.argmin(axis=0), x.argmax(axis=0)])
 
 
-def _normal_reference(nobs: float, count: int) -> float:
+def normal_reference(nobs: float, count: int) -> float:
     """Return the best bandwidth for `count` independent standard normal variables."""
     return (4 / ((count + 2) * nobs)) ** (1 / (count + 4))
 
@@ -209,4 +214,4 @@ def _heap_discount(x: Array) -> Array:
     """
     _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-    return np.minimum(HEAP * beside / counts, 1)[place]
+    return np.minimum(tuning.HEAP * beside / counts, 1)[place]

@@ -21,7 +21,7 @@ def product_kernel(kernel, rows, at, h):
     return (ks.get_kernel(kernel)((at[:, None] - rows) / h) / h).prod(axis=2)
 
 
-def selected(x, selector=None, **options):
+def selected(x, selector="plugin", **options):
     return ks.KernelDensity(x, bandwidth=selector, **options).fit().bandwidth
 
 
@@ -104,7 +104,7 @@ def test_conditioning_on_an_empty_window_is_nan_with_one_warning(frame):
 
 def test_a_million_rows_need_no_pairs(rng):
     x = rng.normal(size=1_000_000)
-    res = ks.KernelDensity(x).fit()
+    res = ks.KernelDensity(x, bandwidth="plugin").fit()
     assert res.bandwidth == pytest.approx(1.059 * 1e6**-0.2, rel=0.03)
     assert_allclose(res.pdf(), stats.norm.pdf(x), atol=0.005)
 
@@ -191,10 +191,10 @@ def test_cv_warns_of_repeated_rows(rng):
 def test_several_bandwidths_follow_the_dependence(rng):
     x = rng.normal(size=2000)
     rows = np.column_stack([x, np.sin(2 * x) + 0.2 * rng.normal(size=2000)])
-    h = selected(rows)
+    h = selected(rows, "cv")
     assert (h < 0.6 * selected(rows, "rot")).all() and (h > 0.03).all()
-    assert_allclose(selected(rows[::-1] * [1e6, 1e-6]), h * [1e6, 1e-6], rtol=1e-6)
-    assert_allclose(selected(np.r_[rows, [[1e5, -1e5]]]), h, rtol=0.3)
+    assert_allclose(selected(rows[::-1] * [1e6, 1e-6], "cv"), h * [1e6, 1e-6], rtol=1e-6)
+    assert_allclose(selected(np.r_[rows, [[1e5, -1e5]]], "cv"), h, rtol=0.3)
 
 
 def test_an_irrelevant_given_variable_is_smoothed_more(frame):
@@ -204,7 +204,7 @@ def test_an_irrelevant_given_variable_is_smoothed_more(frame):
 
 @pytest.mark.parametrize("formula", ["~ x", "y ~ x"])
 def test_giving_the_bandwidth_back_reproduces_the_fit(frame, formula):
-    res = ks.kde(formula, frame).fit()
+    res = ks.kde(formula, frame, bandwidth="cv").fit()
     assert_allclose(ks.kde(formula, frame, bandwidth=res.bandwidth).fit().pdf(), res.pdf())
 
 
@@ -260,7 +260,7 @@ def test_dates_have_a_density_per_day(frame):
         ("~ x", {"bandwidth": np.abs}, "cannot be a function"),
         ("~ x + z", {"bandwidth": "plugin"}, "for one variable"),
         ("y ~ x", {"bandwidth": [1, 2, 3]}, "one value for each of y, x"),
-        ("y ~ C(x > 0)", {}, "has levels"),
+        ("~ C(x > 0)", {}, "has levels"),
         ("y ~ y", {}, "both sides"),
         ("~ I(0 * x)", {}, "constant"),
         ("y ~ xx", {}, "Did you mean 'x'"),
@@ -284,7 +284,7 @@ def test_mistakes_with_arrays_are_explained(frame, rng):
 
 
 def test_summary_shows_the_bandwidth_and_any_point_mass(frame):
-    res = ks.KernelDensity(frame.x.clip(0).rename("<b>x</b>")).fit()
+    res = ks.KernelDensity(frame.x.clip(0).rename("<b>x</b>"), bandwidth="plugin").fit()
     summary = res.summary()
     assert float(summary.tables[1].data[1][1]) == pytest.approx(res.bandwidth, rel=1e-3)
     assert "Sheather-Jones" in summary.as_text() and "point mass" in summary.notes[1]
@@ -293,7 +293,7 @@ def test_summary_shows_the_bandwidth_and_any_point_mass(frame):
 
 @pytest.mark.parametrize(
     ("formula", "axes", "lines"),
-    [("~ t", 1, 2), ("~ t + y", 2, 1), ("~ t + y + z", 3, 1), ("y ~ t", 1, 3), ("y ~ t + z", 1, 3)],
+    [("~ t", 1, 2), ("~ t + y", 1, 1), ("~ t + y + z", 3, 1), ("y ~ t", 1, 3), ("y ~ t + z", 1, 3)],
 )
 def test_plots(frame, formula, axes, lines):
     plt = pytest.importorskip("matplotlib.pyplot")

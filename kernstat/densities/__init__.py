@@ -1,0 +1,1 @@
+"""Densities: the plain kernel estimator, and the local log-quadratic that is the default."""
