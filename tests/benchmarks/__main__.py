@@ -35,13 +35,18 @@ def compare(job, variant):
     frame = job.make_data(job.n, variant.design)
     times, notes = time_peers(job, frame, variant)
     ours, target = job.time(frame, variant), f"{job.target}x"
+    cost, small = duration(ours), True
+    if job.gigabytes:
+        peak = job.memory(variant)
+        cost, small = f"{cost}, {peak:.2f} GB", peak < job.gigabytes
+        target += f", {job.gigabytes} GB"
     if not times:
-        return "; ".join(notes), "", duration(ours), "", target, "skipped"
+        return "; ".join(notes), "", cost, "", target, "skipped"
     fastest = min(times, key=times.get)
     ratio = times[fastest] / ours
-    verdict = "met" if ratio >= job.target else "missed"
+    verdict = "met" if ratio >= job.target and small else "missed"
     peer = "; ".join([fastest, *notes])
-    return peer, duration(times[fastest]), duration(ours), f"{ratio:.1f}x", target, verdict
+    return peer, duration(times[fastest]), cost, f"{ratio:.1f}x", target, verdict
 
 
 def main():

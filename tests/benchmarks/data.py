@@ -59,5 +59,21 @@ def mixed(n, design="uniform"):
     return frame.assign(y=y, v=v, g=pd.Categorical(g), o=pd.Categorical(o, ordered=True))
 
 
-def grid(frame):
-    return pd.DataFrame({"x": np.linspace(frame["x"].min(), frame["x"].max(), 401)})
+def additive(n, design="uniform", family="gaussian"):
+    """Four correlated predictors with curves, the last of them flat, and the linear term z."""
+    rng = np.random.default_rng(3)
+    x = DESIGNS[design](rng, n)
+    x2, x3, x4, z = 0.3 * x + 0.7 * rng.random((4, n))
+    eta = np.sin(8 * x) + np.cos(4 * x2) + 4 * (x3 - 0.5) ** 2 + 0.5 * z
+    y = eta + rng.normal(size=n) if family == "gaussian" else 1.0 * (eta > rng.logistic(size=n))
+    return pd.DataFrame({"x": x, "x2": x2, "x3": x3, "x4": x4, "z": z, "y": y})
+
+
+def panel(n, design="uniform"):
+    """The curve in units of ten rows, in no order, with effects that follow x."""
+    frame = curve(n, design).assign(unit=np.random.default_rng(1).permutation(n) // 10)
+    return frame.assign(y=frame["y"] + 5 * frame.groupby("unit")["x"].transform("mean"))
+
+
+def grid(frame, name="x"):
+    return pd.DataFrame({name: np.linspace(frame[name].min(), frame[name].max(), 401)})

@@ -1,5 +1,6 @@
 """What is timed: each job as a user would write it, its peers, and the speed-up to reach."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -16,10 +17,11 @@ import kernstat as ks
 
 from . import data
 from .peers import PythonPeer, RPeer
-from .timing import best_of, best_time, seconds
+from .timing import best_of, best_time, peak_gigabytes, seconds
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 SMALL_FITS, SMALL_ROWS = 1000, 200
+SMOOTHS = ("x", "x2", "x3", "x4")
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,20 @@ class Job:
     target: float
     varies: tuple = ()
     make_data: Callable = data.curve
+    gigabytes: float | None = None
 
     def time(self, frame, variant):
         return best_time(lambda: self.ours(frame, variant))
+
+    def memory(self, variant):
+        """The peak of a new process that makes the data and does the job, in GB."""
+        # A spawned process would inherit this one's peak.
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
+            return pool.apply(self._memory, (variant,))
+
+    def _memory(self, variant):
+        self.ours(self.make_data(self.n, variant.design), variant)
+        return peak_gigabytes()
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,35 @@ def density_on_grid(frame, variant):
     return ks.KernelDensity(x).fit().pdf(np.linspace(x.min(), x.max(), 1024))
 
 
+def summary_and_terms(res, frame, names):
+    terms = [res.get_prediction(data.grid(frame, name), term=f"lo({name})") for name in names]
+    return str(res.summary()), [term.conf_int() for term in terms]
+
+
+def additive_fit(frame, variant, family):
+    formula = "y ~ z + " + " + ".join(f"lo({name})" for name in SMOOTHS)
+    return summary_and_terms(ks.gam(formula, frame, family=family).fit(), frame, SMOOTHS)
+
+
+def absorbed_fit(frame, variant):
+    res = ks.gam("y ~ lo(x) | unit", frame).fit(cov_type="cluster", cov_kwds={"groups": "unit"})
+    return summary_and_terms(res, frame, ["x"])
+
+
+def whole_frame(frame):
+    return (frame,)
+
+
+def run_mgcv_rust(mgcv_rust, frame, variant, **options):
+    model = mgcv_rust.Gam(k_default=20, predictor_basis_map={"z": "parametric"}, **options)
+    model.fit(frame[[*SMOOTHS, "z"]], frame["y"])
+    return str(model.summary()), [model.partial_effect(name, grid_n=401) for name in SMOOTHS]
+
+
+def run_pyfixest(pyfixest, frame, variant):
+    return pyfixest.feols("y ~ bs(x, df=10) | unit", frame, vcov={"CRV1": "unit"}).tidy()
+
+
 def run_kdepy(kdepy, x, y, variant):
     return kdepy.FFTKDE(bw="ISJ").fit(x).evaluate(1024)
 
@@ -167,6 +209,33 @@ def loess_peer(name, formula, options):
 def np_peer(method, terms="x"):
     options = "regtype = 'll', ukertype = 'liracine', okertype = 'liracine', nmulti = 1"
     return RPeer("np", "np", f"npregbw(y ~ {terms}, data = d, bwmethod = '{method}', {options})")
+
+
+def additive_job(family, n):
+    terms = " + ".join(f"s({name}, k = 20)" for name in SMOOTHS)
+    bam = (
+        f"list(summary(m <- bam(y ~ z + {terms}, {family}, d, discrete = TRUE)), predict(m, "
+        "data.frame(lapply(d, function(v) seq(min(v), max(v), length.out = 401))), "
+        "type = 'terms', se.fit = TRUE))"
+    )
+    rust = [
+        PythonPeer(
+            name,
+            "mgcv_rust",
+            partial(run_mgcv_rust, family=family, discrete=discrete),
+            whole_frame,
+            60,
+        )
+        for name, discrete in (("mgcv-rust", False), ("mgcv-rust, discrete", True))
+    ]
+    return Job(
+        f"four smooths, {family}: fit, summary and term intervals",
+        n,
+        partial(additive_fit, family=family),
+        (RPeer("mgcv bam", "mgcv", bam), *rust),
+        2,
+        make_data=partial(data.additive, family=family),
+    )
 
 
 BAM = RPeer(
@@ -276,5 +345,19 @@ JOBS = {
         ),
         2,
         DESIGN,
+    ),
+    **{
+        f"gam-{family}-1e{power}": additive_job(family, 10**power)
+        for family in ("gaussian", "binomial")
+        for power in (4, 5, 6)
+    },
+    "gam-absorbed": Job(
+        "one smooth and 100,000 absorbed units, clustered",
+        10**6,
+        absorbed_fit,
+        (PythonPeer("pyfixest", "pyfixest", run_pyfixest, whole_frame, 60),),
+        1,
+        make_data=data.panel,
+        gigabytes=1.5,
     ),
 }

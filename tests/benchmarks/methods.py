@@ -11,7 +11,6 @@ import copy
 import io
 import multiprocessing
 import pickle
-import resource
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -27,7 +26,7 @@ import statsmodels.api as sm
 import kernstat as ks
 
 from . import data
-from .timing import duration, print_header, print_row, seconds
+from .timing import duration, peak_gigabytes, print_header, print_row, seconds
 
 INTERFACES = ("formula", "arrays")
 PLOTS = ("plot", "plot_diagnostics", "plot_selection")
@@ -168,7 +167,7 @@ def work(name, interface, n):
     plt.switch_backend("agg")
     list(measure(MODELS[name], interface, min(n, WARM_UP_ROWS)))
     times = dict(measure(MODELS[name], interface, n))
-    return times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return times, peak_gigabytes()
 
 
 def column(name, interfaces, n):

@@ -48,24 +48,30 @@ class RPeer:
         return float(answer)
 
 
+def x_and_y(frame):
+    return frame["x"].to_numpy(copy=True), frame["y"].to_numpy(copy=True)
+
+
 @dataclass(frozen=True)
 class PythonPeer:
-    """``run(module, x, y, variant)`` does the job."""
+    """``run(module, *inputs(frame), variant)`` does the job, all its repeats within ``limit``."""
 
     name: str
     module: str
     run: Callable
+    inputs: Callable = x_and_y
+    limit: float = PYTHON_LIMIT_SECONDS
 
     def time(self, frame, variant):
         if importlib.util.find_spec(self.module.partition(".")[0]) is None:
             raise SkippedError("not installed")
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
-                return pool.apply_async(self._time, (frame, variant)).get(PYTHON_LIMIT_SECONDS)
+                return pool.apply_async(self._time, (frame, variant)).get(self.limit)
             except multiprocessing.TimeoutError:
-                raise SkippedError(f"stopped at {PYTHON_LIMIT_SECONDS} s") from None
+                raise SkippedError(f"stopped at {self.limit} s") from None
 
     def _time(self, frame, variant):
         module = importlib.import_module(self.module)
-        x, y = frame["x"].to_numpy(copy=True), frame["y"].to_numpy(copy=True)
-        return best_time(lambda: self.run(module, x, y, variant))
+        inputs = self.inputs(frame)
+        return best_time(lambda: self.run(module, *inputs, variant))

@@ -1,5 +1,6 @@
 """The clock and the table that both benchmarks use."""
 
+import resource
 import time
 
 REPEATS = 20
@@ -24,6 +25,10 @@ def best_time(call):
     """Seconds for ``call``, after a first call that imports and compiles."""
     call()
     return best_of(lambda: seconds(call))
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def duration(value, digits=3):
