@@ -16,6 +16,7 @@ from kernstat.results.density_prediction import DensityPrediction
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit
+from kernstat.results.margins import Margins
 from kernstat.results.prediction import Prediction
 from kernstat.results.results import LocalResults
 from kernstat.storage import load, restore
@@ -42,6 +43,7 @@ __all__ = [
     "LocalPolynomial",
     "LocalResults",
     "Loess",
+    "Margins",
     "NadarayaWatson",
     "Prediction",
     "SelectionWarning",

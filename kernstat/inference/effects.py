@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,33 +70,77 @@ class Effects(NamedTuple):
         )
 
 
+class Functional(NamedTuple):
+    """The estimate ``row @ (y - y[0]) + shift``, with y the working response."""
+
+    row: Array
+    shift: float = 0.0
+
+
+class Averages:
+    """The means over the rows that make up effects, on the scale of the local polynomial."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.working = inference, inference.fit.working
+        # Under sampling weights, the mean is over the population.
+        self.mass = inference.fit.base.weights if inference.errors.sampled else None
+
+    def shares(self, chosen: Array) -> Array:
+        """Return each row's weight in a mean over some of them."""
+        weights = chosen if self.mass is None else chosen * self.mass
+        return weights / weights.sum()
+
+    def smoother(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+        """Return the smoother to average. The factors in `apart` are never pooled."""
+        if self.inference.errors.bias_correction:
+            return for_effects(self.working.smoother, apart)
+        return self.inference.centre(deriv, apart)
+
+    def slope(self, smoother: Smoother, shares: Array, deriv: Deriv) -> Functional:
+        """Return the mean of a first derivative."""
+        return Functional(smoother.over_rows(shares[None], deriv)[0])
+
+    def at_level(self, smoother: Smoother, shares: Array, level: tuple[int, int]) -> Functional:
+        """Return the mean, up to a constant, were every row at one level of a factor."""
+        return Functional(smoother.over_rows(shares[None], VALUE, level)[0])
+
+    def of_smooth(self) -> tuple[list[Functional], int]:
+        """Return the slopes and then the contrasts, and how many rows some leave out."""
+        points = self.working.smoother.points
+        axes, parts = points.x.shape[1], []
+        # At a stray row, only the slope towards the others is known.
+        stray = _strays(points.x) if axes > 1 else np.zeros(len(points), dtype=bool)
+        if axes:
+            finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
+            parts = [self.slope(finer, shares, Deriv(1, axis)) for axis in range(axes)]
+        for factor in range(points.codes.shape[1]):
+            contrasts, far = _mean_contrasts(self, factor)
+            parts += contrasts
+            stray |= far
+        return parts, int(stray.sum())
+
+    def estimate(self, rows: Array, shifts: Array | float, slopes: int, left_out: int) -> Effects:
+        """Return the estimates of some functionals, of which the first so many are slopes."""
+        lost = np.isnan(rows[:, 0])
+        rows = np.where(lost[:, None], 0.0, rows) if lost.any() else rows
+        params = np.einsum("ij,j->i", rows, self.working.y - self.working.y[0]) + shifts
+        cov, df = _robust(self.inference, rows, slopes if self.mass is None else 0)
+        params[lost] = cov[lost] = cov[:, lost] = np.nan
+        return Effects(params, cov, df, left_out)
+
+    def effects(self, linear: Sequence[Functional] = ()) -> Effects:
+        """Return the slopes, the contrasts, and then any effects of linear terms."""
+        parts, left_out = self.of_smooth()
+        rows, shifts = map(np.array, zip(*parts, *linear, strict=True))
+        return self.estimate(rows, shifts, self.working.smoother.points.x.shape[1], left_out)
+
+
 def average_effects(inference: Inference) -> Effects:
     """Return the linear coefficients if there are any, or else the slopes and then contrasts."""
-    working = inference.fit.working
-    smoother, points, left_out = working.smoother, working.smoother.points, 0
-    corrects = inference.errors.bias_correction
-    # Under sampling weights, the mean is over the population.
-    mass = inference.fit.base.weights if inference.errors.sampled else None
+    averages, smoother = Averages(inference), inference.fit.working.smoother
     if smoother.linear_terms:
-        rows, first = smoother.coefficient_rows, 0
-    else:
-        # At a stray row, only the slope towards the others is known.
-        first = points.x.shape[1]
-        stray = _strays(points.x) if first > 1 else np.zeros(len(points), dtype=bool)
-        finer = for_effects(smoother) if corrects else smoother.for_derivative(Deriv(1))
-        parts = [finer.over_rows(_shares(~stray, mass), Deriv(1, axis)) for axis in range(first)]
-        for factor in range(points.codes.shape[1]):
-            separate = for_effects(smoother, [factor]) if corrects else smoother.unpooled([factor])
-            contrasts, far = _mean_contrasts(separate, factor, mass)
-            parts.append(contrasts)
-            stray |= far
-        rows, left_out = np.concatenate(parts), int(stray.sum())
-    lost = np.isnan(rows[:, 0])
-    rows = np.where(lost[:, None], 0.0, rows) if lost.any() else rows
-    params = np.einsum("ij,j->i", rows, working.y - working.y[0])
-    cov, df = _robust(inference, rows, 0 if mass is not None else first)
-    params[lost] = cov[lost] = cov[:, lost] = np.nan
-    return Effects(params, cov, df, left_out)
+        return averages.estimate(smoother.coefficient_rows, 0.0, 0, 0)
+    return averages.effects()
 
 
 def _robust(inference: Inference, rows: Array, first: int) -> tuple[Array, Array]:
@@ -120,29 +165,25 @@ def _robust(inference: Inference, rows: Array, first: int) -> tuple[Array, Array
     return rescaled(cov, variances), df
 
 
-def _shares(chosen: Array, mass: Array | None) -> Array:
-    weights = chosen if mass is None else chosen * mass
-    return weights[None] / weights.sum()
-
-
-def _mean_contrasts(separate: Smoother, factor: int, mass: Array | None) -> tuple[Array, Array]:
+def _mean_contrasts(averages: Averages, factor: int) -> tuple[list[Functional], Array]:
     """Return the mean difference from the first level, were each row at each level in turn.
 
     Rows count only where their other factors' levels occur with both of those compared, and
     where both have rows nearby. Those that fail the second test are returned too. Levels that
     do not overlap have no contrast, and get NaN.
     """
+    separate = averages.smoother(VALUE, [factor])
     points = separate.points
     codes = points.codes[:, factor]
     others = points.groups([j for j in range(points.codes.shape[1]) if j != factor])
     occurs = np.zeros((codes.max() + 1, others.max() + 1), dtype=bool)
     occurs[codes, others] = True
-    means: dict[tuple[int, bytes], Array] = {}
+    means: dict[tuple[int, bytes], Functional] = {}
 
-    def mean(level: int, chosen: Array) -> Array:
+    def mean(level: int, chosen: Array) -> Functional:
         key = (level, np.packbits(chosen).tobytes())
         if key not in means:
-            means[key] = separate.over_rows(_shares(chosen, mass), VALUE, (factor, level))
+            means[key] = averages.at_level(separate, averages.shares(chosen), (factor, level))
         return means[key]
 
     support = Support(points)
@@ -152,11 +193,12 @@ def _mean_contrasts(separate: Smoother, factor: int, mass: Array | None) -> tupl
         own = codes == level
         chosen, far = (both if both.any() else ~both)[others], first | support.beyond(points.x, own)
         if not support.overlap(codes == 0, own) or not (chosen & ~far).any():
-            contrasts.append(np.full((1, len(codes)), np.nan))
+            contrasts.append(Functional(np.full(len(codes), np.nan)))
             continue
         left_out |= far
-        contrasts.append(mean(level, chosen & ~far) - mean(0, chosen & ~far))
-    return np.vstack(contrasts), left_out
+        new, old = mean(level, chosen & ~far), mean(0, chosen & ~far)
+        contrasts.append(Functional(new.row - old.row, new.shift - old.shift))
+    return contrasts, left_out
 
 
 def _strays(x: Array) -> Array:

@@ -97,6 +97,7 @@ class LocalGLMResults(LocalResults):
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
+        others: str | None = None,
     ) -> Any:
         """Return the fit at some points.
 
@@ -108,14 +109,17 @@ class LocalGLMResults(LocalResults):
             The scale of the response, or of the link.
         offset, exposure : float, array_like or str, optional
             By default the columns of `exog` that the model's own were named after, or none.
+        others : {"mean", "average"}, optional
+            As in `LocalResults.predict`. The rows keep their own offsets, unless one is given.
 
         Returns
         -------
         Series or ndarray
         """
-        return self._predict(
-            self._estimation.query(exog, offset=offset, exposure=exposure), deriv, which
-        )
+        offsets = {"offset": offset, "exposure": exposure}
+        if others is not None:
+            return self._with_others(exog, others, deriv, None, which, intervals=False, **offsets)
+        return self._predict(self._estimation.query(exog, **offsets), deriv, which)
 
     def get_prediction(
         self,
@@ -126,12 +130,13 @@ class LocalGLMResults(LocalResults):
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
+        others: str | None = None,
     ) -> Prediction:
         """Return the fit with standard errors and pointwise intervals.
 
         Parameters
         ----------
-        exog, deriv, which, offset, exposure
+        exog, deriv, which, offset, exposure, others
             As in `predict`.
         weights : float or array_like, optional
             The weights of the new observations, such as a proportion's number of trials, for their
@@ -141,7 +146,10 @@ class LocalGLMResults(LocalResults):
         -------
         Prediction
         """
-        query = self._estimation.query(exog, offset=offset, exposure=exposure)
+        offsets = {"offset": offset, "exposure": exposure}
+        if others is not None:
+            return self._with_others(exog, others, deriv, weights, which, intervals=True, **offsets)
+        query = self._estimation.query(exog, **offsets)
         return self._prediction(query, deriv, new_weights(self._estimation, query, weights), which)
 
     def conf_band(

@@ -11,7 +11,7 @@ from kernstat.arrays import Array
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import as_column
 from kernstat.inference.covariance import Spread
-from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
 from kernstat.lazy import cached_property
 from kernstat.results.estimation import Estimation
 from kernstat.results.query import Query
@@ -26,11 +26,18 @@ class Prediction:
     """
 
     def __init__(
-        self, inference: Inference, query: Query, deriv: Deriv, scale: Scale, weights: Array | float
+        self,
+        inference: Inference,
+        query: Query,
+        deriv: Deriv,
+        scale: Scale,
+        weights: Array | float,
+        averages: Pointwise | None = None,
     ) -> None:
-        self._inference, self._query, self._deriv = inference, query, deriv
+        self._inference, self._query = inference, query
         self._scale, self._weights = scale, weights
-        self._fit, self._centre = inference.pointwise(query.at, deriv)
+        self._observed = scale.has_observations and not deriv.order and averages is None
+        self._fit, self._centre = averages or inference.pointwise(query.at, deriv)
         query.warn_if_sparse(inference.fit.base, self._fit.value)
 
     @cached_property
@@ -55,9 +62,10 @@ class Prediction:
 
     @cached_property
     def _observation(self) -> tuple[Array, float]:
-        if self._deriv.order or not self._scale.has_observations:
+        if not self._observed:
             raise ValueError(
-                "Intervals for observations exist only for the curve on the response's scale."
+                "Intervals for observations exist only for the curve on the response's scale, "
+                "without deriv or others."
             )
         noise, df = self._inference.noise_variance(self._query.at)
         return self._scale.observations(self._centre, noise, self._weights), df
@@ -103,8 +111,8 @@ class Prediction:
             intervals; `n_eff`, the number of rows that a plain mean would need to be as precise as
             the fit; and `extrapolated`. Limits for observations are NaN where they do not exist.
         """
-        observed = self._scale.has_observations and not self._deriv.order
-        outer = self._limits(alpha, True) if observed else np.full((2, len(self._fit.df)), np.nan)
+        absent = np.full((2, len(self._fit.df)), np.nan)
+        outer = self._limits(alpha, True) if self._observed else absent
         mean, corrected = self._mean_columns(alpha)
         return self._query.frame(
             {

@@ -33,8 +33,10 @@ from kernstat.results.bandwidth import candidates, shown_bandwidth
 from kernstat.results.estimation import Estimation
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
+from kernstat.results.margins import Margins, check_options, contrast_names, marginal_effects
 from kernstat.results.matrix import as_matrix, as_operator
 from kernstat.results.notes import Particulars
+from kernstat.results.others import average_predictions
 from kernstat.results.parameters import ParameterResults
 from kernstat.results.plots import curve_view, partial_residuals, residual_view, selection_view
 from kernstat.results.prediction import Prediction, new_weights
@@ -42,7 +44,7 @@ from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Proportion, Scale
 from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.results.summary import summary_view
-from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.storage import Stored
 from kernstat.validation import choice
 
@@ -263,21 +265,50 @@ class LocalResults(ParameterResults, Stored):
     @property
     def params(self) -> Any:
         """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
-        params, first = self._effects.params, len(self._data.numeric)
-        lost = np.array(self._estimation.specification.param_names)[first:][
-            np.isnan(params[first:])
-        ]
-        if len(lost) and not self._data.linear_names:
+        if not self._data.linear_names:
+            self._warn_of_lost_contrasts(self._effects)
+        return super().params
+
+    def get_margeff(self, at: str = "overall", method: str = "dydx", **options: Any) -> Margins:
+        """Return the average slopes and contrasts on the scale of the response.
+
+        There is one for each numeric predictor of the smooth, each level of a factor but its
+        reference, and each other linear column. Like `params`, they are corrected for bias.
+
+        Parameters
+        ----------
+        at : {"overall", "mean"}
+            Average the effects over the rows; or take them at the means of the numeric
+            predictors, with each factor's levels mixed in their shares on the link scale.
+        method : {"dydx"}
+            Slopes, and for factors the change from the reference level.
+        **options
+            statsmodels' `atexog`, `dummy` and `count` are refused, with what to use instead.
+
+        Returns
+        -------
+        Margins
+        """
+        check_options(at, method, options)
+        curved = self._scale(self._estimation.query(None), VALUE).curved
+        effects = marginal_effects(self._estimation, curved, at)
+        self._warn_of_lost_contrasts(effects)
+        return Margins(effects, self._data, at, self.cov_type)
+
+    def _warn_of_lost_contrasts(self, effects: Effects) -> None:
+        pairs = zip(
+            contrast_names(self._data), effects.params[len(self._data.numeric) :], strict=False
+        )
+        if lost := [name for name, value in pairs if np.isnan(value)]:
             warn(
                 f"{', '.join(lost)} is NaN: the two levels share too little of the predictors' "
                 "range for a contrast. Compare them at chosen points with conf_band(versus=...).",
                 SparseDataWarning,
             )
-        return super().params
 
     # Predictions and tests
 
-    def predict(self, exog: Any = None, *, deriv: Any = 0) -> Any:
+    def predict(self, exog: Any = None, *, deriv: Any = 0, others: str | None = None) -> Any:
         """Return the fit at some points.
 
         Parameters
@@ -286,12 +317,18 @@ class LocalResults(ParameterResults, Stored):
             The points; by default the rows of the data. An incomplete row gives NaN.
         deriv : int, str or (str, int)
             The order of a derivative; with several predictors, the name of one.
+        others : {"mean", "average"}, optional
+            Let `exog` name only some of the variables. Each of its rows is set in all the rows of
+            the data, over which "mean" averages the linear predictor, so that the other terms
+            are at their means, and "average" the response's mean. Only a link makes them differ.
 
         Returns
         -------
         Series or ndarray
             One value for each row of `exog`.
         """
+        if others is not None:
+            return self._with_others(exog, others, deriv, intervals=False)
         query = self._estimation.query(exog)
         quick = self._estimation.without_sorting(query) if deriv == 0 else None
         if quick is None:
@@ -300,13 +337,13 @@ class LocalResults(ParameterResults, Stored):
         return query.series(quick[0])
 
     def get_prediction(
-        self, exog: Any = None, *, deriv: Any = 0, weights: Any = None
+        self, exog: Any = None, *, deriv: Any = 0, weights: Any = None, others: str | None = None
     ) -> Prediction:
         """Return the fit at some points, with standard errors and pointwise intervals.
 
         Parameters
         ----------
-        exog, deriv
+        exog, deriv, others
             As in `predict`.
         weights : float or array_like, optional
             The weights of the new observations, for their intervals. By default 1, or the
@@ -316,6 +353,8 @@ class LocalResults(ParameterResults, Stored):
         -------
         Prediction
         """
+        if others is not None:
+            return self._with_others(exog, others, deriv, weights, intervals=True)
         query = self._estimation.query(exog)
         return self._prediction(query, deriv, new_weights(self._estimation, query, weights))
 
@@ -578,6 +617,33 @@ class LocalResults(ParameterResults, Stored):
     ) -> Prediction:
         order, inference = self._deriv(deriv), self._estimation.inference
         return Prediction(inference, query, order, self._scale(query, order, which), weights)
+
+    def _with_others(
+        self,
+        exog: Any,
+        others: str,
+        deriv: Any = 0,
+        weights: Any = None,
+        which: str = "mean",
+        *,
+        intervals: bool,
+        **offsets: Any,
+    ) -> Any:
+        """Return what `get_prediction` does under `others`, or without `intervals`, `predict`."""
+        estimation, averaged = self._estimation, choice("others", others, ("mean", "average"))
+        if deriv != 0 or weights is not None:
+            raise ValueError(
+                "others takes neither deriv nor weights. For average slopes, use get_margeff()."
+            )
+        curved = self._scale(estimation.query(None), VALUE, which).curved
+        query, values, spreads = average_predictions(
+            estimation, exog, offsets, curved if averaged == "average" else None, intervals
+        )
+        scale = self._scale(query, VALUE, which).for_averages()
+        if intervals:
+            return Prediction(estimation.inference, query, VALUE, scale, 1.0, spreads)
+        query.warn_if_sparse(self._fit.base, values)
+        return query.series(scale.value(values))
 
     def _band(
         self,

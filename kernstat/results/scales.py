@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
 from kernstat.densities.base import score_limits
+from kernstat.fits.likelihood.family import Response
 from kernstat.fits.likelihood.fit import REACH, LikelihoodFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
@@ -21,6 +22,15 @@ class Scale:
     """The scale of the local polynomial itself."""
 
     has_observations = True
+
+    @property
+    def curved(self) -> Response | None:
+        """The family whose link bends this scale; None if averages pass through it unchanged."""
+        return None
+
+    def for_averages(self) -> Scale:
+        """Return the scale for estimates that are means over many points."""
+        return self
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
@@ -82,6 +92,15 @@ class InverseLink(Scale):
     fit: LikelihoodFit
     query: Query
     use_score: bool
+
+    @property
+    def curved(self) -> Response | None:
+        """The family, unless its link is the identity."""
+        return None if self.fit.response.link_name == "Identity" else self.fit.response
+
+    def for_averages(self) -> Scale:
+        """Return the scale without score limits, which count the events of one window."""
+        return replace(self, use_score=False)
 
     @property
     def _offset(self) -> Array | float:

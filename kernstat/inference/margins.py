@@ -1,0 +1,231 @@
+"""Marginal effects and averaged predictions, on the scale of the response.
+
+Each is a smooth function of the linear predictor at many points. It is expanded about the fit
+itself, which is steady even where events are few, and the corrected smoother enters the linear term
+alone. That makes it a functional of the working response, with the delta method's variance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.arrays import Array, Points
+from kernstat.fits.likelihood.family import Response
+from kernstat.fits.linear import Fit
+from kernstat.inference.covariance import Spread, effective_rows
+from kernstat.inference.effects import Averages, Effects, Functional
+from kernstat.inference.pointwise import Inference
+from kernstat.lazy import cached_property
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.partition import Partition
+
+
+def _coefficients(fit: Fit) -> Array:
+    working = fit.working
+    return working.smoother.coefficient_rows @ (working.y - working.y[0])
+
+
+class Scenario:
+    """The rows of the data with some variables changed.
+
+    A fit that interpolates at its own rows is too slow at as many new points, and so has its smooth
+    taken at the centres of cells.
+    """
+
+    def __init__(self, fit: Fit, points: Points) -> None:
+        self.fit, self.points = fit, points
+        self.cells = Partition.boxes(points, sizes.FINE_CELLS) if fit.interpolated else None
+        self.at = points if self.cells is None else self.cells.centres(points, None)
+
+    def predict(self, deriv: Deriv = VALUE) -> Array:
+        """Return the fit at each point, without any offset."""
+        values = self.fit.predict(self.at, deriv)
+        if self.cells is None:
+            return values
+        if deriv.order or not self.fit.base.linear_terms:
+            return self.cells.repeat(values)
+        beta = _coefficients(self.fit)
+        return self.cells.repeat(values - self.at.linear @ beta) + self.points.linear @ beta
+
+    def transpose(self, smoother: Smoother, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l at the points."""
+        totals = u if self.cells is None else self.cells.total(u)
+        row = smoother.transpose(self.at, totals[None], deriv)[0]
+        if self.cells is None or deriv.order:
+            return row
+        return row + (u @ self.points.linear - totals @ self.at.linear) @ smoother.coefficient_rows
+
+
+class AveragePrediction:
+    """The mean of a scenario's predictions, on the link scale and without the mean offset.
+
+    With a `response` the mean is taken on its scale, and otherwise on that of the link.
+    """
+
+    def __init__(
+        self, scenario: Scenario, shares: Array, offset: Array | float, response: Response | None
+    ) -> None:
+        self.scenario, self.eta = scenario, scenario.predict()
+        self.offset = float(np.sum(shares * offset))
+        if response is None:
+            self.value, self.gradient = shares @ self.eta, shares
+        else:
+            eta = self.eta + offset
+            link = response.family.link(np.array([shares @ response.in_range(response.mean(eta))]))
+            self.value = link[0] - self.offset
+            self.gradient = shares * response.slope(eta) / response.slope(link)
+
+    def spreads(self, inference: Inference) -> list[Spread]:
+        """Return the estimate, and that on which its interval is centred."""
+        if np.isnan(self.value):
+            return [Spread(*np.full(4, np.nan))] * 2
+        working = inference.fit.working
+
+        def spread(smoother: Smoother, corrects: bool) -> Spread:
+            row, y = self.scenario.transpose(smoother, self.gradient), working.y
+            step = row @ (y - y[0]) - self.gradient @ (self.eta - y[0]) if corrects else 0.0
+            cov, df = inference.covariance.of(row[None])
+            n_eff = effective_rows(smoother, row**2 @ smoother.unit_variance)
+            return Spread(self.value + step, np.maximum(cov[0, 0], 0), df[0], n_eff)
+
+        own = spread(working.smoother, False)
+        return [own, spread(inference.centre(), True) if inference.errors.bias_correction else own]
+
+
+class _Overall(Averages):
+    """The means of effects over the rows, through the link of any `response`."""
+
+    def __init__(self, inference: Inference, response: Response | None) -> None:
+        super().__init__(inference)
+        self.fit, self.response = inference.fit, response
+        self.points = self.working.smoother.points
+        self.offset = 0.0 if self.fit.offset is None else self.fit.offset
+
+    # Where the effects are taken
+
+    def _predict(self, deriv: Deriv = VALUE, level: tuple[int, int] | None = None) -> Array:
+        if level is None:
+            return self.fit.predict(None, deriv)
+        return Scenario(self.fit, self.points.at_level(level)).predict()
+
+    def _row(
+        self, smoother: Smoother, u: Array, deriv: Deriv, level: tuple[int, int] | None = None
+    ) -> Array:
+        if level is not None and smoother.linear_terms and self.fit.interpolated:
+            # Only a smooth without linear terms interpolates at another level by itself.
+            return Scenario(self.fit, self.points.at_level(level)).transpose(smoother, u, deriv)
+        return smoother.over_rows(u[None], deriv, level)[0]
+
+    def _held(self, values: Array, shares: Array) -> Array:
+        """Return what passes through the link in each row."""
+        return values
+
+    # The expansion about the fit
+
+    @cached_property
+    def _eta(self) -> Array:
+        return self._predict()
+
+    @cached_property
+    def _finer(self) -> Smoother:
+        return self.smoother()
+
+    def _change(
+        self, smoother: Smoother, u: Array, eta: Array, level: tuple[int, int] | None = None
+    ) -> Functional:
+        """Return Σ_j u_j times the smoother's estimate less `eta`, which is the fit's."""
+        return Functional(self._row(smoother, u, VALUE, level), u @ (self.working.y[0] - eta))
+
+    def _stretched(
+        self, response: Response, shares: Array, slopes: Array
+    ) -> tuple[Array, Functional]:
+        """Return each slope's weight in their mean, and what the error of those weights adds."""
+        eta = self._held(self._eta + self.offset, shares)
+        step = 1e-5 * (np.abs(eta) + response.is_unitless) + 1e-300
+        bend = (response.slope(eta + step) - response.slope(eta - step)) / (2 * step)
+        u = shares * bend * self._held(slopes, shares)
+        return shares * response.slope(eta), self._change(self._finer, u, self._eta)
+
+    def slope(self, smoother: Smoother, shares: Array, deriv: Deriv) -> Functional:
+        if self.response is None:
+            return Functional(self._row(smoother, shares, deriv))
+        u, change = self._stretched(self.response, shares, np.nan_to_num(self._predict(deriv)))
+        return Functional(self._row(smoother, u, deriv) + change.row, change.shift)
+
+    def at_level(self, smoother: Smoother, shares: Array, level: tuple[int, int]) -> Functional:
+        if self.response is None:
+            return Functional(self._row(smoother, shares, VALUE, level))
+        eta = self._predict(VALUE, level)
+        # Far from a level's rows, its fit may be missing or overflow the link.
+        eta = np.where((shares > 0) & np.isfinite(eta), eta, self._eta)
+        held = self._held(eta + self.offset, shares)
+        row, shift = self._change(smoother, shares * self.response.slope(held), eta, level)
+        return Functional(row, shift + np.sum(shares * self.response.mean(held)))
+
+    def of_linear(self, dummies: Sequence[Sequence[int]]) -> Iterator[Functional]:
+        """Yield the effect of each linear column."""
+        rows, response = self.working.smoother.coefficient_rows, self.response
+        if response is None:
+            yield from map(Functional, rows)
+            return
+        beta, shares = _coefficients(self.fit), self.shares(np.ones(len(self.points)))
+        terms = {column: list(term) for term in dummies for column in term}
+        # The slopes differ only by their coefficients, and so share one pass.
+        if len(terms) < len(rows):
+            weights, unit = self._stretched(response, shares, np.ones(len(shares)))
+        for column, row in enumerate(rows):
+            if column not in terms:
+                yield Functional(
+                    weights.sum() * row + beta[column] * unit.row, beta[column] * unit.shift
+                )
+                continue
+            term = terms[column]
+            z = self.points.linear[:, term]
+            old = self._held(self._eta + self.offset - z @ beta[term], shares)
+            new = old + beta[column]
+            gain = shares * response.slope(new)
+            u = gain - shares * response.slope(old)
+            change = self._change(self._finer, u, self._eta)
+            direct = np.sum(shares * (response.mean(new) - response.mean(old)))
+            yield Functional(
+                change.row + gain.sum() * row - (u @ z) @ rows[term],
+                change.shift + direct - gain.sum() * beta[column] + (u @ z) @ beta[term],
+            )
+
+
+class _AtMean(_Overall):
+    """Effects at the means of the numeric predictors, with the rest averaged on the link scale."""
+
+    @cached_property
+    def _centred(self) -> Points:
+        x = self.points.x
+        return replace(self.points, x=np.tile(self.shares(np.ones(len(x))) @ x, (len(x), 1)))
+
+    def smoother(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+        return self.inference.centre(deriv, apart)
+
+    def _predict(self, deriv: Deriv = VALUE, level: tuple[int, int] | None = None) -> Array:
+        return Scenario(self.fit, self._centred.at_level(level)).predict(deriv)
+
+    def _row(
+        self, smoother: Smoother, u: Array, deriv: Deriv, level: tuple[int, int] | None = None
+    ) -> Array:
+        return Scenario(self.fit, self._centred.at_level(level)).transpose(smoother, u, deriv)
+
+    def _held(self, values: Array, shares: Array) -> Array:
+        return np.array([shares @ values])
+
+
+def margins(
+    inference: Inference, response: Response | None, at_mean: bool, dummies: Sequence[Sequence[int]]
+) -> Effects:
+    """Return the slopes and contrasts of the smooth, and then the effects of the linear columns.
+
+    `response` is None where there is no link, and `dummies` has the columns of each linear factor.
+    """
+    averages = (_AtMean if at_mean else _Overall)(inference, response)
+    return averages.effects(list(averages.of_linear(dummies)))
