@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from kernstat.exceptions import KernstatWarning, SelectionWarning, SparseDataWarning
 from kernstat.kernels import Kernel, get_kernel
+from kernstat.models.additive import AdditiveModel
 from kernstat.models.kernel_density import KernelDensity
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
+from kernstat.results.additive import AdditiveResults
 from kernstat.results.anova import anova
 from kernstat.results.density import KernelDensityResults
 from kernstat.results.density_prediction import DensityPrediction
@@ -28,9 +30,12 @@ nadaraya_watson = NadarayaWatson.from_formula
 loess = Loess.from_formula
 semipar = Semiparametric.from_formula
 local_glm = LocalGLM.from_formula
+gam = AdditiveModel.from_formula
 kde = KernelDensity.from_formula
 
 __all__ = [
+    "AdditiveModel",
+    "AdditiveResults",
     "DensityPrediction",
     "HypothesisTest",
     "Kernel",
@@ -50,6 +55,7 @@ __all__ = [
     "Semiparametric",
     "SparseDataWarning",
     "anova",
+    "gam",
     "get_kernel",
     "get_num_threads",
     "kde",

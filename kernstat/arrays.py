@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,15 @@ class Points:
     codes : ndarray
         The level numbers of its factors, integers, one column each.
     linear : ndarray
-        The design of the linear terms, float64. Only a semiparametric model has columns here.
+        The design of the linear terms, float64. Only some models have columns here.
+    absorbed : ndarray or None
+        The level numbers of any absorbed factors.
     """
 
     x: Array
     codes: Array
     linear: Array
+    absorbed: Array | None = None
 
     @classmethod
     def numeric(cls, x: Array) -> Points:
@@ -41,10 +44,16 @@ class Points:
         return len(self.x)
 
     def __getitem__(self, rows: Array | slice) -> Points:
+        parts = [
+            self.x,
+            self.codes,
+            self.linear,
+            *([] if self.absorbed is None else [self.absorbed]),
+        ]
         if isinstance(rows, slice) or np.asarray(rows).dtype == bool:
-            return Points(self.x[rows], self.codes[rows], self.linear[rows])
+            return Points(*(each[rows] for each in parts))
         # Indexing a matrix by row numbers is several times slower than this.
-        return Points(*(each.take(rows, axis=0) for each in (self.x, self.codes, self.linear)))
+        return Points(*(each.take(rows, axis=0) for each in parts))
 
     @classmethod
     def joined(cls, parts: Sequence[Points]) -> Points:
@@ -62,7 +71,7 @@ class Points:
             return self
         codes = self.codes.copy()
         codes[:, level[0]] = level[1]
-        return Points(self.x, codes, self.linear)
+        return replace(self, codes=codes)
 
     def distinct(self) -> tuple[Points, Array | None]:
         """Return the distinct rows and each row's place among them; None if few or none repeat."""

@@ -11,6 +11,8 @@ MAX_ROWS = 100_000_000
 MAX_PAIRS = 2e11
 # The local fits of a density are dense in its cells, of which a given bandwidth may need too many.
 MAX_DENSITY_CELLS = 4000
+# An additive model's equations are dense in the knots of all its curves.
+MAX_ALL_KNOTS = 6000
 
 # Rows past which an exact method gives way to cells
 
@@ -53,6 +55,10 @@ DENSITY_CELLS = 96
 DENSITY_PAIRS, ROUGH_DENSITY_PAIRS = 5e9, 1e8
 # Joint densities are cross-validated on at most so many rows, at a cost of their square.
 CV_ROWS = 800
+# A curve of an additive model has KNOTS times the fourth root of its rows, counted as 10,000 or
+# more, which keeps interpolation well under a standard error. Past KNOTS_SHARED curves each has
+# fewer, and for a narrow window more, up to MAX_KNOTS.
+KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
 
 # Points at which something that changes slowly is computed, for the others to borrow
 
@@ -75,6 +81,8 @@ CLUSTER_PROBES = 48
 
 # Engines
 
+# Up to so many levels of the smaller absorbed factors are solved directly, in about a second.
+DENSE_LEVELS = 1500
 # So few rows are not worth searching by a tree.
 TREE_ROWS = 512
 # A predictor with fewer values than this is interpolated value by value.

@@ -107,3 +107,11 @@ TAIL_ROWS = 2.5
 DENSITY_CURVES = 1.5
 # A peak must stand this many standard errors above its dip to be a mode.
 MODE_ERRORS = 1.5
+
+# Additive models
+
+# This multiple of n^-0.27 is a span that is narrower than most curves need, for the first fit.
+PILOT_SPAN = 2.6
+# A row's squared residual is joined by this many rows at the pooled variance: in general; for
+# counts, whose variance the family nearly gives; and under sampling weights, where it misleads.
+POOLED_PULL = 0.1, 1.0, 0.02

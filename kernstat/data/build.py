@@ -26,6 +26,8 @@ def from_arrays(
     exog: Any,
     *,
     linear: Any = None,
+    absorb: Any = None,
+    additive: bool = False,
     weights: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -44,6 +46,10 @@ def from_arrays(
         The predictors of the smooth. Category, bool and text columns are factors.
     linear : array_like, DataFrame, dict or table, optional
         The linear terms, without an intercept. Factors are treatment coded.
+    absorb : array_like, DataFrame, dict or table, optional
+        The absorbed factors.
+    additive : bool
+        Whether each predictor has a smooth of its own.
     weights, freq_weights, sampling_weights, offset, exposure : array_like, optional
         One value per row.
     missing : {"drop", "raise"}
@@ -67,13 +73,19 @@ def from_arrays(
             "it from linear, or rename it if it is another variable."
         )
     unnamed = isinstance(exog, np.ndarray | list | tuple) and column_keys(exog) is None
-    terms = array_terms(next(iter(response), None), list(smooth), list(extra), unnamed)
+    effects = {} if absorb is None else _read_columns(absorb, "absorb", "g", table)
+    for name in effects.keys() & (smooth | extra).keys():
+        raise ValueError(f"{name!r} is both absorbed and a predictor. Remove or rename one.")
+    names = (list(smooth), list(extra), unnamed, additive, list(effects))
+    terms = array_terms(next(iter(response), None), *names)
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
     kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
     options = read_options(table, **kinds, offset=offset, exposure=exposure)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
-    return Dataset(_gather(terms, columns | smooth | extra, options, table, missing, subset))
+    return Dataset(
+        _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
+    )
 
 
 def from_formula(
@@ -81,7 +93,7 @@ def from_formula(
     data: Any,
     *,
     env: Any,
-    semiparametric: bool = False,
+    semiparametric: bool | str = False,
     response_optional: bool = False,
     weights: Any = None,
     freq_weights: Any = None,
@@ -101,8 +113,8 @@ def from_formula(
         The columns. A DataFrame's index can be used by its name, or as `index`.
     env : patsy.EvalEnvironment
         Where the formula's other names are found; see `capture`.
-    semiparametric : bool
-        Whether the formula has one lo() term, beside linear terms.
+    semiparametric : bool or "additive"
+        Whether the formula has one lo() term beside linear terms, or any number.
     response_optional : bool
         Whether the left side may be empty.
     weights, freq_weights, sampling_weights, offset, exposure : str or array_like, optional
@@ -135,7 +147,8 @@ def from_formula(
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
     inputs.semiparametric = semiparametric
-    inputs.smooth_options = smooth_options(parsed, columns, env.namespace)
+    keywords = [curve.options for curve in parsed.curves] or [parsed.options] * bool(parsed.smooth)
+    inputs.smooth_options = [smooth_options(each, columns, env.namespace) for each in keywords]
     named = {"offset": offset, "exposure": exposure}
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys

@@ -111,7 +111,7 @@ def _dependence(design: Array) -> tuple[int, list[int]] | None:
     sizes = np.abs(centred).max(axis=0)
     if not sizes.all():
         return int(sizes.argmin()), []
-    correlation = np.corrcoef(centred / sizes, rowvar=False)
+    correlation = np.atleast_2d(np.corrcoef(centred / sizes, rowvar=False))
     for j in range(1, len(correlation)):
         slopes = np.linalg.solve(correlation[:j, :j], correlation[:j, j])
         if 1 - correlation[j, :j] @ slopes < _UNEXPLAINED:

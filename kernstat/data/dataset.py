@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,12 @@ class Dataset:
         The name of each column of `points.linear`.
     linear_terms : dict
         The column numbers in `points.linear` of each linear term.
-    smooth_options : dict
-        The keywords of the lo() term.
+    absorbed : tuple of Factor
+        The variable of each column of `points.absorbed`.
+    smooths : list
+        The variables of each smooth term, and its `by` or None.
+    smooth_options : list of dict
+        The keywords of each lo() term.
     index : Index or None
         The labels of the rows used, if pandas objects came in.
     """
@@ -64,8 +69,7 @@ class Dataset:
         self._inputs, self._complete = inputs, complete
         self._rows = rows = inputs.rows.only(complete)
         self.y = _response(terms.response, values[terms.response]) if terms.response else None
-        self._design = design = Design(terms, values, inputs.raw)
-        self.points = design.points
+        design = Design(terms, values, inputs.raw)
         self.weights: Array | None = self._cut(inputs.weights)
         self.offset: Array | None = self._cut(inputs.offset)
         self.sampled, repeats = inputs.sampled, self._cut(inputs.repeats)
@@ -74,13 +78,36 @@ class Dataset:
         self.n_missing, self.n_zero_weight = rows.n_missing, rows.n_zero_weight
         self.formula = terms.formula
         self.response = terms.response.name if terms.response else None
+        self._adopt(design)
+        self.smooth_options = inputs.smooth_options
+        self.index: pd.Index | None = None if rows.labels is None else rows.within(rows.labels)
+
+    def _adopt(self, design: Design) -> None:
+        self._design, self.points, terms = design, design.points, design.terms
         self.names = tuple([term.name for term in terms.smooth])
         self.numeric = tuple(design.numeric.values())
         self.factors = tuple(design.factors.values())
+        self.absorbed = tuple(design.absorbed.values())
         self.linear_names = tuple(design.coding.names) if design.coding else ()
         self.linear_terms = design.coding.columns if design.coding else {}
-        self.smooth_options = inputs.smooth_options
-        self.index: pd.Index | None = None if rows.labels is None else rows.within(rows.labels)
+        known = design.numeric | design.factors
+        curves = [(terms.smooth, None)] if terms.curves is None else terms.curves
+        self.smooths = [
+            (tuple(known[t] for t in args), known[by] if by else None) for args, by in curves
+        ]
+
+    def renamed(self, response: str | None) -> Dataset:
+        """Return a shallow copy whose response has another name."""
+        other = object.__new__(Dataset)
+        vars(other).update(vars(self), response=response)
+        return other
+
+    def part(self, variables: Sequence[Numeric | Factor]) -> Dataset:
+        """Return the dataset of some of the smooth's predictors alone, to read and show them."""
+        other = self.renamed(self.response)
+        other._adopt(self._design.part(variables))
+        other.offset = None
+        return other
 
     def _cut(self, column: Any) -> Any:
         return column if column is None or self._complete is None else column[self._complete]

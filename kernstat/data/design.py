@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from kernstat.arrays import Array, Points
@@ -89,13 +93,35 @@ class Design:
         self.factors: dict[Term, Factor] = {}
         self.coding: Coding | None = None
         encoded = {term: self._learn(term, values[term]) for term in terms.smooth}
-        linear = None
+        self.absorbed: dict[Term, Factor] = {}
+        levels, linear = [], None
+        for term in terms.absorbed:
+            one_column(term, values[term])
+            self.absorbed[term], codes = Factor.learn(term.name, values[term]._replace(marked=True))
+            levels.append(codes)
+        smooths = [terms.smooth] if terms.curves is None else [args for args, _ in terms.curves]
         if terms.linear:
-            checks.check_outside_smooth(terms, values, raw)
+            for smooth in smooths:
+                checks.check_outside_smooth(replace(terms, smooth=smooth), values, raw)
             self.coding, linear = learn_coding(terms, values)
-        self.points = self.assemble(encoded, linear)
+        self.points = self.assemble(encoded, linear, levels)
         if len(terms.smooth) > 1 or terms.linear:
-            self._check_identified()
+            self._check_identified({term for smooth in smooths for term in smooth})
+
+    def part(self, variables: Sequence[Numeric | Factor]) -> Design:
+        """Return the design of some of the smooth's predictors alone."""
+        part = copy.copy(self)
+        known = {v: term for term, v in (self.numeric | self.factors).items()}
+        part.numeric = {known[v]: v for v in variables if isinstance(v, Numeric)}
+        part.factors = {known[v]: v for v in variables if isinstance(v, Factor)}
+        part.terms = replace(
+            self.terms, smooth=[known[v] for v in variables], linear=[], curves=None, absorbed=[]
+        )
+        part.coding, part.absorbed = None, {}
+        x = self.points.x[:, [list(self.numeric).index(term) for term in part.numeric]]
+        codes = self.points.codes[:, [list(self.factors).index(term) for term in part.factors]]
+        part.points = Points(x, codes, x[:, :0])
+        return part
 
     def _learn(self, term: Term, value: Value) -> Array:
         one_column(term, value)
@@ -109,19 +135,26 @@ class Design:
             self.factors[term], encoded = variable.with_reference(value.contrast, encoded)
         return encoded
 
-    def assemble(self, encoded: dict[Term, Array], linear: Array | None) -> Points:
-        """Return points from each smooth term's floats or codes, and the linear design."""
-        nrows = len(encoded[self.terms.smooth[0]])
+    def assemble(
+        self, encoded: dict[Term, Array], linear: Array | None, levels: list[Array]
+    ) -> Points:
+        """Return points from the smooths' floats or codes, and the linear and absorbed columns."""
+        nrows = len(encoded[self.terms.smooth[0]] if linear is None else linear)
         return Points(
             _stack([encoded[term] for term in self.numeric], nrows, np.float64),
             _stack([encoded[term] for term in self.factors], nrows, np.intp),
             np.empty((nrows, 0)) if linear is None else linear,
+            np.column_stack(levels) if levels else None,
         )
 
-    def _check_identified(self) -> None:
-        points, factors = self.points, list(self.factors.values())
+    def _check_identified(self, inside: set[Term]) -> None:
+        """Refuse redundant terms. A `by` is not `inside` its smooth, and may be linear too."""
+        own = self
+        if len(inside) < len(self.terms.smooth):
+            own = self.part([v for t, v in (self.numeric | self.factors).items() if t in inside])
+        points, factors = replace(own.points, linear=self.points.linear), list(own.factors.values())
         checks.check_distinct(factors, points.codes)
-        design, names = points.x, [term.name for term in self.numeric]
+        design, names = points.x, [term.name for term in own.numeric]
         if len(names) > 1:
             checks.check_independent(design, names, len(names))
         if self.coding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,9 +35,9 @@ class Inputs:
     source : object
         A snapshot of the user's data, for the groups of clustered errors.
     semiparametric : bool
-        Whether the formula has a lo() term.
-    smooth_options : dict
-        The keywords of that term. They are not stored: a model stores its own options.
+        Whether the formula has lo() terms.
+    smooth_options : list of dict
+        The keywords of each. They are not stored: a model stores its own options.
     option_columns : dict
         The columns that the offset and the exposure came from, where they were named.
     uses_index : bool
@@ -57,8 +58,8 @@ class Inputs:
     weights: Array | None
     offset: Array | None
     source: Any = None
-    semiparametric: bool = False
-    smooth_options: dict[str, Any] = field(default_factory=dict)
+    semiparametric: bool | str = False
+    smooth_options: list[dict[str, Any]] = field(default_factory=list)
     option_columns: dict[str, str] = field(default_factory=dict)
     uses_index: bool = False
     group_columns: set[str] = field(default_factory=set)
@@ -126,7 +127,7 @@ class Inputs:
             read("offset"),
             None if state["groups"] is None else groups.restored_labels(state["groups"]),
             state["semiparametric"],
-            {},
+            [],
             dict(state["option_columns"]),
             state["uses_index"],
             # A pickle of a bare dataset has no format, so no migration adds these.
@@ -138,7 +139,12 @@ class Inputs:
 
 
 def array_terms(
-    response: str | None, smooth: list[str], linear: list[str], positional: bool
+    response: str | None,
+    smooth: list[str],
+    linear: list[str],
+    positional: bool,
+    additive: bool = False,
+    absorbed: Sequence[str] = (),
 ) -> Terms:
     """Return the terms of a model without a formula."""
     left = None
@@ -146,11 +152,14 @@ def array_terms(
         # Two Series may well have the same name.
         clash = response in smooth or response in linear
         left = Term(response, (f"{response} (response)" if clash else response,), response)
+    predictors = [Term(name, (name,), name) for name in smooth]
     return Terms(
         left,
-        [Term(name, (name,), name) for name in smooth],
+        predictors,
         [(Term(name, (name,), name),) for name in linear],
         positional=positional,
+        curves=[([term], None) for term in predictors] if additive else None,
+        absorbed=[Term(name, (name,), name) for name in absorbed],
     )
 
 
@@ -160,6 +169,8 @@ def _names(terms: Terms) -> dict[str, Any]:
         "smooth": [term.name for term in terms.smooth],
         "linear": [term.name for term in parts(terms.linear)],
         "positional": terms.positional,
+        "additive": terms.curves is not None,
+        "absorbed": [term.name for term in terms.absorbed],
     }
 
 

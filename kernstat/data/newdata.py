@@ -65,7 +65,7 @@ class Reader:
         self.labels = exog if isinstance(exog, pd.Index) else None
         self.coded = self._coded_columns()
         if self.coded:
-            wanted = [*design.terms.smooth, *self.coded]
+            wanted = [*design.terms.smooth, *self.coded, *design.absorbed]
         self.terms = {term: self._source(term) for term in wanted}
 
     def read(self, options: dict[str, Any], option_columns: dict[str, str]) -> NewData:
@@ -137,7 +137,10 @@ class Reader:
             linear = np.column_stack(columns)
         elif coding:
             linear = coding.matrix(_encode(coding.variables, values))
-        return design.assemble(_encode({**design.numeric, **design.factors}, values), linear)
+        levels = list(_encode(design.absorbed, values).values())
+        return design.assemble(
+            _encode({**design.numeric, **design.factors}, values), linear, levels
+        )
 
 
 def _encode(

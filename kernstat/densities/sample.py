@@ -174,7 +174,7 @@ def _point_masses(counts: Array) -> Array:
     for j in np.flatnonzero(counts > max(counts.sum() / 50, 8)) if len(counts) > 9 else ():
         near = np.r_[counts[max(j - 12, 0) : j], counts[j + 1 : j + 13]]
         # Two more point masses may lie nearby, but not next to it.
-        beside = counts[[j - 1 if j else 1, j + 1 if j + 1 < len(counts) else j - 1]]
+        beside = counts.take(np.r_[j - 1 if j else 1, j + 1 if j + 1 < len(counts) else j - 1])
         heaped[j] = counts[j] > tuning.HEAP * (max(np.sort(near)[-3:][0], beside.max()) + 2)
     return heaped & (len(counts) - heaped.sum() > 8)
 

@@ -30,14 +30,25 @@ def corrected_degree(smoother: Smoother, deriv: Deriv = VALUE) -> int:
 
 def corrected(smoother: Smoother, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
     """Return the corrected smoother. The factors in `apart` are never pooled."""
-    return _raised(smoother, *_correction(smoother, deriv), apart)
+    return smoother.termwise(
+        lambda term: _raised(term, *_correction(term, deriv), _own(term, smoother, apart))
+    )
 
 
 def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
     """Return the smoother from which average effects come."""
-    least = max(smoother.degree, 1)
-    window, degree = smoother.window.averaged(least, smoother.spacing)
-    return _raised(smoother, window, _affordable(smoother, degree, least), apart)
+
+    def finer(term: Smoother) -> Smoother:
+        least = max(term.degree, 1)
+        window, degree = term.window.averaged(least, term.spacing)
+        return _raised(term, window, _affordable(term, degree, least), _own(term, smoother, apart))
+
+    return smoother.termwise(finer)
+
+
+def _own(term: Smoother, whole: Smoother, apart: Sequence[int]) -> Sequence[int]:
+    """Return the factors to keep apart; one term among several numbers its own otherwise."""
+    return apart if term is whole else ()
 
 
 def sparseness(smoother: Smoother, at: Points) -> Array:

@@ -50,6 +50,9 @@ class Serial(Covariance):
             return plain
         return plain._replace(variance=plain.variance * borrowed(points, count, ratios))
 
+    def of_design(self, design: Any) -> None:
+        """Return None, since each series must be whole."""
+
     def _leak(self, rows: Array) -> Array | float:
         return 0.0 if self.seasonality is None else rows @ self.seasonality
 

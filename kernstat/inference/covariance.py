@@ -55,12 +55,19 @@ class Covariance:
         if deriv.order:
             norm = smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
         n_eff = effective_rows(smoother, norm)
-        df = (
-            np.minimum(np.maximum(0.5 * n_eff, 2), self.df)
-            if self.raw
-            else np.full(len(value), self.df)
-        )
-        return Spread(value, np.maximum(variance, 0), df, n_eff)
+        return Spread(value, np.maximum(variance, 0), self.df_for(n_eff), n_eff)
+
+    def df_for(self, n_eff: Array) -> Array:
+        """Return the degrees of freedom of estimates that rest on so many rows."""
+        if not self.raw:
+            return np.full(len(n_eff), self.df)
+        return np.minimum(np.maximum(0.5 * n_eff, 2), self.df)
+
+    def of_design(self, design: Any) -> Array | None:
+        """Return the covariance matrix of X'Wy for a sparse design; None if it takes dense rows."""
+        if self.scale is not None:
+            return self.scale * design.gram
+        return design.weighted_gram(design.weights**2 * self.v)
 
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""

@@ -67,6 +67,9 @@ def critical_value(
     inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
 ) -> float:
     """Return the critical value: by the tube formula along curves, or else by simulation."""
+    if inference.has_root:
+        traced = target.traced() or _thinned(target, np.random.default_rng(0))
+        return _from_root(inference.root(smoother, traced), traced, df, alpha)
     v = inference.covariance.v
     if inference.covariance.raw:
         v = inference.variance(None) * smoother.unit_variance
@@ -86,9 +89,27 @@ def critical_value(
     return tube_critical_value(length, len(curves), df, alpha)
 
 
+def _from_root(root: Array, target: Target, df: float, alpha: float) -> float:
+    """Return the critical value from a dense root of the estimates' covariance."""
+    root = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
+    if (labels := target.curve_labels()) is None:
+        return _simulated_maximum(root, np.random.default_rng(0), df, alpha)
+    order = np.lexsort([*target.at.x.T, labels])
+    same, root = np.diff(labels[order]) == 0, root[order]
+    # The sign of a difference that passes through 0 flips at once, and draws no path.
+    cosines = np.abs(np.einsum("ij,ij->i", root[1:], root[:-1]))[
+        same & root[1:].any(axis=1) & root[:-1].any(axis=1)
+    ]
+    return tube_critical_value(np.arccos(np.minimum(cosines, 1)).sum(), labels.max() + 1, df, alpha)
+
+
 def _simulated(target: Target, smoother: Smoother, errors: Any, df: float, alpha: float) -> float:
     rng = np.random.default_rng(0)
     root = _square_root(_unit_rows(_thinned(target, rng), smoother, errors))
+    return _simulated_maximum(root, rng, df, alpha)
+
+
+def _simulated_maximum(root: Array, rng: np.random.Generator, df: float, alpha: float) -> float:
     # Fixing each column's sign makes the draws the same whatever LAPACK chose.
     root = root * np.sign(rng.standard_normal(len(root)) @ root)
     maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)

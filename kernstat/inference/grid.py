@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,12 +24,24 @@ def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
 
 
 def default_grid(smoother: Smoother) -> Points:
+    """Return a grid over the data that is fine beside the smoother's windows."""
+    local = smoother.local()
+    return grid_over(smoother.points, partial(_fine_enough, local), ranked=local.on_line)
+
+
+def grid_over(
+    points: Points,
+    fine: Callable[[float, float], int],
+    period: float | None = None,
+    ranked: bool = False,
+) -> Points:
     """Return a grid over the data for each common cell of the factors, at the mean linear terms.
 
-    With three numeric predictors or more a grid is mostly empty space, so rows stand in for it.
+    With three numeric predictors or more a grid is mostly empty space, so rows take its place.
+    `fine` gives the number of points between two ends of a curve.
     """
-    points, local = smoother.points, smoother.local()
-    ranges = np.array([trimmed_range(x, local.on_line) for x in points.x.T])
+    ranges = np.array([trimmed_range(x, ranked) for x in points.x.T])
+    ranges = ranges if period is None else points.x.min() + np.array([[0, period]])
     linear = points.linear.mean(axis=0)
     if len(ranges) > 2:
         inside = np.flatnonzero(
@@ -40,7 +54,7 @@ def default_grid(smoother: Smoother) -> Points:
     if codes.shape[1]:
         cells = points.groups()
         codes = points.codes[np.unique(cells, return_index=True)[1][commonest(cells, 64)]]
-    count = 25 if len(ranges) == 2 else _fine_enough(local, *ranges[0])
+    count = 25 if len(ranges) == 2 else fine(*ranges[0])
     axes = np.meshgrid(*np.linspace(ranges[:, 0], ranges[:, 1], count).T, indexing="ij")
     x = np.column_stack([axis.ravel() for axis in axes])
     total = len(x) * len(codes)

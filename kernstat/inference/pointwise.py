@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,7 @@ from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.slopes import stretched
+from kernstat.inference.target import Target
 from kernstat.inference.variance import VarianceFunction, design_effect
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
@@ -46,8 +47,11 @@ class Inference:
         The fit.
     errors : ErrorModel
         What is assumed about the errors.
+    has_root : bool
+        Whether `root` serves, in place of the rows l.
     """
 
+    has_root: ClassVar[bool] = False
     fit: Fit
     errors: ErrorModel
 
@@ -55,8 +59,8 @@ class Inference:
     def variance(self) -> VarianceFunction:
         """σ²(x), from the residuals of the fit on which intervals are centred."""
         working, source = self.fit.working, self._source
-        if self._seasonality is not None:
-            source = replace(source, y=source.y - self._seasonality)
+        if self.seasonality is not None:
+            source = replace(source, y=source.y - self.seasonality)
         plain = VarianceFunction(source)
         if self.errors.sampled:
             return VarianceFunction(source, weighted=True)
@@ -72,7 +76,8 @@ class Inference:
         return ResidualFit(self._corrected, working.y) if self.errors.bias_correction else working
 
     @cached_property
-    def _seasonality(self) -> Array | None:
+    def seasonality(self) -> Array | None:
+        """Any short pattern of a series, at each row."""
         return self.errors.seasonality(self.fit.working)
 
     @cached_property
@@ -83,7 +88,7 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        return self.errors.estimate(self.fit.working, self.variance, self._seasonality)
+        return self.errors.estimate(self.fit.working, self.variance, self.seasonality)
 
     def dependence(self) -> Covariance:
         """Return a covariance with the errors' dependence, whose variances do not matter."""
@@ -142,6 +147,10 @@ class Inference:
         variance[some] += sparsity[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
 
+    def root(self, smoother: Smoother, target: Target) -> Array:
+        """Return a small dense R for which RR' has the estimates' correlations."""
+        raise NotImplementedError
+
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
         """Return the estimates at some points, or at the rows."""
         own = self._own(at, deriv)
@@ -172,7 +181,7 @@ class Inference:
             return errors.scale, np.inf
         if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
-        same = self._seasonality is None and not self.variance.weighted
+        same = self.seasonality is None and not self.variance.weighted
         plain = self.variance if same else VarianceFunction(self._source)
         # A sampling weight says nothing of a row's variance.
         usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0

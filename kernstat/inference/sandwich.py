@@ -82,6 +82,15 @@ class Sandwich(Covariance):
         share = 0.6 / self.overlap if self.overlap > 1 else 0.85
         return np.clip(share * count - (self.overlap == 1) / 2, 2, max(self.df, 2))
 
+    def df_for(self, n_eff: Array) -> Array:
+        """Return about the degrees of freedom of estimates that rest on so many rows."""
+        count = effective_count(np.diff(self.groups.indptr) * 1.0)
+        return self._df(1 / (1 / count + 1 / (n_eff * self.overlap)))
+
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a sparse design."""
+        return design.summed_gram(self.groups.multiply((design.weights * self.resid)[None]).tocsr())
+
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
         totals = self.groups @ (rows * self.resid).T
@@ -159,6 +168,17 @@ class TwoWay(Covariance):
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
         return self._total([way.contrast(rows) for way in self.ways])
+
+    def df_for(self, n_eff: Array) -> Array:
+        """Return about the degrees of freedom of estimates that rest on so many rows."""
+        return np.minimum(*(way.df_for(n_eff) for way in self.ways[:2]))
+
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a sparse design, without negative variances."""
+        first, second, both = (way.of_design(design) for way in self.ways)
+        norm = np.sqrt(np.diag(first + second)) + 1e-150
+        values, vectors = np.linalg.eigh((first + second - both) / norm / norm[:, None])
+        return (vectors * np.maximum(values, 0)) @ vectors.T * norm * norm[:, None]
 
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap, by the way with fewer clusters."""

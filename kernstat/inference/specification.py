@@ -41,7 +41,7 @@ def linear_columns(points: Points) -> Array:
 def test_form(inference: Inference, null: Array) -> Outcome:
     """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
     points = inference.fit.base.points
-    rows = _informative(inference.fit.y)
+    rows = informative_rows(inference.fit.y)
     first = [] if null.shape[1] else _linear_waves(points)
     return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
 
@@ -49,7 +49,7 @@ def test_form(inference: Inference, null: Array) -> Outcome:
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     """Test that one "numeric" or "factor" predictor is absent from the mean."""
     points = inference.fit.base.points
-    rows = _informative(inference.fit.y)
+    rows = informative_rows(inference.fit.y)
     size = int(min(rows / 6, 3 * rows**0.5, 150))
     null = list(islice(waves(points, min(size, 40), (kind, column)), size))
 
@@ -63,7 +63,7 @@ def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     return _score_test(inference, np.hstack([others, others**2]), null, *chosen)
 
 
-def _informative(y: Array) -> int:
+def informative_rows(y: Array) -> int:
     """Return the number of rows, or twice that of the events if they are rare."""
     return min(len(y), 2 * int((y != np.median(y)).sum())) if has_point_mass(y) else len(y)
 
@@ -124,7 +124,7 @@ def _score_test(
     units = np.empty((0, len(tested))) if units is None else units @ tested.T
     scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
     lead = int(((kept >= size) & (kept < size + lead)).sum())
-    return _combine(totals / scale, cov / scale**2, units / scale, lead)
+    return combine(totals / scale, cov / scale**2, units / scale, lead)
 
 
 def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]:
@@ -141,7 +141,7 @@ def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]
     return max(df + (scores @ scores - np.trace(cov)) * np.sqrt(df / second), 0.0), df
 
 
-def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
+def combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
     """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p."""
     counts = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
     counts = np.unique(np.r_[lead, counts]) if lead else counts

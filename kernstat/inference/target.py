@@ -51,16 +51,45 @@ class Target:
         parts = (self[start : start + step] for start in range(0, len(self.at), step))
         return np.concatenate([covariance.contrast(part.rows(smoother)) for part in parts])
 
+    def curve_labels(self) -> Array | None:
+        """Return which curve each point lies on; None unless they vary in one predictor alone."""
+        at, other = self.at, self.versus or self.at
+        varying = (at.x != at.x[0]).any(axis=0)
+        if varying.sum() > 1 or (at.x.shape[1] == 1 and not np.array_equal(at.x, other.x)):
+            return None
+        if not (
+            np.array_equal(at.x[:, varying], other.x[:, varying]) or (other.x == other.x[0]).all()
+        ):
+            return None
+        absorbed = [each.absorbed for each in (at, other) if each.absorbed is not None]
+        fixed = np.hstack(
+            [at.codes, at.linear, other.codes, other.linear, other.x[:, ~varying], *absorbed]
+        )
+        labels = np.zeros(len(at), dtype=np.intp)
+        if (fixed != fixed[0]).any():
+            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
+        return labels if labels.max() < sizes.BAND_CURVES else None
+
+    def traced(self) -> Target | None:
+        """Return the points with an even grid along each curve; None if they are not curves."""
+        if (labels := self.curve_labels()) is None:
+            return None
+        ends = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+        order = (self.at.x - self.at.x[0]).sum(axis=1)
+        ends = [each[[order[each].argmin(), order[each].argmax()]] for each in ends]
+        count = sizes.GRID_POINTS
+        kept = np.arange(0, len(labels), len(labels) // sizes.BAND_POINTS + 1)
+        target = self[np.r_[kept, np.repeat([each[0] for each in ends], count)]]
+        for own, points in ((self.at, target.at), (self.versus, target.versus)):
+            if own is not None and points is not None:
+                lines = [np.linspace(own.x[a], own.x[b], count) for a, b in ends]
+                points.x[len(kept) :] = np.concatenate(lines)
+        return target
+
     def curves(self, smoother: Smoother) -> list[Target] | None:
         """Return each curve that the points lie on, traced finely; None if they are not curves."""
-        at, other = self.at, self.versus or self.at
-        if at.x.shape[1] > 1 or not np.array_equal(at.x, other.x):
-            return None
-        fixed = np.hstack([at.codes, at.linear, other.codes, other.linear])
-        labels = np.zeros(len(at), dtype=np.intp)
-        if fixed.shape[1]:
-            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
-        if labels.max() >= sizes.BAND_CURVES:
+        at = self.at
+        if at.x.shape[1] > 1 or (labels := self.curve_labels()) is None:
             return None
         curves = []
         for label in range(labels.max() + 1):

@@ -49,7 +49,7 @@ def time_axis(smoother: Smoother, times: Array) -> int | None:
 
 def is_trend(smoother: Smoother, times: Array) -> bool:
     """Return whether time is the smooth's one numeric predictor."""
-    return smoother.points.x.shape[1] == 1 and time_axis(smoother, times) is not None
+    return smoother.has_one_axis and time_axis(smoother, times) is not None
 
 
 def blocks(times: Array) -> Array:

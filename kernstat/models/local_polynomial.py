@@ -11,6 +11,7 @@ from kernstat import data as data_layer
 from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.clock import has_dates
+from kernstat.data.formula.syntax import ADDITIVE, is_additive
 from kernstat.data.rows import WEIGHTS
 from kernstat.fits.linear import LinearFit
 from kernstat.fits.robust import RobustFit
@@ -72,6 +73,9 @@ class LocalPolynomial(Stored):
     factor_bandwidth : float or dict, optional
         λ from 0 (levels are fitted apart) to 1 (levels are pooled): one for all the factors or
         one for each by name. Those not given are selected.
+    period : float or duration, optional
+        The length after which the one numeric predictor repeats, as hours and angles do. The model
+        is then the `AdditiveModel` of that one term.
     exact : bool, default False
         Forbid the interpolation of fitted values, which several predictors, factors and local
         likelihood use past 10,000 rows.
@@ -95,7 +99,35 @@ class LocalPolynomial(Stored):
         *("degree", "kernel", "span", "bandwidth", "target_df", "parametric"),
         *("factor_bandwidth", "exact", "robust_iter"),
     )
-    _semiparametric: ClassVar[bool] = False
+    _semiparametric: ClassVar[bool | str] = False
+    _positional: ClassVar[tuple[str, ...]] = ("endog", "exog")
+    # With any of these the model is a sum of terms, whose class registers itself as `general`.
+    _general_keywords: ClassVar[tuple[str, ...]] = ("period",)
+    general: ClassVar[Any]
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        """Return a model of this class, unless a keyword needs the general one."""
+        if not cls._needs_general(keywords):
+            return super().__new__(cls)
+        keywords = dict(zip(cls._positional, args, strict=False)) | keywords
+        arrays = {name: keywords.pop(name, None) for name in ("endog", "exog", "linear")}
+        return cls._generalised(partial(data_layer.from_arrays, **arrays), keywords)
+
+    @classmethod
+    def _needs_general(cls, keywords: dict[str, Any]) -> bool:
+        return any(keywords.get(name) is not None for name in cls._general_keywords)
+
+    @classmethod
+    def _generalised(cls, read: Callable[..., Dataset], keywords: dict[str, Any]) -> Any:
+        reject_unknown(keywords, cls._keywords + cls._data_keywords + cls._general_keywords)
+        reading, options = cls.general._split(
+            {"degree": cls._degree, "kernel": cls._kernel, **keywords}
+        )
+        model = object.__new__(cls.general)
+        model._setup(read(**reading), options)
+        if len(model.data.smooths) != 1:
+            raise ValueError("The formula needs one smooth term, as in 'y ~ lo(x) + z', or ks.gam.")
+        return model
 
     def __init__(
         self,
@@ -157,8 +189,13 @@ class LocalPolynomial(Stored):
         -------
         The model.
         """
-        reading, options = cls._split(options)
         env = data_layer.capture(eval_env)
+        several = cls._semiparametric is True and is_additive(str(formula))
+        if several or cls._needs_general(options):
+            kind = ADDITIVE if cls._semiparametric else False
+            read = partial(data_layer.from_formula, formula, data, env=env, semiparametric=kind)
+            return cls._generalised(read, options)
+        reading, options = cls._split(options)
         dataset = data_layer.from_formula(
             formula, data, env=env, semiparametric=cls._semiparametric, **reading
         )
@@ -169,7 +206,7 @@ class LocalPolynomial(Stored):
     @classmethod
     def _split(cls, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Separate the keywords that concern reading the data from the others."""
-        reject_unknown(keywords, cls._keywords + cls._data_keywords)
+        reject_unknown(keywords, cls._keywords + cls._data_keywords + cls._general_keywords)
         reading = {name: keywords[name] for name in cls._data_keywords if name in keywords}
         rest = {k: value for k, value in keywords.items() if k not in reading and value is not None}
         return reading, rest

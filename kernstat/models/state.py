@@ -50,7 +50,7 @@ def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict
     else:
         state["functions"][size] = given[size]
     if "family" in given:
-        state["family"] = _pack_family(given["family"])
+        state["family"] = pack_family(given["family"])
     return state
 
 
@@ -60,11 +60,11 @@ def unpack_options(state: dict[str, Any], data: Dataset) -> dict[str, Any]:
     if "widths" in state:
         keywords["bandwidth"] = BandwidthFunction(Widths(*state["widths"]), data.numeric[0])
     if "family" in state:
-        keywords["family"] = _unpack_family(state["family"])
+        keywords["family"] = unpack_family(state["family"])
     return keywords
 
 
-def _pack_family(family: Any) -> dict[str, Any]:
+def pack_family(family: Any) -> dict[str, Any]:
     """Return a family as plain data. A link that statsmodels does not have is kept whole."""
     link = type(family.link)
     standard = link.__module__.startswith("statsmodels.")
@@ -77,8 +77,8 @@ def _pack_family(family: Any) -> dict[str, Any]:
     }
 
 
-def _unpack_family(state: dict[str, Any]) -> Any:
-    """Return the family that `_pack_family` stored."""
+def unpack_family(state: dict[str, Any]) -> Any:
+    """Return the family that `pack_family` stored."""
     from statsmodels.genmod.families import family, links
 
     name, arguments = state["link"]

@@ -21,12 +21,11 @@ Line = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
-class SummaryView:
-    """What the summary of a regression shows."""
+class EffectsView:
+    """What the summary of any regression shows."""
 
     title: str
     data: Dataset
-    points: Points
     settings: Pairs
     statistics: Pairs
     names: list[str]
@@ -34,14 +33,29 @@ class SummaryView:
     effects: Array
     # Whether t has Student's distribution, and not the normal.
     student: bool
-    # χ², df and the p-value, for no effect and for linearity.
-    tests: list[tuple[float, float, float]]
     # The scale of the effects and the tests, if it is not the response's.
     scale: str
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveView(EffectsView):
+    """What the summary of an additive model shows."""
+
+    # For each smooth term, as text: its name, window, df, χ² and p-value.
+    terms: list[list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class SummaryView(EffectsView):
+    """What the summary of a model of one smooth shows."""
+
+    points: Points
+    # χ², df and the p-value, for no effect and for linearity.
+    tests: list[tuple[float, float, float]]
     # The columns of a prediction's ``summary_frame`` that concern the mean.
     pointwise: Callable[[Points], dict[str, Array]]
     bias_correction: bool
-    notes: list[str]
 
 
 class Observations(NamedTuple):

@@ -79,6 +79,27 @@ def notes(estimation: Estimation, particulars: Particulars) -> list[str]:
     ]
 
 
+def additive_notes(estimation: Estimation, particulars: Particulars, smooth: bool) -> list[str]:
+    """Return those of the notes that hold for a sum of terms."""
+    how = (
+        "centred on a finer fit, to allow for" if estimation.errors.bias_correction else "silent on"
+    )
+    terms = (
+        "Smooth terms are centred, so their df leave out the level. A term's test is of no effect, "
+        f"given the other terms. Its intervals are {how} smoothing bias."
+    )
+    independent = "with a variance that changes smoothly", "each with its own variance"
+    dependence = _dependence(estimation, "variance")
+    return [
+        *[terms] * smooth,
+        *(note.replace(*independent) for note in dependence),
+        *_weights(estimation.data, particulars.weights),
+        *_dropped(estimation.data),
+        *particulars.notes,
+        *_little_information(estimation, particulars),
+    ]
+
+
 def _centre(estimation: Estimation) -> Iterator[str]:
     base = estimation.fit.base
     finer = corrected(base)

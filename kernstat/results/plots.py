@@ -45,15 +45,15 @@ def curve_view(
         predict=predict,
         band=band,
         grid=partial(default_grid, fit.base),
-        extent=partial(_extent, fit.base.points),
+        extent=partial(extent, fit.base.points),
         observations=observations,
     )
 
 
-def _extent(points: Points, column: int) -> Range:
+def extent(points: Points, column: int) -> Range:
     """Return the range of the default band, less any part that only an outlier reaches."""
     x = points.x[:, column]
-    (low, high), (least, most) = trimmed_range(x, points.on_line), predictor_range(x)
+    (low, high), (least, most) = trimmed_range(x, bool((x[1:] >= x[:-1]).all())), predictor_range(x)
     return max(low, least), min(high, most)
 
 
@@ -77,7 +77,7 @@ def residual_view(estimation: Estimation, name: str, resid: Array) -> ResidualVi
     sigma, line, times = np.sqrt(inference.variance(None)), None, None
     spread = sigma * np.sqrt(fit.working.shares)
     if points.on_line:
-        grid = np.linspace(*_extent(points, 0), 201)
+        grid = np.linspace(*extent(points, 0), 201)
         line = grid, np.sqrt(inference.variance(Points.numeric(grid)))
     if inference.errors.cov_type == "HAC":
         times = inference.errors.groups
@@ -106,7 +106,7 @@ def selection_view(estimation: Estimation, table: pd.DataFrame | None) -> Select
             f"such as {options.size}='aicc'."
         )
     if options.selector == "adaptive" and callable(function := selection.window.bandwidth):
-        grid = np.linspace(*_extent(estimation.fit.base.points, 0), 401)
+        grid = np.linspace(*extent(estimation.fit.base.points, 0), 401)
         widths = grid, function(grid)
     deviances = np.array([score.deviance for _, score in selection.tried])
     chosen = _chosen(selection, deviances)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from kernstat.smoothers.windows import Widths, Window, window_of
 def pack_selection(selection: Selection) -> dict[str, Any]:
     """Return a selection as plain data."""
     return {
-        "window": _pack(selection.window),
-        "tried": [(_pack(window), tuple(map(float, score))) for window, score in selection.tried],
+        "window": pack_window(selection.window),
+        "tried": [
+            (pack_window(window), tuple(map(float, score))) for window, score in selection.tried
+        ],
         "bound": selection.bound,
         "method": dict(selection.method),
     }
@@ -23,20 +26,23 @@ def pack_selection(selection: Selection) -> dict[str, Any]:
 
 def unpack_selection(state: dict[str, Any], given: Window) -> Selection:
     """Return the stored selection. A user's bandwidth function comes from the `given` window."""
-
-    def window(packed: dict[str, Any]) -> Window:
-        bandwidth = packed["bandwidth"]
-        if isinstance(bandwidth, tuple):
-            bandwidth = Widths(*bandwidth)
-        elif bandwidth is None and packed["span"] is None:
-            bandwidth = given.bandwidth
-        return window_of(packed["span"], bandwidth, tuple(packed["lambdas"]))
-
+    window = partial(unpack_window, given=given)
     tried = [(window(packed), Score(*score)) for packed, score in state["tried"]]
     return Selection(window(state["window"]), tried, state["bound"], state["method"])
 
 
-def _pack(window: Window) -> dict[str, Any]:
+def unpack_window(packed: dict[str, Any], given: Window) -> Window:
+    """Return a stored window. A user's bandwidth function comes from the `given` one."""
+    bandwidth = packed["bandwidth"]
+    if isinstance(bandwidth, tuple):
+        bandwidth = Widths(*bandwidth)
+    elif bandwidth is None and packed["span"] is None:
+        bandwidth = given.bandwidth
+    return window_of(packed["span"], bandwidth, tuple(packed["lambdas"]))
+
+
+def pack_window(window: Window) -> dict[str, Any]:
+    """Return a window as plain data."""
     width = window.bandwidth
     plain = width if isinstance(width, np.ndarray) else None
     bandwidth = (width.knots, width.widths) if isinstance(width, Widths) else plain

@@ -54,14 +54,12 @@ def summary_view(
         bias_correction=estimation.errors.bias_correction,
         notes=notes(estimation, particulars),
         settings=_settings(estimation, particulars.settings),
-        statistics=[*particulars.statistics, *_criteria(estimation)],
+        statistics=[*particulars.statistics, *criteria(estimation)],
     )
 
 
 def _settings(estimation: Estimation, particular: Pairs) -> Pairs:
     data, options, fit = estimation.data, estimation.options, estimation.fit
-    weights = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
-    weights += ["frequency"] * (data.repeats is not None)
     return [
         ("Dep. Variable", data.response),
         ("Model", estimation.specification.name),
@@ -72,6 +70,16 @@ def _settings(estimation: Estimation, particular: Pairs) -> Pairs:
         *_window(estimation),
         ("Smoothness", _how_set(estimation)),
         *_lambdas(estimation),
+        *row_counts(estimation),
+    ]
+
+
+def row_counts(estimation: Estimation) -> Pairs:
+    """Return the settings that concern the rows and their errors."""
+    data, fit = estimation.data, estimation.fit
+    weights = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
+    weights += ["frequency"] * (data.repeats is not None)
+    return [
         ("No. Observations", data.nobs),
         *([("Weights", ", ".join(weights))] if weights else []),
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
@@ -128,11 +136,12 @@ def _lambdas(estimation: Estimation) -> Pairs:
     ]
 
 
-def _criteria(estimation: Estimation) -> Pairs:
-    fit, criteria = estimation.fit, estimation.fit.criteria
+def criteria(estimation: Estimation) -> Pairs:
+    """Return the statistics that compare models."""
+    fit, totals = estimation.fit, estimation.fit.criteria
     return [
         ("Effective Dimension", fixed(estimation.data.nobs - fit.df_fit.delta1, 2)),
-        ("Log-Likelihood", fixed(criteria.llf, 2)),
-        *((name, fixed(criteria.value(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
-        ("GCV", number(criteria.value("gcv"))),
+        ("Log-Likelihood", fixed(totals.llf, 2)),
+        *((name, fixed(totals.value(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
+        ("GCV", number(totals.value("gcv"))),
     ]

@@ -30,10 +30,11 @@ def highest_degree(predictors: int) -> int:
 
 
 class Deriv(NamedTuple):
-    """Which derivative to estimate; order 0 is the curve itself."""
+    """Which derivative to estimate; order 0 is the curve itself, or one `term` of it."""
 
     order: int = 0
     axis: int = 0
+    term: str | None = None
 
 
 VALUE = Deriv()
@@ -123,6 +124,11 @@ class Smoother(ABC):
         return self.points.on_line
 
     @property
+    def has_one_axis(self) -> bool:
+        """Whether the smooth is a curve along one numeric predictor, at each level of factors."""
+        return self.points.x.shape[1] == 1
+
+    @property
     def linear_terms(self) -> int:
         """The number of linear coefficients beside the smooth."""
         return self.points.linear.shape[1]
@@ -179,33 +185,33 @@ class Smoother(ABC):
     def bandwidths(self, at: Points) -> Array:
         """Return the bandwidth in use at each point, with a column for each predictor."""
 
-    @abstractmethod
     def kernel_weights(self, at: Points) -> Array:
         """Return K(u)/K(0) for every point and data row, as a dense matrix."""
+        raise NotImplementedError
 
     @abstractmethod
     def unbridged(self, at: Points) -> Array:
         """Return which points lie in a gap that their window does not bridge."""
 
-    @abstractmethod
     def count_grown(self) -> int:
         """Return how many rows' windows had to grow to identify the fit."""
+        return 0
 
-    @abstractmethod
     def leave_one_out(self, y: Array, rows: Array) -> Array:
         """Return the fit at each of `rows` with that row deleted."""
+        raise NotImplementedError
 
-    @abstractmethod
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the same smoother on other data, which must be in the order that it needs."""
+        raise NotImplementedError
 
-    @abstractmethod
     def reduced(self, points: Points, weights: Array | None) -> Self:
         """Return the smoother on fewer rows that summarise its own, with the same windows."""
+        raise NotImplementedError
 
-    @abstractmethod
     def resolving(self, size: int) -> Partition | None:
         """Return cells that put `size` or more in a window, for each predictor; None if few."""
+        return None
 
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
@@ -219,6 +225,10 @@ class Smoother(ABC):
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
         return replace(self, **changes)
+
+    def termwise(self, change: Callable[[Smoother], Smoother]) -> Smoother:
+        """Return the smoother with a change to each smooth term."""
+        return change(self)
 
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, to correct this one's bias."""

@@ -382,7 +382,7 @@ def test_smooth_options_are_evaluated(frame):
     data = build("y ~ lo(x, z, C(g), span=width, parametric=[z], bandwidth=double) + k", frame)
     assert data.names == ("x", "z", "C(g)")
     expected = {"span": width, "parametric": ["z"], "bandwidth": double}
-    assert data.smooth_options == expected
+    assert data.smooth_options == [expected]
 
 
 def test_what_a_smooth_cannot_follow_may_be_linear(frame):

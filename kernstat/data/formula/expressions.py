@@ -234,10 +234,15 @@ def make_terms(
 ) -> Terms:
     """Return the terms of a parsed formula whose names have been found."""
     terms = {code: make_term(code, columns, scope) for code in parsed.codes()}
+    curves = [
+        ([terms[c] for c in args], terms[by] if by else None) for args, by, _ in parsed.curves
+    ]
     return Terms(
         terms[parsed.response] if parsed.response else None,
         [terms[code] for code in parsed.smooth],
         [tuple(terms[code] for code in product) for product in parsed.linear],
         formula,
         scope,
+        curves=curves if parsed.curves or not parsed.smooth else None,
+        absorbed=[terms[code] for code in parsed.absorbed],
     )

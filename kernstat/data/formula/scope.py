@@ -77,10 +77,12 @@ def resolve(
     return columns, scope
 
 
-def smooth_options(parsed: Formula, columns: dict[str, Column], namespace: Any) -> dict[str, Any]:
+def smooth_options(
+    given: tuple[tuple[str, str], ...], columns: dict[str, Column], namespace: Any
+) -> dict[str, Any]:
     """Evaluate the keywords of lo(). In those that refer to predictors, a column is its name."""
     options = {}
-    for option, code in parsed.options:
+    for option, code in given:
         each = expression(code)
         known = builtin_names() | {n: namespace[n] for n in each.names if n in namespace}
         if option in ("parametric", "factor_bandwidth"):

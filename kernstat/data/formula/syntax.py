@@ -7,9 +7,20 @@ import keyword
 import re
 import tokenize
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+# In place of True for `semiparametric`: any number of lo() terms.
+ADDITIVE = "additive"
+
+
+class Curve(NamedTuple):
+    """The predictors of a lo() term, its `by`, and its other keywords with their expressions."""
+
+    args: tuple[str, ...]
+    by: str | None
+    options: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -26,25 +37,33 @@ class Formula:
         The linear terms, each a product of expressions.
     options : tuple of (str, str)
         The keywords of lo(), with their expressions.
+    curves : tuple of Curve
+        The lo() terms of an additive model, whose predictors together are `smooth`.
+    absorbed : tuple of str
+        Its factors after the bar.
     """
 
     response: str | None
     smooth: tuple[str, ...]
     linear: tuple[tuple[str, ...], ...] = ()
     options: tuple[tuple[str, str], ...] = ()
+    curves: tuple[Curve, ...] = ()
+    absorbed: tuple[str, ...] = ()
 
     def codes(self) -> list[str]:
         """Return every expression that has a value in each row, once each."""
         left = [self.response] if self.response else []
-        return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ())]))
+        return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ()), *self.absorbed]))
 
 
 @lru_cache(maxsize=256)
-def parse(formula: str, semiparametric: bool) -> Formula:
-    """Parse the formula of a joint surface, or of one lo() term and linear terms."""
-    flat = parse_linear(formula)
-    result = _split_smooth(flat) if semiparametric else _joint(flat)
-    if result.response in Formula(None, result.smooth, result.linear).codes():
+def parse(formula: str, semiparametric: bool | str) -> Formula:
+    """Parse the formula of a joint surface, of one lo() term and linear terms, or `ADDITIVE`."""
+    if semiparametric == ADDITIVE:
+        result = _additive(formula)
+    else:
+        result = (_split_smooth if semiparametric else _joint)(parse_linear(formula))
+    if result.response in replace(result, response=None).codes():
         raise ValueError(f"{result.response!r} is on both sides of the formula; remove one.")
     return result
 
@@ -128,7 +147,7 @@ def _smooth_calls(code: str) -> list[ast.Call]:
 def _joint(flat: Formula) -> Formula:
     if any(map(_smooth_calls, flat.codes())):
         raise ValueError(
-            "lo() marks the smooth term of a semiparametric model: use ks.semipar. Here all "
+            "lo() marks the smooth terms of ks.gam and ks.semipar. Here all "
             "the terms form one smooth, so write them without lo()."
         )
     smooth = tuple(term[0] for term in flat.linear if len(term) == 1)
@@ -150,22 +169,68 @@ def _split_smooth(flat: Formula) -> Formula:
     if len(codes) > 1:
         raise ValueError(
             f"The formula can have only one lo() term, but has {' and '.join(codes)}. For a "
-            "joint surface write lo(x, z), or make the other terms linear."
+            "sum of curves use ks.gam, and for a joint surface write lo(x, z)."
         )
-    code = codes[0]
+    curve = _curve(flat, codes[0])
+    linear = tuple(term for term in flat.linear if term != (codes[0],))
+    return Formula(flat.response, curve.args, linear, curve.options)
+
+
+def _curve(flat: Formula, code: str) -> Curve:
     call = _smooth_calls(code)[0]
     alone = [term for term in flat.linear if code in term] == [(code,)]
     if not alone or ast.get_source_segment(code, call) != code:
         raise ValueError(
             f"lo() must be a term of its own, but {code} is part of another. For a curve per "
-            "group, write lo(x, C(g))."
+            "group, write lo(x, by=g) or lo(x, C(g))."
         )
-    smooth = tuple(_smooth_argument(code, node) for node in call.args)
-    if not smooth or len(set(smooth)) < len(smooth) or not all(k.arg for k in call.keywords):
+    args = tuple(_smooth_argument(code, node) for node in call.args)
+    if not args or len(set(args)) < len(args) or not all(k.arg for k in call.keywords):
         raise ValueError(f"{code} must list each predictor once, as in lo(x, z, span=0.5).")
-    options = tuple((str(k.arg), ast.unparse(k.value)) for k in call.keywords)
-    linear = tuple(term for term in flat.linear if term != (code,))
-    return Formula(flat.response, smooth, linear, options)
+    by = next((_smooth_argument(code, k.value) for k in call.keywords if k.arg == "by"), None)
+    options = tuple((str(k.arg), ast.unparse(k.value)) for k in call.keywords if k.arg != "by")
+    return Curve(args, by, options)
+
+
+def is_additive(formula: str) -> bool:
+    """Return whether a formula absorbs effects, or has a lo() with `by` or `period`."""
+    return bool(_at_bar(formula)[1] is not None or re.search(r",\s*(by|period)\s*=", formula))
+
+
+def _at_bar(formula: str) -> tuple[str, str | None]:
+    """Split a formula at a bar that lies in no brackets or quotes."""
+    depth = 0
+    for match in re.finditer(r""""[^"]*"|'[^']*'|[][(){}|]""", formula):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if match[0] == "|" and not depth:
+            return formula[: match.start()], formula[match.end() :]
+    return formula, None
+
+
+def _additive(formula: str) -> Formula:
+    main, after = _at_bar(formula)
+    flat, effects = parse_linear(main), () if after is None else parse_linear(f"~ {after}").linear
+    for term in effects:
+        if (
+            len(term) > 1
+            or isinstance(parse_expression(term[0]), ast.BinOp)
+            or _smooth_calls(term[0])
+        ):
+            raise ValueError(
+                f"After the bar come factors, joined by +, and not {':'.join(term)}. For the "
+                "crossing of two, add a column that combines them."
+            )
+    for code in flat.codes():
+        if match := re.match(r"(s|te|ti|t2)\(([^=]*?)(,\s*\w+\s*=.*)?\)$", code):
+            raise ValueError(f"{code} is mgcv's. Here a smooth term is written lo({match[2]}).")
+    codes = [code for code in flat.codes() if _smooth_calls(code)]
+    curves = tuple(_curve(flat, code) for code in codes)
+    smooth = dict.fromkeys(c for curve in curves for c in (*curve.args, curve.by) if c is not None)
+    linear = tuple(term for term in flat.linear if term[0] not in codes)
+    if not (curves or linear):
+        raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
+    options, absorbed = sum((curve.options for curve in curves), ()), sum(effects, ())
+    return Formula(flat.response, tuple(smooth), linear, options, curves, absorbed)
 
 
 def _smooth_argument(code: str, node: ast.expr) -> str:

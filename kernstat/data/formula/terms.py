@@ -72,6 +72,10 @@ class Terms:
         What the formula took from the caller's namespace.
     positional : bool
         Whether the predictors came without names.
+    curves : list or None
+        In an additive model, the predictors and the `by` of each smooth term.
+    absorbed : list of Term
+        The absorbed factors.
     """
 
     response: Term | None
@@ -80,12 +84,14 @@ class Terms:
     formula: str | None = None
     scope: dict[str, Any] = field(default_factory=dict)
     positional: bool = False
+    curves: list[tuple[list[Term], Term | None]] | None = None
+    absorbed: list[Term] = field(default_factory=list)
 
     def predictors(self) -> list[Term]:
         """Return every term but the response, once each."""
-        if not self.linear:
+        if not (self.linear or self.absorbed):
             return self.smooth
-        return list(dict.fromkeys([*self.smooth, *parts(self.linear)]))
+        return list(dict.fromkeys([*self.smooth, *parts(self.linear), *self.absorbed]))
 
     def all(self) -> list[Term]:
         """Return every term."""

@@ -55,14 +55,15 @@ class LikelihoodFit(Fit):
         def squares(rows: Array, values: Array) -> Array:
             if self.response.known_scale:
                 return np.ones(rows.shape)
-            mean = self.response.mean(values + self._offset[rows])
+            mean = self.response.mean(values + self.known_part[rows])
             return self.response.pearson(self.y[rows], mean) / self.base.unit_variance[rows]
 
         condensable = self.offset is None and not self.base.on_line
         return Plan(self._windows, self.y, self._solve, squares, condensable).mesh
 
     @property
-    def _offset(self) -> Array:
+    def known_part(self) -> Array:
+        """The offset of each row, or 0."""
         return np.broadcast_to(0.0, len(self.y)) if self.offset is None else self.offset
 
     @cached_property
@@ -79,7 +80,7 @@ class LikelihoodFit(Fit):
     @cached_property
     def linear_predictor(self) -> Array:
         """The local polynomial at each row, plus the offset."""
-        return self._at_rows[0] + self._offset
+        return self._at_rows[0] + self.known_part
 
     @cached_property
     def fitted(self) -> Array:
@@ -120,7 +121,7 @@ class LikelihoodFit(Fit):
         """Return the working fit about that to cells of rows, which is far quicker to find."""
         cells = self.base.partition(2 * sizes.SEARCH_CELLS)
         eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
-        weights, resid = self._linearise(eta + self._offset)
+        weights, resid = self._linearise(eta + self.known_part)
         return LinearFit(self.base.reweighted(weights), eta + resid)
 
     @cached_property
@@ -184,7 +185,7 @@ class LikelihoodFit(Fit):
 
     def loss_on(self, other: Self) -> float:
         """Return the deviance of this fit's predictions on another's rows."""
-        mean = self.response.mean(self.predict(other.base.points) + other._offset)
+        mean = self.response.mean(self.predict(other.base.points) + other.known_part)
         return float(other.base.weighted(self.response.deviance(other.y, mean)).sum())
 
     def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
@@ -215,7 +216,7 @@ class LikelihoodFit(Fit):
             return np.where(weights > 0, design @ (beta / norms), self._at_rows[0])
 
         eta, working, resid = self._global(project, weights)
-        return working, eta - self._offset + resid
+        return working, eta - self.known_part + resid
 
     def _global(
         self, project: Callable[[Array, Array], Array], prior: Array | None, stride: float = np.inf
@@ -224,11 +225,11 @@ class LikelihoodFit(Fit):
 
         No step moves a row's logarithm or logit by more than `stride`.
         """
-        eta = self.response.start(self.y) + self._offset - self._offset.mean()
+        eta = self.response.start(self.y) + self.known_part - self.known_part.mean()
         for _ in range(50):
             weights, resid = self.response.linearise(self.y, eta)
             weights = weights if prior is None else weights * prior
-            move = project(eta - self._offset + resid, weights) + self._offset - eta
+            move = project(eta - self.known_part + resid, weights) + self.known_part - eta
             root = np.sqrt(weights / weights.sum())
             change = ((move * root) ** 2).sum()
             if change <= 1e-18 * ((resid * root) ** 2).sum():

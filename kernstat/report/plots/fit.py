@@ -33,6 +33,24 @@ def plot_fit(
     return _plot_curves([Curves(view, j, alpha) for j in columns], ax, data, style)
 
 
+def plot_terms(
+    views: list[CurveView], ax: Any, alpha: float, data: bool, style: dict[str, Any]
+) -> Figure:
+    """Draw each term of a sum in a panel of its own."""
+    check_alpha(alpha)
+    fig, axes = get_panels(len(views), ax)
+    for view, one in zip(views, axes, strict=True):
+        if len(view.data.numeric) == 2 and not view.data.factors:
+            draw_contour(one, view, data, {})
+            continue
+        curves = Curves(view, 0, alpha)
+        curves.draw(one, data, style)
+        _add_caption(one.set_title, curves.caption(False))
+        if one is axes[0] or view.data.factors:
+            add_legend(one)
+    return fig
+
+
 def _plot_curves(panels: list[Curves], ax: Any, data: bool, style: dict[str, Any]) -> Figure:
     if ax is not None and np.size(ax) == 1 < len(panels):
         raise ValueError(

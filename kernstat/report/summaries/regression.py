@@ -9,7 +9,7 @@ from kernstat.data import Dataset
 from kernstat.report import places, wording
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import fixed, number, percent
-from kernstat.report.views import SummaryView
+from kernstat.report.views import AdditiveView, EffectsView, SummaryView
 
 MAX_LEVELS, EXTRAPOLATED = 6, " *"
 
@@ -25,11 +25,20 @@ def summarise(view: SummaryView, alpha: float) -> Summary:
     return Summary(title, view.settings, view.statistics, tables, notes)
 
 
-def _on_scale(title: str, view: SummaryView) -> str:
+def summarise_additive(view: AdditiveView, alpha: float) -> Summary:
+    """Return the summary of an additive model, with intervals at level 1 - `alpha`."""
+    heads = ["", "window", "df", "chi2", "p-value"]
+    tables = [_effects(view, alpha)] if view.names else []
+    tables += [Table(_on_scale("Smooth terms", view), heads, view.terms)] if view.terms else []
+    title = f"{view.title} Regression Results"
+    return Summary(title, view.settings, view.statistics, tables, view.notes)
+
+
+def _on_scale(title: str, view: EffectsView) -> str:
     return f"{title}, on the {view.scale} scale" if view.scale else title
 
 
-def _effects(view: SummaryView, alpha: float) -> Table:
+def _effects(view: EffectsView, alpha: float) -> Table:
     rows = [
         [name, number(coef), number(se), fixed(t), fixed(p), number(low), number(high)]
         for name, (coef, se, t, p, low, high) in zip(_effect_names(view), view.effects, strict=True)
@@ -41,7 +50,7 @@ def _effects(view: SummaryView, alpha: float) -> Table:
     return Table(_on_scale(title, view), heads, rows)
 
 
-def _effect_names(view: SummaryView) -> list[str]:
+def _effect_names(view: EffectsView) -> list[str]:
     data = view.data
     dated = {variable.name for variable in data.numeric if variable.is_time}
     if data.linear_names:

@@ -136,11 +136,6 @@ class SurfaceSmoother(Smoother):
                 suspect[some[where]] = lone | (used > radius[some[where]])
         return suspect
 
-    def count_grown(self) -> int:
-        """Return how many rows' windows had to grow to identify the fit."""
-        # A row's own value is identified in any window that holds the row.
-        return 0
-
     def leave_one_out(self, y: Array, rows: Array) -> Array:
         """Return the fit at each of `rows` with that row deleted.
 

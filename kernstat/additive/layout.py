@@ -1,0 +1,148 @@
+"""The columns of an additive model's design: knots, constants and linear terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from kernstat.additive.terms import Curve
+from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
+from kernstat.smoothers.base import VALUE, Deriv
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each curve's knots and then its constant; a column of ones; and the linear terms.
+
+    Attributes
+    ----------
+    points : Points
+        The rows.
+    curves : tuple of Curve
+        The smooths, term by term.
+    compiled : bool
+        Whether to use the compiled loops.
+    constants : tuple of int
+        The columns of ones and constants that the linear and absorbed terms do not span.
+    """
+
+    points: Points
+    curves: tuple[Curve, ...]
+    compiled: bool
+    constants: tuple[int, ...] = ()
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *(curve.size + 1 for curve in self.curves)]).tolist()
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """The columns of each curve's knots."""
+        return [
+            slice(start, start + c.size)
+            for start, c in zip(self._starts, self.curves, strict=False)
+        ]
+
+    @property
+    def owned(self) -> list[slice]:
+        """The same with each curve's constant."""
+        return [slice(own.start, own.stop + 1) for own in self.slices]
+
+    @property
+    def one(self) -> int:
+        """The column of ones."""
+        return self._starts[-1]
+
+    @property
+    def linear(self) -> slice:
+        """The columns of the linear terms."""
+        return slice(self.one + 1, self.one + 1 + self.points.linear.shape[1])
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the smooths are centred. A lone one holds the level, as in a local fit."""
+        if len(self.curves) != 1 or self.points.absorbed is not None:
+            return True
+        return self.curves[0].term.by_number is not None
+
+    @cached_property
+    def parametric(self) -> Array:
+        """The columns that are fitted by least squares, as columns of the identity."""
+        return np.eye(self.linear.stop)[:, np.r_[self.constants, self.linear].astype(int)]
+
+    @cached_property
+    def _standard(self) -> tuple[Array, Array]:
+        z = self.points.linear[:: len(self.points) // 2000 + 1]
+        # Dummies keep their zeros, and so stay sparse.
+        centres = np.where((z == 0).mean(axis=0) < 0.3, z.mean(axis=0), 0.0)
+        scales = np.abs(z - centres).max(axis=0)
+        return centres, np.where(scales > 0, scales, 1.0)
+
+    @property
+    def scales(self) -> Array:
+        """What each linear column is divided by."""
+        return self._standard[1]
+
+    @cached_property
+    def x(self) -> Any:
+        """X, as a sparse array."""
+        return self._basis(self.points, None)
+
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each column."""
+        return self.x.T @ np.full(len(self.points), 1 / len(self.points))
+
+    def with_constants(self, constants: tuple[int, ...]) -> Layout:
+        """Return the layout with the columns of ones and constants that are to be fitted."""
+        other = replace(self, constants=constants)
+        vars(other)["x"] = self.x
+        return other
+
+    def basis(self, at: Points | None, deriv: Deriv = VALUE) -> Any:
+        """Return the rows of X at some points; for a slope in a multiplier, with that at 1."""
+        axis = deriv.axis if deriv.order else None
+        if at is None and (axis is None or all(c.term.by_number != axis for c in self.curves)):
+            return self.x
+        return self._basis(self.points if at is None else at, axis)
+
+    def _basis(self, at: Points, unit: int | None) -> Any:
+        from scipy.sparse import csr_array
+
+        terms = [
+            (
+                term,
+                list(group),
+                2 ** len(term.numeric),
+                (term.by_number, term.by_factor) != (None, None),
+            )
+            for term, group in groupby(
+                zip(self.curves, self.slices, strict=True), lambda p: p[0].term
+            )
+        ]
+        width = sum(corners + own for _, _, corners, own in terms) + 1 + at.linear.shape[1]
+        numbers, values, j = np.empty((len(at), width), np.int32), np.ones((len(at), width)), 0
+        for term, group, corners, has_constant in terms:
+            inner, knots = term.inner(at), slice(j, j + corners)
+            for curve, own in group:
+                rows = term.rows(at, curve.level)
+                found, values[rows, knots] = curve.basis(inner[rows])
+                numbers[rows, knots] = found + own.start
+                if has_constant:
+                    numbers[rows, knots.stop] = own.stop
+            j = knots.stop + has_constant
+            if term.by_number not in (None, unit):
+                values[:, knots.start : j] *= at.x[:, term.by_number, None]
+        numbers[:, j:] = np.arange(self.one, self.linear.stop)
+        values[:, j + 1 :] = (at.linear - self._standard[0]) / self.scales
+        starts = (
+            np.arange(len(at) + 1, dtype=np.int32 if numbers.size < 2**31 else np.int64) * width
+        )
+        x = csr_array((values.ravel(), numbers.ravel(), starts), (len(at), self.linear.stop))
+        if (self._standard[0] == 0).sum() > 2:
+            x.eliminate_zeros()
+        return x

@@ -1,0 +1,270 @@
+"""The additive smoother: the backfitting equations on the knots, solved directly.
+
+With X the knots' bases and the linear terms, the coefficients are θ = G X̃'Wy for a small matrix G.
+So every pass over the rows is one sparse product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.additive.design import AbsorbingDesign, Design, pieces, quadratic
+from kernstat.additive.layout import Layout
+from kernstat.additive.terms import Curve
+from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.partition import Partition
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdditiveSmoother(Smoother):
+    """Backfitted smooths, and Speckman's estimator for the linear terms beside them.
+
+    Attributes
+    ----------
+    layout : Layout
+        The columns of X.
+    curves : tuple of Curve
+        The smooths, whose knots are the layout's.
+    """
+
+    layout: Layout
+    curves: tuple[Curve, ...]
+
+    @cached_property
+    def design(self) -> Design:
+        """X with the weights."""
+        parts, codes = (
+            (self.layout.x, 1 / self.unit_variance, self.layout.compiled),
+            self.points.absorbed,
+        )
+        return Design(*parts) if codes is None else AbsorbingDesign(*parts, codes)
+
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed."""
+        other = replace(self, **changes)
+        if "weights" not in changes:
+            vars(other)["design"] = self.design
+        return other
+
+    def termwise(self, change: Callable[[Smoother], Smoother]) -> Self:
+        """Return the smoother with a change to each smooth."""
+        return self.but(curves=tuple(replace(c, local=change(c.local)) for c in self.curves))
+
+    def for_derivative(self, deriv: Deriv) -> Self:
+        """Return the smoother that estimates a derivative."""
+        return self.termwise(lambda local: local.for_derivative(deriv)) if deriv.order else self
+
+    def unpooled(self, factors: Sequence[int]) -> Self:
+        """Return the smoother itself: the curves of a factor's levels are apart already."""
+        return self
+
+    # The equations
+
+    @cached_property
+    def _operators(self) -> list[Array]:
+        """Each smooth's map from totals to values, which are centred unless it holds the level."""
+        operators = []
+        for curve, own in zip(self.curves, self.layout.slices, strict=True):
+            gram = self.design.raw[own, own]
+            operator, mass = curve.operator(gram, VALUE), gram.sum(axis=1)
+            operators.append(operator - self.layout.is_centred * (mass @ operator) / mass.sum())
+        return operators
+
+    @cached_property
+    def _coupling(self) -> Array:
+        """What the coefficients take from each smooth's totals, apart from its own fit."""
+        coupling = self.design.gram.copy()
+        for own in self.layout.slices:
+            coupling[own, own] -= self.design.raw[own, own]
+        return coupling
+
+    def solution(self, without: Sequence[int] = (), linear: Array | None = None) -> Array:
+        """Return G, with some curves left out, and `linear` for the parametric columns' X."""
+        gram, numbers = self.design.gram, np.arange(len(self.design.gram))
+        kept = [j for j in range(len(self.curves)) if j not in without]
+        smooth = np.concatenate([numbers[:0], *(numbers[self.layout.slices[j]] for j in kept)])
+        backfit = np.zeros_like(gram)
+        system = np.eye(len(gram))
+        for j in kept:
+            own = self.layout.slices[j]
+            backfit[own, own] = self._operators[j]
+            system[own] += self._operators[j] @ self._coupling[own]
+        block = np.ix_(smooth, smooth)
+        backfit[block] = np.linalg.solve(system[block], backfit[block])
+        linear = self.layout.parametric if linear is None else linear
+        rest = linear - backfit @ (gram @ linear)
+        left = gram @ rest
+        norm = np.sqrt(np.abs((rest * left).sum(axis=0))) + 1e-300
+        rest, left = rest / norm, left / norm
+        inverse = np.linalg.pinv(rest.T @ left, 1e-13, hermitian=True)
+        return backfit + rest @ (inverse @ (rest.T - left.T @ backfit))
+
+    @cached_property
+    def solver(self) -> Array:
+        """G."""
+        return self.solution()
+
+    @cached_property
+    def traces(self) -> Array:
+        """What each column adds to tr L."""
+        return np.einsum("ij,ji->i", self.solver, self.design.gram)
+
+    def totals(self, y: Array) -> Array:
+        """Return X̃'Wy."""
+        return self.layout.x.T @ ((y - self.design.effects(y)) * self.design.weights)
+
+    def map_for(self, deriv: Deriv) -> Array:
+        """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
+        if deriv == VALUE:
+            return self.solver
+        found, layout = np.zeros_like(self.solver), self.layout
+        for curve, own, columns in zip(self.curves, layout.slices, layout.owned, strict=True):
+            term = curve.term
+            if deriv.term not in (None, term.name):
+                continue
+            if deriv.order and deriv.axis in term.numeric:
+                partial = np.eye(len(found))[own] - self._coupling[own] @ self.solver
+                inner = Deriv(deriv.order, term.numeric.index(deriv.axis))
+                found[own] = curve.operator(self.design.raw[own, own], inner) @ partial
+            elif not deriv.order or (deriv.order, deriv.axis) == (1, term.by_number):
+                found[columns] = self.solver[columns]
+        if not deriv.order:
+            found[layout.one] = -layout.means @ found
+        return found
+
+    # The protocol
+
+    def swept_basis(self, at: Points | None, deriv: Deriv) -> Iterator[tuple[slice, Any]]:
+        """Yield, in parts, the rows c for which l is c' times `map_for` times X̃'W."""
+        basis = self.layout.basis(at, deriv)
+        codes = (self.points if at is None else at).absorbed
+        if codes is None or deriv != VALUE:
+            yield slice(None), basis
+            return
+        for part in pieces(*basis.shape):
+            yield part, self.design.swept(basis[part], codes[part])
+
+    def forms(self, at: Points | None, deriv: Deriv, matrices: list[Array]) -> Array:
+        """Return c'Mc at each point, for each matrix."""
+        out = np.empty((len(matrices), self.nobs if at is None else len(at)))
+        for part, rows in self.swept_basis(at, deriv) if matrices else ():
+            out[:, part] = [quadratic(rows, each, self.layout.compiled) for each in matrices]
+        return out
+
+    def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
+        """Return l'y at each point."""
+        centre = y[0]
+        y = y - centre
+        totals = self.totals(y)
+        values = self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
+        if deriv != VALUE:
+            return values
+        if self.points.absorbed is not None:
+            rest = y - (values if at is None else self.layout.x @ (self.solver @ totals))
+            values += self.design.effects(rest, None if at is None else at.absorbed)
+        return values + centre
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y` and Σ l_i² v_i for each `v`; `at_rows` has the leverage."""
+        design, solver = self.design, self.map_for(deriv)
+        meats = [solver @ design.weighted_gram(design.weights**2 * each) @ solver.T for each in v]
+        variances = self.forms(at, deriv, meats)
+        for row, each in enumerate(v if deriv == VALUE else ()):
+            variances[row] += design.own_variance(each, None if at is None else at.absorbed)
+        values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
+        return Estimates(values, variances, np.full(variances.shape[1], np.nan))
+
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        design, solver = self.design, self.solver
+        matrices = [solver, solver @ design.gram @ solver.T]
+        if self.points.absorbed is None or self.nobs <= sizes.LARGE_ROWS:
+            parts = self.forms(None, VALUE, matrices)
+        else:
+            # Beside the effects' own, these are small, and only their sums need be exact.
+            sums = np.array([[np.einsum("ij,ji", each, design.gram)] for each in matrices])
+            room = np.maximum(1 - design.leverage, 0)
+            parts = sums * (room / np.sum(room) * self.unit_variance)
+        leverage, norms = parts + design.leverage * self.unit_variance
+        return Estimates(self.apply(None, y)[None], norms[None], leverage)
+
+    def lift(self, weights: Array) -> Array:
+        """Return the l of some combinations of X̃'Wy, one to a row."""
+        rows = np.ascontiguousarray((self.layout.x @ weights.T).T)
+        for row in rows:
+            row -= self.design.effects(row)
+        return rows * self.design.weights
+
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+        combined = (self.layout.basis(at, deriv).T @ u.T).T
+        if self.points.absorbed is None or deriv != VALUE:
+            return self.lift(combined @ self.map_for(deriv))
+        codes = None if at is None else at.absorbed
+        own = np.array([self.design.lifted(row, codes) for row in u]) * self.design.weights
+        return own + self.lift((combined - (self.layout.x.T @ own.T).T) @ self.solver)
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        for part in pieces(len(at), max(self.nobs, 1 << 12)):
+            where = np.arange(part.start, part.stop)
+            l = self.transpose(at[part], np.eye(len(where)), deriv)
+            yield Rows(where, np.arange(self.nobs)[None], l)
+
+    @cached_property
+    def coefficient_rows(self) -> Array:
+        """The l of each linear term's coefficient."""
+        return self.lift(self.solver[self.layout.linear] / self.layout.scales[:, None])
+
+    def linear_part(self, y: Array) -> Array:
+        """Return the fit of the linear terms at each row."""
+        return self.points.linear @ (self.coefficient_rows @ (y - y[0]))
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the narrowest bandwidth along each predictor, of the smooths without a period."""
+        widths = np.full(at.x.shape, np.inf)
+        for curve in self.curves:
+            if curve.term.period is None:
+                own, columns = (
+                    curve.local.bandwidths(curve.term.inner(at)),
+                    list(curve.term.numeric),
+                )
+                widths[:, columns] = np.minimum(widths[:, columns], own)
+        return widths
+
+    @property
+    def on_line(self) -> bool:
+        """False, since the rows are not sorted."""
+        return False
+
+    @property
+    def has_one_axis(self) -> bool:
+        """Whether the smooths are curves along the same one predictor, without a period."""
+        return super().has_one_axis and all(curve.term.period is None for curve in self.curves)
+
+    @cached_property
+    def places(self) -> Partition:
+        """Each row by itself."""
+        return Partition(np.arange(self.nobs), self.nobs)
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the rows of every smooth identify."""
+        return min((curve.local.max_degree for curve in self.curves), default=0)
+
+    def unbridged(self, at: Points) -> Array:
+        """Return no point, since windows grow across any gap."""
+        return np.zeros(len(at), dtype=bool)

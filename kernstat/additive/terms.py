@@ -1,0 +1,185 @@
+"""A smooth term: its knots, and the local fits that give its values at them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.order import distinct
+from kernstat.smoothers.windows import Window
+
+
+class Term(NamedTuple):
+    """Which columns of the points a smooth term reads.
+
+    Attributes
+    ----------
+    name : str
+        Such as "lo(x)".
+    numeric, factors : tuple of int
+        The predictors of the smooth.
+    by_number, by_factor : int or None
+        What multiplies it, or gives it a curve for each level.
+    period : float or None
+        That of its one numeric predictor.
+    """
+
+    name: str
+    numeric: tuple[int, ...]
+    factors: tuple[int, ...] = ()
+    by_number: int | None = None
+    by_factor: int | None = None
+    period: float | None = None
+
+    def inner(self, points: Points) -> Points:
+        """Return the smooth's own predictors, within one period."""
+        x = points.x[:, list(self.numeric)]
+        # Rounding keeps the same time on different days from differing in its last bits.
+        x = x if self.period is None else np.round(x / self.period % 1, 10) % 1 * self.period
+        return Points(x, points.codes[:, list(self.factors)], points.linear[:, :0])
+
+    def rows(self, points: Points, level: int) -> Array | slice:
+        """Return the rows of one of its curves."""
+        if self.by_factor is None:
+            return slice(None)
+        return np.flatnonzero(points.codes[:, self.by_factor] == level)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One smooth, which is linear between its knots along each axis.
+
+    Attributes
+    ----------
+    term : Term
+        The term that it belongs to.
+    level : int
+        Its level of the term's factor, or 0.
+    local : Smoother
+        The smoother on its rows; under a period, on three turns of them.
+    axes : tuple of ndarray
+        The knots along each predictor.
+    """
+
+    term: Term
+    level: int
+    local: Smoother
+    axes: tuple[Array, ...] = ()
+
+    def with_window(self, window: Window, budget: int) -> Curve:
+        """Return the curve in a window, with `budget` knots or as many more as that needs."""
+        if self.term.period is not None and window.span is not None:
+            window = replace(window, span=window.span / 3)
+        curve = replace(self, local=self.local.but(window=window))
+        count = budget
+        while True:
+            curve = replace(curve, axes=curve._axes(count))
+            count *= 2 ** len(curve.axes)
+            if count > sizes.MAX_KNOTS or curve._is_resolved():
+                return curve
+
+    def _axes(self, count: int) -> tuple[Array, ...]:
+        """Return knots that follow both the quantiles and the range, or hold every value."""
+        d, period = len(self.term.numeric), self.term.period
+        side, axes = count if d == 1 else round((3.5 * count) ** (1 / d)), []
+        for x in self.local.points.x.T:
+            values = distinct(x if self.local.on_line else np.sort(x))
+            if period is not None:
+                values = np.union1d(values[(values >= 0) & (values < period)], [0, period])
+            marks = values[np.linspace(0, len(values) - 1, min(len(values), 2048)).astype(int)]
+            passed = np.linspace(0, 1.5, len(marks)) + (marks - marks[0]) / np.ptp(marks)
+            knots = np.interp(np.linspace(0, 2.5, side), passed, marks)
+            if len(values) <= (3 * side if d == 1 else side):
+                gaps = np.diff(values)[np.searchsorted(values, knots[1:-1]) - 1]
+                knots = np.r_[values, knots[1:-1][gaps > 2 * np.ptp(values) / side]]
+            axes.append(np.unique(knots))
+        return tuple(axes)
+
+    def _is_resolved(self) -> bool:
+        """Return whether the typical window holds several knots along each axis."""
+        rows = self.local.points[:: self.local.nobs // 16 + 1]
+        radii, least = (
+            self.local.bandwidths(rows) * self.local.kernel.radius,
+            8 / len(self.axes) ** 2,
+        )
+        held = (
+            np.searchsorted(knots, x + h) - np.searchsorted(knots, x - h)
+            for knots, x, h in zip(self.axes, rows.x.T, radii.T, strict=True)
+        )
+        return all(
+            np.median(each[each > 0]) >= min(least, len(k))
+            for each, k in zip(held, self.axes, strict=True)
+        )
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        sides = [len(knots) - (self.term.period is not None) for knots in self.axes]
+        return (*(int(codes.max()) + 1 for codes in self.local.points.codes.T), *sides)
+
+    @property
+    def size(self) -> int:
+        """The number of knots."""
+        return math.prod(self._shape)
+
+    @cached_property
+    def knots(self) -> Points:
+        """The knots, at every level of the smooth's factors."""
+        index, count = np.indices(self._shape).reshape(len(self._shape), -1), len(self.term.factors)
+        x = np.column_stack([axis[j] for axis, j in zip(self.axes, index[count:], strict=True)])
+        return Points(x, index[:count].T, x[:, :0])
+
+    def basis(self, at: Points) -> tuple[Array, Array]:
+        """Return the knots around each point, and their shares; past the ends these extrapolate."""
+        count, sides = len(self.term.factors), []
+        first: Array | int = 0
+        for codes, levels in zip(at.codes.T, self._shape, strict=False):
+            first = first * levels + np.minimum(codes, levels - 1)
+        for x, knots, length in zip(at.x.T, self.axes, self._shape[count:], strict=True):
+            below = np.searchsorted(knots[1:-1], x, "right")
+            share = (x - knots.take(below)) / np.diff(knots).take(below)
+            above = below + 1 if length == len(knots) else (below + 1) % length
+            sides.append([(below, 1 - share, length), (above, share, length)])
+        numbers, shares = np.empty((2, 2 ** len(sides), 0)).tolist()
+        for j, corner in enumerate(product(*sides)):
+            numbers[j], shares[j] = first, 1.0
+            for index, share, length in corner:
+                numbers[j], shares[j] = numbers[j] * length + index, shares[j] * share
+        return np.transpose(numbers), np.transpose(shares)
+
+    def interpolate(self, at: Points, values: Array) -> Array:
+        """Return at some points the curve that has some values at the knots."""
+        if at.on_line:
+            return np.interp(at.x[:, 0], self.axes[0], np.resize(values, len(self.axes[0])))
+        numbers, shares = self.basis(at)
+        return (values[numbers] * shares).sum(axis=1)
+
+    def operator(self, gram: Array, deriv: Deriv) -> Array:
+        """Return the map from the knots' weighted totals to the fit at the knots.
+
+        `gram` is that of the basis. Each knot's total is taken to lie at its rows' centre.
+        """
+        mass, knots, period = gram.sum(axis=1), self.knots, self.term.period
+        used = np.flatnonzero(mass > 1e-14 * mass.max())
+        offsets = knots.x.T[:, None] - knots.x.T[:, used, None]
+        offsets = offsets if period is None else (offsets + period / 2) % period - period / 2
+        x = knots.x[used] + (offsets * gram[used]).sum(axis=2).T / mass[used, None]
+        if period is not None:
+            x, used = np.concatenate([x - period, x, x + period]), np.tile(used, 3)
+        order = np.argsort(x[:, 0], kind="stable")
+        used = used[order]
+        local = self.local.reduced(Points(x[order], knots.codes[used], x[:, :0]), mass[used])
+        rows = local.matrix(knots, deriv)
+        if len(lost := np.flatnonzero(np.isnan(rows).any(axis=1))):
+            # A knot in a gap or an empty corner needs a value too.
+            rows[lost] = np.nan_to_num(local.but(widened=True).matrix(knots[lost], deriv))
+        operator = np.zeros((len(mass), len(mass)))
+        np.add.at(operator.T, used, (rows / mass[used]).T)
+        return operator

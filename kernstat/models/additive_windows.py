@@ -1,0 +1,131 @@
+"""Choose each curve's window on its partial residuals, as for a model of that curve alone."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from kernstat import sizes, tuning
+from kernstat.additive.fit import AdditiveFit
+from kernstat.additive.smoother import AdditiveSmoother
+from kernstat.arrays import Array
+from kernstat.exceptions import SelectionWarning
+from kernstat.fits.linear import LinearFit
+from kernstat.inference.errors import ErrorModel
+from kernstat.models.smoothness import choose
+from kernstat.results.additive_estimation import Piece, Terms
+from kernstat.smoothers.windows import Smooth, Window
+
+
+def choose_windows(terms: Terms, errors: ErrorModel) -> tuple[list[Window], float | None]:
+    """Return the window of each curve, and any negative binomial's α."""
+    pieces, estimates = terms.pieces, terms.specification.estimates_alpha
+    windows, alpha, start = (
+        [_pilot(piece, pieces) for piece in pieces],
+        0.5 if estimates else None,
+        None,
+    )
+    free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
+    for _ in range(3 if free else 0):
+        fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
+        if estimates:
+            fit, alpha = _with_alpha(terms, windows, fit, 1)
+        before, start = list(windows), fit.linear_predictor
+        for j in free:
+            windows[j] = _chosen(terms, j, fit, errors)
+        # A pilot that was fine enough for every curve has left none of one in another.
+        ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
+        large = len(fit.y) > sizes.SMALL_ROWS
+        if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
+            break
+    if estimates:
+        alpha = _with_alpha(
+            terms, windows, terms.fit(windows, alpha, tolerance=0.1, start=start), 8
+        )[1]
+    return windows, alpha
+
+
+def _pilot(piece: Piece, pieces: list[Piece]) -> Window:
+    options = piece.smooth.options
+    if options.selector is None and options.target_df is None:
+        return options.window
+    span = tuning.PILOT_SPAN * len(piece.rows) ** -0.27
+    return _limited(piece, Smooth(span, options.window.lambdas, options.degree == 2), pieces)
+
+
+def _ratio(piece: Piece, new: Window, old: Window) -> float:
+    """Return how many times wider one window is than another."""
+    if new.automatic and old.automatic:
+        return min(new.span or 1, 2) / min(old.span or 1, 2)
+    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
+    first, second = (piece.smoother.but(window=each).bandwidths(at) for each in (new, old))
+    measured = piece.smooth.options.measured
+    return float(np.median(first[:, measured] / second[:, measured]))
+
+
+def _with_alpha(
+    terms: Terms, windows: list[Window], fit: AdditiveFit, steps: int
+) -> tuple[AdditiveFit, float]:
+    """Alternate between the dispersion and the fit."""
+    for _ in range(steps):
+        smoother, before = cast(AdditiveSmoother, fit.working.smoother), fit.response.family.alpha
+        alpha = fit.overdispersion(smoother.traces.sum() + smoother.design.rank)
+        if abs(np.log(alpha / before)) < 1e-3:
+            break
+        fit = terms.fit(windows, alpha, tolerance=1e-4, start=fit.linear_predictor)
+    return fit, alpha
+
+
+def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Window:
+    piece, working = terms.pieces[j], fit.working
+    smoother, rows, term = cast(AdditiveSmoother, working.smoother), piece.rows, piece.smooth.term
+    own = smoother.layout.slices[j]
+    # The other terms have taken their share of the noise out of the residuals.
+    others = smoother.traces.sum() - smoother.traces[own].sum() + smoother.design.rank
+    gain = smoother.nobs / max(smoother.nobs - others, smoother.nobs / 10)
+    values = smoother.solver[own] @ smoother.totals(working.y - working.y[0])
+    y = (working.y - working.fitted).take(rows) * gain
+    weights: Array | None = None if smoother.weights is None else smoother.weights.take(rows)
+    if term.by_number is not None:
+        by = smoother.points.x[rows, term.by_number]
+        y, weights = y / by, by * by * (1.0 if weights is None else weights)
+    y += smoother.curves[j].interpolate(piece.smoother.points, values)
+    groups = (
+        None
+        if errors.groups is None
+        else _renumbered(errors.groups[rows], len(rows) < smoother.nobs)
+    )
+    errors = replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
+    with warnings.catch_warnings():
+        # A term's own narrowest window is no sign that the model follows the data.
+        warnings.simplefilter("ignore", SelectionWarning)
+        partial = LinearFit(piece.smoother.but(weights=weights), y)
+        window = choose(partial, piece.smooth.options, errors).window
+    return _limited(piece, window, terms.pieces)
+
+
+def _renumbered(groups: Array, needed: bool) -> Array:
+    if not needed:
+        return groups
+    return np.apply_along_axis(lambda codes: np.unique(codes, return_inverse=True)[1], 0, groups)
+
+
+def _limited(piece: Piece, window: Window, pieces: list[Piece]) -> Window:
+    """Keep a trend's window wide enough to leave a cycle in the same predictor to its own term."""
+    term = piece.smooth.term
+    periods = [
+        other.curve.term.period for other in pieces if other.curve.term.numeric == term.numeric
+    ]
+    longest = max(filter(None, periods), default=0.0)
+    if not (longest and term.period is None and isinstance(window, Smooth)):
+        return window
+    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
+    while (
+        window.span < 10
+        and np.median(piece.smoother.but(window=window).bandwidths(at)) < 1.2 * longest
+    ):
+        window = window.resized(1.15 * window.span)
+    return window

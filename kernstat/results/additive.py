@@ -1,0 +1,327 @@
+"""The results of an additive model."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from kernstat.additive.tests import test_curves
+from kernstat.data import capture
+from kernstat.inference.errors import ErrorModel
+from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas, shared_threads
+from kernstat.report.plots.fit import plot_terms
+from kernstat.report.summaries.regression import summarise_additive
+from kernstat.report.summaries.tables import Summary
+from kernstat.results import hypothesis
+from kernstat.results.additive_estimation import AdditiveEstimation, Terms
+from kernstat.results.additive_terms import SmoothTerms, additive_view
+from kernstat.results.band import band_table, paired, read_method
+from kernstat.results.glm import LocalGLMResults
+from kernstat.results.hypothesis import HypothesisTest
+from kernstat.results.notes import Particulars
+from kernstat.results.prediction import Prediction
+from kernstat.results.query import Query
+from kernstat.results.results import LocalResults
+from kernstat.results.scales import Affine, Scale
+from kernstat.results.state import pack_window, unpack_window
+from kernstat.selection.select import Selection
+from kernstat.smoothers.backend import can_compile
+from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.windows import Nearest, Window
+from kernstat.validation import unknown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class AdditiveResults(LocalGLMResults):
+    """The results of an additive model.
+
+    It has what `LocalGLMResults` has, but for `local_fit`, `asymptotics` and `selection`. `params`
+    are the linear coefficients. A smooth term is named without its options, as ``"lo(age)"``; it
+    is on the scale of the link, and centred to mean 0 over the rows.
+    """
+
+    _estimation: AdditiveEstimation
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        terms: Terms,
+        errors: ErrorModel,
+        windows: list[Window],
+        alpha: float | None,
+    ) -> Self:
+        """Return the results of a model whose windows are settled."""
+        parts = (terms.specification, errors, Selection(Nearest(1.0)), terms.compiled)
+        return cls(model, AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=alpha))
+
+    @cached_property
+    def _smooths(self) -> SmoothTerms:
+        return SmoothTerms(self._estimation)
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """Each smooth's `span` or `bandwidth`, its degrees of freedom, and the test of no effect.
+
+        A term with a curve for each level has a dict of windows, by level.
+        """
+        rows = {}
+        for name in self._smooths.names:
+            test = self.test_term(name)
+            rows[name] = {
+                **self._smooths.describe(name),
+                "chi2": test.statistic,
+                "pvalue": test.pvalue,
+            }
+        columns = ["span", "bandwidth", "df", "chi2", "pvalue"]
+        return pd.DataFrame(list(rows.values()), list(rows), columns)
+
+    def _size(self, kind: str) -> Any:
+        sizes = {name: self._smooths.describe(name)[kind] for name in self._smooths.names}
+        return sizes.popitem()[1] if len(sizes) == 1 else sizes
+
+    @property
+    def span(self) -> Any:
+        """The span of the one smooth term, or a dict of them by term; None for a bandwidth."""
+        return self._size("span")
+
+    @property
+    def bandwidth(self) -> Any:
+        """The bandwidth of the one smooth term, or a dict of them by term; None for a span."""
+        return self._size("bandwidth")
+
+    @property
+    def factor_bandwidth(self) -> dict[str, float]:
+        """The λ of each factor inside a smooth, by name."""
+        pairs = zip(self._estimation.terms.pieces, self._estimation.windows, strict=True)
+        return {
+            factor.name: value
+            for piece, window in pairs
+            for factor, value in zip(piece.smooth.data.factors, window.lambdas, strict=True)
+        }
+
+    def predict(self, exog: Any = None, *, term: str | None = None, **options: Any) -> Any:
+        """Return the fit at some points, or one term of it.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default the rows of the data.
+        term : str, optional
+            A smooth term, whose columns are then all that `exog` needs.
+        **options
+            As in `LocalGLMResults.predict`. With `term`, only `deriv`.
+
+        Returns
+        -------
+        Series or ndarray
+        """
+        if term is None:
+            return super().predict(exog, **options)
+        query, deriv = self._smooths.query(term, exog), self._smooths.deriv(term, **options)
+        return query.series(self._fit.predict(query.at, deriv))
+
+    def get_prediction(
+        self, exog: Any = None, *, term: str | None = None, **options: Any
+    ) -> Prediction:
+        """Return the fit, or one term of it, with standard errors and pointwise intervals.
+
+        Parameters
+        ----------
+        exog, term
+            As in `predict`.
+        **options
+            As in `LocalGLMResults.get_prediction`. With `term`, only `deriv`.
+
+        Returns
+        -------
+        Prediction
+        """
+        if term is None:
+            return super().get_prediction(exog, **options)
+        query, deriv = self._smooths.query(term, exog), self._smooths.deriv(term, **options)
+        return Prediction(self._estimation.inference, query, deriv, Affine(), 1.0)
+
+    def conf_band(
+        self,
+        exog: Any = None,
+        *,
+        term: str | None = None,
+        alpha: float = 0.05,
+        method: str = "tube",
+        versus: Any = None,
+        seed: Any = None,
+        draws: int = 999,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Return a simultaneous confidence band for one term, or for the whole fit at `exog`.
+
+        Parameters
+        ----------
+        exog, term
+            As in `predict`. By default the points are a grid over the term's predictors.
+        alpha, method, versus, seed, draws, **options
+            As in `LocalGLMResults.conf_band`.
+
+        Returns
+        -------
+        DataFrame
+        """
+        smooths, common = self._smooths, {"method": method, "seed": seed, "draws": draws}
+        if term is None:
+            if exog is None and (len(smooths.names) != 1 or self._data.absorbed):
+                example = f", as in term={smooths.names[0]!r}" if smooths.names else ""
+                raise ValueError(f"A band needs its points in exog, or a smooth term{example}.")
+            return super().conf_band(exog, alpha=alpha, versus=versus, **common, **options)
+        query, other = smooths.grid(term) if exog is None else smooths.query(term, exog), None
+        if versus is not None:
+            query, other = paired(query, smooths.query(term, versus))
+        bootstrap, deriv = read_method(method, alpha, seed, draws), smooths.deriv(term, **options)
+        table = band_table(self._estimation, query, deriv, Affine(), alpha, other, bootstrap)
+        return smooths.narrowed(term, table)
+
+    def test_form(self, null: str = "linear", term: str | None = None) -> HypothesisTest:
+        """Test whether a parametric form is enough for a smooth term, given the other terms.
+
+        Parameters
+        ----------
+        null : str
+            "constant", "linear", or an OLS formula in the term's predictors.
+        term : str, optional
+            The term; by default, all the smooths at once.
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        if not isinstance(null, str):
+            raise TypeError(f"null must be 'constant', 'linear' or a formula, not {null!r}.")
+        design: Any = null
+        if null not in ("constant", "linear"):
+            if null.isidentifier() and null not in self._data.names:
+                raise ValueError(unknown("null", null, ["constant", "linear", *self._data.names]))
+            design = self._estimation.order.sort(self._data.null_design(null, capture()))
+        outcome = test_curves(self._estimation.inference, self._smooths.curves(term), design)
+        return HypothesisTest(f"{term or 'the mean'} is {null}", *outcome)
+
+    def test_term(self, name: str) -> HypothesisTest:
+        """Test whether a term matters, given the others.
+
+        Parameters
+        ----------
+        name : str
+            A smooth term, such as "lo(age)", or a linear one.
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        linear = self._data.linear_terms
+        if not isinstance(name, str) or name in linear or f"C({name})" in linear:
+            return hypothesis.test_term(self._estimation, name)
+        outcome = test_curves(self._estimation.inference, self._smooths.curves(name), "constant")
+        return HypothesisTest(f"{name} has no effect", *outcome)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the fit: its linear coefficients, and under them its smooth `terms`.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level of the intervals.
+
+        Returns
+        -------
+        Summary
+        """
+        with shared_threads(), serial_blas():
+            view = additive_view(self._estimation, self._particulars(), self.terms, alpha)
+            return summarise_additive(view, alpha)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        term: str | None = None,
+        deriv: Any = 0,
+        alpha: float = 0.05,
+        show_data: bool = True,
+        **style: Any,
+    ) -> Figure:
+        """Draw a panel for each smooth term, with its simultaneous band.
+
+        A least squares fit shows its partial residuals, and others a rug. A term with a numeric
+        `by` shows its coefficient. A model of one term alone is drawn as `LocalResults.plot` does.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or sequence of them, optional
+            Where to draw, with one for each term. By default, a new figure.
+        term : str, optional
+            Draw only this term.
+        deriv, alpha, show_data, **style
+            As in `LocalResults.plot`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        smooths = self._smooths
+        if term is None and smooths.is_whole:
+            return super().plot(ax, deriv=deriv, alpha=alpha, show_data=show_data, **style)
+        names = smooths.names if term is None else [term]
+        if not names:
+            raise ValueError("The model has no smooth term to plot.")
+        return plot_terms(
+            [smooths.view(name, deriv) for name in names], ax, alpha, show_data, style
+        )
+
+    def local_fit(self, x0: Any) -> Any:
+        """Refuse, since no one window gives an additive fit."""
+        raise ValueError("local_fit() is for a model of one smooth. Use locpoly or semipar.")
+
+    def asymptotics(self, exog: Any = None, design: str = "random") -> pd.DataFrame:
+        """Refuse, since no one window gives an additive fit."""
+        raise ValueError("asymptotics() is for a model of one smooth. Use locpoly or semipar.")
+
+    def plot_selection(self, ax: Any = None) -> Figure:
+        """Refuse, since each term had a search of its own."""
+        raise ValueError(
+            "plot_selection() is for a model of one smooth. See terms for the windows."
+        )
+
+    def _scale(
+        self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
+    ) -> Scale:
+        # Score limits count the events in one window.
+        return super()._scale(query, deriv, which, difference).for_averages()
+
+    def _particulars(self) -> Particulars:
+        if self._fit.is_linear:
+            return LocalResults._particulars(self)
+        found, alpha = super()._particulars(), self._estimation.alpha
+        extra = [] if alpha is None else [("Alpha (estimated)", f"{alpha:.4g}")]
+        return replace(found, settings=[*found.settings, *extra])
+
+    def _to_state(self) -> dict[str, Any]:
+        estimation = self._estimation
+        return {
+            "model": self.model,
+            "errors": asdict(estimation.errors),
+            "windows": [pack_window(window) for window in estimation.windows],
+            "alpha": estimation.alpha,
+            "compiled": estimation.compiled,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model = state["model"]
+        terms = Terms(model.specification, state["compiled"] and can_compile())
+        pairs = zip(state["windows"], terms.pieces, strict=True)
+        windows = [unpack_window(packed, piece.smooth.options.window) for packed, piece in pairs]
+        return cls.of(model, terms, ErrorModel(**state["errors"]), windows, state["alpha"])

@@ -1,0 +1,220 @@
+"""An additive model before it is fitted, and with its windows settled."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.additive.fit import AdditiveFit
+from kernstat.additive.identify import identified
+from kernstat.additive.inference import AdditiveInference
+from kernstat.additive.layout import Layout
+from kernstat.additive.smoother import AdditiveSmoother
+from kernstat.additive.terms import Curve, Term
+from kernstat.arrays import Array, Points
+from kernstat.data import Dataset
+from kernstat.fits.likelihood.family import Response
+from kernstat.inference.effects import Effects, average_effects
+from kernstat.kernels import KERNELS
+from kernstat.lazy import cached_property
+from kernstat.results.estimation import Estimation
+from kernstat.results.specification import Options, Specification
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.order import Order
+from kernstat.smoothers.windows import Nearest, Window
+
+
+class Smooth(NamedTuple):
+    """A smooth term, the dataset of its own predictors, and its options."""
+
+    term: Term
+    data: Dataset
+    options: Options
+
+
+class Piece(NamedTuple):
+    """One curve of a smooth term: the smoother on its rows, and which rows those are."""
+
+    smooth: Smooth
+    curve: Curve
+    smoother: Smoother
+    rows: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdditiveSpecification(Specification):
+    """A list of terms under a family.
+
+    Attributes
+    ----------
+    smooths : list of Smooth
+        The smooth terms.
+    family : statsmodels family
+        The family.
+    estimates_alpha : bool
+        Whether that is a negative binomial whose dispersion is to be estimated.
+    """
+
+    smooths: list[Smooth]
+    family: Any
+    estimates_alpha: bool
+
+    @property
+    def param_names(self) -> list[str]:
+        """The names of the linear coefficients."""
+        return list(self.data.linear_names)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What all the fits of an additive model share, whatever their windows."""
+
+    specification: AdditiveSpecification
+    compiled: bool
+    _smoothers: list[AdditiveSmoother] = field(default_factory=list)
+
+    @cached_property
+    def order(self) -> Order:
+        """The order of the rows, which repeats them by any frequencies."""
+        return Order.repeating(self.specification.data.repeats)
+
+    @cached_property
+    def points(self) -> Points:
+        """The rows."""
+        points, rows = self.specification.data.points, self.order.rows
+        return points if rows is None else points[rows]
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """The curves, term by term."""
+        factors = self.specification.data.factors
+        pieces = []
+        for smooth in self.specification.smooths:
+            by = smooth.term.by_factor
+            count = 1 if by is None else len(factors[by].levels)
+            pieces += [self._piece(smooth, level) for level in range(count)]
+        return pieces
+
+    def _piece(self, smooth: Smooth, level: int) -> Piece:
+        (term, data, options), points = smooth, self.points
+        rows = np.arange(len(points))[term.rows(points, level)]
+        if term.by_number is not None:
+            rows = rows[points.x[rows, term.by_number] != 0]
+        inner = term.inner(points)
+        inner = inner if len(rows) == len(points) else inner[rows]
+        _check_rows(self.specification.data, term, level, inner)
+
+        def build(points: Points) -> tuple[Smoother, Order]:
+            ordered = tuple(factor.ordered for factor in data.factors)
+            local: Any = {name: getattr(options, name) for name in ("kernel", "degree", "window")}
+            return build_smoother(
+                points, None, options.measured, ordered, exact=True, compiled=self.compiled, **local
+            )
+
+        smoother, order = build(inner)
+        local = smoother
+        if term.period is not None:
+            turns = [
+                replace(smoother.points, x=smoother.points.x + k * term.period) for k in (-1, 0, 1)
+            ]
+            local = build(Points.joined(turns))[0]
+        return Piece(smooth, Curve(term, level, local), smoother, order.sort(rows))
+
+    def fit(self, windows: Sequence[Window], alpha: float | None, **options: Any) -> AdditiveFit:
+        """Return the fit with a window for each curve, and any negative binomial's α."""
+        data, family = self.specification.data, copy.copy(self.specification.family)
+        if alpha is not None:
+            family = type(family)(family.link, alpha)
+        y, offset = self.order.sort(data.y), self.order.sort(data.offset)
+        smoother = self._smoother(windows)
+        return AdditiveFit(smoother, y, offset, response=Response(family), exact=True, **options)
+
+    def _smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
+        share = min(sizes.KNOTS_SHARED / max(len(windows), 1), 1) ** 0.5
+        curves = tuple(
+            piece.curve.with_window(
+                window, int(max(sizes.KNOTS * share * max(len(piece.rows), 1e4) ** 0.25, 24))
+            )
+            for piece, window in zip(self.pieces, windows, strict=True)
+        )
+        if (count := sum(curve.size for curve in curves)) > sizes.MAX_ALL_KNOTS:
+            raise ValueError(
+                f"These {len(curves)} curves need {count:,} knots, past the limit of "
+                f"{sizes.MAX_ALL_KNOTS:,}. Use fewer terms or levels, or wider windows."
+            )
+        for known in self._smoothers:
+            pairs = zip(known.curves, curves, strict=True)
+            if all(np.array_equal(a.knots.x, b.knots.x) for a, b in pairs):
+                return known.but(curves=curves)
+        data = self.specification.data
+        smoother = AdditiveSmoother(
+            points=self.points,
+            weights=self.order.sort(data.weights),
+            kernel=KERNELS["tricube"],
+            degree=0,
+            window=Nearest(1.0),
+            spacing=cast(Any, None),
+            layout=Layout(self.points, curves, self.compiled),
+            curves=curves,
+        )
+        self._smoothers[:] = [identified(smoother, data.linear_names)]
+        return self._smoothers[0]
+
+
+def _check_rows(data: Dataset, term: Term, level: int, inner: Points) -> None:
+    needed = 2 * inner.x.shape[1] + 2
+    if len(inner) < needed or not np.ptp(inner.x, axis=0).all():
+        by = None if term.by_factor is None else data.factors[term.by_factor]
+        where = "" if by is None else f" with {by.name} = {by.levels[level]}"
+        raise ValueError(
+            f"{term.name} needs at least {needed} rows in which its predictors vary, but has "
+            f"{len(inner)} rows{where}. Add rows, merge levels, or make it linear."
+        )
+
+
+@dataclass(eq=False, kw_only=True)
+class AdditiveEstimation(Estimation):
+    """What the results of an additive model are computed from.
+
+    Attributes
+    ----------
+    terms : Terms
+        The model's terms on its rows.
+    windows : list of Window
+        The window of each curve.
+    alpha : float or None
+        The negative binomial's dispersion, if it was estimated.
+    """
+
+    terms: Terms
+    windows: list[Window]
+    alpha: float | None
+
+    @property
+    def order(self) -> Order:
+        """The order in which the fit holds the rows."""
+        return self.terms.order
+
+    @cached_property
+    def fit(self) -> AdditiveFit:
+        """The fit in the settled windows."""
+        tight = {} if self.windows else {"tolerance": 1e-16}
+        return self.terms.fit(self.windows, self.alpha, **tight)
+
+    @cached_property
+    def inference(self) -> AdditiveInference:
+        """The fit with the model of its errors."""
+        return AdditiveInference(self.fit, self.errors.in_order(self.order))
+
+    @cached_property
+    def effects(self) -> Effects:
+        """The linear coefficients."""
+        if self.data.linear_names:
+            return average_effects(self.inference)
+        return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)

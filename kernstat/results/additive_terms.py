@@ -1,0 +1,229 @@
+"""An additive fit's smooth terms one at a time: their points, their windows and their views."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.arrays import Points
+from kernstat.data import Dataset
+from kernstat.inference.grid import grid_over
+from kernstat.report.text import fixed
+from kernstat.report.views import AdditiveView, CurveView, Observations
+from kernstat.results import notes
+from kernstat.results.additive_estimation import AdditiveEstimation, Smooth
+from kernstat.results.band import COLUMNS, band_table
+from kernstat.results.bandwidth import shown_widths
+from kernstat.results.plots import extent
+from kernstat.results.query import Query, read_deriv
+from kernstat.results.scales import Affine
+from kernstat.results.summary import criteria, row_counts
+from kernstat.smoothers.base import Deriv
+from kernstat.validation import reject_unknown, unknown
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothTerms:
+    """The smooth terms of a fit, by name."""
+
+    estimation: AdditiveEstimation
+
+    @property
+    def _all(self) -> list[Smooth]:
+        return self.estimation.terms.specification.smooths
+
+    @property
+    def names(self) -> list[str]:
+        """Their names."""
+        return [smooth.term.name for smooth in self._all]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the model is one curve and nothing else."""
+        data = self.estimation.data
+        alone = len(self._all) == len(data.numeric) == 1
+        return alone and not (data.linear_names or data.absorbed)
+
+    def _find(self, name: Any) -> Smooth:
+        """Return the term that a user names, with any spacing, or by its predictors alone."""
+        typed = "".join(str(name).split())
+        for spelling in (typed, f"lo({typed})"):
+            for smooth in self._all:
+                if spelling == "".join(smooth.term.name.split()):
+                    return smooth
+        raise ValueError(unknown("term", name, self.names))
+
+    def curves(self, name: str | None) -> list[int]:
+        """Return the numbers of a term's curves, or of all."""
+        pieces = self.estimation.terms.pieces
+        if not pieces:
+            raise ValueError("The model has no smooth term.")
+        smooth = None if name is None else self._find(name)
+        return [j for j, piece in enumerate(pieces) if smooth is None or piece.smooth is smooth]
+
+    def _data(self, name: str, multiplier: bool = True) -> Dataset:
+        """Return the dataset of the columns that a term reads."""
+        (term, own, _), data = self._find(name), self.estimation.data
+        by: list[Any] = [] if term.by_factor is None else [data.factors[term.by_factor]]
+        by += [data.numeric[term.by_number]] if multiplier and term.by_number is not None else []
+        return data.part((*own.numeric, *own.factors, *by))
+
+    def _embedded(self, own: Dataset, at: Points) -> Points:
+        """Return a term's points among all the columns; the others do not matter."""
+        data = self.estimation.data
+        points = data.points[np.zeros(len(at), dtype=np.intp)]
+        points.x[:, [data.numeric.index(each) for each in own.numeric]] = at.x
+        points.codes[:, [data.factors.index(each) for each in own.factors]] = at.codes
+        return points
+
+    def query(self, name: str, exog: Any) -> Query:
+        """Return the user's points for a term; None is the rows of the data."""
+        own = self._data(name)
+        if exog is None:
+            return self.estimation.query(None)
+        query = Query.of(own, exog)
+        assert query.at is not None
+        return replace(query, at=self._embedded(own, query.at), offset=None)
+
+    def _grid(self, name: str) -> Points:
+        term, own = self._find(name).term, self._data(name, multiplier=False)
+        knots = max(self.estimation.inference.smoother.curves[j].size for j in self.curves(name))
+        return grid_over(self._shown(name, own), lambda low, high: max(201, knots | 1), term.period)
+
+    def _shown(self, name: str, own: Dataset) -> Points:
+        """Return a term's rows; under a period, within the first turn."""
+        points, period = own.points, self._find(name).term.period
+        start = points.x.min()
+        return points if period is None else replace(points, x=(points.x - start) % period + start)
+
+    def grid(self, name: str) -> Query:
+        """Return a grid over a term's predictors, with any multiplier at 1."""
+        at = self._embedded(self._data(name, multiplier=False), self._grid(name))
+        if (by := self._find(name).term.by_number) is not None:
+            at.x[:, by] = 1.0
+        return Query(at)
+
+    def deriv(self, name: str, deriv: Any = 0, **others: Any) -> Deriv:
+        """Return a term, or the derivative of it that a user asks for."""
+        reject_unknown(others, ["deriv"], "keyword beside term:")
+        term, own, _ = self._find(name)
+        local = self.estimation.terms.pieces[self.curves(name)[0]].smoother
+        if term.by_number is not None and isinstance(deriv, str):
+            own = self._data(name)
+        order, axis, _ = read_deriv(own, local, deriv)
+        return Deriv(order, self.estimation.data.numeric.index(own.numeric[axis]), term.name)
+
+    def narrowed(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a band with the term's own predictors alone."""
+        own = [f"{each}_exog" if each in COLUMNS else each for each in self._data(name).names]
+        return table[[*own, *COLUMNS]]
+
+    def describe(self, name: str) -> dict[str, Any]:
+        """Return a term's span, bandwidth and degrees of freedom."""
+        (term, own, _), estimation = self._find(name), self.estimation
+        smoother, curves = estimation.inference.smoother, self.curves(name)
+        windows = [estimation.windows[j] for j in curves]
+        widths = [
+            shown_widths(own, each.bandwidth) if each.constant else each.bandwidth and "varying"  # type: ignore[arg-type]
+            for each in windows
+        ]
+        found: dict[str, Any] = {"span": [each.span for each in windows], "bandwidth": widths}
+        for kind, values in found.items():
+            single = term.by_factor is None or values[0] is None
+            levels = (
+                () if term.by_factor is None else estimation.data.factors[term.by_factor].levels
+            )
+            found[kind] = values[0] if single else dict(zip(levels, values, strict=True))
+        df = sum(smoother.traces[smoother.layout.owned[j]].sum() for j in curves)
+        return {**found, "df": float(df) - (not smoother.layout.is_centred)}
+
+    def view(self, name: str, deriv: Any) -> CurveView:
+        """Return what the plot of a term shows."""
+        estimation, term, wanted = self.estimation, self._find(name).term, self.deriv(name, deriv)
+        own, fit, label = self._data(name, multiplier=False), estimation.fit, term.name
+        order, axis = wanted.order, term.numeric.index(wanted.axis)
+        if term.by_number is not None and not order:
+            wanted = Deriv(1, term.by_number, term.name)
+            label = f"Coefficient of {estimation.data.numeric[term.by_number].name}"
+
+        def embedded(at: Points) -> Points:
+            points = self._embedded(own, at)
+            if term.by_number is not None:
+                points.x[:, term.by_number] = 1.0
+            return points
+
+        def observations() -> Observations:
+            if not fit.is_linear or term.by_number is not None:
+                return Observations(None)
+            partial_resid = fit.y - fit.fitted + fit.predict(None, wanted)
+            return Observations(estimation.order.restore(partial_resid))
+
+        points = self._shown(name, own)
+        return CurveView(
+            data=own.renamed(label),
+            points=points,
+            order=order,
+            axis=axis,
+            predict=lambda at: fit.predict(embedded(at), wanted),
+            band=lambda at, alpha: band_table(
+                estimation, Query(embedded(at)), wanted, Affine(), alpha
+            ),
+            grid=partial(self._grid, name),
+            extent=partial(extent, points),
+            observations=observations,
+        )
+
+
+def additive_view(
+    estimation: AdditiveEstimation,
+    particulars: notes.Particulars,
+    terms: pd.DataFrame,
+    alpha: float,
+) -> AdditiveView:
+    """Return what the summary shows, with intervals at level 1 - `alpha`."""
+    data, effects = estimation.data, estimation.effects
+    columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues, effects.limits(alpha)]
+    absorbed = [(f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed]
+    return AdditiveView(
+        title=estimation.specification.title,
+        data=data,
+        settings=[
+            ("Dep. Variable", data.response),
+            ("Model", estimation.specification.name),
+            *particulars.settings,
+            *absorbed,
+            *row_counts(estimation),
+        ],
+        statistics=[*particulars.statistics, *criteria(estimation)],
+        names=list(data.linear_names),
+        effects=np.column_stack(columns),
+        student=bool((effects.df < np.inf).any()),
+        scale=particulars.scale,
+        terms=[
+            [
+                str(name),
+                _window_text(row),
+                fixed(row["df"], 2),
+                fixed(row["chi2"]),
+                fixed(row["pvalue"]),
+            ]
+            for name, row in terms.iterrows()
+        ],
+        notes=notes.additive_notes(estimation, particulars, len(terms) > 0),
+    )
+
+
+def _window_text(row: pd.Series) -> str:
+    kind = "span" if isinstance(row["span"], dict) or pd.notna(row["span"]) else "bandwidth"
+    values = row[kind]
+    values = list(values.values()) if isinstance(values, dict) else [values]
+    texts = [
+        f"{x:.3g}" if isinstance(x, float) else str(x)
+        for each in values
+        for x in np.ravel(each).tolist()
+    ]
+    return f"{kind} {', '.join(texts[:4])}{', ...' * (len(texts) > 4)}"
