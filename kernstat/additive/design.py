@@ -103,6 +103,15 @@ class Design:
         """The number of absorbed effects that are identified."""
         return 0
 
+    def totals(self, y: Array) -> Array:
+        """Return X̃'W(y - y₀). The last are kept, since nearly every call is for the response."""
+        last = vars(self).get("_last")
+        if last is None or not np.array_equal(last[0], y):
+            centred = y - y[0]
+            totals = self.x.T @ ((centred - self.effects(centred)) * self.weights)
+            last = vars(self)["_last"] = y.copy(), totals
+        return last[1]
+
     def weighted_gram(self, weights: Array) -> Array:
         """Return X̃'VX̃ for other weights V."""
         return gram(self.x, weights, self.compiled)
@@ -174,14 +183,14 @@ class AbsorbingDesign(Design):
     def _mass(self) -> Array:
         return self._own[0].T @ self.weights
 
-    def _totals(self, weights: Array) -> tuple[Any, Any]:
+    def _group_totals(self, weights: Array) -> tuple[Any, Any]:
         """Return the weighted totals of X, and of the other dummies, in each of the main groups."""
         sums = scaled(self._own[0], weights).T.tocsr()
         return sums @ self.x, sums @ self._own[1]
 
     @cached_property
     def _means(self) -> tuple[Any, Any]:
-        x, others = (scaled(each, 1 / self._mass) for each in self._totals(self.weights))
+        x, others = (scaled(each, 1 / self._mass) for each in self._group_totals(self.weights))
         return x, others
 
     def _within(self, weights: Array, raw: Array) -> tuple[Array, Array, Any]:
@@ -191,7 +200,7 @@ class AbsorbingDesign(Design):
         if weights is self.weights:
             left, right = (scaled(each, -self._mass / 2) for each in self._means)
         else:
-            mass, totals = self._own[0].T @ weights, self._totals(weights)
+            mass, totals = self._own[0].T @ weights, self._group_totals(weights)
             pairs = zip(self._means, totals, strict=True)
             left, right = (scaled(mean, mass / 2) - total for mean, total in pairs)
         xx, dd = (x.T @ left).toarray(), others.T @ right

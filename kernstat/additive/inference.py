@@ -56,9 +56,8 @@ class OnKnots(Covariance):
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
         additive = cast(AdditiveSmoother, smoother)
-        solver, design = additive.map_for(deriv), additive.design
-        matrices = [solver @ each @ solver.T for each in (self.meat, design.gram)]
-        variance, norm = additive.forms(at, deriv, matrices)
+        design = additive.design
+        variance, norm = additive.forms(at, deriv, additive.mapped(deriv, [self.meat, design.gram]))
         if deriv == VALUE:
             codes = None if at is None else at.absorbed
             variance += design.own_variance(self.v, codes)

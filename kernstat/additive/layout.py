@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from kernstat.additive.design import pieces
 from kernstat.additive.terms import Curve
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
+from kernstat.parallel import thread_map
 from kernstat.smoothers.base import VALUE, Deriv
 
 
@@ -113,32 +115,15 @@ class Layout:
     def _basis(self, at: Points, unit: int | None) -> Any:
         from scipy.sparse import csr_array
 
-        terms = [
-            (
-                term,
-                list(group),
-                2 ** len(term.numeric),
-                (term.by_number, term.by_factor) != (None, None),
-            )
-            for term, group in groupby(
-                zip(self.curves, self.slices, strict=True), lambda p: p[0].term
-            )
-        ]
-        width = sum(corners + own for _, _, corners, own in terms) + 1 + at.linear.shape[1]
-        numbers, values, j = np.empty((len(at), width), np.int32), np.ones((len(at), width)), 0
-        for term, group, corners, has_constant in terms:
-            inner, knots = term.inner(at), slice(j, j + corners)
-            for curve, own in group:
-                rows = term.rows(at, curve.level)
-                found, values[rows, knots] = curve.basis(inner[rows])
-                numbers[rows, knots] = found + own.start
-                if has_constant:
-                    numbers[rows, knots.stop] = own.stop
-            j = knots.stop + has_constant
-            if term.by_number not in (None, unit):
-                values[:, knots.start : j] *= at.x[:, term.by_number, None]
-        numbers[:, j:] = np.arange(self.one, self.linear.stop)
-        values[:, j + 1 :] = (at.linear - self._standard[0]) / self.scales
+        terms = dict.fromkeys(curve.term for curve in self.curves)
+        width = sum(2 ** len(term.numeric) + term.has_by for term in terms) + 1 + at.linear.shape[1]
+        numbers, values = np.empty((len(at), width), np.int32), np.empty((len(at), width))
+
+        def fill(part: slice) -> None:
+            self._fill(at[part], unit, numbers[part], values[part])
+
+        # Runs of rows that stay in the cache.
+        list(thread_map(fill, list(pieces(len(at), 8 * width))))
         starts = (
             np.arange(len(at) + 1, dtype=np.int32 if numbers.size < 2**31 else np.int64) * width
         )
@@ -146,3 +131,21 @@ class Layout:
         if (self._standard[0] == 0).sum() > 2:
             x.eliminate_zeros()
         return x
+
+    def _fill(self, at: Points, unit: int | None, numbers: Array, values: Array) -> None:
+        """Write the columns and values of each row of X."""
+        j, values[:] = 0, 1.0
+        pairs = zip(self.curves, self.slices, strict=True)
+        for term, group in groupby(pairs, lambda pair: pair[0].term):
+            inner, knots = term.inner(at), slice(j, j + 2 ** len(term.numeric))
+            for curve, own in group:
+                rows = term.rows(at, curve.level)
+                found, values[rows, knots] = curve.basis(inner[rows])
+                numbers[rows, knots] = found + own.start
+                if term.has_by:
+                    numbers[rows, knots.stop] = own.stop
+            j = knots.stop + term.has_by
+            if term.by_number not in (None, unit):
+                values[:, knots.start : j] *= at.x[:, term.by_number, None]
+        numbers[:, j:] = np.arange(self.one, self.linear.stop)
+        values[:, j + 1 :] = (at.linear - self._standard[0]) / self.scales

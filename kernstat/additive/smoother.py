@@ -116,10 +116,6 @@ class AdditiveSmoother(Smoother):
         """What each column adds to tr L."""
         return np.einsum("ij,ji->i", self.solver, self.design.gram)
 
-    def totals(self, y: Array) -> Array:
-        """Return X̃'Wy."""
-        return self.layout.x.T @ ((y - self.design.effects(y)) * self.design.weights)
-
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
@@ -138,6 +134,15 @@ class AdditiveSmoother(Smoother):
         if not deriv.order:
             found[layout.one] = -layout.means @ found
         return found
+
+    def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
+        """Return the covariance of those coefficients, for each of some covariances of X̃'Wy."""
+        solver = self.map_for(deriv)
+        # One term needs only its own rows.
+        used, found = np.flatnonzero(solver.any(axis=1)), np.zeros((len(meats), *solver.shape))
+        for each, meat in zip(found, meats, strict=True):
+            each[np.ix_(used, used)] = solver[used] @ meat @ solver[used].T
+        return list(found)
 
     # The protocol
 
@@ -160,16 +165,14 @@ class AdditiveSmoother(Smoother):
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
-        centre = y[0]
-        y = y - centre
-        totals = self.totals(y)
+        totals = self.design.totals(y)
         values = self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
         if deriv != VALUE:
             return values
         if self.points.absorbed is not None:
-            rest = y - (values if at is None else self.layout.x @ (self.solver @ totals))
+            rest = y - y[0] - (values if at is None else self.layout.x @ (self.solver @ totals))
             values += self.design.effects(rest, None if at is None else at.absorbed)
-        return values + centre
+        return values + y[0]
 
     def evaluate(
         self,
@@ -179,9 +182,9 @@ class AdditiveSmoother(Smoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y` and Σ l_i² v_i for each `v`; `at_rows` has the leverage."""
-        design, solver = self.design, self.map_for(deriv)
-        meats = [solver @ design.weighted_gram(design.weights**2 * each) @ solver.T for each in v]
-        variances = self.forms(at, deriv, meats)
+        design = self.design
+        meats = [design.weighted_gram(design.weights**2 * each) for each in v]
+        variances = self.forms(at, deriv, self.mapped(deriv, meats))
         for row, each in enumerate(v if deriv == VALUE else ()):
             variances[row] += design.own_variance(each, None if at is None else at.absorbed)
         values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
@@ -234,16 +237,13 @@ class AdditiveSmoother(Smoother):
         return self.points.linear @ (self.coefficient_rows @ (y - y[0]))
 
     def bandwidths(self, at: Points) -> Array:
-        """Return the narrowest bandwidth along each predictor, of the smooths without a period."""
-        widths = np.full(at.x.shape, np.inf)
+        """Return the narrowest bandwidth along each predictor; a cycle's only without a trend's."""
+        widths = np.full((2, *at.x.shape), np.inf)
         for curve in self.curves:
-            if curve.term.period is None:
-                own, columns = (
-                    curve.local.bandwidths(curve.term.inner(at)),
-                    list(curve.term.numeric),
-                )
-                widths[:, columns] = np.minimum(widths[:, columns], own)
-        return widths
+            own, columns = curve.local.bandwidths(curve.term.inner(at)), list(curve.term.numeric)
+            kind = widths[int(curve.term.period is not None)]
+            kind[:, columns] = np.minimum(kind[:, columns], own)
+        return np.where(np.isinf(widths[0]), widths[1], widths[0])
 
     @property
     def on_line(self) -> bool:

@@ -39,6 +39,11 @@ class Term(NamedTuple):
     by_factor: int | None = None
     period: float | None = None
 
+    @property
+    def has_by(self) -> bool:
+        """Whether each of its curves needs a constant of its own."""
+        return (self.by_number, self.by_factor) != (None, None)
+
     def inner(self, points: Points) -> Points:
         """Return the smooth's own predictors, within one period."""
         x = points.x[:, list(self.numeric)]

@@ -49,7 +49,7 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     basis, ends = orthonormalise(rest[:, free].T @ gram @ rest[:, free])
     weights = basis @ rest[:, free].T
     weights -= weights @ gram @ solver
-    scores, cov = weights @ smoother.totals(fit.y - fit.y[0]), inference.cov_of(weights)
+    scores, cov = weights @ smoother.design.totals(fit.y), inference.cov_of(weights)
     scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
     # The covariance comes from the fit's own residuals, and so has degrees of freedom.
     df = inference.covariance.df_for(np.array([len(fit.y) / 2]))[0]

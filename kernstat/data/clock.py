@@ -67,9 +67,10 @@ def _candidates(data: Dataset) -> Iterator[tuple[str, Any]]:
 
 def _is_clock(x: Array, data: Dataset) -> bool:
     """Return whether values are even, each once to a group or, alone, all equally often."""
-    low = x.min()
+    step = len(x) // 2000 + 1
+    low = np.sort(x[::step])[min(2000 // step, len(x) // step - 1)]
     # Where the lowest values fail, large data need no sort.
-    for rows in (x <= low + (x.max() - low) * 2000 / len(x), slice(None)):
+    for rows in (x <= low, slice(None)):
         values, ranks = np.unique(x[rows], return_inverse=True)
         if len(values) < SHORTEST_SERIES and isinstance(rows, np.ndarray):
             continue

@@ -89,7 +89,7 @@ class Target:
     def curves(self, smoother: Smoother) -> list[Target] | None:
         """Return each curve that the points lie on, traced finely; None if they are not curves."""
         at = self.at
-        if at.x.shape[1] > 1 or (labels := self.curve_labels()) is None:
+        if at.x.shape[1] != 1 or (labels := self.curve_labels()) is None:
             return None
         curves = []
         for label in range(labels.max() + 1):

@@ -151,10 +151,10 @@ class AdditiveModel(LocalGLM):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model, data = object.__new__(cls), Dataset.from_state(state["data"])
-        terms = [
-            {**unpack_options(each, data.part(args)), "period": each["period"]}
-            for each, (args, _) in zip(state["terms"], data.smooths, strict=True)
-        ]
+        terms = []
+        for each, (args, _) in zip(state["terms"], data.smooths, strict=True):
+            options = {**unpack_options(each, data.part(args)), "period": each["period"]}
+            terms.append({name: options[name] for name in _TERM_OPTIONS if name in options})
         family = unpack_family(state["family"])
         model._setup(data, {"terms": terms, "family": family, "estimates_alpha": state["alpha"]})
         return model

@@ -86,7 +86,7 @@ def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Windo
     # The other terms have taken their share of the noise out of the residuals.
     others = smoother.traces.sum() - smoother.traces[own].sum() + smoother.design.rank
     gain = smoother.nobs / max(smoother.nobs - others, smoother.nobs / 10)
-    values = smoother.solver[own] @ smoother.totals(working.y - working.y[0])
+    values = smoother.solver[own] @ smoother.design.totals(working.y)
     y = (working.y - working.fitted).take(rows) * gain
     weights: Array | None = None if smoother.weights is None else smoother.weights.take(rows)
     if term.by_number is not None:

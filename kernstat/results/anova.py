@@ -16,17 +16,18 @@ def anova(*results: Any) -> pd.DataFrame:
     """Compare nested fits by the classical F test, as R's ``anova.loess`` does.
 
     It assumes equal variances and spans that were not selected. ``test_form`` and ``test_term``
-    assume neither.
+    assume neither. Likelihood fits of one family are compared by their deviances, over the
+    dispersion of the largest.
 
     Parameters
     ----------
-    *results : LocalResults or statsmodels OLS or WLS results
+    *results : LocalResults or statsmodels OLS, WLS or GLM results
         Two or more fits to the same rows. Each is compared with the one before it.
 
     Returns
     -------
     DataFrame
-        The columns of statsmodels' ``anova_lm``.
+        The columns of statsmodels' ``anova_lm``; for likelihood fits, `ssr` is the deviance.
     """
     rows = [_rows(result) for result in results]
     if len(results) < 2:
@@ -37,28 +38,48 @@ def anova(*results: Any) -> pd.DataFrame:
                 "anova needs fits to the same rows, response and weights, but these differ "
                 f"({rows[0].shape[1]} and {other.shape[1]} rows). Drop missing rows before fitting."
             )
-    ssr, delta1 = (np.array([getattr(r, name) for r in results]) for name in ("ssr", "df_resid"))
-    delta2 = np.array([getattr(result, "delta2", result.df_resid) for result in results])
+    families = {_family(result) for result in results}
+    if len(families) > 1:
+        raise ValueError(f"anova needs fits of one family, not {' and '.join(sorted(families))}.")
+    squares = families == {"Gaussian"}
+    ssr = np.array([r.ssr if hasattr(r, "ssr") and squares else r.deviance for r in results])
+    delta1 = np.array([result.df_resid for result in results])
+    delta2 = np.array(
+        [getattr(r, "delta2", r.df_resid) if squares else r.df_resid for r in results]
+    )
     largest = delta1.argmin()
+    scale = (ssr[largest] if squares else results[largest].pearson_chi2) / delta1[largest]
     df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
     with np.errstate(divide="ignore", invalid="ignore"):
-        f = np.maximum(ss_diff / df_diff, 0) / (ssr[largest] / delta1[largest])
+        f = np.maximum(ss_diff / df_diff, 0) / scale
         df_num = df_diff**2 / np.abs(np.r_[np.nan, np.diff(delta2)])
     pvalues = special.fdtrc(df_num, delta1[largest] ** 2 / delta2[largest], f)
     columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
     return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
 
 
+def _family(result: Any) -> str:
+    family = getattr(result.model, "family", None)
+    return "Gaussian" if family is None else type(family).__name__
+
+
 def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
-    if isinstance(result, LocalResults) and not result._estimation.fit.is_linear:
-        raise TypeError("anova is for least squares fits. For others use test_form or test_term.")
-    if not all(hasattr(result, name) for name in ("ssr", "df_resid", "model")):
+    if isinstance(result, LocalResults) and not (
+        result._estimation.fit.is_linear or hasattr(result, "deviance")
+    ):
         raise TypeError(
-            "anova takes what fit() returns for a local, OLS or WLS model, one fit to each "
+            "anova is for least squares and likelihood fits. For others use test_form or test_term."
+        )
+    if not hasattr(result, "df_resid") or not (
+        hasattr(result, "ssr") or hasattr(result, "deviance")
+    ):
+        raise TypeError(
+            "anova takes what fit() returns for a local, OLS, WLS or GLM model, one fit to each "
             f"argument, not a {type(result).__name__}."
         )
     y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
+    weights = getattr(result.model, "iweights", weights)
     if isinstance(result, LocalResults):
         if result.model.data.sampled:
             raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
