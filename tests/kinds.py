@@ -30,6 +30,7 @@ KINDS = {
     "factor": Kind(ks.locpoly, "{y} ~ {x} + C(g)"),
     "semipar": Kind(ks.semipar, "{y} ~ lo({x}) + z + C(g)"),
     "local_glm": Kind(ks.local_glm, "{y} ~ {x}", {"family": GAMMA}),
+    "gam": Kind(ks.gam, "{y} ~ lo({x}) + z + C(g)"),
 }
 
 

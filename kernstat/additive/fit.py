@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import special
@@ -14,6 +15,12 @@ from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv
 
 MAX_STEPS = 100
+# The linear predictor that stands for an infinite one.
+_FAR = 30.0
+
+
+class DivergenceError(ValueError):
+    """Local scoring has no finite answer in these windows."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,6 +44,25 @@ class AdditiveFit(LikelihoodFit):
         return self.response.is_least_squares
 
     @cached_property
+    def idle(self) -> Array:
+        """The rows of absorbed levels whose response never leaves a limit. They tell nothing."""
+        levels, idle = self.base.points.absorbed, np.zeros(len(self.y), dtype=bool)
+        if levels is None or not self.response.known_scale:
+            return np.flatnonzero(idle)
+        inside = [self.y > 0, self.y < 1] if self.response.name == "Binomial" else [self.y > 0]
+        while True:
+            count = idle.sum()
+            for codes, rows in product(levels.T, inside):
+                idle |= np.bincount(codes, rows & ~idle)[codes] == 0
+            if idle.all():
+                raise ValueError(
+                    "Separation: the absorbed effects give the response in every row. Absorb "
+                    "factors within whose levels it varies."
+                )
+            if idle.sum() == count:
+                return np.flatnonzero(idle)
+
+    @cached_property
     def working(self) -> LinearFit:
         """The least squares fit to the working response of the last step."""
         response, y, offset = self.response, self.y, self.known_part
@@ -46,16 +72,16 @@ class AdditiveFit(LikelihoodFit):
             # A trace of the mean keeps a stretch without events from running off to infinity.
             y = y + (y.mean() - y) * (0.1 / len(y))
         eta = response.start(y) + offset - offset.mean() if self.start is None else self.start
-        before, damping = np.inf, 1.0
+        before, damping, idle, eta = np.inf, 1.0, self.idle, np.array(eta)
+        eta[idle] = 0
         for _ in range(MAX_STEPS):
             weights, resid = response.linearise(y, eta)
+            weights[idle], resid[idle] = 0, np.where(self.y[idle] > 0, _FAR, -_FAR)
             weights = np.maximum(weights, 1e-12 * weights.mean())
             fit = LinearFit(self.base.reweighted(weights), eta - offset + resid)
             move, weights = fit.fitted + offset - eta, self.base.weighted(weights)
-            change, noise = (
-                np.einsum("i,i,i", move, move, weights),
-                np.einsum("i,i,i", resid, resid, weights),
-            )
+            move[idle] = 0
+            change, noise = (np.einsum("i,i,i", each, each, weights) for each in (move, resid))
             if change <= self.tolerance * noise / len(y) + 1e-24 * weights.sum():
                 return fit
             # Backfitting minimises nothing, so its steps can swing.
@@ -63,12 +89,15 @@ class AdditiveFit(LikelihoodFit):
             size = np.array([change / weights.sum()])
             move *= damping * response.step_length(size, eta[None], move[None], weights[None])
             eta = eta + (np.clip(move, -4, 4) if response.is_unitless else move)
-            if response.is_binary(self.y) and ((response.mean(eta) > 0.5) == self.y).all():
-                raise ValueError(
+            if (
+                response.is_binary(self.y)
+                and np.delete((response.mean(eta) > 0.5) == self.y, idle).all()
+            ):
+                raise DivergenceError(
                     "Separation: the terms together tell every 0 from every 1, so the fit is "
                     "infinite. Use fewer terms, or wider windows."
                 )
-        raise ValueError(
+        raise DivergenceError(
             f"The fit did not converge in {MAX_STEPS} steps. Terms that nearly separate the "
             "response, or a link that leaves its range, can cause this. Use fewer terms, wider "
             "windows, or the family's usual link."

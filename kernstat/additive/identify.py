@@ -42,6 +42,12 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
             wanted.append(
                 ((x - np.average(x, weights=mass)) / np.ptp(x) @ unit[own], curve.term.name)
             )
+    needed = sum(isinstance(name, str) for _, name in wanted) + max(smoother.design.rank, 1) + 1
+    if smoother.nobs < needed:
+        raise ValueError(
+            f"These terms need at least {needed} rows, but there are {smoother.nobs}. Add rows or "
+            "remove terms."
+        )
     columns = np.array([direction for direction, _ in wanted])
     whole = np.einsum("ij,ij->i", columns @ smoother.design.raw, columns)
     left, constants = columns @ smoother.design.gram @ columns.T, []

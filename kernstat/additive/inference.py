@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from kernstat import tuning
+from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array, Points, combinations
 from kernstat.fits.linear import LinearFit
@@ -124,13 +125,17 @@ class AdditiveInference(Inference):
             return whole
         return OnKnots(whole.v, whole.df, whole.raw, whole=whole, meat=meat)
 
+    @property
+    def _idle(self) -> Array:
+        return cast(AdditiveFit, self.fit).idle
+
     def _own_variances(self, fit: LinearFit) -> Covariance:
         """Return each row's squared residual, drawn a little towards the pooled variance."""
         errors = self.errors
         pull = tuning.POOLED_PULL[2 if errors.sampled else int(errors.least_scale > 0)]
         pooled = max(fit.scale, errors.least_scale)
         v = (fit.squares + pull * pooled) / (fit.shares + pull)
-        v *= max(errors.least_scale / max(v.mean(), 1e-300), 1)
+        v *= max(errors.least_scale / max(np.delete(v, self._idle).mean(), 1e-300), 1)
         df = fit.delta1 if errors.bias_correction else np.inf
         return Covariance(v * fit.base.unit_variance, df, errors.bias_correction and pull < 1)
 
@@ -138,7 +143,7 @@ class AdditiveInference(Inference):
         """Return the sandwich with fixest's factor, which counts no effect within a cluster."""
         levels, ways = fit.base.points.absorbed, self.errors.ways()
         assert levels is not None
-        kept = _shared_rows(levels)
+        kept = _shared_rows(levels, self._idle)
         used, counts = int(kept.sum()), [_count(codes[kept]) for codes in levels.T]
         nested = [
             any(combinations([codes, way], len(way)).max() == codes.max() for way in ways[:2])
@@ -194,9 +199,10 @@ def _count(codes: Array) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
 
 
-def _shared_rows(levels: Array) -> Array:
+def _shared_rows(levels: Array, idle: Array) -> Array:
     """Return the rows that no effect fits alone, even once such rows are left out."""
     kept = np.ones(len(levels), dtype=bool)
+    kept[idle] = False
     while True:
         alone = np.any([np.bincount(codes, kept)[codes] == 1 for codes in levels.T], axis=0) & kept
         if not alone.any() or alone.sum() == kept.sum():

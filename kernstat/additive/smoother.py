@@ -266,5 +266,10 @@ class AdditiveSmoother(Smoother):
         return min((curve.local.max_degree for curve in self.curves), default=0)
 
     def unbridged(self, at: Points) -> Array:
-        """Return no point, since windows grow across any gap."""
-        return np.zeros(len(at), dtype=bool)
+        """Return the points that lie in a gap of some smooth."""
+        found = np.zeros(len(at), dtype=bool)
+        for curve in self.curves:
+            rows = curve.term.rows(at, curve.level)
+            if len(own := curve.term.inner(at)[rows]):
+                found[rows] |= curve.local.unbridged(own)
+        return found

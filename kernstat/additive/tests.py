@@ -44,12 +44,15 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     rest = columns - solver @ (gram @ columns)
     size = np.einsum("ij,ij->j", columns, smoother.design.raw @ columns)
     free = np.flatnonzero(np.einsum("ij,ij->j", rest, gram @ rest) > 1e-8 * size)
-    if not len(free) or fit.ssr <= 1e-20 * fit.total_squares:
+    if not len(free):
         return Outcome(0.0, 0.0, 1.0)
     basis, ends = orthonormalise(rest[:, free].T @ gram @ rest[:, free])
     weights = basis @ rest[:, free].T
     weights -= weights @ gram @ solver
     scores, cov = weights @ smoother.design.totals(fit.y), inference.cov_of(weights)
+    if fit.ssr <= 1e-20 * fit.total_squares:
+        matters = scores @ scores > 1e-12 * fit.total_squares > 0
+        return Outcome(np.inf, len(scores), 0.0) if matters else Outcome(0.0, 0.0, 1.0)
     scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
     # The covariance comes from the fit's own residuals, and so has degrees of freedom.
     df = inference.covariance.df_for(np.array([len(fit.y) / 2]))[0]

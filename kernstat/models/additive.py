@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 from kernstat import data as data_layer
+from kernstat.additive.fit import DivergenceError
 from kernstat.additive.identify import check_overlap, check_separation
 from kernstat.additive.terms import Term
 from kernstat.data import Dataset, Numeric
 from kernstat.data.clock import has_dates
 from kernstat.data.formula.syntax import ADDITIVE
-from kernstat.fits.likelihood.family import Response
+from kernstat.fits.likelihood.family import FAMILY_NAMES, Response
 from kernstat.fits.linear import LinearFit
 from kernstat.models.additive_windows import choose_windows
 from kernstat.models.errors import error_model
@@ -23,7 +24,7 @@ from kernstat.models.state import pack_family, pack_options, unpack_family, unpa
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_estimation import AdditiveSpecification, Smooth, Terms
 from kernstat.smoothers import backend
-from kernstat.validation import reject_unknown
+from kernstat.validation import choice, reject_unknown
 
 _TERM_OPTIONS = ("degree", "kernel", *SIZES, "parametric", "factor_bandwidth", "period")
 MAX_SURFACE = 3
@@ -86,6 +87,8 @@ class AdditiveModel(LocalGLM):
 
         family = keywords.get("family")
         name = family.lower().replace("_", "").replace(" ", "") if isinstance(family, str) else ""
+        if name:
+            choice("family", name, (*FAMILY_NAMES, "negativebinomial"))
         estimates = family is NegativeBinomial or name == "negativebinomial"
         reading, options = super()._split(
             {**keywords, "family": NegativeBinomial(alpha=1.0) if estimates else family}
@@ -134,11 +137,19 @@ class AdditiveModel(LocalGLM):
         errors = self._errors(error_model(data, cov_type, cov_kwds, bias_correction), **extra)
         errors = replace(errors, selected=any(each.options.selector for each in model.smooths))
         terms = Terms(model, backend.SWEEP.suits(data.nobs) and backend.can_compile())
-        windows, alpha = choose_windows(terms, errors.in_order(terms.order))
-        results = AdditiveResults.of(self, terms, errors, windows, alpha)
-        # Separation and the like are errors of the fit, and not of whatever is asked first.
-        _ = results.fittedvalues
-        return results
+        least = 0.0
+        while True:
+            try:
+                windows, alpha = choose_windows(terms, errors.in_order(terms.order), least)
+                results = AdditiveResults.of(self, terms, errors, windows, alpha)
+                # Separation and the like are errors of the fit, and not of whatever is asked first.
+                _ = results.fittedvalues
+                return results
+            except DivergenceError:
+                # Wider windows may not separate the response.
+                if least > 3 or not errors.selected:
+                    raise
+                least = max(2 * least, 0.5)
 
     def _to_state(self) -> dict[str, Any]:
         terms = [

@@ -20,14 +20,13 @@ from kernstat.results.additive_estimation import Piece, Terms
 from kernstat.smoothers.windows import Smooth, Window
 
 
-def choose_windows(terms: Terms, errors: ErrorModel) -> tuple[list[Window], float | None]:
-    """Return the window of each curve, and any negative binomial's α."""
+def choose_windows(
+    terms: Terms, errors: ErrorModel, least: float
+) -> tuple[list[Window], float | None]:
+    """Return each curve's window, with no default span under `least`, and any α."""
     pieces, estimates = terms.pieces, terms.specification.estimates_alpha
-    windows, alpha, start = (
-        [_pilot(piece, pieces) for piece in pieces],
-        0.5 if estimates else None,
-        None,
-    )
+    windows = [_pilot(piece, pieces, least) for piece in pieces]
+    alpha, start = 0.5 if estimates else None, None
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
     for _ in range(3 if free else 0):
         fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
@@ -35,7 +34,7 @@ def choose_windows(terms: Terms, errors: ErrorModel) -> tuple[list[Window], floa
             fit, alpha = _with_alpha(terms, windows, fit, 1)
         before, start = list(windows), fit.linear_predictor
         for j in free:
-            windows[j] = _chosen(terms, j, fit, errors)
+            windows[j] = _limited(pieces[j], _chosen(terms, j, fit, errors), pieces, least)
         # A pilot that was fine enough for every curve has left none of one in another.
         ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
         large = len(fit.y) > sizes.SMALL_ROWS
@@ -48,12 +47,12 @@ def choose_windows(terms: Terms, errors: ErrorModel) -> tuple[list[Window], floa
     return windows, alpha
 
 
-def _pilot(piece: Piece, pieces: list[Piece]) -> Window:
+def _pilot(piece: Piece, pieces: list[Piece], least: float) -> Window:
     options = piece.smooth.options
     if options.selector is None and options.target_df is None:
         return options.window
     span = tuning.PILOT_SPAN * len(piece.rows) ** -0.27
-    return _limited(piece, Smooth(span, options.window.lambdas, options.degree == 2), pieces)
+    return _limited(piece, Smooth(span, options.window.lambdas, options.degree == 2), pieces, least)
 
 
 def _ratio(piece: Piece, new: Window, old: Window) -> float:
@@ -103,8 +102,7 @@ def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Windo
         # A term's own narrowest window is no sign that the model follows the data.
         warnings.simplefilter("ignore", SelectionWarning)
         partial = LinearFit(piece.smoother.but(weights=weights), y)
-        window = choose(partial, piece.smooth.options, errors).window
-    return _limited(piece, window, terms.pieces)
+        return choose(partial, piece.smooth.options, errors).window
 
 
 def _renumbered(groups: Array, needed: bool) -> Array:
@@ -113,9 +111,11 @@ def _renumbered(groups: Array, needed: bool) -> Array:
     return np.apply_along_axis(lambda codes: np.unique(codes, return_inverse=True)[1], 0, groups)
 
 
-def _limited(piece: Piece, window: Window, pieces: list[Piece]) -> Window:
-    """Keep a trend's window wide enough to leave a cycle in the same predictor to its own term."""
+def _limited(piece: Piece, window: Window, pieces: list[Piece], least: float) -> Window:
+    """Widen a window to `least`, and a trend's to leave a cycle in its predictor alone."""
     term = piece.smooth.term
+    if isinstance(window, Smooth) and window.span < least:
+        window = window.resized(least)
     periods = [
         other.curve.term.period for other in pieces if other.curve.term.numeric == term.numeric
     ]

@@ -169,13 +169,16 @@ class Terms:
 
 def _check_rows(data: Dataset, term: Term, level: int, inner: Points) -> None:
     needed = 2 * inner.x.shape[1] + 2
-    if len(inner) < needed or not np.ptp(inner.x, axis=0).all():
-        by = None if term.by_factor is None else data.factors[term.by_factor]
-        where = "" if by is None else f" with {by.name} = {by.levels[level]}"
+    by = None if term.by_factor is None else data.factors[term.by_factor]
+    where = "" if by is None else f" with {by.name} = {by.levels[level]}"
+    if len(inner) < needed:
         raise ValueError(
-            f"{term.name} needs at least {needed} rows in which its predictors vary, but has "
-            f"{len(inner)} rows{where}. Add rows, merge levels, or make it linear."
+            f"{term.name} needs at least {needed} rows, but there are {len(inner)}{where}. Add "
+            "rows, merge levels, or make it linear."
         )
+    if not np.ptp(inner.x, axis=0).all():
+        turn = "" if term.period is None else ", at the same point of its period"
+        raise ValueError(f"A predictor of {term.name} is constant in the rows{where}{turn}.")
 
 
 @dataclass(eq=False, kw_only=True)

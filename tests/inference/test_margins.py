@@ -87,7 +87,7 @@ def design(glm, data, **values):
     return changed.assign(**columns)[glm.params.index].to_numpy(float)
 
 
-@kinds(but=["semipar", "local_glm"])
+@kinds(but=["semipar", "local_glm", "gam"])
 def test_least_squares_margins_are_the_params(model):
     res = model(sample()).fit()
     table = res.get_margeff().summary_frame()
@@ -189,7 +189,7 @@ def test_an_average_over_linear_terms_is_that_of_a_glm(data):
     assert_allclose(np.r_[found.predicted_mean, found.se_mean], expected, rtol=1e-5)
 
 
-@kinds()
+@kinds(but=["gam"])
 def test_with_nothing_left_to_average_the_prediction_is_the_usual_one(model):
     res = model(sample(), span=0.6).fit()
     new = pd.DataFrame({"x": [0.3, np.nan, 1.1], "z": 0.5, "g": "a"}, index=[7, 7, 2])

@@ -123,7 +123,7 @@ def test_target_df_is_the_closest(target, every_span):
     assert abs(res.hat_trace - target) <= min(abs(r.hat_trace - target) for r in every_span) + 1e-9
 
 
-@kinds()
+@kinds(but=["gam"])
 def test_target_df(model):
     assert model(DATA, target_df=9).fit().hat_trace == pytest.approx(9, abs=0.3)
 
@@ -161,7 +161,7 @@ def test_every_member(model, tmp_path):
     assert res.estimate_scale("unbiased") == pytest.approx(res.scale)
     assert res.ssr / res.df_resid == pytest.approx(res.scale)
     assert res.estimate_scale("difference") == pytest.approx(res.scale, rel=0.6)
-    assert res.local_fit(NEW[:1]).design.shape[0] == 100
+    assert isinstance(res, ks.AdditiveResults) or res.local_fit(NEW[:1]).design.shape[0] == 100
     assert list(res.get_prediction(NEW).summary_frame()) == [
         *("mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"),
         *("corrected", "corrected_se", "n_eff", "extrapolated"),
@@ -184,7 +184,7 @@ def test_asymptotics():
     assert table.bias[0] < 0 < table.bias[2]
 
 
-@kinds(but=("surface",))
+@kinds(but=("surface", "gam"))
 def test_the_critical_value_does_not_depend_on_the_grid(model):
     res = model(DATA, span=0.4).fit()
     bands = [res.conf_band(at(np.linspace(0.1, 0.9, count))) for count in (2, 7, 300)]

@@ -120,7 +120,7 @@ def test_a_new_window_is_not_taken_for_a_fixed_one_on_large_data():
     assert_allclose(gaussian_on_large_data(ks.locpoly), same)
 
 
-@kinds()
+@kinds(but=["gam"])
 def test_a_plot_does_not_compute_the_effects(model, monkeypatch):
     monkeypatch.setattr(estimation, "average_effects", lambda _: pytest.fail("It did."))
     res = model(sample()).fit()

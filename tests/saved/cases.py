@@ -66,6 +66,11 @@ CASES = {
     "cdf_link": lambda d: ks.local_glm(
         "I(y > 0.5) ~ x", d, family=binomial(sm.families.links.CDFLink(stats.t(4))), span=0.9
     ).fit(),
+    "additive": lambda d: ks.gam(
+        "count ~ lo(x, by=size) + lo(t, period='30D', span=0.9) + z | g",
+        d,
+        family="negativebinomial",
+    ).fit("cluster", {"groups": "firm"}),
 }
 NEW = make_data(6, seed=1)
 
@@ -77,6 +82,7 @@ def curve(res):
 def window(res):
     """Return the span or the bandwidths, then any λ, as numbers."""
     size = getattr(res, "span", None) or res.bandwidth
+    size = pd.json_normalize(size).to_numpy()[0] if isinstance(size, dict) else size
     size = size(NEW.x.to_numpy()) if callable(size) else size
     size = size / pd.Timedelta("1D") if isinstance(size, pd.Timedelta) else size
     return np.r_[size, list(getattr(res, "factor_bandwidth", {}).values())]

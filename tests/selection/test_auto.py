@@ -84,7 +84,7 @@ def test_the_order_of_the_rows_changes_nothing(model, name):
     assert_allclose(first.conf_int(), second.conf_int(), rtol=1e-5, atol=1e-8)
 
 
-@kinds()
+@kinds(but=["gam"])
 def test_the_span_given_back_reproduces_the_fit(model):
     data, new = design("skewed"), at([0.05, 0.3, 0.6])
     res = model(data).fit()

@@ -187,7 +187,7 @@ def _curve(flat: Formula, code: str) -> Curve:
     args = tuple(_smooth_argument(code, node) for node in call.args)
     if not args or len(set(args)) < len(args) or not all(k.arg for k in call.keywords):
         raise ValueError(f"{code} must list each predictor once, as in lo(x, z, span=0.5).")
-    by = next((_smooth_argument(code, k.value) for k in call.keywords if k.arg == "by"), None)
+    by = next((_by_argument(code, k.value) for k in call.keywords if k.arg == "by"), None)
     options = tuple((str(k.arg), ast.unparse(k.value)) for k in call.keywords if k.arg != "by")
     return Curve(args, by, options)
 
@@ -231,6 +231,12 @@ def _additive(formula: str) -> Formula:
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
     options, absorbed = sum((curve.options for curve in curves), ()), sum(effects, ())
     return Formula(flat.response, tuple(smooth), linear, options, curves, absorbed)
+
+
+def _by_argument(code: str, node: ast.expr) -> str:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value if node.value.isidentifier() else f"Q({node.value!r})"
+    return _smooth_argument(code, node)
 
 
 def _smooth_argument(code: str, node: ast.expr) -> str:

@@ -250,13 +250,15 @@ def is_overdispersed(dispersion: float, df: float) -> bool:
 _FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
 
 
+FAMILY_NAMES = {name.lower(): name for name in _FAMILIES[:4]}
+
+
 def as_family(family: Any) -> Any:
     """Return a copy of a statsmodels family that is given as an instance, a class or a name."""
     from statsmodels.genmod import families
 
     if isinstance(family, str):
-        names = {name.lower(): name for name in _FAMILIES[:4]}
-        family = getattr(families, names[choice("family", family.lower(), names)])
+        family = getattr(families, FAMILY_NAMES[choice("family", family.lower(), FAMILY_NAMES)])
         # The canonical link of the gamma family does not keep the mean positive.
         family = family(families.links.Log()) if family is families.Gamma else family
     family = family() if isinstance(family, type) else family
