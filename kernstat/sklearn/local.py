@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.linear_model import LinearRegression
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernstat.arrays import Array
 from kernstat.exceptions import KernstatWarning, warn
@@ -15,20 +17,15 @@ from kernstat.kernels import get_kernel
 from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.models.options import MAX_PREDICTORS, rows_needed
 from kernstat.models.semiparametric import Semiparametric
+from kernstat.sklearn.inputs import (
+    feature_names,
+    independent,
+    named_columns,
+    smoothed,
+    weighted_rows,
+)
 from kernstat.smoothers.base import highest_degree
-from kernstat.validation import choice, whole_number
-
-try:
-    from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.linear_model import LinearRegression
-    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        "kernstat.sklearn needs scikit-learn 1.6 or later. Install it with "
-        "`pip install -U scikit-learn`."
-    ) from error
-
-__all__ = ["LocalRegressor"]
+from kernstat.validation import whole_number
 
 
 class LocalRegressor(RegressorMixin, BaseEstimator):
@@ -111,12 +108,9 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         self
         """
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        weights = None
-        if sample_weight is not None:
-            weights = _read_weights(sample_weight, len(X))
-            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        local = self._smoothed()
-        self.support_ = _independent(X, first=local)
+        X, y, weights = weighted_rows(X, y, sample_weight)
+        local = smoothed(self.smooth, feature_names(self))
+        self.support_ = independent(X, first=local)
         obstacle = self._obstacle(len(X), local)
         if obstacle:
             warn(
@@ -145,29 +139,7 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         if self.linear_ is not None:
             return self.linear_.predict(X)
         assert self.results_ is not None
-        return np.array(self.results_.predict(self._columns(X, self.support_)))
-
-    def _names(self) -> list[str]:
-        numbered = [f"x{j}" for j in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", numbered))
-
-    def _columns(self, X: Array, chosen: Array) -> dict[str, Array]:
-        return {name: X[:, j] for j, name in enumerate(self._names()) if chosen[j]}
-
-    def _smoothed(self) -> Array:
-        """Return the mask of the features that `smooth` names."""
-        names = self._names()
-        if self.smooth is None:
-            return np.ones(len(names), dtype=bool)
-        chosen = [
-            whole_number("A position in smooth", each, 0, len(names) - 1)
-            if isinstance(each, Integral)
-            else names.index(choice("feature", each, names))
-            for each in (self.smooth if pd.api.types.is_list_like(self.smooth) else [self.smooth])
-        ]
-        if not chosen:
-            raise ValueError("smooth must name at least one feature, or be None for all.")
-        return np.isin(np.arange(len(names)), chosen)
+        return np.array(self.results_.predict(named_columns(X, feature_names(self), self.support_)))
 
     def _obstacle(self, nrows: int, local: Array) -> str | None:
         """Return why these data allow no local fit, if they do not."""
@@ -187,7 +159,9 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         return None if count else "the features to smooth over are constant."
 
     def _model(self, X: Array, y: Array, weights: Array | None, local: Array) -> LocalPolynomial:
-        exog, linear = (self._columns(X, self.support_ & part) for part in (local, ~local))
+        exog, linear = (
+            named_columns(X, feature_names(self), self.support_ & part) for part in (local, ~local)
+        )
         names = ("degree", "kernel", "span", "target_df", "robust_iter")
         options = {name: getattr(self, name) for name in names}
         options |= {"weights": weights, "bandwidth": self._bandwidth(local)}
@@ -197,34 +171,9 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
 
     def _bandwidth(self, local: Array) -> Any:
         """Return `bandwidth` without the widths of the features that were left out."""
-        widths, names = self.bandwidth, np.array(self._names())
+        widths, names = self.bandwidth, np.array(feature_names(self))
         if isinstance(widths, Mapping | pd.Series):
             return {name: h for name, h in widths.items() if name not in names[~self.support_]}
         if np.ndim(widths) == 1 and len(widths) == local.sum():
             return np.asarray(widths)[self.support_[local]]
         return widths
-
-
-def _read_weights(values: Any, nrows: int) -> Array:
-    weights = check_array(values, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (nrows,):
-        raise ValueError(f"sample_weight must have shape ({nrows},), not {weights.shape}.")
-    if (weights < 0).any() or not weights.any():
-        raise ValueError("sample_weight must not be negative, nor all zero.")
-    return weights
-
-
-def _independent(X: Array, first: Array) -> Array:
-    """Return the mask of the columns that a constant and earlier ones do not explain.
-
-    The columns in the mask `first` count as earlier than the others.
-    """
-    kept, basis = np.zeros(X.shape[1], dtype=bool), np.empty((len(X), 0))
-    for j in np.argsort(~first, kind="stable"):
-        column = X[:, j] - X[0, j]
-        column -= column.mean()
-        rest = column - basis @ (basis.T @ column)
-        kept[j] = np.linalg.norm(rest) > 1e-5 * np.linalg.norm(column)
-        if kept[j]:
-            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
-    return kept
