@@ -115,3 +115,10 @@ PILOT_SPAN = 2.6
 # A row's squared residual is joined by this many rows at the pooled variance: in general; for
 # counts, whose variance the family nearly gives; and under sampling weights, where it misleads.
 POOLED_PULL = 0.1, 1.0, 0.02
+# So many more rows join it for each unit of leverage, since few neighbours then average it.
+LEVERAGE_PULL = 5.0
+# On the scale of a logit or a log, a default window has at least this information; what its rows
+# lack is made up by the curve's straight line. A stretch without events would have no finite fit.
+LEAST_INFORMATION = 1.0
+# The sizes of a knot's weights add up to about 3 in a corner. Past this, its window is widened.
+WILD_WEIGHTS = 5.0

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
+from typing import cast
 
 import numpy as np
 from scipy import special
 
+from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import LinearFit
@@ -68,7 +70,8 @@ class AdditiveFit(LikelihoodFit):
         response, y, offset = self.response, self.y, self.known_part
         if self.is_linear:
             return LinearFit(self.base, y - offset)
-        if response.known_scale and self.base.points.x.size:
+        curves = cast(AdditiveSmoother, self.base).curves
+        if response.known_scale and not all(c.least and c.local.window.automatic for c in curves):
             # A trace of the mean keeps a stretch without events from running off to infinity.
             y = y + (y.mean() - y) * (0.1 / len(y))
         eta = response.start(y) + offset - offset.mean() if self.start is None else self.start

@@ -39,6 +39,14 @@ class PooledVariance(VarianceFunction):
         return self.fit.delta1
 
 
+class _Pulled(Covariance):
+    """Squared residuals that are drawn the more to the pooled variance, the fewer they are."""
+
+    def df_for(self, n_eff: Array) -> Array:
+        steadier = (1 + tuning.LEVERAGE_PULL / np.maximum(n_eff, 1)) ** 2
+        return super().df_for(n_eff * steadier)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OnKnots(Covariance):
     """A covariance of the errors, with that of X̃'Wy in hand.
@@ -132,12 +140,16 @@ class AdditiveInference(Inference):
     def _own_variances(self, fit: LinearFit) -> Covariance:
         """Return each row's squared residual, drawn a little towards the pooled variance."""
         errors = self.errors
-        pull = tuning.POOLED_PULL[2 if errors.sampled else int(errors.least_scale > 0)]
+        least = tuning.POOLED_PULL[2 if errors.sampled else int(errors.least_scale > 0)]
+        pull: Array | float = least
+        if not errors.sampled:
+            pull += tuning.LEVERAGE_PULL * np.maximum(fit.hat - self.smoother.design.leverage, 0)
         pooled = max(fit.scale, errors.least_scale)
         v = (fit.squares + pull * pooled) / (fit.shares + pull)
         v *= max(errors.least_scale / max(np.delete(v, self._idle).mean(), 1e-300), 1)
         df = fit.delta1 if errors.bias_correction else np.inf
-        return Covariance(v * fit.base.unit_variance, df, errors.bias_correction and pull < 1)
+        kind = Covariance if errors.sampled else _Pulled
+        return kind(v * fit.base.unit_variance, df, errors.bias_correction and least < 1)
 
     def _absorbed_clusters(self, fit: LinearFit) -> Covariance:
         """Return the sandwich with fixest's factor, which counts no effect within a cluster."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Deriv, Smoother
@@ -72,12 +72,15 @@ class Curve:
         The smoother on its rows; under a period, on three turns of them.
     axes : tuple of ndarray
         The knots along each predictor.
+    least : float
+        The weight that a default window is made up to, by rows on the curve's straight line.
     """
 
     term: Term
     level: int
     local: Smoother
     axes: tuple[Array, ...] = ()
+    least: float = 0.0
 
     def with_window(self, window: Window, budget: int) -> Curve:
         """Return the curve in a window, with `budget` knots or as many more as that needs."""
@@ -171,7 +174,12 @@ class Curve:
 
         `gram` is that of the basis. Each knot's total is taken to lie at its rows' centre.
         """
-        mass, knots, period = gram.sum(axis=1), self.knots, self.term.period
+        own, knots, period = gram.sum(axis=1), self.knots, self.term.period
+        window = self.local.window
+        turns = 1 if period is None else 3
+        floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
+        added = np.maximum(floor - own, 0)
+        mass = own + added
         used = np.flatnonzero(mass > 1e-14 * mass.max())
         offsets = knots.x.T[:, None] - knots.x.T[:, used, None]
         offsets = offsets if period is None else (offsets + period / 2) % period - period / 2
@@ -185,6 +193,15 @@ class Curve:
         if len(lost := np.flatnonzero(np.isnan(rows).any(axis=1))):
             # A knot in a gap or an empty corner needs a value too.
             rows[lost] = np.nan_to_num(local.but(widened=True).matrix(knots[lost], deriv))
+        for factor in (2, 4, 8) if window.automatic and not deriv.order else ():
+            # Rows that are lumped at a few knots may barely determine the fit at a far one.
+            if len(wild := np.flatnonzero(np.abs(rows).sum(axis=1) > tuning.WILD_WEIGHTS)):
+                wider = replace(window, span=factor * (window.span or 1))
+                rows[wild] = np.nan_to_num(local.but(window=wider).matrix(knots[wild], deriv))
         operator = np.zeros((len(mass), len(mass)))
         np.add.at(operator.T, used, (rows / mass[used]).T)
+        if added.any():
+            slopes = (knots.x - knots.x.mean(axis=0)) / np.ptp(knots.x, axis=0)
+            line = np.c_[np.ones(self.size), slopes][:, : None if period is None else 1]
+            operator += operator * added @ line @ np.linalg.solve(line.T @ gram @ line, line.T)
         return operator

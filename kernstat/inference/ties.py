@@ -109,10 +109,16 @@ def variance_components(smoother: Smoother, y: Array, variance: Array, copies: f
         return Components(copies=copies)
     # Where the response is constant, its rounding must not count as a spread.
     variance = np.maximum(variance, 1e-4 * variance.mean())
-    means, repeats = places.mean(y, w), smoother.nobs - len(places.starts)
-    within = float((smoother.weighted((y - places.repeat(means)) ** 2) / variance).sum())
+    # A heap, such as the rows at 0, may vary in a way of its own, and must not speak for the rest.
+    usual = places.counts <= 20 * places.counts.mean()
+    means, repeats = places.mean(y, w), (places.counts - 1)[usual].sum()
+    if repeats < 5 + len(usual) / 50:
+        return Components(copies=copies)
+    within = places.total(smoother.weighted((y - places.repeat(means)) ** 2) / variance)[
+        usual
+    ].sum()
     # Where all the rows of a place are copies, the variance is taken as it was given.
-    df = np.maximum(places.counts - copies, 0).sum()
+    df = np.maximum(places.counts[usual] - copies, 0).sum()
     own = within / df if df > 0.2 * repeats else 1.0
     unit = variance[places.firsts] / places.mass(w)
     parts = [unit * own * np.minimum(copies, places.counts), unit * _sizes(places, w)]

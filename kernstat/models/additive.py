@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from kernstat import data as data_layer
 from kernstat.additive.fit import DivergenceError
@@ -127,6 +127,11 @@ class AdditiveModel(LocalGLM):
             family=self.family,
             estimates_alpha=options["estimates_alpha"],
         )
+
+    if TYPE_CHECKING:
+
+        def fit(self, *args: Any, **keywords: Any) -> AdditiveResults:
+            """Return the results, as `LocalGLM.fit` does."""
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
         data, model = self.data, self.specification

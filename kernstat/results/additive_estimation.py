@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.identify import identified
 from kernstat.additive.inference import AdditiveInference
@@ -117,6 +117,12 @@ class Terms:
                 points, None, options.measured, ordered, exact=True, compiled=self.compiled, **local
             )
 
+        response = Response(self.specification.family)
+        counted = response.known_scale and response.is_unitless and term.by_number is None
+        least = tuning.LEAST_INFORMATION * counted
+        weights = self.specification.data.weights
+        if weights is not None and self.specification.data.sampled:
+            least *= weights.mean()
         smoother, order = build(inner)
         local = smoother
         if term.period is not None:
@@ -124,7 +130,7 @@ class Terms:
                 replace(smoother.points, x=smoother.points.x + k * term.period) for k in (-1, 0, 1)
             ]
             local = build(Points.joined(turns))[0]
-        return Piece(smooth, Curve(term, level, local), smoother, order.sort(rows))
+        return Piece(smooth, Curve(term, level, local, least=least), smoother, order.sort(rows))
 
     def fit(self, windows: Sequence[Window], alpha: float | None, **options: Any) -> AdditiveFit:
         """Return the fit with a window for each curve, and any negative binomial's α."""

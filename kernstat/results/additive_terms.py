@@ -186,6 +186,7 @@ def additive_view(
 ) -> AdditiveView:
     """Return what the summary shows, with intervals at level 1 - `alpha`."""
     data, effects = estimation.data, estimation.effects
+    smooths = estimation.terms.specification.smooths
     columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues, effects.limits(alpha)]
     absorbed = [(f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed]
     return AdditiveView(
@@ -205,16 +206,25 @@ def additive_view(
         scale=particulars.scale,
         terms=[
             [
-                str(name),
+                f"{name}{_by_text(smooth, data)}",
                 _window_text(row),
                 fixed(row["df"], 2),
                 fixed(row["chi2"]),
                 fixed(row["pvalue"]),
             ]
-            for name, row in terms.iterrows()
+            for smooth, (name, row) in zip(smooths, terms.iterrows(), strict=True)
         ],
         notes=notes.additive_notes(estimation, particulars, len(terms) > 0),
     )
+
+
+def _by_text(smooth: Smooth, data: Dataset) -> str:
+    term = smooth.term
+    if not term.name.endswith(")") or not term.has_by:
+        return ""
+    if term.by_factor is not None:
+        return f" by {data.factors[term.by_factor].name}"
+    return f" times {data.numeric[term.by_number or 0].name}"
 
 
 def _window_text(row: pd.Series) -> str:

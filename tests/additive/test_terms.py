@@ -22,7 +22,7 @@ def test_terms_are_named_without_options_and_shown_under_the_coefficients(res):
     assert set(res.terms.span["lo(u)"]) == {"a", "b", "c"}
     assert res.terms.pvalue["lo(x)"] == res.test_term("lo(x)").pvalue < 1e-10
     text = res.summary().as_text()
-    assert text.index("\nz ") < text.index("\nlo(x) ")
+    assert text.index("\nz ") < text.index("\nlo(x) ") < text.index("\nlo(u) by g ")
 
 
 def test_terms_are_centred_and_add_up_to_the_fit(res):

@@ -245,3 +245,20 @@ def test_a_heap_among_many_distinct_rows_is_not_halved_for_ever(jitter):
         KINDS["factor"](data, span=0.05, factor_bandwidth=0.1, exact=e).fit() for e in (False, True)
     ]
     assert_allclose(fits[0].fittedvalues, fits[1].fittedvalues, atol=0.01)
+
+
+def test_a_heap_without_events_does_not_shrink_the_window():
+    rng = np.random.default_rng(0)
+    x = np.maximum(rng.normal(800, 480, 4000), 0)
+    y = 1 * (0.0055 * x - 10.6 > rng.logistic(size=4000))
+    for model in (ks.LocalGLM, ks.AdditiveModel):
+        assert model(y, x, family="binomial").fit().hat_trace < 8
+
+
+@pytest.mark.parametrize(("model", "terms"), [(ks.locpoly, "x + z"), (ks.gam, "lo(x, z)")])
+def test_a_surface_stays_in_range_between_arcs_of_rows(model, terms):
+    rng = np.random.default_rng(0)
+    angle, far = rng.uniform(0, 2, 800), rng.choice([1, 3], 800) + 0.07 * rng.standard_t(2, 800)
+    y = np.tanh(10 * (far - np.round(far))) + 0.1 * rng.normal(size=800)
+    data = {"x": far * np.cos(angle), "z": far * np.sin(angle), "y": y}
+    assert model(f"y ~ {terms}", data).fit().conf_band()["mean"].abs().max() < 6

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points, count_terms
 from kernstat.lazy import cached_property
 from kernstat.smoothers.partition import Partition
@@ -44,6 +47,13 @@ class SurfaceSpacing(Spacing):
         squares = np.maximum(cells.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
         totals = np.array([cells.total(counts), cells.counts, cells.total(np.sqrt(counts))])
         return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (cells.counts > 1), totals
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        some = self._places.firsts[:: len(self._places.firsts) // sizes.LARGE_ROWS + 1]
+        return KDTree(self._scaled(self.x[some]), balanced_tree=False)
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
@@ -91,16 +101,15 @@ class SurfaceSpacing(Spacing):
         """Return the half-width at each row of `x`."""
         (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
         at, radius = self._scaled(x), np.empty(len(x))
-        blur, spread = (widths / 2) ** 2 + radii**2, 4 * radii**2
+        blur = (widths / 2) ** 2 + radii**2
         for start in range(0, len(x), 128):
             part = slice(start, start + 128)
             squares = sum(
                 np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
             )
-            outside = np.sqrt(np.maximum((squares - spread).min(axis=1), 0))
             squares += blur
             closeness = squares.min(axis=1, keepdims=True) / squares
             closeness *= closeness * closeness
-            # Away from the rows, a window reaches well into them.
-            radius[part] = soft_maximum(closeness @ widths / closeness.sum(axis=1), 2 * outside)
-        return radius
+            radius[part] = closeness @ widths / closeness.sum(axis=1)
+        # Away from the rows, a window reaches well into them.
+        return soft_maximum(radius, 2.5 * self._tree.query(at)[0])
