@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 from scipy import special
 
-from kernstat.additive.smoother import AdditiveSmoother
+from kernstat.additive.smoother import AdditiveSmoother, DivergenceError
 from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import LinearFit
@@ -19,10 +19,6 @@ from kernstat.smoothers.base import VALUE, Deriv
 MAX_STEPS = 100
 # The linear predictor that stands for an infinite one.
 _FAR = 30.0
-
-
-class DivergenceError(ValueError):
-    """Local scoring has no finite answer in these windows."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -22,6 +22,10 @@ from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
 
 
+class DivergenceError(ValueError):
+    """The fit has no one finite answer in these windows."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdditiveSmoother(Smoother):
     """Backfitted smooths, and Speckman's estimator for the linear terms beside them.
@@ -97,7 +101,20 @@ class AdditiveSmoother(Smoother):
             backfit[own, own] = self._operators[j]
             system[own] += self._operators[j] @ self._coupling[own]
         block = np.ix_(smooth, smooth)
-        backfit[block] = np.linalg.solve(system[block], backfit[block])
+        size = np.abs(backfit).max()
+        # A ridge of roundings lets a singular system through, to be known by its answer.
+        backfit[block] = np.linalg.solve(
+            system[block] + 1e-13 * np.eye(len(smooth)), backfit[block]
+        )
+        if np.abs(backfit).max() > 1e8 * size:
+            reach = {
+                self.curves[j].term.name: np.abs(backfit[self.layout.slices[j]]).max() for j in kept
+            }
+            names = [name for name, each in reach.items() if each > 1e-3 * max(reach.values())]
+            raise DivergenceError(
+                f"{' and '.join(names)} cannot be told apart from the other terms, since their "
+                "predictors determine each other. Remove one, or make it linear."
+            )
         linear = self.layout.parametric if linear is None else linear
         rest = linear - backfit @ (gram @ linear)
         left = gram @ rest

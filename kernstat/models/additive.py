@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from kernstat import data as data_layer
-from kernstat.additive.fit import DivergenceError
 from kernstat.additive.identify import check_overlap, check_separation
+from kernstat.additive.smoother import DivergenceError
 from kernstat.additive.terms import Term
 from kernstat.data import Dataset, Numeric
 from kernstat.data.clock import has_dates
@@ -151,7 +151,7 @@ class AdditiveModel(LocalGLM):
                 _ = results.fittedvalues
                 return results
             except DivergenceError:
-                # Wider windows may not separate the response.
+                # Wider windows may neither separate the response nor follow each other.
                 if least > 3 or not errors.selected:
                     raise
                 least = max(2 * least, 0.5)

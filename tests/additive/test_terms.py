@@ -123,3 +123,9 @@ def test_windows_widen_where_narrow_ones_would_separate_the_response():
 def test_an_exact_line_is_an_effect():
     terms = ks.gam("y ~ lo(x) + lo(u)", DATA.assign(y=3 * DATA.x + 1)).fit().terms
     assert terms.pvalue.tolist() == [0, 1]
+
+
+def test_predictors_that_relabel_each_other_are_refused():
+    data = DATA.assign(a=DATA.unit % 5, b=DATA.unit % 5 * 2 % 5)
+    with pytest.raises(ValueError, match=r"lo\(a\) and lo\(b\) cannot be told apart"):
+        ks.gam("y ~ lo(a) + lo(b) + lo(x)", data, bandwidth=0.5, degree=0).fit()
