@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from kernstat.exceptions import KernstatWarning, SelectionWarning, SparseDataWarning
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.additive import AdditiveModel
+from kernstat.models.discontinuity import RegressionDiscontinuity
 from kernstat.models.kernel_density import KernelDensity
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
@@ -15,6 +16,7 @@ from kernstat.results.additive import AdditiveResults
 from kernstat.results.anova import anova
 from kernstat.results.density import KernelDensityResults
 from kernstat.results.density_prediction import DensityPrediction
+from kernstat.results.discontinuity import DiscontinuityResults
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit
@@ -32,11 +34,13 @@ semipar = Semiparametric.from_formula
 local_glm = LocalGLM.from_formula
 gam = AdditiveModel.from_formula
 kde = KernelDensity.from_formula
+rd = RegressionDiscontinuity.from_formula
 
 __all__ = [
     "AdditiveModel",
     "AdditiveResults",
     "DensityPrediction",
+    "DiscontinuityResults",
     "HypothesisTest",
     "Kernel",
     "KernelDensity",
@@ -51,6 +55,7 @@ __all__ = [
     "Margins",
     "NadarayaWatson",
     "Prediction",
+    "RegressionDiscontinuity",
     "SelectionWarning",
     "Semiparametric",
     "SparseDataWarning",
@@ -64,6 +69,7 @@ __all__ = [
     "locpoly",
     "loess",
     "nadaraya_watson",
+    "rd",
     "restore",
     "semipar",
     "set_num_threads",

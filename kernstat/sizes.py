@@ -79,6 +79,9 @@ MAX_LAG = 4096
 # So many random sums of clusters estimate their effect on the criterion to a fifth.
 CLUSTER_PROBES = 48
 
+# On each side of a cutoff, so many means of rows give a wide polynomial, or a histogram, in full.
+CUTOFF_CELLS = 2000
+
 # Engines
 
 # Up to so many levels of the smaller absorbed factors are solved directly, in about a second.

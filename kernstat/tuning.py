@@ -108,6 +108,37 @@ DENSITY_CURVES = 1.5
 # A peak must stand this many standard errors above its dip to be a mode.
 MODE_ERRORS = 1.5
 
+# Discontinuities
+
+# The estimated square of the bias is joined by this multiple of its variance, so that a curvature
+# near 0 by chance does not give a huge window. It is Calonico, Cattaneo and Titiunik's.
+BIAS_REGULARISATION = 3.0
+# A selected window holds so many rows for each coefficient, or its residuals tell too little.
+ROWS_PER_COEFFICIENT = 5
+# Fewer will do for a histogram with one bin to a value, since its variance is known.
+BINS_PER_COEFFICIENT = 2
+# Scores beyond this multiple of a side's 90th percentile would decide its global polynomial.
+FAR_SCORES = 3.0
+# For selection, the effect is halved where the first stage is 2 standard errors from 0.
+WEAK_SHRINKAGE = 4.0
+# An approximate leverage stops here, so that one residual cannot decide a variance.
+MOST_LEVERAGE = 0.8
+# From so many rows to a value, what tied rows share is worth estimating.
+TIED_ROWS = 1.5
+# That takes so many values on each side beyond those which the polynomial can fit.
+SPARE_VALUES = 4
+# They are sought in this multiple of the window. In the window itself, the misfit shows too little.
+CHECKING_WIDTH = 2.0
+# With no more values than this in its window, the bias is too poorly known to be estimated any
+# further out than the effect is.
+FEW_SCORES = 40
+# The density test cuts even a short side into so many bins, which its selector needs.
+LEAST_BINS = 20
+# With fewer rows than this on a side, a dummy marks some extreme rows, and not a jump.
+STEP_ROWS = 5
+# With fewer clusters near the cutoff, even the t distribution cannot make up for the variance.
+FEW_CUTOFF_CLUSTERS = 6
+
 # Additive models
 
 # This multiple of n^-0.27 is a span that is narrower than most curves need, for the first fit.

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernstat.data.checks import check_no_step
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.scope import resolve, smooth_options
-from kernstat.data.formula.syntax import parse, quoting_hint
+from kernstat.data.formula.syntax import RUNNING, parse, quoting_hint
 from kernstat.data.formula.terms import Terms
 from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms
@@ -28,11 +29,13 @@ def from_arrays(
     linear: Any = None,
     absorb: Any = None,
     additive: bool = False,
+    running: bool = False,
     weights: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    treatment: Any = None,
     missing: str = "drop",
     subset: Any = None,
 ) -> Dataset:
@@ -50,7 +53,9 @@ def from_arrays(
         The absorbed factors.
     additive : bool
         Whether each predictor has a smooth of its own.
-    weights, freq_weights, sampling_weights, offset, exposure : array_like, optional
+    running : bool
+        Whether the predictor is the running variable of a discontinuity.
+    weights, freq_weights, sampling_weights, offset, exposure, treatment : array_like, optional
         One value per row.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
@@ -80,12 +85,16 @@ def from_arrays(
     terms = array_terms(next(iter(response), None), *names)
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
     kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
-    options = read_options(table, **kinds, offset=offset, exposure=exposure)
+    options = read_options(table, **kinds, offset=offset, exposure=exposure, treatment=treatment)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
-    return Dataset(
+    dataset = Dataset(
         _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
     )
+    # Additive models of arrays also serve pipelines, to whose predictions a step does no harm.
+    if not (running or additive):
+        _refuse_steps(dataset)
+    return dataset
 
 
 def from_formula(
@@ -100,6 +109,7 @@ def from_formula(
     sampling_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    treatment: Any = None,
     missing: str = "drop",
     subset: Any = None,
 ) -> Dataset:
@@ -113,12 +123,15 @@ def from_formula(
         The columns. A DataFrame's index can be used by its name, or as `index`.
     env : patsy.EvalEnvironment
         Where the formula's other names are found; see `capture`.
-    semiparametric : bool or "additive"
-        Whether the formula has one lo() term beside linear terms, or any number.
+    semiparametric : bool, "additive" or "running"
+        Whether the formula has one lo() term beside linear terms, or any number; or else whether
+        its first term is a running variable.
     response_optional : bool
         Whether the left side may be empty.
     weights, freq_weights, sampling_weights, offset, exposure : str or array_like, optional
         A column's name, or one value per row.
+    treatment : str or array_like, optional
+        The same, for a fuzzy discontinuity.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
     subset : array_like, optional
@@ -142,7 +155,7 @@ def from_formula(
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
     kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
-    options = read_options(table, **kinds, offset=offset, exposure=exposure)
+    options = read_options(table, **kinds, offset=offset, exposure=exposure, treatment=treatment)
     terms = make_terms(formula, parsed, columns, scope)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
@@ -159,7 +172,18 @@ def from_formula(
             "row(s) that had no missing value; they were dropped.",
             KernstatWarning,
         )
+    if semiparametric != RUNNING:
+        _refuse_steps(dataset)
     return dataset
+
+
+def _refuse_steps(data: Dataset) -> None:
+    """Refuse a jump beside a smooth. Only new models are checked, so that old files still open."""
+    inside = {variable for args, _ in data.smooths for variable in args}
+    for name, columns in data.linear_terms.items():
+        for variable, x in zip(data.numeric, data.points.x.T, strict=True):
+            if len(columns) == 1 and variable in inside:
+                check_no_step(data.points.linear[:, columns[0]], name, x, variable.name)
 
 
 def _gather(
@@ -180,6 +204,8 @@ def _gather(
         take(options[name], rows.kept) if name in options else None for name in WEIGHTS
     )
     inputs = Inputs(terms, raw, rows, weights, total_offset(options, rows), repeats=repeats)
+    if "treatment" in options:
+        inputs.treatment = take(options["treatment"], rows.kept)
     if sampling is not None:
         inputs.weights, inputs.sampled = sampling / np.average(sampling, weights=repeats), True
     return inputs

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.arrays import Array, Points
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
@@ -50,8 +51,7 @@ def check_distinct(factors: Sequence[Factor], codes: Array) -> None:
 def check_outside_smooth(terms: Terms, values: dict[Term, Value], raw: dict[str, Column]) -> None:
     """Refuse a linear term that is a smooth function of the smooth's own predictors.
 
-    Steps, such as I(x > 0), and the seasons of a date are what a smooth cannot follow, so
-    they pass.
+    Factors, such as the seasons of a date, are what a smooth cannot follow, so they pass.
     """
     inside = {term.variables[0] for term in terms.smooth if len(term.variables) == 1}
     names = {term.name for term in terms.smooth}
@@ -61,6 +61,23 @@ def check_outside_smooth(terms: Terms, values: dict[Term, Value], raw: dict[str,
         smooth = continuous and all(name in inside and not is_time(raw[name]) for name in read)
         if smooth or all(term.name in names for term in product):
             raise _contained(":".join(term.code for term in product), read)
+
+
+def check_no_step(column: Array, name: str, x: Array, predictor: str) -> None:
+    """Refuse a linear term that is one step in a smooth's predictor, however it was made."""
+    # Most columns show in a few rows that they are no step.
+    for rows in (slice(None, None, len(x) // _SAMPLE + 1), slice(None)):
+        first = column[rows] == column[0]
+        one, other, rest = x[rows][first], x[rows][~first], column[rows][~first]
+        if len(rest) and (np.ptp(rest) or (one.max() >= other.min() and other.max() >= one.min())):
+            return
+    if min(len(one), len(other)) >= tuning.STEP_ROWS:
+        raise ValueError(
+            f"The linear term {name!r} is a jump in {predictor!r}, which the smooth of {predictor} "
+            "nearly absorbs, so its coefficient would be unreliable. Estimate the jump with "
+            f"ks.rd('y ~ {predictor} + covariates', data, cutoff=...). For a curve on each side, "
+            "make the term a factor of the smooth, with factor_bandwidth=0."
+        )
 
 
 def check_outside_factors(points: Points, factors: Sequence[Factor], names: Sequence[str]) -> None:

@@ -39,6 +39,8 @@ class Dataset:
         How many observations each row stands for.
     offset : ndarray or None
         offset + log(exposure).
+    treatment : ndarray or None
+        The treatment of a fuzzy discontinuity.
     nobs, n_missing, n_zero_weight : int
         The numbers of observations, and of rows dropped as missing and for a weight of 0.
     formula, response : str or None
@@ -72,6 +74,7 @@ class Dataset:
         design = Design(terms, values, inputs.raw)
         self.weights: Array | None = self._cut(inputs.weights)
         self.offset: Array | None = self._cut(inputs.offset)
+        self.treatment: Array | None = self._cut(inputs.treatment)
         self.sampled, repeats = inputs.sampled, self._cut(inputs.repeats)
         self.nobs = len(design.points) if repeats is None else round(float(repeats.sum()))
         self.repeats = None if repeats is None else np.rint(np.minimum(repeats, 1e15)).astype(int)

@@ -50,6 +50,8 @@ class Inputs:
         The frequency weights in `rows`.
     sampled : bool
         Whether `weights` are sampling weights.
+    treatment : ndarray or None
+        The treatment of a fuzzy discontinuity in `rows`.
     """
 
     terms: Terms
@@ -66,6 +68,7 @@ class Inputs:
     unordered_groups: list[str] = field(default_factory=list)
     repeats: Array | None = None
     sampled: bool = False
+    treatment: Array | None = None
 
     def to_state(self) -> dict[str, Any]:
         """Return the inputs as plain data, with any functions under "functions"."""
@@ -93,6 +96,7 @@ class Inputs:
             "unordered_groups": sorted(self.group_columns.intersection(self.unordered_groups)),
             "repeats": self.repeats,
             "sampled": self.sampled,
+            "treatment": self.treatment,
         }
 
     def _stored_groups(self) -> dict[str, Array] | None:
@@ -135,6 +139,7 @@ class Inputs:
             state.get("unordered_groups", []),
             state.get("repeats"),
             state.get("sampled", False),
+            state.get("treatment"),
         )
 
 

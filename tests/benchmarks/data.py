@@ -75,5 +75,12 @@ def panel(n, design="uniform"):
     return frame.assign(y=frame["y"] + 5 * frame.groupby("unit")["x"].transform("mean"))
 
 
+def cutoff(n, design="uniform"):
+    """The curve, with a jump at 0 in the middle of x."""
+    frame = curve(n, design)
+    x = frame["x"] - frame["x"].median()
+    return frame.assign(x=x, y=frame["y"] + (x >= 0))
+
+
 def grid(frame, name="x"):
     return pd.DataFrame({name: np.linspace(frame[name].min(), frame[name].max(), 401)})

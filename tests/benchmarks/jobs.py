@@ -238,6 +238,21 @@ def additive_job(family, n):
     )
 
 
+def rd_fit(frame, variant):
+    return ks.rd("y ~ x", frame).fit().conf_int()
+
+
+def run_rdrobust(module, x, y, variant):
+    return module.rdrobust(y, x)
+
+
+def rd_job(n):
+    """The Rust port is a peer from 100,000 rows."""
+    modules = ["rdrobust", *["rdrobust_rust"] * (n >= 10**5)]
+    peers = tuple(PythonPeer(name.replace("_", "-"), name, run_rdrobust) for name in modules)
+    return Job("discontinuity: selection and interval", n, rd_fit, peers, 2, DESIGN, data.cutoff)
+
+
 BAM = RPeer(
     "mgcv bam",
     "mgcv",
@@ -351,6 +366,7 @@ JOBS = {
         for family in ("gaussian", "binomial")
         for power in (4, 5, 6)
     },
+    **{f"rd-1e{power}": rd_job(10**power) for power in (3, 4, 5, 6)},
     "gam-absorbed": Job(
         "one smooth and 100,000 absorbed units, clustered",
         10**6,

@@ -386,7 +386,6 @@ def test_smooth_options_are_evaluated(frame):
 
 
 def test_what_a_smooth_cannot_follow_may_be_linear(frame):
-    assert build("y ~ lo(x) + I(x > 1.5)", frame).linear_names == ("I(x > 1.5)[T.True]",)
     assert len(build("y ~ lo(t) + C(t.dt.day_of_week)", frame).linear_names) == 6
     assert build("y ~ lo(x) + x:g", frame).linear_names == ("x:g[T.b]", "x:g[T.c]")
 
@@ -555,7 +554,7 @@ def test_null_design(frame):
 )
 def test_state_is_plain_and_complete(frame, index):
     start, knots = pd.Timestamp("2019-06-01"), np.array([-0.5, 0.5])  # noqa: F841
-    frame = frame.assign(bins=pd.cut(frame.k, 2)).set_axis(index)
+    frame = frame.assign(bins=pd.cut(frame.k % 3, 2)).set_axis(index)
     formula = "y ~ lo(center(double(x)), I(t - start), g) + bs(z, knots=knots) + bins"
     data = build(formula, frame)
     assert data.to_state()["functions"] == {"double": double}

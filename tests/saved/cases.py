@@ -71,11 +71,16 @@ CASES = {
         d,
         family="negativebinomial",
     ).fit("cluster", {"groups": "firm"}),
+    "discontinuity": lambda d: ks.rd(
+        "y ~ t + z", d, cutoff="2024-03-20", treatment=(d.x >= 0.48) + 0.1 * d.w, weights="w"
+    ).fit("cluster", {"groups": "firm"}),
 }
 NEW = make_data(6, seed=1)
 
 
 def curve(res):
+    if isinstance(res, ks.DiscontinuityResults):
+        return np.r_[res.params, res.bse]
     return np.asarray(res.pdf(NEW) if hasattr(res, "pdf") else res.predict(NEW))
 
 
@@ -90,6 +95,8 @@ def window(res):
 
 def tables(res):
     """Return all that must survive storage exactly."""
+    if isinstance(res, ks.DiscontinuityResults):
+        return [res.conf_int(), res.test_balance(), res.sensitivity()]
     found = [res.get_prediction(NEW), res.get_prediction()]
     found = [prediction.summary_frame() for prediction in found]
     if hasattr(res, "conf_int"):

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 # In place of True for `semiparametric`: any number of lo() terms.
 ADDITIVE = "additive"
+# In its place too: the first term is a running variable, and the rest are linear.
+RUNNING = "running"
 
 
 class Curve(NamedTuple):
@@ -61,6 +63,8 @@ def parse(formula: str, semiparametric: bool | str) -> Formula:
     """Parse the formula of a joint surface, of one lo() term and linear terms, or `ADDITIVE`."""
     if semiparametric == ADDITIVE:
         result = _additive(formula)
+    elif semiparametric == RUNNING:
+        result = _running(formula)
     else:
         result = (_split_smooth if semiparametric else _joint)(parse_linear(formula))
     if result.response in replace(result, response=None).codes():
@@ -160,6 +164,18 @@ def _joint(flat: Formula) -> Formula:
     if not smooth:
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ x'.")
     return Formula(flat.response, smooth)
+
+
+def _running(formula: str) -> Formula:
+    if _at_bar(formula)[1] is not None:
+        raise ValueError("ks.rd absorbs no effects. For those of g, write '+ C(g)' and no bar.")
+    flat = parse_linear(formula)
+    if not flat.linear or len(flat.linear[0]) > 1 or any(map(_smooth_calls, flat.codes())):
+        raise ValueError(
+            "The first term must be the running variable alone, and the rest covariates, without "
+            "lo(), as in 'y ~ score + z'."
+        )
+    return Formula(flat.response, flat.linear[0], flat.linear[1:])
 
 
 def _split_smooth(flat: Formula) -> Formula:
