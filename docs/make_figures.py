@@ -21,6 +21,7 @@ def run_page(page):
         for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
             # The padding makes tracebacks point at the page's own lines.
             source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
+            source = source.replace('"docs/', f'"{DOCS.as_posix()}/')
             exec(compile(source, str(page), "exec"), namespace)
     finally:
         plt.close("all")

@@ -10,6 +10,7 @@ from kernstat.models.discontinuity import RegressionDiscontinuity
 from kernstat.models.kernel_density import KernelDensity
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
+from kernstat.models.quantile import LocalQuantile
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
 from kernstat.results.additive import AdditiveResults
@@ -22,6 +23,7 @@ from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit
 from kernstat.results.margins import Margins
 from kernstat.results.prediction import Prediction
+from kernstat.results.quantile import QuantileCurves, QuantileResults
 from kernstat.results.results import LocalResults
 from kernstat.storage import load, restore
 
@@ -33,6 +35,7 @@ loess = Loess.from_formula
 semipar = Semiparametric.from_formula
 local_glm = LocalGLM.from_formula
 gam = AdditiveModel.from_formula
+quantreg = LocalQuantile.from_formula
 kde = KernelDensity.from_formula
 rd = RegressionDiscontinuity.from_formula
 
@@ -50,11 +53,14 @@ __all__ = [
     "LocalGLM",
     "LocalGLMResults",
     "LocalPolynomial",
+    "LocalQuantile",
     "LocalResults",
     "Loess",
     "Margins",
     "NadarayaWatson",
     "Prediction",
+    "QuantileCurves",
+    "QuantileResults",
     "RegressionDiscontinuity",
     "SelectionWarning",
     "Semiparametric",
@@ -69,6 +75,7 @@ __all__ = [
     "locpoly",
     "loess",
     "nadaraya_watson",
+    "quantreg",
     "rd",
     "restore",
     "semipar",

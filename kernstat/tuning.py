@@ -153,3 +153,7 @@ LEVERAGE_PULL = 5.0
 LEAST_INFORMATION = 1.0
 # The sizes of a knot's weights add up to about 3 in a corner. Past this, its window is widened.
 WILD_WEIGHTS = 5.0
+# The check loss is smoothed so much that its bias is about this share of a standard error.
+BLUR_BIAS = 0.15
+# A quantile needs so many rows beyond it: in all, and in each default window.
+ROWS_BEYOND = 5

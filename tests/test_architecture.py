@@ -13,10 +13,10 @@ PACKAGE = Path(__file__).parents[1] / "kernstat"
 LAYERS = [
     *("lazy", "sizes", "tuning", "arrays", "exceptions", "validation", "progress", "parallel"),
     *("kernels", "storage", "smoothers", "fits", "inference", "selection", "densities", "additive"),
-    *("discontinuity", "data", "report", "results", "models", "sklearn", "__init__"),
+    *("quantiles", "discontinuity", "data", "report", "results", "models", "sklearn", "__init__"),
 ]
 # Tables and plots get a view, and not the things that it is computed from.
-HIDDEN_FROM_REPORT = {"fits", "inference", "selection", "densities", "additive", "discontinuity"}
+HIDDEN_FROM_REPORT = set(LAYERS[LAYERS.index("fits") : LAYERS.index("data")])
 # The layers that may not ask which subclass of a protocol they hold.
 PROTOCOLS = {
     "Fit": {"inference", "results", "report"},

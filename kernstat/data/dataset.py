@@ -156,6 +156,10 @@ class Dataset:
         reader = Reader(self._design, inputs.raw, exog, inputs.uses_index)
         return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
 
+    def encode_response(self, rows: Any) -> Array:
+        """Return the response of new rows, with NaN where it is missing."""
+        return Reader(self._design, self._inputs.raw, rows, self._inputs.uses_index).response()
+
     def columns(self) -> dict[str, Any]:
         """Return the columns that the predictors read, as the user gave them, in the rows used."""
         inputs = self._inputs

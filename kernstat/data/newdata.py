@@ -16,7 +16,14 @@ from kernstat.data.formula.terms import Term, variables
 from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values import times
-from kernstat.data.values.columns import Column, as_array, as_column, is_number, is_time, take
+from kernstat.data.values.columns import (
+    Column,
+    as_array,
+    as_column,
+    is_number,
+    is_time,
+    take,
+)
 from kernstat.data.values.table import Table, column_keys
 
 
@@ -80,6 +87,20 @@ class Reader:
             index = pd.RangeIndex(rows.total)
         points = self._points(values) if len(rows) else self.design.points[:0]
         return NewData(points, rows.mask(), index, total_offset(floats, rows))
+
+    def response(self) -> Array:
+        """Return the response in each row, or NaN."""
+        term = self.design.terms.response
+        assert term is not None
+        self.terms = {term: self._source(term)}
+        columns = {name: self.table.read(name) for name in variables(self.terms.values())}
+        rows = select(self.table, None, {})
+        values, rows = self._evaluate(
+            columns, rows.only(complete_rows([*columns.items()], rows, "keep"))
+        )
+        found, kept = np.full(rows.total, np.nan), rows.mask()
+        found[slice(None) if kept is None else kept] = as_floats(values[term], term.name)
+        return found
 
     def _has(self, name: str) -> bool:
         return name in self.table.keys or (

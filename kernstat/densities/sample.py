@@ -179,6 +179,12 @@ def _point_masses(counts: Array) -> Array:
     return heaped & (len(counts) - heaped.sum() > 8)
 
 
+def rounding_step(x: Array) -> float:
+    """Return the step to which some values are rounded, or 0."""
+    values = np.unique(x)
+    return _step(values) if 1 < len(values) < len(x) else 0.0
+
+
 def _step(values: Array) -> float:
     """Return the smallest gap of which most others are whole multiples, or 0."""
     gaps = np.diff(values[max(len(values) // 2 - 2000, 0) :][:4000])

@@ -66,6 +66,11 @@ class Fit(ABC):
         return len(self.y)
 
     @property
+    def observed(self) -> Array:
+        """The response as it was given, in which copies of a row can be told."""
+        return self.y
+
+    @property
     def interpolated(self) -> bool:
         """Whether the fitted values are interpolated."""
         return self.smoother.interpolated

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from kernstat import data as data_layer
 from kernstat.additive.identify import check_overlap, check_separation
@@ -15,12 +16,14 @@ from kernstat.data.clock import has_dates
 from kernstat.data.formula.syntax import ADDITIVE
 from kernstat.fits.likelihood.family import FAMILY_NAMES, Response
 from kernstat.fits.linear import LinearFit
+from kernstat.inference.errors import ErrorModel
 from kernstat.models.additive_windows import choose_windows
 from kernstat.models.errors import error_model
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.models.options import SIZES, check_size, resolve
 from kernstat.models.state import pack_family, pack_options, unpack_family, unpack_options
+from kernstat.parallel import serial_blas, shared_threads
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_estimation import AdditiveSpecification, Smooth, Terms
 from kernstat.smoothers import backend
@@ -58,7 +61,7 @@ class AdditiveModel(LocalGLM):
     """
 
     _title, _semiparametric = "Additive", ADDITIVE
-    _keywords = (*_TERM_OPTIONS, "family")
+    _keywords: ClassVar[tuple[str, ...]] = (*_TERM_OPTIONS, "family")
     _general_keywords = ()
     specification: AdditiveSpecification
 
@@ -90,9 +93,8 @@ class AdditiveModel(LocalGLM):
         if name:
             choice("family", name, (*FAMILY_NAMES, "negativebinomial"))
         estimates = family is NegativeBinomial or name == "negativebinomial"
-        reading, options = super()._split(
-            {**keywords, "family": NegativeBinomial(alpha=1.0) if estimates else family}
-        )
+        given = {"family": NegativeBinomial(alpha=1.0)} if estimates else {}
+        reading, options = super()._split({**keywords, **given})
         return reading, {**options, "estimates_alpha": estimates}
 
     def _setup(self, data: Dataset, options: dict[str, Any]) -> None:
@@ -134,21 +136,35 @@ class AdditiveModel(LocalGLM):
             """Return the results, as `LocalGLM.fit` does."""
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
-        data, model = self.data, self.specification
-        cyclic = any(each.term.period is not None for each in model.smooths)
+        errors = self._error_model(cov_type, cov_kwds, bias_correction, **extra)
+        terms = Terms(self.specification, self._compiled)
+        return self._settled(terms, errors, partial(AdditiveResults.of, self))
+
+    @property
+    def _compiled(self) -> bool:
+        return backend.SWEEP.suits(self.data.nobs) and backend.can_compile()
+
+    def _error_model(
+        self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any
+    ) -> ErrorModel:
+        data, smooths = self.data, self.specification.smooths
+        cyclic = any(each.term.period is not None for each in smooths)
         if cov_type is None and not has_dates(data) and (cyclic or data.absorbed):
             # The hours of a day, or the years of a panel, are no series for being evenly spaced.
             cov_type = "local"
         errors = self._errors(error_model(data, cov_type, cov_kwds, bias_correction), **extra)
-        errors = replace(errors, selected=any(each.options.selector for each in model.smooths))
-        terms = Terms(model, backend.SWEEP.suits(data.nobs) and backend.can_compile())
-        least = 0.0
+        return replace(errors, selected=any(each.options.selector for each in smooths))
+
+    @shared_threads()
+    @serial_blas()
+    def _settled(self, terms: Terms, errors: ErrorModel, build: Callable, least: float = 0) -> Any:
+        """Return the results, with no selected span under `least`."""
         while True:
             try:
-                windows, alpha = choose_windows(terms, errors.in_order(terms.order), least)
-                results = AdditiveResults.of(self, terms, errors, windows, alpha)
+                chosen = choose_windows(terms, errors.in_order(terms.order), least)
+                results = build(terms, errors, *chosen)
                 # Separation and the like are errors of the fit, and not of whatever is asked first.
-                _ = results.fittedvalues
+                _ = results.hat_trace
                 return results
             except DivergenceError:
                 # Wider windows may neither separate the response nor follow each other.

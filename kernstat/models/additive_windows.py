@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from kernstat import sizes, tuning
+from kernstat import sizes
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array
@@ -17,7 +17,18 @@ from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.smoothness import choose
 from kernstat.results.additive_estimation import Piece, Terms
-from kernstat.smoothers.windows import Smooth, Window
+from kernstat.smoothers.windows import Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Partial(LinearFit):
+    """A fit to partial residuals, which repeat by chance where the response does."""
+
+    given: Array
+
+    @property
+    def observed(self) -> Array:
+        return self.given
 
 
 def choose_windows(
@@ -25,16 +36,18 @@ def choose_windows(
 ) -> tuple[list[Window], float | None]:
     """Return each curve's window, with no default span under `least`, and any α."""
     pieces, estimates = terms.pieces, terms.specification.estimates_alpha
-    windows = [_pilot(piece, pieces, least) for piece in pieces]
+    windows = [_pilot(piece) for piece in pieces]
     alpha, start = 0.5 if estimates else None, None
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
+    for j in free:
+        windows[j] = terms.limited(j, windows[j], least)
     for _ in range(3 if free else 0):
         fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
         if estimates:
             fit, alpha = _with_alpha(terms, windows, fit, 1)
         before, start = list(windows), fit.linear_predictor
         for j in free:
-            windows[j] = _limited(pieces[j], _chosen(terms, j, fit, errors), pieces, least)
+            windows[j] = terms.limited(j, _chosen(terms, j, fit, errors), least)
         # A pilot that was fine enough for every curve has left none of one in another.
         ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
         large = len(fit.y) > sizes.SMALL_ROWS
@@ -47,12 +60,10 @@ def choose_windows(
     return windows, alpha
 
 
-def _pilot(piece: Piece, pieces: list[Piece], least: float) -> Window:
+def _pilot(piece: Piece) -> Window:
     options = piece.smooth.options
-    if options.selector is None and options.target_df is None:
-        return options.window
-    span = tuning.PILOT_SPAN * len(piece.rows) ** -0.27
-    return _limited(piece, Smooth(span, options.window.lambdas, options.degree == 2), pieces, least)
+    given = options.selector is None and options.target_df is None
+    return options.window if given else piece.pilot(piece.pilot_span)
 
 
 def _ratio(piece: Piece, new: Window, old: Window) -> float:
@@ -101,7 +112,7 @@ def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Windo
     with warnings.catch_warnings():
         # A term's own narrowest window is no sign that the model follows the data.
         warnings.simplefilter("ignore", SelectionWarning)
-        partial = LinearFit(piece.smoother.but(weights=weights), y)
+        partial = _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows))
         return choose(partial, piece.smooth.options, errors).window
 
 
@@ -109,23 +120,3 @@ def _renumbered(groups: Array, needed: bool) -> Array:
     if not needed:
         return groups
     return np.apply_along_axis(lambda codes: np.unique(codes, return_inverse=True)[1], 0, groups)
-
-
-def _limited(piece: Piece, window: Window, pieces: list[Piece], least: float) -> Window:
-    """Widen a window to `least`, and a trend's to leave a cycle in its predictor alone."""
-    term = piece.smooth.term
-    if isinstance(window, Smooth) and window.span < least:
-        window = window.resized(least)
-    periods = [
-        other.curve.term.period for other in pieces if other.curve.term.numeric == term.numeric
-    ]
-    longest = max(filter(None, periods), default=0.0)
-    if not (longest and term.period is None and isinstance(window, Smooth)):
-        return window
-    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
-    while (
-        window.span < 10
-        and np.median(piece.smoother.but(window=window).bandwidths(at)) < 1.2 * longest
-    ):
-        window = window.resized(1.15 * window.span)
-    return window

@@ -197,11 +197,15 @@ class LocalPolynomial(Stored):
             return cls._generalised(read, options)
         reading, options = cls._split(options)
         dataset = data_layer.from_formula(
-            formula, data, env=env, semiparametric=cls._semiparametric, **reading
+            formula, data, env=env, semiparametric=cls._kind_of(str(formula)), **reading
         )
         model = cls.__new__(cls)
         model._setup(dataset, options)
         return model
+
+    @classmethod
+    def _kind_of(cls, formula: str) -> bool | str:
+        return cls._semiparametric
 
     @classmethod
     def _split(cls, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

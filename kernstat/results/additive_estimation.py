@@ -28,6 +28,7 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.windows import Nearest, Window
+from kernstat.smoothers.windows import Smooth as SmoothWindow
 
 
 class Smooth(NamedTuple):
@@ -45,6 +46,18 @@ class Piece(NamedTuple):
     curve: Curve
     smoother: Smoother
     rows: Array
+
+    @property
+    def pilot_span(self) -> float:
+        """A span that is narrower than most curves need."""
+        return tuning.PILOT_SPAN * len(self.rows) ** -0.27
+
+    def pilot(self, span: float) -> Window:
+        """Return a default window, in which levels that may be pooled are nearly apart."""
+        options = self.smooth.options
+        lambdas = np.array(options.window.lambdas, dtype=float)
+        lambdas[list(options.free_lambdas)] = 0.01
+        return SmoothWindow(span, tuple(lambdas.tolist()), options.degree == 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,16 +145,32 @@ class Terms:
             local = build(Points.joined(turns))[0]
         return Piece(smooth, Curve(term, level, local, least=least), smoother, order.sort(rows))
 
+    def limited(self, j: int, window: Window, least: float = 0.0) -> Window:
+        """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone."""
+        if not isinstance(window, SmoothWindow):
+            return window
+        piece, terms = self.pieces[j], [each.term for each in self.specification.smooths]
+        window, own = window.resized(least) if window.span < least else window, piece.smooth.term
+        periods = [term.period or 0 for term in terms if term.numeric == own.numeric]
+        if own.period is None and max(periods):
+            at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
+            while window.span < 10:
+                if np.median(piece.smoother.but(window=window).bandwidths(at)) > 1.2 * max(periods):
+                    break
+                window = window.resized(1.15 * window.span)
+        return window
+
     def fit(self, windows: Sequence[Window], alpha: float | None, **options: Any) -> AdditiveFit:
         """Return the fit with a window for each curve, and any negative binomial's α."""
         data, family = self.specification.data, copy.copy(self.specification.family)
         if alpha is not None:
             family = type(family)(family.link, alpha)
         y, offset = self.order.sort(data.y), self.order.sort(data.offset)
-        smoother = self._smoother(windows)
+        smoother = self.smoother(windows)
         return AdditiveFit(smoother, y, offset, response=Response(family), exact=True, **options)
 
-    def _smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
+    def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
+        """Return the smoother with a window for each curve."""
         share = min(sizes.KNOTS_SHARED / max(len(windows), 1), 1) ** 0.5
         curves = tuple(
             piece.curve.with_window(
@@ -224,6 +253,6 @@ class AdditiveEstimation(Estimation):
     @cached_property
     def effects(self) -> Effects:
         """The linear coefficients."""
-        if self.data.linear_names:
+        if self.specification.param_names:
             return average_effects(self.inference)
         return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)

@@ -200,7 +200,7 @@ def additive_view(
             *row_counts(estimation),
         ],
         statistics=[*particulars.statistics, *criteria(estimation)],
-        names=list(data.linear_names),
+        names=estimation.specification.param_names,
         effects=np.column_stack(columns),
         student=bool((effects.df < np.inf).any()),
         scale=particulars.scale,

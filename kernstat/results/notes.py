@@ -44,6 +44,8 @@ class Particulars:
         The scale of the effects and the tests, if it is not the response's.
     variance, weights : str
         What σ² is called, and what the weights stand for.
+    known : str
+        What a known σ² means.
     """
 
     statistics: Pairs
@@ -53,6 +55,7 @@ class Particulars:
     scale: str = ""
     variance: str = "variance"
     weights: str = "precisions, as in WLS"
+    known: str = "a dispersion of {:g}"
 
     @property
     def is_exact(self) -> bool:
@@ -89,7 +92,7 @@ def additive_notes(estimation: Estimation, particulars: Particulars, smooth: boo
         f"given the other terms. Its intervals are {how} smoothing bias."
     )
     independent = "with a variance that changes smoothly", "each with its own variance"
-    dependence = _dependence(estimation, "variance")
+    dependence = _dependence(estimation, "variance", particulars.known)
     return [
         *[terms] * smooth,
         *(note.replace(*independent) for note in dependence),
@@ -116,7 +119,9 @@ def _centre(estimation: Estimation) -> Iterator[str]:
         )
 
 
-def _dependence(estimation: Estimation, variance: str) -> Iterator[str]:
+def _dependence(
+    estimation: Estimation, variance: str, known: str = Particulars.known
+) -> Iterator[str]:
     errors = estimation.inference.errors
     if errors.cov_type == "cluster":
         counts = [int(codes.max()) + 1 for codes in errors.ways()[:2]]
@@ -152,7 +157,7 @@ def _dependence(estimation: Estimation, variance: str) -> Iterator[str]:
     else:
         data, how = estimation.data, "each with its own variance"
         if errors.cov_type in MODELLED and errors.scale is not None:
-            how = f"with a dispersion of {errors.scale:g}"
+            how = f"with {known.format(errors.scale)}"
         elif errors.cov_type in MODELLED:
             how = f"with {MODELLED[errors.cov_type].format(variance)}"
         dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)

@@ -65,6 +65,20 @@ class Proportion(Scale):
 
 
 @dataclass(frozen=True, eq=False)
+class Clipped(Scale):
+    """The scale of a quantile, which stays within any limits of the response."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    has_observations = False
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of its interval."""
+        low, high = np.clip(super().limits(estimate, se, critical), self.low, self.high)
+        return low, high
+
+
+@dataclass(frozen=True, eq=False)
 class Affine(Scale):
     """A shift and a stretch of the link scale."""
 

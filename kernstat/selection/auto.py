@@ -123,7 +123,7 @@ def _small_sample(trace: float, nobs: int) -> float:
 def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorModel) -> Selection:
     """Return the smooth window, with its `span` if asked and the λ of some `factors`."""
     # Sandwiches and long-run variances count the copies of a row by themselves.
-    copies = count_copies(fit.base, fit.y) if errors.groups is None else 1.0
+    copies = count_copies(fit.base, fit.observed) if errors.groups is None else 1.0
     window = fit.base.window
     assert isinstance(window, Smooth)
     settled = fit.is_linear and not fit.base.linear_terms

@@ -66,6 +66,7 @@ CASES = {
     "cdf_link": lambda d: ks.local_glm(
         "I(y > 0.5) ~ x", d, family=binomial(sm.families.links.CDFLink(stats.t(4))), span=0.9
     ).fit(),
+    "quantile": lambda d: ks.quantreg("y ~ lo(x) + z", d).fit([0.25, 0.5])[0.25],
     "additive": lambda d: ks.gam(
         "count ~ lo(x, by=size) + lo(t, period='30D', span=0.9) + z | g",
         d,

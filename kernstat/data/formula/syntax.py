@@ -213,6 +213,11 @@ def is_additive(formula: str) -> bool:
     return bool(_at_bar(formula)[1] is not None or re.search(r",\s*(by|period)\s*=", formula))
 
 
+def has_terms(formula: str) -> bool:
+    """Return whether a formula is a sum of terms, and not one joint smooth."""
+    return is_additive(formula) or bool(re.search(r"(?<![\w.])(lo|s)\s*\(", formula))
+
+
 def _at_bar(formula: str) -> tuple[str, str | None]:
     """Split a formula at a bar that lies in no brackets or quotes."""
     depth = 0

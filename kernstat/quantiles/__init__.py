@@ -1,0 +1,1 @@
+"""Conditional quantiles: the check loss on the additive smoother."""
