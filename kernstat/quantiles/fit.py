@@ -54,11 +54,14 @@ class QuantileFit(AdditiveFit):
         """The working fit, its loss, and the spread of each row."""
         base, q, centre = cast(AdditiveSmoother, self.base), self.q, np.median(self.y)
         y, df = self.y - centre, max(float(base.traces.sum()), 1)
-        floor = 0.3 * self.step + 1e-9 * (np.abs(y).mean() or abs(centre) or 1)
+        floor = 0.3 * self.step + 1e-9 * (
+            np.median(np.abs(y)) or np.abs(y).mean() or abs(centre) or 1
+        )
         if self.start is None:
-            low, high = np.quantile(y, [0.02, 0.98])
-            fitted = base.apply(None, np.clip(y, 1.2 * low, 1.2 * high))
+            # Least squares, with outliers drawn in: first to the bulk, and then to the curve.
+            fitted = base.apply(None, np.clip(y, *3 * np.quantile(y, [0.1, 0.9])))
             spread = spread_of(y - fitted, self.of_spread, floor)
+            fitted = base.apply(None, fitted + np.clip(y - fitted, -3 * spread, 3 * spread))
             fitted += spread * np.quantile((y - fitted) / spread, q)
         else:
             fitted = self.start - centre

@@ -104,7 +104,8 @@ class CheckLoss:
 def spread_of(resid: Array, smoother: AdditiveSmoother, floor: float) -> Array:
     """Return a smooth and positive estimate of the residuals' size, that resists outliers."""
     size = np.abs(resid)
-    size += floor + 0.03 * np.quantile(size, 0.8)
+    usual = floor + np.quantile(size, 0.8)
+    size = np.minimum(size, 30 * usual) + floor + 0.03 * usual
     log = smoother.apply(None, np.log(size)) + 0.3
     log += smoother.apply(None, np.minimum(size * np.exp(-log), 5) - 1)
     low, high = np.quantile(log, [0.01, 0.99])

@@ -43,9 +43,9 @@ class SmoothTerms:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the model is one curve and nothing else."""
+        """Whether the model is one smooth and nothing else."""
         data = self.estimation.data
-        alone = len(self._all) == len(data.numeric) == 1
+        alone = len(self._all) == 1 and self._all[0].term.by_number is None
         return alone and not (data.linear_names or data.absorbed)
 
     def _find(self, name: Any) -> Smooth:

@@ -59,6 +59,7 @@ def plot_chart(
         levels = zip(data.factors, like.codes[0], strict=True)
         title = ", ".join(f"{factor.name} = {factor.levels[code]}" for factor, code in levels)
         one.set_title(label(title), fontsize="medium")
+        one.set_xmargin(0.08)
         one.set_ylabel(label(data.response))
         name_axis(one.xaxis, variable)
     if ax is None and (held := held_text(data, others=True)):
