@@ -46,7 +46,7 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     free = np.flatnonzero(np.einsum("ij,ij->j", rest, gram @ rest) > 1e-8 * size)
     if not len(free):
         return Outcome(0.0, 0.0, 1.0)
-    basis, ends = orthonormalise(rest[:, free].T @ gram @ rest[:, free])
+    basis, ends = _orthonormal(rest[:, free], gram)
     weights = basis @ rest[:, free].T
     weights -= weights @ gram @ solver
     scores, cov = weights @ smoother.design.totals(fit.y), inference.cov_of(weights)
@@ -62,16 +62,21 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     )
 
 
+def _orthonormal(columns: Array, gram: Array) -> tuple[Array, Array]:
+    """Orthonormalise some columns, whose products rounding may have left indefinite."""
+    products = columns.T @ gram @ columns
+    norm = np.sqrt(np.diag(products))
+    values, vectors = np.linalg.eigh(products / norm / norm[:, None])
+    root = norm[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    return orthonormalise(root @ root.T)
+
+
 def _spanning(columns: Array, smoother: AdditiveSmoother) -> Array:
     """Return the columns that earlier ones and the absorbed effects do not explain."""
     design = smoother.design
     whole = np.einsum("ij,ij->j", columns, design.raw @ columns)
     columns = columns[:, np.einsum("ij,ij->j", columns, design.gram @ columns) > 1e-9 * whole]
-    return (
-        columns[:, orthonormalise(columns.T @ design.gram @ columns)[1]]
-        if columns.size
-        else columns
-    )
+    return columns[:, _orthonormal(columns, design.gram)[1]] if columns.size else columns
 
 
 def _directions(curve: Curve, mass: Array, count: int) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,17 +92,27 @@ class QuantileFit(AdditiveFit):
         return np.exp(np.clip(self.of_spread.apply(at, log), log.min(), log.max()))
 
     @cached_property
-    def limits(self) -> tuple[float, float]:
+    def _limits(self) -> tuple[float, float]:
         """The least and greatest response if many rows hold them, as zeros do; else no limits."""
         ends = self.y.min(), self.y.max()
         low, high = ((self.y == end).sum() > 2 + len(self.y) / 200 for end in ends)
         return ends[0] if low else -np.inf, ends[1] if high else np.inf
 
+    def confined(self, values: Array) -> Array:
+        """Return estimates within those limits, and on a limit if they would round to it."""
+        low, high = self._limits
+        for end, side in ((low, 1), (high, -1)):
+            if np.isfinite(end):
+                gap = side * (values - end)
+                ramp = np.maximum(2 * gap - self.step, 0)
+                values = np.where(gap < self.step, end + side * ramp, values)
+        return values
+
     def _alone(self, at: Points | None, deriv: Deriv) -> Array:
         """Return the estimates before they are kept from crossing."""
         if self.windows is None or deriv.term is not None:
             values = self.working.predict(at, deriv)
-            return np.clip(values, *self.limits) if deriv == VALUE else values
+            return self.confined(values) if deriv == VALUE else values
         at = self.base.points if at is None else at
         _, first, index = np.unique(np.c_[at.x, at.codes], True, True, axis=0)
         if len(first) <= sizes.QUANTILE_POINTS:
@@ -142,6 +152,10 @@ class QuantileFit(AdditiveFit):
             )
 
         return Criteria(n, float(self.hat.sum()), loss, float(llf), left_out)
+
+    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
+        """Fit a global design to the working response; return its weights and residuals."""
+        return self.working.null_residuals(design)
 
     def loss_of(self, values: Array | float) -> float:
         """Return the weighted check loss of some estimates."""

@@ -20,6 +20,7 @@ from kernstat.report.text import fixed, number
 from kernstat.report.views import Observations
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_terms import additive_view
+from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.notes import Particulars
 from kernstat.results.plots import curve_view
 from kernstat.results.quantile_estimation import QuantileEstimation, QuantileTerms
@@ -105,10 +106,26 @@ class QuantileResults(AdditiveResults):
             y = y if query.valid is None else y[query.valid]
         return query.series(centiles(fit.peers or [fit], query.at, y))
 
+    def test_term(self, name: str) -> HypothesisTest:
+        """Test whether a term matters, or one of the predictors of a lone smooth.
+
+        Parameters
+        ----------
+        name : str
+            Such as "lo(age)", "z" or "C(g)".
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        joint = self._estimation.terms.specification.is_lone and len(self._data.names) > 1
+        inside = joint and not str(name).startswith("lo(")
+        return (LocalResults if inside else AdditiveResults).test_term(self, name)
+
     def _scale(
         self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
     ) -> Scale:
-        return Clipped() if deriv.order or difference else Clipped(*self._fit.limits)
+        return Clipped() if deriv.order or difference else Clipped(self._fit.confined)
 
     def _particulars(self) -> Particulars:
         below = np.average(self._fit.y < self._fit.fitted, weights=self._fit.base.weights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,13 +69,12 @@ class Proportion(Scale):
 class Clipped(Scale):
     """The scale of a quantile, which stays within any limits of the response."""
 
-    low: float = -np.inf
-    high: float = np.inf
+    confined: Callable[[Array], Array] = np.asarray
     has_observations = False
 
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits of its interval."""
-        low, high = np.clip(super().limits(estimate, se, critical), self.low, self.high)
+        low, high = map(self.confined, super().limits(estimate, se, critical))
         return low, high
 
 

@@ -162,6 +162,14 @@ def run_mgcv_rust(mgcv_rust, frame, variant, **options):
     return str(model.summary()), [model.partial_effect(name, grid_n=401) for name in SMOOTHS]
 
 
+def quantile_fit(frame, variant):
+    return ks.quantreg("y ~ x", frame).fit(0.9).conf_band()
+
+
+def run_rust_quantile(mgcv_rust, frame, variant):
+    return mgcv_rust.fit_quantile(frame[["x"]].to_numpy(), frame["y"].to_numpy(), 0.9, [20])
+
+
 def run_pyfixest(pyfixest, frame, variant):
     return pyfixest.feols("y ~ bs(x, df=10) | unit", frame, vcov={"CRV1": "unit"}).tidy()
 
@@ -367,6 +375,16 @@ JOBS = {
         for power in (4, 5, 6)
     },
     **{f"rd-1e{power}": rd_job(10**power) for power in (3, 4, 5, 6)},
+    **{
+        f"quantile-1e{power}": Job(
+            "a quantile: select, fit and band, beside the peer's fit alone",
+            10**power,
+            quantile_fit,
+            (PythonPeer("mgcv-rust", "mgcv_rust", run_rust_quantile, whole_frame, 60),),
+            2,
+        )
+        for power in (4, 5, 6)
+    },
     "gam-absorbed": Job(
         "one smooth and 100,000 absorbed units, clustered",
         10**6,

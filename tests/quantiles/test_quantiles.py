@@ -102,6 +102,16 @@ def test_the_fit_follows_the_response_through_a_shift_and_a_sign():
     assert_allclose(other.bse / 50, res.bse, rtol=1e-2)
 
 
+def test_groups_are_compared_at_the_quantile():
+    fits = (ks.quantreg("y ~ x + g", sample(400, seed)).fit(0.8) for seed in range(30))
+    pvalues = np.array([each.test_term("g").pvalue for each in fits])
+    assert (pvalues < 0.05).mean() <= 0.14
+    assert 0.3 < pvalues.mean() < 0.7
+    wider = DATA.assign(y=DATA.y + 3 * (DATA.u > 0.6) * (DATA.g == "b"))
+    low, high = ks.quantreg("y ~ x + g", wider).fit([0.2, 0.8])
+    assert high.test_term("g").pvalue < 1e-6 < 0.01 < low.test_term("g").pvalue
+
+
 def test_wild_outliers_change_little(res):
     dirty = DATA.assign(y=DATA.y.mask(DATA.u > 0.98, 1e9))
     assert (
@@ -113,6 +123,7 @@ def test_counts_with_many_zeros_have_quantiles_in_range():
     counts = DATA.assign(y=stats.poisson.ppf(DATA.u, 8 * DATA.x**2))
     res = ks.quantreg("y ~ x", counts).fit(LEVELS)
     assert res[0.1].conf_band().lower.min() == res.fittedvalues.min(axis=None) == 0
+    assert not res[0.5].predict({"x": [0.05, 0.15]}).any()
     for q in LEVELS:
         assert (res[q].fittedvalues - stats.poisson.ppf(q, 8 * DATA.x**2)).abs().mean() < 0.4
 
