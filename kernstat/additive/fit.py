@@ -75,8 +75,11 @@ class AdditiveFit(LikelihoodFit):
         eta[idle] = 0
         for _ in range(MAX_STEPS):
             weights, resid = response.linearise(y, eta)
-            weights[idle], resid[idle] = 0, np.where(self.y[idle] > 0, _FAR, -_FAR)
-            weights = np.maximum(weights, 1e-12 * weights.mean())
+            weights[idle], least = 0, 1e-12 * weights.mean()
+            # A row whose weight is raised keeps its score.
+            faint = np.flatnonzero(weights < least)
+            weights[faint], resid[faint] = least, resid[faint] * weights[faint] / least
+            resid[idle] = np.where(self.y[idle] > 0, _FAR, -_FAR)
             fit = LinearFit(self.base.reweighted(weights), eta - offset + resid)
             move, weights = fit.fitted + offset - eta, self.base.weighted(weights)
             move[idle] = 0
