@@ -40,7 +40,7 @@ def select(sample: Sample, settings: Settings) -> Settings:
     bandwidth = rule.width(degree, deriv, bias)
     near = sample.part(sample.window(bias))
     if sum(map(len, near.distances)) <= tuning.FEW_SCORES and is_tied(near):
-        least = max(_least(sample, degree + 2))
+        least = max(_least(sample, degree + 1))
         bias = least, least
     return Settings(degree, deriv, bandwidth, given or wider(bias, bandwidth))
 

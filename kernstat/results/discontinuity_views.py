@@ -30,6 +30,8 @@ def cautions(jump: Jump) -> list[str]:
             f"One side has only {degree + 2} distinct values, so the polynomial's form cannot be "
             "checked, and the interval takes it to be right."
         )
+    if not np.ptp(sample.y[0]):
+        found.append("The response is constant near the cutoff, so the interval has no width.")
     if sample.errors.cov_type == "cluster":
         count = min(len(np.unique(codes)) for codes in sample.errors.ways())
         if count < tuning.FEW_CUTOFF_CLUSTERS:

@@ -84,12 +84,19 @@ def test_a_far_outlier_does_not_matter():
     use_everything(res)
 
 
-@pytest.mark.parametrize(("slope", "jump"), [(0, 0), (3, 0), (3, 2)])
+@pytest.mark.parametrize(("slope", "jump"), [(0, 2), (3, 0), (3, 2)])
 @pytest.mark.parametrize("name", ["x", "score"])
 def test_a_response_without_noise(name, slope, jump):
     data = DATA.assign(y=1 + slope * DATA[name] + jump * (DATA[name] >= 0))
     res = fit(data, f"y ~ {name}")
     assert_allclose(numbers(res), [jump, 0, jump, jump], atol=1e-9)
+    use_everything(res)
+
+
+def test_a_constant_response_has_no_effect_and_no_width():
+    with pytest.warns(ks.KernstatWarning, match="no width"):
+        res = fit(DATA.assign(y=7.3))
+    assert numbers(res).tolist() == [0, 0, 0, 0]
     use_everything(res)
 
 

@@ -55,6 +55,18 @@ def whole(rng, name, values, n, shocks=0.0):
     return data.assign(x=score, y=data["y"] + shocks * rng.normal(size=values)[score]), truth
 
 
+def skewed(rng, name, n):
+    """A score of about 30 whole numbers, most of them below the cutoff."""
+    score = np.floor(16 * (2 * rng.beta(2, 4, n) - 1))
+    data, truth = outcome(rng, score / 16, name)
+    return data.assign(x=score), truth
+
+
+def binary(rng, n=10000):
+    x = rng.integers(-12, 13, n)
+    return pd.DataFrame({"x": x, "y": rng.random(n) < 0.2 * np.exp(x / 12) + 0.1 * (x >= 0)}), 0.1
+
+
 def fuzzy(rng, jump, n=1000):
     x, u = rng.uniform(-1, 1, n), rng.normal(size=n)
     t = 1.0 * (u < -0.5 + 0.3 * x + jump * (x >= 0))
@@ -88,6 +100,13 @@ STUDIES = {
         for values, n in [(20, 1000), (20, 20000), (40, 5000)]
     }
     | {"line, 30 values with shocks": partial(whole, name="line", values=30, n=5000, shocks=0.03)},
+    # No constant of the method was chosen on these.
+    "skewed": {
+        f"{name}, skewed score, n = {n}": partial(skewed, name=name, n=n)
+        for name in list(MEANS)[:3]
+        for n in (500, 10000)
+    }
+    | {"binary response, 25 values": binary},
     "fuzzy": {f"first stage {each}": partial(fuzzy, jump=each) for each in (0.1, 0.5, 2.0)},
     "dependent": {
         "30 clusters": clustered,
@@ -114,7 +133,9 @@ def ours(data):
 def theirs(data):
     from rdrobust import rdrobust
 
+    data = data.astype(float)
     covs = pd.get_dummies(data["state"], drop_first=True, dtype=float) if "state" in data else None
+    covs = None if covs is None else covs.to_numpy()
     try:
         out = rdrobust(data["y"], data["x"], fuzzy=data.get("t"), cluster=data.get("g"), covs=covs)
     except Exception:
