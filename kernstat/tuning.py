@@ -127,8 +127,8 @@ MOST_LEVERAGE = 0.8
 TIED_ROWS = 1.5
 # That takes so many values on each side beyond those which the polynomial can fit.
 SPARE_VALUES = 4
-# They are sought in this multiple of the window. In the window itself, the misfit shows too little.
-CHECKING_WIDTH = 2.0
+# They are sought in this multiple of the window. In a smaller one, the misfit can hide by chance.
+CHECKING_WIDTH = 3.0
 # With no more values than this in its window, the bias is too poorly known to be estimated any
 # further out than the effect is.
 FEW_SCORES = 40

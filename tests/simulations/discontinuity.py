@@ -67,6 +67,16 @@ def binary(rng, n=10000):
     return pd.DataFrame({"x": x, "y": rng.random(n) < 0.2 * np.exp(x / 12) + 0.1 * (x >= 0)}), 0.1
 
 
+def random_mean(rng, n):
+    """A new smooth mean on each side, and 20 to 40 values, in every draw."""
+    half = rng.integers(10, 21)
+    x = rng.integers(-half, half, n)
+    u, side, waves = x / half, 1 * (x >= 0), np.arange(1, 7)[:, None]
+    sizes, phases = rng.normal(size=(2, 6, 2)) * [[[0.4]], [[9]]]
+    terms = sizes[:, side] / waves * (np.sin(waves * u + phases[:, side]) - np.sin(phases[:, side]))
+    return pd.DataFrame({"x": x, "y": terms.sum(axis=0) + NOISE * rng.normal(size=n)}), 0
+
+
 def fuzzy(rng, jump, n=1000):
     x, u = rng.uniform(-1, 1, n), rng.normal(size=n)
     t = 1.0 * (u < -0.5 + 0.3 * x + jump * (x >= 0))
@@ -100,13 +110,14 @@ STUDIES = {
         for values, n in [(20, 1000), (20, 20000), (40, 5000)]
     }
     | {"line, 30 values with shocks": partial(whole, name="line", values=30, n=5000, shocks=0.03)},
-    # No constant of the method was chosen on these.
     "skewed": {
         f"{name}, skewed score, n = {n}": partial(skewed, name=name, n=n)
         for name in list(MEANS)[:3]
         for n in (500, 10000)
     }
     | {"binary response, 25 values": binary},
+    # No constant of the method was chosen on these.
+    "random": {f"random means, n = {n}": partial(random_mean, n=n) for n in (500, 5000, 50000)},
     "fuzzy": {f"first stage {each}": partial(fuzzy, jump=each) for each in (0.1, 0.5, 2.0)},
     "dependent": {
         "30 clusters": clustered,
