@@ -36,8 +36,10 @@ class Margins:
     ----------
     margeff, margeff_se, margeff_cov : ndarray
         The effects, their standard errors and their covariance matrix.
-    tvalues, pvalues : ndarray
-        The effects over their standard errors, and the two-sided p-values.
+    tvalues : ndarray
+        The effects over their standard errors.
+    pvalues : ndarray
+        Their two-sided p-values.
     """
 
     def __init__(self, effects: Effects, data: Dataset, at: str, cov_type: str) -> None:

@@ -41,7 +41,7 @@ class ParameterResults(ABC):
 
     @property
     def pvalues(self) -> Any:
-        """The two-sided p-values of ``tvalues``."""
+        """The two-sided p-values of `tvalues`."""
         return self._series(self._effects.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> Any:
