@@ -20,6 +20,7 @@ from kernstat.results.density_prediction import DensityPrediction
 from kernstat.results.discontinuity import DiscontinuityResults
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest
+from kernstat.results.influence import Influence
 from kernstat.results.local_fit import LocalFit
 from kernstat.results.margins import Margins
 from kernstat.results.prediction import Prediction
@@ -45,6 +46,7 @@ __all__ = [
     "DensityPrediction",
     "DiscontinuityResults",
     "HypothesisTest",
+    "Influence",
     "Kernel",
     "KernelDensity",
     "KernelDensityResults",
@@ -83,11 +85,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from kernstat import plotnine as plotnine
+    from kernstat import seaborn as seaborn
     from kernstat import sklearn as sklearn
 else:
 
     def __getattr__(name: str) -> object:
-        # scikit-learn is optional, and slow to import.
-        if name == "sklearn":
-            return importlib.import_module("kernstat.sklearn")
+        # These libraries are optional, and slow to import.
+        if name in ("sklearn", "seaborn", "plotnine"):
+            return importlib.import_module(f"kernstat.{name}")
         raise AttributeError(f"module 'kernstat' has no attribute {name!r}")

@@ -11,12 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernstat.vocabulary import ADVICE, FOREIGN_KEYWORDS
+
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
     """Return the message for a name that is not valid, with the nearest one that is."""
     names = {str(option).lower(): str(option) for option in valid}
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
+    word, is_keyword = str(name).lower(), kind.startswith(("keyword", "option"))
+    advice = ADVICE.get("keyword" if is_keyword else kind, {}).get(word)
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
+    if is_keyword and word in FOREIGN_KEYWORDS:
+        # A word that means something else is no misspelling.
+        ours = FOREIGN_KEYWORDS[word]
+        nearest, advice = [], advice or (f"Here that is {ours!r}." if ours in names else None)
+    hint = f" {advice}" if advice else f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(repr(option) for option in list(names.values())[:20])
     return f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}."
 

@@ -11,9 +11,11 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "kernstat"
 # Each may import only those before it, even for annotations.
 LAYERS = [
-    *("lazy", "sizes", "tuning", "arrays", "exceptions", "validation", "progress", "parallel"),
+    *("lazy", "sizes", "tuning", "arrays", "exceptions", "vocabulary", "validation", "progress"),
+    "parallel",
     *("kernels", "storage", "smoothers", "fits", "inference", "selection", "densities", "additive"),
-    *("quantiles", "discontinuity", "data", "report", "results", "models", "sklearn", "__init__"),
+    *("quantiles", "discontinuity", "data", "report", "results", "models"),
+    *("sklearn", "seaborn", "plotnine", "__init__"),
 ]
 # Tables and plots get a view, and not the things that it is computed from.
 HIDDEN_FROM_REPORT = set(LAYERS[LAYERS.index("fits") : LAYERS.index("data")])

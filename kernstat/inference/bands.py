@@ -8,6 +8,7 @@ import numpy as np
 
 from kernstat import tuning
 from kernstat.arrays import Array
+from kernstat.inference.contrasts import both_sides
 from kernstat.inference.critical import bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
@@ -36,8 +37,7 @@ def simultaneous_band(
     if versus is None:
         mean = fit.predict(at, deriv)
     else:
-        apart = fit.with_window(fit.base.unpooled(target.apart).window) if target.apart else fit
-        mean = apart.predict(at, deriv) - apart.predict(versus, deriv)
+        mean = np.subtract(*both_sides(inference, target))
         centre = centre - smoother.apply(versus, fit.working.y, deriv)
         variance = target.variance(inference.covariance, smoother)
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean

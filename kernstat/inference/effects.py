@@ -52,6 +52,11 @@ class Effects(NamedTuple):
         """Return the lower and upper confidence limits, as two columns."""
         return self.params[:, None] + np.outer(t_quantile(self.df, alpha) * self.bse, [-1, 1])
 
+    @property
+    def joint_df(self) -> float:
+        """The degrees of freedom of their covariance matrix as a whole."""
+        return min(1 / np.mean(1 / self.df + 1e-300), 1e9)
+
     def wald(self, columns: list[int]) -> tuple[float, float, float]:
         """Return Wald's χ² for some estimates all being 0, its df and its p-value.
 
@@ -59,7 +64,7 @@ class Effects(NamedTuple):
         """
         from scipy.linalg import pinvh
 
-        params, df = self.params[columns], min(1 / np.mean(1 / self.df[columns] + 1e-300), 1e9)
+        params, df = self.params[columns], self._replace(df=self.df[columns]).joint_df
         inverse, count = pinvh(self.cov[np.ix_(columns, columns)], rtol=1e-12, return_rank=True)
         statistic, left = float(params @ inverse @ params), max(df - count + 1, 1.0)
         pvalue = float(special.fdtrc(count, left, statistic * left / df / max(count, 1)))

@@ -31,10 +31,16 @@ class Target:
             return []
         return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
 
-    def rows(self, smoother: Smoother) -> Any:
-        """Return l at each point, as a sparse array."""
+    def rows(self, smoother: Smoother, slopes: Array | None = None) -> Any:
+        """Return l at each point, as a sparse array. Two rows of `slopes` multiply the sides."""
         rows = smoother.sparse(self.at, self.deriv)
-        return rows if self.versus is None else rows - smoother.sparse(self.versus, self.deriv)
+        if self.versus is None:
+            return rows
+        other = smoother.sparse(self.versus, self.deriv)
+        if slopes is not None:
+            for side, factor in zip((rows, other), slopes, strict=True):
+                side.data *= np.repeat(factor, np.diff(side.indptr))
+        return rows - other
 
     def apply(self, smoother: Smoother, y: list[Array]) -> Array:
         """Return l'y for each `y`."""
@@ -43,13 +49,16 @@ class Target:
             return values
         return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
 
-    def variance(self, covariance: Covariance, smoother: Smoother) -> Array:
+    def variance(
+        self, covariance: Covariance, smoother: Smoother, slopes: Array | None = None
+    ) -> Array:
         """Return the variance of l'y."""
         if self.versus is None:
             return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
         step = 1 + (1 << 23) // smoother.nobs
-        parts = (self[start : start + step] for start in range(0, len(self.at), step))
-        return np.concatenate([covariance.contrast(part.rows(smoother)) for part in parts])
+        parts = (slice(start, start + step) for start in range(0, len(self.at), step))
+        rows = (self[k].rows(smoother, None if slopes is None else slopes[:, k]) for k in parts)
+        return np.concatenate([covariance.contrast(each) for each in rows])
 
     def curve_labels(self) -> Array | None:
         """Return which curve each point lies on; None unless they vary in one predictor alone."""

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array, Points, order_statistics
+from kernstat.data import Dataset, Numeric
+from kernstat.data.setting import Setting, commonest_levels
 
 
 def predictor_quantiles(points: Points, shares: Any) -> Array:
@@ -17,7 +19,7 @@ def predictor_quantiles(points: Points, shares: Any) -> Array:
 
 def typical_point(points: Points) -> Points:
     """Return the predictors' medians, each factor's commonest level and the mean linear terms."""
-    codes = np.array([[np.bincount(column).argmax() for column in points.codes.T]], dtype=np.intp)
+    codes = commonest_levels(points.codes)[None]
     linear = np.array([[column.mean() for column in points.linear.T]])
     return Points(predictor_quantiles(points, [0.5]), codes, linear)
 
@@ -27,6 +29,21 @@ def varied(point: Points, kind: str, column: int, values: Array) -> Points:
     copies = point[np.zeros(len(values), dtype=int)]
     getattr(copies, kind)[:, column] = values
     return copies
+
+
+def columns_along(data: Dataset, predictor: str | None, at: Setting) -> list[int]:
+    """Return the column of the numeric predictor that a user names, or else all that are free."""
+    if not data.numeric:
+        raise ValueError("The model has no smooth term, and so no curve.")
+    variables = data.numeric if predictor is None else [data.find(predictor)]
+    if not isinstance(variables[0], Numeric):
+        raise ValueError(
+            f"{predictor!r} is a factor, and each of its levels has a curve already. Name a "
+            f"numeric predictor, such as {data.numeric[0].name!r}."
+        )
+    if not (columns := [data.numeric.index(v) for v in variables if v not in at.values]):
+        raise ValueError(f"at holds {variables[0].name}, which must vary. Leave it out of at.")
+    return columns
 
 
 def along(x: Array, column: int, shares: Any) -> Array:

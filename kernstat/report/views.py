@@ -13,6 +13,7 @@ import pandas as pd
 
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset, Numeric
+from kernstat.data.setting import Setting
 
 Pairs = Sequence[tuple[str, object]]
 Range = tuple[float, float]
@@ -87,6 +88,14 @@ class Observations(NamedTuple):
     caption: str = ""
     # Whether they are residuals, to which the curve is still to be added.
     about_curve: bool = False
+    # What each counts for in the mean of a bin.
+    weights: Array | None = None
+    # Whether the response is 0 or 1.
+    binary: bool = False
+    # Whether one alone is worth drawing, and not only the mean of a bin.
+    singly: bool = True
+    # The link and its inverse, if they are on its scale and the curve is not.
+    link: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +107,20 @@ class CurveView:
     order: int
     axis: int
     predict: Callable[[Points], Array]
-    # A table like that of ``conf_band``, given the points and alpha.
-    band: Callable[[Points, float], pd.DataFrame]
+    # A table like that of ``conf_band``, given the points, any to subtract, alpha and the kind.
+    band: Callable[[Points, Points | None, float, str], pd.DataFrame]
     # The points of the default band.
     grid: Callable[[], Points]
     # How far a curve along a column of the predictors reaches.
     extent: Callable[[int], Range]
     observations: Callable[[], Observations]
+    # The variables that are held, and those that make the reference of a difference.
+    at: Setting
+    versus: Setting
+    # Whether differences are on the scale of a link.
+    linked: bool
+    # Whether the extent is one turn of a curve that repeats.
+    periodic: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +141,10 @@ class ResidualView:
     leverage: Callable[[], Array]
     # The rank of each row's time, if the rows form a series.
     times: Array | None
+    # The fitted probabilities, the shares observed and their weights, for a binomial response.
+    calibration: tuple[Array, Array, Array | None] | None = None
+    # What `sigma` is.
+    sigma_name: str = "Local standard deviation"
 
 
 @dataclass(frozen=True, eq=False)

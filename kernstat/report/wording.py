@@ -7,8 +7,9 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data import Dataset, Numeric
+from kernstat.data.setting import Setting
 from kernstat.report.text import number
-from kernstat.report.views import DensityView
+from kernstat.report.views import CurveView, DensityView
 
 _SELECTORS = {
     "auto": "auto",
@@ -61,12 +62,40 @@ def digits_for(values: Array, spread: float) -> int:
     return int(np.clip(np.log10(size / spread) + 2.5, 4, 12))
 
 
-def held_text(data: Dataset, others: bool) -> str:
+def held_text(data: Dataset, others: bool, at: Setting | None = None) -> str:
     """Return where the rest of the model is held while a predictor varies, or nothing."""
+    at = at or Setting()
     parts = ["other predictors at their median"] if others and len(data.numeric) > 1 else []
-    parts += ["linear terms at their mean"] if data.linear_names else []
+    unset = data.absorbed and at.absorbed is None
+    other = "" if at.linear is None else "any other "
+    parts += [f"{other}linear terms at their mean"] if data.linear_names else []
+    parts += ["absorbed factors at their commonest level"] if unset else []
     parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
+
+
+def held_caption(view: CurveView, varied: int) -> str:
+    """Return that for a plot in which so many predictors vary."""
+    data, at = view.data, view.at
+    free = sum(variable not in at.values for variable in data.numeric)
+    parts = [f"at {at}"] if at.given else []
+    # The other terms cancel in a difference.
+    rest = data.part((*data.numeric, *data.factors)) if view.versus.given else data
+    text = ", ".join(filter(None, [*parts, held_text(rest, free > varied, at)]))
+    return text[:1].upper() + text[1:]
+
+
+def estimate_name(view: CurveView) -> str:
+    """Return the name of the response, of its derivative, or of a difference in either."""
+    name = str(view.data.response)
+    if view.order:
+        variable = view.data.numeric[view.axis]
+        power = ["", "²", "³", "⁴", "⁵"][view.order - 1]
+        unit = f" (per day{power})" if variable.is_time else ""
+        name = f"d{power} {name} / d {variable.name}{power}{unit}"
+    if view.versus.given:
+        name += f" vs. {view.versus}" + " (link scale)" * view.linked
+    return name
 
 
 def density_name(view: DensityView, names: list[str] | None = None) -> str:

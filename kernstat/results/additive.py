@@ -9,16 +9,21 @@ import pandas as pd
 
 from kernstat.additive.tests import test_curves
 from kernstat.data import capture
+from kernstat.data.setting import Setting, completed
 from kernstat.inference.errors import ErrorModel
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
-from kernstat.report.plots.fit import plot_terms
+from kernstat.report.places import columns_along
+from kernstat.report.plots.fit import plot_panels
+from kernstat.report.plots.panels import Look, Picture, pictures
 from kernstat.report.summaries.regression import summarise_additive
 from kernstat.report.summaries.tables import Summary
 from kernstat.results import hypothesis
 from kernstat.results.additive_estimation import AdditiveEstimation, Terms
 from kernstat.results.additive_terms import SmoothTerms, additive_view
 from kernstat.results.band import band_table, paired, read_method
+from kernstat.results.comparison import compared
+from kernstat.results.extremum import extremum
 from kernstat.results.glm import LocalGLMResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.notes import Particulars
@@ -26,6 +31,7 @@ from kernstat.results.prediction import Prediction
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Affine, Scale
+from kernstat.results.section import Section
 from kernstat.results.state import pack_window, unpack_window
 from kernstat.selection.select import Selection
 from kernstat.smoothers.backend import can_compile
@@ -136,7 +142,7 @@ class AdditiveResults(LocalGLMResults):
         exog, term
             As in `predict`.
         **options
-            As in `LocalGLMResults.get_prediction`. With `term`, only `deriv`.
+            As in `LocalGLMResults.get_prediction`. With `term`, only `deriv` and `versus`.
 
         Returns
         -------
@@ -144,7 +150,13 @@ class AdditiveResults(LocalGLMResults):
         """
         if term is None:
             return super().get_prediction(exog, **options)
-        query, deriv = self._smooths.query(term, exog), self._smooths.deriv(term, **options)
+        smooths, versus = self._smooths, options.pop("versus", None)
+        query, deriv = smooths.query(term, exog), smooths.deriv(term, **options)
+        if versus is not None:
+            if exog is None:
+                raise ValueError("versus needs exog, the points to compare with it.")
+            other = smooths.query(term, completed(self._data, versus, exog))
+            return compared(self._estimation, query, other, deriv)
         return Prediction(self._estimation.inference, query, deriv, Affine(), 1.0)
 
     def conf_band(
@@ -180,6 +192,9 @@ class AdditiveResults(LocalGLMResults):
             return super().conf_band(exog, alpha=alpha, versus=versus, **common, **options)
         query, other = smooths.grid(term) if exog is None else smooths.query(term, exog), None
         if versus is not None:
+            if exog is None and query.at is not None:
+                exog = self._data.decode(query.at)[smooths.columns(term)]
+            versus = completed(self._data, versus, exog)
             query, other = paired(query, smooths.query(term, versus))
         bootstrap, deriv = read_method(method, alpha, seed, draws), smooths.deriv(term, **options)
         table = band_table(self._estimation, query, deriv, Affine(), alpha, other, bootstrap)
@@ -248,15 +263,21 @@ class AdditiveResults(LocalGLMResults):
         ax: Any = None,
         *,
         term: str | None = None,
+        predictor: str | None = None,
+        at: Any = None,
+        versus: Any = None,
         deriv: Any = 0,
+        band: str | None = "simultaneous",
         alpha: float = 0.05,
         show_data: bool = True,
+        bins: int | None = None,
         **style: Any,
     ) -> Figure:
-        """Draw a panel for each smooth term, with its simultaneous band.
+        """Draw a panel for each smooth term, with its band.
 
-        A least squares fit shows its partial residuals, and others a rug. A term with a numeric
-        `by` shows its coefficient. A model of one term alone is drawn as `LocalResults.plot` does.
+        A least squares fit shows its partial residuals, a 0/1 response their binned means, and
+        others a rug. A term with a numeric `by` shows its coefficient. A model of one term alone is
+        drawn as `LocalResults.plot` does.
 
         Parameters
         ----------
@@ -264,22 +285,95 @@ class AdditiveResults(LocalGLMResults):
             Where to draw, with one for each term. By default, a new figure.
         term : str, optional
             Draw only this term.
-        deriv, alpha, show_data, **style
+        predictor : str, optional
+            Draw the whole fit along this predictor, on the scale of the response; with `term`, a
+            slice of that term.
+        at : dict, optional
+            Draw the whole fit along each term's predictors, with some columns held at these
+            values. With a `term` that reads them all, draw that term there.
+        versus : dict, optional
+            As in `LocalResults.plot`, for the terms that read these columns.
+        deriv, band, alpha, show_data, bins, **style
             As in `LocalResults.plot`.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        smooths = self._smooths
-        if term is None and smooths.is_whole:
-            return super().plot(ax, deriv=deriv, alpha=alpha, show_data=show_data, **style)
-        names = smooths.names if term is None else [term]
-        if not names:
+        look = Look.of(band, alpha, show_data, bins)
+        return plot_panels(self._pictures(look, predictor, at, versus, deriv, term), ax, style)
+
+    def extremum(
+        self,
+        kind: str = "max",
+        *,
+        term: str | None = None,
+        predictor: str | None = None,
+        at: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.Series:
+        """Find the peak or the trough of one term, or of the whole fit along a predictor.
+
+        Parameters
+        ----------
+        kind, predictor, at, alpha
+            As in `LocalResults.extremum`.
+        term : str, optional
+            A smooth term, whose own height is then the `value`. The interval of a periodic term
+            may run past an end of the period.
+
+        Returns
+        -------
+        Series
+        """
+        if term is None:
+            return super().extremum(kind, predictor=predictor, at=at, alpha=alpha)
+        section, held = self._term_section(term), Setting.read(self._data, at, "at")
+        if not held.within(section.data):
+            raise ValueError(f"With term, at sets only {', '.join(section.data.names)}.")
+        return extremum(section, kind, predictor, held, alpha)
+
+    def _term_section(self, term: str, deriv: Any = 0) -> Section:
+        return self._smooths.section(term, deriv, self._link is not None)
+
+    def _pictures(
+        self,
+        look: Look,
+        predictor: str | None = None,
+        at: Any = None,
+        versus: Any = None,
+        deriv: Any = 0,
+        term: str | None = None,
+    ) -> list[Picture]:
+        smooths, (held, reference) = self._smooths, self._settings(at, versus)
+        if not smooths.names:
             raise ValueError("The model has no smooth term to plot.")
-        return plot_terms(
-            [smooths.view(name, deriv) for name in names], ax, alpha, show_data, style
-        )
+        if term is None and (smooths.is_whole or predictor is not None):
+            return super()._pictures(look, predictor, at, versus, deriv)
+        names = smooths.names if term is None else [term]
+        if term is None and reference.given:
+            names = [name for name in names if reference.within(smooths.reads(name))] or names
+        # Terms that share a factor split its level between them, so only their sum has meaning.
+        whole = (at is not None or (reference.given and len(names) > 1)) and term is None
+        if whole or not held.within(smooths.reads(names[0])):
+            read = (smooths.reads(name).numeric for name in names)
+            free = dict.fromkeys(v.name for own in read for v in own if v not in held.values)
+            draw = super()._pictures
+            chosen = [predictor] if predictor else list(free) or [None]  # type: ignore[list-item]
+            return [each for name in chosen for each in draw(look, name, at, versus, deriv)]
+        found = []
+        for name in names:
+            view = self._term_section(name, deriv).view(held, reference)
+            columns = columns_along(view.data, predictor, held)
+            if term is None and len(view.data.numeric) > 1:
+                # One panel for each term, and no refusal for the sake of a contour among them.
+                contour = len(columns) == 2 and not (view.data.factors or reference.given)
+                own = look._replace(band=None, bins=0) if contour else look
+                found += pictures(view, columns if contour else columns[:1], own)
+            else:
+                plain = smooths.is_varying(name) and term is None
+                found += pictures(view, columns, look._replace(bins=0) if plain else look)
+        return found
 
     def local_fit(self, x0: Any) -> Any:
         """Refuse, since no one window gives an additive fit."""

@@ -13,14 +13,15 @@ from kernstat.arrays import Points
 from kernstat.data import Dataset
 from kernstat.inference.grid import grid_over
 from kernstat.report.text import fixed
-from kernstat.report.views import AdditiveView, CurveView, Observations
+from kernstat.report.views import AdditiveView, Observations, Range
 from kernstat.results import notes
 from kernstat.results.additive_estimation import AdditiveEstimation, Smooth
-from kernstat.results.band import COLUMNS, band_table
+from kernstat.results.band import COLUMNS
 from kernstat.results.bandwidth import shown_widths
-from kernstat.results.plots import extent
+from kernstat.results.plots import working_residuals
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Affine
+from kernstat.results.section import Section
 from kernstat.results.summary import criteria, row_counts
 from kernstat.smoothers.base import Deriv
 from kernstat.validation import reject_unknown, unknown
@@ -92,13 +93,40 @@ class SmoothTerms:
     def _grid(self, name: str) -> Points:
         term, own = self._find(name).term, self._data(name, multiplier=False)
         knots = max(self.estimation.inference.smoother.curves[j].size for j in self.curves(name))
-        return grid_over(self._shown(name, own), lambda low, high: max(201, knots | 1), term.period)
+        grid = grid_over(self._shown(name, own), lambda low, high: max(201, knots | 1), term.period)
+        turn = self._turn(name)
+        return grid if turn is None else replace(grid, x=grid.x - grid.x.min() + turn[0])
+
+    def _turn(self, name: str) -> Range | None:
+        """Return the period to show: from 0, or from the first row for dates and a single turn."""
+        term, own, _ = self._find(name)
+        if term.period is None:
+            return None
+        (variable,), low, high = own.numeric, own.points.x.min(), own.points.x.max()
+        # Such as months from 1 to 12, or angles from -π to π.
+        single = high - low <= term.period and (low < 0 or high >= term.period)
+        start = float(low) if single or variable.is_time or variable.origin else 0.0
+        return start, start + term.period
 
     def _shown(self, name: str, own: Dataset) -> Points:
-        """Return a term's rows; under a period, within the first turn."""
-        points, period = own.points, self._find(name).term.period
-        start = points.x.min()
-        return points if period is None else replace(points, x=(points.x - start) % period + start)
+        """Return a term's rows; under a period, within one turn."""
+        points, turn = own.points, self._turn(name)
+        if turn is None:
+            return points
+        share = np.round((points.x - turn[0]) / (turn[1] - turn[0]), 10) % 1
+        return replace(points, x=turn[0] + share * (turn[1] - turn[0]))
+
+    def columns(self, name: str) -> list[str]:
+        """Return the names of a term's predictors, with its `by`."""
+        return list(self._data(name).names)
+
+    def is_varying(self, name: str) -> bool:
+        """Return whether a term is the coefficient of a number."""
+        return self._find(name).term.by_number is not None
+
+    def reads(self, name: str) -> Dataset:
+        """Return the dataset of the predictors along which a term is drawn."""
+        return self._data(name, multiplier=False)
 
     def grid(self, name: str) -> Query:
         """Return a grid over a term's predictors, with any multiplier at 1."""
@@ -141,8 +169,8 @@ class SmoothTerms:
         df = sum(smoother.traces[smoother.layout.owned[j]].sum() for j in curves)
         return {**found, "df": float(df) - (not smoother.layout.is_centred)}
 
-    def view(self, name: str, deriv: Any) -> CurveView:
-        """Return what the plot of a term shows."""
+    def section(self, name: str, deriv: Any, linked: bool) -> Section:
+        """Return a term as a function of its own predictors."""
         estimation, term, wanted = self.estimation, self._find(name).term, self.deriv(name, deriv)
         own, fit, label = self._data(name, multiplier=False), estimation.fit, term.name
         order, axis = wanted.order, term.numeric.index(wanted.axis)
@@ -157,24 +185,26 @@ class SmoothTerms:
             return points
 
         def observations() -> Observations:
-            if not fit.is_linear or term.by_number is not None:
+            if term.by_number is not None:
                 return Observations(None)
-            partial_resid = fit.y - fit.fitted + fit.predict(None, wanted)
-            return Observations(estimation.order.restore(partial_resid))
+            rows = working_residuals(fit)
+            values = fit.predict(None, wanted) + rows.values
+            return rows._replace(values=values, about_curve=False, singly=fit.is_linear)
 
-        points = self._shown(name, own)
-        return CurveView(
-            data=own.renamed(label),
-            points=points,
+        points, rows = self._shown(name, own), estimation.order.rows
+        return Section(
+            estimation,
+            own.renamed(label),
+            points if rows is None else points[rows],
+            wanted,
             order=order,
             axis=axis,
-            predict=lambda at: fit.predict(embedded(at), wanted),
-            band=lambda at, alpha: band_table(
-                estimation, Query(embedded(at)), wanted, Affine(), alpha
-            ),
+            scale=lambda query, deriv: Affine(),
             grid=partial(self._grid, name),
-            extent=partial(extent, points),
             observations=observations,
+            embed=embedded,
+            linked=linked,
+            turn=self._turn(name),
         )
 
 

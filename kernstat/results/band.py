@@ -22,6 +22,13 @@ COLUMNS = ("mean", "corrected", "lower", "upper")
 
 
 def paired(first: Query, second: Query) -> tuple[Query, Points]:
+    """Return the `aligned` queries as one with the difference of their offsets, and points."""
+    query, other = aligned(first, second)
+    assert query.offset is not None and other.offset is not None and other.at is not None
+    return replace(query, offset=query.offset - other.offset), other.at
+
+
+def aligned(first: Query, second: Query) -> tuple[Query, Query]:
     """Return the rows that are complete in both of two queries; one row pairs with them all."""
     assert first.at is not None and second.at is not None and second.valid is not None
     valid = np.ones(len(first.at), dtype=bool) if first.valid is None else first.valid
@@ -35,8 +42,10 @@ def paired(first: Query, second: Query) -> tuple[Query, Points]:
         q.offset if q.offset is not None else np.zeros(len(q.at or ())) for q in (first, second)
     ]
     kept = both[valid]
-    offset = offsets[0][kept] - offsets[1][place]
-    return replace(first, at=first.at[kept], valid=both, offset=offset), second.at[place]
+    return (
+        replace(first, at=first.at[kept], valid=both, offset=offsets[0][kept]),
+        Query(second.at[place], offset=offsets[1][place]),
+    )
 
 
 def read_method(method: str, alpha: float, seed: Any, draws: int) -> Bootstrap | None:

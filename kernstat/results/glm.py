@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ import pandas as pd
 from kernstat.arrays import Array
 from kernstat.fits.likelihood.family import is_overdispersed
 from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.fits.likelihood.residuals import quantile_residuals
 from kernstat.lazy import cached_property
 from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations
+from kernstat.report.views import Observations, ResidualView
+from kernstat.results.comparison import check_alone
 from kernstat.results.notes import MODELLED, Particulars
+from kernstat.results.plots import is_binary, residual_view, standard_view, working_residuals
 from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
@@ -131,6 +135,8 @@ class LocalGLMResults(LocalResults):
         offset: Any = None,
         exposure: Any = None,
         others: str | None = None,
+        versus: Any = None,
+        compare: str = "link",
     ) -> Prediction:
         """Return the fit with standard errors and pointwise intervals.
 
@@ -141,12 +147,21 @@ class LocalGLMResults(LocalResults):
         weights : float or array_like, optional
             The weights of the new observations, such as a proportion's number of trials, for their
             intervals. By default 1, or the model's own at the rows of the data.
+        versus : DataFrame, dict or array_like, optional
+            As in `LocalResults.get_prediction`.
+        compare : {"link", "difference", "ratio"}
+            With `versus`, the difference on the link scale, or the difference or ratio of the
+            two means.
 
         Returns
         -------
         Prediction
         """
         offsets = {"offset": offset, "exposure": exposure}
+        check_alone(versus, compare, others=others, weights=weights)
+        if versus is not None:
+            choice("which", which, ("mean", "linear"))
+            return self._compared(exog, versus, deriv, compare, **offsets)
         if others is not None:
             return self._with_others(exog, others, deriv, weights, which, intervals=True, **offsets)
         query = self._estimation.query(exog, **offsets)
@@ -229,13 +244,29 @@ class LocalGLMResults(LocalResults):
             )
 
     def _observations(self) -> Observations:
-        fit, is_log = self._fit, self._fit.response.is_log
+        fit, response = self._fit, self._link
+        if response is None:
+            return super()._observations()
+        points, weights = fit.base.points, fit.base.weights
+        alone = points.x.shape[1] == 1 and not points.linear.shape[1] and points.absorbed is None
+        if alone and fit.offset is None:
+            return Observations(fit.y, weights=weights, binary=is_binary(fit.y))
         # On the response's scale, only an exposure can be taken out of a row.
-        if len(self._data.numeric) > 1 or (fit.offset is not None and not is_log):
-            return Observations(None)
-        if fit.offset is None:
-            return Observations(fit.y)
-        return Observations(fit.y / np.exp(fit.offset), "points are per unit of exposure")
+        if alone and fit.offset is not None and response.is_log:
+            exposure, caption = np.exp(fit.offset), "points are per unit of exposure"
+            return Observations(fit.y / exposure, caption, weights=fit.base.weighted(exposure))
+        return working_residuals(fit)._replace(link=(response.family.link, response.mean))
+
+    def _diagnostics(self) -> ResidualView:
+        if self._fit.is_linear:
+            return super()._diagnostics()
+        fit, response, weights = self._fit, self._fit.response, self._fit.base.weights
+        # A sampling weight says nothing of a row's distribution.
+        trials = 1.0 if weights is None or self._data.sampled else weights
+        resid = quantile_residuals(response, fit.y, fit.fitted, trials, self.scale)
+        view = standard_view(residual_view(self._estimation, "Quantile residual", resid))
+        binomial = response.name == "Binomial"
+        return replace(view, calibration=(fit.fitted, fit.y, weights)) if binomial else view
 
     def _residuals(self) -> tuple[str, Array]:
         return "Pearson residual", self._signed_root(self._fit.response.pearson)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.inference.effects import Effects
+from kernstat.results import restrictions
 
 
 class ParameterResults(ABC):
@@ -62,6 +63,67 @@ class ParameterResults(ABC):
     def cov_params(self) -> Any:
         """Return the covariance matrix of `params`."""
         return self._table(self._effects.cov.copy(), self._labels)
+
+    def t_test(self, r_matrix: Any, use_t: bool | None = None) -> Any:
+        """Test linear restrictions on `params`, each by itself.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in statsmodels: text such as ``"x = z, w = 1"``, a matrix R for R params = 0, or a
+            pair (R, q).
+        use_t : bool, optional
+            Student's distribution, or the normal. By default, that of `pvalues`.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        return restrictions.t_test(self._effects, self._names, r_matrix, use_t)
+
+    def f_test(self, r_matrix: Any) -> Any:
+        """Test linear restrictions on `params` together, on the F distribution.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in `t_test`.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        return self.wald_test(r_matrix, use_f=True)
+
+    def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
+        """Test linear restrictions on `params` together.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in `t_test`.
+        use_f : bool, optional
+            The F distribution, or χ². By default F, where `pvalues` use Student's. Unless the
+            inference is the textbook's, F is Hotelling's, which allows for few clusters or rows.
+        scalar : bool
+            Must be True: the statistic is always a number.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        if scalar is not True:
+            raise ValueError("The statistic is always a number here. Leave out scalar.")
+        return restrictions.wald_test(self._effects, self._names, r_matrix, use_f, self._plain_f)
+
+    @property
+    def _plain_f(self) -> bool:
+        """Whether Wald's statistic over its rank is taken as F, with no allowance."""
+        return False
+
+    @property
+    def _names(self) -> list[str]:
+        return self._labels or [f"x{j + 1}" for j in range(len(self._effects.params))]
 
     def _table(self, values: Array, columns: list[str] | None) -> Any:
         return values if self._labels is None else pd.DataFrame(values, self._labels, columns)

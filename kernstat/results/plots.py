@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,43 +10,11 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data.clock import find_clock, has_dates
 from kernstat.fits.linear import Fit
-from kernstat.inference.grid import default_grid, trimmed_range
+from kernstat.inference.grid import trimmed_range
 from kernstat.report.plots.scatter import predictor_range
-from kernstat.report.views import CurveView, Observations, Range, ResidualView, SelectionView
-from kernstat.results.band import band_table
+from kernstat.report.views import Observations, Range, ResidualView, SelectionView
 from kernstat.results.estimation import Estimation
-from kernstat.results.query import Query
-from kernstat.results.scales import Scale
 from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Deriv
-
-
-def curve_view(
-    estimation: Estimation,
-    deriv: Deriv,
-    scale: Callable[[Query, Deriv], Scale],
-    observations: Callable[[], Observations],
-) -> CurveView:
-    """Return the view of the fit, or of a derivative."""
-    fit = estimation.fit
-
-    def predict(at: Points) -> Array:
-        return scale(Query(at), deriv).value(fit.predict(at, deriv))
-
-    def band(at: Points, alpha: float) -> pd.DataFrame:
-        return band_table(estimation, Query(at), deriv, scale(Query(at), deriv), alpha)
-
-    return CurveView(
-        data=estimation.data,
-        points=fit.base.points,
-        order=deriv.order,
-        axis=deriv.axis,
-        predict=predict,
-        band=band,
-        grid=partial(default_grid, fit.base),
-        extent=partial(extent, fit.base.points),
-        observations=observations,
-    )
 
 
 def extent(points: Points, column: int) -> Range:
@@ -57,17 +24,38 @@ def extent(points: Points, column: int) -> Range:
     return max(low, least), min(high, most)
 
 
+def is_binary(y: Array) -> bool:
+    """Return whether a response is 0 or 1."""
+    return y[0] in (0, 1) and not (y * (1 - y)).any()
+
+
 def partial_residuals(fit: Fit) -> Observations:
     """Return the response, less the effect of the terms that a curve holds fixed."""
-    points, caption = fit.base.points, "points are partial residuals"
-    if points.x.shape[1] > 1:
-        return Observations(fit.y - fit.fitted, caption, about_curve=True)
+    points = fit.base.points
+    rows = Observations(
+        fit.y, "points are partial residuals", weights=fit.base.weights, binary=is_binary(fit.y)
+    )
+    if points.x.shape[1] > 1 or points.absorbed is not None or fit.offset is not None:
+        return rows._replace(values=fit.y - fit.fitted, about_curve=True)
     if not points.linear.shape[1]:
-        return Observations(fit.y, caption)
+        return rows
     # The coefficients alone are wanted, without the cost of their covariance.
     working = fit.working
     params = np.einsum("ij,j->i", working.smoother.coefficient_rows, working.y - working.y[0])
-    return Observations(fit.y - (points.linear - points.linear.mean(axis=0)) @ params, caption)
+    return rows._replace(values=fit.y - (points.linear - points.linear.mean(axis=0)) @ params)
+
+
+def working_residuals(fit: Fit) -> Observations:
+    """Return the residuals on the scale of the link, of which only a bin's mean is telling."""
+    working = fit.working
+    return Observations(
+        working.y - fit.predict(None),
+        "means are of partial residuals",
+        about_curve=True,
+        weights=working.base.weights,
+        binary=is_binary(fit.y),
+        singly=False,
+    )
 
 
 def residual_view(estimation: Estimation, name: str, resid: Array) -> ResidualView:
@@ -111,6 +99,13 @@ def selection_view(estimation: Estimation, table: pd.DataFrame | None) -> Select
     deviances = np.array([score.deviance for _, score in selection.tried])
     chosen = _chosen(selection, deviances)
     return SelectionView(table, deviances, chosen, estimation.data.numeric[0], widths)
+
+
+def standard_view(view: ResidualView) -> ResidualView:
+    """Return the view for residuals that the model makes standard normal."""
+    line = view.sigma_line and (view.sigma_line[0], np.ones(len(view.sigma_line[0])))
+    sigma, name = np.ones(len(view.resid)), "Standard deviation under the family"
+    return replace(view, sigma=sigma, sigma_line=line, standardised=view.resid, sigma_name=name)
 
 
 def _chosen(selection: Selection, deviances: Array) -> int:

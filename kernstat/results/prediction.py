@@ -65,7 +65,7 @@ class Prediction:
         if not self._observed:
             raise ValueError(
                 "Intervals for observations exist only for the curve on the response's scale, "
-                "without deriv or others."
+                "without deriv, others or versus."
             )
         noise, df = self._inference.noise_variance(self._query.at)
         return self._scale.observations(self._centre, noise, self._weights), df

@@ -17,12 +17,11 @@ from kernstat.report.plots.chart import plot_chart
 from kernstat.report.summaries.quantiles import summarise_quantiles
 from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations
+from kernstat.report.views import Observations, ResidualView
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_terms import additive_view
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.notes import Particulars
-from kernstat.results.plots import curve_view
 from kernstat.results.quantile_estimation import QuantileEstimation, QuantileTerms
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
@@ -30,7 +29,7 @@ from kernstat.results.scales import Clipped, Scale
 from kernstat.results.state import pack_window, unpack_window
 from kernstat.selection.select import Selection
 from kernstat.smoothers.backend import can_compile
-from kernstat.smoothers.base import VALUE, Deriv
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.windows import Nearest, Window
 from kernstat.storage import Stored
 
@@ -142,6 +141,9 @@ class QuantileResults(AdditiveResults):
 
     def _observations(self) -> Observations:
         return LocalResults._observations(self)
+
+    def _diagnostics(self) -> ResidualView:
+        return LocalResults._diagnostics(self)
 
     def _residuals(self) -> tuple[str, Array]:
         return "Residual over the spread", (self._fit.y - self._fit.fitted) / self._fit.spread(None)
@@ -289,7 +291,7 @@ class QuantileCurves(Stored):
         """
         if not self.model.data.numeric:
             raise ValueError("The model has no smooth term to plot.")
-        views = [curve_view(r._estimation, VALUE, r._scale, r._observations) for r in self]
+        views = [r._section().view() for r in self]
         middle = self._fits[int(np.abs(np.subtract(self.q, 0.5)).argmin())]
         rows = Observations(middle._fit.y - middle._fit.fitted, about_curve=True)
         views = [replace(view, observations=lambda: rows) for view in views]

@@ -35,6 +35,8 @@ class Query:
         The order of the points.
     quiet : bool
         Whether a report chose the points, so that the user is not warned about them.
+    versus : Points or None
+        The points that these are compared with.
     """
 
     at: Points | None
@@ -43,6 +45,7 @@ class Query:
     offset: Array | None = None
     order: Order = field(default_factory=lambda: Order(None))
     quiet: bool = False
+    versus: Points | None = None
 
     @classmethod
     def of(cls, data: Dataset, exog: Any, **offsets: Any) -> Query:
@@ -73,6 +76,8 @@ class Query:
         """Return which points are outside the range of the data or of their level, or in a gap."""
         if self.at is None or not len(self.at):
             return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
+        if self.versus is not None:
+            return Query(self.at).extrapolated(smoother) | Query(self.versus).extrapolated(smoother)
         x = smoother.points.x
         outside = ((self.at.x < x.min(axis=0)) | (self.at.x > x.max(axis=0))).any(axis=1)
         return (

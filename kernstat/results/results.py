@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.data.setting import completed
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.fits import delta
 from kernstat.fits.linear import Fit
@@ -19,18 +19,17 @@ from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
-from kernstat.report.plots.diagnostics import plot_diagnostics
-from kernstat.report.plots.fit import columns_along, plot_fit
 from kernstat.report.plots.selection import plot_selection
 from kernstat.report.summaries.regression import summarise
 from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations
 from kernstat.results import hypothesis
 from kernstat.results.asymptotics import asymptotic_table
 from kernstat.results.band import band_table, paired, read_method
 from kernstat.results.bandwidth import candidates, shown_bandwidth
+from kernstat.results.comparison import check_alone, compared
 from kernstat.results.estimation import Estimation
+from kernstat.results.exploration import CurveResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
 from kernstat.results.margins import Margins, check_options, contrast_names, marginal_effects
@@ -38,7 +37,7 @@ from kernstat.results.matrix import as_matrix, as_operator
 from kernstat.results.notes import Particulars
 from kernstat.results.others import average_predictions
 from kernstat.results.parameters import ParameterResults
-from kernstat.results.plots import curve_view, partial_residuals, residual_view, selection_view
+from kernstat.results.plots import is_binary, selection_view
 from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Proportion, Scale
@@ -53,7 +52,7 @@ if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
 
-class LocalResults(ParameterResults, Stored):
+class LocalResults(ParameterResults, CurveResults, Stored):
     """The results of a local regression, as ``fit()`` returns them.
 
     pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
@@ -123,6 +122,11 @@ class LocalResults(ParameterResults, Stored):
     def resid(self) -> Any:
         """The response less the fit."""
         return self._estimation.by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def resid_pearson(self) -> Any:
+        """The residuals at a weight of 1, over their estimated standard deviation."""
+        return self._estimation.by_row(self._residuals()[1] / (self.scale**0.5 or np.nan))
 
     @cached_property
     def hat_diag(self) -> Any:
@@ -263,6 +267,10 @@ class LocalResults(ParameterResults, Stored):
         return self._estimation.specification.param_names if named else None
 
     @property
+    def _plain_f(self) -> bool:
+        return self.cov_type == "nonrobust" or not self.bias_correction
+
+    @property
     def params(self) -> Any:
         """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
         if not self._data.linear_names:
@@ -290,8 +298,7 @@ class LocalResults(ParameterResults, Stored):
         Margins
         """
         check_options(at, method, options)
-        curved = self._scale(self._estimation.query(None), VALUE).curved
-        effects = marginal_effects(self._estimation, curved, at)
+        effects = marginal_effects(self._estimation, self._link, at)
         self._warn_of_lost_contrasts(effects)
         return Margins(effects, self._data, at, self.cov_type)
 
@@ -337,7 +344,13 @@ class LocalResults(ParameterResults, Stored):
         return query.series(quick[0])
 
     def get_prediction(
-        self, exog: Any = None, *, deriv: Any = 0, weights: Any = None, others: str | None = None
+        self,
+        exog: Any = None,
+        *,
+        deriv: Any = 0,
+        weights: Any = None,
+        others: str | None = None,
+        versus: Any = None,
     ) -> Prediction:
         """Return the fit at some points, with standard errors and pointwise intervals.
 
@@ -348,11 +361,17 @@ class LocalResults(ParameterResults, Stored):
         weights : float or array_like, optional
             The weights of the new observations, for their intervals. By default 1, or the
             model's own at the rows of the data.
+        versus : DataFrame, dict or array_like, optional
+            A second `exog`, or one row, whose fit is subtracted. Columns that it leaves out are
+            those of `exog`, so ``{"sex": "Female"}`` changes that one alone.
 
         Returns
         -------
         Prediction
         """
+        check_alone(versus, others=others, weights=weights)
+        if versus is not None:
+            return self._compared(exog, versus, deriv)
         if others is not None:
             return self._with_others(exog, others, deriv, weights, intervals=True)
         query = self._estimation.query(exog)
@@ -385,7 +404,7 @@ class LocalResults(ParameterResults, Stored):
         method : {"tube", "bootstrap"}
             The volume-of-tube formula, or a wild bootstrap.
         versus : DataFrame, dict or array_like, optional
-            A second `exog`, or one row. The band is then for the fit at `exog` less that here.
+            As in `get_prediction`. The band is then for the difference.
         seed : int or numpy.random.Generator, optional
             For the bootstrap.
         draws : int
@@ -484,71 +503,6 @@ class LocalResults(ParameterResults, Stored):
             view = summary_view(self._estimation, self._particulars(), self._prediction, alpha)
             return summarise(view, alpha)
 
-    def plot(
-        self,
-        ax: Any = None,
-        *,
-        predictor: str | None = None,
-        deriv: Any = 0,
-        alpha: float = 0.05,
-        show_data: bool = True,
-        **style: Any,
-    ) -> Figure:
-        """Plot the data, the fit and its simultaneous band.
-
-        One numeric predictor gives a curve, or one for each of the 8 largest groups if there are
-        factors. Two without factors give a contour. Otherwise each numeric predictor gets a
-        slice, with the others at their median. Where other terms are held fixed, the points are
-        partial residuals. A local GLM is drawn on the scale of the response.
-
-        The corrected fit, on which the band is centred, is dashed in if the fit leaves the band.
-        Far outliers are marked on the edge, and more than 10,000 rows are shaded by their
-        density, or sampled if they are in groups.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes or sequence of them, optional
-            Where to draw, with one for each slice. By default, a new figure.
-        predictor : str, optional
-            Draw only the slice along this numeric predictor.
-        deriv : int, str or (str, int)
-            Draw a derivative, as in `predict`. An order alone refers to `predictor`.
-        alpha : float
-            One less the confidence level of the band.
-        show_data : bool
-            Whether to draw the rows; as a rug, where they have no place on the vertical axis.
-        **style
-            Keywords for the curve's ``Axes.plot``, such as `color` and `label`, or for
-            ``Axes.contourf``, such as `levels` and `cmap`.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        columns = columns_along(self._data, predictor)
-        if predictor is not None and isinstance(deriv, Integral):
-            deriv = (predictor, deriv)
-        view = curve_view(self._estimation, self._deriv(deriv), self._scale, self._observations)
-        return plot_fit(view, ax, columns, alpha, show_data, style)
-
-    def plot_diagnostics(self, fig: Figure | None = None) -> Figure:
-        """Plot the residuals in four ways.
-
-        The panels are the residuals against the one numeric predictor, or else the fit; their
-        size, with the estimated standard deviation; a normal Q-Q plot of the residuals over that
-        standard deviation; and leverage, or autocorrelation for dates and under "HAC".
-
-        Parameters
-        ----------
-        fig : matplotlib.figure.Figure, optional
-            An empty figure to draw in. By default, a new one.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        return plot_diagnostics(residual_view(self._estimation, *self._residuals()), fig)
-
     def plot_selection(self, ax: Any = None) -> Figure:
         """Plot the criterion of each candidate in `selection`, and mark the choice.
 
@@ -577,8 +531,7 @@ class LocalResults(ParameterResults, Stored):
         self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
     ) -> Scale:
         """Return the way from the scale of the local polynomial to the one shown."""
-        y = self._fit.y
-        binary = y[0] in (0, 1) and not (y * (1 - y)).any()
+        binary = is_binary(self._fit.y)
         return Proportion() if binary and not (deriv.order or difference) else Scale()
 
     def _particulars(self) -> Particulars:
@@ -590,16 +543,6 @@ class LocalResults(ParameterResults, Stored):
             ("Sigma (trace)", number(self.estimate_scale("trace") ** 0.5)),
         ]
         return Particulars(statistics, self.rsquared)
-
-    def _observations(self) -> Observations:
-        """Return the rows to draw beside a curve."""
-        return partial_residuals(self._fit)
-
-    def _residuals(self) -> tuple[str, Array]:
-        """Return the name and values of the residuals to diagnose, in the fit's order."""
-        fit = self._fit
-        name = "Residual" if fit.base.weights is None else "Weighted residual"
-        return name, (fit.y - fit.fitted) / np.sqrt(fit.base.unit_variance)
 
     # What every kind shares
 
@@ -617,6 +560,16 @@ class LocalResults(ParameterResults, Stored):
     ) -> Prediction:
         order, inference = self._deriv(deriv), self._estimation.inference
         return Prediction(inference, query, order, self._scale(query, order, which), weights)
+
+    def _compared(
+        self, exog: Any, versus: Any, deriv: Any, compare: str = "link", **offsets: Any
+    ) -> Prediction:
+        estimation = self._estimation
+        if exog is None:
+            raise ValueError("versus needs exog, the points to compare with it.")
+        first = estimation.query(exog, **offsets)
+        second = estimation.query(completed(self._data, versus, exog), **offsets)
+        return compared(estimation, first, second, self._deriv(deriv), compare, self._link)
 
     def _with_others(
         self,
@@ -660,6 +613,7 @@ class LocalResults(ParameterResults, Stored):
         bootstrap = read_method(method, alpha, seed, draws)
         query, other = self._estimation.grid(exog, **offsets), None
         if versus is not None:
+            versus = completed(self._data, versus, exog, query.at)
             query, other = paired(query, self._estimation.query(versus, **offsets))
         order = self._deriv(deriv)
         scale = self._scale(query, order, which, other is not None)

@@ -12,6 +12,7 @@ import statsmodels.api as sm
 from matplotlib import dates
 from matplotlib.collections import PathCollection, PolyCollection, QuadMesh
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import kernstat as ks
 from kernstat.report.plots import scatter
@@ -96,7 +97,7 @@ def test_outliers_do_not_squash_the_picture(data):
 
 def test_rare_events_are_not_outliers(data):
     rare = data.assign(y=data.index % 25 == 0)
-    assert ks.locpoly("y ~ x", rare, span=1).fit().plot().axes[0].get_ylim()[1] > 1
+    assert ks.locpoly("y ~ x", rare, span=1).fit().plot(bins=0).axes[0].get_ylim()[1] > 1
 
 
 def test_many_rows_become_a_density(res, monkeypatch):
@@ -156,7 +157,10 @@ def test_glm_is_on_the_response_scale(data):
     x, y = line(ax, "Fit").get_data()
     assert_allclose(y, res.predict({"x": x}, exposure=1))
     assert_allclose(points(ax)[:, 1], data.counts / (1 + data.w))
-    assert_allclose(points(res.plot_diagnostics().axes[0])[:, 1], res.resid_pearson)
+    drawn_resid = points(res.plot_diagnostics().axes[0])[:, 1]
+    law = stats.poisson(res.fittedvalues)
+    place = stats.norm.cdf(drawn_resid)
+    assert ((law.cdf(data.counts - 1) <= place) & (place <= law.cdf(data.counts))).all()
 
 
 def test_names_stay_text(data):

@@ -16,6 +16,7 @@ from kernstat.data.formula.syntax import Formula
 from kernstat.data.values.columns import Column
 from kernstat.data.values.table import Table
 from kernstat.validation import unknown
+from kernstat.vocabulary import ADVICE
 
 _SEQUENCES = (np.ndarray, list, tuple, range, pd.Series, pd.Index, pd.Categorical, pd.DataFrame)
 
@@ -134,6 +135,8 @@ def _functions(each: Expression, namespace: Any) -> dict[str, Any]:
         elif name not in builtin_names():
             if callable(vars(np).get(name)):
                 raise ValueError(f"Unknown function {name!r} in {each.code}. Write np.{name}.")
+            if advice := ADVICE["function"].get(name):
+                raise ValueError(f"Unknown function {name!r} in {each.code}. {advice}")
             message = unknown("function", name, patsy.builtins.__all__)
             raise ValueError(f"{message} Or define it before the call.")
     return found

@@ -181,6 +181,7 @@ def _running(formula: str) -> Formula:
 def _split_smooth(flat: Formula) -> Formula:
     codes = [code for code in flat.codes() for _ in _smooth_calls(code)]
     if not codes:
+        _refuse_mgcv(flat)
         raise ValueError("The formula needs one smooth term, as in 'y ~ lo(x) + z'.")
     if len(codes) > 1:
         raise ValueError(
@@ -241,9 +242,7 @@ def _additive(formula: str) -> Formula:
                 f"After the bar come factors, joined by +, and not {':'.join(term)}. For the "
                 "crossing of two, add a column that combines them."
             )
-    for code in flat.codes():
-        if match := re.match(r"(s|te|ti|t2)\(([^=]*?)(,\s*\w+\s*=.*)?\)$", code):
-            raise ValueError(f"{code} is mgcv's. Here a smooth term is written lo({match[2]}).")
+    _refuse_mgcv(flat)
     codes = [code for code in flat.codes() if _smooth_calls(code)]
     curves = tuple(_curve(flat, code) for code in codes)
     smooth = dict.fromkeys(c for curve in curves for c in (*curve.args, curve.by) if c is not None)
@@ -252,6 +251,14 @@ def _additive(formula: str) -> Formula:
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
     options, absorbed = sum((curve.options for curve in curves), ()), sum(effects, ())
     return Formula(flat.response, tuple(smooth), linear, options, curves, absorbed)
+
+
+def _refuse_mgcv(flat: Formula) -> None:
+    for code in flat.codes():
+        if match := re.match(r"(s|te|ti|t2)\(([^=]*?)(,\s*\w+\s*=.*)?\)$", code):
+            raise ValueError(
+                f"{code} is mgcv's. Here a smooth term is written lo({match[2]}), in ks.gam."
+            )
 
 
 def _by_argument(code: str, node: ast.expr) -> str:

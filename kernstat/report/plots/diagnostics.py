@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
+from kernstat.report.plots.bins import binned, default_count, draw_bins
 from kernstat.report.plots.figures import axis_values, get_panels, name_axis
 from kernstat.report.plots.scatter import (
     GREY,
@@ -29,7 +30,8 @@ def plot_diagnostics(view: ResidualView, fig: Figure | None) -> Figure:
     """Draw the residuals, their size, their quantiles, and leverage or autocorrelation."""
     fig, axes = get_panels(4, fig=fig)
     last = _leverage if view.times is None else _autocorrelation
-    for draw, ax in zip((_residuals, _scale, _quantiles, last), axes, strict=True):
+    second = _scale if view.calibration is None else _calibration
+    for draw, ax in zip((_residuals, second, _quantiles, last), axes, strict=True):
         draw(ax, view)
         add_legend(ax)
     return fig
@@ -38,8 +40,8 @@ def plot_diagnostics(view: ResidualView, fig: Figure | None) -> Figure:
 def _along(ax: Axes, view: ResidualView, y: Array, keep: Any) -> Viewport:
     """Draw a value of each row against the one predictor, or else against the fit."""
     show = np.asarray if view.variable is None else partial(axis_values, view.variable)
-    port = Viewport.of(ax, predictor_range(view.x), bulk_range(y, keep), show)
-    port.rows(view.x, y)
+    with Viewport.of(ax, predictor_range(view.x), bulk_range(y, keep), show) as port:
+        port.rows(view.x, y)
     if view.variable is None:
         ax.set_xlabel("Fitted value")
     else:
@@ -54,14 +56,24 @@ def _residuals(ax: Axes, view: ResidualView) -> None:
 
 
 def _scale(ax: Axes, view: ResidualView) -> None:
-    rows, name = sample(len(view.sigma), 2000), "Local standard deviation"
+    rows, name = sample(len(view.sigma), 2000), view.sigma_name
     port = _along(ax, view, np.abs(view.resid), np.r_[0, view.sigma[rows]])
     if view.sigma_line is None:
-        port.points(view.x[rows], view.sigma[rows], "C0", label=name)
+        with Viewport.of(ax, port.x, port.y, port.show):
+            port.points(view.x[rows], view.sigma[rows], "C0", label=name)
     else:
         grid, sigma = view.sigma_line
         ax.plot(port.show(grid), sigma, color="C0", label=name)
     ax.set(title="Scale-location", ylabel=f"|{view.name}|")
+
+
+def _calibration(ax: Axes, view: ResidualView) -> None:
+    assert view.calibration is not None
+    bins = binned(*view.calibration, min(default_count(len(view.x)), 10), 0.05)
+    ends = [bins.x.min(), bins.x.max()]
+    ax.plot(ends, ends, color="C0", linewidth=1)
+    draw_bins(ax, bins, GREY, "Binned means")
+    ax.set(title="Calibration", xlabel="Fitted probability", ylabel="Observed share")
 
 
 def _quantiles(ax: Axes, view: ResidualView) -> None:
@@ -83,7 +95,8 @@ def _quantiles(ax: Axes, view: ResidualView) -> None:
 
 def _leverage(ax: Axes, view: ResidualView) -> None:
     hat, y = view.leverage(), view.standardised
-    Viewport.of(ax, (0.0, float(np.nanmax(hat))), bulk_range(y, [-3, 3])).rows(hat, y)
+    with Viewport.of(ax, (0.0, float(np.nanmax(hat))), bulk_range(y, [-3, 3])) as port:
+        port.rows(hat, y)
     ax.axhline(0, color="C0", linewidth=1)
     ax.locator_params(axis="x", nbins=5)
     ax.set(title="Leverage", xlabel="Leverage", ylabel="Standardised residual")

@@ -63,12 +63,13 @@ def axis_values(variable: Numeric, floats: Array) -> Array:
     return np.asarray(values.tz_localize(None) if variable.is_time else values)
 
 
-def name_axis(axis: Any, variable: Numeric) -> None:
-    """Label ``ax.xaxis`` or ``ax.yaxis`` with a predictor, and give dates short ticks."""
+def name_axis(axis: Any, variable: Numeric, name: str | None = None) -> None:
+    """Label ``ax.xaxis`` or ``ax.yaxis`` if it has no label, and give dates short ticks."""
     from matplotlib import dates
 
     kind = variable.decode(np.zeros(1)).dtype.kind
-    axis.set_label_text(label(variable.name + (" (days)" if kind == "m" else "")))
+    name = (name or variable.name) + (" (days)" if kind == "m" else "")
+    axis.set_label_text(axis.get_label_text() or label(name))
     if kind == "M":
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         axis.set_major_locator(locator)

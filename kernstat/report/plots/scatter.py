@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,11 +54,11 @@ def _inside(values: Array, core: Array, reach: float) -> Range:
     return float(values.min(initial=low)), float(values.max(initial=high))
 
 
-def _padded(ends: Range) -> Array:
+def _padded(ends: Range, share: float = 0.04) -> Array:
     low, high = ends
     size = max(abs(low), abs(high))
     # Rounding error in a constant must not fill the picture.
-    pad = 0.04 * (high - low) if high - low > 1e-13 * size else 0.05 * size or 1.0
+    pad = share * (high - low) if high - low > 1e-13 * size else 0.05 * size or 1.0
     return np.array([low - pad, high + pad])
 
 
@@ -81,16 +82,22 @@ class Viewport:
     show: Callable[[Array], Array]
 
     @classmethod
+    @contextmanager
     def of(
         cls, ax: Axes, x: Range, y: Range, show: Callable[[Array], Array] = np.asarray
-    ) -> Viewport:
-        """Set the limits of some axes, keeping in sight whatever they already hold."""
-        across, up = show(_padded(x)), _padded(y)
-        ax.xaxis.update_units(across)
-        if ax.has_data():
-            across, up = np.r_[ax.convert_xunits(across), ax.get_xlim()], np.r_[up, ax.get_ylim()]
-        ax.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
-        return cls(ax, x, y, show)
+    ) -> Iterator[Viewport]:
+        """Let what is drawn meanwhile count as just these ranges when the axes scale themselves.
+
+        No limit is set, so the user's own limits, shared axes and later plots all have their say.
+        """
+        across, up = (_padded(ends, 0) for ends in (x, y))
+        ax.xaxis.update_units(show(across))
+        before = ax.dataLim.frozen()
+        yield cls(ax, x, y, show)
+        ax.dataLim.set_points(before.get_points())
+        ax.ignore_existing_data_limits = False
+        ax.update_datalim(np.column_stack([ax.convert_xunits(show(across)), up]))
+        ax.autoscale_view()
 
     def rows(self, x: Array, y: Array, colours: Array | None = None) -> None:
         """Draw rows as points, or as a density if they are many; strays go on the edge."""
@@ -130,7 +137,7 @@ class Viewport:
             place = ((values - low) * (count / (high - low))).astype(np.intp)
             cell = cell * count + np.minimum(place, count - 1)
         counts = np.bincount(cell, minlength=BINS[0] * BINS[1]).reshape(BINS[::-1])
-        self.ax.pcolormesh(
+        mesh = self.ax.pcolormesh(
             self.show(edges[1]),
             edges[0],
             np.ma.masked_equal(counts, 0),
@@ -139,12 +146,16 @@ class Viewport:
             rasterized=True,
             zorder=0.5,
         )
+        mesh.sticky_edges.x.clear()
+        mesh.sticky_edges.y.clear()
 
 
 def add_legend(ax: Axes) -> None:
     """Add a legend if anything has a label."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="best", fontsize="small", framealpha=0.6, edgecolor="none")
+        legend = ax.legend(loc="best", fontsize="small", framealpha=0.6, edgecolor="none")
+        # Or a layout engine would shrink the axes to make room for a long one.
+        legend.set_in_layout(False)
 
 
 def rug(ax: Axes, marks: Any, colour: Any) -> None:

@@ -1,0 +1,235 @@
+"""What each panel of a fit's plot shows, as plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat.arrays import Array, Points, commonest
+from kernstat.data import Numeric
+from kernstat.lazy import cached_property
+from kernstat.report import places
+from kernstat.report.plots.bins import Bins, binned, default_count
+from kernstat.report.plots.contour import Surface, surface_of
+from kernstat.report.plots.scatter import predictor_range
+from kernstat.report.views import CurveView, Observations, Range
+from kernstat.report.wording import estimate_name, held_caption
+from kernstat.validation import check_alpha, choice, flag, whole_number
+
+MAX_GROUPS, SLICE_POINTS = 8, 81
+
+
+class Look(NamedTuple):
+    """The options of `plot` that do not change the curve."""
+
+    band: str | None
+    alpha: float
+    data: bool
+    bins: int | None
+
+    @classmethod
+    def of(cls, band: Any, alpha: Any, show_data: Any, bins: Any) -> Look:
+        """Check the user's options."""
+        check_alpha(alpha)
+        if isinstance(band, bool):
+            band = "simultaneous" if band else None
+        if band is not None:
+            choice("band", band, ("simultaneous", "pointwise"))
+        if bins is not None:
+            bins = 0 if bins is False else whole_number("bins", bins, 0)
+        return cls(band, alpha, flag("show_data", show_data), bins)
+
+
+class Trace(NamedTuple):
+    """One group's curve and band, with its rows or their bins."""
+
+    name: str
+    x: Array
+    mean: Array
+    corrected: Array
+    lower: Array
+    upper: Array
+    rows: Array | slice | None = None
+    bins: Bins | None = None
+
+
+class Panel(NamedTuple):
+    """Curves along one predictor."""
+
+    variable: Numeric
+    xlabel: str
+    ylabel: str
+    caption: str
+    reach: Range
+    # Whether 0 is the height to compare with.
+    zero: bool
+    traces: list[Trace]
+    look: Look
+    # The rows, if they are drawn; without `y`, as a rug.
+    x: Array | None = None
+    y: Array | None = None
+
+
+Picture = Panel | Surface
+
+
+class _Group(NamedTuple):
+    """The rows in one cell of the factors, and the points of their curve."""
+
+    name: str
+    rows: Array | slice
+    at: Points
+
+
+def pictures(view: CurveView, columns: list[int], look: Look) -> list[Picture]:
+    """Return a contour for two predictors that vary alone, or else a slice along each."""
+    grouped = any(factor not in view.at.values for factor in view.data.factors)
+    if len(columns) == 2 and not (grouped or view.versus.given):
+        if look.bins or look.band == "pointwise":
+            name = view.data.numeric[columns[0]].name
+            raise ValueError(f"A contour has no bins or band. For a slice add predictor={name!r}.")
+        return [surface_of(view, columns, look.data)]
+    return [_Curves(view, column, look).panel() for column in columns]
+
+
+@dataclass(frozen=True, eq=False)
+class _Curves:
+    """The fit, or a derivative, as the numeric predictor in one column varies."""
+
+    view: CurveView
+    column: int
+    look: Look
+
+    @property
+    def _x(self) -> Array:
+        return self.view.points.x[:, self.column]
+
+    @cached_property
+    def _cells(self) -> tuple[Array, Array]:
+        """Each row's cell of the factors, and whether that is one to draw."""
+        view, points = self.view, self.view.points
+        wanted = (view.at.applied(view.data, points).codes == points.codes).all(axis=1)
+        if not wanted.any():
+            raise ValueError(f"No rows have {view.at}.")
+        if any(factor in view.versus.values for factor in view.data.factors):
+            wanted &= (view.versus.applied(view.data, points).codes != points.codes).any(axis=1)
+            if not wanted.any():
+                raise ValueError(f"There is no other level to compare with {view.versus}.")
+        return points.groups(), wanted
+
+    def _ends(self, point: Points, rows: Array | slice) -> Range:
+        """Return where a curve stops: with its own rows, and with those it is compared to."""
+        view, (low, high) = self.view, self.view.extent(self.column)
+        if view.periodic:
+            return low, high
+        spans = [self._x[rows]]
+        if view.versus.given:
+            codes = view.versus.applied(view.data, point).codes
+            spans.append(self._x[(view.points.codes == codes).all(axis=1)])
+        first = max(x.min(initial=np.inf) for x in spans)
+        last = min(x.max(initial=-np.inf) for x in spans)
+        return (np.clip(first, low, high), np.clip(last, low, high)) if first <= last else (1, 0)
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        view, (cells, wanted) = self.view, self._cells
+        points, factors = view.points, view.data.factors
+        centre = view.at.applied(view.data, places.typical_point(points))
+        # With one predictor, the points are those of the default band.
+        count = SLICE_POINTS if len(view.data.numeric) > 1 else len(np.unique(view.grid().x))
+        groups = []
+        for cell in np.intersect1d(commonest(cells[wanted], MAX_GROUPS), cells[wanted]):
+            rows = np.flatnonzero(cells == cell) if factors else slice(None)
+            point = replace(centre, codes=points.codes[rows][:1])
+            low, high = self._ends(point, rows)
+            levels = zip(factors, point.codes[0], strict=True)
+            name = ", ".join(f"{f.name} = {f.levels[j]}" for f, j in levels)
+            if low <= high:
+                at = places.varied(point, "x", self.column, np.linspace(low, high, count))
+                groups.append(_Group(name, rows, at))
+        if not groups:
+            raise ValueError(f"No level shares a range of the predictor with {view.versus}.")
+        return groups
+
+    def _traces(self) -> list[Trace]:
+        """Return each group's part of one band that holds for them all at once."""
+        view, groups = self.view, self._groups
+        at = view.at.applied(view.data, Points.joined([group.at for group in groups]))
+        other = view.versus.applied(view.data, at) if view.versus.given else None
+        if self.look.band is None and other is None:
+            columns = np.tile(view.predict(at), (4, 1))
+        else:
+            table = view.band(at, other, self.look.alpha, self.look.band or "pointwise")
+            columns = table[["mean", "corrected", "lower", "upper"]].to_numpy().T
+        parts = zip(groups, np.split(columns, len(groups), axis=1), strict=True)
+        return [
+            Trace(group.name, group.at.x[:, self.column], mean, centre, lower, upper, group.rows)
+            for group, (mean, centre, lower, upper) in parts
+        ]
+
+    @cached_property
+    def _observations(self) -> Observations:
+        view = self.view
+        if view.order or view.versus.given or not self.look.data:
+            return Observations(None)
+        return view.observations()
+
+    def _heights(self, traces: list[Trace]) -> Array | None:
+        """Return the response of each row, adjusted to where the curves hold the other terms."""
+        rows = self._observations
+        if rows.values is None or not rows.about_curve:
+            return rows.values
+        heights = rows.values.copy()
+        for trace in traces:
+            curve = trace.mean if rows.link is None else rows.link[0](trace.mean)
+            heights[trace.rows] += np.interp(self._x[trace.rows], trace.x, curve)
+        return heights
+
+    def _binned(self, trace: Trace, y: Array) -> Trace:
+        rows, own = self._observations, trace.rows
+        weights = None if rows.weights is None else rows.weights[own]
+        count = self.look.bins or default_count(len(y[own]) // len(self._groups) ** 0.5)
+        bins = binned(self._x[own], y[own], weights, count, self.look.alpha)
+        if rows.link is not None:
+            bins = Bins(bins.x, *map(rows.link[1], bins[1:]))
+        return trace._replace(bins=bins)
+
+    def panel(self) -> Panel:
+        """Return the curves, their bands and the rows."""
+        view, look, rows, traces = self.view, self.look, self._observations, self._traces()
+        if look.bins and look.data and rows.values is None:
+            raise ValueError("bins shows means of the response, so leave out deriv and versus.")
+        x, y = self._x if look.data else None, self._heights(traces)
+        in_bins = rows.binary if look.bins is None else look.bins
+        if y is not None and in_bins:
+            traces, x, y = [self._binned(trace, y) for trace in traces], None, None
+        elif not rows.singly:
+            y = None
+        variable = view.data.numeric[self.column]
+        turn = view.extent(self.column)
+        period = "one period" if variable.is_time else f"period {turn[1] - turn[0]:g}"
+        drawn = [np.r_[t.x, t.bins.x if t.bins else []] for t in traces]
+        reach = np.concatenate(drawn) if x is None else np.array(predictor_range(x))
+        return Panel(
+            variable,
+            f"{variable.name} ({period})" if view.periodic else variable.name,
+            estimate_name(view),
+            self._caption(rows.caption if y is not None or in_bins else ""),
+            turn if view.periodic else (reach.min(), reach.max()),
+            bool(view.order or view.versus.given),
+            traces,
+            look,
+            x,
+            y,
+        )
+
+    def _caption(self, adjustment: str) -> str:
+        """Return what the picture holds fixed or leaves out; often nothing."""
+        parts, (cells, wanted) = [held_caption(self.view, 1)], self._cells
+        if parts[0]:
+            parts.append(adjustment)
+        if (count := len(np.unique(cells[wanted]))) > MAX_GROUPS:
+            parts.append(f"the {MAX_GROUPS} largest of {count} groups")
+        return "; ".join(filter(None, parts))
