@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -96,6 +96,8 @@ class Observations(NamedTuple):
     singly: bool = True
     # The link and its inverse, if they are on its scale and the curve is not.
     link: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None
+    # What bins take the means of, if not of these.
+    in_bins: Any = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -163,7 +163,7 @@ class CurveResults(ABC):
         Influence
         """
         known = self._estimation.errors.scale is not None
-        return Influence(self._estimation, self._residuals()[1], self.scale, known)
+        return Influence(self._estimation, self._pulls(), self.scale, known)
 
     # What a kind of model overrides
 
@@ -176,6 +176,10 @@ class CurveResults(ABC):
         fit = self._estimation.fit
         name = "Residual" if fit.base.weights is None else "Weighted residual"
         return name, (fit.y - fit.fitted) / fit.base.unit_variance**0.5
+
+    def _pulls(self) -> Array:
+        """Return the residuals by which the rows pull on the fit, whose variance is `scale`."""
+        return self._residuals()[1]
 
     def _diagnostics(self) -> ResidualView:
         """Return what `plot_diagnostics` shows."""

@@ -22,6 +22,7 @@ from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_terms import additive_view
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.notes import Particulars
+from kernstat.results.plots import working_residuals
 from kernstat.results.quantile_estimation import QuantileEstimation, QuantileTerms
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
@@ -140,7 +141,12 @@ class QuantileResults(AdditiveResults):
         return Particulars(statistics, self.prsquared, settings, notes * bool(step), **words)
 
     def _observations(self) -> Observations:
-        return LocalResults._observations(self)
+        # The mean of a bin's responses would not estimate the quantile.
+        return LocalResults._observations(self)._replace(in_bins=working_residuals(self._fit))
+
+    def _pulls(self) -> Array:
+        working = self._fit.working
+        return working.resid / np.sqrt(working.base.unit_variance)
 
     def _diagnostics(self) -> ResidualView:
         return LocalResults._diagnostics(self)

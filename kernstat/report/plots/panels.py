@@ -174,7 +174,9 @@ class _Curves:
         view = self.view
         if view.order or view.versus.given or not self.look.data:
             return Observations(None)
-        return view.observations()
+        rows = view.observations()
+        in_bins = rows.binary if self.look.bins is None else self.look.bins
+        return rows.in_bins if in_bins and rows.in_bins else rows
 
     def _heights(self, traces: list[Trace]) -> Array | None:
         """Return the response of each row, adjusted to where the curves hold the other terms."""
