@@ -157,3 +157,7 @@ WILD_WEIGHTS = 5.0
 BLUR_BIAS = 0.15
 # A quantile needs so many rows beyond it: in all, and in each default window.
 ROWS_BEYOND = 5
+# An estimate with k rows beyond it is not linear in them, and its variance is this over k more.
+FEW_BEYOND = 2.0
+# A default window's corrected fit is so much narrower for a quantile than for a mean.
+QUANTILE_NARROWING = 0.8

@@ -8,14 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.inference import AdditiveInference
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array, Points
 from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import LinearFit
-from kernstat.inference.covariance import Covariance
+from kernstat.inference.covariance import Covariance, Spread
 from kernstat.lazy import cached_property
 from kernstat.quantiles.exact import local_quantiles
 from kernstat.quantiles.loss import CheckLoss, check, spread_of
@@ -90,6 +90,10 @@ class QuantileFit(AdditiveFit):
         """Return the typical distance of a response from the curve."""
         log = np.log(self._solved[2])
         return np.exp(np.clip(self.of_spread.apply(at, log), log.min(), log.max()))
+
+    def relative_variance(self, at: Points | None) -> Array:
+        """Return the working response's variance, over that of a row of the mean weight."""
+        return self.spread(at) ** 2 * np.mean(self._solved[2] ** -2)
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
@@ -180,6 +184,32 @@ class QuantileInference(AdditiveInference):
             {"whole": replace(w, df=min(w.df, df))} if (w := getattr(found, "whole", None)) else {}
         )
         return replace(found, df=min(found.df, df), **whole)
+
+    def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+        """Return the smoother on which intervals are centred."""
+        narrower = self.errors.bias_correction and not deriv.order
+        return self._narrower if narrower else super().centre(deriv)
+
+    @cached_property
+    def _narrower(self) -> Smoother:
+        """A quantile is noisier than a mean, so its selector leaves more unseen."""
+
+        def narrowed(local: Smoother) -> Smoother:
+            narrowing = local.window.narrowing * tuning.QUANTILE_NARROWING
+            window = replace(local.window, narrowing=narrowing)
+            return local.but(window=window) if window.automatic else local
+
+        return super().centre().termwise(narrowed)
+
+    def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
+        """Return the estimates, with more variance where few rows lie beyond the curve."""
+        found, fit = super().centred(smoother, at, deriv), cast(QuantileFit, self.fit)
+        if not self.errors.bias_correction:
+            return found
+        # The effective rows are counted at the mean weight, and a row here has its own.
+        rows = found.n_eff * (fit.relative_variance(at) if deriv == VALUE else 1)
+        beyond = np.maximum(rows * min(fit.q, 1 - fit.q), 1)
+        return found._replace(variance=found.variance * (1 + tuning.FEW_BEYOND / beyond))
 
     @property
     def _df(self) -> float:
