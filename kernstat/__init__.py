@@ -3,7 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from kernstat.exceptions import KernstatWarning, SelectionWarning, SparseDataWarning
+from kernstat.exceptions import (
+    KernstatWarning,
+    RemovedDataError,
+    SelectionWarning,
+    SparseDataWarning,
+)
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.additive import AdditiveModel
 from kernstat.models.discontinuity import RegressionDiscontinuity
@@ -15,6 +20,7 @@ from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.anova import anova
+from kernstat.results.compact import CompactResults
 from kernstat.results.density import KernelDensityResults
 from kernstat.results.density_prediction import DensityPrediction
 from kernstat.results.discontinuity import DiscontinuityResults
@@ -43,6 +49,7 @@ rd = RegressionDiscontinuity.from_formula
 __all__ = [
     "AdditiveModel",
     "AdditiveResults",
+    "CompactResults",
     "DensityPrediction",
     "DiscontinuityResults",
     "HypothesisTest",
@@ -64,6 +71,7 @@ __all__ = [
     "QuantileCurves",
     "QuantileResults",
     "RegressionDiscontinuity",
+    "RemovedDataError",
     "SelectionWarning",
     "Semiparametric",
     "SparseDataWarning",

@@ -24,3 +24,7 @@ def warn(message: str, category: type[KernstatWarning]) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("kernstat."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+class RemovedDataError(AttributeError, ValueError):
+    """A member needs the rows, but the fit was saved with ``remove_data=True``."""

@@ -99,6 +99,15 @@ class Dataset:
             (tuple(known[t] for t in args), known[by] if by else None) for args, by in curves
         ]
 
+    @classmethod
+    def of_no_rows(cls, inputs: Inputs, design: Design) -> Dataset:
+        """Return a dataset that only reads and shows new rows, by a design that is learnt."""
+        data = object.__new__(cls)
+        data._inputs, data._complete, data.formula = inputs, None, inputs.terms.formula
+        data.response = inputs.terms.response.name if inputs.terms.response else None
+        data._adopt(design)
+        return data
+
     def renamed(self, response: str | None) -> Dataset:
         """Return a shallow copy whose response has another name."""
         other = object.__new__(Dataset)

@@ -22,10 +22,11 @@ from kernstat.models.errors import error_model
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.models.options import SIZES, check_size, resolve
-from kernstat.models.state import pack_family, pack_options, unpack_family, unpack_options
+from kernstat.models.state import pack_options, unpack_options
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.results.additive import AdditiveResults
 from kernstat.results.additive_estimation import AdditiveSpecification, Smooth, Terms
+from kernstat.results.families import pack_family, unpack_family
 from kernstat.smoothers import backend
 from kernstat.validation import choice, reject_unknown
 

@@ -333,6 +333,9 @@ class AdditiveResults(LocalGLMResults):
             raise ValueError(f"With term, at sets only {', '.join(section.data.names)}.")
         return extremum(section, kind, predictor, held, alpha)
 
+    def _smooth_terms(self) -> list[Any]:
+        return [smooth.term for smooth in self._estimation.terms.specification.smooths]
+
     def _term_section(self, term: str, deriv: Any = 0) -> Section:
         return self._smooths.section(term, deriv, self._link is not None)
 

@@ -23,8 +23,9 @@ from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Affine
 from kernstat.results.section import Section
 from kernstat.results.summary import criteria, row_counts
+from kernstat.results.term_names import find_term
 from kernstat.smoothers.base import Deriv
-from kernstat.validation import reject_unknown, unknown
+from kernstat.validation import reject_unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +51,7 @@ class SmoothTerms:
         return alone and not (data.linear_names or data.absorbed)
 
     def _find(self, name: Any) -> Smooth:
-        """Return the term that a user names, with any spacing, or by its predictors alone."""
-        typed = "".join(str(name).split())
-        for spelling in (typed, f"lo({typed})"):
-            for smooth in self._all:
-                if spelling == "".join(smooth.term.name.split()):
-                    return smooth
-        raise ValueError(unknown("term", name, self.names))
+        return self._all[self.names.index(find_term(name, self.names))]
 
     def curves(self, name: str | None) -> list[int]:
         """Return the numbers of a term's curves, or of all."""

@@ -27,6 +27,8 @@ from kernstat.results import hypothesis
 from kernstat.results.asymptotics import asymptotic_table
 from kernstat.results.band import band_table, paired, read_method
 from kernstat.results.bandwidth import candidates, shown_bandwidth
+from kernstat.results.compact import CompactResults
+from kernstat.results.compaction import compact_state
 from kernstat.results.comparison import check_alone, compared
 from kernstat.results.estimation import Estimation
 from kernstat.results.exploration import CurveResults
@@ -618,6 +620,15 @@ class LocalResults(ParameterResults, CurveResults, Stored):
         order = self._deriv(deriv)
         scale = self._scale(query, order, which, other is not None)
         return band_table(self._estimation, query, order, scale, alpha, other, bootstrap)
+
+    def _smooth_terms(self) -> list[Any]:
+        """Return the terms that `term=` can name."""
+        return []
+
+    def _without_rows(self) -> Stored:
+        terms = self._smooth_terms()
+        state = compact_state(self, self._estimation, terms, self._pictures, self._link)
+        return CompactResults(state | {"labels": self._labels, "plain_f": self._plain_f})
 
     def _to_state(self) -> dict[str, Any]:
         return {

@@ -48,7 +48,13 @@ class Stored:
     def __deepcopy__(self, memo: dict) -> Self:
         return self._from_state(copy.deepcopy(self._to_state(), memo))
 
-    def save(self, path: str | os.PathLike) -> None:
+    def _without_rows(self) -> Stored:
+        raise ValueError(
+            f"A {type(self).__name__} cannot be saved without its rows. remove_data is for the "
+            "results of one regression curve or additive model."
+        )
+
+    def save(self, path: str | os.PathLike, remove_data: bool = False) -> None:
         """Write to a file that `kernstat.load` opens.
 
         The file holds the rows in use, with the options and the window that was selected.
@@ -57,7 +63,10 @@ class Stored:
         ----------
         path : str or path-like
             The file. If saving fails, a file that was there is left whole.
+        remove_data : bool, default False
+            Leave the rows out of a regression's results, which then open as `CompactResults`.
         """
+        stored = self._without_rows() if flag("remove_data", remove_data) else self
         arrays: dict[str, Array] = {}
 
         def leaf(value: Any, key: str) -> Any:
@@ -70,7 +79,7 @@ class Stored:
             return {tag: encode(parts, leaf, key, exact=True)}
 
         try:
-            tree = _envelope(self, leaf)
+            tree = _envelope(stored, leaf)
         except RecursionError:
             raise ValueError("Cannot save a function's object that refers to itself.") from None
         try:

@@ -187,11 +187,34 @@ class Computed(Term):
 
     def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
         """Return the value in all rows, after stateful transforms have learnt from `rows`."""
+        self._start(rows)
+        return self.evaluate(columns)
+
+    def _start(self, rows: Array | None) -> None:
         self._calls = {
             slot: _Stateful(f, rows) if hasattr(f, "__patsy_stateful_transform__") else f
             for slot, f in self._functions.items()
         }
-        return self.evaluate(columns)
+
+    def learnt(self) -> dict[str, dict[str, Any]]:
+        """Return the attributes of each stateful transform."""
+
+        def portable(value: Any) -> Any:
+            return value.astype(float) if getattr(value, "dtype", None) == np.longdouble else value
+
+        return {
+            slot: {name: portable(value) for name, value in vars(call._state).items()}
+            for slot, call in self._calls.items()
+            if isinstance(call, _Stateful)
+        }
+
+    def recall(self, learnt: dict[str, dict[str, Any]]) -> None:
+        """Give the stateful transforms what `learnt` returned, in place of learning."""
+        self._start(None)
+        for slot, call in self._calls.items():
+            if isinstance(call, _Stateful):
+                vars(call._state).update(learnt[slot])
+                call._learnt = True
 
     def evaluate(self, columns: dict[str, Column]) -> Value:
         """Return the value, with the state learnt before."""

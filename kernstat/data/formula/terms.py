@@ -53,6 +53,13 @@ class Term:
         """Return the value, with the state learnt before."""
         return Value(columns[self.variables[0]])
 
+    def learnt(self) -> dict[str, dict[str, Any]]:
+        """Return the attributes of each stateful transform."""
+        return {}
+
+    def recall(self, learnt: dict[str, dict[str, Any]]) -> None:
+        """Give the stateful transforms what `learnt` returned, in place of learning."""
+
 
 @dataclass(eq=False)
 class Terms:

@@ -10,6 +10,7 @@ import io
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from kernstat.report.text import for_csv, for_html, for_latex, one_line
 from kernstat.report.views import Pairs
@@ -157,6 +158,19 @@ class Summary:
     ) -> None:
         self.tables = [_Header(title, left, right), *tables]
         self.notes = [one_line(note) for note in notes]
+
+    def to_state(self) -> list[Any]:
+        """Return the summary as plain data."""
+        first, *others = self.tables
+        sides = [[[r[j][:-1], r[j + 1]] for r in first.data if r[j]] for j in (0, 2)]
+        tables = [[each.title, each._head and each._head[0], each._body] for each in others]
+        return [first.title, *sides, tables, self.notes]
+
+    @classmethod
+    def from_state(cls, state: list[Any]) -> Summary:
+        """Return the summary that `to_state` stored."""
+        title, left, right, tables, notes = state
+        return cls(title, left, right, [Table(*each) for each in tables], notes)
 
     def as_text(self) -> str:
         """Return the summary as plain text."""
