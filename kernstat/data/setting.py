@@ -51,16 +51,17 @@ class Setting:
                 raise ValueError(unknown(f"variable in {option}:", name, own))
             if pd.api.types.is_list_like(value):
                 raise TypeError(f"{option} takes one value for {name!r}, not {value!r}.")
-        points = data.encode(own | given).points
-        if len(points) < len(rows) or not np.isfinite(points.x).all():
+        new = data.encode(own | given)
+        points = new.points
+        if not new.valid.all() or not np.isfinite(points.x).all():
             raise ValueError(f"{option}={given!r} leaves a term of the model without a value.")
         pairs = zip((*data.numeric, *data.factors), (*points.x.T, *points.codes.T), strict=True)
         values: dict[Any, Any] = {
             variable: column[0] for variable, column in pairs if not np.ptp(column)
         }
-        linear = None if np.array_equal(points.linear, rows.linear) else points.linear.mean(axis=0)
+        linear = None if (points.linear == rows.linear).all() else points.linear.mean(axis=0)
         absorbed = None
-        if points.absorbed is not None and not np.array_equal(points.absorbed, rows.absorbed):  # type: ignore[arg-type]
+        if points.absorbed is not None and (points.absorbed != rows.absorbed).any():
             absorbed = commonest_levels(points.absorbed)
         return cls(given, values, linear, absorbed)
 

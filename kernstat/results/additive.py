@@ -336,6 +336,9 @@ class AdditiveResults(LocalGLMResults):
     def _smooth_terms(self) -> list[Any]:
         return [smooth.term for smooth in self._estimation.terms.specification.smooths]
 
+    def _section(self, deriv: Any = 0) -> Section:
+        return replace(super()._section(deriv), knot_gap=self._smooths.knot_gap)
+
     def _term_section(self, term: str, deriv: Any = 0) -> Section:
         return self._smooths.section(term, deriv, self._link is not None)
 

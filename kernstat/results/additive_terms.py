@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Points
-from kernstat.data import Dataset
+from kernstat.data import Dataset, Numeric
 from kernstat.inference.grid import grid_over
 from kernstat.report.text import fixed
 from kernstat.report.views import AdditiveView, Observations, Range
@@ -111,6 +111,16 @@ class SmoothTerms:
         share = np.round((points.x - turn[0]) / (turn[1] - turn[0]), 10) % 1
         return replace(points, x=turn[0] + share * (turn[1] - turn[0]))
 
+    def knot_gap(self, variable: Numeric, value: float) -> float:
+        """Return the widest distance between the knots around a value of a predictor."""
+        column, gaps = self.estimation.data.numeric.index(variable), [0.0]
+        for curve in self.estimation.inference.smoother.curves:
+            if column in curve.term.numeric:
+                knots, period = curve.axes[curve.term.numeric.index(column)], curve.term.period
+                place = np.searchsorted(knots[1:-1], value if period is None else value % period)
+                gaps.append(float(np.diff(knots)[max(place - 1, 0) : place + 2].max()))
+        return max(gaps)
+
     def columns(self, name: str) -> list[str]:
         """Return the names of a term's predictors, with its `by`."""
         return list(self._data(name).names)
@@ -199,6 +209,7 @@ class SmoothTerms:
             observations=observations,
             embed=embedded,
             linked=linked,
+            knot_gap=self.knot_gap,
             turn=self._turn(name),
         )
 

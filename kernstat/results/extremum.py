@@ -46,9 +46,14 @@ def extremum(
         return possible_peaks(section.estimation.inference, target, sign, alpha)
 
     (lower, upper), ends = _interval(possible, low, high, location)
-    if section.turn is not None:
-        ends = []
-    lower, upper = (x.min() if "lower" in ends else lower), (x.max() if "upper" in ends else upper)
+    # A curve that is straight between knots peaks at one, wherever near it the true peak lies.
+    lower -= section.knot_gap(variable, lower) / 2
+    upper += section.knot_gap(variable, upper) / 2
+    if section.turn is None:
+        lower = x.min() if "lower" in ends else max(lower, x.min())
+        upper = x.max() if "upper" in ends else min(upper, x.max())
+    else:
+        ends, lower, upper = [], max(lower, low), min(upper, high)
     if ends:
         warn(
             f"The {kind}imum may lie at the {' or '.join(ends)} end of {variable.name}, or beyond "

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array, Points
-from kernstat.data import Dataset
+from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
 from kernstat.inference.contrasts import contrast
 from kernstat.inference.pointwise import t_quantile
@@ -46,6 +46,8 @@ class Section:
         Whether differences are on the scale of a link.
     turn : (float, float) or None
         One period, if the curve repeats.
+    knot_gap : callable
+        The distance between any knots of the curve, near a value of a predictor.
     """
 
     estimation: Estimation
@@ -60,6 +62,7 @@ class Section:
     embed: Callable[[Points], Points]
     linked: bool = False
     turn: Range | None = None
+    knot_gap: Callable[[Numeric, float], float] = lambda variable, value: 0.0
 
     def extent(self, column: int) -> Range:
         """Return how far a curve along one predictor reaches."""

@@ -52,6 +52,12 @@ def test_differences_between_levels(data, build, formula):
     assert res.plot(at={"g": "a"}).axes[0].get_title().startswith("At g = a")
 
 
+def test_a_curve_against_one_value(data):
+    res = ks.locpoly("y ~ x", data).fit()
+    x, y = res.plot(versus={"x": 0.5}).axes[0].lines[0].get_data()
+    assert_allclose(y, res.predict({"x": x}) - res.predict({"x": [0.5]}).item(), atol=1e-9)
+
+
 def test_bins_are_means_with_their_intervals(data):
     (ax,) = ks.locpoly("y ~ x", data).fit().plot(bins=10).axes
     groups = data.groupby(pd.qcut(data.x, 10), observed=True)

@@ -68,7 +68,7 @@ def test_the_file_is_small_and_holds_no_rows(tmp_path):
 
 @pytest.fixture(scope="module")
 def old():
-    return ks.load(Path(__file__).parents[1] / "saved" / "format2_compact" / "glm.kernstat")
+    return ks.load(Path(__file__).parents[1] / "saved" / "compact2.kernstat")
 
 
 def test_a_stored_file_opens(old):
