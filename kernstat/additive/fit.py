@@ -14,6 +14,7 @@ from kernstat.arrays import Array, Points
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import LinearFit
 from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv
 
 MAX_STEPS = 100
@@ -61,6 +62,7 @@ class AdditiveFit(LikelihoodFit):
                 return np.flatnonzero(idle)
 
     @cached_property
+    @serial_blas()
     def working(self) -> LinearFit:
         """The least squares fit to the working response of the last step."""
         response, y, offset = self.response, self.y, self.known_part

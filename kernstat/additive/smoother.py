@@ -18,6 +18,7 @@ from kernstat.additive.layout import Layout
 from kernstat.additive.terms import Curve
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
 
@@ -89,6 +90,7 @@ class AdditiveSmoother(Smoother):
             coupling[own, own] -= self.design.raw[own, own]
         return coupling
 
+    @serial_blas()
     def solution(self, without: Sequence[int] = (), linear: Array | None = None) -> Array:
         """Return G, with some curves left out, and `linear` for the parametric columns' X."""
         gram, numbers = self.design.gram, np.arange(len(self.design.gram))
@@ -207,6 +209,7 @@ class AdditiveSmoother(Smoother):
         values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
         return Estimates(values, variances, np.full(variances.shape[1], np.nan))
 
+    @serial_blas()
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         design, solver = self.design, self.solver

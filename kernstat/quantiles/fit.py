@@ -17,6 +17,7 @@ from kernstat.fits.criteria import Criteria
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance, Spread
 from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas
 from kernstat.quantiles.exact import local_quantiles
 from kernstat.quantiles.loss import CheckLoss, check, spread_of
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
@@ -50,6 +51,7 @@ class QuantileFit(AdditiveFit):
         return False
 
     @cached_property
+    @serial_blas()
     def _solved(self) -> tuple[LinearFit, CheckLoss, Array]:
         """The working fit, its loss, and the spread of each row."""
         base, q, centre = cast(AdditiveSmoother, self.base), self.q, np.median(self.y)
