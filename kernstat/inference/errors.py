@@ -63,12 +63,13 @@ class ErrorModel:
         return replace(self, groups=order.sort(self.groups))
 
     def estimate(
-        self, fit: LinearFit, variance: VarianceFunction, seasonality: Array | None
+        self, whole: Fit, variance: VarianceFunction, seasonality: Array | None
     ) -> Covariance:
         """Return the covariance. `variance` is that of the residuals, less any `seasonality`."""
-        unit, source = fit.base.unit_variance, variance.fit
+        fit, source = whole.working, variance.fit
+        unit = fit.base.unit_variance
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
-            return self._with_ties(fit, Covariance(self.scale * unit, np.inf, scale=self.scale))
+            return self._with_ties(whole, Covariance(self.scale * unit, np.inf, scale=self.scale))
         if self.cov_type == "nonrobust":
             return Covariance(fit.scale * unit, interval_df(fit), scale=fit.scale)
         if self.cov_type.startswith("HC"):
@@ -78,7 +79,7 @@ class ErrorModel:
             v = np.maximum(v, self.least_scale)
         v = v if fit.base.weights is None else v * unit
         if self.cov_type == "local":
-            return self._with_ties(fit, Covariance(v, variance.df))
+            return self._with_ties(whole, Covariance(v, variance.df))
         assert self.groups is not None
         if self.cov_type == "cluster":
             ways = [self._clustered(source, v, codes) for codes in self.ways()]
@@ -133,10 +134,11 @@ class ErrorModel:
         """Return whether there are ties, and what they share is allowed for, as by default."""
         return self.cov_type == "local" and fit.base.window.automatic and has_ties(fit.base)
 
-    def _with_ties(self, fit: LinearFit, independent: Covariance) -> Covariance:
+    def _with_ties(self, whole: Fit, independent: Covariance) -> Covariance:
+        fit = whole.working
         if not self.looks_for_ties(fit):
             return independent
-        base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, fit.y)
+        base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, whole.observed)
         parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies)
         if not parts.shared and copies == 1:
             return independent

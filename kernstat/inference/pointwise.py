@@ -88,7 +88,7 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        return self.errors.estimate(self.fit.working, self.variance, self.seasonality)
+        return self.errors.estimate(self.fit, self.variance, self.seasonality)
 
     def dependence(self) -> Covariance:
         """Return a covariance with the errors' dependence, whose variances do not matter."""

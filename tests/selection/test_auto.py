@@ -262,3 +262,11 @@ def test_a_surface_stays_in_range_between_arcs_of_rows(model, terms):
     y = np.tanh(10 * (far - np.round(far))) + 0.1 * rng.normal(size=800)
     data = {"x": far * np.cos(angle), "z": far * np.sin(angle), "y": y}
     assert model(f"y ~ {terms}", data).fit().conf_band()["mean"].abs().max() < 6
+
+
+def test_events_at_tied_values_are_not_taken_for_copies():
+    rng = np.random.default_rng(0)
+    x = rng.integers(50, 95, 3000)
+    model = ks.LocalGLM(1 * (0.1 * (x - 75) > rng.logistic(size=3000)), x, family="binomial")
+    default, plain = (model.fit(each).get_prediction([70]).se_mean for each in (None, "HC0"))
+    assert default == pytest.approx(plain, rel=0.15)
