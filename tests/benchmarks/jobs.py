@@ -232,7 +232,7 @@ def additive_job(family, n):
             "mgcv_rust",
             partial(run_mgcv_rust, family=family, discrete=discrete),
             whole_frame,
-            60,
+            20,
         )
         for name, discrete in (("mgcv-rust", False), ("mgcv-rust, discrete", True))
     ]
@@ -380,7 +380,7 @@ JOBS = {
             "a quantile: select, fit and band, beside the peer's fit alone",
             10**power,
             quantile_fit,
-            (PythonPeer("mgcv-rust", "mgcv_rust", run_rust_quantile, whole_frame, 60),),
+            (PythonPeer("mgcv-rust", "mgcv_rust", run_rust_quantile, whole_frame, 20),),
             2,
         )
         for power in (4, 5, 6)
