@@ -19,6 +19,7 @@ from kernstat.inference.sandwich import Sandwich, TwoWay, cluster_groups
 from kernstat.inference.target import Target
 from kernstat.inference.variance import VarianceFunction
 from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 
 
@@ -119,6 +120,7 @@ class AdditiveInference(Inference):
         )
 
     @cached_property
+    @serial_blas()
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         errors, fit = self.errors, self.fit.working
@@ -185,6 +187,7 @@ class AdditiveInference(Inference):
         usual = self.fit.base.mean_weight if errors.sampled else 1.0
         return max(fit.scale / usual, errors.least_scale), fit.delta1
 
+    @serial_blas()
     def cov_of(self, weights: Array) -> Array:
         """Return the covariance matrix of some combinations of X̃'Wy, one to a row."""
         if isinstance(self.covariance, OnKnots):

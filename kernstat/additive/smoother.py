@@ -135,6 +135,7 @@ class AdditiveSmoother(Smoother):
         """What each column adds to tr L."""
         return np.einsum("ij,ji->i", self.solver, self.design.gram)
 
+    @serial_blas()
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
@@ -154,6 +155,7 @@ class AdditiveSmoother(Smoother):
             found[layout.one] = -layout.means @ found
         return found
 
+    @serial_blas()
     def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
         """Return the covariance of those coefficients, for each of some covariances of X̃'Wy."""
         solver = self.map_for(deriv)
@@ -175,6 +177,7 @@ class AdditiveSmoother(Smoother):
         for part in pieces(*basis.shape):
             yield part, self.design.swept(basis[part], codes[part])
 
+    @serial_blas()
     def forms(self, at: Points | None, deriv: Deriv, matrices: list[Array]) -> Array:
         """Return c'Mc at each point, for each matrix."""
         out = np.empty((len(matrices), self.nobs if at is None else len(at)))
@@ -182,6 +185,7 @@ class AdditiveSmoother(Smoother):
             out[:, part] = [quadratic(rows, each, self.layout.compiled) for each in matrices]
         return out
 
+    @serial_blas()
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
         totals = self.design.totals(y)
@@ -231,6 +235,7 @@ class AdditiveSmoother(Smoother):
             row -= self.design.effects(row)
         return rows * self.design.weights
 
+    @serial_blas()
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         combined = (self.layout.basis(at, deriv).T @ u.T).T

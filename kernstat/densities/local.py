@@ -52,11 +52,12 @@ def window_sums(distance: Array, counts: Array, h: Array) -> Array:
     weights = np.clip(u, -11, 11, out=u) * u
     weights *= -0.5
     np.exp(weights, out=weights)
-    mass = counts @ weights
+    # In single precision, BLAS would give sums that depend on its number of threads.
+    mass = np.einsum("i,ij", counts, weights)
     weights *= u
-    first = counts @ weights
+    first = np.einsum("i,ij", counts, weights)
     weights *= u
-    return np.array([mass, first, counts @ weights], dtype=float)
+    return np.array([mass, first, np.einsum("i,ij", counts, weights)], dtype=float)
 
 
 def solve(sums: Array, low: Array, high: Array, stiffness: Array | float = 0.0) -> LocalDensity:
