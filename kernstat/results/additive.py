@@ -32,7 +32,7 @@ from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Affine, Scale
 from kernstat.results.section import Section
-from kernstat.results.state import pack_window, unpack_window
+from kernstat.results.state import pack_window
 from kernstat.selection.select import Selection
 from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import Deriv
@@ -422,6 +422,5 @@ class AdditiveResults(LocalGLMResults):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = state["model"]
         terms = Terms(model.specification, state["compiled"] and can_compile())
-        pairs = zip(state["windows"], terms.pieces, strict=True)
-        windows = [unpack_window(packed, piece.smooth.options.window) for packed, piece in pairs]
+        windows = terms.unpacked(state["windows"])
         return cls.of(model, terms, ErrorModel(**state["errors"]), windows, state["alpha"])

@@ -24,6 +24,7 @@ from kernstat.kernels import KERNELS
 from kernstat.lazy import cached_property
 from kernstat.results.estimation import Estimation
 from kernstat.results.specification import Options, Specification
+from kernstat.results.state import unpack_window
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
@@ -144,6 +145,11 @@ class Terms:
             ]
             local = build(Points.joined(turns))[0]
         return Piece(smooth, Curve(term, level, local, least=least), smoother, order.sort(rows))
+
+    def unpacked(self, windows: Sequence[Any]) -> list[Window]:
+        """Return each curve's window from its stored form."""
+        pairs = zip(windows, self.pieces, strict=True)
+        return [unpack_window(each, piece.smooth.options.window) for each, piece in pairs]
 
     def limited(self, j: int, window: Window, least: float = 0.0) -> Window:
         """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone."""

@@ -16,6 +16,7 @@ from kernstat.report import wording
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import fixed, number
 from kernstat.results.estimation import Estimation
+from kernstat.results.specification import contrast_names
 from kernstat.validation import choice, reject_unknown
 
 # The last is spelt as statsmodels spells it.
@@ -117,11 +118,6 @@ class Margins:
 
     def __repr__(self) -> str:
         return f"<Margins of {', '.join(self._names)}, at={self._at!r}>"
-
-
-def contrast_names(data: Dataset) -> list[str]:
-    """Return the names of the contrasts of the smooth's factors."""
-    return [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
 
 
 def check_options(at: Any, method: Any, options: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ from kernstat.results.quantile_estimation import QuantileEstimation, QuantileTer
 from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Clipped, Scale
-from kernstat.results.state import pack_window, unpack_window
+from kernstat.results.state import pack_window
 from kernstat.selection.select import Selection
 from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import Deriv
@@ -178,9 +178,7 @@ def _unpack(state: dict[str, Any]) -> list[QuantileResults]:
     model, errors, fits = state["model"], ErrorModel(**state["errors"]), []
     terms = QuantileTerms(model.specification, state["compiled"] and can_compile())
     for q, packed in zip(state["q"], state["windows"], strict=True):
-        pairs = zip(packed, terms.pieces, strict=True)
-        windows = [unpack_window(each, piece.smooth.options.window) for each, piece in pairs]
-        fits.append(QuantileResults.of(model, terms.at(q), errors, windows, None))
+        fits.append(QuantileResults.of(model, terms.at(q), errors, terms.unpacked(packed), None))
     return fits
 
 

@@ -34,7 +34,7 @@ from kernstat.results.estimation import Estimation
 from kernstat.results.exploration import CurveResults
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.local_fit import LocalFit, local_fit
-from kernstat.results.margins import Margins, check_options, contrast_names, marginal_effects
+from kernstat.results.margins import Margins, check_options, marginal_effects
 from kernstat.results.matrix import as_matrix, as_operator
 from kernstat.results.notes import Particulars
 from kernstat.results.others import average_predictions
@@ -43,6 +43,7 @@ from kernstat.results.plots import is_binary, selection_view
 from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Proportion, Scale
+from kernstat.results.specification import contrast_names
 from kernstat.results.state import pack_selection, unpack_selection
 from kernstat.results.summary import summary_view
 from kernstat.smoothers.base import VALUE, Deriv

@@ -79,8 +79,9 @@ class Specification:
     def param_names(self) -> list[str]:
         """The names of the linear coefficients, or else of the slopes and then the contrasts."""
         data = self.data
-        contrasts = [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
-        return list(data.linear_names) or [variable.name for variable in data.numeric] + contrasts
+        return list(data.linear_names) or [each.name for each in data.numeric] + contrast_names(
+            data
+        )
 
     def start(self, compiled: bool) -> tuple[Fit, Order]:
         """Return the fit with the window as given, and the order of its rows."""
@@ -101,3 +102,8 @@ class Specification:
         )
         order = copies.then(order)
         return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
+
+
+def contrast_names(data: Dataset) -> list[str]:
+    """Return the names of the contrasts of the smooth's factors."""
+    return [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
