@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernstat.columns import Columns
+
 Array = NDArray[Any]
 
 
@@ -23,15 +25,15 @@ class Points:
         The numeric predictors of the smooth, float64, one column each.
     codes : ndarray
         The level numbers of its factors, integers, one column each.
-    linear : ndarray
-        The design of the linear terms, float64. Only some models have columns here.
+    linear : ndarray or Columns
+        The design of the linear terms. Only some models have columns here.
     absorbed : ndarray or None
         The level numbers of any absorbed factors.
     """
 
     x: Array
     codes: Array
-    linear: Array
+    linear: Array | Columns
     absorbed: Array | None = None
 
     @classmethod
@@ -44,21 +46,31 @@ class Points:
         return len(self.x)
 
     def __getitem__(self, rows: Array | slice) -> Points:
-        parts = [
-            self.x,
-            self.codes,
-            self.linear,
-            *([] if self.absorbed is None else [self.absorbed]),
-        ]
-        if isinstance(rows, slice) or np.asarray(rows).dtype == bool:
-            return Points(*(each[rows] for each in parts))
-        # Indexing a matrix by row numbers is several times slower than this.
-        return Points(*(each.take(rows, axis=0) for each in parts))
+        # Indexing a matrix by row numbers is several times slower than taking them.
+        indexed = isinstance(rows, slice) or np.asarray(rows).dtype == bool
+
+        def part(each: Any) -> Any:
+            return each[rows] if indexed or isinstance(each, Columns) else each.take(rows, axis=0)
+
+        absorbed = None if self.absorbed is None else part(self.absorbed)
+        return Points(part(self.x), part(self.codes), part(self.linear), absorbed)
 
     @classmethod
     def joined(cls, parts: Sequence[Points]) -> Points:
         """Return the rows of several sets of points."""
-        return cls(*map(np.vstack, zip(*((p.x, p.codes, p.linear) for p in parts), strict=True)))
+        linear: list[Any] = [each.linear for each in parts]
+        join: Any = Columns.joined if all(isinstance(z, Columns) for z in linear) else np.vstack
+        x, codes = np.vstack([each.x for each in parts]), np.vstack([each.codes for each in parts])
+        return cls(x, codes, join(linear))
+
+    @property
+    def columns(self) -> Columns:
+        """The design of the linear terms, in whichever way it is held."""
+        return Columns.of(self.linear)
+
+    def without_linear(self) -> Points:
+        """Return the predictors of the smooth alone."""
+        return Points(self.x, self.codes, self.x[:, :0])
 
     @property
     def on_line(self) -> bool:
@@ -78,7 +90,8 @@ class Points:
         sample = self.x[:: len(self) // 512 + 1]
         if len(np.unique(sample @ np.sqrt(np.arange(2, 2 + sample.shape[1])))) >= 0.9 * len(sample):
             return self, None
-        ranks = (np.unique(each, return_inverse=True)[1] for each in (*self.x.T, *self.linear.T))
+        columns = (*self.x.T, *self.columns.sort_keys())
+        ranks = (np.unique(each, return_inverse=True)[1] for each in columns)
         place = combinations([*ranks, *self.codes.T], len(self))
         rows = np.empty(place.max(initial=-1) + 1, dtype=np.intp)
         rows[place] = np.arange(len(self))

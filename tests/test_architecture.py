@@ -11,8 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "kernstat"
 # Each may import only those before it, even for annotations.
 LAYERS = [
-    *("lazy", "sizes", "tuning", "arrays", "exceptions", "vocabulary", "validation", "progress"),
-    "parallel",
+    *("lazy", "sizes", "tuning", "parallel", "columns", "arrays", "exceptions", "vocabulary"),
+    *("validation", "progress"),
     *("kernels", "storage", "smoothers", "fits", "inference", "selection", "densities", "additive"),
     *("quantiles", "discontinuity", "data", "report", "results", "models"),
     *("sklearn", "seaborn", "plotnine", "__init__"),

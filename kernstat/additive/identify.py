@@ -10,6 +10,7 @@ import numpy as np
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.additive.terms import Term
 from kernstat.arrays import Array, Points
+from kernstat.columns import Columns
 from kernstat.fits.likelihood.family import Response
 
 
@@ -66,7 +67,7 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
     return smoother.but(layout=layout.with_constants(tuple(constants) * layout.is_centred))
 
 
-def check_separation(response: Response, y: Array, z: Array, names: Sequence[str]) -> None:
+def check_separation(response: Response, y: Array, z: Columns, names: Sequence[str]) -> None:
     """Refuse a linear term on one side of whose range the response never leaves its limit."""
     if not response.known_scale:
         return
@@ -74,7 +75,7 @@ def check_separation(response: Response, y: Array, z: Array, names: Sequence[str
     some, notall = y > 0, y < 1 if binomial else np.ones(len(y), dtype=bool)
     if not (some.any() and notall.any()):
         raise ValueError(f"The response is {y[0]:g} in every row, so there is nothing to fit.")
-    for column, name in zip(z.T, names, strict=True):
+    for column, name in zip(z.each(), names, strict=True):
         events, others = column[some], column[notall]
         if events.min() >= others.max() or events.max() <= others.min():
             raise ValueError(

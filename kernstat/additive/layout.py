@@ -78,11 +78,13 @@ class Layout:
 
     @cached_property
     def _standard(self) -> tuple[Array, Array]:
-        z = self.points.linear[:: len(self.points) // 2000 + 1]
-        # Dummies keep their zeros, and so stay sparse.
-        centres = np.where((z == 0).mean(axis=0) < 0.3, z.mean(axis=0), 0.0)
-        scales = np.abs(z - centres).max(axis=0)
-        return centres, np.where(scales > 0, scales, 1.0)
+        centres, scales = (
+            np.zeros(self.points.linear.shape[1]),
+            np.ones(self.points.linear.shape[1]),
+        )
+        for block in self.points.columns.centred().numbers:
+            centres[block.places], scales[block.places] = block.centre, block.scale
+        return centres, scales
 
     @property
     def scales(self) -> Array:
@@ -116,7 +118,8 @@ class Layout:
         from scipy.sparse import csr_array
 
         terms = dict.fromkeys(curve.term for curve in self.curves)
-        width = sum(2 ** len(term.numeric) + term.has_by for term in terms) + 1 + at.linear.shape[1]
+        width = sum(2 ** len(term.numeric) + term.has_by for term in terms)
+        width += 1 + len(at.columns.blocks)
         numbers, values = np.empty((len(at), width), np.int32), np.empty((len(at), width))
 
         def fill(part: slice) -> None:
@@ -127,10 +130,7 @@ class Layout:
         starts = (
             np.arange(len(at) + 1, dtype=np.int32 if numbers.size < 2**31 else np.int64) * width
         )
-        x = csr_array((values.ravel(), numbers.ravel(), starts), (len(at), self.linear.stop))
-        if (self._standard[0] == 0).sum() > 2:
-            x.eliminate_zeros()
-        return x
+        return csr_array((values.ravel(), numbers.ravel(), starts), (len(at), self.linear.stop))
 
     def _fill(self, at: Points, unit: int | None, numbers: Array, values: Array) -> None:
         """Write the columns and values of each row of X."""
@@ -147,5 +147,14 @@ class Layout:
             j = knots.stop + term.has_by
             if term.by_number not in (None, unit):
                 values[:, knots.start : j] *= at.x[:, term.by_number, None]
-        numbers[:, j:] = np.arange(self.one, self.linear.stop)
-        values[:, j + 1 :] = (at.linear - self._standard[0]) / self.scales
+        numbers[:, j] = self.one
+        for k, block in enumerate(
+            at.columns.gathered().standardised(*self._standard).blocks, j + 1
+        ):
+            places, values[:, k] = block.places + self.linear.start, block.floats()
+            if block.codes is None:
+                numbers[:, k] = places[0]
+            else:
+                # A row at the reference level adds 0 to the column of ones.
+                numbers[:, k] = np.r_[self.one, places].take(block.codes)
+                values[:, k] *= block.codes > 0

@@ -49,7 +49,7 @@ class Term(NamedTuple):
         x = points.x[:, list(self.numeric)]
         # Rounding keeps the same time on different days from differing in its last bits.
         x = x if self.period is None else np.round(x / self.period % 1, 10) % 1 * self.period
-        return Points(x, points.codes[:, list(self.factors)], points.linear[:, :0])
+        return Points(x, points.codes[:, list(self.factors)], x[:, :0])
 
     def rows(self, points: Points, level: int) -> Array | slice:
         """Return the rows of one of its curves."""

@@ -183,7 +183,7 @@ def _refuse_steps(data: Dataset) -> None:
     for name, columns in data.linear_terms.items():
         for variable, x in zip(data.numeric, data.points.x.T, strict=True):
             if len(columns) == 1 and variable in inside:
-                check_no_step(data.points.linear[:, columns[0]], name, x, variable.name)
+                check_no_step(data.points.columns.column(columns[0]), name, x, variable.name)
 
 
 def _gather(

@@ -9,6 +9,7 @@ import numpy as np
 
 from kernstat import tuning
 from kernstat.arrays import Array, Points
+from kernstat.columns import Columns
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.values.columns import Column, is_time
@@ -83,14 +84,14 @@ def check_no_step(column: Array, name: str, x: Array, predictor: str) -> None:
 def check_outside_factors(points: Points, factors: Sequence[Factor], names: Sequence[str]) -> None:
     """Refuse a linear column that is constant within each level of a factor of the smooth."""
     for factor, codes in zip(factors, points.codes.T, strict=True):
-        typical = np.empty((len(factor.levels), len(names)))
-        typical[codes] = points.linear
-        constant = (typical[codes] == points.linear).all(axis=0)
-        if constant.any():
-            raise _contained(names[constant.argmax()], [factor.name])
+        typical = np.empty(len(factor.levels))
+        for column, name in zip(points.columns.each(), names, strict=True):
+            typical[codes] = column
+            if (typical[codes] == column).all():
+                raise _contained(name, [factor.name])
 
 
-def check_independent(design: Array, names: Sequence[str], n_smooth: int) -> None:
+def check_independent(design: Columns, names: Sequence[str], n_smooth: int) -> None:
     """Refuse a column that is a linear function of earlier ones; the smooth's come first."""
     nrows, ncolumns = design.shape
     if nrows <= ncolumns:
@@ -105,7 +106,7 @@ def check_independent(design: Array, names: Sequence[str], n_smooth: int) -> Non
     if found is None:
         return
     column, sources = found
-    check_varies(design[:, column], names[column])
+    check_varies(design.column(column), names[column])
     others = list(dict.fromkeys(names[i] for i in sources))
     if column >= n_smooth > max(sources):
         raise _contained(names[column], others)
@@ -122,15 +123,21 @@ def _contained(name: str, sources: Sequence[str]) -> ValueError:
     )
 
 
-def _dependence(design: Array) -> tuple[int, list[int]] | None:
+def _dependence(design: Columns) -> tuple[int, list[int]] | None:
     """Return the first column that earlier ones and a constant explain, and those columns."""
-    centred = design - design[0]
-    sizes = np.abs(centred).max(axis=0)
-    if not sizes.all():
-        return int(sizes.argmin()), []
-    correlation = np.atleast_2d(np.corrcoef(centred / sizes, rowvar=False))
-    for j in range(1, len(correlation)):
-        slopes = np.linalg.solve(correlation[:j, :j], correlation[:j, j])
-        if 1 - correlation[j, :j] @ slopes < _UNEXPLAINED:
-            return j, np.flatnonzero(np.abs(slopes) > 1e-6).tolist()
-    return None
+    from scipy.linalg.lapack import dpotrf
+
+    design = design.centred()
+    gram, means = design.gram(), design.mean()
+    spread = gram - len(design) * np.outer(means, means)
+    if (constant := np.diag(spread) <= 1e-14 * np.diag(gram)).any():
+        return int(constant.argmax()), []
+    norms = np.sqrt(np.diag(spread))
+    correlation = spread / norms / norms[:, None]
+    # Each pivot is what the columns before it leave unexplained. LAPACK stops at one under 0.
+    root, failed = dpotrf(correlation)
+    pivots = np.r_[np.diag(root)[: failed - 1 if failed else None] ** 2, 0]
+    if (j := int((pivots < _UNEXPLAINED).argmax())) == len(correlation):
+        return None
+    slopes = np.linalg.solve(correlation[:j, :j], correlation[:j, j])
+    return j, np.flatnonzero(np.abs(slopes) > 1e-6).tolist()

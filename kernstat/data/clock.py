@@ -55,7 +55,8 @@ def _candidates(data: Dataset) -> Iterator[tuple[str, Any]]:
         if is_time(level.array) and not level.hasnans:
             yield "the index", level
     named = [(variable.name, x) for variable, x in columns]
-    named += zip(data.linear_names, data.points.linear.T, strict=True)
+    linear = data.points.columns
+    named += [(data.linear_names[each.places[0]], each.floats()) for each in linear.numbers]
     yield from ((name, x) for name, x in named if _is_clock(x, data))
     for name, x in named:
         values, counts = np.unique(x, return_counts=True)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.columns import Columns
 from kernstat.data import checks
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, parts
@@ -46,7 +47,7 @@ def learn_variable(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
     return Numeric.learn(term.name, value.column)
 
 
-def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Array]:
+def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Columns]:
     """Return the coding of the linear terms, and their design."""
     variables, encoded = {}, {}
     for term in parts(terms.linear):
@@ -136,7 +137,7 @@ class Design:
         return encoded
 
     def assemble(
-        self, encoded: dict[Term, Array], linear: Array | None, levels: list[Array]
+        self, encoded: dict[Term, Array], linear: Array | Columns | None, levels: list[Array]
     ) -> Points:
         """Return points from the smooths' floats or codes, and the linear and absorbed columns."""
         nrows = len(encoded[self.terms.smooth[0]] if linear is None else linear)
@@ -154,11 +155,11 @@ class Design:
             own = self.part([v for t, v in (self.numeric | self.factors).items() if t in inside])
         points, factors = replace(own.points, linear=self.points.linear), list(own.factors.values())
         checks.check_distinct(factors, points.codes)
-        design, names = points.x, [term.name for term in own.numeric]
+        design, names = Columns.of(points.x), [term.name for term in own.numeric]
         if len(names) > 1:
             checks.check_independent(design, names, len(names))
         if self.coding:
-            design = np.column_stack([design, points.linear])
+            design = design.beside(points.columns)
             checks.check_independent(design, names + self.coding.names, len(names))
             checks.check_outside_factors(points, factors, self.coding.names)
 

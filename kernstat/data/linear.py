@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
+from kernstat.columns import Block, Columns
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Value, parts
 from kernstat.data.numeric import Numeric
@@ -47,15 +49,14 @@ class Coding:
                 return variable
         return Numeric(name)
 
-    def matrix(self, encoded: dict[Term, Array]) -> Array:
+    def matrix(self, encoded: dict[Term, Array]) -> Columns:
         """Return the design, from each term's floats or codes."""
-        blocks = [
-            encoded[term][:, None] == np.arange(1, len(variable.levels))
-            if isinstance(variable, Factor)
-            else encoded[term]
-            for term, variable in self.variables.items()
-        ]
-        return np.column_stack(blocks).astype(np.float64, copy=False)
+        return Columns(tuple(self._blocks(encoded)), len(next(iter(encoded.values()))))
+
+    def _blocks(self, encoded: dict[Term, Array]) -> Iterator[Block]:
+        for term, variable in self.variables.items():
+            places, own = np.array(self.columns[term.name]), encoded[term]
+            yield Block(places, own, None) if isinstance(variable, Factor) else _number(places, own)
 
 
 class FormulaCoding(Coding):
@@ -86,13 +87,13 @@ class FormulaCoding(Coding):
         for term in parts(products):
             if values[term].contrast is not None:
                 sample[term.code] = patsy.builtins.C(sample[term.code], values[term].contrast)
-        self._info = _design_info(list(described.values()), sample)
+        info = _design_info(list(described.values()), sample)
         wanted = [described[product] for product in products]
-        self._kept: list[int] = []
-        for term, where in self._info.term_slices.items():
+        self._products: list[Any] = []
+        for term, where in info.term_slices.items():
             if term in wanted:
-                self._add(term.name(), self._info.column_names[where])
-                self._kept += range(where.start, where.stop)
+                self._add(term.name(), info.column_names[where])
+                self._products += info.term_codings[term]
 
     def _data(self, encoded: dict[Term, Array]) -> dict[str, Any]:
         return {
@@ -102,13 +103,45 @@ class FormulaCoding(Coding):
             for term, variable in self.variables.items()
         }
 
-    def matrix(self, encoded: dict[Term, Array]) -> Array:
-        """Return the design, from each term's floats or codes."""
-        import patsy
+    def _blocks(self, encoded: dict[Term, Array]) -> Iterator[Block]:
+        by_code, start = {term.code: values for term, values in encoded.items()}, 0
+        for product in self._products:
+            blocks, stride = [Block(np.array([start]), None, None)], 1
+            # patsy's columns run fastest through the first part of a product.
+            for part in product.factors:
+                own = _coded(by_code[part.name()], product.contrast_matrices.get(part))
+                blocks = [_times(one, other, stride) for other in own for one in blocks]
+                stride *= sum(len(each.places) for each in own)
+            start += product.num_columns
+            yield from blocks
 
-        keep_all = patsy.NAAction(NA_types=[])
-        (design,) = patsy.build_design_matrices([self._info], self._data(encoded), keep_all)
-        return np.asarray(design).take(self._kept, axis=1)
+
+def _number(places: Array, values: Array) -> Block:
+    return Block(places, None, np.ascontiguousarray(values, dtype=np.float64))
+
+
+def _coded(values: Array, contrast: Any) -> list[Block]:
+    """Return the columns of some numbers, or of a factor's codes under a contrast."""
+    if contrast is None:
+        columns = values.T if values.ndim > 1 else [values]
+        return [_number(np.array([j]), column) for j, column in enumerate(columns)]
+    table = contrast.matrix
+    if (table * (1 - table)).any() or table.sum(axis=1).max() > 1:
+        return [_number(np.array([j]), column.take(values)) for j, column in enumerate(table.T)]
+    places = np.arange(table.shape[1])
+    return [Block(places, (table @ (places + 1)).astype(np.intp).take(values), None)]
+
+
+def _times(one: Block, other: Block, stride: int) -> Block:
+    """Return the products of the columns of two blocks, with the second's `stride` apart."""
+    codes, values = other.codes, other.values
+    if one.codes is not None:
+        codes = one.codes
+        if other.codes is not None:
+            codes = (codes + len(one.places) * (other.codes - 1)) * (codes * other.codes > 0)
+    if one.values is not None:
+        values = one.values if values is None else one.values * values
+    return Block(np.add.outer(stride * other.places, one.places).ravel(), codes, values)
 
 
 def _design_info(terms: list[Any], sample: dict[str, pd.Categorical | Array]) -> Any:

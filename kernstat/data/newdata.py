@@ -152,7 +152,8 @@ class Reader:
         return values, rows.only(complete)
 
     def _points(self, values: dict[Term, Column]) -> Points:
-        design, coding, linear = self.design, self.design.coding, None
+        design, coding = self.design, self.design.coding
+        linear: Any = None
         if coding and self.coded:
             columns = [coding.variable(term.name).encode(values[term]) for term in self.coded]
             linear = np.column_stack(columns)

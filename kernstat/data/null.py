@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from kernstat.arrays import Array
 from kernstat.data.design import learn_coding
 from kernstat.data.formula.expressions import expression, make_terms
@@ -44,7 +46,7 @@ def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) 
     if complete_rows(results, rows, "keep", cut=True) is not None:
         raise ValueError(f"The null model {formula!r} is undefined in some rows of the fit.")
     values = {term: value.take(complete) for term, value in values.items()}
-    return [learn_coding(terms, values)[1]] if values else []
+    return [np.asarray(learn_coding(terms, values)[1])] if values else []
 
 
 def _check_response(code: str | None, response: Term | None) -> None:

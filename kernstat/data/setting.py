@@ -59,7 +59,8 @@ class Setting:
         values: dict[Any, Any] = {
             variable: column[0] for variable, column in pairs if not np.ptp(column)
         }
-        linear = None if (points.linear == rows.linear).all() else points.linear.mean(axis=0)
+        same = all(map(np.array_equal, points.columns.sort_keys(), rows.columns.sort_keys()))
+        linear = None if same else points.linear.mean(axis=0)
         absorbed = None
         if points.absorbed is not None and (points.absorbed != rows.absorbed).any():
             absorbed = commonest_levels(points.absorbed)

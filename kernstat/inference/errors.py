@@ -165,7 +165,9 @@ class ErrorModel:
         count, n, smoother = codes.max() + 1, fit.base.nobs, fit.smoother
         # Effects nested in the clusters take nothing from a cluster's score.
         nested = sum(
-            np.ptp(codes[column != 0]) == 0 for column in smoother.points.linear.T if column.any()
+            np.ptp(codes[column != 0]) == 0
+            for column in smoother.points.columns.each()
+            if column.any()
         )
         absorbed = nested >= count / 2
         left = fit.delta1 + nested * absorbed

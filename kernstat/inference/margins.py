@@ -184,7 +184,7 @@ class _Overall(Averages):
                 )
                 continue
             term = terms[column]
-            z = self.points.linear[:, term]
+            z = np.column_stack([self.points.columns.column(j) for j in term])
             old = self._held(self._eta + self.offset - z @ beta[term], shares)
             new = old + beta[column]
             gain = shares * response.slope(new)

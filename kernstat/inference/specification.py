@@ -98,7 +98,7 @@ def _score_test(
 ) -> Outcome:
     fit, points = inference.fit, inference.fit.base.points
     dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))
-    for row, column in enumerate([*null.T, *points.linear.T], 1):
+    for row, column in enumerate([*null.T, *points.columns.each()], 1):
         np.subtract(column, column.mean(), out=dense[row])
     if len(dense) > 2:
         # Powers of a year, say, are too nearly collinear for the normal equations.

@@ -118,7 +118,7 @@ class AdditiveModel(LocalGLM):
             smooths.append(_smooth(data, args, by, given, [each.term.name for each in smooths]))
         response = Response(self.family)
         response.check(data.y, self.endog_names)
-        check_separation(response, data.y, data.points.linear, data.linear_names)
+        check_separation(response, data.y, data.points.columns, data.linear_names)
         check_overlap([each.term for each in smooths], data.points)
         self.specification = AdditiveSpecification(
             type(self).__name__,

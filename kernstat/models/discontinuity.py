@@ -229,7 +229,7 @@ def _check_sides(design: Design) -> None:
             f"The cutoff {at} must lie inside the data, but {data.names[0]!r} runs from {low} to "
             f"{high}: {data.nobs - count:,} rows are below it and {count:,} at or above. Check it."
         )
-    for name, column in zip(data.linear_names, data.points.linear.T, strict=True):
+    for name, column in zip(data.linear_names, data.points.columns.each(), strict=True):
         if _same_split(column, above) or np.array_equal(column, data.treatment):  # type: ignore[arg-type]
             raise ValueError(
                 f"The covariate {name!r} is the treatment, or marks a side of the cutoff. Remove "

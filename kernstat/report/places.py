@@ -20,7 +20,7 @@ def predictor_quantiles(points: Points, shares: Any) -> Array:
 def typical_point(points: Points) -> Points:
     """Return the predictors' medians, each factor's commonest level and the mean linear terms."""
     codes = commonest_levels(points.codes)[None]
-    linear = np.array([[column.mean() for column in points.linear.T]])
+    linear = points.linear.mean(axis=0)[None]
     return Points(predictor_quantiles(points, [0.5]), codes, linear)
 
 

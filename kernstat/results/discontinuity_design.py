@@ -37,7 +37,7 @@ class Design:
         return Sample(
             x[order] - self.cutoff,
             np.array([each[order] for each in (data.y, data.treatment) if each is not None]),
-            data.points.linear[order].T,
+            np.asarray(data.points.linear[order]).T,
             None if data.weights is None else data.weights[order] / data.weights.mean(),
             replace(errors, groups=groups),
             self.kernel,

@@ -136,7 +136,7 @@ def marginal_effects(estimation: Estimation, response: Response | None, at: str)
     for name, columns in data.linear_terms.items():
         # A number's column is named as its term, and other contrasts are not indicators.
         if columns and data.linear_names[columns[0]] != name:
-            z = data.points.linear[:, columns]
+            z = np.column_stack([data.points.columns.column(j) for j in columns])
             if not (z * (1 - z)).any() and z.sum(axis=1).max() <= 1:
                 dummies.append(columns)
     return margins(estimation.inference, response, at == "mean", dummies)

@@ -42,7 +42,8 @@ def partial_residuals(fit: Fit) -> Observations:
     # The coefficients alone are wanted, without the cost of their covariance.
     working = fit.working
     params = np.einsum("ij,j->i", working.smoother.coefficient_rows, working.y - working.y[0])
-    return rows._replace(values=fit.y - (points.linear - points.linear.mean(axis=0)) @ params)
+    effect = points.linear @ params
+    return rows._replace(values=fit.y - effect + effect.mean())
 
 
 def working_residuals(fit: Fit) -> Observations:

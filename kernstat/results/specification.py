@@ -95,7 +95,7 @@ class Specification:
             tuple(factor.ordered for factor in data.factors),
             exact=options.exact,
             compiled=compiled,
-            tiebreaks=[copies.sort(data.y), *points.linear.T],
+            tiebreaks=[copies.sort(data.y), *points.columns.sort_keys()],
             kernel=options.kernel,
             degree=options.degree,
             window=options.window,

@@ -91,10 +91,10 @@ class Tabulation(NamedTuple):
         def copies(count: int) -> Points:
             return rows[np.full(count, len(rows) // 2)]
 
-        base, steps = copies(1), np.ptp(rows.linear, axis=0)
+        base, steps = copies(1), np.array([np.ptp(column) for column in rows.columns.each()])
         height, slopes, effects = predict(base)[0], steps, []
         if len(steps):
-            moved = replace(copies(len(steps)), linear=base.linear + np.diag(steps))
+            moved = replace(copies(len(steps)), linear=np.asarray(base.linear) + np.diag(steps))
             slopes = (predict(moved) - height) / steps
         for j, codes in enumerate(() if rows.absorbed is None else rows.absorbed.T):
             at = copies(codes.max() + 1)
@@ -107,7 +107,7 @@ class Tabulation(NamedTuple):
 
     def read(self, at: Points) -> Array:
         """Return the fit at some points."""
-        total = self.constant + (at.linear - self.origin) @ self.slopes
+        total = self.constant + (np.asarray(at.linear) - self.origin) @ self.slopes
         for effect, codes in zip(
             self.effects, () if at.absorbed is None else at.absorbed.T, strict=True
         ):

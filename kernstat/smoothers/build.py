@@ -41,20 +41,21 @@ def build_smoother(
         order = Order(None)
         if options["window"].automatic:
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
-        local = Points(order.sort(points.x), order.sort(points.codes), points.linear[:, :0])
+        local = Points(order.sort(points.x), order.sort(points.codes), points.x[:, :0])
         geometry = Geometry.of(local, measured, ordered)
         smoother = SurfaceSmoother.of(
             local, geometry, weights=order.sort(weights), exact=exact, compiled=compiled, **options
         )
     if points.linear.shape[1]:
-        smoother = PartialSmoother.around(smoother, order.sort(points.linear))
+        linear = points.columns if order.rows is None else points.columns[order.rows]
+        smoother = PartialSmoother.around(smoother, linear)
     return smoother, order
 
 
 def interpolating(smoother: Smoother, y: Array) -> Smoother:
     """Return a smoother that interpolates at the rows where that is due, checked on `y`."""
     if isinstance(smoother, PartialSmoother) and may_interpolate(smoother.template):
-        z = smoother.points.linear
+        z = np.asarray(smoother.points.linear)
         design = np.column_stack([z, smoother.points.x])
         slopes = np.linalg.lstsq(design - design.mean(axis=0), y, rcond=None)[0]
         return smoother.but(template=interpolating(smoother.local(), y - z @ slopes[: z.shape[1]]))

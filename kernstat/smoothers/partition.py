@@ -117,6 +117,14 @@ class Partition:
         """Sum one value for each row, along the first axis, into one for each cell."""
         return np.add.reduceat(Order(self.order).sort(values), self.starts)
 
+    def sums(self, weights: Array | None = None) -> Any:
+        """Return the SciPy sparse array that gives each cell's weighted total."""
+        from scipy.sparse import csr_array
+
+        rows = np.arange(self.nobs) if self.order is None else self.order
+        values = np.ones(self.nobs) if weights is None else Order(self.order).sort(weights)
+        return csr_array((values, rows, np.r_[self.starts, self.nobs]), (len(self), self.nobs))
+
     def total_columns(self, sparse: Any) -> Any:
         """Sum the columns of a SciPy sparse array, one for each row, into one for each cell."""
         from scipy.sparse import csr_array
@@ -144,9 +152,9 @@ class Partition:
         if self.order is None and points.on_line:
             # Rounding must not carry the mean of tied values past a neighbour.
             x = np.clip(x, points.x[self.starts], points.x[self.starts + self.counts - 1])
-        linear = points.linear[self.firsts]
-        if linear.shape[1]:
-            linear = self.mean(points.linear, weights)
+        linear = x[:, :0]
+        if points.linear.shape[1]:
+            linear = points.columns.summed(self.sums(weights)) / self.mass(weights)[:, None]
         return Points(x, points.codes[self.firsts], linear)
 
     def repeat(self, values: Array) -> Array:

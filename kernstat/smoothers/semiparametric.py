@@ -10,6 +10,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.arrays import Array, Points, wide_svd
+from kernstat.columns import Columns
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
@@ -31,7 +32,7 @@ class PartialSmoother(Smoother):
     template: Smoother
 
     @classmethod
-    def around(cls, template: Smoother, linear: Array) -> PartialSmoother:
+    def around(cls, template: Smoother, linear: Columns) -> PartialSmoother:
         """Add linear terms to a smoother."""
         points = replace(template.points, linear=linear)
         return cls(template=template, points=points, **template.options())
@@ -41,9 +42,13 @@ class PartialSmoother(Smoother):
         return self.template.but(**self.options())
 
     @cached_property
+    def _z(self) -> Array:
+        return np.asarray(self.points.linear)
+
+    @cached_property
     def _solver(self) -> Array:
         """(Z̃'WZ̃)⁻¹Z̃'W."""
-        z, root = self.points.linear.T, 1 / np.sqrt(self.unit_variance)
+        z, root = self._z.T, 1 / np.sqrt(self.unit_variance)
         rest = (z - self.local().evaluate(None, list(z)).values) * root
         norms = z.std(axis=1, keepdims=True) + 1e-300
         left, singular, right = wide_svd(rest / norms)
@@ -88,7 +93,7 @@ class PartialSmoother(Smoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage at data rows."""
-        z, b = self.points.linear.T, self.coefficient_rows
+        z, b = self._z.T, self.coefficient_rows
         columns = [*y, *z, *(row * each for each in v for row in b)]
         values, variances, leverage = self.local().evaluate(at, columns, v, deriv)
         gap = self._linear(at, deriv) - values[len(y) : len(y) + len(z)]
@@ -104,7 +109,7 @@ class PartialSmoother(Smoother):
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         back = self.local().transpose(at, u, deriv)
-        gap = u @ self._linear(at, deriv).T - back @ self.points.linear
+        gap = u @ self._linear(at, deriv).T - back @ self._z
         return back + gap @ self.coefficient_rows
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
@@ -113,7 +118,7 @@ class PartialSmoother(Smoother):
         for start in range(0, len(at), step):
             where = np.arange(start, min(start + step, len(at)))
             l = local.matrix(at[where], deriv)
-            l += (self._linear(at[where], deriv).T - l @ self.points.linear) @ self.coefficient_rows
+            l += (self._linear(at[where], deriv).T - l @ self._z) @ self.coefficient_rows
             yield Rows(where, np.arange(self.nobs)[None], l)
 
     def bandwidths(self, at: Points) -> Array:
@@ -162,5 +167,5 @@ class PartialSmoother(Smoother):
         return self.template.interpolated
 
     def _linear(self, at: Points | None, deriv: Deriv) -> Array:
-        linear = (self.points if at is None else at).linear.T
+        linear = (self._z if at is None else np.asarray(at.linear)).T
         return linear if deriv.order == 0 else np.zeros_like(linear)

@@ -132,7 +132,7 @@ def test_frames_give_factors_and_linear_columns(frame):
     assert [factor.levels for factor in data.factors] == [("a", "b", "c"), (False, True)]
     assert data.linear_names == ("z", "k[T.1]", "k[T.2]", "k[T.3]")
     assert data.linear_terms == {"z": [0], "k": [1, 2, 3]}
-    assert_array_equal(data.points.linear[:, 2], frame.k == 2)
+    assert_array_equal(data.points.columns.column(2), frame.k == 2)
 
 
 def test_series_may_share_a_name(frame):
