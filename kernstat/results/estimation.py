@@ -111,7 +111,7 @@ class Estimation:
             and not data.linear_names
             and all(each is None for each in (data.weights, data.repeats, data.offset))
         )
-        if not plain or query.at is None or data.nobs < HUGE_ROWS:
+        if not (plain and self.compiled) or query.at is None or data.nobs < HUGE_ROWS:
             return None
         assert data.y is not None and isinstance(h, np.ndarray)
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)

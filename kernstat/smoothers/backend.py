@@ -10,7 +10,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 
@@ -20,7 +20,8 @@ from kernstat.arrays import Array, Points
 
 # Plain NumPy solves about this many (point, row) pairs in a second.
 PAIRS_PER_SECOND = 4e7
-LARGE_ROWS = 3000
+# Importing Numba and reading an engine from the disk takes about so many seconds.
+LOADING = 0.35
 # The engines work on this many points, or rows, at once.
 LANES = 32
 
@@ -71,28 +72,43 @@ IMPORTED_SOURCE = source_digest()
 
 @dataclass(eq=False)
 class Engine:
-    """A compiled engine, which is imported on first use.
+    """A compiled engine, which is put off until plain NumPy would cost more than it does.
 
     Attributes
     ----------
     name : str
         The module that drives it.
-    patience : float
-        The seconds that small fits may spend in plain NumPy before it is loaded for them too.
+    compiling : float
+        The seconds that it takes to compile.
+    per_row : float
+        The seconds for each row that a typical fit takes without it.
     """
 
     name: str
-    patience: float
+    compiling: float
+    per_row: float = 0.0
     _module: ModuleType | None = None
     _seconds_spent: float = 0.0
 
-    def suits(self, nobs: int) -> bool:
+    def suits(self, nobs: int, effort: float = 1.0) -> bool:
         """Return whether a new fit should use the engine for passes of any size.
 
-        It should on large data, once it is loaded, and once plain NumPy has cost enough.
+        It should once that fit, or all those before it, outweigh the wait. A fit of `effort`
+        times the typical work loads stored code sooner. Seconds are estimated, and never timed.
         """
-        spent = self._seconds_spent > self.patience
-        return self._module is not None or spent or nobs > LARGE_ROWS
+        spent = self._seconds_spent
+        if self._module is not None or spent > self.compiling or self.repays(nobs):
+            return True
+        return spent + effort * nobs * self.per_row > LOADING and self.is_stored()
+
+    def repays(self, nobs: int) -> bool:
+        """Return whether one job on so many rows is worth compiling for."""
+        return nobs * self.per_row > self.compiling
+
+    def is_stored(self) -> bool:
+        """Return whether the engine's compiled code is on the disk. This imports Numba."""
+        load(self.name)
+        return load("kernstat.smoothers.jit.compiler").is_stored(self.name.rpartition(".")[0])
 
     def charge(self, pairs: float) -> None:
         """Record a pass in plain NumPy."""
@@ -104,8 +120,8 @@ class Engine:
         return self._module
 
 
-SWEEP = Engine("kernstat.smoothers.line.sweep.driver", 4.0)
-SCAN = Engine("kernstat.smoothers.surface.scan.driver", 0.25)
+SWEEP = Engine("kernstat.smoothers.line.sweep.tiles", 5.0, 1.5e-5)
+SCAN = Engine("kernstat.smoothers.surface.scan.driver", 2.5, 5e-4)
 
 
 def aligned(*shape: int) -> Array:
@@ -115,14 +131,27 @@ def aligned(*shape: int) -> Array:
     return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
+def scratch(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
+    """Return this thread's scratch arrays of lanes."""
+    return _scratch(threading.get_ident(), shapes)
+
+
+@lru_cache(maxsize=32)
+def _scratch(thread: int, shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
+    arrays = [aligned(*shape, LANES) for shape in shapes]
+    for array in arrays:
+        array.fill(0.0)
+    return arrays
+
+
 def engine_for(points: Points) -> Engine:
     """Return the engine that serves some rows."""
     return SWEEP if points.on_line else SCAN
 
 
-def prefer_compiled(points: Points) -> bool:
-    """Return whether a new fit to these rows should be compiled."""
-    return engine_for(points).suits(len(points))
+def prefer_compiled(points: Points, effort: float = 1.0) -> bool:
+    """Return whether a new fit to these rows should be compiled; see `Engine.suits`."""
+    return engine_for(points).suits(len(points), effort)
 
 
 def is_large(pairs: float) -> bool:

@@ -119,7 +119,7 @@ def test_a_given_degree_is_obeyed(degree):
 @kinds("locpoly", "loess", "nadaraya_watson", "surface", "factor")
 @pytest.mark.parametrize("compiled", [False, True])
 def test_each_point_is_one_least_squares_problem(model, compiled, monkeypatch):
-    monkeypatch.setattr(backend.Engine, "suits", lambda self, nobs: compiled)
+    monkeypatch.setattr(backend.Engine, "suits", lambda *_: compiled)
     data = design("gap", 200)
     res = model(data).fit()
     assert_allclose(res.smoother_matrix @ data.y, res.fittedvalues, rtol=1e-9)
@@ -134,7 +134,7 @@ def test_each_point_is_one_least_squares_problem(model, compiled, monkeypatch):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_damped_likelihood_solves_its_working_problem(compiled, monkeypatch):
-    monkeypatch.setattr(backend.Engine, "suits", lambda self, nobs: compiled)
+    monkeypatch.setattr(backend.Engine, "suits", lambda *_: compiled)
     data = design("gap")
     data["y"] = np.random.default_rng(0).poisson(np.exp(np.sin(8 * data.x) + 1))
     res = ks.local_glm("y ~ x", data, family="poisson").fit()

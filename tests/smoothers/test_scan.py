@@ -127,7 +127,7 @@ FAMILIES = {
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("predictors", [1, 2])
 def test_local_likelihood_is_a_weighted_glm(name, compiled, predictors, monkeypatch):
-    monkeypatch.setattr(backend, "prefer_compiled", lambda _: compiled)
+    monkeypatch.setattr(backend, "prefer_compiled", lambda *_: compiled)
     (family, respond), rng = FAMILIES[name], np.random.default_rng(4)
     x, offset = rng.random((700, predictors)), rng.normal(0, 0.3, 700)
     y, h, at = respond(rng, np.exp(np.sin(4 * x.sum(axis=1)) + offset)), 0.45, x[:1]

@@ -1,5 +1,6 @@
-"""The compiled sweep and plain NumPy against the definition, on awkward designs."""
+"""The sweep, compiled and in plain NumPy, against the definition, on awkward designs."""
 
+from contextlib import contextmanager
 from fractions import Fraction
 
 import numpy as np
@@ -12,8 +13,10 @@ from kernstat.arrays import Points
 from kernstat.kernels import KERNELS
 from kernstat.smoothers import backend
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.line import direct
+from kernstat.smoothers.line import direct, passes, walks
 from kernstat.smoothers.line.smoother import LineSmoother
+from kernstat.smoothers.line.sweep import walks as loops
+from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed, Nearest, Varying
 
@@ -30,6 +33,15 @@ DESIGNS = {
 def smoother(x, kernel, degree, window, weights=None, compiled=True):
     options = {"kernel": KERNELS[kernel], "degree": degree, "window": window, "weights": weights}
     return LineSmoother.of(x, compiled=compiled, **options)
+
+
+@contextmanager
+def sweeping(pays):
+    """Make plain NumPy take the sweep for every pass, or for none."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passes, "OVERHEAD", 0)
+        patch.setattr(Sweep, "pays", lambda self, *_: self.compiled or pays)
+        yield
 
 
 def exact_row(x, weights, at, degree):
@@ -58,7 +70,7 @@ def exact_row(x, weights, at, degree):
     fixed=st.booleans(),
     weighted=st.booleans(),
 )
-def test_the_sweep_agrees_with_plain_numpy(
+def test_the_sweeps_agree_with_the_direct_solver(
     design, kernel, seed, degree, order, size, fixed, weighted
 ):
     rng, n = np.random.default_rng(seed), 400
@@ -66,16 +78,21 @@ def test_the_sweep_agrees_with_plain_numpy(
     window = Fixed(np.array([size * x.std()])) if fixed else Nearest(size)
     swept = smoother(x, kernel, degree, window, rng.lognormal(size=n) if weighted else None)
     plain, deriv = swept.but(compiled=False), Deriv(min(order, degree))
-    for at in (None, Points.numeric(rng.uniform(x[0], x[-1], 40))):
-        ours, true = (each.evaluate(at, [y], [v], deriv) for each in (swept, plain))
-        scale = np.sqrt(np.maximum(true.variances, 0 if deriv.order else 1))
-        np.testing.assert_allclose(ours.values / scale, true.values / scale, rtol=0, atol=1e-8)
-        np.testing.assert_allclose(ours.variances, true.variances, rtol=1e-8)
-        np.testing.assert_allclose(ours.leverage, true.leverage, rtol=1e-8)
     u = rng.standard_normal((1, n))
-    np.testing.assert_allclose(
-        swept.transpose(None, u), plain.transpose(None, u), rtol=0, atol=1e-8
-    )
+    places = (None, Points.numeric(rng.uniform(x[0], x[-1], 40)))
+
+    def results(each, pays):
+        with sweeping(pays):
+            return [each.evaluate(at, [y], [v], deriv) for at in places], each.transpose(None, u)
+
+    wanted, transposed = results(plain, False)
+    for found, back in (results(swept, True), results(plain, True)):
+        for ours, true in zip(found, wanted, strict=True):
+            scale = np.sqrt(np.maximum(true.variances, 0 if deriv.order else 1))
+            np.testing.assert_allclose(ours.values / scale, true.values / scale, rtol=0, atol=1e-8)
+            np.testing.assert_allclose(ours.variances, true.variances, rtol=1e-8)
+            np.testing.assert_allclose(ours.leverage, true.leverage, rtol=1e-8)
+        np.testing.assert_allclose(back, transposed, rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -99,10 +116,13 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
 @pytest.mark.parametrize(
     ("kernel", "degree"), [("tricube", 2), ("epanechnikov", 4), ("gaussian", 1)]
 )
-def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree, monkeypatch):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_large_data_stay_exact_and_off_the_quadratic_path(
+    design, kernel, degree, compiled, monkeypatch
+):
     rng, n, solved = np.random.default_rng(1), 60_000, []
     x, y = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n)
-    swept, solve = smoother(x, kernel, degree, Nearest(0.4)), direct.solve
+    swept, solve = smoother(x, kernel, degree, Nearest(0.4), None, compiled), direct.solve
     with monkeypatch.context() as patch:
         patch.setattr(direct, "solve", lambda x, *rest: solved.append(x.size) or solve(x, *rest))
         estimates = swept.evaluate(None, [y], [np.ones(n)])
@@ -113,6 +133,20 @@ def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree
     np.testing.assert_allclose(estimates.values[0, rows], true @ y, rtol=0, atol=1e-8)
     np.testing.assert_allclose(estimates.variances[0, rows], (true**2).sum(axis=1), rtol=1e-8)
     assert back @ y == pytest.approx(estimates.values.sum(), abs=1e-8 * n**0.5)
+
+
+@pytest.mark.parametrize("design", [*DESIGNS.values(), lambda rng, n: rng.integers(0, 99, n) / 10])
+@pytest.mark.parametrize("rank", [1, 7, 299, 300])
+def test_searches_and_walks_find_the_very_same_windows(design, rank):
+    rng, found = np.random.default_rng(rank), []
+    x = np.sort(design(rng, 300))
+    at = np.sort(np.r_[x, (x[1:] + x[:-1]) / 2, x[0] - 1, x[-1] + 1])
+    for module in (walks, loops):
+        radius, edges = np.empty(len(at)), np.zeros((3, len(at)), dtype=np.intp)
+        module.nearest_radius(x, at, rank, radius)
+        module.enclose(np.unique(x), at, radius, 1.0, edges)
+        found.append([radius, *edges])
+    np.testing.assert_array_equal(*found)
 
 
 def test_a_bandwidth_function_may_move_the_edges_backwards():
@@ -144,7 +178,7 @@ def test_which_smoother_ran_changes_no_result(model, design, n, monkeypatch):
     y = np.sin(3 * (x - x.mean()) / x.std()) + 0.3 * rng.standard_normal(n)
     outcomes = []
     for compiled in (False, True):
-        monkeypatch.setattr(backend, "prefer_compiled", lambda _, compiled=compiled: compiled)
+        monkeypatch.setattr(backend, "prefer_compiled", lambda *_, compiled=compiled: compiled)
         res = model(y, x).fit()
         interval = res.get_prediction(x[:9]).conf_int().ravel()
         outcomes.append(np.r_[res.span or res.bandwidth, res.scale, res.fittedvalues, interval])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import pickle
 import sys
@@ -44,7 +45,7 @@ class _Cache(caching.FunctionCache):
         # Numba's stamp serves where there are no source files, as in a frozen program.
         function = self._impl.filename_base, self._impl.locator.get_source_stamp()
         key = _hash(function, numba.__version__, self._index_key(sig, codegen))
-        return Path(self.cache_path, f"{_PREFIX}{key}.nbc")
+        return Path(self.cache_path, f"{_PREFIX}{self._py_func.__name__.strip('<>')}-{key}.nbc")
 
     def _load_overload(self, sig: Any, context: Any) -> Any:
         with suppress(Exception):
@@ -72,15 +73,43 @@ def entry(function: Callable) -> Any:
     return compiled
 
 
+_slow: list[Any] = []
+
+
 def announce(compiled: Any) -> None:
-    """Tell whoever is watching why the first large fit pauses."""
+    """Mark an entry as one that takes seconds to compile."""
+    _slow.append(compiled)
 
-    class Notice(event.Listener):
-        def on_start(self, started: Any) -> None:
-            if started.data["dispatcher"] is compiled and is_watched():
+
+def is_stored(package: str) -> bool:
+    """Return whether all the slow entries of an imported package are on the disk."""
+
+    def is_on_disk(compiled: Any) -> bool:
+        with suppress(AttributeError, OSError):
+            return any(Path(compiled._cache.cache_path).glob(f"{_PREFIX}{compiled.__name__}-*"))
+        return False
+
+    return all(is_on_disk(each) for each in _slow if each.__module__.startswith(package))
+
+
+class _Pause(event.Listener):
+    """Tell whoever is watching why a fit pauses, and hold back the garbage collector meanwhile.
+
+    It would take a sixth of the time. Numba's lock lets only one thread, and no fork, in here.
+    """
+
+    collecting = False
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"] in _slow:
+            if is_watched():
                 print("kernstat: compiling for large data, once; a few seconds.", file=sys.stderr)
+            self.collecting = gc.isenabled()
+            gc.disable()
 
-        def on_end(self, ended: Any) -> None:
-            pass
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"] in _slow and self.collecting:
+            gc.enable()
 
-    event.register("numba:compile", Notice())
+
+event.register("numba:compile", _Pause())

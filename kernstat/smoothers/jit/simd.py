@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +25,7 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from kernstat.arrays import Array
-from kernstat.smoothers.backend import LANES, aligned
+from kernstat.smoothers.backend import LANES
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 # ln 2, split so that whole multiples of the first part are exact.
@@ -260,16 +257,3 @@ def load(_: Any, array: Any, start: Any) -> Any:
         return builder.load(address, align=8)
 
     return Vector(LANES)(array, types.intp), generate
-
-
-def scratch(shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
-    """Return this thread's scratch arrays of lanes."""
-    return _scratch(threading.get_ident(), shapes)
-
-
-@lru_cache(maxsize=32)
-def _scratch(thread: int, shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
-    arrays = [aligned(*shape, LANES) for shape in shapes]
-    for array in arrays:
-        array.fill(0.0)
-    return arrays

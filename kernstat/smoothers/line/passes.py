@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,11 @@ from kernstat.arrays import Array
 from kernstat.lazy import cached_property
 from kernstat.parallel import thread_map
 from kernstat.sizes import MEDIUM_ROWS
-from kernstat.smoothers.backend import SWEEP, can_compile, is_large
+from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line import direct
+from kernstat.smoothers.line.sweep.driver import Sweep
+from kernstat.smoothers.line.sweep.plain import OVERHEAD
 from kernstat.smoothers.line.windows import WindowRule, Windows
 
 
@@ -44,7 +45,8 @@ class Pass:
     def table(self) -> Array:
         """Return the table of `Estimates`."""
         table, sweep = np.empty((len(self.columns), len(self.at))), self._sweep
-        if sweep and not sweep.kernel.compact and len(sweep.x) > MEDIUM_ROWS and len(self.at):
+        many = sweep is not None and len(sweep.x) > MEDIUM_ROWS and len(self.at) > 0
+        if sweep and many and sweep.compiled and not sweep.kernel.compact:
             sweep = sweep.condensed(self.rule.radius(self.at).min() / sweep.kernel.radius)
 
         def work(part: slice) -> None:
@@ -68,17 +70,14 @@ class Pass:
         return total
 
     @cached_property
-    def _sweep(self) -> Any:
-        """The compiled sweep, or None if Numba is off or this pass is too small to wait for it."""
-        rule, at = self.rule, self.at
-        if not rule.compiled:
-            if not is_large(len(at) * (len(rule.line.x) + 50)):
-                return None
-            few = rule.windows(at[:: len(at) // 64 + 1].copy(), GAUSSIAN_FAR)
-            if not is_large((few.hi - few.lo + 50).mean() * len(at)):
-                return None
+    def _sweep(self) -> Sweep | None:
+        """The sweep, or None if the pass is so small that the direct solver is quicker."""
+        rule, points = self.rule, len(self.at)
+        compiled = rule.compiles(points)
+        if not compiled and points * len(rule.line.x) < 2 * OVERHEAD:
+            return None
         problem = (self.responses, rule.kernel, rule.degree, self.order, rule.ridge)
-        return SWEEP.load().Sweep(rule.line.x, self.columns, *problem) if can_compile() else None
+        return Sweep(rule.line.x, self.columns, *problem, compiled)
 
     def _parts(self, rows: int) -> list[slice]:
         """Share out the points by the sizes alone, so that the thread count changes no result."""
@@ -88,7 +87,7 @@ class Pass:
         count = min(2 * round(work**0.5 / 400) or 1, points)
         return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
 
-    def _solve(self, sweep: Any, at: Array, u: Array | None, back: Array | None) -> Array:
+    def _solve(self, sweep: Sweep | None, at: Array, u: Array | None, back: Array | None) -> Array:
         """Return the table at some of the points, and add their transposed product to `back`."""
         if sweep is not None and (bridges := self.rule.bridges(at)):
             out, swept = np.empty((len(self.columns), len(at))), np.ones(len(at), dtype=bool)
@@ -99,14 +98,20 @@ class Pass:
                         engine, at[some], None if u is None else u[some], back
                     )
             return out
-        if sweep is None:
-            windows = self.rule.windows(at, GAUSSIAN_FAR)
+        near = self.rule.windows(at, among=sweep.x) if sweep else None
+
+        def whole() -> Windows:
+            return (
+                near if near and self.rule.kernel.compact else self.rule.windows(at, GAUSSIAN_FAR)
+            )
+
+        if not (sweep and near and sweep.pays(near)):
+            windows = whole()
             SWEEP.charge((windows.hi - windows.lo).sum())
             return self._directly(windows, u, back)
-        windows = self.rule.windows(at, among=sweep.x)
-        out = sweep.run(windows, u, back)
-        if np.isnan(out[0].sum()):
-            windows = windows if sweep.kernel.compact else self.rule.windows(at, GAUSSIAN_FAR)
+        out = sweep.run(near, u, back)
+        if np.isnan(out[0].sum()) and self._sweep:
+            windows = whole()
             self._sweep.repair(windows, out, u, back)
             lost = np.flatnonzero(np.isnan(out[0]))
             out[:, lost] = self._directly(windows.take(lost), None if u is None else u[lost], back)

@@ -9,9 +9,10 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.kernels import KERNELS
 from kernstat.parallel import halves, shared_threads, thread_map
-from kernstat.smoothers.backend import SWEEP, can_compile
+from kernstat.smoothers.backend import can_compile, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line.smoother import LineSmoother, typical
+from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed
 
@@ -23,8 +24,8 @@ def fit_unsorted(
     """Return the fit at some points, and which lie in a gap; None if that would be no quicker."""
     if not can_compile():
         return None
-    driver, centre = SWEEP.load(), typical(y)
-    fewer = driver.condense(x, (x.min(), x.max()), [y], h, centre)
+    condense, centre = load("kernstat.smoothers.line.sweep.condense").condense, typical(y)
+    fewer = condense(x, (x.min(), x.max()), [y], h, centre)
     if fewer is None or not len(at):
         return None
     kernel, window = KERNELS["gaussian"], Fixed(np.array([h]))
@@ -32,7 +33,7 @@ def fit_unsorted(
         LineSmoother.of, weights=None, kernel=kernel, degree=degree, window=window, compiled=True
     )
     nodes, (points, inverse) = smoother_on(fewer[0]), np.unique(at, return_inverse=True)
-    sweep = driver.Sweep(*fewer, 1, kernel, degree, 0)
+    sweep = Sweep(fewer[0], fewer[1], 1, kernel, degree, 0)
     windows = nodes.rule().windows(points)
     work = np.cumsum(windows.hi - windows.lo)
     parts = [windows.take(part) for part in halves(int(np.searchsorted(work, work[-1] / 2)))]

@@ -219,10 +219,13 @@ class WindowRule:
         closed = self.kernel.flat and self.window.span is None
         return 1 + EDGE if closed else 1 - EDGE
 
+    def compiles(self, count: int) -> bool:
+        """Return whether a pass over so many points is for compiled code."""
+        return (self.compiled or SWEEP.repays(count)) and can_compile()
+
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""
-        large = self.compiled or count > sizes.LARGE_ROWS or len(self.line.x) > 2 * sizes.HUGE_ROWS
-        return SWEEP.load().tiles if large and can_compile() else walks
+        return SWEEP.load() if self.compiles(count) else walks
 
     def radius(self, at: Array) -> Array:
         """Return the half-width of the window at each point, before any growth."""

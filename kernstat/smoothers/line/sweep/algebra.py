@@ -1,4 +1,4 @@
-"""From window sums to estimates, for LANES points at once."""
+"""From window sums to estimates, for many points at once: in arrays, or compiled in vectors."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from kernstat.arrays import Array
-from kernstat.smoothers.jit.cholesky import TOLERANCE
-from kernstat.smoothers.jit.compiler import helper
+from kernstat.smoothers.cholesky import TOLERANCE
 from kernstat.smoothers.line.sweep.layout import Frame, Shape
 
 
-@helper
 def expand(shape: Shape, slope: Any, shift: Any, kernel: Array) -> None:
     """Put the coefficients of K(slope * t + shift) in ``kernel[0]`` and of K² in ``kernel[1]``."""
     inner, outer, terms, powers = shape.inner, shape.outer, shape.terms, shape.powers
@@ -38,16 +36,15 @@ def expand(shape: Shape, slope: Any, shift: Any, kernel: Array) -> None:
     for j in range(outer):
         c1 = c2 = c3 = zero
         for k in range((j + 1) * inner + 1):
-            c0 = c[k]
+            c0 = c[k] * 1.0  # A copy, where `c` is a plain array.
             c[k], c1, c2, c3 = c0 * b0 + c1 * b1 + c2 * b2 + c3 * b3, c0, c1, c2
     for k in range(terms[2] if powers == 2 else 0):
         square = zero
         for j in range(max(k - terms[1] + 1, 0), (k + 1) // 2):
-            square += c[np.uint64(j)] * c[np.uint64(k - j)]
+            square = square + c[np.uint64(j)] * c[np.uint64(k - j)]
         kernel[1, k] = square + square if k % 2 else c[k // 2] * c[k // 2] + (square + square)
 
 
-@helper
 def contract(
     shape: Shape, plan: Array, kernel: Array, sums: Array, bound: Array, out: Array
 ) -> None:
@@ -68,7 +65,6 @@ def contract(
             out[1, m] = gross
 
 
-@helper
 def functional(at: Any, nodes: Array, frame: Frame, taylor: Array, out: Array) -> None:
     """Fill `out` with the derivative of each basis polynomial at the points."""
     order, factor = len(taylor) - 1, 1.0
@@ -84,7 +80,6 @@ def functional(at: Any, nodes: Array, frame: Frame, taylor: Array, out: Array) -
         taylor[0] *= step
 
 
-@helper
 def combine(
     sums: Array, pair: Array, responses: int, solved: tuple, tail: float, out: Array
 ) -> Any:
@@ -99,14 +94,14 @@ def combine(
         out[0] += row[j] * target[j]
         for r in range(responses):
             out[1 + r] += row[j] * moments[products + r * size + j]
-        loss += (gross[pair[j, j]] + tail * 10.0**j) * abs(factor[j, j])
+        loss = loss + (gross[pair[j, j]] + tail * 10.0**j) * abs(factor[j, j])
     # Round 0 checks the leverage, and each of the others computes and checks a variance.
     for v in range(len(out) - responses):
         first, r = (v * products + responses * size, responses + v) if v else (0, 0)
         spread = zero
         for j in range(size):
-            spread += row[j] * row[j] * gross[first + pair[j, j]]
+            spread = spread + row[j] * row[j] * gross[first + pair[j, j]]
             for k in range(size if v else 0):
                 out[r] += row[j] * row[k] * moments[first + pair[j, k]]
-        loss += spread * (0.7 * size) / (abs(out[r]) + 1e-300)
+        loss = loss + spread * (0.7 * size) / (abs(out[r]) + 1e-300)
     return loss < TOLERANCE

@@ -1,4 +1,4 @@
-"""Drive the compiled sweep, and redo with more care the points where it loses digits."""
+"""Drive the sweep, and redo with more care the points where it loses digits."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
-from kernstat.smoothers.jit.cholesky import left_out
+from kernstat.smoothers.backend import SWEEP, load
+from kernstat.smoothers.cholesky import left_out
 from kernstat.smoothers.line import direct
-from kernstat.smoothers.line.sweep import tiles
-from kernstat.smoothers.line.sweep.condense import condense
-from kernstat.smoothers.line.sweep.layout import Data, Shape, plan_layout, workspace
+from kernstat.smoothers.line.sweep import plain
+from kernstat.smoothers.line.sweep.layout import Data, Layout, Shape, plan_layout, workspace
 from kernstat.smoothers.line.windows import Windows
 
 _NONE = np.empty(0)
@@ -33,6 +33,8 @@ class Sweep:
         The number of y.
     kernel, degree, order, ridge
         The local problem and the derivative wanted.
+    compiled : bool
+        Whether to run compiled code, or plain NumPy.
     """
 
     x: Array
@@ -42,6 +44,7 @@ class Sweep:
     degree: int
     order: int
     ridge: float = 0.0
+    compiled: bool = True
 
     @cached_property
     def mass(self) -> float:
@@ -50,6 +53,7 @@ class Sweep:
 
     def condensed(self, h: float) -> Sweep:
         """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
+        condense = load("kernstat.smoothers.line.sweep.condense").condense
         fewer = condense(self.x, (self.x[0], self.x[-1]), list(self.columns), h)
         return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1][1:])
 
@@ -61,6 +65,31 @@ class Sweep:
         The basis is the powers of t, or Newton's at `nodes`. With `u`, the transposed product
         of the other points is added to `back`.
         """
+        shape, layout = self._plan(windows, nodes)
+        data = Data(self.x, self.columns, nodes, not self.kernel.compact)
+        if not self.compiled:
+            return plain.sweep(data, windows, shape, layout, self.order, u, back)
+        out, rows = (
+            np.empty((len(self.columns), len(windows.at))),
+            windows.hi.max() - windows.lo.min(),
+        )
+        space = workspace(data, shape, layout, self.order, rows, u is not None)
+        transposed = (_NONE, _NONE) if u is None else (u, back)
+        SWEEP.load().sweep(data, windows, shape, layout, space, out, *transposed)
+        return out
+
+    def pays(self, windows: Windows, nodes: Array = _NONE) -> bool:
+        """Return whether a run would be quicker than the direct solver."""
+        if self.compiled:
+            return True
+        gaussian, (shape, layout) = not self.kernel.compact, self._plan(windows, nodes)
+        # The direct solver follows a Gaussian further out.
+        pairs = np.minimum((windows.hi - windows.lo) * (3 if gaussian else 1), len(self.x)).sum()
+        return pairs > plain.OVERHEAD and pairs > plain.cost(
+            plain.tiles_of(windows, shape), layout, gaussian
+        )
+
+    def _plan(self, windows: Windows, nodes: Array) -> tuple[Shape, Layout]:
         kernel, variances = self.kernel, len(self.columns) - 1 - self.responses
         if kernel.compact:
             terms = tuple(kernel.inner * kernel.outer * power + 1 for power in range(3))
@@ -70,8 +99,6 @@ class Sweep:
         # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
         near = not kernel.compact and len(nodes) == 0
         tail = left_out(self.mass) if near else 0.0
-        out = np.empty((len(self.columns), len(windows.at)))
-        data = Data(self.x, self.columns, nodes, not kernel.compact)
         ridges = np.r_[np.zeros(self.degree), self.ridge]
         shape = Shape(
             kernel.inner,
@@ -82,11 +109,7 @@ class Sweep:
             tail,
             ridges,
         )
-        rows = windows.hi.max() - windows.lo.min()
-        space = workspace(data, shape, layout, self.order, rows, u is not None)
-        transposed = (_NONE, _NONE) if u is None else (u, back)
-        tiles.sweep(data, windows, shape, layout, space, out, *transposed)
-        return out
+        return shape, layout
 
     def repair(self, windows: Windows, out: Array, u: Array | None, back: Array | None) -> None:
         """Redo lost points in a basis made for them, halving groups while that pays."""
@@ -99,6 +122,8 @@ class Sweep:
             if (some.hi - some.lo).mean() < 48:
                 continue
             nodes = self._nodes(some.take(np.array([len(group) // 2])))
+            if not self.pays(some, nodes):
+                continue
             out[:, group] = self.run(some, None if u is None else u[group], back, nodes)
             lost = group[np.isnan(out[0, group])]
             groups += np.array_split(lost, 2) if len(group) > 8 else []

@@ -10,8 +10,7 @@ from kernstat.arrays import Array
 from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, merged
 from kernstat.smoothers.jit.simd import LANES, lanes, where
-from kernstat.smoothers.line import walks
-from kernstat.smoothers.line.sweep.algebra import combine, contract, expand, functional
+from kernstat.smoothers.line.sweep import algebra, walks
 from kernstat.smoothers.line.sweep.layout import (
     BLOCKS,
     Data,
@@ -23,6 +22,9 @@ from kernstat.smoothers.line.sweep.layout import (
 )
 from kernstat.smoothers.line.sweep.sums import flush, gather, scatter, tabulate, take
 from kernstat.smoothers.line.windows import Windows
+
+expand, contract = helper(algebra.expand), helper(algebra.contract)
+functional, combine = helper(algebra.functional), helper(algebra.combine)
 
 
 @helper

@@ -9,10 +9,9 @@ import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.parallel import thread_map
-from kernstat.smoothers.backend import aligned
+from kernstat.smoothers.backend import LANES, aligned, scratch
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.jit.cholesky import left_out
-from kernstat.smoothers.jit.simd import LANES, scratch
+from kernstat.smoothers.cholesky import left_out
 from kernstat.smoothers.packing import packed, slabs
 from kernstat.smoothers.surface.geometry import edge_factor, is_radial
 from kernstat.smoothers.surface.problem import GROWTH, Problem

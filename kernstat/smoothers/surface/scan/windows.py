@@ -9,7 +9,8 @@ import numpy as np
 from kernstat.arrays import Array
 from kernstat.kernels import shape_of_square
 from kernstat.smoothers.base import SUPPORT_WEIGHT
-from kernstat.smoothers.jit.cholesky import TOLERANCE, solve
+from kernstat.smoothers.cholesky import TOLERANCE
+from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import eights, folded, lanes, splat, total, where
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space
