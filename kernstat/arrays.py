@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +101,21 @@ class Points:
         """Return a number for each row's combination of the levels of some factors, or all."""
         columns = self.codes.T if factors is None else self.codes.T[list(factors)]
         return combinations(columns, len(self))
+
+
+class Chunk(NamedTuple):
+    """Some of the rows of data that are never in one place. What a model lacks is None.
+
+    `counts` are frequency weights, and `clusters` has the hashes of the labels of each way.
+    """
+
+    points: Points
+    y: Any
+    weights: Array | None
+    counts: Array | None
+    offset: Array | None
+    treatment: Array | None
+    clusters: tuple[Array, ...]
 
 
 def count_terms(predictors: int, degree: int) -> int:

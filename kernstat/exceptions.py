@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from typing import NoReturn
 
 
 class KernstatWarning(UserWarning):
@@ -28,3 +29,12 @@ def warn(message: str, category: type[KernstatWarning]) -> None:
 
 class RemovedDataError(AttributeError, ValueError):
     """A member needs the rows, but the fit was saved with ``remove_data=True``."""
+
+
+class UnsupportedError(AttributeError, ValueError, NotImplementedError):
+    """An option or a member needs the rows in memory, but they are in a Dask frame."""
+
+
+def unsupported(what: str, cure: str = "Fit in memory, to data.compute() or a sample") -> NoReturn:
+    """Refuse what cannot be done with a Dask frame."""
+    raise UnsupportedError(f"{what} is not supported on a Dask frame. {cure}.")

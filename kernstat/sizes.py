@@ -84,6 +84,23 @@ CLUSTER_PROBES = 48
 # On each side of a cutoff, so many means of rows give a wide polynomial, or a histogram, in full.
 CUTOFF_CELLS = 2000
 
+# Dask frames
+
+# The sample that a model is built on. A frame with no more rows is simply fitted in memory.
+SAMPLE_ROWS = 10_000
+# A curve is summed in so many cells, and each further predictor, up to the limit, doubles them.
+PARTITIONED_CELLS, MAX_PARTITIONED_AXES = 8192, 3
+# Fewer nodes than this would leave variances, and so the choice of a window, uncertain.
+NODES = 16_384
+# Spans are measured among so many evenly spaced quantiles: on a line, and on a surface.
+RULER_ROWS = 1 << 20, 1 << 17
+# A partition sends matrices that are dense in the knots of all the curves, and in the levels.
+PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 1200, 2000
+# More clusters are merged at random into so many, which leaves standard errors good to 0.6%.
+MAX_CLUSTERS = 16_384
+# The clusters' scores for one smooth are kept at so many knots, or more if its window needs them.
+SCORE_KNOTS = 40
+
 # Engines
 
 # Up to so many levels of the smaller absorbed factors are solved directly, in about a second.

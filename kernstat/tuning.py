@@ -136,6 +136,13 @@ FEW_SCORES = 40
 LEAST_BINS = 20
 # With fewer rows than this on a side, a dummy marks some extreme rows, and not a jump.
 STEP_ROWS = 5
+# With fewer clusters, a summary warns that standard errors are unreliable.
+FEW_CLUSTERS = 20
+# A cell's variance is drawn to its neighbours', as if they gave it so many more rows.
+CELL_PULL = 20.0
+# A series on Dask is cut in so many blocks for each degree of freedom, within limits: enough to
+# estimate a variance in each window, and no more, so that they outlast the dependence.
+BLOCKS_PER_DF, TIME_BLOCKS = 20, (100, 2000)
 # With fewer clusters near the cutoff, even the t distribution cannot make up for the variance.
 FEW_CUTOFF_CLUSTERS = 6
 

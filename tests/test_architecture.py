@@ -14,7 +14,7 @@ LAYERS = [
     *("lazy", "sizes", "tuning", "parallel", "columns", "arrays", "exceptions", "vocabulary"),
     *("validation", "progress"),
     *("kernels", "storage", "smoothers", "fits", "inference", "selection", "densities", "additive"),
-    *("quantiles", "discontinuity", "data", "report", "results", "models"),
+    *("quantiles", "discontinuity", "pooled", "data", "report", "results", "models"),
     *("sklearn", "seaborn", "plotnine", "__init__"),
 ]
 # Tables and plots get a view, and not the things that it is computed from.

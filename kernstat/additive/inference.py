@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from kernstat import tuning
+from kernstat.additive.design import quadratic, scaled
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array, Points, combinations
@@ -58,10 +59,13 @@ class OnKnots(Covariance):
         That of the errors.
     meat : ndarray
         That of X̃'Wy.
+    nobs : int
+        The number of rows.
     """
 
     whole: Covariance
     meat: Array
+    nobs: int
 
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
@@ -74,9 +78,9 @@ class OnKnots(Covariance):
             norm += design.own_variance(smoother.unit_variance, codes)
         # One term rests on about as many rows as its share of the degrees of freedom.
         traces = (additive.traces[own].sum() for own in additive.layout.slices)
-        rows = smoother.nobs / (max(traces, default=0) + 1)
+        rows = self.nobs / (max(traces, default=0) + 1)
         n_eff = effective_rows(smoother, np.maximum(norm, 1e-300))
-        n_eff = np.full(len(norm), rows) if deriv.order else np.minimum(n_eff, smoother.nobs)
+        n_eff = np.full(len(norm), rows) if deriv.order else np.minimum(n_eff, self.nobs)
         df = self.whole.df_for(np.minimum(n_eff, rows))
         return Spread(smoother.apply(at, y, deriv), np.maximum(variance, 0), df, n_eff)
 
@@ -95,6 +99,17 @@ class OnKnots(Covariance):
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
         return self.whole.contrast(rows)
+
+    def of_differences(
+        self, smoother: Smoother, sides: tuple[Points, Points], deriv: Deriv, slopes: Array | None
+    ) -> Array | None:
+        """Return the variance of one side less the other, each times its row of any `slopes`."""
+        additive = cast(AdditiveSmoother, smoother)
+        if additive.points.absorbed is not None:
+            return None
+        factors = np.ones((2, len(sides[0]))) if slopes is None else slopes
+        first, second = map(scaled, (additive.layout.basis(at, deriv) for at in sides), factors)
+        return quadratic(first - second, additive.mapped(deriv, [self.meat])[0], False)
 
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
@@ -133,7 +148,7 @@ class AdditiveInference(Inference):
         meat = whole.of_design(self.smoother.design)
         if meat is None:
             return whole
-        return OnKnots(whole.v, whole.df, whole.raw, whole=whole, meat=meat)
+        return OnKnots(whole.v, whole.df, whole.raw, whole=whole, meat=meat, nobs=len(fit.y))
 
     @property
     def _idle(self) -> Array:

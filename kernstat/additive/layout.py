@@ -107,6 +107,13 @@ class Layout:
         vars(other)["x"] = self.x
         return other
 
+    def portable(self) -> Layout:
+        """Return the layout without its rows, which still gives the `basis` at other points."""
+        curves = tuple(curve.portable() for curve in self.curves)
+        other = replace(self, points=self.points[np.arange(0)], curves=curves)
+        vars(other)["_standard"] = self._standard
+        return other
+
     def basis(self, at: Points | None, deriv: Deriv = VALUE) -> Any:
         """Return the rows of X at some points; for a slope in a multiplier, with that at 1."""
         axis = deriv.axis if deriv.order else None

@@ -135,6 +135,13 @@ class AdditiveSmoother(Smoother):
         """What each column adds to tr L."""
         return np.einsum("ij,ji->i", self.solver, self.design.gram)
 
+    @property
+    @serial_blas()
+    def norm(self) -> float:
+        """Tr LL', but for absorbed effects."""
+        mapped = self.solver @ self.design.gram
+        return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
+
     @serial_blas()
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""

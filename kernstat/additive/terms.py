@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -57,6 +57,12 @@ class Term(NamedTuple):
             return slice(None)
         return np.flatnonzero(points.codes[:, self.by_factor] == level)
 
+    def own_rows(self, points: Points, level: int) -> Array | slice:
+        """Return those of them that tell something of it, since their multiplier is not 0."""
+        if self.by_number is None:
+            return self.rows(points, level)
+        return np.flatnonzero(points.x[:, self.by_number])
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -93,6 +99,12 @@ class Curve:
             count *= 2 ** len(curve.axes)
             if count > sizes.MAX_KNOTS or curve._is_resolved():
                 return curve
+
+    def portable(self) -> Curve:
+        """Return the curve without its rows, which still gives its `basis`."""
+        other = replace(self, local=cast(Smoother, None))
+        vars(other)["_shape"] = self._shape
+        return other
 
     def _axes(self, count: int) -> tuple[Array, ...]:
         """Return knots that follow both the quantiles and the range, or hold every value."""

@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 from scipy import special
 
+from kernstat.additive.design import gram as products
 from kernstat.additive.inference import AdditiveInference
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.additive.terms import Curve
@@ -35,8 +36,9 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
         if isinstance(null, str):
             (lines if null == "constant" else kept).extend(slopes @ unit[own])
         else:
-            totals = layout.x[:, own].T @ (null.T * smoother.design.weights).T
-            kept.extend(np.linalg.lstsq(raw, totals, rcond=1e-12)[0].T @ unit[own])
+            x, weights = layout.x[:, own], smoother.design.weights
+            equations = products(x, weights, False), x.T @ (null.T * weights).T
+            kept.extend(np.linalg.lstsq(*equations, rcond=1e-12)[0].T @ unit[own])
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]
     columns = np.transpose([*lines, *turns[: max(count, len(tested))]])

@@ -14,9 +14,11 @@ from kernstat.data.formula.scope import resolve, smooth_options
 from kernstat.data.formula.syntax import RUNNING, parse, quoting_hint
 from kernstat.data.formula.terms import Terms
 from kernstat.data.groups import snapshot
-from kernstat.data.inputs import Inputs, array_terms
-from kernstat.data.rows import WEIGHTS, complete_rows, read_options, select, total_offset
-from kernstat.data.values.columns import Column, as_array, library, take
+from kernstat.data.inputs import Inputs, array_terms, gather
+from kernstat.data.partitioned.frame import Header
+from kernstat.data.partitioned.source import Source
+from kernstat.data.rows import WEIGHTS, read_options
+from kernstat.data.values.columns import Column, as_array, library
 from kernstat.data.values.table import Table, column_keys
 from kernstat.exceptions import KernstatWarning, warn
 from kernstat.validation import choice
@@ -120,7 +122,7 @@ def from_formula(
     formula : str
         A patsy formula. Its terms form one joint surface, unless `semiparametric` is set.
     data : DataFrame, dict or table
-        The columns. A DataFrame's index can be used by its name, or as `index`.
+        The columns, or their `Source`. A DataFrame's index can be used by its name, or as `index`.
     env : patsy.EvalEnvironment
         Where the formula's other names are found; see `capture`.
     semiparametric : bool, "additive" or "running"
@@ -146,7 +148,8 @@ def from_formula(
             f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. For arrays, "
             "use the model's class, as in ks.LocalPolynomial(y, x)."
         )
-    table = Table(data.to_frame() if isinstance(data, pd.Series) else data)
+    data = data.to_frame() if isinstance(data, pd.Series) else data
+    table = Header(data.frame) if isinstance(data, Source) else Table(data)
     try:
         parsed = parse(formula, semiparametric)
         columns, scope = resolve(parsed, table, env.namespace)
@@ -155,8 +158,12 @@ def from_formula(
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
     kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
-    options = read_options(table, **kinds, offset=offset, exposure=exposure, treatment=treatment)
-    terms = make_terms(formula, parsed, columns, scope)
+    kinds |= {"offset": offset, "exposure": exposure, "treatment": treatment}
+    terms, made = make_terms(formula, parsed, columns, scope), 0
+    if isinstance(data, Source):
+        table, made = data.sample(terms, kinds, subset, missing), data.n_made_missing
+        columns = {name: table.read(name) for name in columns}
+    options = read_options(table, **kinds)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
     inputs.semiparametric = semiparametric
@@ -166,9 +173,9 @@ def from_formula(
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys
     dataset = Dataset(inputs, missing)
-    if dataset.n_missing > inputs.rows.n_missing:
+    if made := made + dataset.n_missing - inputs.rows.n_missing:
         warn(
-            f"The formula {formula!r} makes NaN in {dataset.n_missing - inputs.rows.n_missing} "
+            f"The formula {formula!r} makes NaN in {made} "
             "row(s) that had no missing value; they were dropped.",
             KernstatWarning,
         )
@@ -194,20 +201,12 @@ def _gather(
     missing: str,
     subset: Any,
 ) -> Inputs:
-    """Copy the usable rows of every column."""
+    """Return the usable rows, of which there must be some."""
     choice("value of missing", missing, ("drop", "raise"))
-    rows = select(table, subset, options)
-    rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
-    rows.require()
-    raw = {name: take(column, rows.kept) for name, column in columns.items()}
-    weights, repeats, sampling = (
-        take(options[name], rows.kept) if name in options else None for name in WEIGHTS
-    )
-    inputs = Inputs(terms, raw, rows, weights, total_offset(options, rows), repeats=repeats)
-    if "treatment" in options:
-        inputs.treatment = take(options["treatment"], rows.kept)
-    if sampling is not None:
-        inputs.weights, inputs.sampled = sampling / np.average(sampling, weights=repeats), True
+    inputs = gather(terms, columns, options, table, missing, subset)
+    inputs.rows.require()
+    if inputs.sampled:
+        inputs.weights = inputs.weights / np.average(inputs.weights, weights=inputs.repeats)  # type: ignore[arg-type]
     return inputs
 
 

@@ -11,12 +11,13 @@ import pandas as pd
 from kernstat.arrays import Array, Points
 from kernstat.data.design import Design, learn_values, one_column
 from kernstat.data.factor import Factor
-from kernstat.data.formula.terms import Term, Value, variables
+from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
 from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
+from kernstat.data.values.columns import Column
 from kernstat.validation import unknown
 
 
@@ -108,15 +109,28 @@ class Dataset:
         data._adopt(design)
         return data
 
-    def renamed(self, response: str | None) -> Dataset:
-        """Return a shallow copy whose response has another name."""
+    def but(self, **changes: Any) -> Dataset:
+        """Return a shallow copy with some attributes changed."""
         other = object.__new__(Dataset)
-        vars(other).update(vars(self), response=response)
+        vars(other).update(vars(self), **changes)
         return other
+
+    @property
+    def terms(self) -> Terms:
+        """The terms."""
+        return self._inputs.terms
+
+    def in_use(self, values: Array) -> Array:
+        """Cut one value for each row that was given down to those in use."""
+        return self._rows.within(values)
+
+    def points_of(self, values: dict[Term, Column]) -> Points:
+        """Return the points of other rows, given the terms' values there."""
+        return self._design.encode(values)
 
     def part(self, variables: Sequence[Numeric | Factor]) -> Dataset:
         """Return the dataset of some of the smooth's predictors alone, to read and show them."""
-        other = self.renamed(self.response)
+        other = self.but()
         other._adopt(self._design.part(variables))
         other.offset = None
         return other

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -136,6 +136,13 @@ class Design:
             self.factors[term], encoded = variable.with_reference(value.contrast, encoded)
         return encoded
 
+    def encode(self, values: dict[Term, Column], linear: Array | Columns | None = None) -> Points:
+        """Return the points of other rows from their terms' values, and any `linear` design."""
+        if self.coding and linear is None:
+            linear = self.coding.matrix(_encode(self.coding.variables, values))
+        levels = list(_encode(self.absorbed, values).values())
+        return self.assemble(_encode({**self.numeric, **self.factors}, values), linear, levels)
+
     def assemble(
         self, encoded: dict[Term, Array], linear: Array | Columns | None, levels: list[Array]
     ) -> Points:
@@ -162,6 +169,15 @@ class Design:
             design = design.beside(points.columns)
             checks.check_independent(design, names + self.coding.names, len(names))
             checks.check_outside_factors(points, factors, self.coding.names)
+
+
+def _encode(
+    known: Mapping[Term, Numeric | Factor], values: dict[Term, Column]
+) -> dict[Term, Array]:
+    return {
+        term: values[term] if values[term].ndim == 2 else variable.encode(values[term])
+        for term, variable in known.items()
+    }
 
 
 def _stack(columns: list[Array], nrows: int, dtype: type) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
-from kernstat.data.values.columns import Column, as_column, is_text, library
+from kernstat.data.values.columns import Column, as_column, is_text, library, missing_rows, take
 from kernstat.data.values.table import Table
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -48,9 +48,19 @@ def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> Arr
     else:
         column = _given(values, rows, role)
     codes = pd.factorize(_sortable(column, name) if ordered else column, sort=ordered)[0]
-    cure = f"Give every row a {'time' if ordered else 'group'}, or drop those rows"
-    refuse(codes < 0, rows, name, "is missing", cure)
+    _require_all(codes < 0, rows, name, "time" if ordered else "group")
     return codes
+
+
+def group_labels(name: str, source: Any, rows: RowsInUse) -> Column:
+    """Return the label of each row in use, which is the same in any part of the data."""
+    column = _named(name, source, rows, "groups")
+    _require_all(missing_rows(column), rows, name, "group")
+    return take(column, None)
+
+
+def _require_all(absent: Array, rows: RowsInUse, name: str, kind: str) -> None:
+    refuse(absent, rows, name, "is missing", f"Give every row a {kind}, or drop those rows")
 
 
 def _sortable(column: Column, name: str) -> Any:

@@ -12,9 +12,10 @@ from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.safety import check_safe
 from kernstat.data.formula.syntax import parse
 from kernstat.data.formula.terms import Term, Terms, parts
-from kernstat.data.rows import RowsInUse
-from kernstat.data.values.columns import Column
+from kernstat.data.rows import WEIGHTS, RowsInUse, complete_rows, select, total_offset
+from kernstat.data.values.columns import Column, take
 from kernstat.data.values.plain import pack, unpack
+from kernstat.data.values.table import Table
 from kernstat.storage.trust import is_trusted
 
 
@@ -141,6 +142,29 @@ class Inputs:
             state.get("sampled", False),
             state.get("treatment"),
         )
+
+
+def gather(
+    terms: Terms,
+    columns: dict[str, Column],
+    options: dict[str, Column],
+    table: Table,
+    missing: str,
+    subset: Any,
+) -> Inputs:
+    """Copy the usable rows of every column."""
+    rows = select(table, subset, options)
+    rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
+    raw = {name: take(column, rows.kept) for name, column in columns.items()}
+    weights, repeats, sampling = (
+        take(options[name], rows.kept) if name in options else None for name in WEIGHTS
+    )
+    inputs = Inputs(terms, raw, rows, weights, total_offset(options, rows), repeats=repeats)
+    if "treatment" in options:
+        inputs.treatment = take(options["treatment"], rows.kept)
+    if sampling is not None:
+        inputs.weights, inputs.sampled = sampling, True
+    return inputs
 
 
 def array_terms(

@@ -13,7 +13,7 @@ from kernstat.arrays import Array, Points
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, variables
-from kernstat.data.numeric import Numeric, as_floats
+from kernstat.data.numeric import as_floats
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values import times
 from kernstat.data.values.columns import (
@@ -152,26 +152,11 @@ class Reader:
         return values, rows.only(complete)
 
     def _points(self, values: dict[Term, Column]) -> Points:
-        design, coding = self.design, self.design.coding
-        linear: Any = None
-        if coding and self.coded:
-            columns = [coding.variable(term.name).encode(values[term]) for term in self.coded]
-            linear = np.column_stack(columns)
-        elif coding:
-            linear = coding.matrix(_encode(coding.variables, values))
-        levels = list(_encode(design.absorbed, values).values())
-        return design.assemble(
-            _encode({**design.numeric, **design.factors}, values), linear, levels
-        )
-
-
-def _encode(
-    known: Mapping[Term, Numeric | Factor], values: dict[Term, Column]
-) -> dict[Term, Array]:
-    return {
-        term: values[term] if values[term].ndim == 2 else variable.encode(values[term])
-        for term, variable in known.items()
-    }
+        coding = self.design.coding
+        if not (coding and self.coded):
+            return self.design.encode(values)
+        columns = [coding.variable(term.name).encode(values[term]) for term in self.coded]
+        return self.design.encode(values, np.column_stack(columns))
 
 
 def _like(column: Column, model: Column, name: str) -> Column:

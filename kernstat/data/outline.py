@@ -30,6 +30,7 @@ def outline(data: Dataset) -> dict[str, Any]:
         offset=None,
         source=None,
         repeats=None,
+        treatment=None,
         group_columns=set(),
     )
     linear = design.coding.variables if design.coding else {}
@@ -40,7 +41,7 @@ def outline(data: Dataset) -> dict[str, Any]:
     }
     return {
         "inputs": empty.to_state(),
-        "learnt": {term.code: pack(term.learnt(), str) for term in inputs.terms.predictors()},
+        "learnt": {term.code: pack(term.learnt(), str) for term in inputs.terms.all()},
         "widths": {term.code: list(term.evaluate(inputs.raw).column.shape[1:]) for term in linear},
         **{
             role: {term.code: _pack_variable(variable) for term, variable in known.items()}
@@ -54,8 +55,8 @@ def from_outline(state: dict[str, Any]) -> Dataset:
     inputs = Inputs.from_state(state["inputs"])
     terms = inputs.terms
     by_code = {term.code: term for term in terms.predictors()}
-    for code, term in by_code.items():
-        term.recall(unpack(state["learnt"][code], {}))
+    for term in terms.all():
+        term.recall(unpack(state["learnt"][term.code], {}))
     smooth, linear, absorbed = (
         {by_code[code]: _unpack_variable(by_code[code], each) for code, each in state[role].items()}
         for role in ("smooth", "linear", "absorbed")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -64,17 +64,20 @@ class RowsInUse:
 
     def require(self) -> None:
         """Refuse to go on with no rows."""
-        if len(self):
-            return
-        outside = self.total - self.n_missing - self.n_zero_weight
-        causes = {
-            "have missing values": self.n_missing,
-            "have weight 0": self.n_zero_weight,
-            "are outside the subset": outside,
-        }
-        lost = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
-        detail = f": of the {self.total} given, {lost}" if lost else ""
-        raise ValueError(f"At least 2 rows are needed, but there are 0{detail}.")
+        if not len(self):
+            no_rows(self.total, self.n_missing, self.n_zero_weight)
+
+
+def no_rows(total: int, missing: int, weightless: int) -> NoReturn:
+    """Say what became of all the rows."""
+    causes = {
+        "have missing values": missing,
+        "have weight 0": weightless,
+        "are outside the subset": total - missing - weightless,
+    }
+    lost = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
+    detail = f": of the {total} given, {lost}" if lost else ""
+    raise ValueError(f"At least 2 rows are needed, but there are 0{detail}.")
 
 
 def select(table: Table, subset: Any, options: dict[str, Array]) -> RowsInUse:

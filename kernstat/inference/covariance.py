@@ -84,6 +84,12 @@ class Covariance:
         """Return the variance of each row of a sparse matrix times y."""
         return rows.multiply(rows) @ self.v
 
+    def of_differences(
+        self, smoother: Smoother, sides: tuple[Points, Points], deriv: Deriv, slopes: Array | None
+    ) -> Array | None:
+        """Return the variance of one side less the other, if that needs no rows l."""
+        return None
+
     def for_tests(self) -> Covariance:
         """Return the covariance that sums the scores of a test."""
         return self

@@ -87,8 +87,7 @@ class Averages:
 
     def __init__(self, inference: Inference) -> None:
         self.inference, self.working = inference, inference.fit.working
-        # Under sampling weights, the mean is over the population.
-        self.mass = inference.fit.base.weights if inference.errors.sampled else None
+        self.mass = inference.mass
 
     def shares(self, chosen: Array) -> Array:
         """Return each row's weight in a mean over some of them."""
@@ -129,7 +128,7 @@ class Averages:
         lost = np.isnan(rows[:, 0])
         rows = np.where(lost[:, None], 0.0, rows) if lost.any() else rows
         params = np.einsum("ij,j->i", rows, self.working.y - self.working.y[0]) + shifts
-        cov, df = _robust(self.inference, rows, slopes if self.mass is None else 0)
+        cov, df = _robust(self.inference, rows, 0 if self.inference.errors.sampled else slopes)
         params[lost] = cov[lost] = cov[:, lost] = np.nan
         return Effects(params, cov, df, left_out)
 

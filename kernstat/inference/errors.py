@@ -69,7 +69,7 @@ class ErrorModel:
         fit, source = whole.working, variance.fit
         unit = fit.base.unit_variance
         if self.scale is not None and self.cov_type in ("local", "nonrobust"):
-            return self._with_ties(whole, Covariance(self.scale * unit, np.inf, scale=self.scale))
+            return self.with_ties(whole, Covariance(self.scale * unit, np.inf, scale=self.scale))
         if self.cov_type == "nonrobust":
             return Covariance(fit.scale * unit, interval_df(fit), scale=fit.scale)
         if self.cov_type.startswith("HC"):
@@ -79,7 +79,7 @@ class ErrorModel:
             v = np.maximum(v, self.least_scale)
         v = v if fit.base.weights is None else v * unit
         if self.cov_type == "local":
-            return self._with_ties(whole, Covariance(v, variance.df))
+            return self.with_ties(whole, Covariance(v, variance.df))
         assert self.groups is not None
         if self.cov_type == "cluster":
             ways = [self._clustered(source, v, codes) for codes in self.ways()]
@@ -134,17 +134,20 @@ class ErrorModel:
         """Return whether there are ties, and what they share is allowed for, as by default."""
         return self.cov_type == "local" and fit.base.window.automatic and has_ties(fit.base)
 
-    def _with_ties(self, whole: Fit, independent: Covariance) -> Covariance:
+    def with_ties(
+        self, whole: Fit, independent: Covariance, sizes: Array | None = None
+    ) -> Covariance:
+        """Return a covariance with what tied rows share. Places may stand for `sizes` of rows."""
         fit = whole.working
         if not self.looks_for_ties(fit):
             return independent
         base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, whole.observed)
-        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies)
+        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies, sizes)
         if not parts.shared and copies == 1:
             return independent
         # The fit has taken some of what is shared out of the residuals.
         v = v * np.clip(parts.own + parts.shared, 1.0, 1.5)
-        places, inflation = base.places, parts.inflation(base.places, base.weights)
+        places, inflation = base.places, parts.inflation(base.places, base.weights, sizes)
         # Each place gives about 0.4 of a degree of freedom to the part that is shared.
         typical = float(np.median(inflation[places.firsts]))
         part = max(1 - copies / typical, 0)

@@ -70,6 +70,11 @@ class Inference:
         heavy = design_effect(working.base, np.nan_to_num(squares), False) > 1
         return VarianceFunction(source, weighted=True) if heavy else plain
 
+    @property
+    def mass(self) -> Array | None:
+        """Each row's weight in a mean, which under sampling weights is over the population."""
+        return self.fit.base.weights if self.errors.sampled else None
+
     @cached_property
     def _source(self) -> LinearFit:
         working = self.fit.working

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
 from kernstat.smoothers.base import Deriv, Smoother
@@ -79,8 +79,9 @@ class Sandwich(Covariance):
     def _df(self, count: Array) -> Array:
         if not self.raw:
             return np.full(len(count), self.df)
-        share = 0.6 / self.overlap if self.overlap > 1 else 0.85
-        return np.clip(share * count - (self.overlap == 1) / 2, 2, max(self.df, 2))
+        if self.overlap == 1:
+            return cluster_df(count, self.df)
+        return np.clip(0.6 / self.overlap * count, 2, max(self.df, 2))
 
     def df_for(self, n_eff: Array) -> Array:
         """Return about the degrees of freedom of estimates that rest on so many rows."""
@@ -175,10 +176,7 @@ class TwoWay(Covariance):
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a sparse design, without negative variances."""
-        first, second, both = (way.of_design(design) for way in self.ways)
-        norm = np.sqrt(np.diag(first + second)) + 1e-150
-        values, vectors = np.linalg.eigh((first + second - both) / norm / norm[:, None])
-        return (vectors * np.maximum(values, 0)) @ vectors.T * norm * norm[:, None]
+        return two_way_meat(*(way.of_design(design) for way in self.ways))
 
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap, by the way with fewer clusters."""
@@ -194,6 +192,25 @@ class TwoWay(Covariance):
         """Return the covariance matrix of ``design.T @ scores``."""
         first, second, both = (way.of_scores(design, scores) for way in self.ways)
         return first + second - both
+
+
+def cluster_df(effective: Any, most: float) -> Array:
+    """Return the degrees of freedom of a sandwich on an `effective` count of clusters."""
+    return np.clip(0.85 * effective - 0.5, 2, max(most, 2))
+
+
+def clusters_text(counts: list[int], most: float = np.inf) -> str:
+    """Say how many clusters each way has, of which no more than `most` are counted."""
+    ways = (f"each of {'over ' * (count >= most)}{count:,} clusters" for count in counts)
+    few = " So few clusters make standard errors unreliable." * (min(counts) < tuning.FEW_CLUSTERS)
+    return f"Rows may be correlated within {', and within '.join(ways)}.{few}"
+
+
+def two_way_meat(first: Array, second: Array, both: Array) -> Array:
+    """Return the covariance from those by each way and by their crossing, with none negative."""
+    norm = np.sqrt(np.diag(first + second)) + 1e-150
+    values, vectors = np.linalg.eigh((first + second - both) / norm / norm[:, None])
+    return (vectors * np.maximum(values, 0)) @ vectors.T * norm * norm[:, None]
 
 
 def _positive(cov: Array, fallback: Array) -> Array:

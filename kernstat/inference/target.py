@@ -55,6 +55,9 @@ class Target:
         """Return the variance of l'y."""
         if self.versus is None:
             return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
+        found = covariance.of_differences(smoother, (self.at, self.versus), self.deriv, slopes)
+        if found is not None:
+            return found
         step = 1 + (1 << 23) // smoother.nobs
         parts = (slice(start, start + step) for start in range(0, len(self.at), step))
         rows = (self[k].rows(smoother, None if slopes is None else slopes[:, k]) for k in parts)

@@ -34,13 +34,17 @@ class Components(NamedTuple):
         """The correlation of two different rows at one place."""
         return self.shared / (self.own + self.shared)
 
-    def inflation(self, places: Partition, weights: Array | None) -> Array:
+    def inflation(
+        self, places: Partition, weights: Array | None, rows: Array | None = None
+    ) -> Array:
         """Return, for each row, what multiplies the variance of the mean at its place."""
         share = self.correlation
-        return places.repeat((1 - share) * self.copies + share * _sizes(places, weights))
+        return places.repeat((1 - share) * self.copies + share * _sizes(places, weights, rows))
 
 
-def _sizes(places: Partition, weights: Array | None) -> Array:
+def _sizes(places: Partition, weights: Array | None, known: Array | None) -> Array:
+    if known is not None:
+        return known
     if weights is None:
         return places.counts
     return places.total(np.sqrt(weights)) ** 2 / places.mass(weights)
@@ -98,11 +102,14 @@ def count_copies(smoother: Smoother, y: Array) -> float:
     return 1 + float(mean) if clear else 1.0
 
 
-def variance_components(smoother: Smoother, y: Array, variance: Array, copies: float) -> Components:
+def variance_components(
+    smoother: Smoother, y: Array, variance: Array, copies: float, rows: Array | None = None
+) -> Components:
     """Split the `variance` of each row of weight 1, where places clearly vary more than their rows.
 
     The rows' distances from their mean show what is not shared. Each mean's distance from a
-    polynomial through its neighbours shows the rest, whatever the curve.
+    polynomial through its neighbours shows the rest, whatever the curve. Places that only
+    stand for real ones give their numbers of `rows`.
     """
     places, w = smoother.places, smoother.weights
     if not has_ties(smoother) or has_few_values(smoother) or not variance.max() > 0:
@@ -121,7 +128,7 @@ def variance_components(smoother: Smoother, y: Array, variance: Array, copies: f
     df = np.maximum(places.counts[usual] - copies, 0).sum()
     own = within / df if df > 0.2 * repeats else 1.0
     unit = variance[places.firsts] / places.mass(w)
-    parts = [unit * own * np.minimum(copies, places.counts), unit * _sizes(places, w)]
+    parts = [unit * own * np.minimum(copies, places.counts), unit * _sizes(places, w, rows)]
     squares, units = _off_neighbours(smoother, means, parts)
     error = (5 / max(len(squares), 1) + 2 / repeats) ** 0.5
 

@@ -18,7 +18,6 @@ from kernstat.fits.likelihood.family import FAMILY_NAMES, Response
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.additive_windows import choose_windows
-from kernstat.models.errors import error_model
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial
 from kernstat.models.options import SIZES, check_size, resolve
@@ -153,7 +152,7 @@ class AdditiveModel(LocalGLM):
         if cov_type is None and not has_dates(data) and (cyclic or data.absorbed):
             # The hours of a day, or the years of a panel, are no series for being evenly spaced.
             cov_type = "local"
-        errors = self._errors(error_model(data, cov_type, cov_kwds, bias_correction), **extra)
+        errors = super()._error_model(cov_type, cov_kwds, bias_correction, **extra)
         return replace(errors, selected=any(each.options.selector for each in smooths))
 
     @shared_threads()

@@ -36,7 +36,7 @@ def choose_windows(
 ) -> tuple[list[Window], float | None]:
     """Return each curve's window, with no default span under `least`, and any α."""
     pieces, estimates = terms.pieces, terms.specification.estimates_alpha
-    windows = [_pilot(piece) for piece in pieces]
+    windows = [pilot_window(piece) for piece in pieces]
     alpha, start = 0.5 if estimates else None, None
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
     for j in free:
@@ -44,7 +44,7 @@ def choose_windows(
     for _ in range(3 if free else 0):
         fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
         if estimates:
-            fit, alpha = _with_alpha(terms, windows, fit, 1)
+            fit, alpha = with_alpha(terms, windows, fit, 1)
         before, start = list(windows), fit.linear_predictor
         for j in free:
             windows[j] = terms.limited(j, _chosen(terms, j, fit, errors), least)
@@ -54,13 +54,14 @@ def choose_windows(
         if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
             break
     if estimates:
-        alpha = _with_alpha(
+        alpha = with_alpha(
             terms, windows, terms.fit(windows, alpha, tolerance=0.1, start=start), 8
         )[1]
     return windows, alpha
 
 
-def _pilot(piece: Piece) -> Window:
+def pilot_window(piece: Piece) -> Window:
+    """Return a curve's window if it is given, and else one to start from."""
     options = piece.smooth.options
     given = options.selector is None and options.target_df is None
     return options.window if given else piece.pilot(piece.pilot_span)
@@ -76,7 +77,7 @@ def _ratio(piece: Piece, new: Window, old: Window) -> float:
     return float(np.median(first[:, measured] / second[:, measured]))
 
 
-def _with_alpha(
+def with_alpha(
     terms: Terms, windows: list[Window], fit: AdditiveFit, steps: int
 ) -> tuple[AdditiveFit, float]:
     """Alternate between the dispersion and the fit."""

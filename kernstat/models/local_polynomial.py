@@ -13,15 +13,19 @@ from kernstat.data import Dataset
 from kernstat.data.clock import has_dates
 from kernstat.data.formula.syntax import ADDITIVE, is_additive
 from kernstat.data.rows import WEIGHTS
+from kernstat.data.values.columns import is_partitioned
 from kernstat.fits.linear import LinearFit
 from kernstat.fits.robust import RobustFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import Kernel
 from kernstat.models.errors import error_model
 from kernstat.models.options import resolve
+from kernstat.models.partitioned.model import PartitionedModel
+from kernstat.models.partitioned.regression import fit_regression
 from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.estimation import Estimation
+from kernstat.results.partitioned import PartitionedRegression
 from kernstat.results.results import LocalResults
 from kernstat.results.specification import Loss, Options, Specification
 from kernstat.selection.select import Selection
@@ -178,8 +182,8 @@ class LocalPolynomial(Stored):
         ----------
         formula : str
             Such as ``"y ~ x"``, or ``"y ~ x + z + C(g)"`` for one joint surface.
-        data : DataFrame, dict or table
-            The columns.
+        data : DataFrame, dict, table or Dask DataFrame
+            The columns. A Dask frame gives a `PartitionedModel`.
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where to find names that are not columns; by default, the caller's variables.
         **options
@@ -190,6 +194,10 @@ class LocalPolynomial(Stored):
         The model.
         """
         env = data_layer.capture(eval_env)
+        if is_partitioned(data):
+            return cls._on_partitions(
+                partial(cls.from_formula, formula, eval_env=env), data, options
+            )
         several = cls._semiparametric is True and is_additive(str(formula))
         if several or cls._needs_general(options):
             kind = ADDITIVE if cls._semiparametric else False
@@ -201,6 +209,21 @@ class LocalPolynomial(Stored):
         )
         model = cls.__new__(cls)
         model._setup(dataset, options)
+        return model
+
+    @classmethod
+    def _on_partitions(cls, build: Callable, frame: Any, options: dict[str, Any]) -> Any:
+        return PartitionedModel(build, frame, options, fit_regression, PartitionedRegression)
+
+    def _as_general(self) -> Any:
+        """Return the same model as a sum of one term."""
+        if isinstance(self, self.general):
+            return self
+        model = object.__new__(self.general)
+        given = {name: value for name, value in self._given.items() if value is not None}
+        model._setup(self.data, self.general._split(given)[1])
+        names = {"name": self.specification.name, "title": self._title}
+        model.specification = replace(model.specification, **names)
         return model
 
     @classmethod
@@ -301,7 +324,7 @@ class LocalPolynomial(Stored):
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
         model, compiled = self.specification, backend.prefer_compiled(self.data.points)
         options = model.options
-        errors = self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
+        errors = self._error_model(cov_type, cov_kwds, bias_correction, **extra)
         selection, started = Selection(options.window), None
         if not options.is_settled:
             fit, order = started = model.start(compiled)
@@ -311,6 +334,11 @@ class LocalPolynomial(Stored):
                 assumed = replace(errors, cov_type="local", groups=None)
             selection = choose(fit, options, assumed.in_order(order))
         return self._results(self, Estimation(model, errors, selection, compiled, started))
+
+    def _error_model(
+        self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any
+    ) -> ErrorModel:
+        return self._errors(error_model(self.data, cov_type, cov_kwds, bias_correction), **extra)
 
     def _errors(self, errors: ErrorModel) -> ErrorModel:
         return errors

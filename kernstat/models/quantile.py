@@ -14,6 +14,7 @@ from kernstat import tuning
 from kernstat.data import Dataset
 from kernstat.data.formula.syntax import ADDITIVE, has_terms
 from kernstat.densities.sample import rounding_step
+from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.additive import AdditiveModel
 from kernstat.models.local_polynomial import LocalPolynomial
@@ -50,6 +51,10 @@ class LocalQuantile(AdditiveModel):
     def __init__(self, endog: Any, exog: Any, linear: Any = None, **options: Any) -> None:
         reading, options = self._split(options)
         self._setup(data_layer.from_arrays(endog, exog, linear=linear, **reading), options)
+
+    @classmethod
+    def _on_partitions(cls, build: Any, frame: Any, options: dict[str, Any]) -> Any:
+        unsupported("Quantile regression")
 
     @classmethod
     def _kind_of(cls, formula: str) -> bool | str:

@@ -41,17 +41,18 @@ class Smooth(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """One curve of a smooth term: the smoother on its rows, and which rows those are."""
+    """One curve of a smooth term: the smoother on its rows, which rows those are, and how many."""
 
     smooth: Smooth
     curve: Curve
     smoother: Smoother
     rows: Array
+    nobs: float
 
     @property
     def pilot_span(self) -> float:
         """A span that is narrower than most curves need."""
-        return tuning.PILOT_SPAN * len(self.rows) ** -0.27
+        return tuning.PILOT_SPAN * self.nobs**-0.27
 
     def pilot(self, span: float) -> Window:
         """Return a default window, in which levels that may be pooled are nearly apart."""
@@ -116,13 +117,18 @@ class Terms:
         return pieces
 
     def _piece(self, smooth: Smooth, level: int) -> Piece:
-        (term, data, options), points = smooth, self.points
-        rows = np.arange(len(points))[term.rows(points, level)]
-        if term.by_number is not None:
-            rows = rows[points.x[rows, term.by_number] != 0]
+        term, points = smooth.term, self.points
+        rows = np.arange(len(points))[term.own_rows(points, level)]
         inner = term.inner(points)
         inner = inner if len(rows) == len(points) else inner[rows]
         _check_rows(self.specification.data, term, level, inner)
+        return self.piece_on(smooth, level, inner, rows)
+
+    def piece_on(
+        self, smooth: Smooth, level: int, inner: Points, rows: Array | None = None
+    ) -> Piece:
+        """Return a curve on some values of its own predictors, which are those of some `rows`."""
+        (term, data, options), rows = smooth, np.arange(len(inner)) if rows is None else rows
 
         def build(points: Points) -> tuple[Smoother, Order]:
             ordered = tuple(factor.ordered for factor in data.factors)
@@ -144,7 +150,9 @@ class Terms:
                 replace(smoother.points, x=smoother.points.x + k * term.period) for k in (-1, 0, 1)
             ]
             local = build(Points.joined(turns))[0]
-        return Piece(smooth, Curve(term, level, local, least=least), smoother, order.sort(rows))
+        return Piece(
+            smooth, Curve(term, level, local, least=least), smoother, order.sort(rows), len(rows)
+        )
 
     def unpacked(self, windows: Sequence[Any]) -> list[Window]:
         """Return each curve's window from its stored form."""
@@ -180,7 +188,7 @@ class Terms:
         share = min(sizes.KNOTS_SHARED / max(len(windows), 1), 1) ** 0.5
         curves = tuple(
             piece.curve.with_window(
-                window, int(max(sizes.KNOTS * share * max(len(piece.rows), 1e4) ** 0.25, 24))
+                window, int(max(sizes.KNOTS * share * max(piece.nobs, 1e4) ** 0.25, 24))
             )
             for piece, window in zip(self.pieces, windows, strict=True)
         )

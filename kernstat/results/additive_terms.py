@@ -199,7 +199,7 @@ class SmoothTerms:
         points, rows = self._shown(name, own), estimation.order.rows
         return Section(
             estimation,
-            own.renamed(label),
+            own.but(response=label),
             points if rows is None else points[rows],
             wanted,
             order=order,

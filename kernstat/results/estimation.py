@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,25 @@ from kernstat.results.query import Query
 from kernstat.results.specification import Specification
 from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.smoothers.order import Order
+
+
+class Remarks(NamedTuple):
+    """What is said of a fit whose rows only stand for the real ones.
+
+    Attributes
+    ----------
+    dependence : str or None
+        What rows are taken to be dependent, if any.
+    computation, caption : str
+        How the fit was made, and what the points of a plot are.
+    """
+
+    dependence: str | None
+    computation: str
+    caption: str
 
 
 @dataclass(eq=False)
@@ -39,6 +56,8 @@ class Estimation:
         Use the compiled engine even for small passes.
     started : (Fit, Order), optional
         What ``specification.start`` returned, if a selection has called it already.
+    remarks : Remarks, optional
+        For a fit to stand-ins.
     """
 
     specification: Specification
@@ -46,6 +65,7 @@ class Estimation:
     selection: Selection
     compiled: bool
     started: tuple[Fit, Order] | None = None
+    remarks: Remarks | None = None
 
     def __post_init__(self) -> None:
         self.data, self.options = self.specification.data, self.specification.options
@@ -64,6 +84,11 @@ class Estimation:
     def fit(self) -> Fit:
         """The fit in the settled window."""
         return self._started[0].with_window(self.window)
+
+    @cached_property
+    def ruler(self) -> Smoother:
+        """The smoother on rows that are spread as the data are; in memory, on the data."""
+        return self.fit.base
 
     @cached_property
     def inference(self) -> Inference:
@@ -97,7 +122,7 @@ class Estimation:
         """Return the user's points; None is a grid over the data."""
         if exog is not None:
             return self.query(exog, **offsets)
-        at = default_grid(self.fit.base)
+        at = default_grid(self.ruler)
         return Query(at, offset=common_offset(len(at), **offsets))
 
     def without_sorting(self, query: Query) -> tuple[Array, Array] | None:

@@ -221,8 +221,9 @@ class CurveResults(ABC):
             order=wanted.order,
             axis=wanted.axis,
             scale=self._scale,
-            grid=partial(default_grid, base),
+            grid=partial(default_grid, self._estimation.ruler),
             observations=self._observations,
             embed=partial(with_absorbed, self._data),
             linked=self._link is not None,
+            spread=self._estimation.ruler.points,
         )

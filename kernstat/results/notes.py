@@ -12,6 +12,7 @@ from kernstat.data import Dataset
 from kernstat.data.clock import is_series
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
+from kernstat.inference.sandwich import clusters_text
 from kernstat.report import places
 from kernstat.report.views import Pairs
 from kernstat.report.wording import counted, held_text, selector_name
@@ -98,6 +99,7 @@ def additive_notes(estimation: Estimation, particulars: Particulars, smooth: boo
         *(note.replace(*independent) for note in dependence),
         *_weights(estimation.data, particulars.weights),
         *_dropped(estimation.data),
+        *([estimation.remarks.computation] if estimation.remarks else []),
         *particulars.notes,
         *_little_information(estimation, particulars),
     ]
@@ -123,11 +125,10 @@ def _dependence(
     estimation: Estimation, variance: str, known: str = Particulars.known
 ) -> Iterator[str]:
     errors = estimation.inference.errors
-    if errors.cov_type == "cluster":
-        counts = [int(codes.max()) + 1 for codes in errors.ways()[:2]]
-        few = " So few clusters make standard errors unreliable." if min(counts) < 20 else ""
-        ways = ", and within ".join(f"each of {count:,} clusters" for count in counts)
-        yield f"Rows may be correlated within {ways}.{few}"
+    if estimation.remarks and estimation.remarks.dependence:
+        yield estimation.remarks.dependence
+    elif errors.cov_type == "cluster":
+        yield clusters_text([int(codes.max()) + 1 for codes in errors.ways()[:2]])
     elif errors.cov_type == "HAC":
         covariance = estimation.inference.covariance
         if errors.maxlags is not None:
@@ -193,7 +194,7 @@ def _held(estimation: Estimation) -> Iterator[str]:
     if data.factors:
         if len(data.numeric) == 1:
             parts.append(f"{data.numeric[0].name} at its median")
-        codes = places.typical_point(estimation.fit.base.points).codes[0]
+        codes = places.typical_point(estimation.ruler.points).codes[0]
         parts += [f"{f.name} at {f.levels[c]}" for f, c in zip(data.factors, codes, strict=True)]
     if any(parts):
         unless = ", unless the row names them" if data.factors else ""
@@ -270,6 +271,9 @@ def _smoothed_away(estimation: Estimation) -> Iterator[str]:
 
 
 def _computation(estimation: Estimation) -> Iterator[str]:
+    if estimation.remarks:
+        yield estimation.remarks.computation
+        return
     if grown := estimation.fit.base.count_grown():
         yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
     if count := estimation.effects.left_out:

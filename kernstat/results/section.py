@@ -48,6 +48,8 @@ class Section:
         One period, if the curve repeats.
     knot_gap : callable
         The distance between any knots of the curve, near a value of a predictor.
+    spread : Points, optional
+        Rows that are spread as the data are, if `points` need not be.
     """
 
     estimation: Estimation
@@ -63,10 +65,11 @@ class Section:
     linked: bool = False
     turn: Range | None = None
     knot_gap: Callable[[Numeric, float], float] = lambda variable, value: 0.0
+    spread: Points | None = None
 
     def extent(self, column: int) -> Range:
         """Return how far a curve along one predictor reaches."""
-        return self.turn or extent(self.points, column)
+        return self.turn or extent(self.spread or self.points, column)
 
     def predict(self, at: Points) -> Array:
         """Return the estimate on the scale that is shown."""
@@ -113,6 +116,8 @@ class Section:
 
     def _observations(self, at: Setting) -> Observations:
         rows, fit = self.observations(), self.estimation.fit
+        if remarks := self.estimation.remarks:
+            rows = rows._replace(caption=remarks.caption)
         if (at.linear is None and at.absorbed is None) or rows.about_curve or rows.values is None:
             return rows
         caption = "points are partial residuals"

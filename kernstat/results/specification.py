@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.fits.linear import Fit
 from kernstat.kernels import Kernel
@@ -85,23 +85,31 @@ class Specification:
 
     def start(self, compiled: bool) -> tuple[Fit, Order]:
         """Return the fit with the window as given, and the order of its rows."""
-        data, options = self.data, self.options
+        data = self.data
         copies = Order.repeating(data.repeats)
         points = data.points if copies.rows is None else data.points[copies.rows]
-        smoother, order = build_smoother(
+        tiebreaks = [copies.sort(data.y), *points.columns.sort_keys()]
+        smoother, order = self.smoother(points, copies.sort(data.weights), compiled, tiebreaks)
+        order = copies.then(order)
+        return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
+
+    def smoother(
+        self, points: Points, weights: Array | None, compiled: bool, tiebreaks: Sequence[Array] = ()
+    ) -> tuple[Smoother, Order]:
+        """Return the model's smoother on some rows, and the order in which it holds them."""
+        options = self.options
+        return build_smoother(
             points,
-            copies.sort(data.weights),
+            weights,
             options.measured,
-            tuple(factor.ordered for factor in data.factors),
+            tuple(factor.ordered for factor in self.data.factors),
             exact=options.exact,
             compiled=compiled,
-            tiebreaks=[copies.sort(data.y), *points.columns.sort_keys()],
+            tiebreaks=tiebreaks,
             kernel=options.kernel,
             degree=options.degree,
             window=options.window,
         )
-        order = copies.then(order)
-        return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
 
 
 def contrast_names(data: Dataset) -> list[str]:

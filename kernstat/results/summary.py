@@ -44,7 +44,7 @@ def summary_view(
     return SummaryView(
         title=estimation.specification.title,
         data=data,
-        points=base.points,
+        points=estimation.ruler.points,
         names=estimation.specification.param_names,
         effects=np.column_stack(columns),
         student=bool((effects.df < np.inf).any()),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container
-from functools import lru_cache
+from collections.abc import Callable, Container
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kernstat.data.formula.syntax import Formula, parse_expression
 from kernstat.data.formula.terms import Term, Terms, Value
 from kernstat.data.values import text
 from kernstat.data.values.columns import Column, as_column, is_text, missing_rows
+from kernstat.exceptions import unsupported
 
 _BINDING = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 
@@ -97,6 +98,15 @@ class Expression(ast.NodeTransformer):
         arguments = [self.visit(argument) for argument in node.args]
         return ast.Call(ast.Name(slot, ast.Load()), arguments, list(map(self.visit, node.keywords)))
 
+    def nests(self, slots: set[str]) -> bool:
+        """Return whether one of some calls lies inside another."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return any(
+            sum(getattr(node, "id", "") in slots for node in ast.walk(call)) > 1
+            for call in calls
+            if getattr(call.func, "id", "") in slots
+        )
+
     def run(self, values: dict[str, Any], functions: dict[str, Any]) -> Any:
         """Evaluate with these values of `names` and functions of `calls`."""
         namespace = {f"${name}": value for name, value in values.items()} | functions
@@ -146,12 +156,16 @@ def builtin_names() -> dict[str, Any]:
     return vars(builtins) | provided | {"C": mark, "np": np, "pd": pd}
 
 
+def _is_stateful(function: Any) -> bool:
+    return hasattr(function, "__patsy_stateful_transform__")
+
+
 class _Stateful:
     """One call of a stateful transform, which learns when first made and skips missing rows."""
 
-    def __init__(self, function: Any, rows: Array | None) -> None:
+    def __init__(self, function: Any, rows: Array | None, lesson: Callable | None) -> None:
         self._state = function.__patsy_stateful_transform__()
-        self._rows, self._learnt = rows, False
+        self._rows, self._learnt, self._lesson = rows, False, lesson and lesson(function)
 
     def __call__(self, first: Any, *others: Any, **options: Any) -> Any:
         usable = ~missing_rows(first)
@@ -161,7 +175,8 @@ class _Stateful:
         if not usable.all():
             arguments = [a[usable] if np.shape(a)[:1] == usable.shape else a for a in arguments]
         if not self._learnt:
-            self._state.memorize_chunk(*arguments, **options)
+            taught = self._lesson is not None and not others
+            self._state.memorize_chunk(*[self._lesson] if taught else arguments, **options)
             self._state.memorize_finish()
             self._learnt = True
         result = self._state.transform(*arguments, **options)
@@ -184,6 +199,7 @@ class Computed(Term):
         self._constants = {name: known[name] for name in parsed.names if name not in columns}
         self._functions = {slot: known[name] for slot, name in parsed.calls.items()}
         self._calls = self._functions
+        self._lessons: dict[str, Callable] = {}
 
     def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
         """Return the value in all rows, after stateful transforms have learnt from `rows`."""
@@ -192,9 +208,27 @@ class Computed(Term):
 
     def _start(self, rows: Array | None) -> None:
         self._calls = {
-            slot: _Stateful(f, rows) if hasattr(f, "__patsy_stateful_transform__") else f
+            slot: _Stateful(f, rows, self._lessons.get(slot)) if _is_stateful(f) else f
             for slot, f in self._functions.items()
         }
+
+    def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
+        """Return the value were stateful transforms to do nothing, and what each was given."""
+        given: dict[str, Any] = {}
+
+        def noted(slot: str, first: Any, *others: Any, **options: Any) -> Any:
+            given[slot] = np.asarray(first, dtype=float)
+            return first
+
+        stateful = {slot for slot, f in self._functions.items() if _is_stateful(f)}
+        if self._expression.nests(stateful):
+            unsupported(f"A stateful transform inside another, as in {self.code},", "Keep one")
+        calls = {k: partial(noted, k) if k in stateful else f for k, f in self._functions.items()}
+        return self._evaluate(columns, calls), given
+
+    def teach(self, lessons: dict[str, Callable[[Any], Array]]) -> None:
+        """Have those transforms learn from what a function gives for each, and not from rows."""
+        self._lessons = lessons
 
     def learnt(self) -> dict[str, dict[str, Any]]:
         """Return the attributes of each stateful transform."""
@@ -218,9 +252,12 @@ class Computed(Term):
 
     def evaluate(self, columns: dict[str, Column]) -> Value:
         """Return the value, with the state learnt before."""
+        return self._evaluate(columns, self._calls)
+
+    def _evaluate(self, columns: dict[str, Column], calls: dict[str, Any]) -> Value:
         series = {name: pd.Series(columns[name], name=name, copy=True) for name in self.variables}
         try:
-            result = self._expression.run(self._constants | series, self._calls)
+            result = self._expression.run(self._constants | series, calls)
         except Exception as error:  # The expression can call any function of the user's.
             raise self._failure(error, columns) from error
         value = result if isinstance(result, Value) else Value(result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +53,13 @@ class Term:
     def evaluate(self, columns: dict[str, Column]) -> Value:
         """Return the value, with the state learnt before."""
         return Value(columns[self.variables[0]])
+
+    def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
+        """Return the value were stateful transforms to do nothing, and what each was given."""
+        return self.evaluate(columns), {}
+
+    def teach(self, lessons: dict[str, Callable[[Any], Array]]) -> None:
+        """Have those transforms learn from what a function gives for each, and not from rows."""
 
     def learnt(self) -> dict[str, dict[str, Any]]:
         """Return the attributes of each stateful transform."""

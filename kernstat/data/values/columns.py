@@ -26,6 +26,20 @@ def library(values: object) -> str:
     return type(values).__module__.partition(".")[0]
 
 
+def is_partitioned(values: object) -> bool:
+    """Return whether some values are a Dask frame, Series or array."""
+    return library(values).startswith("dask") and hasattr(values, "npartitions")
+
+
+def refuse_partitioned(values: object, name: str) -> None:
+    """Refuse what NumPy would collect from Dask without a word."""
+    if is_partitioned(values):
+        raise TypeError(
+            f"{name!r} is held by Dask. Fit it by formula, as in ks.locpoly('y ~ x', frame); "
+            "predict by frame.map_partitions(results.predict); or collect it with .compute()."
+        )
+
+
 def is_number(column: Column) -> bool:
     """Return whether a column holds integers or floats."""
     return column.dtype.kind in "if"
@@ -62,6 +76,7 @@ def as_array(values: Any, name: str) -> Array:
     """Return a scalar or nested sequence as an array, without turning its numbers into text."""
     if isinstance(values, np.ma.MaskedArray):
         return values
+    refuse_partitioned(values, name)
     try:
         array = np.asarray(values)
     except ValueError:

@@ -189,13 +189,19 @@ class Response:
         with np.errstate(all="ignore"):
             return self.family.resid_dev(y, self._inside(mean)) ** 2
 
-    def loglike(self, y: Array, mean: Array, weights: Array | None, scale: float) -> float:
-        """Return the log-likelihood."""
+    def loglike(
+        self,
+        y: Array,
+        mean: Array,
+        weights: Array | None,
+        scale: float,
+        counts: Array | None = None,
+    ) -> float:
+        """Return the log-likelihood, with each row taken `counts` times."""
         weights = np.ones(len(y)) if weights is None else weights
         with np.errstate(all="ignore"):
-            return float(
-                self.family.loglike(y, self._inside(mean), var_weights=weights, scale=scale)
-            )
+            parts = self.family.loglike_obs(y, self._inside(mean), weights, scale)
+            return float(np.sum(parts if counts is None else parts * counts))
 
     def on_boundary(self, mean: Array) -> Array:
         """Return which means are at an end of the family's range."""

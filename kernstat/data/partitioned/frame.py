@@ -1,0 +1,84 @@
+"""All that is asked of Dask: to map over the partitions, and to add up in a tree."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import pandas as pd
+
+from kernstat.data.values.columns import Column, is_partitioned
+from kernstat.data.values.table import Table
+from kernstat.exceptions import unsupported
+
+# A partition is read in runs of so many rows, which bounds the memory beside it.
+RUN = 1 << 20
+# Each task of the tree holds so many sums at once.
+FAN_IN = 4
+
+
+class Header(Table):
+    """The names and types of a Dask frame's columns, with none of its rows."""
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame._meta)
+
+    def adopt(self, values: Any, name: str) -> Column:
+        """Return an empty column, and refuse values that are no column of the frame."""
+        if not isinstance(values, pd.Series | pd.Index) or len(values):
+            unsupported(f"{name!r}, as values in memory,", "Make it a column, and give its name")
+        return super().adopt(values, name)
+
+
+def with_column(frame: Any, value: Any, role: str) -> tuple[Any, Any]:
+    """Return the frame and an option, which if it is a Dask Series becomes a column's name."""
+    if not is_partitioned(value):
+        return frame, value
+    name = role if value.name is None else str(value.name)
+    while name in frame.columns:
+        name += " "
+    return frame.assign(**{name: value}), name
+
+
+def narrowed(frame: Any, names: Sequence[str]) -> Any:
+    """Return only some columns, so that no other is read. Other names are of the index."""
+    keys = Header(frame).keys
+    return frame[[keys[name] for name in dict.fromkeys(names) if name in keys]]
+
+
+def total(frame: Any, measure: Callable[[pd.DataFrame], Any]) -> Any:
+    """Return the sum of a measure of runs of rows, in one pass."""
+    import dask
+
+    # As a task of its own, the measure is sent once to each worker.
+    shared = dask.delayed([measure], traverse=False)
+    sums = [dask.delayed(_measured)(part, shared) for part in frame.to_delayed()]
+    while len(sums) > 1:
+        sums = [dask.delayed(_sum)(*sums[j : j + FAN_IN]) for j in range(0, len(sums), FAN_IN)]
+    return sums[0].compute()
+
+
+def lazily(frame: Any, compute: Callable[[pd.DataFrame], pd.Series]) -> Any:
+    """Return a Dask Series of floats, whose partitions are computed when they are wanted."""
+    import dask
+
+    shared = dask.delayed([compute], traverse=False)
+    return frame.map_partitions(_joined, shared, meta=(None, "f8"))
+
+
+def _runs(part: pd.DataFrame) -> list[pd.DataFrame]:
+    return [part.iloc[start : start + RUN] for start in range(0, max(len(part), 1), RUN)]
+
+
+def _measured(part: pd.DataFrame, shared: list[Callable]) -> Any:
+    return reduce(operator.add, map(shared[0], _runs(part)))
+
+
+def _joined(part: pd.DataFrame, shared: list[Callable]) -> pd.Series:
+    return pd.concat(map(shared[0], _runs(part)))
+
+
+def _sum(*parts: Any) -> Any:
+    return reduce(operator.add, parts)

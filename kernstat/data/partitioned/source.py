@@ -1,0 +1,220 @@
+"""A Dask frame as the data of one model: a sample to build it on, and passes over all the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat import sizes
+from kernstat.arrays import Array, Chunk
+from kernstat.data.dataset import Dataset
+from kernstat.data.formula.terms import Terms, variables
+from kernstat.data.groups import group_labels
+from kernstat.data.numeric import as_floats
+from kernstat.data.outline import from_outline, outline
+from kernstat.data.partitioned import frame as frames
+from kernstat.data.partitioned.survey import Reading, Survey, hashed
+from kernstat.data.rows import RowsInUse, no_rows
+from kernstat.data.values.columns import take
+from kernstat.data.values.table import Table
+from kernstat.exceptions import unsupported
+from kernstat.lazy import cached_property
+
+
+@dataclass(eq=False)
+class Source:
+    """A Dask frame, which `from_formula` takes in place of a table and has surveyed.
+
+    Attributes
+    ----------
+    frame : Dask DataFrame
+        The user's, with any options that came as Series.
+    """
+
+    frame: Any
+    reading: Reading = field(init=False)
+    survey: Survey = field(init=False)
+
+    def sample(self, terms: Terms, options: dict[str, Any], subset: Any, missing: str) -> Table:
+        """Return the rows for `terms` to learn from, in one pass. A small frame is read whole."""
+        if terms.absorbed:
+            unsupported("Absorbing effects with |", "Write the factor as a term, C(g)")
+        if subset is not None and not isinstance(subset, str):
+            unsupported("subset, as values in memory,", "Give a Dask Series, or filter")
+        named = {role: name for role, name in options.items() if name is not None}
+        self.reading = Reading(terms, named, subset, missing)
+        header = frames.Header(self.frame)
+        for role, name in [*named.items(), ("subset", subset)][: len(named) + bool(subset)]:
+            header.option(name, role)
+        self.survey = survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
+        if self.is_small:
+            return Table(self.collected())
+        if not len(survey.rows):
+            no_rows(*survey.tally[:3].tolist())
+        for term in terms.all():
+            term.teach(
+                {
+                    slot: each.like
+                    for (code, slot), each in survey.taught.items()
+                    if code == term.code
+                }
+            )
+        return Table(survey.rows)
+
+    def check(self) -> None:
+        """Refuse what only all the rows could show."""
+        for name in sorted(self.survey.crowded):
+            unsupported(
+                f"{name}, with over {sizes.MAX_PARTITIONED_LEVELS:,} levels,", "Merge the rare ones"
+            )
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there are no more rows than a sample would hold."""
+        return bool(self.survey.tally[0] <= sizes.SAMPLE_ROWS)
+
+    @property
+    def n_made_missing(self) -> int:
+        """The number of complete rows in which the formula makes NaN, that the sample lacks."""
+        return 0 if self.is_small else int(self.survey.tally[3])
+
+    def _narrowed(self, others: Sequence[str] = ()) -> Any:
+        return frames.narrowed(self.frame, [*self.reading.names, *others])
+
+    def collected(self, others: Sequence[str] = ()) -> pd.DataFrame:
+        """Return a small frame whole, with some `others` beside the model's columns."""
+        assert self.is_small
+        return self._narrowed(others).compute()
+
+    def with_columns(self, values: Sequence[Any], role: str) -> tuple[Source, list[str]]:
+        """Return a source that has some columns, given by name or as Series, and their names."""
+        other, names = replace(self), []
+        other.reading, other.survey = self.reading, self.survey
+        for value in values:
+            other.frame, name = frames.with_column(other.frame, value, role)
+            frames.Header(other.frame).option(name, role)
+            names.append(name)
+        return other, names
+
+    def rows(self, data: Dataset, clusters: Sequence[str] = ()) -> Rows:
+        """Return all the rows, as the dataset that was built on the sample reads them."""
+        unit = 1.0
+        if data.sampled:
+            unit = float(self.survey.rows[self.reading.options["sampling_weights"]].mean())
+        reader = _Reader(outline(data), replace(self.reading, terms=None), list(clusters), unit)  # type: ignore[arg-type]
+        copies = None if self.is_small else data.in_use(self.survey.copies * self.survey.shares)
+        return Rows(self._narrowed(clusters), reader, copies)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of a Dask frame, in chunks of numbers.
+
+    Attributes
+    ----------
+    frame : Dask DataFrame
+        The columns in use.
+    reader : _Reader
+        What turns them into numbers.
+    copies : ndarray
+        How many of the rows each of the sample stands for, up to a common factor.
+    """
+
+    frame: Any
+    reader: _Reader
+    copies: Array | None
+
+    def weighted(self, sample: Dataset) -> Dataset:
+        """Return the sample with the weights under which it stands for all the rows."""
+        factors = [
+            each for each in (sample.weights, sample.repeats, self.copies) if each is not None
+        ]
+        return sample.but(weights=np.prod(factors, axis=0), repeats=None, nobs=len(sample.points))
+
+    def total(self, measure: Callable[[Chunk], Any]) -> Any:
+        """Return the sum of a measure of the chunks, which is not called on empty ones."""
+        return frames.total(self.frame, partial(self.reader.measured, measure)).value
+
+    def series(self, compute: Callable[[Chunk], Array]) -> Any:
+        """Return a lazy Series with one value for each row in use."""
+        return frames.lazily(self.frame, partial(self.reader.labelled, compute))
+
+    def predictions(self, frame: Any, compute: Callable[[Any], Array], **offsets: Any) -> Any:
+        """Return a lazy Series for another frame, by a function of its `NewData`."""
+        reader, names = self.reader, []
+        for role, value in offsets.items():
+            frame, offsets[role] = frames.with_column(frame, value, role)
+            given = reader.reading.options.get(role) if value is None else offsets[role]
+            names += [given] * isinstance(given, str)
+        # Its header meets the same checks as a table would.
+        reader.data.encode(frame._meta, **offsets)
+        predictors = reader.data.terms.predictors()
+        names += [*variables(predictors), *(term.name for term in predictors)]
+        return frames.lazily(frames.narrowed(frame, names), partial(reader.new, compute, offsets))
+
+
+@dataclass(frozen=True)
+class _Maybe:
+    """A sum, or None for that of no rows."""
+
+    value: Any
+
+    def __add__(self, other: _Maybe) -> _Maybe:
+        if self.value is None or other.value is None:
+            return other if self.value is None else self
+        return _Maybe(self.value + other.value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """What a worker needs of a dataset, which is none of its rows."""
+
+    outline: dict[str, Any]
+    reading: Reading
+    clusters: list[str]
+    sampling_unit: float
+
+    @cached_property
+    def data(self) -> Dataset:
+        return from_outline(self.outline)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "data"}
+
+    def _read(self, part: pd.DataFrame) -> tuple[Chunk | None, RowsInUse]:
+        terms = self.data.terms
+        reading = replace(self.reading, terms=terms)
+        inputs, values, complete = reading.read(part, lambda term, raw: term.evaluate(raw))
+        rows = inputs.rows.only(complete)
+        if not len(rows):
+            return None, rows
+        weights = inputs.weights
+        if inputs.sampled and weights is not None:
+            weights = weights / self.sampling_unit
+        own = (weights, inputs.repeats, inputs.offset, inputs.treatment)
+        chunk = Chunk(
+            self.data.points_of({term: value.column for term, value in values.items()}),
+            terms.response and as_floats(values[terms.response].column, terms.response.name),
+            *(None if column is None else take(column, complete) for column in own),
+            tuple(hashed(group_labels(name, part, rows)) for name in self.clusters),
+        )
+        return chunk, rows
+
+    def measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> _Maybe:
+        chunk = self._read(part)[0]
+        return _Maybe(chunk and measure(chunk))
+
+    def labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
+        chunk, rows = self._read(part)
+        return pd.Series(compute(chunk) if chunk else [], rows.within(part.index), float)
+
+    def new(self, compute: Callable, offsets: dict[str, Any], part: pd.DataFrame) -> pd.Series:
+        new, values = self.data.encode(part, **offsets), np.full(len(part), np.nan)
+        if len(new.points):
+            values[new.valid] = compute(new)
+        return pd.Series(values, part.index)

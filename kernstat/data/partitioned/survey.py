@@ -1,0 +1,258 @@
+"""The first pass: a sample from which a model's terms learn what all the rows would teach them.
+
+Rows are drawn by a hash of their values, so neither their order nor the partitions matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat import sizes
+from kernstat.arrays import Array, combinations
+from kernstat.data.formula.terms import Term, Terms, Value, variables
+from kernstat.data.inputs import Inputs, gather
+from kernstat.data.numeric import Numeric
+from kernstat.data.partitioned.lessons import Distribution
+from kernstat.data.rows import complete_rows, read_options
+from kernstat.data.values.columns import is_number, take
+from kernstat.data.values.table import Table
+
+# The sample has so many rows of each level, and so many of each variable's outermost values.
+LEVEL_ROWS, OUTER_VALUES = 8, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How a model reads a partition.
+
+    Attributes
+    ----------
+    terms : Terms
+        Its terms.
+    options : dict
+        The column of the weights, the offset and so on.
+    subset : str or None
+        That of the rows to use.
+    missing : str
+        "drop" or "raise".
+    """
+
+    terms: Terms
+    options: dict[str, str]
+    subset: str | None
+    missing: str
+
+    @property
+    def names(self) -> list[str]:
+        """The columns in use."""
+        subset = [] if self.subset is None else [self.subset]
+        return [*variables(self.terms.all()), *self.options.values(), *subset]
+
+    @property
+    def policy(self) -> str:
+        """What to do with missing values, of which one partition may have nothing else."""
+        return "raise" if self.missing == "raise" else "keep"
+
+    def read(
+        self, part: pd.DataFrame, evaluate: Callable[[Term, Any], Value]
+    ) -> tuple[Inputs, dict[Term, Value], Array | None]:
+        """Return the usable rows, the terms where these too are complete, and that mask."""
+        table = Table(part)
+        columns = {name: table.read(name) for name in variables(self.terms.all())}
+        options = read_options(table, **self.options)
+        inputs = gather(self.terms, columns, options, table, self.policy, self.subset)
+        if not len(inputs.rows):
+            return inputs, {}, None
+        values = {term: evaluate(term, inputs.raw) for term in self.terms.all()}
+        computed = [(term.name, value.column) for term, value in values.items() if term.computed]
+        complete = complete_rows(computed, inputs.rows, self.policy, cut=True)
+        return inputs, {term: value.take(complete) for term, value in values.items()}, complete
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What some rows show. Those of different rows add.
+
+    Attributes
+    ----------
+    reading : Reading
+        The model.
+    rows : DataFrame
+        The distinct rows with the lowest hashes, some of every level, and the outermost.
+    copies, shares : ndarray
+        How often each of the first kind occurs; and that kind's chance of being drawn, over each
+        row's own.
+    tally : ndarray
+        The numbers of rows: given, missing, of weight 0, made NaN by the formula, and in use.
+    taught : dict
+        The values that each stateful transform was given, by its term's code and its slot.
+    crowded : frozenset of str
+        The factors with too many levels.
+    """
+
+    reading: Reading
+    rows: pd.DataFrame
+    copies: Array
+    shares: Array
+    tally: Array
+    taught: dict[tuple[str, str], Distribution]
+    crowded: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, reading: Reading, part: pd.DataFrame, copies: Array | None = None) -> Survey:
+        """Survey some rows, which may each stand for some `copies`."""
+        given: dict[tuple[str, str], Any] = {}
+
+        def peek(term: Term, raw: Any) -> Value:
+            value, arguments = term.peek(raw)
+            given.update({(term.code, slot): each for slot, each in arguments.items()})
+            return value
+
+        inputs, values, complete = reading.read(part, peek)
+        used = inputs.rows.only(complete)
+        made = used.n_missing - inputs.rows.n_missing
+        tally = np.array([len(part), used.n_missing, used.n_zero_weight, made, len(used)])
+        if not len(used):
+            return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {})
+        given = {key: take(each, complete) for key, each in given.items()}
+        own = [
+            *inputs.raw.values(),
+            inputs.weights,
+            inputs.offset,
+            inputs.repeats,
+            inputs.treatment,
+        ]
+        hashes = _hashes([take(column, complete) for column in own if column is not None])
+        sample = _Sample(hashes, None if copies is None else used.within(copies))
+        response, crowded = values.get(reading.terms.response), set()  # type: ignore[arg-type]
+        # A level's rare events must be there too, or the sample would show separation.
+        events = 0 if response is None or not is_number(response.column) else response.column > 0
+        for name, levels in _strata(reading.terms, values):
+            if levels.max() < sizes.MAX_PARTITIONED_LEVELS:
+                sample.add(2 * levels + events)
+            else:
+                crowded.add(name)
+        numeric = [value.column for value in values.values() if not value.is_factor]
+        numeric += [take(each, complete) for each in (inputs.treatment,) if each is not None]
+        for column in [*numeric, *given.values()]:
+            for each in [column] if column.ndim == 1 else column.T:
+                sample.add_outermost(Numeric.learn("", each)[1])
+        chosen, *counts = sample.chosen()
+        rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
+        taught = {key: Distribution.of(each) for key, each in given.items()}
+        return cls(reading, rows, *counts, tally, taught, frozenset(crowded))  # type: ignore[call-arg]
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows in use."""
+        return int(self.tally[4])
+
+    def __add__(self, other: Survey) -> Survey:
+        from dask.dataframe.dispatch import concat
+
+        both = [each for each in (self, other) if len(each.rows)] or [self]
+        rows, copies = concat([e.rows for e in both]), np.concatenate([e.copies for e in both])
+        merged = Survey.of(self.reading, rows, copies)
+        shared = {
+            key: self.taught[key] + other.taught[key] for key in self.taught.keys() & other.taught
+        }
+        return replace(
+            merged,
+            tally=self.tally + other.tally,
+            taught=self.taught | other.taught | shared,
+            crowded=merged.crowded | self.crowded | other.crowded,
+        )
+
+
+def hashed(column: Any) -> Array:
+    """Return 64 random-looking bits for each value, which every process agrees on."""
+    # A whole number is the same value in a partition that a missing one has turned to floats.
+    whole = type(column) is np.ndarray and column.dtype.kind == "i"
+    exact = whole and np.abs(column).max(initial=0) < 2**53
+    return pd.util.hash_array(column.astype(float) if exact else column)
+
+
+def _hashes(columns: list[Any]) -> Array:
+    total = hashed(columns[0])
+    for column in columns[1:]:
+        total *= np.uint64(0x9E3779B97F4A7C15)
+        total += hashed(column)
+    return total
+
+
+def _strata(terms: Terms, values: dict[Term, Value]) -> list[tuple[str, Array]]:
+    """Return the levels of each factor, and of each set of them that a term crosses."""
+    codes = {term: pd.factorize(v.column)[0] for term, v in values.items() if v.is_factor}
+    curves = [(terms.smooth, None)] if terms.curves is None else terms.curves
+    sets = [*([term] for term in codes), *terms.linear, *([*args, by] for args, by in curves)]
+    crossed = dict.fromkeys(tuple(term for term in each if term in codes) for each in sets)
+    return [
+        (
+            ":".join(term.name for term in each),
+            combinations(map(codes.__getitem__, each), len(codes[each[0]]))
+            if each[1:]
+            else codes[each[0]],
+        )
+        for each in crossed
+        if each
+    ]
+
+
+class _Sample:
+    """Row numbers, of which each is the row with the lowest hash among those that it stands for."""
+
+    def __init__(self, hashes: Array, copies: Array | None) -> None:
+        share = 1.3 * sizes.SAMPLE_ROWS / len(hashes)
+        low = np.flatnonzero(hashes < np.uint64(min(share, 0.999) * 2.0**64))
+        if len(pd.unique(hashes[low])) < sizes.SAMPLE_ROWS:
+            low = np.arange(len(hashes))
+        codes, distinct = pd.factorize(hashes[low])
+        firsts = np.empty(len(distinct), dtype=np.intp)
+        firsts[codes[::-1]] = low[::-1]
+        order = np.argsort(distinct)[: sizes.SAMPLE_ROWS]
+        self.counts = np.bincount(codes, None if copies is None else copies[low])[order]
+        self.hashes, self.drawn = hashes, firsts[order]
+        self.is_whole = len(distinct) < sizes.SAMPLE_ROWS
+        self.limit = 2.0**64 if self.is_whole else float(distinct[order[-1]])
+        # Each row that was added, and the hash up to which its kind are taken.
+        self.others = [(self.drawn, np.full(len(order), self.limit))]
+
+    def _add_lowest(self, rows: Array, labels: Array, count: int) -> None:
+        found = pd.DataFrame({"label": labels, "hash": self.hashes[rows]}, rows)
+        found = found.drop_duplicates("hash").sort_values("hash")
+        found = found.groupby("label", sort=False).head(count)
+        groups = found.groupby("label", sort=False)["hash"]
+        limits = np.where(groups.transform("size") == LEVEL_ROWS, groups.transform("max"), 2.0**64)
+        self.others.append((found.index.to_numpy(), limits))
+
+    def add(self, levels: Array) -> None:
+        """Add rows of the rare levels."""
+        rare = np.bincount(levels[self.drawn], minlength=levels.max() + 1) < LEVEL_ROWS
+        if rare.any() and not self.is_whole:
+            rows = np.flatnonzero(rare.take(levels))
+            self._add_lowest(rows, levels[rows], LEVEL_ROWS)
+
+    def add_outermost(self, x: Array) -> None:
+        """Add a row for each of the least and the greatest values."""
+        values = np.unique(x[self.drawn])
+        for side in () if self.is_whole else (1, -1):
+            known = values[::side][:OUTER_VALUES]
+            limit = known[-1] if len(known) == OUTER_VALUES else side * np.inf
+            rows = np.flatnonzero(x <= limit if side > 0 else x >= limit)
+            rows = rows[~np.isin(x[rows], known)]
+            rows = rows[np.isin(x[rows], np.union1d(known, x[rows])[::side][:OUTER_VALUES])]
+            self._add_lowest(rows, x[rows], 1)
+
+    def chosen(self) -> tuple[Array, Array, Array]:
+        """Return the rows in the order of their hashes, with their `copies` and `shares`."""
+        rows, limits = map(np.concatenate, zip(*self.others, strict=True))
+        _, firsts, inverse = np.unique(self.hashes[rows], return_index=True, return_inverse=True)
+        reach = np.zeros(len(firsts))
+        np.maximum.at(reach, inverse, limits)
+        copies = np.r_[self.counts, np.ones(len(firsts) - len(self.counts))]
+        return rows[firsts], copies, self.limit / reach

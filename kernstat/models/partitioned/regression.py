@@ -1,0 +1,120 @@
+"""Fit one smooth to a Dask frame: sum its cells, fit their nodes, and sum the residuals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.arrays import Chunk
+from kernstat.exceptions import unsupported
+from kernstat.fits.likelihood.family import Response, as_family
+from kernstat.fits.likelihood.fit import LikelihoodFit
+from kernstat.fits.linear import Fit
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.pointwise import Inference
+from kernstat.models.partitioned.additive import fit_terms
+from kernstat.models.partitioned.model import Job
+from kernstat.models.partitioned.stand_ins import errors_on, remarks
+from kernstat.models.smoothness import choose
+from kernstat.pooled.cells import Pooling
+from kernstat.pooled.curve import PooledInference, Residuals, knots_for
+from kernstat.pooled.dependence import Dependence
+from kernstat.pooled.scores import Likelihood
+from kernstat.pooled.sums import Sums
+from kernstat.results.estimation import Estimation
+from kernstat.results.partitioned import Carried
+from kernstat.selection.select import Selection
+from kernstat.smoothers.order import Order
+
+
+def fit_regression(job: Job) -> tuple[Any, Carried]:
+    """Return the results on stand-ins for the rows, and what predicts on the workers."""
+    model, keywords = job.model, dict(job.keywords)
+    cov_type, dependence = job.dependence()
+    del keywords["cov_type"]
+    errors = model._error_model("local" if dependence else cov_type, None, **keywords)
+    errors, data = replace(errors, cov_type=cov_type), model.data
+    response = Response(getattr(model, "family", None) or as_family("gaussian"))
+    as_rates = response.name == "Poisson" and response.is_log
+    if (
+        isinstance(model, model.general)
+        or data.linear_names
+        or not (data.offset is None or as_rates)
+    ):
+        return fit_terms(job, model._as_general(), errors, dependence)
+    if len(data.numeric) > sizes.MAX_PARTITIONED_AXES:
+        unsupported(f"A smooth of {len(data.numeric)} numeric predictors", "Use a sum, by ks.gam")
+    return _fit_smooth(job, response, errors, dependence)
+
+
+def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
+    y, weights = chunk.y, chunk.weights
+    if chunk.offset is not None:
+        # Poisson counts tell the same as their rates do, under weights times the exposure.
+        exposure = np.exp(chunk.offset)
+        y, weights = y / exposure, exposure if weights is None else weights * exposure
+    clusters = chunk.clusters[0] if chunk.clusters else None
+    return pooling.measure(chunk.points, [y - centre], weights, chunk.counts, clusters)
+
+
+def _fit_smooth(
+    job: Job, response: Response, errors: ErrorModel, dependence: Dependence | None
+) -> tuple[Any, Carried]:
+    specification, sample = job.model.specification, job.model.data
+    options, d = specification.options, len(sample.numeric)
+    pooling = Pooling.over(sample.points, sizes.PARTITIONED_CELLS << (d - 1))
+    centre = float(np.median(sample.y)) if response.is_least_squares else 0.0
+    cells = pooling.cells(job.rows.total(partial(_measure, pooling, centre)))
+
+    nodes = cells.nodes(_limits(response, sample.y), errors.sampled)
+    nodes = nodes._replace(y=nodes.y + centre)
+    ruler = specification.smoother(cells.ruler(), None, True)[0]
+    fit: Fit = specification.loss(ruler.reduced(nodes.points, nodes.weights), nodes.y, None)
+    fit = replace(fit, on_cells=True) if isinstance(fit, LikelihoodFit) else fit
+    errors = replace(errors, selected=options.selector is not None)
+    assumed, selection = errors_on(cells, nodes, errors, dependence), Selection(options.window)
+    if not options.is_settled:
+        selection = choose(fit, options, assumed)
+    fit, ruler = fit.with_window(selection.window), ruler.but(window=selection.window)
+
+    working, finer = fit.working, Inference(fit, errors).centre()
+    fitted, trace = fit.predict(None), float(fit.hat.sum())
+    gap = np.nan_to_num(fitted - type(working)(finer, working.y).fitted) * errors.bias_correction
+    residuals = Residuals(
+        Likelihood.near(response, nodes.y, nodes.weights, None),
+        cells.planes(nodes, fitted),
+        np.bincount(
+            cells.labels[nodes.cells],
+            gap / np.bincount(nodes.cells)[nodes.cells],
+            pooling.grid.size,
+        ),
+        dependence and dependence.blocked(ruler.points.x, trace),
+        dependence and knots_for(ruler),
+    )
+    sums = job.rows.total(residuals)
+    if residuals.likelihood.needs_scale:
+        residuals = replace(residuals, likelihood=residuals.likelihood.updated(sums, trace))
+        sums = job.rows.total(residuals)
+    null = residuals.likelihood.adopt(fit, sums, trace, float(working.norms.sum()))
+
+    errors = replace(errors, groups=assumed.groups if errors.cov_type == "cluster" else None)
+    parts = {"cells": cells, "nodes": nodes, "residuals": residuals, "sums": sums}
+    inference = PooledInference(fit, errors, **parts)
+    specification = replace(specification, data=job.data(sums["nobs"]))
+    estimation = Estimation(specification, errors, selection, True, (fit, Order(None)))
+    estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
+    estimation.remarks = remarks(inference.meat, f"{len(cells.counts):,} cells", "means of cells")
+    results = job.model._results(job.model, estimation)
+    vars(results)["null_deviance"] = null
+    return results, Carried(residuals.fitted, replace(fit).predict)
+
+
+def _limits(response: Response, y: Any) -> tuple[float, float]:
+    """Return the responses that a family allows."""
+    if response.is_least_squares:
+        return -np.inf, np.inf
+    return y.min(), 1.0 if response.name == "Binomial" else np.inf
