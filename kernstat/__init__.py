@@ -8,6 +8,7 @@ from kernstat.exceptions import (
     RemovedDataError,
     SelectionWarning,
     SparseDataWarning,
+    UnsupportedError,
 )
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.additive import AdditiveModel
@@ -15,6 +16,7 @@ from kernstat.models.discontinuity import RegressionDiscontinuity
 from kernstat.models.kernel_density import KernelDensity
 from kernstat.models.local_glm import LocalGLM
 from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
+from kernstat.models.partitioned.model import PartitionedModel
 from kernstat.models.quantile import LocalQuantile
 from kernstat.models.semiparametric import Semiparametric
 from kernstat.parallel import get_num_threads, set_num_threads
@@ -29,6 +31,7 @@ from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.influence import Influence
 from kernstat.results.local_fit import LocalFit
 from kernstat.results.margins import Margins
+from kernstat.results.partitioned import PartitionedRegression
 from kernstat.results.prediction import Prediction
 from kernstat.results.quantile import QuantileCurves, QuantileResults
 from kernstat.results.results import LocalResults
@@ -67,6 +70,8 @@ __all__ = [
     "Loess",
     "Margins",
     "NadarayaWatson",
+    "PartitionedModel",
+    "PartitionedRegression",
     "Prediction",
     "QuantileCurves",
     "QuantileResults",
@@ -75,6 +80,7 @@ __all__ = [
     "SelectionWarning",
     "Semiparametric",
     "SparseDataWarning",
+    "UnsupportedError",
     "anova",
     "gam",
     "get_kernel",

@@ -51,6 +51,10 @@ class Source:
         header = frames.Header(self.frame)
         for role, name in [*named.items(), ("subset", subset)][: len(named) + bool(subset)]:
             header.option(name, role)
+        if terms.curves is None and len(terms.smooth) > sizes.MAX_PARTITIONED_AXES:
+            peeked = (t.peek({v: header.read(v) for v in t.variables})[0] for t in terms.smooth)
+            if (count := sum(not value.is_factor for value in peeked)) > sizes.MAX_PARTITIONED_AXES:
+                unsupported(f"A smooth of {count} numeric predictors", "Use a sum, by ks.gam")
         self.survey = survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
         if self.is_small:
             return Table(self.collected())

@@ -10,7 +10,6 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.arrays import Chunk
-from kernstat.exceptions import unsupported
 from kernstat.fits.likelihood.family import Response, as_family
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
@@ -46,8 +45,6 @@ def fit_regression(job: Job) -> tuple[Any, Carried]:
         or not (data.offset is None or as_rates)
     ):
         return fit_terms(job, model._as_general(), errors, dependence)
-    if len(data.numeric) > sizes.MAX_PARTITIONED_AXES:
-        unsupported(f"A smooth of {len(data.numeric)} numeric predictors", "Use a sum, by ks.gam")
     return _fit_smooth(job, response, errors, dependence)
 
 
