@@ -138,8 +138,8 @@ LEAST_BINS = 20
 STEP_ROWS = 5
 # With fewer clusters, a summary warns that standard errors are unreliable.
 FEW_CLUSTERS = 20
-# A cell's variance is drawn to its neighbours', as if they gave it so many more rows.
-CELL_PULL = 20.0
+# Weights are no precisions if counting the rows by them raises the mean square by this factor.
+HEAVY = 1.1
 # A series on Dask is cut in so many blocks for each degree of freedom, within limits: enough to
 # estimate a variance in each window, and no more, so that they outlast the dependence.
 BLOCKS_PER_DF, TIME_BLOCKS = 20, (100, 2000)

@@ -15,6 +15,7 @@ from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array, Points, combinations
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
+from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.sandwich import Sandwich, TwoWay, cluster_groups
 from kernstat.inference.target import Target
@@ -39,6 +40,23 @@ class PooledVariance(VarianceFunction):
     def df(self) -> float:
         """The residual degrees of freedom."""
         return self.fit.delta1
+
+
+def pulled_squares(
+    errors: ErrorModel, squares: Array, shares: Array, hat: Array, scale: float, always: bool = True
+) -> Array:
+    """Return the variances of rows at a weight of 1: their own, drawn to the pooled `scale`.
+
+    Unless `always`, only their leverage draws them.
+    """
+    pull = always * _pull(errors) + (
+        0 if errors.sampled else tuning.LEVERAGE_PULL * np.maximum(hat, 0)
+    )
+    return (squares + pull * max(scale, errors.least_scale)) / (shares + pull)
+
+
+def _pull(errors: ErrorModel) -> float:
+    return tuning.POOLED_PULL[2 if errors.sampled else int(errors.least_scale > 0)]
 
 
 class _Pulled(Covariance):
@@ -157,16 +175,12 @@ class AdditiveInference(Inference):
     def _own_variances(self, fit: LinearFit) -> Covariance:
         """Return each row's squared residual, drawn a little towards the pooled variance."""
         errors = self.errors
-        least = tuning.POOLED_PULL[2 if errors.sampled else int(errors.least_scale > 0)]
-        pull: Array | float = least
-        if not errors.sampled:
-            pull += tuning.LEVERAGE_PULL * np.maximum(fit.hat - self.smoother.design.leverage, 0)
-        pooled = max(fit.scale, errors.least_scale)
-        v = (fit.squares + pull * pooled) / (fit.shares + pull)
+        hat = fit.hat - self.smoother.design.leverage
+        v = pulled_squares(errors, fit.squares, fit.shares, hat, fit.scale)
         v *= max(errors.least_scale / max(np.delete(v, self._idle).mean(), 1e-300), 1)
         df = fit.delta1 if errors.bias_correction else np.inf
         kind = Covariance if errors.sampled else _Pulled
-        return kind(v * fit.base.unit_variance, df, errors.bias_correction and least < 1)
+        return kind(v * fit.base.unit_variance, df, errors.bias_correction and _pull(errors) < 1)
 
     def _absorbed_clusters(self, fit: LinearFit) -> Covariance:
         """Return the sandwich with fixest's factor, which counts no effect within a cluster."""

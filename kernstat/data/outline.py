@@ -56,7 +56,8 @@ def from_outline(state: dict[str, Any]) -> Dataset:
     terms = inputs.terms
     by_code = {term.code: term for term in terms.predictors()}
     for term in terms.all():
-        term.recall(unpack(state["learnt"][term.code], {}))
+        if term.computed:
+            term.recall(unpack(state["learnt"][term.code], {}))
     smooth, linear, absorbed = (
         {by_code[code]: _unpack_variable(by_code[code], each) for code, each in state[role].items()}
         for role in ("smooth", "linear", "absorbed")

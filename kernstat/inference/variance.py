@@ -41,7 +41,7 @@ def design_effect(smoother: Smoother, squares: Array, sampled: bool) -> float:
     error = (
         np.std(weights) / weights.mean() * np.std(squares) / squares.mean() / len(squares) ** 0.5
     )
-    return max(effect, 1.0) if sampled or effect > max(1 + 3 * error, 1.1) else 1.0
+    return max(effect, 1.0) if sampled or effect > max(1 + 3 * error, tuning.HEAVY) else 1.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,12 +20,13 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import Kernel
 from kernstat.models.errors import error_model
 from kernstat.models.options import resolve
-from kernstat.models.partitioned.model import PartitionedModel
-from kernstat.models.partitioned.regression import fit_regression
+from kernstat.models.partitioned.additive import fit_terms
+from kernstat.models.partitioned.model import Job, PartitionedModel
+from kernstat.models.partitioned.regression import fit_smooth, fits_on_cells
 from kernstat.models.smoothness import choose
 from kernstat.models.state import pack_options, unpack_options
 from kernstat.results.estimation import Estimation
-from kernstat.results.partitioned import PartitionedRegression
+from kernstat.results.partitioned import Carried, PartitionedRegression
 from kernstat.results.results import LocalResults
 from kernstat.results.specification import Loss, Options, Specification
 from kernstat.selection.select import Selection
@@ -213,7 +214,16 @@ class LocalPolynomial(Stored):
 
     @classmethod
     def _on_partitions(cls, build: Callable, frame: Any, options: dict[str, Any]) -> Any:
-        return PartitionedModel(build, frame, options, fit_regression, PartitionedRegression)
+        return PartitionedModel(build, frame, options, cls._fit_partitions, PartitionedRegression)
+
+    @staticmethod
+    def _fit_partitions(job: Job) -> tuple[LocalResults, Carried]:
+        model, keywords, (cov_type, dependence) = job.model, dict(job.keywords), job.dependence()
+        keywords["cov_type"] = "local" if dependence else cov_type
+        errors = replace(model._error_model(cov_kwds=None, **keywords), cov_type=cov_type)
+        if isinstance(model, model.general) or not fits_on_cells(model):
+            return fit_terms(job, model._as_general(), errors, dependence)
+        return fit_smooth(job, model._results, errors, dependence)
 
     def _as_general(self) -> Any:
         """Return the same model as a sum of one term."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from kernstat.additive.design import Design, gram
+from kernstat.additive.design import Design, gram, quadratic
 from kernstat.additive.fit import AdditiveFit
-from kernstat.additive.inference import AdditiveInference, OnKnots
+from kernstat.additive.inference import AdditiveInference, OnKnots, pulled_squares
 from kernstat.additive.layout import Layout
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.additive.terms import Curve
@@ -17,6 +17,8 @@ from kernstat.arrays import Array, Chunk, Points
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.effects import Effects
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.variance import VarianceFunction
 from kernstat.lazy import cached_property
 from kernstat.pooled.cells import Pooling
 from kernstat.pooled.dependence import Dependence, Meat
@@ -57,6 +59,49 @@ class Predictor:
 
 
 @dataclass(frozen=True, eq=False)
+class Report:
+    """The sums behind the covariance.
+
+    Attributes
+    ----------
+    errors, dependence : ErrorModel, Dependence or None
+        What is assumed about the errors.
+    pooled : bool
+        Whether the rows' variances are drawn to the pooled one, as in a sum of smooths.
+    solver : ndarray
+        G, which gives the rows' leverages.
+    """
+
+    errors: ErrorModel
+    dependence: Dependence | None
+    pooled: bool
+    solver: Any = None
+
+    def measure(self, chunk: Chunk, x: Any, scores: Scores, scale: float) -> Sums:
+        """Return the sums of some rows, given X and the pooled variance."""
+        errors, v = self.errors, scores.squares
+        sums = Sums(columns=x.T @ (np.ones(len(v)) if chunk.counts is None else chunk.counts))
+        if self.dependence:
+            sums |= self.dependence.measure(chunk, x, scores)
+        if errors.cov_type == "cluster" or _is_modelled(errors):
+            return sums
+        hat = quadratic(x, self.solver, True) * (
+            1 if scores.information is None else scores.information
+        )
+        shares = np.maximum(1 - hat, 1e-8)
+        if errors.cov_type.startswith("HC"):
+            v = v / shares ** max(int(errors.cov_type[2]) - 1, 0)
+        else:
+            v = pulled_squares(errors, v, shares, hat, scale, self.pooled)
+        return Sums(sums, meat=gram(x, scores.mass * v, True), variances=scores.total_of(v))
+
+
+def _is_modelled(errors: ErrorModel) -> bool:
+    """Return whether the covariance is a multiple of X'WX."""
+    return errors.cov_type == "nonrobust" or bool(errors.scale and errors.cov_type == "local")
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     """One pass over the rows, about the fit so far.
 
@@ -68,18 +113,15 @@ class Step:
         Whether to sum the equations of a step of scoring.
     poolings : tuple of Pooling
         The cells in which to sum the residuals for each curve, if any.
-    reports : bool
-        Whether to sum the statistics and the sandwich.
-    dependence : Dependence or None
-        What rows are dependent.
+    report : Report or None
+        What it takes to sum the statistics and the sandwich, if they are wanted.
     """
 
     likelihood: Likelihood
     predictor: Predictor
     solves: bool = True
     poolings: tuple[Pooling, ...] = ()
-    reports: bool = False
-    dependence: Dependence | None = None
+    report: Report | None = None
 
     def __call__(self, chunk: Chunk) -> Sums:
         """Return the sums of some rows."""
@@ -91,12 +133,10 @@ class Step:
             sums |= {"gram": gram(x, scores.mass, True), "scores": x.T @ scores.total}
         for j, pooling in enumerate(self.poolings):
             sums[f"cells {j}"] = _pooled(pooling, layout.curves[j], chunk, scores)
-        if self.reports:
-            sums |= self.likelihood.measure(chunk, terms, scores)
-            sums["meat"] = gram(x, scores.total * scores.score, True)
-            sums["columns"] = x.T @ (np.ones(len(terms)) if chunk.counts is None else chunk.counts)
-            sums |= self.dependence.measure(chunk, x, scores) if self.dependence else {}
-        return sums
+        if self.report is None:
+            return Sums(sums, nobs=scores.total_of(None), pearson=scores.total_of(scores.squares))
+        sums |= self.likelihood.measure(chunk, terms, scores)
+        return Sums(sums, **self.report.measure(chunk, x, scores, self.likelihood.scale))
 
 
 def _pooled(pooling: Pooling, curve: Curve, chunk: Chunk, scores: Scores) -> Sums:
@@ -160,10 +200,14 @@ def summed(fit: AdditiveFit, predictor: Predictor, sums: Sums) -> AdditiveFit:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SummedInference(AdditiveInference):
-    """An additive fit, with the `sums` of the pass that reported on it."""
+    """An additive fit, with the `sums` of the pass that reported on it.
+
+    `noise` is the variance along a lone smooth, for the intervals of new rows.
+    """
 
     sums: Sums
     dependent: Dependence | None
+    noise: VarianceFunction | None
 
     @cached_property
     def seasonality(self) -> None:
@@ -174,21 +218,25 @@ class SummedInference(AdditiveInference):
         """The covariance of X'Wy, if rows may be dependent."""
         if self.dependent is None:
             return None
-        level = 1.0 * (np.arange(len(self.sums["meat"])) == self.smoother.layout.one)
+        level = 1.0 * (np.arange(len(self.sums["columns"])) == self.smoother.layout.one)
         solver = (lambda: self.smoother.solver) if self.errors.bias_correction else None
-        return self.dependent.meat(self.sums, level, solver, self.sums["meat"])
+        return self.dependent.meat(self.sums, level, solver, self.sums["squares"])
 
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         errors, working, sums = self.errors, self.fit.working, self.sums
-        meat, df = sums["meat"] * (sums["nobs"] / working.delta1), working.delta1
-        if errors.cov_type == "nonrobust" or (errors.scale and errors.cov_type == "local"):
+        df = working.delta1
+        if _is_modelled(errors):
             meat = (errors.scale or working.scale) * self.smoother.design.gram
         elif self.meat and self.meat.matrices:
             meat, df = self.meat.matrices[0], self.meat.df
-        elif errors.cov_type == "local":
-            meat *= max(errors.least_scale * sums["information"] / (sums["squares"] + 1e-300), 1)
+        elif errors.cov_type.startswith("HC"):
+            meat = sums["meat"] * (sums["nobs"] / df if errors.cov_type == "HC1" else 1)
+        else:
+            meat = sums["meat"] * max(
+                errors.least_scale * sums["nobs"] / (sums["variances"] + 1e-300), 1
+            )
         v = working.base.unit_variance
         return OnKnots(v, df, whole=Covariance(v, df), meat=meat, nobs=round(sums["nobs"]))
 
@@ -202,4 +250,6 @@ class SummedInference(AdditiveInference):
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
         """Return the variance, or dispersion, of a new row of weight 1, and its df."""
         errors = self.errors
-        return errors.scale or max(self.fit.working.scale, errors.least_scale), np.inf
+        if errors.scale or self.noise is None or errors.cov_type == "nonrobust":
+            return errors.scale or max(self.fit.working.scale, errors.least_scale), np.inf
+        return np.maximum(self.noise(at and at.without_linear()), errors.least_scale), np.inf

@@ -103,6 +103,12 @@ class Cells:
     def _codes(self) -> Array:
         return self.pooling.grid.corners(self.labels).codes
 
+    @property
+    def centres(self) -> Points:
+        """Their centres."""
+        x = self.moments.mean[:, : len(self.pooling.grid.cuts)]
+        return self._within_range(x, np.arange(len(x)))
+
     def _within_range(self, x: Array, cells: Array) -> Points:
         return Points(np.clip(x, *self.pooling.ends), self._codes[cells], x[:, :0])
 

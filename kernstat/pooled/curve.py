@@ -13,6 +13,7 @@ from kernstat import sizes, tuning
 from kernstat.additive.design import gram, quadratic
 from kernstat.additive.terms import Curve, Term
 from kernstat.arrays import Array, Chunk, Points, effective_count
+from kernstat.fits.linear import LinearFit
 from kernstat.inference.covariance import Covariance, Spread, rescaled
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.sandwich import cluster_df
@@ -60,6 +61,8 @@ class Residuals:
         squares = scores.total * scores.score
         sums["cell squares"] = np.bincount(labels, squares, size)
         sums["cell information"] = np.bincount(labels, scores.counted(scores.information), size)
+        if chunk.weights is not None:
+            sums["cell pearson"] = np.bincount(labels, scores.counted(scores.squares), size)
         if self.dependence and self.curve:
             x = _basis(self.curve, chunk.points)
             sums |= {"meat": gram(x, squares, True), **self.dependence.measure(chunk, x, scores)}
@@ -82,20 +85,23 @@ def _basis(curve: Curve, at: Points) -> Any:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _KnownVariance(VarianceFunction):
-    """The smooth of the cells' own mean squares, each resting on its `counts` of rows."""
+class CellVariance(VarianceFunction):
+    """The variance function of rows whose mean squares in each cell are known."""
 
-    squares: Array
-    counts: Array
-    kurtosis = 3.0
+    kurtosis, df = 3.0, np.inf
 
-    @cached_property
-    def _rows(self) -> tuple[Array, Array]:
-        return self.squares * self.counts, self.counts
-
-    @cached_property
-    def _scale(self) -> float:
-        return float(np.average(self.squares, weights=self.counts))
+    @classmethod
+    def of(cls, ruler: Smoother, cells: Cells, squares: Array, shares: Array) -> CellVariance:
+        """Give each row of the `ruler` its cell's part of two sums, whose ratio is smoothed."""
+        grid, unit = cells.pooling.grid, shares.sum() / cells.counts.sum()
+        table = np.zeros((2, grid.size))
+        table[:, cells.labels] = [squares, shares] / cells.counts / unit
+        rows = table.take(grid.labels(ruler.points), axis=1)
+        variance = cls(LinearFit(ruler, rows[0]))
+        vars(variance).update(
+            _rows=rows, _scale=squares.sum() / shares.sum(), _has_point_mass=False
+        )
+        return variance
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -185,12 +191,15 @@ class PooledInference(Inference):
     ----------
     cells, nodes : Cells, Nodes
         What stands in for the rows.
+    ruler : Smoother
+        The smoother on rows that are spread as they are.
     residuals, sums : Residuals, Sums
         The pass, and what it returned.
     """
 
     cells: Cells
     nodes: Nodes
+    ruler: Smoother
     residuals: Residuals
     sums: Sums
 
@@ -209,25 +218,32 @@ class PooledInference(Inference):
         """None, since cells average any short pattern out."""
 
     @cached_property
-    def _dispersion(self) -> Array:
-        squares, information = self.sums["cell squares"], self.sums["cell information"]
-        return (squares / (information + 1e-300))[self.cells.labels[self.nodes.cells]]
+    def _squares(self) -> tuple[Array, Array, Array]:
+        """Each cell's sums of squared scores, of information, and of squared Pearson residuals."""
+        scores, information = (
+            self.sums[f"cell {name}"][self.cells.labels] for name in ("squares", "information")
+        )
+        if "cell pearson" in self.sums:
+            return scores, information, self.sums["cell pearson"][self.cells.labels]
+        return scores, information, scores / (information + 1e-300) * self.cells.counts
 
     @cached_property
     def variance(self) -> VarianceFunction:
-        """σ²(x), for the weights as they are."""
-        return _KnownVariance(self.fit.working, squares=self._dispersion, counts=self.counts)
+        """σ²(x). Weights are taken as precisions where they would be in memory."""
+        (scores, information, pearson), counts = self._squares, self.cells.counts
+        heavy = scores.sum() / information.sum() > tuning.HEAVY * pearson.sum() / counts.sum()
+        weighted = self.errors.sampled or (heavy and self.ruler.window.automatic)
+        sums = (scores, information) if weighted else (pearson, counts)
+        return CellVariance.of(self.ruler, self.cells, *sums)
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
         """Return the variance, or dispersion, of a new row of weight 1, and its df."""
-        errors, sums = self.errors, self.sums
+        errors, cells = self.errors, self.cells
         if errors.scale is not None or errors.cov_type == "nonrobust":
             return errors.scale or self.fit.working.scale, np.inf
-        # Unless weights are precisions, their squares count for more than a row's variance.
-        usual = sums["squares"] / sums["information"]
-        ratio = self.fit.working.scale / (usual or np.inf)
-        ratio /= self.nodes.weights.sum() / sums["nobs"] if errors.sampled else 1
-        return np.maximum(self.variance(at) * ratio, errors.least_scale), np.inf
+        shares = cells.moments.mass if errors.sampled else cells.counts
+        variance = CellVariance.of(self.ruler, cells, self._squares[2], shares)
+        return np.maximum(variance(at), errors.least_scale), np.inf
 
     @cached_property
     def _projection(self) -> tuple[Any, Array]:
@@ -251,20 +267,20 @@ class PooledInference(Inference):
             return np.nan_to_num(self.fit.working.base.sparse(curve.knots) @ basis @ inverse)
 
         corrects = solver if self.errors.bias_correction else None
-        return dependence.meat(self.sums, np.ones(curve.size), corrects, self.sums["meat"])
+        return dependence.meat(self.sums, np.ones(curve.size), corrects, self.sums["meat"].sum())
 
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         errors, working, counts = self.errors, self.fit.working, self.counts
         unit, scale = working.base.unit_variance, None
+        v: Array | float
         if errors.cov_type == "nonrobust" or (errors.scale and errors.cov_type == "local"):
             v = scale = errors.scale or working.scale
+        elif errors.cov_type.startswith("HC") or (self.meat and self.meat.matrices):
+            v = (self._squares[0] / (self._squares[1] + 1e-300))[self.nodes.cells]
         else:
-            pull, smooth = tuning.CELL_PULL, self.variance(None)
-            v = (self._dispersion * counts + pull * smooth) / (counts + pull)
-            if errors.least_scale and errors.cov_type == "local":
-                v *= np.maximum(errors.least_scale / (smooth + 1e-300), 1)
+            v = np.maximum(self.variance(self.cells.centres), errors.least_scale)[self.nodes.cells]
         own = _Known(v * unit, working.delta1, scale=scale, weights=1 / unit, rows=counts.mean())
         if self.meat and self.meat.matrices:
             matrices, df, mass, _ = self.meat
@@ -280,6 +296,10 @@ class PooledInference(Inference):
         """Whether most rows lie in cells of one place, so that what they share can be told."""
         spread = np.einsum("jii->j", self.cells.moments.scatter[:, :-1, :-1])
         return bool(np.average(spread == 0, weights=self.cells.counts) > 0.9)
+
+    @property
+    def _variances(self) -> Array:
+        return self.covariance.v
 
     def dependence(self) -> Covariance:
         """Return the covariance, which the scores of a test have too."""

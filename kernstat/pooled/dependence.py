@@ -71,12 +71,13 @@ class Dependence:
         return Sums({f"way {j}": each for j, each in enumerate(found)})
 
     def meat(
-        self, sums: Sums, level: Array, solver: Callable[[], Array] | None, independent: Array
+        self, sums: Sums, level: Array, solver: Callable[[], Array] | None, squares: float
     ) -> Meat:
         """Return the covariance.
 
         X times `level` is 1. A `solver` takes X'Wy to the fit's coefficients, and corrects for
-        what the fit takes from each cluster's residuals. `independent` is the rows' own sandwich.
+        what the fit takes from each cluster's residuals. `squares` is the sum of the rows' squared
+        scores.
         """
         ways: list[ClusterSums] = [value for name, value in sums.items() if name.startswith("way")]
         fewest = min(ways[:2], key=lambda way: len(way.keys))
@@ -85,7 +86,7 @@ class Dependence:
         note = clusters_text([len(way.keys) for way in ways[:2]], sizes.MAX_CLUSTERS)
         if self.time is not None:
             note = f"Standard errors allow for serial dependence in the order of {self.time[1]}"
-            ratio = np.square(fewest.scores @ level).sum() / (level @ independent @ level + 1e-300)
+            ratio = np.square(fewest.scores @ level).sum() / (squares + 1e-300)
             if ratio < 1 + 3 * (2 / count) ** 0.5:
                 return Meat([], np.inf, None, f"{note}, of which the data show none.")
             note += f", within each of {count:,} blocks."

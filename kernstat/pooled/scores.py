@@ -36,6 +36,12 @@ class Scores(NamedTuple):
         """The score of all the copies of each row."""
         return self.score if self.counts is None else self.score * self.counts
 
+    @property
+    def squares(self) -> Array:
+        """The squared Pearson residuals."""
+        squares = self.score**2
+        return squares if self.information is None else squares / (self.information + 1e-300)
+
     def total_of(self, values: Array | None) -> float:
         """Return the sum over all copies of a value of each row, where None is 1."""
         values = self.counted(values)
@@ -53,7 +59,7 @@ class Likelihood:
     null : float
         The best constant on the scale of the link.
     scale : float
-        The dispersion.
+        Pearson's estimate of the dispersion.
     """
 
     response: Response
@@ -63,7 +69,7 @@ class Likelihood:
     @classmethod
     def near(cls, response: Response, y: Array, weights: Any, offset: Array | None) -> Likelihood:
         """Return the guesses from a few rows."""
-        mean = response.nudged(np.average(y, weights=weights), 1e9)
+        mean = response.nudged(np.average(y, weights=weights), 10**9)
         null = float(response.family.link(mean))
         if offset is not None:
             shift = np.average(np.exp(offset) if response.is_log else offset, weights=weights)
@@ -87,10 +93,7 @@ class Likelihood:
 
     def _losses(self, chunk: Chunk, terms: Array | float, scores: Scores) -> tuple[float, float]:
         """Return the deviance and Pearson's χ²."""
-        squares = scores.score**2
-        if scores.information is not None:
-            squares /= scores.information + 1e-300
-        pearson = scores.total_of(squares)
+        pearson = scores.total_of(scores.squares)
         if self.response.is_least_squares:
             return pearson, pearson
         deviance = self.response.deviance(chunk.y, self.mean(chunk, terms))
@@ -100,7 +103,6 @@ class Likelihood:
         """Return the totals of a fit, and those of the constant."""
         deviance, pearson = self._losses(chunk, terms, scores)
         sums = Sums(nobs=scores.total_of(None), deviance=deviance, pearson=pearson)
-        sums["information"] = scores.total_of(scores.information)
         sums["squares"] = float(scores.total @ scores.score)
         if self.response.known_scale and chunk.weights is chunk.offset is chunk.counts is None:
             # What follows depends on the response alone, which has few values.
@@ -112,14 +114,20 @@ class Likelihood:
         if self.response.is_least_squares:
             sums["constant"] = 0.0 if w is None else null.total_of(np.log(w))
         else:
-            sums["constant"] = self.response.loglike(chunk.y, chunk.y, w, self.scale, chunk.counts)
+            sums["constant"] = self.response.loglike(
+                chunk.y, chunk.y, w, self._assumed, chunk.counts
+            )
         return sums
 
     def updated(self, sums: Sums, trace: float) -> Likelihood:
         """Return the better guesses that some totals give."""
-        scale = 1.0 if self.response.known_scale else sums["pearson"] / (sums["nobs"] - trace)
-        null = self.null + sums["null"][1] / (sums["null"][2] + 1e-300)
-        return replace(self, null=null, scale=scale + 1e-300)
+        scale = sums["pearson"] / (sums["nobs"] - trace)
+        _, score, information = sums.get("null", (0, 0, 1))
+        return replace(self, null=self.null + score / (information + 1e-300), scale=scale + 1e-300)
+
+    @property
+    def _assumed(self) -> float:
+        return 1.0 if self.response.known_scale else self.scale
 
     @property
     def needs_scale(self) -> bool:
@@ -136,7 +144,7 @@ class Likelihood:
         if self.response.is_least_squares:
             llf = gaussian_llf(loss, nobs, sums["constant"])
         else:
-            llf = sums["constant"] - loss / (2 * self.scale)
+            llf = sums["constant"] - loss / (2 * self._assumed)
         working = fit.working
         vars(working).update(
             ssr=sums["pearson"],

@@ -9,6 +9,8 @@ import pandas as pd
 from scipy import special
 
 from kernstat.arrays import Array
+from kernstat.exceptions import unsupported
+from kernstat.results.partitioned import PartitionedResults
 from kernstat.results.results import LocalResults
 
 
@@ -65,6 +67,8 @@ def _family(result: Any) -> str:
 
 def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
+    if isinstance(result, PartitionedResults):
+        unsupported("anova", "Use test_form or test_term")
     if isinstance(result, LocalResults) and not (
         result._estimation.fit.is_linear or hasattr(result, "deviance")
     ):

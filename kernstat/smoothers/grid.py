@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from types import ModuleType
 
 import numpy as np
@@ -57,7 +58,8 @@ class CellGrid:
     def over(cls, points: Points, count: int) -> CellGrid:
         """Return about `count` cells in all, from a sample that holds every level."""
         levels = tuple(int(codes.max()) + 1 for codes in points.codes.T)
-        left, cuts = count / math.prod(levels), {}
+        left = count / math.prod(levels)
+        cuts: dict[int, Array] = {}
         # What a predictor of few values does not need goes to the others.
         for j in np.argsort([len(np.unique(x)) for x in points.x.T], kind="stable"):
             side = left ** (1 / (points.x.shape[1] - len(cuts)))
@@ -77,7 +79,7 @@ class CellGrid:
 
     def labels(self, points: Points) -> Array:
         """Return the cell of each row."""
-        first, *rest = *points.codes.T, *map(locate, self.cuts, points.x.T)
+        first, *rest = chain(points.codes.T, map(locate, self.cuts, points.x.T))
         for index, length in zip(rest, self.shape[1:], strict=True):
             first = first * length + index
         return np.ascontiguousarray(first, dtype=np.intp)

@@ -54,8 +54,11 @@ def assert_same_estimates(found, wanted, at, errors=0.02):
 def test_a_given_window_agrees(case):
     found, wanted = both(*GIVEN[case])
     inside = rows().query("abs(z) < 2 and skewed < 5")[:100]
-    # Clusters that are merged at random leave each error uncertain by 0.6%.
-    assert_same_estimates(found, wanted, inside, 0.03 if case == "merged clusters" else 0.02)
+    # Merged clusters leave each error uncertain by 0.6%. So do the cells of the variance function,
+    # at the ends of a level with few rows.
+    assert_same_estimates(
+        found, wanted, inside, 0.03 if case in ("merged clusters", "factor") else 0.02
+    )
     assert (np.abs(found.params - wanted.params) < 0.05 * wanted.bse).all()
     assert_allclose(found.bse, wanted.bse, rtol=0.03)
     assert found.nobs == wanted.nobs
@@ -139,8 +142,8 @@ def test_partitions_change_nothing(build, formula):
 
 def test_a_rare_level_with_rare_events_is_fitted():
     data = rows()
-    data.loc[:399, "g"], data.loc[:399, "event"] = "rare", np.arange(400) % 100 == 0
-    found, wanted = both(*GIVEN["logistic sum"], data.astype({"event": float}))
+    data.loc[:399, "g"], data.loc[:399, "event"] = "rare", (np.arange(400) % 100 == 0) * 1
+    found, wanted = both(*GIVEN["logistic sum"], data)
     assert (np.abs(found.params - wanted.params) < 0.05 * wanted.bse).all()
 
 

@@ -20,7 +20,6 @@ from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
 from kernstat.data.partitioned.survey import Reading, Survey, hashed
 from kernstat.data.rows import RowsInUse, no_rows
-from kernstat.data.values.columns import take
 from kernstat.data.values.table import Table
 from kernstat.exceptions import unsupported
 from kernstat.lazy import cached_property
@@ -76,6 +75,12 @@ class Source:
             unsupported(
                 f"{name}, with over {sizes.MAX_PARTITIONED_LEVELS:,} levels,", "Merge the rare ones"
             )
+
+    def recounted(self, message: str) -> str:
+        """Return a message about the sample with the number of all the rows in place of its own."""
+        if not hasattr(self, "survey") or self.is_small:
+            return message
+        return message.replace(f" {len(self.survey.rows)} row", f" {self.survey.nobs} row")
 
     @property
     def is_small(self) -> bool:
@@ -154,7 +159,7 @@ class Rows:
         for role, value in offsets.items():
             frame, offsets[role] = frames.with_column(frame, value, role)
             given = reader.reading.options.get(role) if value is None else offsets[role]
-            names += [given] * isinstance(given, str)
+            names += [given] if isinstance(given, str) else []
         # Its header meets the same checks as a table would.
         reader.data.encode(frame._meta, **offsets)
         predictors = reader.data.terms.predictors()
@@ -200,11 +205,17 @@ class _Reader:
         weights = inputs.weights
         if inputs.sampled and weights is not None:
             weights = weights / self.sampling_unit
-        own = (weights, inputs.repeats, inputs.offset, inputs.treatment)
+        weights, counts, offset, treatment = (
+            column if column is None or complete is None else column[complete]
+            for column in (weights, inputs.repeats, inputs.offset, inputs.treatment)
+        )
         chunk = Chunk(
             self.data.points_of({term: value.column for term, value in values.items()}),
             terms.response and as_floats(values[terms.response].column, terms.response.name),
-            *(None if column is None else take(column, complete) for column in own),
+            weights,
+            counts,
+            offset,
+            treatment,
             tuple(hashed(group_labels(name, part, rows)) for name in self.clusters),
         )
         return chunk, rows

@@ -142,10 +142,10 @@ class Survey:
         for column in [*numeric, *given.values()]:
             for each in [column] if column.ndim == 1 else column.T:
                 sample.add_outermost(Numeric.learn("", each)[1])
-        chosen, *counts = sample.chosen()
+        chosen, counts, shares = sample.chosen()
         rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
         taught = {key: Distribution.of(each) for key, each in given.items()}
-        return cls(reading, rows, *counts, tally, taught, frozenset(crowded))  # type: ignore[call-arg]
+        return cls(reading, rows, counts, shares, tally, taught, frozenset(crowded))
 
     @property
     def nobs(self) -> int:

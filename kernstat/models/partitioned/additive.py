@@ -20,8 +20,9 @@ from kernstat.models.partitioned.model import Job
 from kernstat.models.partitioned.stand_ins import errors_on, remarks
 from kernstat.models.smoothness import choose
 from kernstat.parallel import serial_blas
-from kernstat.pooled.additive import Predictor, Step, SummedInference, summed
+from kernstat.pooled.additive import Predictor, Report, Step, SummedInference, summed
 from kernstat.pooled.cells import Cells, Pooling
+from kernstat.pooled.curve import CellVariance
 from kernstat.pooled.dependence import Dependence
 from kernstat.pooled.scores import Likelihood
 from kernstat.pooled.sums import Sums
@@ -38,7 +39,8 @@ def fit_terms(
     job: Job, model: Any, errors: ErrorModel, dependence: Dependence | None
 ) -> tuple[AdditiveResults, Carried]:
     """Return the results on the sample's rows, with the sums of all, and what predicts."""
-    weighted = job.rows.weighted(model.data)
+    weighted, is_sum = job.rows.weighted(model.data), model is job.model
+    assert weighted.y is not None
     terms = Terms(replace(model.specification, data=weighted), True)
     start, alpha = _on_sample(terms)
     likelihood = Likelihood.near(start.response, weighted.y, weighted.weights, weighted.offset)
@@ -56,7 +58,7 @@ def fit_terms(
 
     cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(step.poolings)]
     # A lone smooth is exact in memory, and so needs finer knots to come as near.
-    finer = 1 if model is job.model else 4**4
+    finer = 1 if is_sum else 4**4
     pieces = [
         terms.piece_on(piece.smooth, piece.curve.level, own.ruler())._replace(
             nobs=finer * own.counts.sum()
@@ -74,12 +76,16 @@ def fit_terms(
 
     fit = terms.fit(windows, alpha)
     step = Step(likelihood, predictor.on(_smoother(fit).layout))
-    fit, step, sums = _scored(job, fit, step, dependence)
+    fit, step, sums = _scored(job, fit, step, Report(errors, dependence, is_sum))
 
     smoother = cast(AdditiveSmoother, fit.working.smoother)
     vars(smoother.layout)["means"] = sums["columns"] / sums["nobs"]
     null = step.likelihood.adopt(fit, sums, smoother.traces.sum(), smoother.norm)
-    inference = SummedInference(fit, errors, sums=sums, dependent=step.dependence)
+    noise = None if is_sum else _noise(pieces[0], cells[0], errors)
+    assert step.report is not None
+    inference = SummedInference(
+        fit, errors, sums=sums, dependent=step.report.dependence, noise=noise
+    )
     specification = replace(model.specification, data=job.data(sums["nobs"]))
     parts = (specification, errors, Selection(Nearest(1.0)), True)
     estimation = AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=alpha)
@@ -91,6 +97,18 @@ def fit_terms(
     vars(results)["null_deviance"] = null
     predictor = Predictor.of(fit.working)
     return results, Carried(predictor, predictor)
+
+
+def _noise(piece: Piece, cells: Cells, errors: ErrorModel) -> CellVariance:
+    """Return the variance along a lone smooth, from how the residuals vary within its cells."""
+    squares, rank = cells.moments.about_planes()
+    df = np.maximum(cells.counts - 1 - rank, 0)
+    return CellVariance.of(
+        piece.smoother,
+        cells,
+        squares,
+        df * (cells.moments.mass / cells.counts if errors.sampled else 1),
+    )
 
 
 def _smoother(fit: AdditiveFit) -> AdditiveSmoother:
@@ -145,7 +163,7 @@ def _chosen(
 
 
 def _scored(
-    job: Job, fit: AdditiveFit, step: Step, dependence: Dependence | None
+    job: Job, fit: AdditiveFit, step: Step, report: Report
 ) -> tuple[AdditiveFit, Step, Sums]:
     """Score until a step moves the fit by a χ² under 1. Return it, the last pass and its sums."""
     for _ in range(MAX_PASSES):
@@ -158,9 +176,11 @@ def _scored(
         )
         move, trace = after.theta - before.theta, smoother.traces.sum()
         move[before.layout.one] += after.level - before.level
-        change, likelihood = move @ smoother.design.gram @ move, step.likelihood
-        if step.reports:
-            likelihood = likelihood.updated(sums, trace)
+        change, likelihood = (
+            move @ smoother.design.gram @ move,
+            step.likelihood.updated(sums, trace),
+        )
+        if step.report:
             known = (
                 not likelihood.needs_scale
                 or abs(likelihood.scale / step.likelihood.scale - 1) < 1e-4
@@ -170,11 +190,13 @@ def _scored(
             if change < likelihood.scale and known:
                 sums["deviance"] += change - 2 * move @ sums["scores"]
                 return solved, step, sums
-        elif dependence:
-            dependence = dependence.blocked(_smoother(fit).points.x, trace)
+        elif report.dependence:
+            report = replace(report, dependence=report.dependence.blocked(fit.base.points.x, trace))
         if fit.response.is_unitless:
             after = replace(before, theta=before.theta + np.clip(move, -4, 4))
-        step = Step(likelihood, after, not fit.is_linear, (), True, dependence)
+        step = Step(
+            likelihood, after, not fit.is_linear, (), replace(report, solver=smoother.solver)
+        )
     raise DivergenceError(
         f"The fit did not converge in {MAX_PASSES} passes. Terms that nearly separate the "
         "response can cause this. Use fewer terms, or wider windows."

@@ -87,7 +87,12 @@ class PartitionedModel:
         for role in options.keys() & _COLUMNS:
             frame, options[role] = with_column(frame, options[role], role)
         self._source, self._build = Source(frame), partial(build, **options)
-        self._inner, self._run, self._wrap = self._build(self._source), fit, wrap
+        self._run, self._wrap = fit, wrap
+        try:
+            self._inner = self._build(self._source)
+        except ValueError as error:
+            error.args = (self._source.recounted(str(error)),)
+            raise
         self._source.check()
 
     def fit(self, *args: Any, **keywords: Any) -> Any:
@@ -99,7 +104,8 @@ class PartitionedModel:
         reject_unknown(keywords, [*signature.parameters.keys() - {"others"}], "keyword of fit()")
         (bound := signature.bind(*args, **keywords)).apply_defaults()
         keywords = {name: value for name, value in bound.arguments.items() if name != "others"}
-        source, names = self._source, []
+        source = self._source
+        names: list[str] = []
         if "cov_type" in keywords:
             keywords["cov_type"], given = read_cov_type(keywords["cov_type"], keywords["cov_kwds"])
             if keywords["cov_type"] == "cluster":

@@ -15,7 +15,6 @@ from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
-from kernstat.models.partitioned.additive import fit_terms
 from kernstat.models.partitioned.model import Job
 from kernstat.models.partitioned.stand_ins import errors_on, remarks
 from kernstat.models.smoothness import choose
@@ -30,22 +29,15 @@ from kernstat.selection.select import Selection
 from kernstat.smoothers.order import Order
 
 
-def fit_regression(job: Job) -> tuple[Any, Carried]:
-    """Return the results on stand-ins for the rows, and what predicts on the workers."""
-    model, keywords = job.model, dict(job.keywords)
-    cov_type, dependence = job.dependence()
-    del keywords["cov_type"]
-    errors = model._error_model("local" if dependence else cov_type, None, **keywords)
-    errors, data = replace(errors, cov_type=cov_type), model.data
-    response = Response(getattr(model, "family", None) or as_family("gaussian"))
-    as_rates = response.name == "Poisson" and response.is_log
-    if (
-        isinstance(model, model.general)
-        or data.linear_names
-        or not (data.offset is None or as_rates)
-    ):
-        return fit_terms(job, model._as_general(), errors, dependence)
-    return _fit_smooth(job, response, errors, dependence)
+def _response(model: Any) -> Response:
+    return Response(getattr(model, "family", None) or as_family("gaussian"))
+
+
+def fits_on_cells(model: Any) -> bool:
+    """Return whether the cells of a model's one smooth hold all that its fit needs."""
+    response, data = _response(model), model.data
+    rates = response.name == "Poisson" and response.is_log
+    return not data.linear_names and (data.offset is None or rates)
 
 
 def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
@@ -58,10 +50,11 @@ def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
     return pooling.measure(chunk.points, [y - centre], weights, chunk.counts, clusters)
 
 
-def _fit_smooth(
-    job: Job, response: Response, errors: ErrorModel, dependence: Dependence | None
+def fit_smooth(
+    job: Job, kind: Any, errors: ErrorModel, dependence: Dependence | None
 ) -> tuple[Any, Carried]:
-    specification, sample = job.model.specification, job.model.data
+    """Return results of some `kind` on the cells' nodes, and what predicts on the workers."""
+    specification, sample, response = job.model.specification, job.model.data, _response(job.model)
     options, d = specification.options, len(sample.numeric)
     pooling = Pooling.over(sample.points, sizes.PARTITIONED_CELLS << (d - 1))
     centre = float(np.median(sample.y)) if response.is_least_squares else 0.0
@@ -90,7 +83,7 @@ def _fit_smooth(
             pooling.grid.size,
         ),
         dependence and dependence.blocked(ruler.points.x, trace),
-        dependence and knots_for(ruler),
+        knots_for(ruler) if dependence else None,
     )
     sums = job.rows.total(residuals)
     if residuals.likelihood.needs_scale:
@@ -99,13 +92,14 @@ def _fit_smooth(
     null = residuals.likelihood.adopt(fit, sums, trace, float(working.norms.sum()))
 
     errors = replace(errors, groups=assumed.groups if errors.cov_type == "cluster" else None)
-    parts = {"cells": cells, "nodes": nodes, "residuals": residuals, "sums": sums}
-    inference = PooledInference(fit, errors, **parts)
+    inference = PooledInference(
+        fit, errors, cells=cells, nodes=nodes, ruler=ruler, residuals=residuals, sums=sums
+    )
     specification = replace(specification, data=job.data(sums["nobs"]))
     estimation = Estimation(specification, errors, selection, True, (fit, Order(None)))
     estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
     estimation.remarks = remarks(inference.meat, f"{len(cells.counts):,} cells", "means of cells")
-    results = job.model._results(job.model, estimation)
+    results = kind(job.model, estimation)
     vars(results)["null_deviance"] = null
     return results, Carried(residuals.fitted, replace(fit).predict)
 
