@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernstat.columns import Columns
+from kernstat.lazy import cached_property
 
 Array = NDArray[Any]
 
@@ -76,6 +77,12 @@ class Points:
     def on_line(self) -> bool:
         """Whether the smooth has one numeric predictor and no factor."""
         return self.x.shape[1] == 1 and not self.codes.shape[1]
+
+    @cached_property
+    def ranked(self) -> list[Array]:
+        """The sorted values of each numeric predictor, for points that no longer change."""
+        columns = np.ascontiguousarray(self.x.T)
+        return [x if (x[1:] >= x[:-1]).all() else np.sort(x) for x in columns]
 
     def at_level(self, level: tuple[int, int] | None) -> Points:
         """Return the points with one factor, given by its column, at one level."""

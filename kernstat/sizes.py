@@ -66,6 +66,8 @@ QUANTILE_POINTS = 1000
 
 # A sandwich costs each point the rows of its window; this many pairs take about a second.
 SANDWICH_PAIRS = 2e8
+# With three predictors or more, a fit stops refining at so many products, a second or two.
+SURFACE_WORK = 4e10
 # A sample of so many steps gives the length of a tube, and of points the maximum on a surface.
 TUBE_STEPS, BAND_POINTS = 3000, 1500
 # Past so many curves, one simulation is quicker than a tube for each.
@@ -107,7 +109,7 @@ SCORE_KNOTS = 40
 DENSE_LEVELS = 1500
 # So few rows are not worth searching by a tree.
 TREE_ROWS = 512
-# A predictor with fewer values than this is interpolated value by value.
+# A predictor with fewer values than this is discrete.
 DISCRETE_VALUES = 100
 # Below these sizes windows are quickly found again, and above them they take too much memory.
 KEPT_WINDOWS = range(HUGE_ROWS, 2_000_000)

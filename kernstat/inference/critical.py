@@ -12,9 +12,11 @@ from kernstat.arrays import Array
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
 from kernstat.inference.target import Target
-from kernstat.parallel import serial_blas
+from kernstat.parallel import serial_blas, thread_map
 from kernstat.progress import progress
 from kernstat.smoothers.base import Smoother
+
+DRAWS = 4000
 
 
 def _unit_rows(target: Target, smoother: Smoother, root: Any) -> Any:
@@ -75,16 +77,17 @@ def critical_value(
         v = inference.variance(None) * smoother.unit_variance
     if not v.max() > 0:
         v = smoother.unit_variance
-    coarse, cells = smoother.coarse(sizes.BAND_CELLS)
+    curves, large = target.curves(smoother), smoother.nobs > sizes.EXACT_ROWS
+    # A maximum over scattered points asks less of the correlations than a tube's small steps.
+    coarse, cells = smoother.coarse(sizes.BAND_CELLS // (8 if large and curves is None else 1))
     roots = [np.sqrt(v if cells is None else cells.variance(v, smoother.weights))]
     if isinstance(covariance := inference.covariance, Sandwich) and covariance.resid.any():
         # What a cluster's rows share moves the whole curve at once, which shortens the tube.
         roots.append(
             (covariance if cells is None else covariance.pooled(cells, smoother.weights)).root
         )
-    curves = target.curves(smoother)
     if curves is None:
-        return min(_simulated(target, coarse, root, df, alpha) for root in roots)
+        return min(_simulated(target, coarse, root, df, alpha, large) for root in roots)
     length = min(sum(tube_length(curve, coarse, root) for curve in curves) for root in roots)
     return tube_critical_value(length, len(curves), df, alpha)
 
@@ -103,25 +106,44 @@ def _from_root(root: Array, target: Target, df: float, alpha: float) -> float:
     return tube_critical_value(np.arccos(np.minimum(cosines, 1)).sum(), labels.max() + 1, df, alpha)
 
 
-def _simulated(target: Target, smoother: Smoother, errors: Any, df: float, alpha: float) -> float:
+def _simulated(
+    target: Target, smoother: Smoother, errors: Any, df: float, alpha: float, large: bool
+) -> float:
     rng = np.random.default_rng(0)
-    root = _square_root(_unit_rows(_thinned(target, rng), smoother, errors))
-    return _simulated_maximum(root, rng, df, alpha)
+    rows = _unit_rows(_thinned(target, rng), smoother, errors)
+    if not large:
+        return _simulated_maximum(_square_root(rows), rng, df, alpha)
+    # On large data the rank is nearly full, and so not worth finding.
+    gram = _gram(rows)
+    root = np.linalg.cholesky(gram + 1e-6 * np.eye(len(gram))).astype(np.float32)
+
+    def maxima(stream: np.random.Generator) -> Array:
+        return np.abs(root @ stream.standard_normal((len(root), DRAWS // 4), root.dtype)).max(
+            axis=0
+        )
+
+    return _studentised(np.concatenate([*thread_map(maxima, rng.spawn(4))], dtype=float), df, alpha)
 
 
 def _simulated_maximum(root: Array, rng: np.random.Generator, df: float, alpha: float) -> float:
     # Fixing each column's sign makes the draws the same whatever LAPACK chose.
     root = root * np.sign(rng.standard_normal(len(root)) @ root)
-    maxima = np.abs(rng.standard_normal((4000, root.shape[1])) @ root.T).max(axis=1, initial=0)
+    maxima = np.abs(rng.standard_normal((DRAWS, root.shape[1])) @ root.T).max(axis=1, initial=0)
     return _studentised(maxima, df, alpha)
+
+
+def _gram(rows: Any) -> Array:
+    """Return RR' for a sparse R."""
+    if rows.nnz < 0.04 * rows.shape[0] * rows.shape[1]:
+        return (rows @ rows.T).toarray()
+    dense = rows.toarray()
+    return dense @ dense.T
 
 
 def _square_root(rows: Any) -> Array:
     """Return a matrix with few columns and nearly the same RR' as the sparse `rows`."""
     count, nobs = rows.shape
-    rows = rows if rows.nnz < 0.04 * count * nobs else rows.toarray()
-    gram = rows @ rows.T if count < nobs else rows.T @ rows
-    values, vectors = np.linalg.eigh(gram if isinstance(gram, np.ndarray) else gram.toarray())
+    values, vectors = np.linalg.eigh(_gram(rows if count < nobs else rows.T))
     kept = values > 1e-4 * values[-1]
     return vectors[:, kept] * np.sqrt(values[kept]) if count < nobs else rows @ vectors[:, kept]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array, effective_count
+from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
@@ -113,7 +113,7 @@ class Averages:
         points = self.working.smoother.points
         axes, parts = points.x.shape[1], []
         # At a stray row, only the slope towards the others is known.
-        stray = _strays(points.x) if axes > 1 else np.zeros(len(points), dtype=bool)
+        stray = _strays(points) if axes > 1 else np.zeros(len(points), dtype=bool)
         if axes:
             finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
             parts = [self.slope(finer, shares, Deriv(1, axis)) for axis in range(axes)]
@@ -205,11 +205,10 @@ def _mean_contrasts(averages: Averages, factor: int) -> tuple[list[Functional], 
     return contrasts, left_out
 
 
-def _strays(x: Array) -> Array:
+def _strays(points: Points) -> Array:
     """Return which rows have no other within reach along some axis, unless all are so."""
-    stray = np.zeros(len(x), dtype=bool)
-    for values in np.ascontiguousarray(x.T):
-        ranked = np.sort(values)
-        apart = np.r_[True, np.diff(ranked) > bulk(values) / 2, True]
+    stray = np.zeros(len(points), dtype=bool)
+    for values, ranked in zip(points.x.T, points.ranked, strict=True):
+        apart = np.r_[True, np.diff(ranked) > bulk(ranked) / 2, True]
         stray |= np.isin(values, ranked[apart[1:] & apart[:-1]])
     return stray & ~stray.all()

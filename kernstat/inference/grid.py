@@ -11,6 +11,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.arrays import Array, Points, commonest
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.order import sort_values
 
 
 def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
@@ -26,28 +27,28 @@ def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
 def default_grid(smoother: Smoother) -> Points:
     """Return a grid over the data that is fine beside the smoother's windows."""
     local = smoother.local()
-    return grid_over(smoother.points, partial(_fine_enough, local), ranked=local.on_line)
+    return grid_over(smoother.points, partial(_fine_enough, local))
 
 
 def grid_over(
     points: Points,
     fine: Callable[[float, float], int],
     period: float | None = None,
-    ranked: bool = False,
 ) -> Points:
     """Return a grid over the data for each common cell of the factors, at the mean linear terms.
 
     With three numeric predictors or more a grid is mostly empty space, so rows take its place.
     `fine` gives the number of points between two ends of a curve.
     """
-    ranges = np.array([trimmed_range(x, ranked) for x in points.x.T])
+    ranges = np.array([trimmed_range(x, True) for x in points.ranked])
     ranges = ranges if period is None else points.x.min() + np.array([[0, period]])
     linear = points.linear.mean(axis=0)
     if len(ranges) > 2:
-        inside = np.flatnonzero(
-            ((points.x >= ranges[:, 0]) & (points.x <= ranges[:, 1])).all(axis=1)
-        )
-        inside = inside[np.argsort(points.x[inside, 0], kind="stable")]
+        within = [
+            (x >= low) & (x <= high) for x, (low, high) in zip(points.x.T, ranges, strict=True)
+        ]
+        inside = np.flatnonzero(np.logical_and.reduce(within))
+        inside = sort_values(points.x[inside, 0])[0].sort(inside)
         rows = points[inside[:: len(inside) // 500 + 1]]
         return replace(rows, linear=np.tile(linear, (len(rows), 1)))
     codes = points.codes[:1]

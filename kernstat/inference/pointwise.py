@@ -91,6 +91,11 @@ class Inference:
         return corrected(self.fit.working.smoother)
 
     @cached_property
+    def bands(self) -> dict:
+        """The bands that were last asked for."""
+        return {}
+
+    @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         return self.errors.estimate(self.fit, self.variance, self.seasonality)

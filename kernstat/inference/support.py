@@ -10,9 +10,9 @@ from kernstat.arrays import Array, Points, order_statistics
 from kernstat.lazy import cached_property
 
 
-def bulk(x: Array) -> float:
-    """Return the distance between the 5% and 95% quantiles, or else the range."""
-    return float(np.ptp(order_statistics(x, [0.05, 0.95])) or np.ptp(x))
+def bulk(ranked: Array) -> float:
+    """Return the distance between the 5% and 95% quantiles of sorted values, or else the range."""
+    return float(np.ptp(order_statistics(ranked, [0.05, 0.95], True)) or ranked[-1] - ranked[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Support:
 
     @cached_property
     def _axes(self) -> list[tuple[Array, float]]:
-        return [(x, bulk(x)) for x in np.ascontiguousarray(self.points.x.T)]
+        return list(zip(self.points.x.T, map(bulk, self.points.ranked), strict=True))
 
     def beyond(self, at: Array, rows: Array) -> Array:
         """Return which points lie, along some axis, well outside or between some rows."""

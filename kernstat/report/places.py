@@ -13,8 +13,7 @@ from kernstat.data.setting import Setting, commonest_levels
 
 def predictor_quantiles(points: Points, shares: Any) -> Array:
     """Return `order_statistics` of the numeric predictors, with a column for each."""
-    ranked = points.on_line  # A fit keeps such rows sorted.
-    return np.column_stack([order_statistics(x, shares, ranked) for x in points.x.T])
+    return np.column_stack([order_statistics(x, shares, True) for x in points.ranked])
 
 
 def typical_point(points: Points) -> Points:

@@ -282,9 +282,11 @@ def _computation(estimation: Estimation) -> Iterator[str]:
             "all those of a level compared."
         )
     if estimation.fit.interpolated:
+        error = estimation.fit.working.smoother.local().interpolation_error
+        size = f", to about {error:.1f} standard errors" if error > 0.1 else ""
         yield (
-            "Fitted values, and the statistics that use them, are interpolated between local fits. "
-            "exact=True turns this off; predictions at given points never are."
+            "Fitted values, and the statistics that use them, are interpolated between local fits"
+            f"{size}. exact=True turns this off; predictions at given points never are."
         )
 
 

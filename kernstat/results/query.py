@@ -78,8 +78,8 @@ class Query:
             return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
         if self.versus is not None:
             return Query(self.at).extrapolated(smoother) | Query(self.versus).extrapolated(smoother)
-        x = smoother.points.x
-        outside = ((self.at.x < x.min(axis=0)) | (self.at.x > x.max(axis=0))).any(axis=1)
+        low, high = np.transpose([x[[0, -1]] for x in smoother.points.ranked])
+        outside = ((self.at.x < low) | (self.at.x > high)).any(axis=1)
         return (
             outside | smoother.unbridged(self.at) | Support(smoother.points).outside_level(self.at)
         )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.hierarchy import Hierarchy, is_nested
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import Order, sort_rows, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
@@ -38,14 +40,18 @@ def build_smoother(
         order, x = sort_values(points.x[:, 0])
         smoother = LineSmoother.of(x, weights=order.sort(weights), compiled=compiled, **options)
     else:
-        order = Order(None)
-        if options["window"].automatic:
+        # A copy keeps the sorted columns from staying with the caller's data.
+        own, order, boxes = replace(points), Order(None), None
+        geometry = Geometry.of(own, measured, ordered)
+        if options["window"].automatic and is_nested(len(points)):
+            boxes = Hierarchy.of(points, 1 / geometry.scales, tiebreaks)
+            order, boxes = Order(boxes.places.order), boxes.settled()
+        elif options["window"].automatic:
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
         local = Points(order.sort(points.x), order.sort(points.codes), points.x[:, :0])
-        geometry = Geometry.of(local, measured, ordered)
-        smoother = SurfaceSmoother.of(
-            local, geometry, weights=order.sort(weights), exact=exact, compiled=compiled, **options
-        )
+        vars(local)["ranked"] = own.ranked
+        options |= {"weights": order.sort(weights), "exact": exact, "compiled": compiled}
+        smoother = SurfaceSmoother.of(local, geometry, boxes, **options)
     if points.linear.shape[1]:
         linear = points.columns if order.rows is None else points.columns[order.rows]
         smoother = PartialSmoother.around(smoother, linear)

@@ -7,6 +7,7 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 
@@ -16,7 +17,7 @@ def variance_cells(smoother: Smoother) -> Partition:
     local, count = smoother.local(), max(sizes.VARIANCE_CELLS, int(2 * smoother.nobs**0.5))
     if local.on_line and len(local.places) >= 2 * count:
         return Partition.runs(local.points.x[:, 0], count)
-    if local.on_line or local.window.automatic:
+    if local.on_line or local.window.automatic or is_nested(local.nobs):
         return local.partition(2 * count if local.on_line else count)
     few = local.nobs < 2 * count
     return (

@@ -143,9 +143,9 @@ def test_a_million_rows_go_from_the_formula_to_a_band():
     assert res.test_form("linear").pvalue < 1e-100
 
 
-def test_many_predictors_on_too_many_rows_are_refused():
+def test_exact_fits_at_too_many_rows_are_refused():
     x = np.random.default_rng(5).random((500_000, 4))
-    res = ks.LocalPolynomial(x.sum(axis=1), x, span=0.9).fit()
+    res = ks.LocalPolynomial(x.sum(axis=1), x, span=0.9, exact=True).fit()
     assert res.predict([[0.5] * 4]) == pytest.approx(2)
     with pytest.raises(ValueError, match="past the limit"):
         _ = res.fittedvalues

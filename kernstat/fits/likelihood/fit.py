@@ -20,7 +20,6 @@ from kernstat.smoothers.build import as_surface
 from kernstat.smoothers.cells import Quadrature
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
-from kernstat.smoothers.surface.mesh import Mesh
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # A mean so many times the largest response comes from a link's pole, and not from the data.
@@ -51,7 +50,7 @@ class LikelihoodFit(Fit):
         return as_surface(self.base, self.exact)
 
     @cached_property
-    def _mesh(self) -> Mesh:
+    def _plan(self) -> Plan:
         def squares(rows: Array, values: Array) -> Array:
             if self.response.known_scale:
                 return np.ones(rows.shape)
@@ -59,7 +58,7 @@ class LikelihoodFit(Fit):
             return self.response.pearson(self.y[rows], mean) / self.base.unit_variance[rows]
 
         condensable = self.offset is None and not self.base.on_line
-        return Plan(self._windows, self.y, self._solve, squares, condensable).mesh
+        return Plan(self._windows, self.y, self._solve, squares, condensable)
 
     @property
     def known_part(self) -> Array:
@@ -69,7 +68,7 @@ class LikelihoodFit(Fit):
     @cached_property
     def _at_rows(self) -> Array:
         if self.interpolated:
-            return self._mesh.spread(self._mesh.probed)
+            return self._plan.table()
         return self._solve(self._windows, self.y, self.base.points)
 
     @property
@@ -172,7 +171,7 @@ class LikelihoodFit(Fit):
             return self._at_rows[:2]
         windows = self._windows.for_derivative(deriv)
         if at is None and self.interpolated:
-            return self._mesh.fill(lambda nodes: self._solve(windows, self.y, nodes, deriv))[:2]
+            return self._plan.like(windows, deriv).table()[:2]
         return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
 
     def on(self, cells: Partition) -> Self:

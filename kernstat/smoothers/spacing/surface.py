@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kernstat import sizes
 from kernstat.arrays import Array, Points, count_terms
 from kernstat.lazy import cached_property
+from kernstat.smoothers.backend import LANES, aligned
+from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested, loops
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing.base import (
     Neighbours,
@@ -18,9 +21,27 @@ from kernstat.smoothers.spacing.base import (
     soft_maximum,
 )
 
+ANCHORS = 256
 
+
+@dataclass(frozen=True, eq=False)
 class SurfaceSpacing(Spacing):
-    """The layout over several predictors, on compact cells of the distinct places."""
+    """The layout over several predictors, on compact cells of the distinct places.
+
+    Attributes
+    ----------
+    given : Hierarchy or None
+        The rows' boxes, if they are built already.
+    """
+
+    given: Hierarchy | None = None
+
+    @cached_property
+    def _boxes(self) -> Hierarchy | None:
+        if self.given or not is_nested(len(self.x)):
+            return self.given
+        used = self.weights > 0
+        return Hierarchy.of(Points.numeric(self.x[:, used]), self.weights[used])
 
     def _scaled(self, x: Array) -> Array:
         used = np.flatnonzero(self.weights)
@@ -28,32 +49,36 @@ class SurfaceSpacing(Spacing):
 
     @cached_property
     def _places(self) -> Partition:
-        return Partition.ties(self.x.T[self.weights > 0])
+        return self._boxes.places if self._boxes else Partition.ties(self.x.T[self.weights > 0])
 
     @cached_property
     def rows_per_place(self) -> float:
         """The median number of rows that share a place."""
-        return float(np.median(self._places.counts))
+        untied = 2 * len(self._places) > 1.5 * len(self.x)
+        return 1.0 if untied else float(np.median(self._places.counts))
 
     @cached_property
     def _cells(self) -> tuple[Array, Array, Array]:
         """Each cell's centre and radius, and its totals of rows, places and √(rows at a place)."""
-        places, counts = (
-            Points.numeric(self._scaled(self.x[self._places.firsts])),
-            self._places.counts,
-        )
-        cells = Partition.boxes(places, 256)
-        centres = cells.mean(places.x)
-        squares = np.maximum(cells.mean((places.x**2).sum(axis=1)) - (centres**2).sum(axis=1), 0)
-        totals = np.array([cells.total(counts), cells.counts, cells.total(np.sqrt(counts))])
+        boxes, counts, used = self._boxes, self._places.counts, self.weights > 0
+        if boxes and len(counts) >= 2 * LEAF * ANCHORS:
+            places = (boxes.x - self.x[0, used, None]) * self.weights[used, None]
+            cells = Partition(boxes.starts[boxes.about(ANCHORS)], len(counts))
+        else:
+            places = self._scaled(self.x[self._places.firsts]).T
+            cells = Partition.boxes(Points.numeric(places.T), ANCHORS)
+        centres = np.column_stack([*map(cells.mean, places)])
+        squares = np.maximum(cells.mean((places**2).sum(axis=0)) - (centres**2).sum(axis=1), 0)
+        totals = np.array([cells.counts] * 3, dtype=float)
+        if len(counts) < len(self.x):
+            totals[::2] = cells.total(counts), cells.total(np.sqrt(counts))
         return centres, np.sqrt(squares * (1 + 2 / self.axes)) * (cells.counts > 1), totals
 
     @cached_property
     def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
-        some = self._places.firsts[:: len(self._places.firsts) // sizes.LARGE_ROWS + 1]
-        return KDTree(self._scaled(self.x[some]), balanced_tree=False)
+        return KDTree(self._scaled(self.x[self._places.firsts]), balanced_tree=False)
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
@@ -97,19 +122,43 @@ class SurfaceSpacing(Spacing):
         )
         return np.maximum(*needs)
 
+    def at_rows(self) -> Spacing:
+        """Return the layout for points that are known to be rows, and so lie in no gap."""
+        twin = copy(self)
+        vars(twin)["_gaps"] = lambda x: np.zeros(len(x))
+        return twin
+
+    def _gaps(self, x: Array) -> Array:
+        """Return the distance to the nearest row. A selection asks about the same points often."""
+        asked, gaps = self._memo.get("gaps", (None, None))
+        if not np.array_equal(asked, x):
+            if boxes := self._boxes:
+                gaps = boxes.distances(x[:, self.weights > 0]) / boxes.metric[0]
+            else:
+                gaps = self._tree.query(self._scaled(x))[0]
+            self._memo["gaps"] = x.copy(), gaps
+        return gaps
+
     def radius(self, x: Array, size: Size) -> Array:
         """Return the half-width at each row of `x`."""
         (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
         at, radius = self._scaled(x), np.empty(len(x))
         blur = (widths / 2) ** 2 + radii**2
-        for start in range(0, len(x), 128):
-            part = slice(start, start + 128)
-            squares = sum(
-                np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
-            )
-            squares += blur
-            closeness = squares.min(axis=1, keepdims=True) / squares
-            closeness *= closeness * closeness
-            radius[part] = closeness @ widths / closeness.sum(axis=1)
+        if self._boxes:
+            anchors = aligned(self.axes + 2, -(-len(widths) // LANES), LANES)
+            flat = anchors.reshape(len(anchors), -1)
+            flat[:], flat[-2] = 0.0, np.inf
+            flat[:, : len(widths)] = [*centres.T, blur, widths]
+            loops().blend(anchors, np.ascontiguousarray(at), aligned(*anchors.shape[1:]), radius)
+        else:
+            for start in range(0, len(x), 128):
+                part = slice(start, start + 128)
+                squares = sum(
+                    np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
+                )
+                squares += blur
+                closeness = squares.min(axis=1, keepdims=True) / squares
+                closeness *= closeness * closeness
+                radius[part] = closeness @ widths / closeness.sum(axis=1)
         # Away from the rows, a window reaches well into them.
-        return soft_maximum(radius, 2.5 * self._tree.query(at)[0])
+        return soft_maximum(radius, 2.5 * self._gaps(x))

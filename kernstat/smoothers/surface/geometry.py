@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from functools import reduce
 
 import numpy as np
 
-from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.kernels import Kernel, shape_of_square
 from kernstat.smoothers.base import EDGE
@@ -18,15 +16,10 @@ from kernstat.smoothers.windows import Window
 
 
 def trimmed_sd(x: Array) -> float:
-    """Return the standard deviation without the outer tenths, or with them if that is 0."""
+    """Return the standard deviation of sorted values, without the outer tenths unless that is 0."""
     cut = int(np.ceil(0.1 * len(x)))
-    inner = np.sort(x)[cut : len(x) - cut]
+    inner = x[cut : len(x) - cut]
     return float((inner if len(inner) > 1 and inner[0] < inner[-1] else x).std(ddof=1))
-
-
-def _distinct(x: Array, enough: int) -> int:
-    """Count the distinct values, up to `enough`."""
-    return enough if len(np.unique(x[:1000])) >= enough else min(len(np.unique(x)), enough)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +33,7 @@ class Geometry:
     measured : ndarray
         Which of them enter the distance; the others are conditionally parametric.
     distinct : tuple of int
-        How many distinct values each has, up to `sizes.DISCRETE_VALUES`.
+        How many distinct values each has.
     box : ndarray
         Their least and greatest values, as two rows.
     ordered : tuple of bool
@@ -56,27 +49,16 @@ class Geometry:
     @classmethod
     def of(cls, points: Points, measured: Array, ordered: tuple[bool, ...]) -> Geometry:
         """Measure the data."""
-        columns = np.ascontiguousarray(points.x.T)
+        columns = points.ranked
         scales = np.array([trimmed_sd(x) for x in columns])
-        distinct = tuple(_distinct(x, sizes.DISCRETE_VALUES) for x in columns)
-        box = np.array([columns.min(axis=1), columns.max(axis=1)])
+        distinct = tuple(int(np.count_nonzero(x[1:] != x[:-1])) + 1 for x in columns)
+        box = np.transpose([x[[0, -1]] for x in columns])
         return cls(scales, measured, distinct, box, ordered)
 
     @property
     def highest(self) -> tuple[int, ...]:
         """The highest power of each predictor that its distinct values identify."""
         return tuple(min(count, 8) - 1 for count in self.distinct)
-
-    @property
-    def continuous(self) -> Array:
-        """Which predictors have too many values, alone or together, to be taken one by one."""
-        counts = np.array(self.distinct)
-        return counts >= (
-            sizes.DISCRETE_VALUES
-            if math.prod(counts[counts < sizes.DISCRETE_VALUES].tolist())
-            < 20 * sizes.DISCRETE_VALUES
-            else 8
-        )
 
     def unit(self, window: Window) -> Array:
         """Return the length of a radius of 1 along each predictor."""

@@ -1,12 +1,12 @@
-"""Results at every row of large data, from fits at a mesh of them."""
+"""Results at every row of large data, from fits on cells at a mesh of the rows."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Self, TypeGuard
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -15,20 +15,59 @@ from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
-from kernstat.smoothers.cells import Quadrature
-from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.surface.boxes import GRIDS
-from kernstat.smoothers.surface.mesh import Mesh, Probe, build_mesh
+from kernstat.smoothers.hierarchy import Hierarchy, Reach, is_nested
+from kernstat.smoothers.surface.mesh import Mesh, Probe, Refinement, standard_errors
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
+from kernstat.smoothers.surface.source import Source
 
-# The narrowest window's radius, in cells: what is tried first, and what if that fails its check.
-RESOLUTIONS = (10, 14, 20)
-# In standard errors, how far the fit by quadrature may be from the exact one at the rows checked.
-TOLERANCE, CHECKS = 0.03, 24
-# Quadrature matches only two moments, so it serves estimates as firm as a mean of so many rows.
-FIRM_ROWS = 30
+
+class Accuracy(NamedTuple):
+    """What is asked of an interpolation. Errors are in standard errors.
+
+    Attributes
+    ----------
+    resolution : float
+        How many cells go into a window's radius at first.
+    on_cells : float
+        The root mean square error of fits on cells, above which these are made finer.
+    tolerance : float
+        The worst miss in a patch.
+    work : float
+        The most products of a node and a moment that the fit may take.
+    """
+
+    resolution: float
+    on_cells: float
+    tolerance: float
+    work: float
+
+
+# By the number of predictors. Halving an error costs a factor that grows with it.
+ACCURACY = (
+    Accuracy(16.0, 0.02, 0.05, np.inf),
+    Accuracy(8.0, 0.03, 0.05, np.inf),
+    Accuracy(4.5, 0.08, 0.3, sizes.SURFACE_WORK),
+    Accuracy(3.0, 0.08, 0.3, sizes.SURFACE_WORK),
+)
+# So many random rows check the cells, beside the extremes.
+CHECKS = 24
+# Cells are made finer only while the work allowed leaves so many fits for the patches.
+LEAST_FITS = 12_000
+# The worst miss in a patch that serves only for sums over the rows.
+ROUGH = 1.0
+# Another level's fit is interpolated where its variances differ by less than this factor.
+ERRATIC = 30.0
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
+
+
+class Checked(NamedTuple):
+    """A source, the fit on it at any places, its error, and how many fits are affordable."""
+
+    source: Source
+    solve: Callable[[Array], Array]
+    error: float
+    fits: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,146 +81,118 @@ class Plan:
     y : ndarray
         The response.
     fit : callable
-        Given a smoother, its response and some points, returns the table of a `Probe`.
+        Given a smoother, its response, some points and `deriv`, returns the table of a `Probe`.
     squares : callable
         As in a `Probe`.
     condensable : bool
-        Whether the fit may be computed by quadrature.
+        Whether the fit may be computed on cells.
+    deriv : Deriv
+        What is estimated.
     """
 
     smoother: SurfaceSmoother
     y: Array
-    fit: Callable[[SurfaceSmoother, Array, Points], Array]
+    fit: Callable[[SurfaceSmoother, Array, Points, Deriv], Array]
     squares: Callable[[Array, Array], Array]
     condensable: bool = True
+    deriv: Deriv = VALUE
 
     @cached_property
-    def _condensed(self) -> tuple[Quadrature, float] | None:
-        """The coarsest quadrature that reproduces exact fits, if it has fewer nodes than rows.
+    def _reach(self) -> Reach:
+        return self.smoother.reach()
 
-        The number is the least bandwidth, in the smoother's units, that it resolves.
-        """
-        exact, x = self.smoother, self.smoother.points.x
-        if not self.condensable or x.shape[1] > 3 or callable(exact.window.bandwidth):
-            return None
-        rows = np.random.default_rng(0).integers(exact.nobs, size=CHECKS)
-        rows = np.concatenate([rows, *([values.argmin(), values.argmax()] for values in x.T)])
-        at, unit = exact.points[rows], exact.problem.unit
-        radius = exact.problem.radii(at).min() * exact.kernel.radius
-        values, variances, _ = self.fit(exact, self.y, at)
-        error = np.sqrt(variances * self.squares(rows, values).mean())
-        for resolution in RESOLUTIONS:
-            cells = Partition.grid(exact.points, unit * radius / resolution)
-            if 2 * len(unit) * len(cells) > exact.nobs / 1.5:
+    @property
+    def _tree(self) -> Hierarchy:
+        return self._reach.tree
+
+    @property
+    def _accuracy(self) -> Accuracy:
+        return ACCURACY[min(len(self._tree.x), len(ACCURACY)) - 1]
+
+    def _fit(self, on: SurfaceSmoother, y: Sequence[Array], _: object, at: Points) -> Array:
+        return self.fit(on, y[0], at, self.deriv)
+
+    def _sources(self, exact: SurfaceSmoother) -> Iterator[Source]:
+        """Yield ever finer cells, and last the rows."""
+        if self.condensable and not callable(exact.window.bandwidth):
+            step = 1.4 ** min(3 / len(self._tree.x), 1)
+            for power in range(4):
+                yield Source.of(exact, self._reach, self._accuracy.resolution * step**power)
+        yield Source(exact, self._reach, [], [], np.empty(0))
+
+    @cached_property
+    def _checked(self) -> Checked:
+        """The coarsest cells that reproduce exact fits, or else the finest that are affordable."""
+        exact, tree, accuracy = self.smoother, self._tree, self._accuracy
+        exact = exact.but(cutoff=CUTOFF, spacing=exact.spacing.at_rows())
+        drawn = np.random.default_rng(0).integers(len(tree.places), size=CHECKS)
+        places = np.r_[drawn, tree.x.argmin(axis=1), tree.x.argmax(axis=1)]
+        rows = tree.rows_at(places)
+        values, variances, _ = self.fit(exact, self.y, exact.points[rows], self.deriv)
+        scale = np.nan_to_num(self.squares(rows, values)).mean()
+        error, best = standard_errors(values, variances * scale), None
+        for source in self._sources(exact):
+            fits = accuracy.work / source.work(drawn[:4]) if accuracy.work < np.inf else np.inf
+            if best is not None and fits < min(LEAST_FITS, len(tree.places)):
                 break
-            quadrature = Quadrature(cells, exact.points, exact.weights)
-            near = self.fit(_on(exact, quadrature), quadrature.response(self.y), at)[0]
-            if (np.abs(near - values) <= TOLERANCE * error).all():
-                return quadrature, 0.6 * radius / exact.kernel.radius
-        return None
+            solve = source.solver([self.y], [], self._fit, self.deriv)
+            misses = np.nan_to_num((solve(places)[0] - values) / error)
+            best = Checked(source, solve, float(np.sqrt(np.mean(misses**2))), fits)
+            if best.error <= accuracy.on_cells:
+                break
+        assert best is not None
+        return best
 
-    def source(self, smoother: SurfaceSmoother) -> Source:
-        """Return what computes a smoother's fits at the nodes."""
-        if self._condensed is None:
-            return Source(smoother.but(cutoff=CUTOFF))
-        quadrature, least = self._condensed
-        if smoother.weights is not self.smoother.weights:
-            quadrature = replace(quadrature, row_weights=smoother.weights)
-        return Source(smoother.but(cutoff=CUTOFF), quadrature, least)
+    @property
+    def source(self) -> Source:
+        """What computes fits at the nodes."""
+        return self._checked.source
 
     @cached_property
-    def mesh(self) -> Mesh:
-        """The mesh."""
-        exact, geometry = self.smoother, self.smoother.geometry
-        # A fit is a polynomial in a parametric predictor, whose axis needs little halving.
-        unit = np.where(geometry.measured, exact.problem.unit, 8 * geometry.scales)
+    def _meshes(self) -> tuple[Mesh, Mesh, Array]:
         with serial_blas(), shared_threads():
-            fit = self.source(exact).solver(
-                [self.y], [], lambda on, y, _, at: self.fit(on, y[0], at)
-            )
-            probe = Probe(fit, self.squares)
-            return build_mesh(exact.tree, geometry.continuous, unit, probe)
+            probe = Probe(self._checked.solve, self.squares)
+            refinement = Refinement(self._reach, probe, self._checked.fits)
+            rough = refinement.mesh(ROUGH)
+            fine = refinement.mesh(self._accuracy.tolerance, rough)
+            return rough, fine, refinement.probed(fine.nodes)
 
+    @property
+    def error(self) -> float:
+        """In standard errors, about how far the typical row is from its exact fit."""
+        return float(np.hypot(self._checked.error, self.mesh.error))
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """Fits at given points: by quadrature where that can be trusted, and otherwise on the rows.
+    @property
+    def rough(self) -> Mesh:
+        """The mesh for sums over the rows."""
+        return self._meshes[0]
 
-    Attributes
-    ----------
-    rows : SurfaceSmoother
-        The smoother on the rows.
-    quadrature : Quadrature or None
-        Their summary.
-    least : float
-        The least bandwidth that the quadrature resolves.
-    """
+    @property
+    def mesh(self) -> Mesh:
+        """The mesh for values at the rows."""
+        return self._meshes[1]
 
-    rows: SurfaceSmoother
-    quadrature: Quadrature | None = None
-    least: float = 0.0
+    def like(self, smoother: SurfaceSmoother, deriv: Deriv) -> Plan:
+        """Return the plan of another estimate from the same rows."""
+        plan = replace(self, smoother=smoother, deriv=deriv)
+        if not deriv.order:
+            return plan
+        fitted = self.values()
+        return replace(plan, squares=lambda rows, _: self.squares(rows, fitted[rows]))
 
-    @cached_property
-    def _fewer(self) -> SurfaceSmoother:
-        assert self.quadrature is not None
-        return _on(self.rows, self.quadrature)
+    def values(self) -> Array:
+        """Return the fit at the rows."""
+        return self.mesh.spread(self._meshes[2][:1])[0]
 
-    def _suspect(self, at: Points, leverage: Array, deriv: Deriv) -> Array:
-        """Return the points whose window is too narrow, or whose estimate magnifies errors."""
-        problem = self._fewer.problem
-        radius = problem.radii(at)
-        size = leverage * (radius * problem.unit[deriv.axis] / 3) ** (2 * deriv.order)
-        return np.flatnonzero(
-            ~(size * self.rows.mean_weight * FIRM_ROWS < 1) | (radius < self.least)
-        )
-
-    def solver(
-        self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
-    ) -> Callable[[Points], Array]:
-        """Return ``fit(smoother, y, v, at)`` as a function of `at`; its last row is leverage."""
-        if self.quadrature is None:
-            return partial(fit, self.rows, y, v)
-        fewer = [*map(self.quadrature.response, y)], [*map(self.quadrature.variance, v)]
-
-        def solve(at: Points) -> Array:
-            table = fit(self._fewer, *fewer, at)
-            if len(again := self._suspect(at, table[-1], deriv)):
-                table[:, again] = fit(self.rows, y, v, at[again])
-            return table
-
-        return solve
-
-    def route(self, at: Points, deriv: Deriv) -> tuple[Array, Array]:
-        """Return the leverage at each point, and whether it must be fitted on the rows."""
-        on_rows, leverage = np.ones(len(at), dtype=bool), np.empty(len(at))
-        if self.quadrature is not None and len(at):
-            leverage, on_rows = self._fewer.evaluate(at, deriv=deriv).leverage, ~on_rows
-            on_rows[self._suspect(at, leverage, deriv)] = True
-        if on_rows.any():
-            leverage[on_rows] = self.rows.evaluate(at[on_rows], deriv=deriv).leverage
-        return leverage, on_rows
-
-    def transpose(self, at: Points, u: Array, deriv: Deriv, on_rows: Array) -> Array:
-        """Return Σ_j u_j l(at_j) for each row of `u`, by the way that `route` gave."""
-        wanted, back = u.any(axis=0), np.zeros((len(u), self.rows.nobs))
-        if (some := wanted & on_rows).any():
-            back += self.rows.transpose(at[some], u[:, some], deriv)
-        if self.quadrature is not None and (some := wanted & ~on_rows).any():
-            back += [
-                *map(self.quadrature.transposed, self._fewer.transpose(at[some], u[:, some], deriv))
-            ]
-        return back
+    def table(self) -> Array:
+        """Return the table of a `Probe` at the rows."""
+        return self.mesh.table(self._meshes[2], 1)
 
 
 def _table(
     deriv: Deriv, smoother: Smoother, y: Sequence[Array], v: Sequence[Array], at: Points
 ) -> Array:
     return np.vstack(smoother.evaluate(at, y, v, deriv))
-
-
-def _on(smoother: SurfaceSmoother, quadrature: Quadrature) -> SurfaceSmoother:
-    """Return the smoother by quadrature, with the windows that the rows themselves give."""
-    return smoother.reduced(quadrature.points, quadrature.weights).but(cutoff=CUTOFF)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -191,24 +202,47 @@ class MeshSmoother(SurfaceSmoother):
     Attributes
     ----------
     plan : Plan
-        The interpolation, which smoothers derived from this one share.
+        The interpolation of the fit. Smoothers derived from this one borrow it for sums over the
+        rows, and make their own for values there.
+    recent : list of Plan
+        The last of those.
     """
 
     plan: Plan
+    recent: list[Plan] = field(default_factory=list)
 
     @property
     def interpolated(self) -> bool:
         """Whether results at the rows of the data are interpolated."""
         return True
 
-    @classmethod
-    def planned(cls, plan: Plan) -> MeshSmoother:
-        """Return the smoother that follows a plan."""
-        return cls(plan=plan, **_surface_fields(plan.smoother))
+    @property
+    def interpolation_error(self) -> float:
+        """In standard errors, about how far the typical row is from its exact fit."""
+        return self.plan.error
+
+    def _exact(self) -> SurfaceSmoother:
+        return SurfaceSmoother(**_surface_fields(self))
 
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the exact smoother on other data."""
-        return SurfaceSmoother(**_surface_fields(self)).moved(points, weights)  # type: ignore[return-value]
+        return self._exact().moved(points, weights)  # type: ignore[return-value]
+
+    def _plan(self, deriv: Deriv) -> Plan:
+        """Return the plan of this very smoother."""
+        own = self.options().values()
+        for plan in (self.plan, *self.recent):
+            if plan.deriv == deriv and all(
+                map(operator.is_, own, plan.smoother.options().values())
+            ):
+                return plan
+        plan = self.plan.like(self._exact(), deriv)
+        self.recent[:] = [plan, *self.recent[:1]]
+        return plan
+
+    def _rough(self) -> tuple[Mesh, Source]:
+        plan = self.plan if self.weights is self.plan.smoother.weights else self._plan(VALUE)
+        return plan.rough, plan.source.serving(self)
 
     def evaluate(
         self,
@@ -220,61 +254,74 @@ class MeshSmoother(SurfaceSmoother):
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
         if at is not None:
             return super().evaluate(at, y, v, deriv)
-        table = self.plan.mesh.fill(
-            self.plan.source(self).solver(y, v, partial(_table, deriv), deriv)
-        )
-        return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
-
-    def _is_planned(self, y: Array) -> bool:
-        """Return whether this is the fit that the mesh was made for, and so already holds."""
-        own, planned = self.options().values(), self.plan.smoother.options().values()
-        return y is self.plan.y and all(map(operator.is_, own, planned))
+        plan = self._plan(deriv)
+        return _fill(plan.mesh, plan.source, y, v, deriv)
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
-        if not self._is_planned(y):
+        if rough:
+            return _fill(*self._rough(), [y], [self.unit_variance], VALUE)
+        if y is not self.plan.y:
             return super().at_rows(y)
-        table = self.plan.mesh.spread(self.plan.mesh.probed)
+        table = self._plan(VALUE).table()
         return Estimates(table[:1], table[1:2], table[2])
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
-        if at is None and deriv == VALUE and self._is_planned(y):
-            return self.plan.mesh.spread(self.plan.mesh.probed[:1])[0]
+        if at is None and y is self.plan.y:
+            return self._plan(deriv).values()
         return super().apply(at, y, deriv)
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
-        return super().transpose(at, u, deriv) if at is not None else self.over_rows(u, deriv)
+        if at is not None:
+            return super().transpose(at, u, deriv)
+        plan = self._plan(deriv)
+        return self._collected(plan.mesh, plan.source, u, deriv, None)
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        mesh, source = self.plan.mesh, self.plan.source(self)
-        leverage, on_rows = source.route(mesh.nodes.at_level(level), deriv)
-        mesh = mesh.trusted(leverage)
-        nodes = mesh.nodes.at_level(level)
-        on_rows = np.r_[on_rows, source.route(nodes[len(on_rows) :], deriv)[1]]
-        return source.transpose(nodes, mesh.collect(u), deriv, on_rows)
+        return self._collected(*self._rough(), u, deriv, level)
+
+    def _collected(
+        self, mesh: Mesh, source: Source, u: Array, deriv: Deriv, level: tuple[int, int] | None
+    ) -> Array:
+        def attempt(mesh: Mesh) -> tuple[Array, Array]:
+            at = self.points[mesh.tree.rows_at(mesh.nodes)].at_level(level)
+            return source.transpose(at, mesh.nodes, mesh.collect(u), deriv)
+
+        leverage, back = attempt(mesh)
+        # The mesh knows nothing of where another level has rows.
+        mended = mesh.around(leverage, np.inf if level is None else ERRATIC)
+        return back if mended is mesh else attempt(mended)[1]
+
+
+def _fill(
+    mesh: Mesh, source: Source, y: Sequence[Array], v: Sequence[Array], deriv: Deriv
+) -> Estimates:
+    solve = source.solver(y, v, partial(_table, deriv), deriv)
+    known = solve(mesh.nodes)
+    if (mended := mesh.around(known[-1])) is not mesh:
+        known = solve(mended.nodes)
+    table = mended.table(known, len(y))
+    return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
 
 def _surface_fields(smoother: SurfaceSmoother) -> dict:
-    return {field.name: getattr(smoother, field.name) for field in fields(SurfaceSmoother)}
+    return {each.name: getattr(smoother, each.name) for each in fields(SurfaceSmoother)}
 
 
 def may_interpolate(smoother: Smoother) -> TypeGuard[SurfaceSmoother]:
     """Return whether a smoother is a surface on enough rows to be given a plan."""
-    if type(smoother) is not SurfaceSmoother or smoother.exact or smoother.nobs <= sizes.EXACT_ROWS:
-        return False
-    return smoother.geometry.continuous.sum() in GRIDS
+    return type(smoother) is SurfaceSmoother and not smoother.exact and is_nested(smoother.nobs)
 
 
 def meshed(smoother: SurfaceSmoother, y: Array) -> MeshSmoother:
     """Return the smoother that interpolates at the rows, on a mesh that is checked on `y`."""
     unit = smoother.unit_variance
 
-    def fit(source: SurfaceSmoother, response: Array, at: Points) -> Array:
-        return np.vstack(source.evaluate(at, [response], [source.unit_variance]))
+    def fit(source: SurfaceSmoother, response: Array, at: Points, deriv: Deriv) -> Array:
+        return np.vstack(source.evaluate(at, [response], [source.unit_variance], deriv))
 
-    return MeshSmoother.planned(
-        Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
-    )
+    plan = Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
+    return MeshSmoother(plan=plan, **_surface_fields(smoother))

@@ -1,7 +1,7 @@
 """Checked interpolation of fitted values, for data too large to fit at every row.
 
-The rows are covered by boxes, each with a grid of nodes. A box in which a polynomial fits the
-values at the nodes becomes a patch; the others are halved, and keep their nodes.
+Boxes start about as wide as their windows. One whose spline is close enough to the fit becomes a
+patch; the others give way to smaller ones, which keep their nodes.
 """
 
 from __future__ import annotations
@@ -12,24 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
-from kernstat.arrays import Array, Points, combinations
-from kernstat.smoothers.partition import Partition, group_rows
-from kernstat.smoothers.surface.boxes import GRIDS, Boxes
-from kernstat.smoothers.surface.polynomials import monomials
-from kernstat.smoothers.surface.tree import Tree
+from kernstat.arrays import Array
+from kernstat.smoothers.hierarchy import Hierarchy, Reach, ranges
+from kernstat.smoothers.surface.patches import Patches, count_nodes
 
-# In standard errors: the largest and the root mean square misfit allowed at a patch's nodes,
-# which keep its rows under the promised tenth.
-LARGEST, TYPICAL = 0.05, 0.02
-# Nodes whose variances differ by more than this factor may lie far from the rows.
-UNEVEN = 4.0
-# Another estimate, such as a slope, is interpolated where its variances differ by less than this.
-ERRATIC = 30.0
-# Nearly tied rows are never parted, so a box is halved at most this often for each axis.
-DEPTH = 16
-# So many of a box's rows estimate σ², and so many of those are fitted as a check.
-SAMPLE, CHECKED = 48, 6
+# By the number of axes, the size of the first boxes over their windows' radius.
+FIRST = {1: 1.0, 2: 1.4, 3: 1.8}
+# In standard errors, the root mean square miss that no patch may have.
+WORST = 0.7
 
 
 class Probe(NamedTuple):
@@ -38,209 +28,157 @@ class Probe(NamedTuple):
     Attributes
     ----------
     fit : callable
-        Given points, returns a table: the values, their variances when σ² is 1, the leverages.
+        Given places, returns a table: the values, their variances when σ² is 1, the leverages.
     squares : callable
         Given row numbers and the values there, returns the squared residuals that estimate σ².
     """
 
-    fit: Callable[[Points], Array]
+    fit: Callable[[Array], Array]
     squares: Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """A linear map from fits at some nodes to all the rows.
+    """A linear map from fits at some of the places to all the rows.
 
     Attributes
     ----------
-    nodes : Points
-        Where the fits are. The last of them are the rows `alone`.
+    tree : Hierarchy
+        The places.
+    patches : Patches or None
+        The boxes in which nodes stand for all the places.
     alone : ndarray
-        The rows that no patch covers, one for each place.
-    patches : list of Boxes
-        The boxes in which the nodes stand for the rows.
-    twins : ndarray or None
-        For each row, the one that stands for all those at its place; None without ties.
-    points : Points
-        The rows.
-    probed : ndarray
-        The values, variances and leverages at the nodes, of the fit that it was made for.
+        The places in no patch.
+    error : float
+        In standard errors, about how far the typical row is from its own fit.
     """
 
-    nodes: Points
+    tree: Hierarchy
+    patches: Patches | None
     alone: Array
-    patches: list[Boxes]
-    twins: Array | None
-    points: Points
-    probed: Array
+    error: float
+
+    @property
+    def nodes(self) -> Array:
+        """The places that are fitted: those `alone`, and then each patch's."""
+        return np.r_[self.alone, self.patches.places.ravel()] if self.patches else self.alone
 
     def spread(self, values: Array) -> Array:
         """Interpolate each row of `values` from the nodes to all the rows."""
-        out = np.empty((len(values), len(self.points)))
-        out[:, self.alone] = values[:, len(self.nodes) - len(self.alone) :]
-        for boxes in self.patches:
-            boxes.spread(values, out)
-        return out if self.twins is None else out[:, self.twins]
+        places, count = self.tree.places, len(self.alone)
+        out = np.empty((len(values), len(places)))
+        out[:, self.alone] = values[:, :count]
+        if self.patches and len(values):
+            known = values[:, count:].reshape(len(values), *self.patches.places.shape)
+            self.patches.spread(self.tree.x, known, out)
+        if places.order is None and len(places) == places.nobs:
+            return out
+        return np.array([*map(places.repeat, out)]).reshape(len(out), places.nobs)
 
     def collect(self, u: Array) -> Array:
         """Apply the transpose of `spread`."""
-        if self.twins is not None:
-            u = np.array([np.bincount(self.twins, row, len(row)) for row in u])
-        out = np.zeros((len(u), len(self.nodes)))
-        out[:, len(self.nodes) - len(self.alone) :] = u[:, self.alone]
-        for boxes in self.patches:
-            boxes.collect(u, out)
-        return out
+        places = self.tree.places
+        if places.order is not None or len(places) < places.nobs:
+            u = np.array([*map(places.total, u)])
+        parts = [self.patches.collect(self.tree.x, u).reshape(len(u), -1)] if self.patches else []
+        return np.hstack([u[:, self.alone], *parts])
 
-    def trusted(self, leverage: Array) -> Mesh:
-        """Return the mesh for another estimate, given e'(Z'WZ)⁻¹e at the nodes.
+    def table(self, known: Array, responses: int) -> Array:
+        """Interpolate values, then variances, and last leverages, which stay positive."""
+        known = known.copy()
+        known[responses:-1] /= known[-1]
+        known[-1] = np.log(known[-1])
+        table = self.spread(known)
+        np.exp(table[-1], out=table[-1])
+        np.maximum(table[responses:-1], 0, out=table[responses:-1])
+        table[responses:-1] *= table[-1]
+        return table
 
-        A node may lie where the rows determine the fit, and not its slope or a finer fit. Such
-        a patch gives way to its rows, which are added to the nodes.
+    def around(self, leverage: Array, ratio: float = np.inf) -> Mesh:
+        """Return the mesh for another estimate, given its leverage at the nodes.
+
+        A patch gives way to its places if those are unknown, or differ by more than a `ratio`.
         """
-        patches, rows = [], [self.alone]
-        for boxes in self.patches:
-            (known,) = boxes.at_nodes(leverage[None])
-            steady = known.max(axis=1) <= ERRATIC * known.min(axis=1)
-            patches += [boxes.where(steady)] if steady.any() else []
-            rows.append(boxes.where(~steady).rows)
-        alone = np.concatenate(rows)
-        nodes = Points.joined([self.nodes, self.points[alone[len(self.alone) :]]])
-        return replace(self, nodes=nodes, alone=alone, patches=patches)
-
-    def fill(self, fit: Callable[[Points], Array]) -> Array:
-        """Return at the rows the table that `fit` gives at points, whose last row is leverage."""
-        table = fit(self.nodes)
-        mesh = self.trusted(table[-1])
-        if len(mesh.nodes) > len(self.nodes):
-            table = np.hstack([table, fit(mesh.nodes[len(self.nodes) :])])
-        return mesh.spread(table)
-
-
-def build_mesh(tree: Tree, continuous: Array, unit: Array, probe: Probe) -> Mesh:
-    """Halve boxes, along their longest side in `unit`, until each is a patch or has few places.
-
-    Each combination of levels and of the predictors that are not `continuous` has its own boxes.
-    """
-    points, twins = tree.points, _twins(tree.places)
-    boxes, outside = _roots(tree, continuous, twins)
-    nodes, table, patches, alone = [points[:0]], np.empty((3, 0)), [], [outside]
-    depth = DEPTH * continuous.sum() if len(tree.places.starts) > sizes.EXACT_ROWS else 0
-    for left in range(depth, -1, -1):
-        few = (boxes.counts <= boxes.nodes[0].size) | (left == 0)
-        alone.append(boxes.where(few).rows)
-        if few.all():
-            break
-        boxes = boxes.where(~few)
-        nodes.append(_add_nodes(boxes, points, continuous, table.shape[1]))
-        table = np.hstack([table, probe.fit(nodes[-1])])
-        holds = _holds(boxes, table, probe, points)
-        if holds.any():
-            patches.append(boxes.where(holds))
-        if holds.all():
-            break
-        boxes = boxes.where(~holds).halved(int(np.argmax(boxes.width / unit[continuous])))
-    rows, used = np.concatenate(alone), np.zeros(table.shape[1], dtype=bool)
-    for boxes in patches:
-        used[boxes.nodes] = True
-    numbers = np.cumsum(used) - 1
-    return Mesh(
-        Points.joined([Points.joined(nodes)[used], points[rows]]),
-        rows,
-        [boxes._replace(nodes=numbers[boxes.nodes]) for boxes in patches],
-        twins,
-        points,
-        np.hstack([table[:, used], probe.fit(points[rows])]),
-    )
-
-
-def _twins(places: Partition) -> Array | None:
-    """Return for each row the one that stands for its place, drawn evenly from the place's rows."""
-    if len(places.starts) == places.nobs:
-        return None
-    drawn = places.starts + (np.arange(len(places.starts)) * 0.618034 % 1 * places.counts).astype(
-        int
-    )
-    return places.repeat(replace(places, starts=drawn).firsts)
-
-
-def _roots(tree: Tree, continuous: Array, twins: Array | None) -> tuple[Boxes, Array]:
-    """Return the first boxes, and the rows outside them: a stray value must not stretch them."""
-    points = tree.points
-    x = np.ascontiguousarray(points.x.T[continuous])
-    some = np.sort(x[:, :: x.shape[1] // 4000 + 1])
-    margin = (some[:, -4] - some[:, 3]) / 20
-    margin[margin == 0] = np.inf
-    low = np.maximum(x.min(axis=1), some[:, 3] - margin)
-    high = np.minimum(x.max(axis=1), some[:, -4] + margin)
-    inside = ((x >= low[:, None]) & (x <= high[:, None])).all(axis=0)
-    # In the tree's order, neighbouring rows mostly fall in the same half, which is quicker.
-    own = np.ones(len(points), dtype=bool) if twins is None else twins == np.arange(len(points))
-    rows = tree.order[(inside & own)[tree.order]]
-    groups = group_rows(_groups(points, continuous)[rows])
-    nodes = np.full((len(groups), *[GRIDS[len(x)][0]] * len(x)), -1)
-    corners, counts = np.tile(low[:, None], len(groups)), np.array(list(map(len, groups)))
-    boxes = Boxes(x, rows[np.concatenate(groups)], counts, corners, high - low, nodes)
-    return boxes, np.flatnonzero(~inside & own)
-
-
-def _add_nodes(boxes: Boxes, points: Points, continuous: Array, first: int) -> Points:
-    """Number the nodes that are not yet fitted, from `first` on, and return them."""
-    box, *place = np.nonzero(boxes.nodes < 0)
-    steps = boxes.width / (boxes.nodes.shape[1] - 1)
-    members = points[boxes.rows[boxes.starts]]
-    # Neighbouring boxes share the nodes on their common side.
-    lattice = np.rint((boxes.low.T - boxes.low.min(axis=1)) / steps)[box] + np.transpose(place)
-    group = _groups(members, continuous).groups()[box]
-    node = combinations([group, *lattice.astype(np.intp).T], len(box))
-    boxes.nodes[box, *place] = first + node
-    one = np.empty(node.max() + 1, dtype=np.intp)
-    one[node] = np.arange(len(node))
-    new = members[box[one]]
-    new.x[:, continuous] = boxes.low.T[box[one]] + np.transpose(place)[one] * steps
-    return new
-
-
-def _groups(points: Points, continuous: Array) -> Points:
-    """Return the points with each predictor that is not continuous as one more factor."""
-    ranks = [np.unique(values, return_inverse=True)[1] for values in points.x.T[~continuous]]
-    return replace(points, codes=np.column_stack([points.codes, *ranks]))
-
-
-def _holds(boxes: Boxes, table: Array, probe: Probe, points: Points) -> Array:
-    """Return in which boxes the polynomial is close enough to the fit, at nodes and rows."""
-    grid, (values, variances) = boxes.grid, boxes.at_nodes(table[:2])
-    rows = boxes.rows[boxes.starts[:, None] + boxes.counts[:, None] * np.arange(SAMPLE) // SAMPLE]
-    basis = monomials(boxes.places(rows, np.arange(len(rows))[:, None]), grid.powers)
-    with np.errstate(all="ignore"):
-        squares = probe.squares(rows, np.einsum("bk,kbi->bi", values @ grid.fit, basis))
-        error = np.sqrt(variances * squares.mean(axis=1, keepdims=True))
-        # Without noise, the fit's own rounding sets the scale.
-        size, spread = (
-            np.abs(values).max(axis=1),
-            np.fmax.reduce(table[0]) - np.fmin.reduce(table[0]),
+        if not self.patches:
+            return self
+        known = leverage[len(self.alone) :].reshape(self.patches.places.shape)
+        broken = ~(known.max(axis=1) / ratio <= known.min(axis=1))
+        if not broken.any():
+            return self
+        alone = np.r_[self.alone, ranges(*self.patches.runs[broken].T)]
+        return replace(
+            self, patches=None if broken.all() else self.patches.where(~broken), alone=alone
         )
-        error += 1e-9 * spread + 1e-13 * size[:, None] + 1e-300
-        misfit = np.abs(values @ grid.misfit) / error / np.sqrt(np.diag(grid.misfit))
-        # A curve's few nodes show less of its kinks, and cost little.
-        misfit *= 2.2 if len(boxes.x) == 1 else 1
-        close = (misfit.max(axis=1) <= LARGEST) & ((misfit**2).mean(axis=1) <= TYPICAL**2)
-    holds = close & (variances.max(axis=1) <= UNEVEN * variances.min(axis=1))
-    if holds.any():
-        checked = rows[holds, SAMPLE // CHECKED // 2 :: SAMPLE // CHECKED]
-        misfit = _misfit_at_rows(boxes.where(holds), checked, table, probe, points)
-        holds[holds] = (misfit <= 2 * LARGEST * error[holds].max(axis=1, keepdims=True)).all(axis=1)
-    return holds
 
 
-def _misfit_at_rows(boxes: Boxes, rows: Array, table: Array, probe: Probe, points: Points) -> Array:
-    """Return the error at some rows of each box: heaps put rows where no node sees their fit."""
-    at = points[rows.ravel()]
-    some = boxes._replace(
-        x=boxes.x[:, rows.ravel()],
-        rows=np.arange(rows.size),
-        counts=np.full(len(rows), rows.shape[1]),
-    )
-    guess = np.empty((1, rows.size))
-    some.spread(table[:1], guess)
-    return np.abs(guess[0] - probe.fit(at)[0]).reshape(rows.shape)
+def standard_errors(values: Array, variances: Array) -> Array:
+    """Return the unit of a miss, which without noise is the rounding of all the `values`."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    return np.sqrt(variances) + 1e-8 * (high - low) + 1e-14 * abs(high) + 1e-300
+
+
+class Refinement:
+    """The boxes of one fit as they are made smaller, and the fits that have been computed."""
+
+    def __init__(self, reach: Reach, probe: Probe, budget: float) -> None:
+        self.tree, self.radii, self.probe, self.budget = reach.tree, reach.in_boxes, probe, budget
+        self._known, self._table = np.full(len(self.tree.places), -1), np.empty((3, 0))
+
+    def probed(self, places: Array) -> Array:
+        """Return the fit's table at some places, and compute it only where that is new."""
+        new = places[self._known[places] < 0]
+        if len(new):
+            self._known[new] = self._table.shape[1] + np.arange(len(new))
+            self._table = np.hstack([self._table, self.probe.fit(new)])
+        return self._table[:, self._known[places]]
+
+    def mesh(self, tolerance: float, coarser: Mesh | None = None) -> Mesh:
+        """Return the mesh that meets a tolerance in standard errors, or the best in the budget."""
+        tree, count = self.tree, count_nodes(len(self.tree.x))
+        if coarser is None:
+            wanted = self.radii * FIRST.get(len(tree.x), 2.0)
+            patches, alone = self._cover(tree.cut((tree.size <= wanted) | (tree.counts <= count)))
+        else:
+            patches, alone = coarser.patches, coarser.alone
+        done, squares = [], 0.0
+        while patches:
+            worst, typical = self._misses(patches)
+            excess = np.nan_to_num(worst / tolerance, nan=np.inf, posinf=np.inf)
+            # The worst go first. No budget excuses a bad patch, or a node without a fit.
+            affordable = (self.budget - self._table.shape[1] - len(alone)) / (count * 2.0)
+            ranks = np.argsort(np.argsort(-excess, kind="stable"))
+            fails = (excess > 1) & ((ranks < affordable) | ~(typical < WORST))
+            if not fails.all():
+                done.append(patches.where(~fails))
+                squares += typical[~fails] ** 2 @ tree.counts[done[-1].boxes]
+            if not fails.any():
+                break
+            boxes = patches.boxes[fails]
+            # A miss falls with about the third or fourth power of the size.
+            shrink = np.clip(0.9 * excess[fails] ** -0.3, 0.5, 0.85) ** min(3 / len(tree.x), 1)
+            patches, more = self._cover(tree.within(boxes, tree.size[boxes] * shrink))
+            alone = np.r_[alone, more]
+        error = float(squares / len(tree.places)) ** 0.5
+        return Mesh(tree, Patches.joined(done) if done else None, alone, error)
+
+    def _cover(self, boxes: Array) -> tuple[Patches | None, Array]:
+        """Return the patches of those boxes that are worth one, and the places of the others."""
+        tree = self.tree
+        few = tree.counts[boxes] <= 1.25 * count_nodes(len(tree.x))
+        patches = None if few.all() else Patches.of(tree, boxes[~few], self._known)
+        return patches, ranges(tree.starts[boxes[few]], tree.stops[boxes[few]])
+
+    def _misses(self, patches: Patches) -> tuple[Array, Array]:
+        """Return in standard errors how far each patch may be from the fit, and typically is."""
+        places = patches.places
+        values, variances, _ = self.probed(places.ravel()).reshape(3, *places.shape)
+        with np.errstate(all="ignore"):
+            misses = np.abs(patches.misses(values))
+            scale = self.probe.squares(self.tree.rows_at(places), values).mean(axis=1)[:, None]
+            error = standard_errors(self._table[0], variances[:, -misses.shape[1] :] * scale)
+            typical = np.sqrt(((misses / error) ** 2).mean(axis=1))
+            # The variances must be followed too, to a few times the same share of themselves.
+            uneven = np.abs(patches.misses(np.log(variances))).max(axis=1) / 3
+            return np.maximum(
+                np.maximum((misses / error).max(axis=1), 2 * typical), uneven
+            ), typical

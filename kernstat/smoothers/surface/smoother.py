@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,8 @@ from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.hierarchy import LEAF, Hierarchy, Reach, is_nested
+from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.surface import direct
@@ -48,10 +52,13 @@ class SurfaceSmoother(Smoother):
     cutoff: float = GAUSSIAN_NEAR
 
     @classmethod
-    def of(cls, points: Points, geometry: Geometry, **options: Any) -> SurfaceSmoother:
-        """Return a smoother for some rows."""
-        tree = Tree(points, geometry.measured)
-        options.setdefault("spacing", spacing_of(points.x, geometry.measured / geometry.scales))
+    def of(
+        cls, points: Points, geometry: Geometry, boxes: Hierarchy | None = None, **options: Any
+    ) -> SurfaceSmoother:
+        """Return a smoother for some rows, with their `boxes` if these are built already."""
+        tree, per_unit = _tree(points, geometry, boxes), geometry.measured / geometry.scales
+        whole = geometry.measured.all() and not points.codes.shape[1]
+        options.setdefault("spacing", spacing_of(points.x, per_unit, boxes if whole else None))
         return cls(points=points, geometry=geometry, tree=tree, ruler=tree, **options)
 
     @property
@@ -91,10 +98,15 @@ class SurfaceSmoother(Smoother):
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
-        points, place = (self.points if at is None else at).distinct()
+        return self.weighed(self.points if at is None else at, u, deriv)[1]
+
+    def weighed(self, at: Points, u: Array, deriv: Deriv) -> tuple[Array, Array]:
+        """Return the leverage at each point, and what `transpose` does."""
+        points, place = at.distinct()
         if place is not None:
             u = np.array([np.bincount(place, row) for row in u])
-        return self._pass(points, deriv, u=u)[1]
+        table, back, _ = self._pass(points, deriv, u=u)
+        return table[0] if place is None else table[0, place], back
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
@@ -155,17 +167,40 @@ class SurfaceSmoother(Smoother):
 
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the same smoother on other data."""
-        tree = Tree(points, self.geometry.measured)
+        tree = _tree(points, self.geometry)
         return self.but(points=points, weights=weights, tree=tree, ruler=tree)
 
     def reduced(self, points: Points, weights: Array | None) -> Self:
         """Return the smoother on fewer rows that summarise its own."""
         return self.moved(points, weights).but(ruler=self.ruler)
 
+    def condensed(self, points: Points, weights: Array) -> Self:
+        """Return the smoother on a summary of its rows that is in a compact order already."""
+        tree = Tree(points, self.geometry.measured, Order(None))
+        return self.but(points=points, weights=weights, tree=tree)
+
+    def partition(self, count: int) -> Partition:
+        """Return about `count` compact cells of whole places, or the places if they are as few."""
+        if self.tree.hierarchy is None or len(self.places) < 2 * LEAF * count:
+            return super().partition(count)
+        boxes = self.tree.hierarchy()
+        return boxes.runs(boxes.starts[boxes.about(count)])
+
+    def reach(self) -> Reach:
+        """Return the boxes of large data, and how far the windows reach in them."""
+        problem = self.but(spacing=self.spacing.at_rows()).problem
+        # A fit is a polynomial along a predictor that is smoothed away.
+        tree = self.tree.nested(1 / np.minimum(problem.unit, 8 * self.geometry.scales))
+        return Reach.of(tree, lambda rows: problem.radii(self.points[rows]) * self.kernel.radius)
+
     def resolving(self, size: int) -> Partition | None:
         """Return cells that leave a typical local mean `size` for each axis; None if few."""
         if self.nobs <= sizes.SMALL_ROWS:
             return None
+        if self.tree.hierarchy is not None:
+            reach, d = self.reach(), self.points.x.shape[1]
+            ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
+            return reach.tree.runs(reach.cells((size * d / ball) ** (1 / d)))
         mean = self.but(degree=0)
         norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
         share = size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
@@ -207,3 +242,8 @@ class SurfaceSmoother(Smoother):
             table[:, rest[where]], radius[rest[where]] = part, grown
             back[:, near] += transposed
         return table, back, radius
+
+
+def _tree(points: Points, geometry: Geometry, boxes: Hierarchy | None = None) -> Tree:
+    nested = cache(lambda: boxes or Hierarchy.of(points, 1 / geometry.scales))
+    return Tree(points, geometry.measured, hierarchy=nested if is_nested(len(points)) else None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,8 @@ from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.smoothers.backend import LANES, aligned
-from kernstat.smoothers.order import by_group
+from kernstat.smoothers.hierarchy import Hierarchy
+from kernstat.smoothers.order import Order, by_group
 from kernstat.smoothers.packing import packed, slabs
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Ties
@@ -50,39 +51,61 @@ class Tree:
         The rows.
     measured : ndarray
         Which numeric predictors enter the distance.
-    given : ndarray, optional
+    given : Order, optional
         The order of the rows, if it is not to be by their place alone.
+    hierarchy : callable, optional
+        On large data, returns the nested boxes whose order the rows follow.
     memo : dict
         Work that smoothers of other degrees or weights would repeat.
     """
 
     points: Points
     measured: Array
-    given: Array | None = None
+    given: Order | None = None
+    hierarchy: Callable[[], Hierarchy] | None = None
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def order(self) -> Array:
         """The rows, leaf by leaf."""
+        return np.arange(len(self.points)) if self._order.rows is None else self._order.rows
+
+    @cached_property
+    def _order(self) -> Order:
         if self.given is not None:
             return self.given
+        if self.hierarchy is not None:
+            return Order(self.hierarchy().places.order)
         x = self.points.x.T[self.measured]
         # Branches are packed first, and then each is halved evenly along the axes into leaves.
         within = [LANES**2 >> round(math.log2(LANES) * k / len(x)) for k in range(len(x))]
-        return packed(x, slabs(x.shape[1], len(x), LANES**2) + within)
+        return Order(packed(x, slabs(x.shape[1], len(x), LANES**2) + within))
+
+    def nested(self, metric: Array) -> Hierarchy:
+        """Return boxes that are about as long as they are wide under a metric."""
+        if self.hierarchy is not None and np.array_equal(self.hierarchy().metric, metric):
+            return self.hierarchy()
+        asked, boxes = self.memo.get("nested", (None, None))
+        if not np.array_equal(asked, metric):
+            asked, boxes = self.memo["nested"] = metric, Hierarchy.of(self.points, metric)
+        return boxes
 
     def separating(self, factors: tuple[int, ...]) -> Tree:
         """Return a tree whose leaves hardly mix the levels of some factors."""
-        if not factors or len(self.points) <= sizes.TREE_ROWS:
+        if not factors or len(self.points) <= sizes.TREE_ROWS or self.hierarchy or self.given:
             return self
         if factors not in self.memo:
             cells = self.points.groups(factors).take(self.order)
-            self.memo[factors] = Tree(self.points, self.measured, self.order[by_group(cells)])
+            self.memo[factors] = Tree(
+                self.points, self.measured, Order(self.order[by_group(cells)])
+            )
         return self.memo[factors]
 
     @cached_property
     def places(self) -> Partition:
         """The sets of rows that share their predictors and levels."""
+        if self.hierarchy is not None:
+            return self.hierarchy().places
         return Partition.ties([*self.points.x.T, *self.points.codes.T])
 
     @cached_property
@@ -95,10 +118,12 @@ class Tree:
 
     def arranged(self, columns: Sequence[Array]) -> Array:
         """Return each column by leaf and lane, with 0 in the lanes left over."""
-        return _in_lanes([each.take(self.order) for each in columns], len(self.order))
+        return _in_lanes([*map(self._order.sort, columns)], len(self.points))
 
     def restored(self, arranged: Array) -> Array:
         """Undo `arranged`."""
+        if self._order.rows is None:
+            return arranged.reshape(len(arranged), LANES * arranged.shape[1])[:, : len(self.points)]
         columns = np.empty((len(arranged), len(self.order)))
         for column, values in zip(columns, arranged, strict=True):
             column[self.order] = values.ravel()[: len(self.order)]

@@ -12,7 +12,7 @@ from kernstat.smoothers.base import SUPPORT_WEIGHT
 from kernstat.smoothers.cholesky import TOLERANCE
 from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
-from kernstat.smoothers.jit.simd import eights, folded, lanes, splat, total, where
+from kernstat.smoothers.jit.simd import eights, folded, lanes, mask, splat, total, where
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space
 from kernstat.smoothers.surface.scan.search import visit
 
@@ -69,11 +69,14 @@ def find_window(
             weights[i] = weight * weights[i] if first else weight
     for i in range(np.uint64(count if len(levels) else 0)):
         weights[i] *= _pooling(shape, codes, leaves[i], levels)
-    supporting = splat(0.0)
+    supporting, kept = splat(0.0), np.uint64(0)
     for i in range(np.uint64(count)):
-        supporting += where(masses[leaves[i]], weights[i] > SUPPORT_WEIGHT, 0.0)
-        weights[i] *= masses[leaves[i]]
-    return count, total(supporting)
+        leaf, weight = leaves[i], weights[i]
+        supporting += where(masses[leaf], weight > SUPPORT_WEIGHT, 0.0)
+        # A window often meets a leaf's box, and none of its rows.
+        leaves[kept], weights[kept] = leaf, weight * masses[leaf]
+        kept += np.uint64(mask(weight) != 0)
+    return int(np.int64(kept)), total(supporting)
 
 
 @helper
