@@ -1,91 +1,71 @@
-"""Coverage of other packages' default 95% intervals, under Gaussian errors.
+"""kernstat's default intervals and bands beside those of mgcv and locfit, on the same samples.
 
-``python -m tests.simulations.peers`` rewrites peers.csv, in about half an hour of CPU time. It
-needs nprobust, and ``Rscript`` with locfit and mgcv.
-
-``pointwise_mean`` and ``pointwise_min`` are the mean and the minimum over the grid of each point's
-coverage. ``simultaneous`` is the share of samples in which the whole curve is covered, which only
-"locfit scb" promises. A point that gets no interval (loess, beyond the data) is not a miss.
+``python -m tests.simulations.peers [scenario ...]`` rewrites those rows of peers.csv. It needs
+``Rscript`` with both packages. peers.R says how each peer's smoothness is chosen.
 """
 
-import argparse
 import itertools
 import subprocess
+import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import warnings
 from pathlib import Path
 
-import nprobust
 import numpy as np
 import pandas as pd
 
-from .scenarios import SCENARIOS
+import kernstat as ks
+from tests.simulations.scenarios import SCENARIOS
 
 HERE = Path(__file__).parent
-SIZES = (150, 600, 5000)
-# Samples at each size: fewer than 1,000 where the peer is slow.
-SAMPLES = {
-    "loess": (1000, 1000, 250),
-    "locfit": (1000, 1000, 1000),
-    "locfit scb": (1000, 1000, 1000),
-    "mgcv gam": (1000, 1000, 400),
-    "nprobust": (400, 150, 40),
-}
+RESULTS = HERE / "peers.csv"
+SAMPLES = {150: 200, 600: 200, 5000: 100}
 
 
-def r_limits(peer, samples, grid):
-    """Lower and upper limits from peers.R, shaped (samples, 2, points)."""
+def in_r(peer, samples, grid):
+    """Return the fit, and the limits of the interval and the band, as (samples, 5, points)."""
     count, _, n = samples.shape
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "samples"), Path(folder, "limits")
         np.concatenate([grid, samples.ravel()]).tofile(source)
         arguments = [HERE / "peers.R", peer, n, count, len(grid), source, target]
         subprocess.run(["Rscript", *map(str, arguments)], check=True)
-        return np.fromfile(target).reshape(count, 2, len(grid))
+        fit, near, far = np.fromfile(target).reshape(count, 3, len(grid)).transpose(1, 0, 2)
+    return np.stack([fit, fit - near, fit + near, fit - far, fit + far], axis=1)
 
 
-def nprobust_limits(x, y, grid):
-    """The robust bias-corrected limits of one sample."""
-    # lprobust 0.5.0 raises IndexError under its default selector for a grid, so select first.
-    h = nprobust.lpbwselect(y, x, bwselect="imse-dpi").bws[0, 1]
-    *_, corrected, _, se = nprobust.lprobust(y, x, eval=grid, h=float(h)).Estimate.T
-    return corrected + np.outer([-1.959964, 1.959964], se)
+def ours(x, y, grid):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        res = ks.LocalPolynomial(y, x).fit()
+    band = res.conf_band(grid)
+    return [band["mean"], *res.get_prediction(grid).conf_int().T, band["lower"], band["upper"]]
 
 
-def coverage(limits, truth):
-    lower, upper = limits[:, 0], limits[:, 1]
-    missed = (truth < lower) | (truth > upper)
-    pointwise = 1 - missed.sum(axis=0) / np.isfinite(upper - lower).sum(axis=0)
+def measures(limits, truth):
+    fit, low, high, lower, upper = limits.transpose(1, 0, 2)
     return {
-        "pointwise_mean": pointwise.mean(),
-        "pointwise_min": pointwise.min(),
-        "simultaneous": 1 - missed.any(axis=1).mean(),
+        "pointwise": ((low <= truth) & (truth <= high)).mean(),
+        "band": ((lower <= truth) & (truth <= upper)).all(axis=1).mean(),
+        "width": np.median(upper - lower, axis=1).mean(),
+        "mse": ((fit - truth) ** 2).mean(),
     }
 
 
-def run_cell(cell):
-    peer, name, n = cell
-    scenario, count = SCENARIOS[name], SAMPLES[peer][SIZES.index(n)]
-    # The seed leaves the peer out, so that all peers see the same samples.
-    rng = np.random.default_rng([n, *name.encode()])
-    samples = np.array([scenario.draw(rng, n) for _ in range(count)])
-    grid = scenario.grid()
-    if peer == "nprobust":
-        limits = np.array([nprobust_limits(x, y, grid) for x, y in samples])
-    else:
-        limits = r_limits(peer, samples, grid)
-    row = {"peer": peer, "scenario": name, "n": n, "samples": count}
-    row |= coverage(limits, scenario.mean(grid))
-    print(*row.values(), flush=True)
-    return row
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--processes", type=int, default=2)
-    with ProcessPoolExecutor(parser.parse_args().processes) as pool:
-        rows = list(pool.map(run_cell, itertools.product(SAMPLES, SCENARIOS, SIZES)))
-    pd.DataFrame(rows).to_csv(HERE / "peers.csv", index=False, float_format="%.3f")
+    for name, (n, count) in itertools.product(sys.argv[1:] or SCENARIOS, SAMPLES.items()):
+        scenario, rng = SCENARIOS[name], np.random.default_rng([n, *name.encode()])
+        samples, grid = np.array([scenario.draw(rng, n) for _ in range(count)]), scenario.grid()
+        found = {"kernstat": np.array([ours(x, y, grid) for x, y in samples])}
+        found |= {peer: in_r(peer, samples, grid) for peer in ("mgcv", "locfit")}
+        new = pd.DataFrame(
+            {"peer": peer, "scenario": name, "n": n, **measures(limits, scenario.mean(grid))}
+            for peer, limits in found.items()
+        )
+        print(new.to_string(header=False), flush=True)
+        if RESULTS.exists():
+            new = pd.concat([pd.read_csv(RESULTS).query("scenario != @name or n != @n"), new])
+        new.to_csv(RESULTS, index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":

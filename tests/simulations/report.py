@@ -1,6 +1,7 @@
-"""Print the stored results as the manual's tables: ``python -m tests.simulations.report``."""
+"""Print the stored results as tables: ``python -m tests.simulations.report``."""
 
 import pandas as pd
+from scipy import stats
 
 from tests.simulations.__main__ import RESULTS
 
@@ -32,12 +33,19 @@ def curves():
     return table.assign(scenario=table["scenario"] + errors)
 
 
-def beside_peers(measure, theirs):
-    ours, keys = curves(), ["scenario", "n"]
-    table = ours.pivot(index=keys, columns="model", values=measure)[ours["model"].unique()]
-    peers = pd.read_csv(RESULTS.with_name("peers.csv")).replace({"loess": "R loess"})
-    peers = peers.pivot(index=keys, columns="peer", values=theirs)
-    return table.loc[ours["scenario"].unique()].join(peers.dropna(axis=1, how="all")).reset_index()
+def beside_peers():
+    """Return each peer's coverage, and its band's width and its error over kernstat's."""
+    table = pd.read_csv(RESULTS.with_name("peers.csv")).set_index(["peer", "scenario", "n"])
+    table[["width", "mse"]] = table[["width", "mse"]].div(table.loc["kernstat", ["width", "mse"]])
+    return table.reset_index()
+
+
+def peers_overall():
+    peers = beside_peers().groupby("peer", sort=False)
+    columns = {f"band {how}": peers["band"].agg(how) for how in ("mean", "min")}
+    columns |= {f"pointwise {how}": peers["pointwise"].agg(how) for how in ("mean", "min")}
+    columns |= {name: peers[name].agg(stats.gmean) for name in ("width", "mse")}
+    return pd.DataFrame(columns).reset_index()
 
 
 def overall():
@@ -52,10 +60,8 @@ def overall():
 def tables():
     """Return every table, by name."""
     found = {name: study(name) for name in pd.read_csv(RESULTS)["study"].unique()}
-    found["curve"] = found["curve"].query("errors == 'lognormal'").drop(columns=["width", "model"])
     found["overall"] = overall()
-    found["bands"] = beside_peers("band", "simultaneous")
-    found["intervals"] = beside_peers("pointwise", "pointwise_mean")
+    found["peers"], found["peers overall"] = beside_peers(), peers_overall()
     return {name: markdown(table) for name, table in found.items()}
 
 
