@@ -11,7 +11,7 @@ DOCS = Path(__file__).resolve().parent
 
 def figures_of(page):
     """Return the names of the stored figures that a page shows."""
-    return set(re.findall(r"\]\(figures/(.+?)\)", page.read_text(encoding="utf-8")))
+    return set(re.findall(r"\]\((?:docs/)?figures/(.+?)\)", page.read_text(encoding="utf-8")))
 
 
 def run_page(page):
@@ -30,5 +30,5 @@ def run_page(page):
 if __name__ == "__main__":
     plt.switch_backend("agg")
     with contextlib.chdir(DOCS / "figures"), plt.rc_context({"savefig.dpi": 90}):
-        for page in filter(figures_of, sorted(DOCS.glob("*.md"))):
+        for page in filter(figures_of, [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]):
             run_page(page)

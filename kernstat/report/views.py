@@ -98,6 +98,8 @@ class Observations(NamedTuple):
     link: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None
     # What bins take the means of, if not of these.
     in_bins: Any = None
+    # What they are, if not the rows of the data.
+    kind: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,8 @@ class SmoothTerms:
     def _grid(self, name: str) -> Points:
         term, own = self._find(name).term, self._data(name, multiplier=False)
         knots = max(self.estimation.inference.smoother.curves[j].size for j in self.curves(name))
-        grid = grid_over(self._shown(name, own), lambda low, high: max(201, knots | 1), term.period)
+        rows = self._spread(name) or self._shown(name, own)
+        grid = grid_over(rows, lambda low, high: max(201, knots | 1), term.period)
         turn = self._turn(name)
         return grid if turn is None else replace(grid, x=grid.x - grid.x.min() + turn[0])
 
@@ -110,6 +111,18 @@ class SmoothTerms:
             return points
         share = np.round((points.x - turn[0]) / (turn[1] - turn[0]), 10) % 1
         return replace(points, x=turn[0] + share * (turn[1] - turn[0]))
+
+    def _spread(self, name: str) -> Points | None:
+        """Return rows that are spread as a term's are, if the fit's own are only a sample."""
+        term, pieces = self._find(name).term, self.estimation.terms.pieces
+        if self.estimation.remarks is None or term.period is not None:
+            return None
+        parts = [pieces[j].smoother.points for j in self.curves(name)]
+        if term.by_factor is not None:
+            parts = [
+                replace(p, codes=np.c_[p.codes, np.full(len(p), j)]) for j, p in enumerate(parts)
+            ]
+        return Points.joined(parts)
 
     def knot_gap(self, variable: Numeric, value: float) -> float:
         """Return the widest distance between the knots around a value of a predictor."""
@@ -211,6 +224,7 @@ class SmoothTerms:
             linked=linked,
             knot_gap=self.knot_gap,
             turn=self._turn(name),
+            spread=self._spread(name),
         )
 
 

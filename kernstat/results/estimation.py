@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.arrays import Array, Points
 from kernstat.data.rows import common_offset
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.inference.effects import Effects, average_effects
@@ -15,6 +15,7 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.grid import default_grid
 from kernstat.inference.pointwise import Inference
 from kernstat.lazy import cached_property
+from kernstat.report.views import Observations
 from kernstat.results.query import Query
 from kernstat.results.specification import Specification
 from kernstat.selection.select import Selection
@@ -33,11 +34,14 @@ class Remarks(NamedTuple):
         What rows are taken to be dependent, if any.
     computation, caption : str
         How the fit was made, and what the points of a plot are.
+    shown : (Points, Observations), optional
+        Those points, if they are not the fit's own rows.
     """
 
     dependence: str | None
     computation: str
     caption: str
+    shown: tuple[Points, Observations] | None = None
 
 
 @dataclass(eq=False)

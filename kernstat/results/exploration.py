@@ -212,17 +212,18 @@ class CurveResults(ABC):
 
     def _section(self, deriv: Any = 0) -> Section:
         base = self._estimation.fit.base
-        wanted = read_deriv(self._data, base, deriv)
+        wanted, remarks = read_deriv(self._data, base, deriv), self._estimation.remarks
+        shown = remarks and remarks.shown
         return Section(
             self._estimation,
             self._data,
-            base.points,
+            shown[0] if shown else base.points,
             wanted,
             order=wanted.order,
             axis=wanted.axis,
             scale=self._scale,
             grid=partial(default_grid, self._estimation.ruler),
-            observations=self._observations,
+            observations=(lambda: shown[1]) if shown else self._observations,
             embed=partial(with_absorbed, self._data),
             linked=self._link is not None,
             spread=self._estimation.ruler.points,

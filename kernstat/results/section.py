@@ -117,7 +117,7 @@ class Section:
     def _observations(self, at: Setting) -> Observations:
         rows, fit = self.observations(), self.estimation.fit
         if remarks := self.estimation.remarks:
-            rows = rows._replace(caption=remarks.caption)
+            rows = rows._replace(kind=remarks.caption)
         if (at.linear is None and at.absorbed is None) or rows.about_curve or rows.values is None:
             return rows
         caption = "points are partial residuals"

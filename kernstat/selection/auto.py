@@ -232,6 +232,10 @@ class Chooser:
         most = min(most, 0.6 * self.nobs if candidates.means.is_exact else candidates.count / 2.5)
         while span > NARROWEST:
             trials.append(candidates.trial(like.resized(span)))
+            if len(trials) > 1 and np.isnan(trials[-1].trace):
+                # Cells that join several places leave so narrow a window too few.
+                trials.pop()
+                break
             if trials[-1].trace > most or spacing.is_at_floor(span):
                 break
             stalled = len(trials) < 2 or trials[-1].trace < 1.03 * trials[-2].trace

@@ -92,7 +92,9 @@ def fit_terms(
     estimation.fit, estimation.inference = fit, inference
     estimation.effects = inference.coefficients()
     knots = sum(curve.size for curve in smoother.curves)
-    estimation.remarks = remarks(inference.meat, f"{knots:,} knots", "a sample")
+    estimation.remarks = remarks(
+        inference.meat, f"{knots:,} knots", "shown with a sample of the rows"
+    )
     results = AdditiveResults(model, estimation)
     vars(results)["null_deviance"] = null
     predictor = Predictor.of(fit.working)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Chunk
+from kernstat.arrays import Chunk, Points
 from kernstat.fits.likelihood.family import Response, as_family
 from kernstat.fits.likelihood.fit import LikelihoodFit
 from kernstat.fits.linear import Fit
@@ -18,13 +18,15 @@ from kernstat.inference.pointwise import Inference
 from kernstat.models.partitioned.model import Job
 from kernstat.models.partitioned.stand_ins import errors_on, remarks
 from kernstat.models.smoothness import choose
-from kernstat.pooled.cells import Pooling
+from kernstat.pooled.cells import Cells, Pooling
 from kernstat.pooled.curve import PooledInference, Residuals, knots_for
 from kernstat.pooled.dependence import Dependence
 from kernstat.pooled.scores import Likelihood
 from kernstat.pooled.sums import Sums
+from kernstat.report.views import Observations
 from kernstat.results.estimation import Estimation
 from kernstat.results.partitioned import Carried
+from kernstat.results.plots import is_binary
 from kernstat.selection.select import Selection
 from kernstat.smoothers.order import Order
 
@@ -98,10 +100,25 @@ def fit_smooth(
     specification = replace(specification, data=job.data(sums["nobs"]))
     estimation = Estimation(specification, errors, selection, True, (fit, Order(None)))
     estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
-    estimation.remarks = remarks(inference.meat, f"{len(cells.counts):,} cells", "means of cells")
+    said = remarks(inference.meat, f"{len(cells.counts):,} cells", "points are means of cells")
+    estimation.remarks = said._replace(shown=_means(cells, centre, residuals, sample.y))
     results = kind(job.model, estimation)
     vars(results)["null_deviance"] = null
     return results, Carried(residuals.fitted, replace(fit).predict)
+
+
+def _means(
+    cells: Cells, centre: float, residuals: Residuals, y: Any
+) -> tuple[Points, Observations]:
+    """Return the cells' own means to plot, since the nodes' responses are partly made up."""
+    at, means = cells.centres, cells.moments.mean[:, -1] + centre
+    rows = Observations(means, weights=cells.moments.mass, binary=is_binary(y))
+    if at.x.shape[1] == 1:
+        return at, rows
+    fitted = residuals.likelihood.response.mean(residuals.fitted(at, cells.labels))
+    return at, rows._replace(
+        values=means - fitted, caption="points are partial residuals", about_curve=True
+    )
 
 
 def _limits(response: Response, y: Any) -> tuple[float, float]:

@@ -30,7 +30,7 @@ def errors_on(
     return errors
 
 
-def remarks(meat: Meat | None, basis: str, shown: str) -> Remarks:
+def remarks(meat: Meat | None, basis: str, caption: str) -> Remarks:
     """Return what the summary and the plots say of the fit's making."""
-    made = f"The rows of a Dask frame were summed in {basis}, on which the fit is computed."
-    return Remarks(meat and meat.note, made, f"points are {shown} of rows")
+    made = f"The rows of a Dask frame were summed at {basis}, on which the fit is computed."
+    return Remarks(meat and meat.note, made, caption)

@@ -218,7 +218,7 @@ class _Curves:
             variable,
             f"{variable.name} ({period})" if view.periodic else variable.name,
             estimate_name(view),
-            self._caption(rows.caption if y is not None or in_bins else ""),
+            self._caption(rows if y is not None or in_bins else Observations(None)),
             turn if view.periodic else (reach.min(), reach.max()),
             bool(view.order or view.versus.given),
             traces,
@@ -227,11 +227,10 @@ class _Curves:
             y,
         )
 
-    def _caption(self, adjustment: str) -> str:
+    def _caption(self, rows: Observations) -> str:
         """Return what the picture holds fixed or leaves out; often nothing."""
         parts, (cells, wanted) = [held_caption(self.view, 1)], self._cells
-        if parts[0]:
-            parts.append(adjustment)
+        parts += [rows.caption if parts[0] else "", rows.kind]
         if (count := len(np.unique(cells[wanted]))) > MAX_GROUPS:
             parts.append(f"the {MAX_GROUPS} largest of {count} groups")
         return "; ".join(filter(None, parts))
