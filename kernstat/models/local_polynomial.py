@@ -98,6 +98,8 @@ class LocalPolynomial(Stored):
     _title: ClassVar[str] = "Local Polynomial"
     _degree: ClassVar[int | None] = None
     _kernel: ClassVar[str] = "tricube"
+    # The work of a fit in plain NumPy, beside that of least squares.
+    _effort: ClassVar[float] = 1.0
     _results: ClassVar[type[LocalResults]] = LocalResults
     _data_keywords: ClassVar[tuple[str, ...]] = (*WEIGHTS, "missing", "subset")
     _keywords: ClassVar[tuple[str, ...]] = (
@@ -332,8 +334,8 @@ class LocalPolynomial(Stored):
         return self._fit(cov_type, cov_kwds, bias_correction)
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
-        model, compiled = self.specification, backend.prefer_compiled(self.data.points)
-        options = model.options
+        model, options = self.specification, self.specification.options
+        compiled = backend.prefer_compiled(self.data.points, self._effort)
         errors = self._error_model(cov_type, cov_kwds, bias_correction, **extra)
         selection, started = Selection(options.window), None
         if not options.is_settled:

@@ -81,7 +81,7 @@ class Likelihood:
         eta, w = terms if chunk.offset is None else terms + chunk.offset, chunk.weights
         if self.response.is_least_squares:
             return Scores(w, chunk.y - eta if w is None else (chunk.y - eta) * w, chunk.counts)
-        information, score = self.response.score(chunk.y, np.broadcast_to(eta, len(chunk.y)))
+        information, score, _ = self.response.score(chunk.y, np.broadcast_to(eta, len(chunk.y)))
         if w is not None:
             information, score = information * w, score * w
         return Scores(information, score, chunk.counts)

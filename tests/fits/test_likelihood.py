@@ -5,6 +5,7 @@ import pytest
 import statsmodels.api as sm
 
 import kernstat as ks
+from kernstat.smoothers import backend
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
@@ -32,6 +33,60 @@ def test_every_link_stays_in_range(family, link):
     band = res.conf_band(np.linspace(0, x.max(), 200))[["mean", "corrected", "lower", "upper"]]
     assert (band >= 0).all(axis=None) and (res.fittedvalues >= 0).all()
     assert (band <= (1 if family == "Binomial" else 25 * y.max())).all(axis=None)
+
+
+LINKS = {
+    "Binomial": ("Probit", "CLogLog", "LogLog", "Cauchy", "Log", "Identity"),
+    "Poisson": ("Identity", "Sqrt", "InversePower", 1 / 3),
+    "NegativeBinomial": ("Identity",),
+    "Gamma": ("InversePower", "Identity"),
+    "InverseGaussian": ("InverseSquared", "Log"),
+    "Gaussian": ("Log", "InversePower", "Identity"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("name", "link"), [(f, link) for f in LINKS for link in LINKS[f]])
+def test_every_link_gives_the_weighted_glm(name, link, compiled, rng, monkeypatch):
+    monkeypatch.setattr(backend, "prefer_compiled", lambda *_: compiled)
+    links, x = sm.families.links, rng.random(600)
+    options = {"check_link": False} | ({"alpha": 0.5} if name == "NegativeBinomial" else {})
+    link = getattr(links, link)() if isinstance(link, str) else links.Power(link)
+    family, mean = getattr(sm.families, name)(link, **options), 0.5 + 0.2 * np.sin(4 * x)
+    y = 1.0 * (rng.random(600) < mean) if name == "Binomial" else 1.0 * rng.poisson(8 * mean)
+    y += name in ("Gamma", "InverseGaussian", "Gaussian")
+    res = ks.LocalGLM(y, x, family, bandwidth=0.4, degree=2).fit("nonrobust", None, False, 1.0)
+    kernel = ks.get_kernel("tricube").shape((x - 0.6) / 0.4)
+    near = kernel > 0
+    design, kernel = np.vander(x[near] - 0.6, 3, increasing=True), kernel[near]
+    glm = sm.GLM(y[near], design, family, var_weights=kernel)
+    fit = glm.fit([family.link(y.mean()), 0, 0], tol=1e-14, tol_criterion="params")
+    weight = family.weights(fit.fittedvalues) * kernel
+    row = np.linalg.inv(design.T * weight @ design)[0] @ design.T
+    found = res.get_prediction([0.6], which="linear")
+    assert found.predicted_mean[0] == pytest.approx(fit.params[0], rel=1e-6, abs=1e-7)
+    assert found.se_mean[0] == pytest.approx(np.sqrt(row**2 @ (weight * kernel)), rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
+@pytest.mark.parametrize("kernel", ["tricube", "gaussian"])
+@pytest.mark.parametrize(
+    ("name", "link"), [("Poisson", "Identity"), ("Binomial", "Identity"), ("Binomial", "Log")]
+)
+def test_a_curve_near_the_end_of_its_range_is_smooth(name, link, kernel, rng, monkeypatch):
+    x, grid = rng.random(800), np.linspace(0.05, 0.95, 300)
+    y = 1.0 * (rng.random(800) < 0.5 + 0.45 * np.sin(8 * x))
+    family, curves = getattr(sm.families, name)(getattr(sm.families.links, link)()), []
+    for compiled in (False, True):
+        monkeypatch.setattr(backend, "prefer_compiled", lambda *_, compiled=compiled: compiled)
+        model = ks.LocalGLM(
+            y, x, family, bandwidth=0.2 if kernel == "tricube" else 0.08, kernel=kernel
+        )
+        curves.append(model.fit().predict(grid))
+    np.testing.assert_allclose(*curves, atol=1e-6)
+    assert np.abs(np.diff(curves[0], 2)).max() < 0.005
+    assert np.abs(curves[0] - 0.5 - 0.45 * np.sin(8 * grid)).max() < 0.2
 
 
 def test_gamma_by_name_has_the_log_link(panel):

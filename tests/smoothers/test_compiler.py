@@ -119,6 +119,35 @@ def test_a_cache_folder_that_cannot_be_used(install):
     assert install.run(nowhere) == (1, False)
 
 
+FIRST_FITS = """
+import sys
+import kernstat as ks
+from kernstat.smoothers.backend import SWEEP
+from tests.kinds import sample
+ks.locpoly("y ~ x", sample(n=2000), kernel="gaussian", bandwidth="cv").fit()
+print("numba" in sys.modules)
+res = ks.locpoly("y ~ x", sample(n=40_000)).fit()
+res.conf_band()
+print(SWEEP.is_stored(), res._estimation.compiled)
+"""
+
+
+def test_a_first_fit_loads_stored_code_but_waits_for_no_compiler(tmp_path):
+    root = Path(__file__).parents[2]
+    assert python(FIRST_FITS, root, NUMBA_CACHE_DIR=str(tmp_path)).split() == [b"False"] * 3
+    backend.SWEEP.load()
+    ks.locpoly("y ~ x", sample(), span=0.3).fit().predict([0.5])
+    assert python(FIRST_FITS, root).split() == [b"False", b"True", b"True"]
+
+
+def test_many_small_fits_repay_the_compiler(monkeypatch):
+    engine = backend.Engine("any", compiling=5.0, per_row=1e-5)
+    monkeypatch.setattr(engine, "is_stored", lambda: False)
+    assert not engine.suits(100_000, effort=20) and engine.suits(1_000_000)
+    engine.charge(6 * backend.PAIRS_PER_SECOND)
+    assert engine.suits(100)
+
+
 def large_fits():
     """Return numbers from fits that each have their own reason to load an engine."""
     data, new = sample(n=30_000), at(np.linspace(0.1, 0.9, 5))

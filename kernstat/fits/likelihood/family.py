@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from kernstat.arrays import Array
+from kernstat.fits.likelihood.links import LIMITS, LINKS, LOG, LOGIT, POWER, ClosedForm, closed_form
 from kernstat.lazy import cached_property
 from kernstat.validation import choice
 
-# A polynomial that runs far outside its window is cut off here, so that nothing overflows.
-LOG_LIMIT, LOGIT_LIMIT = 300.0, 30.0
-# These links may have heavy tails, which matter far out.
-_UNCLIPPED = ("Cauchy", "CDFLink")
-
-
-class ClosedForm(NamedTuple):
-    """The binomial's logit, or else a log link with the variance μ(linear + quadratic μ)."""
-
-    logit: bool
-    linear: float = 1.0
-    quadratic: float = 1.0
-
-
-def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any]:
-    """Return the information and the score. This runs on arrays, and compiled."""
-    limit = LOGIT_LIMIT if form.logit else LOG_LIMIT
-    odds = np.exp(np.minimum(np.maximum(eta, -limit), limit))
-    share = 1.0 / (form.linear + form.quadratic * odds)
-    mean = odds * share
-    return (mean * share, y - mean) if form.logit else (mean, y * share - mean)
+# The coefficients of each variance function, as a cubic in the mean.
+_VARIANCES = {
+    "Gaussian": (1.0, 0.0, 0.0, 0.0),
+    "Poisson": (0.0, 1.0, 0.0, 0.0),
+    "Binomial": (0.0, 1.0, -1.0, 0.0),
+    "Gamma": (0.0, 0.0, 1.0, 0.0),
+    "InverseGaussian": (0.0, 0.0, 0.0, 1.0),
+}
+# The variance of a count or proportion is held at no less than this share of its typical value.
+LEAST_VARIANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +34,12 @@ class Response:
     ----------
     family : statsmodels.genmod.families.Family
         The family.
+    limits : tuple or None
+        The linear predictors past which the likelihood goes on as a parabola.
     """
 
     family: Any
+    limits: tuple[float, float] | None = None
 
     @cached_property
     def name(self) -> str:
@@ -64,16 +57,51 @@ class Response:
     @cached_property
     def form(self) -> ClosedForm | None:
         """The closed form of the family's score, if it has one."""
-        return {
-            ("Binomial", "Logit"): ClosedForm(True),
-            ("Poisson", "Log"): ClosedForm(False, 1.0, 0.0),
-            ("Gamma", "Log"): ClosedForm(False, 0.0, 1.0),
-            ("NegativeBinomial", "Log"): ClosedForm(False, 1.0, self._alpha),
-        }.get((self.name, self.link_name))
+        link, power = self.link_name, getattr(self.family.link, "power", None)
+        if not (link in LINKS or self._is_power) or (self.bounded and not self.limits):
+            return None
+        variance = _VARIANCES.get(self.name) or (0.0, 1.0, float(self.family.alpha), 0.0)
+        low, high = self.limits or LIMITS.get(link, (-np.inf, np.inf))
+        return ClosedForm(
+            LINKS.get(link, POWER), float(power or 0), variance, low, high, self.bounded
+        )
 
     @property
-    def _alpha(self) -> float:
-        return float(getattr(self.family, "alpha", 0))
+    def _is_power(self) -> bool:
+        link = type(self.family.link)
+        return link.__module__.startswith("statsmodels.") and hasattr(self.family.link, "power")
+
+    def limited(self, y: Array, reach: float) -> Response:
+        """Return the response whose likelihood has no edge, for fits to `y`.
+
+        Otherwise a row of next to no weight could hold a window's polynomial at the edge of the
+        link's range, where scoring jams. An amount keeps its likelihood for means within
+        a factor `reach` of the responses, and a count for all but the least.
+        """
+        if not self.bounded or not (self.is_log or self._is_power):
+            return self
+        size = float(np.abs(y).max()) or 1.0
+        low, high = max(np.abs(y).min(), 1e-12 * size) / reach, reach * size
+        if self.known_scale:
+            low = 1e-80 if self.is_log else LEAST_VARIANCE * min(y.mean() or 1 / len(y), 1.0)
+            high = high if self.has_pole else 1e30 * size
+        if self.name == "Binomial":
+            high = 1 - LEAST_VARIANCE * (1 - y.mean() or 1 / len(y))
+        sign = -1 if self.has_pole and y.mean() < 0 else 1
+        return replace(self, limits=self._predictors(sign * low, sign * high))
+
+    def kept(self, eta: Array) -> Array:
+        """Return estimates that stay inside the range of a count or proportion, if only just."""
+        assert self.limits is not None
+        means = np.sort(self.mean(np.array(self.limits)))
+        top = 1 - (1 - means[1]) / 100 if self.name == "Binomial" else means[1]
+        return np.clip(eta, *self._predictors(means[0] / 100, top))
+
+    def _predictors(self, *means: float) -> tuple[float, float]:
+        ends = (
+            np.log(means) if self.is_log else np.power(means, self.family.link.power, dtype=float)
+        )
+        return float(ends.min()), float(ends.max())
 
     @property
     def known_scale(self) -> bool:
@@ -93,7 +121,7 @@ class Response:
     @property
     def is_unitless(self) -> bool:
         """Whether the linear predictor is a logarithm or the quantile of a probability."""
-        return self.link_name in ("Log", "Logit", "Probit", "CLogLog", "LogLog", *_UNCLIPPED)
+        return self.link_name in (*LINKS, "CDFLink")
 
     @property
     def bounded(self) -> bool:
@@ -155,30 +183,29 @@ class Response:
 
     def linearise(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """Return the working weights and working residuals of Fisher scoring."""
-        information, score = self.score(y, eta)
+        information, score, _ = self.score(y, eta)
         return information, score / np.maximum(information, 1e-300)
 
-    def score(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        """Return each row's information about its linear predictor, and its score."""
-        if self.form:
-            return closed_form(y, eta, self.form)
+    def score(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        """Return each row's information about its linear predictor, its score and curvature."""
+        # On arrays, a distribution's own function is as quick as a series.
+        if self.form and self.form.link in (POWER, LOG, LOGIT):
+            with np.errstate(all="ignore"):
+                return closed_form(y, eta, self.form)
         eta = self._tame(eta)
         mean = self.mean(eta)
-        # statsmodels' own derivatives of these two links are several times slower.
+        # statsmodels' own derivative of this link is several times slower.
         if self.link_name == "Probit":
             slope = np.exp(eta * eta * -0.5) * (2 * np.pi) ** -0.5
-        elif self.link_name == "InversePower":
-            slope = -(mean * mean)
         else:
             slope = self.family.link.inverse_deriv(eta)
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
-        variance = mean * mean if self.name == "Gamma" else self.family.variance(mean)
-        information = slope * slope / variance
+        information = slope * slope / self.family.variance(mean)
         score = information * (y - mean) / slope
         # Outside its window, a polynomial may give no mean at all.
         lost = ~np.isfinite(score)
         information[lost] = score[lost] = 0.0
-        return information, score
+        return information, score, information
 
     def pearson(self, y: Array, mean: Array) -> Array:
         """Return the squared Pearson residuals."""
@@ -220,7 +247,7 @@ class Response:
     def step_length(self, change: Array, eta: Array, move: Array, near: Array) -> Array:
         """Return what fraction of a scoring step is safe in each window."""
         length = np.minimum(1, 2 / np.sqrt(change)) if self.is_unitless else np.ones(len(change))
-        for _ in range(30 if self.bounded else 0):
+        for _ in range(30 if self.bounded and not self.limits else 0):
             trial = eta + length[:, None] * move
             valid = self.allows(trial, eta)
             if self.name == "Binomial":
@@ -233,14 +260,7 @@ class Response:
 
     def _tame(self, eta: Array) -> Array:
         """Keep a polynomial that runs far outside its window from overflowing."""
-        limit = LOG_LIMIT if self.is_log else LOGIT_LIMIT if self.link_name == "Logit" else 7.0
-        if self.link_name in ("CLogLog", "LogLog"):
-            return np.clip(eta, *((-30, 3) if self.link_name == "CLogLog" else (-3, 30)))
-        return (
-            np.clip(eta, -limit, limit)
-            if self.is_unitless and self.link_name not in _UNCLIPPED
-            else eta
-        )
+        return np.clip(eta, *LIMITS[self.link_name]) if self.link_name in LIMITS else eta
 
     def _inside(self, mean: Array) -> Array:
         if self.name == "Binomial":

@@ -24,6 +24,9 @@ from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # A mean so many times the largest response comes from a link's pole, and not from the data.
 REACH = 4.0
+# A window that was asked for keeps the true likelihood this far. The default's ridge, which follows
+# the information, would not settle there.
+FARTHEST = 1e4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +47,10 @@ class LikelihoodFit(Fit):
     response: Response
     exact: bool
     on_cells: bool = False
+
+    @cached_property
+    def _limited(self) -> Response:
+        return self.response.limited(self.y, REACH if self.base.window.automatic else FARTHEST)
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
@@ -113,7 +120,7 @@ class LikelihoodFit(Fit):
         return self._linearise(self.linear_predictor)
 
     def _linearise(self, eta: Array) -> tuple[Array, Array]:
-        weights, resid = self.response.linearise(self.y, eta)
+        weights, resid = self._limited.linearise(self.y, eta)
         return np.maximum(weights, 1e-9 * np.median(weights) + 1e-200), resid
 
     def linearised(self) -> LinearFit:
@@ -273,9 +280,14 @@ class LikelihoodFit(Fit):
             line = self.base.but(degree=windows.degree)
             windows = windows.with_bandwidth(lambda x: line.bandwidths(Points.numeric(x))[:, 0])
         weight = self.base.mean_weight
-        table = solve_windows(self.response, windows, y, self.offset, at, deriv, weight)
+        table = solve_windows(self._limited, windows, y, self.offset, at, deriv, weight)
+        if deriv == VALUE and self._limited.limits and self.known_scale and self.offset is None:
+            # Among the rows, a curve that reaches the end of the range stays there.
+            x = self.base.points.x
+            among = ((at.x >= x.min(axis=0)) & (at.x <= x.max(axis=0))).all(axis=1)
+            table[0, among] = self._limited.kept(table[0, among])
         if deriv == VALUE and windows.degree and (wild := self._out_of_range(table[0])).any():
             # A polynomial can leave the range beyond its rows, and a constant cannot.
             flat = windows.but(degree=0)
-            table[:, wild] = solve_windows(self.response, flat, y, None, at[wild], deriv, weight)
+            table[:, wild] = solve_windows(self._limited, flat, y, None, at[wild], deriv, weight)
         return table

@@ -14,6 +14,11 @@ from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # Scoring stops once the mean squared change of the linear predictor is this small.
 CONVERGED = 1e-15
+# A step at whose end the likelihood falls by this share of its rise at the start is bisected,
+# until the slope is less than that either way.
+OVERSHOOT = 0.5
+# Scoring costs about so many passes of least squares.
+PASSES = 6
 
 
 def solve_windows(
@@ -38,7 +43,7 @@ def solve_windows(
         scan, none = scanner(response.form, start), np.empty((0, len(at)))
         table = SCAN.load().solve(problem, at, radius, deriv, columns, 1, none, scan)[0][[1, 2, 0]]
     elif response.form:
-        engine_for(at).charge(len(at) * windows.nobs)
+        engine_for(at).charge(PASSES * len(at) * windows.nobs * problem.share(radius))
 
     def solve(block: direct.Block) -> Array:
         near, design, prior = block.near, block.solution.design, block.solution.weight
@@ -108,33 +113,38 @@ def _score(
 ) -> Array:
     """Run Fisher scoring on the `active` windows in place; return those that did not converge."""
     basis, taken, before = design.basis, np.zeros_like(beta), np.full(len(beta), np.inf)
-    for _ in range(16 if response.known_scale and len(y) == 1 else 60):
+    rise, searching = np.full(len(beta), np.inf), np.zeros(len(beta), dtype=bool)
+    separable = response.known_scale and not response.limits
+    for _ in range(16 if separable and len(y) == 1 else 100 if response.limits else 60):
         if not len(active):
             break
         near = prior if len(active) == len(prior) else prior[active]
         eta = beta[active] @ basis
         if offset is not None:
             eta += offset
-        information, pull = response.score(y if len(y) == 1 else y[active], eta)
-        information *= near
-        weight[active] = information
-        gram = design.penalised(design.gram(information), active)
+        information, pull, curvature = response.score(y if len(y) == 1 else y[active], eta)
+        weight[active] = information = information * near
+        gram, mass = design.gram(curvature * near), information.sum(axis=1)
+        ridges = design.ridges[active] * mass[:, None]
+        gram += ridges[:, None] * np.eye(len(basis))
         pull *= near
-        gradient = pull @ basis.T - design.ridges[active] * gram[:, :1, 0] * beta[active]
+        gradient = pull @ basis.T - ridges * beta[active]
         step = solve_grams(gram, gradient)
-        change = np.abs((step * gradient).sum(axis=1)) / gram[:, 0, 0]
-        move = step @ basis if response.bounded else step
+        change = np.abs((step * gradient).sum(axis=1)) / mass
+        move = step @ basis if response.bounded and not response.limits else step
         step *= response.step_length(change, eta, move, near)[:, None]
         # A row of little weight can overshoot and swamp the rest; half of that step is undone.
-        over = response.is_log & (gram[:, 0, 0] > 1e3 * before[active])
-        step[over], change[over] = -taken[active[over]] / 2, np.inf
-        beta[active] += step
-        taken[active] = np.where(over[:, None], -step, step)
-        before[active[~over]] = gram[~over, 0, 0]
-        size = (
-            1.0
-            if response.is_unitless
-            else np.einsum("ij,ij->i", information, eta * eta) / gram[:, 0, 0]
-        )
+        over = response.is_log & (mass > 1e3 * before[active])
+        way = np.full(len(step), -1.0)
+        if response.limits:
+            slope = (gradient * taken[active]).sum(axis=1)
+            over = (np.abs(slope) > OVERSHOOT * rise[active]) & ((slope < 0) | searching[active])
+            rise[active] = np.where(over, rise[active] / 2, (gradient * step).sum(axis=1))
+            way, searching[active] = np.sign(slope), over
+        step[over], change[over] = taken[active[over]] / 2, np.inf
+        taken[active] = step
+        beta[active] += step * np.where(over, way, 1.0)[:, None]
+        before[active[~over]] = mass[~over]
+        size = 1.0 if response.is_unitless else np.einsum("ij,ij->i", information, eta * eta) / mass
         active = active[~(change <= CONVERGED * size)]
     return active

@@ -138,7 +138,12 @@ def _vector_of(*kinds: Any) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
 
-_UNARY: dict[Any, Callable] = {abs: _builtin("fabs"), np.sqrt: _builtin("sqrt"), np.exp: _exp}
+_UNARY: dict[Any, Callable] = {
+    abs: _builtin("fabs"),
+    np.sqrt: _builtin("sqrt"),
+    np.exp: _exp,
+    np.log: _builtin("log"),
+}
 _BINARY: dict[Any, Callable] = {
     **dict.fromkeys((operator.add, operator.iadd), _add),
     **dict.fromkeys((operator.sub, operator.isub), _subtract),
