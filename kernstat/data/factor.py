@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,6 +103,11 @@ class Factor:
     def _reordered(self, levels: list[Any], codes: Array) -> tuple[Factor, Array]:
         factor = Factor(self.name, tuple(levels), self.ordered)
         return factor, np.array(factor._positions(self.levels), dtype=np.intp)[codes]
+
+
+def contrast_names(name: str, levels: Iterable[Any]) -> list[str]:
+    """Return patsy's names for the contrasts of some levels with the reference."""
+    return [f"{name}[T.{level}]" for level in levels]
 
 
 def _sorted_levels(column: Column) -> tuple[Array, Any]:

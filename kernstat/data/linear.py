@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.columns import Block, Columns
-from kernstat.data.factor import Factor
+from kernstat.data.factor import Factor, contrast_names
 from kernstat.data.formula.terms import Term, Value, parts
 from kernstat.data.numeric import Numeric
 
@@ -34,7 +34,7 @@ class Coding:
         self.columns: dict[str, list[int]] = {}
         for term, variable in variables.items():
             if isinstance(variable, Factor):
-                self._add(term.name, [f"{term.name}[T.{level}]" for level in variable.levels[1:]])
+                self._add(term.name, contrast_names(term.name, variable.levels[1:]))
             else:
                 self._add(term.name, [term.name])
 

@@ -17,8 +17,7 @@ from kernstat.report.plots.chart import plot_chart
 from kernstat.report.summaries.quantiles import summarise_quantiles
 from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations, ResidualView
-from kernstat.results.additive import AdditiveResults
+from kernstat.report.views import Observations
 from kernstat.results.additive_terms import additive_view
 from kernstat.results.hypothesis import HypothesisTest
 from kernstat.results.notes import Particulars
@@ -28,6 +27,7 @@ from kernstat.results.query import Query
 from kernstat.results.results import LocalResults
 from kernstat.results.scales import Clipped, Scale
 from kernstat.results.state import pack_window
+from kernstat.results.terms import TermResults
 from kernstat.selection.select import Selection
 from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import Deriv
@@ -38,12 +38,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class QuantileResults(AdditiveResults):
+class QuantileResults(TermResults):
     """The results of a quantile regression at one `q`.
 
-    It has what `AdditiveResults` has, with the quantile wherever they say "mean". `params` are the
-    average effects of a lone smooth, or else the linear coefficients. `llf` is that of the
-    asymmetric Laplace distribution. There are no intervals for new observations.
+    It has what `LocalResults` has, with the quantile wherever they say "mean", and the `terms` of
+    `AdditiveResults`. `params` are the average effects of a lone smooth, or else the linear
+    coefficients. `llf` is that of the asymmetric Laplace distribution. There are no intervals for
+    new observations.
     """
 
     _estimation: QuantileEstimation
@@ -74,11 +75,6 @@ class QuantileResults(AdditiveResults):
         return 1 - self.check_loss / self._fit.null_loss if self._fit.null_loss else np.nan
 
     rsquared = prsquared
-
-    @property
-    def deviance(self) -> float:
-        """Refused, since the check loss takes its place."""
-        raise AttributeError("A quantile fit has no deviance. See check_loss.")
 
     def centile(self, rows: Any = None, endog: Any = None) -> Any:
         """Return where each row's response lies in its conditional distribution, from 0 to 1.
@@ -120,7 +116,7 @@ class QuantileResults(AdditiveResults):
         """
         joint = self._estimation.terms.specification.is_lone and len(self._data.names) > 1
         inside = joint and not str(name).startswith("lo(")
-        return (LocalResults if inside else AdditiveResults).test_term(self, name)
+        return (LocalResults if inside else TermResults).test_term(self, name)
 
     def _scale(
         self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
@@ -142,14 +138,11 @@ class QuantileResults(AdditiveResults):
 
     def _observations(self) -> Observations:
         # The mean of a bin's responses would not estimate the quantile.
-        return LocalResults._observations(self)._replace(in_bins=working_residuals(self._fit))
+        return super()._observations()._replace(in_bins=working_residuals(self._fit))
 
     def _pulls(self) -> Array:
         working = self._fit.working
         return working.resid / np.sqrt(working.base.unit_variance)
-
-    def _diagnostics(self) -> ResidualView:
-        return LocalResults._diagnostics(self)
 
     def _residuals(self) -> tuple[str, Array]:
         return "Residual over the spread", (self._fit.y - self._fit.fitted) / self._fit.spread(None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernstat.arrays import Array, Points
-from kernstat.data import Dataset
+from kernstat.data import Dataset, factor
 from kernstat.fits.linear import Fit
 from kernstat.kernels import Kernel
 from kernstat.smoothers.base import Smoother
@@ -102,7 +102,7 @@ class Specification:
             points,
             weights,
             options.measured,
-            tuple(factor.ordered for factor in self.data.factors),
+            tuple(each.ordered for each in self.data.factors),
             exact=options.exact,
             compiled=compiled,
             tiebreaks=tiebreaks,
@@ -114,4 +114,4 @@ class Specification:
 
 def contrast_names(data: Dataset) -> list[str]:
     """Return the names of the contrasts of the smooth's factors."""
-    return [f"{f.name}[T.{level}]" for f in data.factors for level in f.levels[1:]]
+    return [name for f in data.factors for name in factor.contrast_names(f.name, f.levels[1:])]

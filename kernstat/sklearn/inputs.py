@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.utils.validation import check_array
 
 from kernstat.arrays import Array
+from kernstat.data.factor import contrast_names
 from kernstat.validation import choice, whole_number
 
 
@@ -97,7 +98,7 @@ class Categories:
                 # The first level is the reference, unless no column would be left.
                 shown = np.arange(len(levels) > 1, len(levels))
                 block = np.where(block < 0, 1 / len(levels), block == shown)
-                own = [f"{name}[T.{each}]" for each in levels[shown]]
+                own = contrast_names(name, levels[shown])
             blocks.append(block)
             labels += own
         sources = np.repeat(np.arange(len(names)), [block.shape[1] for block in blocks])
