@@ -15,7 +15,7 @@ import statsmodels.api as sm
 
 import kernstat as ks
 
-from . import data
+from . import data, linear
 from .peers import PythonPeer, RPeer
 from .timing import best_of, best_time, peak_gigabytes, seconds
 
@@ -385,6 +385,7 @@ JOBS = {
         )
         for power in (4, 5, 6)
     },
+    **linear.jobs(Job),
     "gam-absorbed": Job(
         "one smooth and 100,000 absorbed units, clustered",
         10**6,
