@@ -14,7 +14,7 @@ from kernstat.lazy import cached_property
 from kernstat.parallel import halves, serial_blas, thread_map
 
 # So many rows of some tens of columns stay in the cache.
-_RUN = 1 << 13
+RUN = 1 << 13
 
 
 class Block(NamedTuple):
@@ -180,7 +180,7 @@ class Columns:
                     yield key if self.rows is None else key.take(self.rows)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> ndarray:
-        dense = np.zeros(self.shape)
+        dense = np.zeros(self.shape, order="F")
         for block in self.gathered().blocks:
             if block.codes is None:
                 dense[:, block.places[0]] = block.floats()
@@ -220,9 +220,9 @@ class Columns:
 
         def run(half: slice) -> Any:
             rows, total = range(self.stored)[half], 0
-            room = np.empty((len(self.numbers), min(_RUN, len(rows))))
-            for start in rows[::_RUN]:
-                part = slice(start, min(start + _RUN, rows.stop))
+            room = np.empty((len(self.numbers), min(RUN, len(rows))))
+            for start in rows[::RUN]:
+                part = slice(start, min(start + RUN, rows.stop))
                 numbers = room[:, : part.stop - start]
                 for block, row in zip(self.numbers, numbers, strict=True):
                     block.floats(part, row)
@@ -250,6 +250,8 @@ class Columns:
         return out if self.rows is None else out.take(self.rows)
 
     def __rmatmul__(self, u: ndarray) -> ndarray:
+        if u.ndim > 1 and len(u) >= self.shape[1]:
+            return u @ np.asarray(self)
         if u.ndim > 1:
             return np.reshape([row @ self for row in u], (len(u), self.shape[1]))
         out, own = np.empty(self.shape[1]), self._stored(u)

@@ -107,6 +107,8 @@ SCORE_KNOTS = 40
 
 # Up to so many levels of the smaller absorbed factors are solved directly, in about a second.
 DENSE_LEVELS = 1500
+# From so many linear columns, their products are quicker as blocks than row by row.
+WIDE_COLUMNS = 8
 # So few rows are not worth searching by a tree.
 TREE_ROWS = 512
 # A predictor with fewer values than this is discrete.

@@ -20,7 +20,7 @@ def half_gram(starts: Array, columns: Array, values: Array, weights: Array, out:
 
 @entry
 def quadratic(starts: Array, columns: Array, values: Array, matrix: Array, out: Array) -> None:
-    """Fill `out` with x'Mx for each row x, where M is symmetric."""
+    """Fill `out` with x'Mx for each row x, given M + M'."""
     for i in range(len(out)):
         own, numbers = values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
         total = 0.0
@@ -30,4 +30,4 @@ def quadratic(starts: Array, columns: Array, values: Array, matrix: Array, out: 
             for b in range(a):
                 part += row[numbers[b]] * own[b]
             total += part * own[a]
-        out[i] = 2 * total
+        out[i] = total

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
+from kernstat.additive.wide import Wide
 from kernstat.arrays import Array
 from kernstat.lazy import cached_property
-from kernstat.parallel import halves, thread_map
+from kernstat.parallel import halves, serial_blas, thread_map
 from kernstat.smoothers import backend
 
 
@@ -35,7 +36,7 @@ def _by_halves(name: str, x: Any, others: Any) -> None:
     loop, count = getattr(backend.load("kernstat.additive.compiled"), name), x.shape[0]
 
     def run(part: slice) -> None:
-        starts = x.indptr[part.start :].astype(np.int64)
+        starts = x.indptr[part.start :]
         loop(starts, x.indices.astype(np.int32, copy=False).view(np.uint32), x.data, *others(part))
 
     list(thread_map(run, halves(count // 2 * (count > sizes.LARGE_ROWS))))
@@ -43,25 +44,50 @@ def _by_halves(name: str, x: Any, others: Any) -> None:
 
 def gram(x: Any, weights: Array, compiled: bool) -> Array:
     """Return X'WX."""
+    if isinstance(x, Wide):
+        found = gram(x.sparse, weights, compiled)
+        cross = x.numbers.summed(scaled(x.sparse, weights).T)
+        cross[x.places] = x.numbers.gram(weights)
+        found[:, x.places], found[x.places] = cross, cross.T
+        return found
     if not compiled:
         return (x.T @ scaled(x, weights)).toarray()
-    weights, parts = np.array(weights, dtype=float), np.zeros((2, x.shape[1], x.shape[1]))
+    weights, parts = np.require(weights, float, "CW"), np.zeros((2, x.shape[1], x.shape[1]))
     _by_halves("half_gram", x, lambda part: (weights[part], parts[int(bool(part.start))]))
-    return parts.sum(axis=0) + parts.sum(axis=0).T
+    parts[0] += parts[1]
+    return parts[0] + parts[0].T
 
 
 def quadratic(x: Any, matrix: Array, compiled: bool) -> Array:
     """Return x'Mx for each row of a sparse or dense array."""
     if isinstance(x, np.ndarray):
-        return np.einsum("ij,ij->i", x @ matrix, x)
+        return np.einsum("ij,ij->i", product(x, matrix), x)
+    if isinstance(x, Wide):
+        return quadratic(x.sparse, matrix, compiled) + x.quadratic(matrix)
     out = np.empty(x.shape[0])
     if compiled:
-        symmetric = np.ascontiguousarray(matrix + matrix.T) / 2
+        symmetric = np.add(matrix, matrix.T, order="C")
         _by_halves("quadratic", x, lambda part: (symmetric, out[part]))
         return out
     for part in pieces(*x.shape):
         out[part] = x[part].multiply(x[part] @ matrix).sum(axis=1)
     return out
+
+
+def product(left: Array, right: Array) -> Array:
+    """Multiply dense matrices; large ones in two halves, whatever the number of threads."""
+    out = np.empty((len(left), right.shape[1]))
+    parts = halves(len(left) // 2 * (left.size * right.shape[1] > 3e7))
+    with serial_blas():
+        list(thread_map(lambda part: np.matmul(left[part], right, out=out[part]), parts))
+    return out
+
+
+def times(x: Any, matrix: Array) -> Array:
+    """Multiply some rows of X by a matrix; as dense rows, unless nearly all is 0."""
+    if isinstance(x, np.ndarray):
+        return product(x, matrix)
+    return x @ matrix if 25 * x.nnz < x.shape[0] * x.shape[1] else product(x.toarray(), matrix)
 
 
 def pieces(rows: int, columns: int) -> Iterator[slice]:
@@ -108,13 +134,33 @@ class Design:
         last = vars(self).get("_last")
         if last is None or not np.array_equal(last[0], y):
             centred = y - y[0]
-            totals = self.x.T @ ((centred - self.effects(centred)) * self.weights)
+            totals = ((centred - self.effects(centred)) * self.weights) @ self.x
             last = vars(self)["_last"] = y.copy(), totals
         return last[1]
 
     def weighted_gram(self, weights: Array) -> Array:
-        """Return X̃'VX̃ for other weights V."""
+        """Return X̃'VX̃ for other weights V. The last are kept, for the next estimate's variance."""
+        if np.allclose(weights[:8], self.weights[:8], 1e-14, 0) and np.allclose(
+            weights, self.weights, 1e-14, 0
+        ):
+            return self.gram
+        kept = vars(self).setdefault("_grams", [])
+        for known, found in kept:
+            if known[0] == weights[0] and np.array_equal(known, weights):
+                return found
+        kept[:] = [*kept[-1:], (weights, found := self._weighted_gram(weights))]
+        return found
+
+    def _weighted_gram(self, weights: Array) -> Array:
         return gram(self.x, weights, self.compiled)
+
+    def lift(self, weights: Array) -> Array:
+        """Return the l of some combinations of X̃'Wy, one to a row."""
+        rows = np.ascontiguousarray((self.x @ weights.T).T)
+        for row in rows:
+            row -= self.effects(row)
+        rows *= self.weights
+        return rows
 
     def summed(self, sums: Any) -> Array:
         """Return a sparse matrix times X̃."""
@@ -263,9 +309,8 @@ class AbsorbingDesign(Design):
         blocks = (links[a:b, a:b] for a, b in pairwise(ends))
         return sum(self._counts) - sum(connected_components(each)[0] for each in blocks)
 
-    def weighted_gram(self, weights: Array) -> Array:
-        """Return X̃'VX̃ for other weights V."""
-        xx, dx, dd = self._within(weights, super().weighted_gram(weights))
+    def _weighted_gram(self, weights: Array) -> Array:
+        xx, dx, dd = self._within(weights, super()._weighted_gram(weights))
         cross = dx.T @ self._slopes
         return xx - cross - cross.T + self._slopes.T @ (dd @ self._slopes)
 

@@ -62,6 +62,10 @@ def _pull(errors: ErrorModel) -> float:
 class _Pulled(Covariance):
     """Squared residuals that are drawn the more to the pooled variance, the fewer they are."""
 
+    @property
+    def is_diagonal(self) -> bool:
+        return True
+
     def df_for(self, n_eff: Array) -> Array:
         steadier = (1 + tuning.LEVERAGE_PULL / np.maximum(n_eff, 1)) ** 2
         return super().df_for(n_eff * steadier)
@@ -89,7 +93,7 @@ class OnKnots(Covariance):
         """Return l'y at each point with its variance."""
         additive = cast(AdditiveSmoother, smoother)
         design = additive.design
-        variance, norm = additive.forms(at, deriv, additive.mapped(deriv, [self.meat, design.gram]))
+        variance, norm = additive.variances(at, deriv, [self.meat, design.gram])
         if deriv == VALUE:
             codes = None if at is None else at.absorbed
             variance += design.own_variance(self.v, codes)
@@ -109,6 +113,15 @@ class OnKnots(Covariance):
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
         return self.whole.of(rows)
+
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X̃'Wy."""
+        return self.meat
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether the errors are independent."""
+        return self.whole.is_diagonal
 
     @property
     def smooth(self) -> None:
@@ -226,17 +239,22 @@ class AdditiveInference(Inference):
     def root(self, smoother: Smoother, target: Target) -> Array:
         """Return a matrix R for which RR' has the correlations of the estimates at some points."""
         additive = cast(AdditiveSmoother, smoother)
+        rows = additive.solved_basis(target.at, target.deriv, self._root)
+        if target.versus is None:
+            return rows
+        return rows - additive.solved_basis(target.versus, target.deriv, self._root)
 
-        def dense(at: Points) -> Array:
-            solver = additive.map_for(target.deriv)
-            return np.vstack([rows @ solver for _, rows in additive.swept_basis(at, target.deriv)])
+    @cached_property
+    @serial_blas()
+    def _root(self) -> Array:
+        """A matrix whose product with its transpose is the covariance of X̃'Wy."""
+        from scipy.linalg.lapack import dpstrf
 
-        rows = dense(target.at) - (0 if target.versus is None else dense(target.versus))
         meat = self.covariance.meat if isinstance(self.covariance, OnKnots) else np.zeros(1)
         # A constant response leaves no residuals to measure a tube by.
-        values, vectors = np.linalg.eigh(meat if meat.any() else additive.design.gram)
-        kept = values > 1e-13 * values[-1]
-        return rows @ (vectors[:, kept] * np.sqrt(values[kept]))
+        meat = meat if meat.any() else self.smoother.design.gram
+        upper, pivots, rank, _ = dpstrf(meat, tol=1e-13 * np.diag(meat).max())
+        return np.triu(upper[:rank]).T[np.argsort(pivots)]
 
 
 def _count(codes: Array) -> int:

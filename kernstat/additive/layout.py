@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.additive.design import pieces
 from kernstat.additive.terms import Curve
+from kernstat.additive.wide import Wide
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.parallel import thread_map
@@ -74,7 +76,7 @@ class Layout:
     @cached_property
     def parametric(self) -> Array:
         """The columns that are fitted by least squares, as columns of the identity."""
-        return np.eye(self.linear.stop)[:, np.r_[self.constants, self.linear].astype(int)]
+        return 1.0 * (np.arange(self.linear.stop)[:, None] == np.r_[self.constants, self.linear])
 
     @cached_property
     def _standard(self) -> tuple[Array, Array]:
@@ -93,13 +95,17 @@ class Layout:
 
     @cached_property
     def x(self) -> Any:
-        """X, as a sparse array."""
-        return self._basis(self.points, None)
+        """X, as a sparse array or what acts as one."""
+        linear = self.points.columns
+        if len(linear.numbers) < sizes.WIDE_COLUMNS or len(linear) <= sizes.SMALL_ROWS:
+            return self._basis(self.points, None)
+        coded = replace(self.points, linear=replace(linear, blocks=tuple(linear.factors)))
+        return Wide.of(self._basis(coded, None), linear.centred(), self.linear.start)
 
     @cached_property
     def means(self) -> Array:
         """The mean of each column."""
-        return self.x.T @ np.full(len(self.points), 1 / len(self.points))
+        return np.full(len(self.points), 1 / len(self.points)) @ self.x
 
     def with_constants(self, constants: tuple[int, ...]) -> Layout:
         """Return the layout with the columns of ones and constants that are to be fitted."""

@@ -13,14 +13,17 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import sizes
-from kernstat.additive.design import AbsorbingDesign, Design, pieces, quadratic
+from kernstat.additive.combinations import Combinations
+from kernstat.additive.design import AbsorbingDesign, Design, pieces, product, quadratic, times
 from kernstat.additive.layout import Layout
 from kernstat.additive.terms import Curve
 from kernstat.arrays import Array, Points
+from kernstat.kernels import KERNELS
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.windows import Nearest
 
 
 class DivergenceError(ValueError):
@@ -41,6 +44,20 @@ class AdditiveSmoother(Smoother):
 
     layout: Layout
     curves: tuple[Curve, ...]
+
+    @classmethod
+    def of(
+        cls, points: Points, weights: Array | None, curves: tuple[Curve, ...], compiled: bool
+    ) -> Self:
+        """Return the smoother of some curves, which have the windows that it has no use for."""
+        unused: Any = {"kernel": KERNELS["tricube"], "window": Nearest(1.0), "spacing": None}
+        layout = Layout(points, curves, compiled)
+        return cls(points=points, weights=weights, layout=layout, curves=curves, degree=0, **unused)
+
+    def has_knots(self, curves: Sequence[Curve]) -> bool:
+        """Return whether other curves have the same knots, and so the same X."""
+        pairs = zip(self.curves, curves, strict=True)
+        return all(np.array_equal(a.knots.x, b.knots.x) for a, b in pairs)
 
     @cached_property
     def design(self) -> Design:
@@ -73,13 +90,15 @@ class AdditiveSmoother(Smoother):
     # The equations
 
     @cached_property
-    def _operators(self) -> list[Array]:
+    def operators(self) -> list[Array]:
         """Each smooth's map from totals to values, which are centred unless it holds the level."""
         operators = []
         for curve, own in zip(self.curves, self.layout.slices, strict=True):
             gram = self.design.raw[own, own]
             operator, mass = curve.operator(gram, VALUE), gram.sum(axis=1)
-            operators.append(operator - self.layout.is_centred * (mass @ operator) / mass.sum())
+            if self.layout.is_centred:
+                operator -= mass @ operator / mass.sum()
+            operators.append(operator)
         return operators
 
     @cached_property
@@ -90,45 +109,55 @@ class AdditiveSmoother(Smoother):
             coupling[own, own] -= self.design.raw[own, own]
         return coupling
 
-    @serial_blas()
-    def solution(self, without: Sequence[int] = (), linear: Array | None = None) -> Array:
-        """Return G, with some curves left out, and `linear` for the parametric columns' X."""
-        gram, numbers = self.design.gram, np.arange(len(self.design.gram))
-        kept = [j for j in range(len(self.curves)) if j not in without]
-        smooth = np.concatenate([numbers[:0], *(numbers[self.layout.slices[j]] for j in kept)])
-        backfit = np.zeros_like(gram)
-        system = np.eye(len(gram))
+    def _backfit(self, kept: list[int]) -> Array:
+        """Return the G of some curves alone."""
+        gram, slices = self.design.gram, self.layout.slices
+        backfit = np.zeros(gram.shape)
         for j in kept:
-            own = self.layout.slices[j]
-            backfit[own, own] = self._operators[j]
-            system[own] += self._operators[j] @ self._coupling[own]
-        block = np.ix_(smooth, smooth)
-        size = np.abs(backfit).max()
+            backfit[slices[j], slices[j]] = self.operators[j]
+        if len(kept) + bool(self.design.rank) < 2:
+            return backfit
+        smooth = np.concatenate([np.arange(slices[j].start, slices[j].stop) for j in kept])
+        system = np.vstack([self.operators[j] @ self._coupling[slices[j]] for j in kept])[:, smooth]
         # A ridge of roundings lets a singular system through, to be known by its answer.
-        backfit[block] = np.linalg.solve(
-            system[block] + 1e-13 * np.eye(len(smooth)), backfit[block]
-        )
+        system[np.diag_indices(len(smooth))] += 1 + 1e-13
+        size, block = np.abs(backfit).max(), np.ix_(smooth, smooth)
+        backfit[block] = np.linalg.solve(system, backfit[block])
         if np.abs(backfit).max() > 1e8 * size:
-            reach = {
-                self.curves[j].term.name: np.abs(backfit[self.layout.slices[j]]).max() for j in kept
-            }
+            reach = {self.curves[j].term.name: np.abs(backfit[slices[j]]).max() for j in kept}
             names = [name for name, each in reach.items() if each > 1e-3 * max(reach.values())]
             raise DivergenceError(
                 f"{' and '.join(names)} cannot be told apart from the other terms, since their "
                 "predictors determine each other. Remove one, or make it linear."
             )
-        linear = self.layout.parametric if linear is None else linear
-        rest = linear - backfit @ (gram @ linear)
-        left = gram @ rest
+        return backfit
+
+    @serial_blas()
+    def _factors(self, without: Sequence[int], linear: Array) -> tuple[Array, Array, Array]:
+        """Return B, R and A, for G = B + RA, where AX̃'Wy are the coefficients of `linear`."""
+        gram, kept = self.design.gram, [j for j in range(len(self.curves)) if j not in without]
+        backfit = self._backfit(kept)
+        rest = linear - product(backfit, product(gram, linear)) if kept else linear
+        left = product(gram, rest)
         norm = np.sqrt(np.abs((rest * left).sum(axis=0))) + 1e-300
         rest, left = rest / norm, left / norm
         inverse = np.linalg.pinv(rest.T @ left, 1e-13, hermitian=True)
-        return backfit + rest @ (inverse @ (rest.T - left.T @ backfit))
+        return backfit, rest, inverse @ (rest.T - product(left.T, backfit) if kept else rest.T)
+
+    @cached_property
+    def _solved(self) -> tuple[Array, Array, Array]:
+        return self._factors((), self.layout.parametric)
+
+    def solution(self, without: Sequence[int], linear: Array) -> Array:
+        """Return G, with some curves left out, and `linear` for the parametric columns' X."""
+        backfit, rest, weights = self._factors(without, linear)
+        return backfit + product(rest, weights)
 
     @cached_property
     def solver(self) -> Array:
         """G."""
-        return self.solution()
+        backfit, rest, weights = self._solved
+        return backfit + product(rest, weights)
 
     @cached_property
     def traces(self) -> Array:
@@ -142,11 +171,17 @@ class AdditiveSmoother(Smoother):
         mapped = self.solver @ self.design.gram
         return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
 
-    @serial_blas()
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
             return self.solver
+        last = vars(self).get("_last")
+        if last is None or last[0] != deriv:
+            last = vars(self)["_last"] = deriv, self._map_for(deriv)
+        return last[1]
+
+    @serial_blas()
+    def _map_for(self, deriv: Deriv) -> Array:
         found, layout = np.zeros_like(self.solver), self.layout
         for curve, own, columns in zip(self.curves, layout.slices, layout.owned, strict=True):
             term = curve.term
@@ -162,15 +197,30 @@ class AdditiveSmoother(Smoother):
             found[layout.one] = -layout.means @ found
         return found
 
-    @serial_blas()
     def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
         """Return the covariance of those coefficients, for each of some covariances of X̃'Wy."""
         solver = self.map_for(deriv)
         # One term needs only its own rows.
         used, found = np.flatnonzero(solver.any(axis=1)), np.zeros((len(meats), *solver.shape))
         for each, meat in zip(found, meats, strict=True):
-            each[np.ix_(used, used)] = solver[used] @ meat @ solver[used].T
+            each[np.ix_(used, used)] = product(product(solver[used], meat), solver[used].T)
         return list(found)
+
+    def variances(self, at: Points | None, deriv: Deriv, meats: Sequence[Array]) -> Array:
+        """Return the variance at each point, for each of some covariances of X̃'Wy."""
+        if at is None or not 0 < len(at) < self.map_for(deriv).any(axis=1).sum():
+            return self.forms(at, deriv, self.mapped(deriv, meats))
+        rows = self.solved_basis(at, deriv)
+        return np.reshape([quadratic(rows, meat, False) for meat in meats], (-1, len(at)))
+
+    @serial_blas()
+    def solved_basis(self, at: Points, deriv: Deriv, right: Array | None = None) -> Array:
+        """Return what takes X̃'Wy to the estimate at each point, times any matrix."""
+        solver = self.map_for(deriv)
+        if right is not None and len(at) > len(solver):
+            solver, right = product(solver, right), None
+        rows = np.vstack([times(rows, solver) for _, rows in self.swept_basis(at, deriv)])
+        return rows if right is None else product(rows, right)
 
     # The protocol
 
@@ -191,6 +241,13 @@ class AdditiveSmoother(Smoother):
         for part, rows in self.swept_basis(at, deriv) if matrices else ():
             out[:, part] = [quadratic(rows, each, self.layout.compiled) for each in matrices]
         return out
+
+    def factored_forms(self, at: Points | None, lefts: list[Array], right: Array) -> Array:
+        """Return c'LR'c at each point for each L, where c is its row of X."""
+        if at is None or len(at) > len(right):
+            return self.forms(at, VALUE, [product(left, right.T) for left in lefts])
+        basis = self.layout.basis(at)
+        return np.array([(times(basis, left) * times(basis, right)).sum(axis=1) for left in lefts])
 
     @serial_blas()
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
@@ -214,7 +271,7 @@ class AdditiveSmoother(Smoother):
         """Return l'y for each `y` and Σ l_i² v_i for each `v`; `at_rows` has the leverage."""
         design = self.design
         meats = [design.weighted_gram(design.weights**2 * each) for each in v]
-        variances = self.forms(at, deriv, self.mapped(deriv, meats))
+        variances = self.variances(at, deriv, meats)
         for row, each in enumerate(v if deriv == VALUE else ()):
             variances[row] += design.own_variance(each, None if at is None else at.absorbed)
         values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
@@ -224,7 +281,7 @@ class AdditiveSmoother(Smoother):
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         design, solver = self.design, self.solver
-        matrices = [solver, solver @ design.gram @ solver.T]
+        matrices = [solver, product(product(solver, design.gram), solver.T)]
         if self.points.absorbed is None or self.nobs <= sizes.LARGE_ROWS:
             parts = self.forms(None, VALUE, matrices)
         else:
@@ -237,20 +294,17 @@ class AdditiveSmoother(Smoother):
 
     def lift(self, weights: Array) -> Array:
         """Return the l of some combinations of X̃'Wy, one to a row."""
-        rows = np.ascontiguousarray((self.layout.x @ weights.T).T)
-        for row in rows:
-            row -= self.design.effects(row)
-        return rows * self.design.weights
+        return self.design.lift(weights)
 
     @serial_blas()
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
-        combined = (self.layout.basis(at, deriv).T @ u.T).T
+        combined = u @ self.layout.basis(at, deriv)
         if self.points.absorbed is None or deriv != VALUE:
             return self.lift(combined @ self.map_for(deriv))
         codes = None if at is None else at.absorbed
         own = np.array([self.design.lifted(row, codes) for row in u]) * self.design.weights
-        return own + self.lift((combined - (self.layout.x.T @ own.T).T) @ self.solver)
+        return own + self.lift((combined - own @ self.layout.x) @ self.solver)
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
@@ -260,13 +314,26 @@ class AdditiveSmoother(Smoother):
             yield Rows(where, np.arange(self.nobs)[None], l)
 
     @cached_property
+    @serial_blas()
+    def slopes(self) -> Array:
+        """What takes X̃'Wy to the linear terms' coefficients."""
+        _, rest, weights = self._solved
+        return rest[self.layout.linear] @ weights / self.layout.scales[:, None]
+
+    @cached_property
     def coefficient_rows(self) -> Array:
         """The l of each linear term's coefficient."""
-        return self.lift(self.solver[self.layout.linear] / self.layout.scales[:, None])
+        return self.lift(self.slopes)
 
-    def linear_part(self, y: Array) -> Array:
-        """Return the fit of the linear terms at each row."""
-        return self.points.linear @ (self.coefficient_rows @ (y - y[0]))
+    @property
+    def coefficient_map(self) -> Array | Combinations:
+        """The same, or where they are too large to hold, what gives their covariance."""
+        few = self.linear_terms < sizes.WIDE_COLUMNS or self.nobs <= sizes.EXACT_ROWS
+        return self.coefficient_rows if few else Combinations(self.design, self.slopes)
+
+    def coefficients(self, y: Array) -> Array:
+        """Return the linear terms' coefficients."""
+        return np.einsum("ij,j->i", self.slopes, self.design.totals(y))
 
     def bandwidths(self, at: Points) -> Array:
         """Return the narrowest bandwidth along each predictor; a cycle's only without a trend's."""

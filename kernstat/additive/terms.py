@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from kernstat import sizes, tuning
+from kernstat.additive.design import indicators
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Deriv, Smoother
@@ -64,6 +65,31 @@ class Term(NamedTuple):
         return np.flatnonzero(points.x[:, self.by_number])
 
 
+def _intervals(knots: Array, x: Array) -> Array:
+    """Return which gap between knots holds each value, or is nearest to it."""
+    inner = knots[1:-1]
+    if len(x) < sizes.SMALL_ROWS:
+        return np.searchsorted(inner, x, "right")
+    # A search mispredicts most of its branches. A table of even slots leaves few values to one.
+    slots = min(len(x) // 2, 1 << 15)
+    scale = slots / (knots[-1] - knots[0])
+
+    def slot(values: Array) -> Array:
+        return np.clip((values - knots[0]) * scale, 0, slots).astype(np.intp)
+
+    held = np.bincount(slot(inner), minlength=slots + 1)
+    below = np.where(held, -1, np.cumsum(held)).take(slot(x), mode="clip")
+    unsure = np.flatnonzero(below < 0)
+    below[unsure] = np.searchsorted(inner, x[unsure], "right")
+    return below
+
+
+def knot_budget(rows: float, curves: int) -> int:
+    """Return how many knots one of some curves has on its rows, unless its window needs more."""
+    share = min(sizes.KNOTS_SHARED / max(curves, 1), 1) ** 0.5
+    return int(max(sizes.KNOTS * share * max(rows, 1e4) ** 0.25, 24))
+
+
 @dataclass(frozen=True, eq=False)
 class Curve:
     """One smooth, which is linear between its knots along each axis.
@@ -97,7 +123,7 @@ class Curve:
         while True:
             curve = replace(curve, axes=curve._axes(count))
             count *= 2 ** len(curve.axes)
-            if count > sizes.MAX_KNOTS or curve._is_resolved():
+            if count > sizes.MAX_KNOTS or curve.is_resolved:
                 return curve
 
     def portable(self) -> Curve:
@@ -123,8 +149,9 @@ class Curve:
             axes.append(np.unique(knots))
         return tuple(axes)
 
-    def _is_resolved(self) -> bool:
-        """Return whether the typical window holds several knots along each axis."""
+    @cached_property
+    def is_resolved(self) -> bool:
+        """Whether the typical window holds several knots along each axis."""
         rows = self.local.points[:: self.local.nobs // 16 + 1]
         radii, least = (
             self.local.bandwidths(rows) * self.local.kernel.radius,
@@ -163,7 +190,7 @@ class Curve:
         for codes, levels in zip(at.codes.T, self._shape, strict=False):
             first = first * levels + np.minimum(codes, levels - 1)
         for x, knots, length in zip(at.x.T, self.axes, self._shape[count:], strict=True):
-            below = np.searchsorted(knots[1:-1], x, "right")
+            below = _intervals(knots, x)
             share = (x - knots.take(below)) / np.diff(knots).take(below)
             above = below + 1 if length == len(knots) else (below + 1) % length
             sides.append([(below, 1 - share, length), (above, share, length)])
@@ -193,25 +220,33 @@ class Curve:
         added = np.maximum(floor - own, 0)
         mass = own + added
         used = np.flatnonzero(mass > 1e-14 * mass.max())
-        offsets = knots.x.T[:, None] - knots.x.T[:, used, None]
+        # Only neighbouring knots share rows.
+        near, far = np.divmod(np.flatnonzero(gram != 0), len(gram))
+        offsets = (knots.x[far] - knots.x[near]).T
         offsets = offsets if period is None else (offsets + period / 2) % period - period / 2
-        x = knots.x[used] + (offsets * gram[used]).sum(axis=2).T / mass[used, None]
+        moves = np.transpose(
+            [np.bincount(near, each, len(mass)) for each in offsets * gram[near, far]]
+        )
+        x = knots.x[used] + moves[used] / mass[used, None]
         if period is not None:
             x, used = np.concatenate([x - period, x, x + period]), np.tile(used, 3)
         order = np.argsort(x[:, 0], kind="stable")
         used = used[order]
         local = self.local.reduced(Points(x[order], knots.codes[used], x[:, :0]), mass[used])
         rows = local.matrix(knots, deriv)
-        if len(lost := np.flatnonzero(np.isnan(rows).any(axis=1))):
+        if len(lost := np.flatnonzero(np.isnan(rows.sum(axis=1)))):
             # A knot in a gap or an empty corner needs a value too.
             rows[lost] = np.nan_to_num(local.but(widened=True).matrix(knots[lost], deriv))
         for factor in (2, 4, 8) if window.automatic and not deriv.order else ():
             # Rows that are lumped at a few knots may barely determine the fit at a far one.
-            if len(wild := np.flatnonzero(np.abs(rows).sum(axis=1) > tuning.WILD_WEIGHTS)):
-                wider = replace(window, span=factor * (window.span or 1))
-                rows[wild] = np.nan_to_num(local.but(window=wider).matrix(knots[wild], deriv))
-        operator = np.zeros((len(mass), len(mass)))
-        np.add.at(operator.T, used, (rows / mass[used]).T)
+            if not len(wild := np.flatnonzero(np.abs(rows).sum(axis=1) > tuning.WILD_WEIGHTS)):
+                break
+            wider = replace(window, span=factor * (window.span or 1))
+            rows[wild] = np.nan_to_num(local.but(window=wider).matrix(knots[wild], deriv))
+        rows /= mass[used]
+        operator = rows
+        if not np.array_equal(used, np.arange(len(mass))):
+            operator = rows @ indicators(used[:, None], [len(mass)])
         if added.any():
             slopes = (knots.x - knots.x.mean(axis=0)) / np.ptp(knots.x, axis=0)
             line = np.c_[np.ones(self.size), slopes][:, : None if period is None else 1]

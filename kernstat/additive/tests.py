@@ -36,8 +36,8 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
         if isinstance(null, str):
             (lines if null == "constant" else kept).extend(slopes @ unit[own])
         else:
-            x, weights = layout.x[:, own], smoother.design.weights
-            equations = products(x, weights, False), x.T @ (null.T * weights).T
+            x, weights = layout.x, smoother.design.weights
+            equations = products(x, weights, False)[own, own], ((null.T * weights) @ x)[:, own].T
             kept.extend(np.linalg.lstsq(*equations, rcond=1e-12)[0].T @ unit[own])
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]

@@ -120,6 +120,12 @@ class Shared(Covariance):
         own = (1 - share) * self.parts.copies * scaled @ scaled.T
         return own + share * totals.T @ totals, np.full(len(rows), self.df)
 
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a sparse design."""
+        scaled, share = design.weights * np.sqrt(self.plain), self.parts.correlation
+        own = (1 - share) * self.parts.copies * design.weighted_gram(scaled**2)
+        return own + share * design.summed_gram(self.places.sums(scaled))
+
     def for_tests(self) -> Covariance:
         """Return the covariance that takes each place as a cluster."""
         groups = cluster_groups(self.places.repeat(np.arange(len(self.places.starts))), 1.0)

@@ -76,6 +76,11 @@ class Covariance:
         return weighted @ rows.T, np.minimum(self.df, df)
 
     @property
+    def is_diagonal(self) -> bool:
+        """Whether the errors are independent, as in no subclass that does not say so."""
+        return type(self) is Covariance
+
+    @property
     def smooth(self) -> Array | None:
         """The rows' variances, if they come from a function of the smooth's predictors alone."""
         return None if self.raw or self.scale is not None else self.v / self.inflation

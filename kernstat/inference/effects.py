@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array, Points, effective_count
+from kernstat.arrays import Array, Points
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.support import Support, bulk
+from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 
 
@@ -143,29 +144,38 @@ def average_effects(inference: Inference) -> Effects:
     """Return the linear coefficients if there are any, or else the slopes and then contrasts."""
     averages, smoother = Averages(inference), inference.fit.working.smoother
     if smoother.linear_terms:
-        return averages.estimate(smoother.coefficient_rows, 0.0, 0, 0)
+        if isinstance(rows := smoother.coefficient_map, np.ndarray):
+            return averages.estimate(rows, 0.0, 0, 0)
+        with serial_blas():
+            params = smoother.coefficients(inference.fit.working.y)
+            return Effects(params, *_robust(inference, rows, 0), 0)
     return averages.effects()
 
 
-def _robust(inference: Inference, rows: Array, first: int) -> tuple[Array, Array]:
+def _under(covariance: Covariance, rows: Any) -> tuple[Array, Array]:
+    return covariance.of(rows) if isinstance(rows, np.ndarray) else rows.under(covariance)
+
+
+def _robust(inference: Inference, rows: Any, first: int) -> tuple[Array, Array]:
     """Return the covariance of ``rows @ y`` and its df, from `first` on robust to any variances.
 
     A smooth variance function cannot see a variance that depends on a linear term or a level.
     """
     covariance = inference.covariance
-    cov, df = covariance.of(rows)
+    cov, df = _under(covariance, rows)
     smooth = covariance.smooth
     if smooth is None or first == len(rows) or inference.errors.cov_type.startswith("HC"):
         return cov, df
-    source, squares = inference.variance.fit, rows[first:] ** 2
+    source = inference.variance.fit
     # A row that its own level fits leaves no residual, and keeps the smooth variance.
     own = (np.nan_to_num(source.resid) ** 2 + 0.02 * smooth) / (np.nan_to_num(source.shares) + 0.02)
+    robust = _under(Covariance(own, np.inf), rows[first:])[0]
+    plain, rows_df = _under(Covariance(smooth, max(source.delta1, 1), raw=True), rows[first:])
     variances = np.diag(cov).copy()
-    variances[first:] *= squares @ own / (squares @ smooth + 1e-300)
-    rows_df = np.minimum(effective_count(squares * smooth), max(source.delta1, 1))
-    df[first:] = np.minimum(rows_df, df[first:] if type(covariance) is not Covariance else np.inf)
-    if type(covariance) is Covariance:
-        cov[first:, first:] = (rows[first:] * own) @ rows[first:].T
+    variances[first:] *= np.diag(robust) / (np.diag(plain) + 1e-300)
+    df[first:] = np.minimum(rows_df, np.inf if covariance.is_diagonal else df[first:])
+    if covariance.is_diagonal:
+        cov[first:, first:] = robust
     return rescaled(cov, variances), df
 
 

@@ -26,7 +26,7 @@ from kernstat.smoothers.partition import Partition
 
 def _coefficients(fit: Fit) -> Array:
     working = fit.working
-    return working.smoother.coefficient_rows @ (working.y - working.y[0])
+    return working.smoother.coefficients(working.y)
 
 
 class Scenario:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.columns import Columns
 from kernstat.lazy import cached_property
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.partition import Partition
@@ -55,7 +56,7 @@ def _compositions(total: int, parts: int) -> Iterator[tuple[int, ...]]:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The design [dense, waves], which is never stored whole.
+    """The design [dense, linear, waves], which is never stored whole.
 
     Attributes
     ----------
@@ -69,6 +70,8 @@ class Series:
         For each predictor, the cosine at each frequency and bin, and last its mean in each bin.
     waves : list of Wave
         The other columns.
+    linear : Columns or None
+        Given columns that are too many to be dense.
     """
 
     dense: Array
@@ -77,6 +80,7 @@ class Series:
     codes: Array
     cosines: list[Array]
     waves: list[Wave]
+    linear: Columns | None = None
 
     @classmethod
     def on(cls, points: Points, count: int, dense: Array, chosen: list[Wave]) -> Series:
@@ -100,13 +104,18 @@ class Series:
         return cls(dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
 
     @property
+    def given(self) -> int:
+        """The number of columns before the waves."""
+        return len(self.dense) + (0 if self.linear is None else self.linear.shape[1])
+
+    @property
     def size(self) -> int:
         """The number of columns."""
-        return len(self.dense) + len(self.waves)
+        return self.given + len(self.waves)
 
     def first(self, size: int) -> Series:
         """Return the first columns."""
-        return replace(self, waves=self.waves[: size - len(self.dense)])
+        return replace(self, waves=self.waves[: size - self.given])
 
     def _block(self, part: slice) -> Array:
         block = np.ones((len(self.waves), len(self.codes[part])))
@@ -144,7 +153,8 @@ class Series:
         """Return D' times a vector."""
         totals = self.cells.total(values)
         lower = sum(block @ totals[part] for part, block in self._blocks())
-        return np.concatenate([self.dense @ values, lower])
+        linear = () if self.linear is None else values @ self.linear
+        return np.concatenate([self.dense @ values, linear, lower])
 
     def gram(self, weights: Array | None) -> Array:
         """Return D'WD."""
@@ -154,20 +164,30 @@ class Series:
         gram = np.zeros((self.size, self.size))
         # A product of a few long rows is quickest one row at a time.
         gram[:k, :k] = [self.dense @ row for row in weighted] if k < 4 else weighted @ self.dense.T
+        if self.linear is not None:
+            own, k = slice(k, self.given), self.given
+            summed = self.linear.summed(self.cells.sums(weights))
+            gram[own, own], gram[0, own] = self.linear.gram(weights), summed.sum(axis=0)
+            gram[1 : own.start, own] = weighted[1:] @ self.linear
+            gram[own, : own.start], totals = gram[: own.start, own].T, np.vstack([totals, summed.T])
         for part, block in self._blocks():
             gram[k:, :k] += block @ totals[:, part].T
             gram[k:, k:] += (block * totals[0, part]) @ block.T
         gram[:k, k:] = gram[k:, :k].T
         return gram
 
+    def _given(self, sparse: Any) -> Array:
+        upper = sparse @ self.dense.T
+        return upper if self.linear is None else np.hstack([upper, self.linear.summed(sparse)])
+
     def premultiplied(self, sparse: Any) -> Array:
         """Return a sparse matrix times D."""
-        upper, sparse = sparse @ self.dense.T, self.cells.total_columns(sparse).tocsc()
+        upper, sparse = self._given(sparse), self.cells.total_columns(sparse).tocsc()
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
     def premultiplied_gram(self, sparse: Any) -> Array:
         """Return (SD)'SD for a sparse S, which may have too many rows to hold SD."""
-        upper, pooled = sparse @ self.dense.T, self.cells.total_columns(sparse)
+        upper, pooled = self._given(sparse), self.cells.total_columns(sparse)
         cross = self._whole @ (pooled.T @ upper)
         lower = self._whole @ ((pooled.T @ pooled) @ self._whole.T)
         return np.block([[upper.T @ upper, cross.T], [cross, lower]])
@@ -182,8 +202,10 @@ class Series:
         k = len(self.dense)
         beta[0] += y[0]
         fitted = np.dot(beta[:k], self.dense)
+        if self.linear is not None:
+            fitted += self.linear @ beta[k : self.given]
         if self.waves:
-            lower = np.concatenate([beta[k:] @ block for _, block in self._blocks()])
+            lower = np.concatenate([beta[self.given :] @ block for _, block in self._blocks()])
             fitted += self.cells.repeat(lower)
         return fitted
 

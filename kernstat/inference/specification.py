@@ -8,6 +8,7 @@ span. The scores' covariance comes from the null residuals, so it needs no equal
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -97,8 +98,10 @@ def _score_test(
     inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave], lead: int
 ) -> Outcome:
     fit, points = inference.fit, inference.fit.base.points
-    dense = np.ones((1 + null.shape[1] + points.linear.shape[1], len(points)))
-    for row, column in enumerate([*null.T, *points.columns.each()], 1):
+    wide = points.linear.shape[1] >= sizes.WIDE_COLUMNS and len(points) > sizes.EXACT_ROWS
+    given = [*null.T, *(() if wide else points.columns.each())]
+    dense = np.ones((1 + len(given), len(points)))
+    for row, column in enumerate(given, 1):
         np.subtract(column, column.mean(), out=dense[row])
     if len(dense) > 2:
         # Powers of a year, say, are too nearly collinear for the normal equations.
@@ -106,7 +109,8 @@ def _score_test(
         _, singular, right = wide_svd(dense[1:] / norms)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
     design = Series.on(points, _bins(points, bool(rest)), dense, rest + chosen)
-    size = len(dense) + len(rest)
+    design = replace(design, linear=points.columns.centred()) if wide else design
+    size = design.given + len(rest)
     weights, resid = fit.null_residuals(design.first(size))
     basis, kept = orthonormalise(design.gram(weights))
     fitted, tested = basis[kept < size], basis[kept >= size]

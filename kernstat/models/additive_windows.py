@@ -17,6 +17,7 @@ from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.smoothness import choose
 from kernstat.results.additive_estimation import Piece, Terms
+from kernstat.selection.auto import selects_alike
 from kernstat.smoothers.windows import Window
 
 
@@ -41,13 +42,17 @@ def choose_windows(
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
     for j in free:
         windows[j] = terms.limited(j, windows[j], least)
+    last: dict[int, LinearFit] = {}
     for _ in range(3 if free else 0):
         fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
         if estimates:
             fit, alpha = with_alpha(terms, windows, fit, 1)
         before, start = list(windows), fit.linear_predictor
         for j in free:
-            windows[j] = terms.limited(j, _chosen(terms, j, fit, errors), least)
+            partial, own = _partial(terms, j, fit, errors)
+            if j not in last or not selects_alike(partial, last[j]):
+                last[j] = partial
+                windows[j] = terms.limited(j, _chosen(pieces[j], partial, own), least)
         # A pilot that was fine enough for every curve has left none of one in another.
         ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
         large = len(fit.y) > sizes.SMALL_ROWS
@@ -90,7 +95,10 @@ def with_alpha(
     return fit, alpha
 
 
-def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Window:
+def _partial(
+    terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel
+) -> tuple[LinearFit, ErrorModel]:
+    """Return the fit of one curve to its partial residuals, and the model of their errors."""
     piece, working = terms.pieces[j], fit.working
     smoother, rows, term = cast(AdditiveSmoother, working.smoother), piece.rows, piece.smooth.term
     own = smoother.layout.slices[j]
@@ -110,10 +118,13 @@ def _chosen(terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel) -> Windo
         else _renumbered(errors.groups[rows], len(rows) < smoother.nobs)
     )
     errors = replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
+    return _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows)), errors
+
+
+def _chosen(piece: Piece, partial: LinearFit, errors: ErrorModel) -> Window:
     with warnings.catch_warnings():
         # A term's own narrowest window is no sign that the model follows the data.
         warnings.simplefilter("ignore", SelectionWarning)
-        partial = _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows))
         return choose(partial, piece.smooth.options, errors).window
 
 

@@ -243,7 +243,7 @@ class SummedInference(AdditiveInference):
     def coefficients(self) -> Effects:
         """Return the linear coefficients."""
         smoother = self.smoother
-        rows = smoother.solver[smoother.layout.linear] / smoother.layout.scales[:, None]
+        rows = smoother.slopes
         params, df = rows @ smoother.design.totals(self.fit.working.y), self.covariance.df
         return Effects(params, self.cov_of(rows), np.full(len(rows), df), 0)
 

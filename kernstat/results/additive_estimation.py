@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,23 +13,22 @@ from kernstat import sizes, tuning
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.identify import identified
 from kernstat.additive.inference import AdditiveInference
-from kernstat.additive.layout import Layout
 from kernstat.additive.smoother import AdditiveSmoother
-from kernstat.additive.terms import Curve, Term
+from kernstat.additive.terms import Curve, Term, knot_budget
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.fits.likelihood.family import Response
 from kernstat.inference.effects import Effects, average_effects
-from kernstat.kernels import KERNELS
 from kernstat.lazy import cached_property
 from kernstat.results.estimation import Estimation
 from kernstat.results.specification import Options, Specification
 from kernstat.results.state import unpack_window
+from kernstat.selection.auto import pilot_span
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.windows import Nearest, Window
 from kernstat.smoothers.windows import Smooth as SmoothWindow
+from kernstat.smoothers.windows import Window
 
 
 class Smooth(NamedTuple):
@@ -52,7 +51,7 @@ class Piece(NamedTuple):
     @property
     def pilot_span(self) -> float:
         """A span that is narrower than most curves need."""
-        return tuning.PILOT_SPAN * self.nobs**-0.27
+        return pilot_span(self.nobs)
 
     def pilot(self, span: float) -> Window:
         """Return a default window, in which levels that may be pooled are nearly apart."""
@@ -185,11 +184,8 @@ class Terms:
 
     def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
         """Return the smoother with a window for each curve."""
-        share = min(sizes.KNOTS_SHARED / max(len(windows), 1), 1) ** 0.5
         curves = tuple(
-            piece.curve.with_window(
-                window, int(max(sizes.KNOTS * share * max(piece.nobs, 1e4) ** 0.25, 24))
-            )
+            piece.curve.with_window(window, knot_budget(piece.nobs, len(windows)))
             for piece, window in zip(self.pieces, windows, strict=True)
         )
         if (count := sum(curve.size for curve in curves)) > sizes.MAX_ALL_KNOTS:
@@ -198,19 +194,11 @@ class Terms:
                 f"{sizes.MAX_ALL_KNOTS:,}. Use fewer terms or levels, or wider windows."
             )
         for known in self._smoothers:
-            pairs = zip(known.curves, curves, strict=True)
-            if all(np.array_equal(a.knots.x, b.knots.x) for a, b in pairs):
+            if known.has_knots(curves):
                 return known.but(curves=curves)
         data = self.specification.data
-        smoother = AdditiveSmoother(
-            points=self.points,
-            weights=self.order.sort(data.weights),
-            kernel=KERNELS["tricube"],
-            degree=0,
-            window=Nearest(1.0),
-            spacing=cast(Any, None),
-            layout=Layout(self.points, curves, self.compiled),
-            curves=curves,
+        smoother = AdditiveSmoother.of(
+            self.points, self.order.sort(data.weights), curves, self.compiled
         )
         self._smoothers[:] = [identified(smoother, data.linear_names)]
         return self._smoothers[0]

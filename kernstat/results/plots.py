@@ -41,7 +41,7 @@ def partial_residuals(fit: Fit) -> Observations:
         return rows
     # The coefficients alone are wanted, without the cost of their covariance.
     working = fit.working
-    params = np.einsum("ij,j->i", working.smoother.coefficient_rows, working.y - working.y[0])
+    params = working.smoother.coefficients(working.y)
     effect = points.linear @ params
     return rows._replace(values=fit.y - effect + effect.mean())
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kernstat.additive.partial import KnotSmoother
 from kernstat.arrays import Array, Points
 from kernstat.data import Dataset, factor
 from kernstat.fits.linear import Fit
@@ -90,6 +91,8 @@ class Specification:
         points = data.points if copies.rows is None else data.points[copies.rows]
         tiebreaks = [copies.sort(data.y), *points.columns.sort_keys()]
         smoother, order = self.smoother(points, copies.sort(data.weights), compiled, tiebreaks)
+        if not self.options.exact:
+            smoother = KnotSmoother.serving(smoother, compiled)
         order = copies.then(order)
         return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
 

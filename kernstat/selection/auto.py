@@ -15,6 +15,7 @@ from kernstat import sizes, tuning
 from kernstat.arrays import Array
 from kernstat.fits.linear import Fit, LinearFit
 from kernstat.fits.pilots import pilot, smooth_part
+from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
@@ -118,6 +119,24 @@ def _small_sample(trace: float, nobs: int) -> float:
     return nobs / (nobs - trace - 2) if trace < nobs - 2.001 else np.inf
 
 
+def pilot_span(rows: float) -> float:
+    """Return a span that is narrower than most curves need."""
+    return tuning.PILOT_SPAN * rows**-0.27
+
+
+def selects_alike(fit: LinearFit, other: LinearFit) -> bool:
+    """Return whether two responses on many sorted rows differ too little to move a window."""
+    base = fit.base
+    if not (base.on_line and base.nobs > sizes.EXACT_ROWS and base.weights is other.base.weights):
+        return False
+    cells, change = base.partition(sizes.SEARCH_CELLS), fit.y - other.y
+    change -= change.mean()
+    scale = difference_scale(base, fit.y)
+    # The cells' means move the criterion, and the rest only the variances.
+    moved = cells.mass(base.weights) @ cells.mean(change, base.weights) ** 2
+    return bool(moved < scale and np.mean(base.weighted(change**2)) < 1e-3 * scale)
+
+
 @shared_threads()
 @serial_blas()
 def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorModel) -> Selection:
@@ -129,9 +148,14 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
     settled = fit.is_linear and not fit.base.linear_terms
     if span and not settled:
         # Real features must not pass for outliers, or for the linear terms.
-        window = window.resized(pilot(fit).base.window.span or 1.0)
+        least = pilot_span(fit.base.nobs) if fit.is_linear and fit.base.least_pilot else 0.0
+        window = window.resized(max(pilot(fit).base.window.span or 1.0, least))
+    last = None
     for _ in range(3):
         plain = smooth_part(fit.with_window(window).linearised())
+        if last is not None and selects_alike(plain, last):
+            break
+        last = plain
         seasonality = errors.seasonality(plain)
         plain = plain if seasonality is None else replace(plain, y=plain.y - seasonality)
         nobs = fit.base.nobs - fit.base.linear_terms

@@ -252,8 +252,22 @@ class Smoother(ABC):
         """The l of each linear term's coefficient."""
         return np.empty((0, self.nobs))
 
+    @property
+    def coefficient_map(self) -> Any:
+        """The same, or where they are too large to hold, what gives their covariance."""
+        return self.coefficient_rows
+
+    def coefficients(self, y: Array) -> Array:
+        """Return the linear terms' coefficients."""
+        return np.einsum("ij,j->i", self.coefficient_rows, y - y[0])
+
     def linear_part(self, y: Array) -> Array | float:
         """Return the fit of the linear terms at each row."""
+        return self.points.linear @ self.coefficients(y) if self.linear_terms else 0.0
+
+    @property
+    def least_pilot(self) -> float:
+        """The least span in which a pilot fit is quick."""
         return 0.0
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:

@@ -60,9 +60,13 @@ class PartialSmoother(Smoother):
         """B, with a row for each linear coefficient."""
         return self._solver - self.local().transpose(None, self._solver)
 
-    def linear_part(self, y: Array) -> Array:
-        """Return z'β at each row, for which B itself is not needed."""
-        return self.points.linear @ (self._solver @ (y - self.local().apply(None, y)))
+    def coefficients(self, y: Array) -> Array:
+        """Return β, for which B itself is not needed."""
+        return self._solver @ (y - self.local().apply(None, y))
+
+    def _combined(self, gaps: Array) -> Array:
+        """Return some combinations of the rows of B."""
+        return gaps @ self.coefficient_rows
 
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, which on large data keeps this one's β."""
@@ -109,8 +113,8 @@ class PartialSmoother(Smoother):
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         back = self.local().transpose(at, u, deriv)
-        gap = u @ self._linear(at, deriv).T - back @ self._z
-        return back + gap @ self.coefficient_rows
+        own = 0.0 if deriv.order else u @ (self.points if at is None else at).linear
+        return back + self._combined(own - back @ self.points.linear)
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
@@ -118,7 +122,7 @@ class PartialSmoother(Smoother):
         for start in range(0, len(at), step):
             where = np.arange(start, min(start + step, len(at)))
             l = local.matrix(at[where], deriv)
-            l += (self._linear(at[where], deriv).T - l @ self._z) @ self.coefficient_rows
+            l += self._combined(self._linear(at[where], deriv).T - l @ self.points.linear)
             yield Rows(where, np.arange(self.nobs)[None], l)
 
     def bandwidths(self, at: Points) -> Array:
@@ -139,7 +143,7 @@ class PartialSmoother(Smoother):
 
     def leave_one_out(self, y: Array, rows: Array) -> Array:
         """Return the fit at each of `rows` with that row deleted from the smooth term."""
-        linear = self.linear_part(y)
+        linear = self.points.linear @ self.coefficients(y)
         return self.local().leave_one_out(y - linear, rows) + linear[rows]
 
     def moved(self, points: Points, weights: Array | None) -> Self:

@@ -1,0 +1,179 @@
+"""Speckman's estimator on large data, with the linear terms smoothed on knots."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.additive.smoother import AdditiveSmoother
+from kernstat.additive.terms import Curve, Term, knot_budget
+from kernstat.arrays import Array, Points
+from kernstat.lazy import cached_property
+from kernstat.parallel import serial_blas
+from kernstat.smoothers.backend import can_compile
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.semiparametric import PartialSmoother
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KnotSmoother(PartialSmoother):
+    """The smoother whose β is the additive model's, AX'Wy, and whose curve is exactly S(y - Zβ).
+
+    What β adds to a variance or a leverage is then a quadratic form in a row of X, so that no
+    column of Z is smoothed. A window that is too narrow for the knots gets the exact estimator.
+
+    Attributes
+    ----------
+    compiled : bool
+        Whether to use the compiled loops.
+    known : list of AdditiveSmoother
+        The last that a copy has built, whose X and X'WX may serve again.
+    """
+
+    compiled: bool
+    known: list[AdditiveSmoother] = field(default_factory=list)
+
+    @classmethod
+    def serving(cls, smoother: Smoother, compiled: bool) -> Smoother:
+        """Return a smoother on knots, if it is one curve with linear terms."""
+        if not (isinstance(smoother, PartialSmoother) and smoother.on_line):
+            return smoother
+        parts = {"template": smoother.template, "points": smoother.points, **smoother.options()}
+        return cls(compiled=compiled, **parts)
+
+    @property
+    def least_pilot(self) -> float:
+        """The least span that the most knots resolve."""
+        return 30 / sizes.MAX_KNOTS * (self.nobs > sizes.EXACT_ROWS)
+
+    @cached_property
+    def _knots(self) -> AdditiveSmoother | None:
+        if self.nobs <= sizes.EXACT_ROWS:
+            return None
+        curve = Curve(Term("The smooth", (0,)), 0, self.local())
+        # One curve can afford twice the usual knots, which quarters what they add to its bias.
+        curve = curve.with_window(self.window, 2 * knot_budget(self.nobs, 1))
+        if not curve.is_resolved:
+            return None
+        for known in self.known:
+            if known.points is self.points and known.has_knots([curve]):
+                same = known.weights is self.weights
+                found = known.but(curves=(curve,), **({} if same else {"weights": self.weights}))
+                break
+        else:
+            compiled = self.compiled and can_compile()
+            found = AdditiveSmoother.of(self.points, self.weights, (curve,), compiled)
+        self.known[:] = [found]
+        return found
+
+    def refined(self, **changes: Any) -> Self:
+        """Return a copy with a finer local fit, which keeps this one's β."""
+        finer = super().refined(**changes) if self._knots is None else self.but(**changes)
+        vars(finer)["_knots"] = self._knots
+        return finer
+
+    @cached_property
+    def coefficient_rows(self) -> Array:
+        """B, with a row for each linear coefficient."""
+        return super().coefficient_rows if self._knots is None else self._knots.coefficient_rows
+
+    @property
+    def coefficient_map(self) -> Any:
+        """B, or what stands for it where it is too large to hold."""
+        return super().coefficient_map if self._knots is None else self._knots.coefficient_map
+
+    def coefficients(self, y: Array) -> Array:
+        """Return β."""
+        return (super() if self._knots is None else self._knots).coefficients(y)
+
+    def _combined(self, gaps: Array) -> Array:
+        if self._knots is None or self.linear_terms <= len(gaps):
+            return super()._combined(gaps)
+        return self._knots.lift(gaps @ self._knots.slopes)
+
+    def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
+        """Return l'y at each point."""
+        if self._knots is None:
+            return super().apply(at, y, deriv)
+        rest, linear = self._split(at, y, deriv)
+        return self.local().apply(at, rest, deriv) + linear
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage at data rows."""
+        if self._knots is None:
+            return super().evaluate(at, y, v, deriv)
+        parts = [self._split(at, each, deriv) for each in y]
+        found = self.local().evaluate(at, [rest for rest, _ in parts], v, deriv)
+        return self._completed(found, at, [linear for _, linear in parts], v, deriv)
+
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        if self._knots is None:
+            return super().at_rows(y, rough)
+        rest, linear = self._split(None, y, VALUE)
+        found = self.local().at_rows(rest, rough)
+        return self._completed(found, None, [linear], [self.unit_variance], VALUE)
+
+    def _split(self, at: Points | None, y: Array, deriv: Deriv) -> tuple[Array, Array | float]:
+        """Return y - Zβ, and z'β at the points."""
+        beta = self.coefficients(y)
+        own = self.points.linear @ beta
+        if deriv.order or at is None:
+            return y - own, 0.0 if deriv.order else own
+        return y - own, at.linear @ beta
+
+    @cached_property
+    def _operators(self) -> dict[Deriv, Array]:
+        return {}
+
+    def _operator(self, deriv: Deriv) -> Array:
+        """Return the map from the knots' totals to this smoother's own fit at the knots."""
+        assert self._knots is not None
+        if deriv not in self._operators:
+            (curve,), (own,) = self._knots.curves, self._knots.layout.slices
+            gram = self._knots.design.raw[own, own]
+            same = deriv == VALUE and curve.local.window is self.window
+            same &= curve.local.degree == self.degree
+            self._operators[deriv] = (
+                self._knots.operators[0]
+                if same
+                else replace(curve, local=self.local()).operator(gram, deriv)
+            )
+        return self._operators[deriv]
+
+    @serial_blas()
+    def _completed(
+        self, found: Estimates, at: Points | None, linear: list, v: Sequence[Array], deriv: Deriv
+    ) -> Estimates:
+        """Add to the estimates of the smooth term what the linear terms give."""
+        knots = self._knots
+        assert knots is not None
+        for row, part in zip(found.values, linear, strict=True):
+            row += part
+        if at is not None and not v:
+            return found
+        design, (own,), columns = knots.design, knots.layout.slices, knots.layout.linear
+        operator, solver = self._operator(deriv), knots.slopes * knots.layout.scales[:, None]
+        # A row of X times this is z - Z's(x).
+        gap = np.zeros(solver.T.shape)
+        gap[own] = -operator @ design.raw[own, columns]
+        gap[columns] = np.eye(len(solver)) * (not deriv.order)
+        factors = []
+        for each in v:
+            cross = design.weighted_gram(design.weights**2 * each) @ solver.T
+            factors.append(gap @ (solver @ cross))
+            factors[-1][own] += 2 * operator @ cross[own]
+        factors += [solver.T] * (at is None)
+        forms = knots.factored_forms(at, factors, gap)
+        found.variances[:] += forms[: len(v)]
+        return found._replace(leverage=found.leverage + forms[-1]) if at is None else found
