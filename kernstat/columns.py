@@ -146,7 +146,8 @@ class Columns:
             rows = self.rows[rows]
         rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows)
         view = replace(self, rows=rows)
-        return view if 2 * len(rows) > self.stored else view.gathered()
+        costly = 2 * len(rows) > self.stored and len(self.numbers) >= sizes.WIDE_COLUMNS
+        return view if costly else view.gathered()
 
     def gathered(self) -> Columns:
         """Return the matrix with its blocks in the order of its rows."""
@@ -282,9 +283,12 @@ class Columns:
         def product(block: Block) -> ndarray:
             if block.codes is None:
                 return (sums @ block.floats())[:, None]
-            parts = np.ones(self.stored) * block.floats(), block.codes, np.arange(self.stored + 1)
-            return (sums @ csr_array(parts, (self.stored, len(block.places) + 1))).toarray()[:, 1:]
+            # Entries that fall in the same place are summed.
+            own, shape = block.part(by_rows.indices), (sums.shape[0], len(block.places) + 1)
+            parts = by_rows.data * own.floats(), own.codes, by_rows.indptr
+            return csr_array(parts, shape).toarray()[:, 1:]
 
+        by_rows = sums.tocsr() if self.factors else sums
         out, large = np.empty((sums.shape[0], self.shape[1])), self.stored > sizes.HUGE_ROWS
         products = (thread_map if large else map)(product, self.blocks)
         for block, found in zip(self.blocks, products, strict=True):

@@ -59,6 +59,8 @@ CV_ROWS = 800
 # more, which keeps interpolation well under a standard error. Past KNOTS_SHARED curves each has
 # fewer, and for a narrow window more, up to MAX_KNOTS.
 KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
+# So many keep a semiparametric fit's coefficients within a twentieth of a standard error or so.
+LONE_KNOTS = 200
 # Each exact local quantile is a linear programme of a few ms. Past so many, knots serve.
 QUANTILE_POINTS = 1000
 

@@ -12,8 +12,8 @@ from kernstat.arrays import Array
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.smoothers.order import sort_values
 
-# So many rows for each estimate give its degrees of freedom to about a tenth.
-_DRAWS = 100
+# So many rows for each estimate give its degrees of freedom to about a fifth.
+_DRAWS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Combinations:
         total = np.cumsum(ranked)
         if not total[-1] > 0:
             return np.ones(len(self))
-        count = _DRAWS * max(len(self), 20)
+        count = _DRAWS * max(len(self), 125)
         drawn = np.searchsorted(total, (np.arange(count) + 0.5) * (total[-1] / count))
         drawn = np.unique(drawn if order.rows is None else order.rows[drawn])
         stands = np.maximum(total[-1] / count / shares[drawn], 1)

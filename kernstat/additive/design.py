@@ -52,7 +52,7 @@ def gram(x: Any, weights: Array, compiled: bool) -> Array:
         return found
     if not compiled:
         return (x.T @ scaled(x, weights)).toarray()
-    weights, parts = np.require(weights, float, "CW"), np.zeros((2, x.shape[1], x.shape[1]))
+    weights, parts = np.require(weights, float, ["C", "W"]), np.zeros((2, x.shape[1], x.shape[1]))
     _by_halves("half_gram", x, lambda part: (weights[part], parts[int(bool(part.start))]))
     parts[0] += parts[1]
     return parts[0] + parts[0].T
@@ -140,9 +140,8 @@ class Design:
 
     def weighted_gram(self, weights: Array) -> Array:
         """Return X̃'VX̃ for other weights V. The last are kept, for the next estimate's variance."""
-        if np.allclose(weights[:8], self.weights[:8], 1e-14, 0) and np.allclose(
-            weights, self.weights, 1e-14, 0
-        ):
+        parts = slice(8), slice(None)
+        if all(np.abs(weights[part] / self.weights[part] - 1).max() < 1e-14 for part in parts):
             return self.gram
         kept = vars(self).setdefault("_grams", [])
         for known, found in kept:

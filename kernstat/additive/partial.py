@@ -55,9 +55,11 @@ class KnotSmoother(PartialSmoother):
         if self.nobs <= sizes.EXACT_ROWS:
             return None
         curve = Curve(Term("The smooth", (0,)), 0, self.local())
-        # One curve can afford twice the usual knots, which quarters what they add to its bias.
-        curve = curve.with_window(self.window, 2 * knot_budget(self.nobs, 1))
-        if not curve.is_resolved:
+        curve = curve.with_window(self.window, max(knot_budget(self.nobs, 1), sizes.LONE_KNOTS))
+        if curve.resolution < 1:
+            curve = curve.with_window(self.window, sizes.MAX_KNOTS)
+        # The coefficients need only half the knots that the curve itself would.
+        if curve.resolution < 0.5:
             return None
         for known in self.known:
             if known.points is self.points and known.has_knots([curve]):
@@ -88,7 +90,7 @@ class KnotSmoother(PartialSmoother):
 
     def coefficients(self, y: Array) -> Array:
         """Return β."""
-        return (super() if self._knots is None else self._knots).coefficients(y)
+        return super().coefficients(y) if self._knots is None else self._knots.coefficients(y)
 
     def _combined(self, gaps: Array) -> Array:
         if self._knots is None or self.linear_terms <= len(gaps):

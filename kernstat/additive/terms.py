@@ -123,7 +123,7 @@ class Curve:
         while True:
             curve = replace(curve, axes=curve._axes(count))
             count *= 2 ** len(curve.axes)
-            if count > sizes.MAX_KNOTS or curve.is_resolved:
+            if count > sizes.MAX_KNOTS or curve.resolution >= 1:
                 return curve
 
     def portable(self) -> Curve:
@@ -150,8 +150,8 @@ class Curve:
         return tuple(axes)
 
     @cached_property
-    def is_resolved(self) -> bool:
-        """Whether the typical window holds several knots along each axis."""
+    def resolution(self) -> float:
+        """The knots that the typical window holds along any axis, over as many as it should."""
         rows = self.local.points[:: self.local.nobs // 16 + 1]
         radii, least = (
             self.local.bandwidths(rows) * self.local.kernel.radius,
@@ -161,8 +161,8 @@ class Curve:
             np.searchsorted(knots, x + h) - np.searchsorted(knots, x - h)
             for knots, x, h in zip(self.axes, rows.x.T, radii.T, strict=True)
         )
-        return all(
-            np.median(each[each > 0]) >= min(least, len(k))
+        return min(
+            np.median(each[each > 0]) / min(least, len(k))
             for each, k in zip(held, self.axes, strict=True)
         )
 

@@ -195,7 +195,7 @@ class Dataset:
         columns = {name: smooth[name] for name in self.names}
         if self._design.coding and points.linear.shape[1]:
             coding = self._design.coding
-            for name, column in zip(coding.names, points.columns.each(), strict=True):
+            for name, column in zip(coding.names, np.asarray(points.linear).T, strict=True):
                 columns[name] = coding.variable(name).decode(column)
         return pd.DataFrame(columns)
 

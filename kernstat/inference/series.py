@@ -166,10 +166,14 @@ class Series:
         gram[:k, :k] = [self.dense @ row for row in weighted] if k < 4 else weighted @ self.dense.T
         if self.linear is not None:
             own, k = slice(k, self.given), self.given
-            summed = self.linear.summed(self.cells.sums(weights))
-            gram[own, own], gram[0, own] = self.linear.gram(weights), summed.sum(axis=0)
-            gram[1 : own.start, own] = weighted[1:] @ self.linear
-            gram[own, : own.start], totals = gram[: own.start, own].T, np.vstack([totals, summed.T])
+            gram[own, own], gram[: own.start, own] = (
+                self.linear.gram(weights),
+                weighted @ self.linear,
+            )
+            gram[own, : own.start] = gram[: own.start, own].T
+            if not self.waves:
+                return gram
+            totals = np.vstack([totals, self.linear.summed(self.cells.sums(weights)).T])
         for part, block in self._blocks():
             gram[k:, :k] += block @ totals[:, part].T
             gram[k:, k:] += (block * totals[0, part]) @ block.T

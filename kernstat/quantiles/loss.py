@@ -77,10 +77,10 @@ class CheckLoss:
         def at(theta: Array) -> tuple[Array, Array, Array]:
             fitted = x @ theta
             score, slope = self.scores(y - fitted)
-            totals = x.T @ (design.weights * (fitted + self.sparsity * score))
+            totals = (design.weights * (fitted + self.sparsity * score)) @ x
             return fitted, solver @ totals - theta, self.sparsity * slope
 
-        theta, damping = solver @ (x.T @ (design.weights * start)), 0.3
+        theta, damping = solver @ ((design.weights * start) @ x), 0.3
         fitted, gap, slope = at(theta)
         # Newton's steps, damped as Levenberg's are.
         for _ in range(MAX_STEPS):

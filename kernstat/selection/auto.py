@@ -75,7 +75,13 @@ class Criterion:
         penalty = (
             2 * fitted + tuning.MARGIN * k**0.5 + tuning.STRICT_PENALTY * max(k - self.most, 0)
         )
-        return float(self._misfits(trial).sum()) + penalty * _small_sample(k, self.nobs)
+        return self._misfit(trial) + penalty * _small_sample(k, self.nobs)
+
+    def _misfit(self, trial: Trial) -> float:
+        known = vars(self).setdefault("_known", {})
+        if trial not in known:
+            known[trial] = float(self._misfits(trial).sum())
+        return known[trial]
 
     def _misfits(self, trial: Trial) -> Array:
         whole = max(self.inflation, 1.0 if self.process is None else self.process.autocov[0])
@@ -87,7 +93,7 @@ class Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
         strict = min(
             path.trials,
-            key=lambda each: self._misfits(each).sum() + tuning.STRICT_PENALTY * each.trace,
+            key=lambda each: self._misfit(each) + tuning.STRICT_PENALTY * each.trace,
         )
         most = max(tuning.DF_LEEWAY * strict.trace, tuning.ORDINARY_DF + path.trials[0].trace - 2)
         rough = min(path.trials, key=self)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,11 +11,13 @@ from kernstat.arrays import Array
 from kernstat.fits.linear import CellFit, LinearFit
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import design_effect, has_point_mass
+from kernstat.lazy import cached_property
 from kernstat.smoothers.neighbourhood import local_mean
 from kernstat.smoothers.windows import Smooth
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Trial:
     """A window, and at each cell its fit, weighted squared residual and leverage.
 
     `leak` is the weighted square of what the fit takes up of a seasonality.
@@ -28,7 +29,7 @@ class Trial(NamedTuple):
     hat: Array
     leak: Array | float = 0.0
 
-    @property
+    @cached_property
     def trace(self) -> float:
         """The trace of L."""
         return float(self.hat.sum())
@@ -72,13 +73,17 @@ class Trials:
                 # The fit on which intervals are centred takes up more of it.
                 means = self.means.cells.mean(self.seasonality, self.fit.base.weights)
                 leak = corrected(smoother).apply(None, means)
-                trial = trial._replace(leak=smoother.weighted(np.nan_to_num(leak) ** 2))
+                trial = replace(trial, leak=smoother.weighted(np.nan_to_num(leak) ** 2))
             self._trials[key] = trial
         return self._trials[key]
 
     def misfit(self, trial: Trial) -> float:
         """Return the weighted sum of the squared residuals of the rows, less each cell's slope."""
-        return float(trial.squares.sum() + self.means.within[0].sum())
+        return float(trial.squares.sum() + self._within)
+
+    @cached_property
+    def _within(self) -> float:
+        return self.means.within[0].sum()
 
     def _residuals(self, trial: Trial) -> tuple[Array, Array]:
         """Return each cell's sum of squared residuals, and its degrees of freedom."""

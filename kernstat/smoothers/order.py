@@ -116,7 +116,9 @@ def _dense_ranks(order: Order, ranked: Array) -> Array:
 
 def distinct(ranked: Array) -> Array:
     """Return the distinct values of a sorted array, many times faster than np.unique."""
-    return ranked[np.append(True, ranked[1:] != ranked[:-1])[: len(ranked)]]
+    new = np.ones(len(ranked), dtype=bool)
+    np.not_equal(ranked[1:], ranked[:-1], out=new[1:])
+    return ranked[new]
 
 
 def by_group(groups: Array) -> Array:

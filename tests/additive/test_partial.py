@@ -27,7 +27,8 @@ def frame():
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
 CASES = {
-    "default": ({}, {}),
+    "smooth": ({"span": 0.1850000007}, {}),
+    "narrow": ({"span": 0.009}, {}),
     "weighted": ({"weights": "w", "span": 0.2}, {"cov_type": "HC3"}),
     "textbook": ({"bandwidth": 0.1, "kernel": "gaussian"}, {"cov_type": "nonrobust"}),
     "robust": ({"robust_iter": 1, "span": 0.2}, {}),
@@ -49,6 +50,11 @@ def test_knots_give_the_exact_estimator(frame, case):
         one, other = (res.get_prediction(frame[:20], deriv=deriv) for res in (quick, exact))
         assert (np.abs(one.predicted_mean - other.predicted_mean) < 0.1 * other.se_mean).all()
         assert_allclose(one.se_mean, other.se_mean, rtol=0.02)
+
+
+def test_the_same_window_is_selected(frame):
+    quick, exact = (ks.semipar(FORMULA, frame, exact=exact).fit() for exact in (False, True))
+    assert_allclose(quick.span, exact.span, rtol=0.03)
 
 
 def test_a_window_too_narrow_for_knots_is_exact(frame):

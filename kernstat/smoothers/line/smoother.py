@@ -218,11 +218,18 @@ class LineSmoother(Smoother):
         # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
         rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
         noise = (y[firsts] - table[0])[:-4]
-        runs = np.arange(0, len(rough), 64)
-        if (np.add.reduceat(rough**2 - 2e-3 * noise**2, runs) > 0).any():
+        wrong = np.add.reduceat(rough**2 - 2e-3 * noise**2, np.arange(0, len(rough), 64)) > 0
+        # Sparse tails fail, and have few rows to fit one by one.
+        counts = np.diff(firsts, append=len(x))
+        wrong = np.repeat(wrong, np.diff(np.arange(0, len(rough), 64), append=len(knots)))
+        if counts[wrong].sum() > len(x) / 8:
             return None
         # The leverages and norms are too small for their slopes to matter.
-        norms, leverage = np.repeat(table[1:], np.diff(firsts, append=len(x)), axis=1)
+        norms, leverage = np.repeat(table[1:], counts, axis=1)
+        if wrong.any():
+            rows = np.flatnonzero(np.repeat(wrong, counts))
+            exact = self.evaluate(self.points[rows], [y], [self.unit_variance])
+            fitted[rows], norms[rows], leverage[rows] = np.vstack(exact)
         return Estimates(fitted[None], norms[None], leverage)
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:

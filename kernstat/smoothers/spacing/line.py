@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from kernstat import tuning
 from kernstat.arrays import Array, order_statistics
@@ -112,18 +111,29 @@ class LineSpacing(Spacing):
         That must hold at the window's own width too, where near ties no longer give a slope.
         """
         distance, least = self._neighbours.distance, min(size.degree, 3)
-        if ("variances", least) not in self._memo:
-            self._memo["variances", least] = _variances(*self._outwards, least)
-        value, slope = self._memo["variances", least]
         # The interval of a slope had better be wide than reach far.
         bound = (least + 1) ** 2 / 8.1 * (4 if size.sloped and least > 1 else 1)
-        each, widths = np.arange(len(distance)), widths[:, None]
-        alone = value + slope * (0.3 * distance) ** 2 < bound
-        within = value + slope * (0.3 * np.maximum(distance, widths)) ** 2 < bound
-        within[:, :-1] &= distance[:, 1:] > widths
-        within[:, -1] = alone[:, -1] = True
-        first, later = (distance[each, solved.argmax(axis=1)] for solved in (alone, within))
-        return np.where(later > widths[:, 0], later, first) * max(size.degree / 3, 1)
+        value, slope, onward = self._solved(least, bound)
+        beyond = distance > widths[:, None]
+        beyond[:, -1] = True
+        after = beyond.argmax(axis=1) + np.arange(0, distance.size, distance.shape[1])
+        enough = value.take(after - 1) + slope.take(after - 1) * (0.3 * widths) ** 2 < bound
+        enough |= distance[:, -1] <= widths
+        return np.where(enough, onward[:, 0], onward.take(after)) * max(size.degree / 3, 1)
+
+    def _solved(self, degree: int, bound: float) -> tuple[Array, Array, Array]:
+        """Return the variances within each distance, and the next distance that meets a bound."""
+        if ("solved", degree, bound) not in self._memo:
+            distance, (value, slope) = (
+                self._neighbours.distance,
+                _variances(*self._outwards, degree),
+            )
+            met = np.where(
+                value + slope * (0.3 * distance) ** 2 < bound, distance, distance[:, -1:]
+            )
+            onward = np.minimum.accumulate(met[:, ::-1], axis=1)[:, ::-1].copy()
+            self._memo["solved", degree, bound] = value, slope, onward
+        return self._memo["solved", degree, bound]
 
     def _table(self, size: Size) -> tuple[Array, Array]:
         """Return knots and their widths, which are smoothed over a third of a window."""
@@ -133,29 +143,39 @@ class LineSpacing(Spacing):
         widths = widths if size.stretch is None else widths * size.stretch(anchors)
         both = soft_maximum(widths, floor)
         # A wide gap keeps the windows on its two sides from mixing.
-        passed = np.r_[
-            0, np.cumsum(np.minimum(np.diff(anchors) / np.minimum(both[1:], both[:-1]), 3))
-        ]
-        even = np.linspace(0, passed[-1], int(np.clip(12 * passed[-1], 40, 6000)))
+        passed = np.zeros(len(anchors))
+        spans = (anchors[1:] - anchors[:-1]) / np.minimum(both[1:], both[:-1])
+        np.minimum(spans, 3).cumsum(out=passed[1:])
+        count = int(min(max(12 * passed[-1], 40), 6000))
+        even = np.arange(count) * (passed[-1] / (count - 1))
+        even[-1] = passed[-1]
         sd = min(0.35 / even[1], 40)
         reach, ahead = int(3 * sd) + 1, int(1.3 * sd)
         steps = np.arange(-reach - ahead, len(even) + reach + ahead) * even[1]
         place = np.interp(steps, passed, np.arange(len(anchors)))
         nearest = np.rint(place + 1e-6).astype(int)
         # The floor is first carried to each side, so that smoothing does not wear it down.
-        floor = sliding_window_view(floor[nearest], 2 * ahead + 1).max(axis=1)
+        floor = _running_maximum(floor[nearest], 2 * ahead + 1)
         logs = np.log(soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
         bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
         smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
-        knots = np.union1d(np.interp(even, passed, anchors), anchors)
+        knots = distinct(np.sort(np.concatenate([np.interp(even, passed, anchors), anchors])))
         self._memo[size] = knots, np.interp(np.interp(knots, anchors, passed), even, smooth)
         return self._memo[size]
+
+    def _steps_over(self, least: float) -> Array:
+        """Return which steps are longer than some; narrower windows seldom need a new pass."""
+        known, steps = self._memo.get("steps", (np.inf, None))
+        if least < known:
+            steps = np.flatnonzero(self._steps > least / 16)
+            self._memo["steps"] = least / 16, steps
+        return steps[self._steps[steps] > least]
 
     def _gaps(self, size: Size) -> tuple[Array, Array]:
         """Return the two edges of each gap, and the half-widths there."""
         if ("gaps", size) not in self._memo:
             values, table = self._values, self._table(size)
-            wide = np.flatnonzero(self._steps > tuning.GAP * table[1].min())
+            wide = self._steps_over(tuning.GAP * table[1].min())
             edges = values[np.array([wide, wide + 1])]
             radii = np.interp(edges, *table)
             kept = self._steps[wide] > tuning.GAP * radii.min(axis=0)
@@ -195,6 +215,14 @@ class LineSpacing(Spacing):
                 own**2 + 4 * (inside**2 / (inside + own / 2)).prod(axis=0)
             )
         return radius
+
+
+def _running_maximum(values: Array, length: int) -> Array:
+    """Return the greatest of each run of so many values."""
+    covered = 1
+    while step := min(covered, length - covered):
+        values, covered = np.maximum(values[step:], values[:-step]), covered + step
+    return values
 
 
 def _doublings(limit: float, per_octave: int = 1) -> Array:
