@@ -17,6 +17,7 @@ from types import ModuleType
 import numpy as np
 
 from kernstat.arrays import Array, Points
+from kernstat.sizes import HUGE_ROWS
 
 # Plain NumPy solves about this many (point, row) pairs in a second.
 PAIRS_PER_SECOND = 4e7
@@ -80,13 +81,14 @@ class Engine:
         The module that drives it.
     compiling : float
         The seconds that it takes to compile.
-    per_row : float
-        The seconds for each row that a typical fit takes without it.
+    loads_past, compiles_past : int
+        The rows past which one typical fit repays reading it from the disk, and compiling it.
     """
 
     name: str
     compiling: float
-    per_row: float = 0.0
+    loads_past: int = 0
+    compiles_past: int = 0
     _module: ModuleType | None = None
     _seconds_spent: float = 0.0
 
@@ -97,13 +99,9 @@ class Engine:
         times the typical work loads stored code sooner. Seconds are estimated, and never timed.
         """
         spent = self._seconds_spent
-        if self._module is not None or spent > self.compiling or self.repays(nobs):
+        if self._module is not None or spent > self.compiling or nobs > self.compiles_past:
             return True
-        return spent + effort * nobs * self.per_row > LOADING and self.is_stored()
-
-    def repays(self, nobs: int) -> bool:
-        """Return whether one job on so many rows is worth compiling for."""
-        return nobs * self.per_row > self.compiling
+        return effort * nobs > (1 - spent / LOADING) * self.loads_past and self.is_stored()
 
     def is_stored(self) -> bool:
         """Return whether the engine's compiled code is on the disk. This imports Numba."""
@@ -120,8 +118,8 @@ class Engine:
         return self._module
 
 
-SWEEP = Engine("kernstat.smoothers.line.sweep.tiles", 5.0, 1.5e-5)
-SCAN = Engine("kernstat.smoothers.surface.scan.driver", 2.5, 5e-4)
+SWEEP = Engine("kernstat.smoothers.line.sweep.tiles", 5.0, 20_000, 300_000)
+SCAN = Engine("kernstat.smoothers.surface.scan.driver", 2.5, 1000, HUGE_ROWS)
 
 
 def aligned(*shape: int) -> Array:
@@ -155,5 +153,5 @@ def prefer_compiled(points: Points, effort: float = 1.0) -> bool:
 
 
 def is_large(pairs: float) -> bool:
-    """Return whether one pass over this many pairs is too slow in plain NumPy."""
-    return pairs > 0.3 * PAIRS_PER_SECOND
+    """Return whether one pass over this many pairs alone repays compiling the scan."""
+    return pairs > SCAN.compiling * PAIRS_PER_SECOND

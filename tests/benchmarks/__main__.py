@@ -1,7 +1,8 @@
 """Time kernstat beside the fastest peer for each job, and print a Markdown table.
 
 The ratio is the peer's time over kernstat's. R's lowess has only the tricube kernel, and keeps it
-in the variants of the kernel.
+in the variants of the kernel. A job is timed warm, and as the first of a new process: with
+compiled code on the disk, and on up to 100,000 rows also without.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import dataclasses
 from .data import VARIANTS
 from .jobs import JOBS
 from .peers import SkippedError
-from .timing import duration, print_header, print_row
+from .timing import duration, load_engines, print_header, print_row
 
 
 def applies(job, variant):
@@ -40,13 +41,29 @@ def compare(job, variant):
         peak = job.memory(variant)
         cost, small = f"{cost}, {peak:.2f} GB", peak < job.gigabytes
         target += f", {job.gigabytes} GB"
+    firsts = [
+        job.time_first(frame, variant, stored) for stored in (True, False)[: 1 + (job.n <= 10**5)]
+    ]
     if not times:
-        return "; ".join(notes), "", cost, "", target, "skipped"
+        first = ", ".join(map(duration, firsts))
+        return "; ".join(notes), "", cost, "", first, target, "skipped"
     fastest = min(times, key=times.get)
     ratio = times[fastest] / ours
-    verdict = "met" if ratio >= job.target and small else "missed"
+    met = ratio >= job.target and small
+    if job.first_target:
+        met &= times[fastest] / max(firsts) >= job.first_target
+        target += f", first {job.first_target}x"
+    first = ", ".join(f"{duration(each)} ({times[fastest] / each:.1f}x)" for each in firsts)
     peer = "; ".join([fastest, *notes])
-    return peer, duration(times[fastest]), cost, f"{ratio:.1f}x", target, verdict
+    return (
+        peer,
+        duration(times[fastest]),
+        cost,
+        f"{ratio:.1f}x",
+        first,
+        target,
+        "met" if met else "missed",
+    )
 
 
 def main():
@@ -54,7 +71,10 @@ def main():
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     args = parser.parse_args()
-    print_header("Job", "Peer", "Peer time", "kernstat time", "Ratio", "Target", "Result")
+    load_engines()
+    print_header(
+        "Job", "Peer", "Peer time", "kernstat time", "Ratio", "New process", "Target", "Result"
+    )
     for name in args.variants:
         for job in map(JOBS.get, args.jobs):
             if applies(job, VARIANTS[name]):

@@ -17,7 +17,7 @@ import kernstat as ks
 
 from . import data, linear
 from .peers import PythonPeer, RPeer
-from .timing import best_of, best_time, peak_gigabytes, seconds
+from .timing import best_of, best_time, in_new_process, peak_gigabytes, seconds
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 SMALL_FITS, SMALL_ROWS = 1000, 200
@@ -26,7 +26,10 @@ SMOOTHS = ("x", "x2", "x3", "x4")
 
 @dataclass(frozen=True)
 class Job:
-    """``ours(frame, variant)`` does the job; ``varies`` names the variant's fields that apply."""
+    """``ours(frame, variant)`` does the job; ``varies`` names the variant's fields that apply.
+
+    ``first_target`` is for the job as a new process's first.
+    """
 
     title: str
     n: int
@@ -36,9 +39,14 @@ class Job:
     varies: tuple = ()
     make_data: Callable = data.curve
     gigabytes: float | None = None
+    first_target: float | None = None
 
     def time(self, frame, variant):
         return best_time(lambda: self.ours(frame, variant))
+
+    def time_first(self, frame, variant, stored):
+        call = partial(self.ours, frame, variant)
+        return in_new_process(call, stored)
 
     def memory(self, variant):
         """The peak of a new process that makes the data and does the job, in GB."""
@@ -81,6 +89,9 @@ class ColdStart:
 class ColdStartJob(Job):
     def time(self, frame, variant):
         return self.ours.time(frame, variant)
+
+    def time_first(self, frame, variant, stored):
+        return self.time(frame, variant)
 
 
 def default_job(frame, variant):
@@ -293,7 +304,7 @@ JOBS = {
         2,
         EVERYTHING,
     ),
-    "curve": Job("Gaussian curve at 401 points", 10**6, gaussian_curve, (KERNSMOOTH,), 1, DESIGN),
+    "curve": Job("Gaussian curve at 401 points", 10**6, gaussian_curve, (KERNSMOOTH,), 2, DESIGN),
     "deltas": Job(
         "fit with exact δ1 and δ2",
         2000,
@@ -316,7 +327,12 @@ JOBS = {
         1,
     ),
     "cv": Job(
-        "bandwidth by cv", 2000, partial(select_bandwidth, criterion="cv"), (np_peer("cv.ls"),), 50
+        "bandwidth by cv",
+        2000,
+        partial(select_bandwidth, criterion="cv"),
+        (np_peer("cv.ls"),),
+        50,
+        first_target=20,
     ),
     "aicc": Job(
         "bandwidth by aicc",
@@ -324,6 +340,7 @@ JOBS = {
         partial(select_bandwidth, criterion="aicc"),
         (np_peer("cv.aic"),),
         50,
+        first_target=20,
     ),
     "mixed": Job(
         "three bandwidths and two λ by cv",

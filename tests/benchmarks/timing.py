@@ -1,7 +1,12 @@
-"""The clock and the table that both benchmarks use."""
+"""The clock and the table that the benchmarks use."""
 
+import multiprocessing
+import os
 import resource
+import tempfile
 import time
+
+from kernstat.smoothers import backend
 
 REPEATS = 20
 ENOUGH_SECONDS = 1.5
@@ -25,6 +30,43 @@ def best_time(call):
     """Seconds for ``call``, after a first call that imports and compiles."""
     call()
     return best_of(lambda: seconds(call))
+
+
+def load_engines():
+    """Make every later fit take compiled code, as it does once a session has used it."""
+    backend.SWEEP.load()
+    backend.SCAN.load()
+
+
+def seconds_compiling(call):
+    from numba.core import event
+
+    waits = [0.0]
+    with event.install_timer("numba:compile", waits.append):
+        call()
+    return waits[-1]
+
+
+def in_new_process(call, stored, measure=seconds):
+    """Time a first ``call``, after the imports, with all compiled code `stored` or none."""
+    with tempfile.TemporaryDirectory() as empty:
+        # One process compiles what the engines need, and the next what a first fit needs besides.
+        for warm in (True, False) if stored else ():
+            _spawn(call, None, warm, seconds)
+        return _spawn(call, None if stored else empty, False, measure)
+
+
+def _spawn(*arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_first_call, arguments)
+
+
+def _first_call(call, cache, warm, measure):
+    if cache:
+        os.environ["NUMBA_CACHE_DIR"] = cache
+    if warm:
+        load_engines()
+    return measure(call)
 
 
 def peak_gigabytes():

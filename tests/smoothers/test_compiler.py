@@ -141,7 +141,7 @@ def test_a_first_fit_loads_stored_code_but_waits_for_no_compiler(tmp_path):
 
 
 def test_many_small_fits_repay_the_compiler(monkeypatch):
-    engine = backend.Engine("any", compiling=5.0, per_row=1e-5)
+    engine = backend.Engine("any", 5.0, 20_000, 300_000)
     monkeypatch.setattr(engine, "is_stored", lambda: False)
     assert not engine.suits(100_000, effort=20) and engine.suits(1_000_000)
     engine.charge(6 * backend.PAIRS_PER_SECOND)

@@ -10,6 +10,7 @@ from kernstat.smoothers.backend import SCAN, engine_for, load
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.polynomials import LocalDesign, solve_grams
+from kernstat.smoothers.surface.problem import PAIRS_IN_ONE
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # Scoring stops once the mean squared change of the linear predictor is this small.
@@ -18,7 +19,7 @@ CONVERGED = 1e-15
 # until the slope is less than that either way.
 OVERSHOOT = 0.5
 # Scoring costs about so many passes of least squares.
-PASSES = 6
+PASSES = 20
 
 
 def solve_windows(
@@ -36,14 +37,14 @@ def solve_windows(
     """
     problem, (at, place) = windows.problem, at.distinct()
     radius, table = problem.radii(at), np.full((3, len(at)), np.nan)
-    if response.form and problem.uses_scan(len(at)):
+    if response.form and problem.uses_scan(len(at), PASSES):
         scanner = load("kernstat.fits.likelihood.compiled").scanner
         columns = np.array([y, np.zeros(len(y)) if offset is None else offset])
         start = float(response.start(y) - columns[1].mean())
         scan, none = scanner(response.form, start), np.empty((0, len(at)))
         table = SCAN.load().solve(problem, at, radius, deriv, columns, 1, none, scan)[0][[1, 2, 0]]
     elif response.form:
-        engine_for(at).charge(PASSES * len(at) * windows.nobs * problem.share(radius))
+        engine_for(at).charge(PASSES * len(at) * windows.nobs / PAIRS_IN_ONE)
 
     def solve(block: direct.Block) -> Array:
         near, design, prior = block.near, block.solution.design, block.solution.weight

@@ -64,16 +64,18 @@ class _Cache(caching.FunctionCache):
                 self._path(sig, result.codegen).write_bytes(zlib.compress(data, 1))
 
 
+_entries: list[Any] = []
+_slow: list[Any] = []
+
+
 def entry(function: Callable) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
     # With nowhere to write, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError, OSError):
         compiled._cache = _Cache(function)
+    _entries.append(compiled)
     return compiled
-
-
-_slow: list[Any] = []
 
 
 def announce(compiled: Any) -> None:
@@ -101,14 +103,14 @@ class _Pause(event.Listener):
     collecting = False
 
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] in _slow:
-            if is_watched():
+        if (compiled := started.data["dispatcher"]) in _entries:
+            if compiled in _slow and is_watched():
                 print("kernstat: compiling for large data, once; a few seconds.", file=sys.stderr)
             self.collecting = gc.isenabled()
             gc.disable()
 
     def on_end(self, ended: Any) -> None:
-        if ended.data["dispatcher"] in _slow and self.collecting:
+        if ended.data["dispatcher"] in _entries and self.collecting:
             gc.enable()
 
 

@@ -221,7 +221,7 @@ class WindowRule:
 
     def compiles(self, count: int) -> bool:
         """Return whether a pass over so many points is for compiled code."""
-        return (self.compiled or SWEEP.repays(count)) and can_compile()
+        return (self.compiled or count > SWEEP.compiles_past) and can_compile()
 
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""

@@ -18,6 +18,8 @@ from kernstat.smoothers.windows import Window
 
 # A window that holds too little grows by this factor at a time.
 GROWTH = 1.3
+# Of so many pairs of a point and a row, a pass in plain NumPy pays for about one.
+PAIRS_IN_ONE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +92,9 @@ class Problem:
         shares = np.minimum(widths / (5 * self.geometry.scales), 1)
         return max(float(shares[self.geometry.measured].prod()), 1e-6)
 
-    def uses_scan(self, points: int) -> bool:
-        """Return whether a pass over so many points is for the compiled scan."""
-        large = self.compiled or is_large(points * len(self.ruler.points))
+    def uses_scan(self, points: int, passes: float = 1.0) -> bool:
+        """Return whether some passes over so many points are for the compiled scan."""
+        large = self.compiled or is_large(passes * points * len(self.tree.points) / PAIRS_IN_ONE)
         return points > 0 and large and can_compile()
 
     def radii(self, at: Points) -> Array:
@@ -138,7 +140,7 @@ class Problem:
     def nearest(self, x: Array, rank: int, tree: Tree | None = None) -> Array:
         """Return the distance from each point to the `rank`-th nearest row, of a tree if given."""
         tree = tree or self.ruler
-        if self.uses_scan(len(x)):
+        if self.uses_scan(len(x), len(tree.points) / len(self.tree.points)):
             return SCAN.load().nearest(tree, x, self.metric[: x.shape[1]], rank)
         return self.geometry.nearest(tree.points, x, rank)
 

@@ -20,7 +20,7 @@ from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
-from kernstat.smoothers.surface.problem import Problem
+from kernstat.smoothers.surface.problem import PAIRS_IN_ONE, Problem
 from kernstat.smoothers.surface.tree import Tree
 
 
@@ -226,7 +226,7 @@ class SurfaceSmoother(Smoother):
         else:
             table = np.full((1 + len(columns), len(at)), np.nan)
             back = np.zeros((len(shares), self.nobs))
-            SCAN.charge(len(at) * self.nobs / 3)
+            SCAN.charge(len(at) * self.nobs / PAIRS_IN_ONE)
         rest = np.flatnonzero(np.isnan(table[0]))
 
         def apply(block: direct.Block) -> tuple[Array, Array, Array, Array]:
