@@ -76,9 +76,10 @@ def quadratic(x: Any, matrix: Array, compiled: bool) -> Array:
 
 def product(left: Array, right: Array) -> Array:
     """Multiply dense matrices; large ones in two halves, whatever the number of threads."""
-    out = np.empty((len(left), right.shape[1]))
-    parts = halves(len(left) // 2 * (left.size * right.shape[1] > 3e7))
     with serial_blas():
+        if left.size * right.shape[1] < 3e7:
+            return left @ right
+        out, parts = np.empty((len(left), right.shape[1])), halves(len(left) // 2)
         list(thread_map(lambda part: np.matmul(left[part], right, out=out[part]), parts))
     return out
 
@@ -141,7 +142,8 @@ class Design:
     def weighted_gram(self, weights: Array) -> Array:
         """Return X̃'VX̃ for other weights V. The last are kept, for the next estimate's variance."""
         parts = slice(8), slice(None)
-        if all(np.abs(weights[part] / self.weights[part] - 1).max() < 1e-14 for part in parts):
+        ratios = (weights[part] / self.weights[part] for part in parts)
+        if all(each.min() > 1 - 1e-14 and each.max() < 1 + 1e-14 for each in ratios):
             return self.gram
         kept = vars(self).setdefault("_grams", [])
         for known, found in kept:

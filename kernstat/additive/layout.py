@@ -136,10 +136,13 @@ class Layout:
         numbers, values = np.empty((len(at), width), np.int32), np.empty((len(at), width))
 
         def fill(part: slice) -> None:
-            self._fill(at[part], unit, numbers[part], values[part])
+            # Whole columns are quicker to write, and are then laid out by rows.
+            own = [np.empty_like(each[part], order="F") for each in (numbers, values)]
+            self._fill(at[part], unit, *own)
+            numbers[part], values[part] = own
 
         # Runs of rows that stay in the cache.
-        list(thread_map(fill, list(pieces(len(at), 8 * width))))
+        list(thread_map(fill, list(pieces(len(at), 64 + 8 * width))))
         starts = (
             np.arange(len(at) + 1, dtype=np.int32 if numbers.size < 2**31 else np.int64) * width
         )

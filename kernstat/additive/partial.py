@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import sizes
+from kernstat.additive.design import product
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.additive.terms import Curve, Term, knot_budget
 from kernstat.arrays import Array, Points
@@ -32,10 +33,13 @@ class KnotSmoother(PartialSmoother):
         Whether to use the compiled loops.
     known : list of AdditiveSmoother
         The last that a copy has built, whose X and X'WX may serve again.
+    effect : list
+        The last rows and β, and their Zβ.
     """
 
     compiled: bool
     known: list[AdditiveSmoother] = field(default_factory=list)
+    effect: list = field(default_factory=list)
 
     @classmethod
     def serving(cls, smoother: Smoother, compiled: bool) -> Smoother:
@@ -64,6 +68,8 @@ class KnotSmoother(PartialSmoother):
         for known in self.known:
             if known.points is self.points and known.has_knots([curve]):
                 same = known.weights is self.weights
+                if same and self._is_like(known):
+                    return known
                 found = known.but(curves=(curve,), **({} if same else {"weights": self.weights}))
                 break
         else:
@@ -71,6 +77,11 @@ class KnotSmoother(PartialSmoother):
             found = AdditiveSmoother.of(self.points, self.weights, (curve,), compiled)
         self.known[:] = [found]
         return found
+
+    def _is_like(self, knots: AdditiveSmoother) -> bool:
+        """Return whether some knots' curve has this smoother's local problem."""
+        theirs = knots.curves[0].local.options()
+        return all(value is theirs[name] for name, value in self.options().items())
 
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, which keeps this one's β."""
@@ -128,30 +139,33 @@ class KnotSmoother(PartialSmoother):
 
     def _split(self, at: Points | None, y: Array, deriv: Deriv) -> tuple[Array, Array | float]:
         """Return y - Zβ, and z'β at the points."""
-        beta = self.coefficients(y)
-        own = self.points.linear @ beta
+        beta, last = self.coefficients(y), tuple(self.effect)
+        if not (last and last[0] is self.points and np.array_equal(last[1], beta)):
+            last = self.effect[:] = self.points, beta, self.points.linear @ beta
+        own = last[2]
         if deriv.order or at is None:
             return y - own, 0.0 if deriv.order else own
         return y - own, at.linear @ beta
 
     @cached_property
-    def _operators(self) -> dict[Deriv, Array]:
+    def _gaps(self) -> dict[Deriv, tuple[Array, Array]]:
         return {}
 
-    def _operator(self, deriv: Deriv) -> Array:
-        """Return the map from the knots' totals to this smoother's own fit at the knots."""
-        assert self._knots is not None
-        if deriv not in self._operators:
-            (curve,), (own,) = self._knots.curves, self._knots.layout.slices
-            gram = self._knots.design.raw[own, own]
-            same = deriv == VALUE and curve.local.window is self.window
-            same &= curve.local.degree == self.degree
-            self._operators[deriv] = (
-                self._knots.operators[0]
-                if same
-                else replace(curve, local=self.local()).operator(gram, deriv)
-            )
-        return self._operators[deriv]
+    def _gap(self, knots: AdditiveSmoother, deriv: Deriv) -> tuple[Array, Array]:
+        """Return this smoother's map from totals to knots, and what takes X to z - Z's(x)."""
+        if deriv not in self._gaps:
+            raw, (own,), columns = knots.design.raw, knots.layout.slices, knots.layout.linear
+            if deriv == VALUE and self._is_like(knots):
+                operator = knots.operators[0]
+            else:
+                operator = replace(knots.curves[0], local=self.local()).operator(
+                    raw[own, own], deriv
+                )
+            gap = np.zeros(raw[:, columns].shape)
+            gap[own] = -product(operator, raw[own, columns])
+            gap[columns] = np.eye(self.linear_terms) * (not deriv.order)
+            self._gaps[deriv] = operator, gap
+        return self._gaps[deriv]
 
     @serial_blas()
     def _completed(
@@ -164,17 +178,13 @@ class KnotSmoother(PartialSmoother):
             row += part
         if at is not None and not v:
             return found
-        design, (own,), columns = knots.design, knots.layout.slices, knots.layout.linear
-        operator, solver = self._operator(deriv), knots.slopes * knots.layout.scales[:, None]
-        # A row of X times this is z - Z's(x).
-        gap = np.zeros(solver.T.shape)
-        gap[own] = -operator @ design.raw[own, columns]
-        gap[columns] = np.eye(len(solver)) * (not deriv.order)
-        factors = []
+        design, (own,), (operator, gap) = knots.design, knots.layout.slices, self._gap(knots, deriv)
+        solver, factors = knots.slopes * knots.layout.scales[:, None], []
         for each in v:
-            cross = design.weighted_gram(design.weights**2 * each) @ solver.T
+            weights = each if self.weights is None else self.weights**2 * each
+            cross = product(design.weighted_gram(weights), solver.T)
             factors.append(gap @ (solver @ cross))
-            factors[-1][own] += 2 * operator @ cross[own]
+            factors[-1][own] += 2 * product(operator, cross[own])
         factors += [solver.T] * (at is None)
         forms = knots.factored_forms(at, factors, gap)
         found.variances[:] += forms[: len(v)]

@@ -15,6 +15,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.additive.combinations import Combinations
 from kernstat.additive.design import AbsorbingDesign, Design, pieces, product, quadratic, times
+from kernstat.additive.equations import Backfit, Solution
 from kernstat.additive.layout import Layout
 from kernstat.additive.terms import Curve
 from kernstat.arrays import Array, Points
@@ -109,55 +110,33 @@ class AdditiveSmoother(Smoother):
             coupling[own, own] -= self.design.raw[own, own]
         return coupling
 
-    def _backfit(self, kept: list[int]) -> Array:
-        """Return the G of some curves alone."""
-        gram, slices = self.design.gram, self.layout.slices
-        backfit = np.zeros(gram.shape)
-        for j in kept:
-            backfit[slices[j], slices[j]] = self.operators[j]
-        if len(kept) + bool(self.design.rank) < 2:
-            return backfit
-        smooth = np.concatenate([np.arange(slices[j].start, slices[j].stop) for j in kept])
-        system = np.vstack([self.operators[j] @ self._coupling[slices[j]] for j in kept])[:, smooth]
-        # A ridge of roundings lets a singular system through, to be known by its answer.
-        system[np.diag_indices(len(smooth))] += 1 + 1e-13
-        size, block = np.abs(backfit).max(), np.ix_(smooth, smooth)
-        backfit[block] = np.linalg.solve(system, backfit[block])
-        if np.abs(backfit).max() > 1e8 * size:
-            reach = {self.curves[j].term.name: np.abs(backfit[slices[j]]).max() for j in kept}
-            names = [name for name, each in reach.items() if each > 1e-3 * max(reach.values())]
+    @cached_property
+    @serial_blas()
+    def _backfit(self) -> Backfit:
+        blocks = list(zip(self.layout.slices, self.operators, strict=True))
+        backfit = Backfit(blocks, len(self.design.gram))
+        if len(blocks) + bool(self.design.rank) > 1:
+            backfit = backfit.coupled(self._coupling)
+        if names := dict.fromkeys(self.curves[j].term.name for j in backfit.confounded()):
             raise DivergenceError(
                 f"{' and '.join(names)} cannot be told apart from the other terms, since their "
                 "predictors determine each other. Remove one, or make it linear."
             )
         return backfit
 
-    @serial_blas()
-    def _factors(self, without: Sequence[int], linear: Array) -> tuple[Array, Array, Array]:
-        """Return B, R and A, for G = B + RA, where AX̃'Wy are the coefficients of `linear`."""
-        gram, kept = self.design.gram, [j for j in range(len(self.curves)) if j not in without]
-        backfit = self._backfit(kept)
-        rest = linear - product(backfit, product(gram, linear)) if kept else linear
-        left = product(gram, rest)
-        norm = np.sqrt(np.abs((rest * left).sum(axis=0))) + 1e-300
-        rest, left = rest / norm, left / norm
-        inverse = np.linalg.pinv(rest.T @ left, 1e-13, hermitian=True)
-        return backfit, rest, inverse @ (rest.T - product(left.T, backfit) if kept else rest.T)
-
     @cached_property
-    def _solved(self) -> tuple[Array, Array, Array]:
-        return self._factors((), self.layout.parametric)
+    def _solved(self) -> Solution:
+        return Solution.of(self._backfit, self.design.gram, self.layout.parametric)
 
-    def solution(self, without: Sequence[int], linear: Array) -> Array:
+    @serial_blas()
+    def solution(self, without: Sequence[int], linear: Array) -> Solution:
         """Return G, with some curves left out, and `linear` for the parametric columns' X."""
-        backfit, rest, weights = self._factors(without, linear)
-        return backfit + product(rest, weights)
+        return Solution.of(self._backfit.without(without), self.design.gram, linear)
 
     @cached_property
     def solver(self) -> Array:
         """G."""
-        backfit, rest, weights = self._solved
-        return backfit + product(rest, weights)
+        return self._solved.dense()
 
     @cached_property
     def traces(self) -> Array:
@@ -253,11 +232,12 @@ class AdditiveSmoother(Smoother):
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
         totals = self.design.totals(y)
-        values = self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
         if deriv != VALUE:
-            return values
+            return self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
+        theta = self._solved.times(totals[:, None])[:, 0]
+        values = self.layout.basis(at) @ theta
         if self.points.absorbed is not None:
-            rest = y - y[0] - (values if at is None else self.layout.x @ (self.solver @ totals))
+            rest = y - y[0] - (values if at is None else self.layout.x @ theta)
             values += self.design.effects(rest, None if at is None else at.absorbed)
         return values + y[0]
 
@@ -317,8 +297,11 @@ class AdditiveSmoother(Smoother):
     @serial_blas()
     def slopes(self) -> Array:
         """What takes X̃'Wy to the linear terms' coefficients."""
-        _, rest, weights = self._solved
-        return rest[self.layout.linear] @ weights / self.layout.scales[:, None]
+        return (
+            self._solved.rest[self.layout.linear]
+            @ self._solved.weights
+            / self.layout.scales[:, None]
+        )
 
     @cached_property
     def coefficient_rows(self) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -71,11 +70,13 @@ def _intervals(knots: Array, x: Array) -> Array:
     if len(x) < sizes.SMALL_ROWS:
         return np.searchsorted(inner, x, "right")
     # A search mispredicts most of its branches. A table of even slots leaves few values to one.
-    slots = min(len(x) // 2, 1 << 15)
+    slots = min(len(x) // 2, 1 << 13)
     scale = slots / (knots[-1] - knots[0])
 
     def slot(values: Array) -> Array:
-        return np.clip((values - knots[0]) * scale, 0, slots).astype(np.intp)
+        place = values - knots[0]
+        place *= scale
+        return place.clip(0, slots, out=place).astype(np.int32)
 
     held = np.bincount(slot(inner), minlength=slots + 1)
     below = np.where(held, -1, np.cumsum(held)).take(slot(x), mode="clip")
@@ -185,21 +186,24 @@ class Curve:
 
     def basis(self, at: Points) -> tuple[Array, Array]:
         """Return the knots around each point, and their shares; past the ends these extrapolate."""
-        count, sides = len(self.term.factors), []
-        first: Array | int = 0
+        count = len(self.term.factors)
+        numbers, shares = np.zeros((1, len(at)), np.int32), np.ones((1, len(at)))
         for codes, levels in zip(at.codes.T, self._shape, strict=False):
-            first = first * levels + np.minimum(codes, levels - 1)
-        for x, knots, length in zip(at.x.T, self.axes, self._shape[count:], strict=True):
-            below = _intervals(knots, x)
-            share = (x - knots.take(below)) / np.diff(knots).take(below)
-            above = below + 1 if length == len(knots) else (below + 1) % length
-            sides.append([(below, 1 - share, length), (above, share, length)])
-        numbers, shares = np.empty((2, 2 ** len(sides), 0)).tolist()
-        for j, corner in enumerate(product(*sides)):
-            numbers[j], shares[j] = first, 1.0
-            for index, share, length in corner:
-                numbers[j], shares[j] = numbers[j] * length + index, shares[j] * share
-        return np.transpose(numbers), np.transpose(shares)
+            numbers = numbers * levels + np.minimum(codes, levels - 1)
+        for axis, (knots, length) in enumerate(zip(self.axes, self._shape[count:], strict=True)):
+            index, share = np.empty((2, len(at)), np.int32), np.empty((2, len(at)))
+            index[0] = below = _intervals(knots, at.x[:, axis])
+            np.add(index[0], 1, out=index[1])
+            if length < len(knots):
+                index[1] %= length
+            np.subtract(at.x[:, axis], knots.take(below), out=share[1])
+            share[1] /= (knots[1:] - knots[:-1]).take(below)
+            np.subtract(1, share[1], out=share[0])
+            if count or axis:
+                index = (numbers[:, None] * length + index).reshape(2 * len(numbers), len(at))
+                share = (shares[:, None] * share).reshape(index.shape)
+            numbers, shares = index, share
+        return numbers.T, shares.T
 
     def interpolate(self, at: Points, values: Array) -> Array:
         """Return at some points the curve that has some values at the knots."""

@@ -17,10 +17,12 @@ from kernstat.arrays import Array
 from kernstat.inference.pointwise import t_quantile
 from kernstat.inference.series import orthonormalise, waves
 from kernstat.inference.specification import Outcome, combine, informative_rows
+from kernstat.parallel import serial_blas
 
 MAX_WAVES = 32
 
 
+@serial_blas()
 def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str | Array) -> Outcome:
     """Test that some curves are "constant", "linear", or combinations of some columns."""
     smoother = cast(AdditiveSmoother, inference.centre())
@@ -43,14 +45,14 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]
     columns = np.transpose([*lines, *turns[: max(count, len(tested))]])
     solver = smoother.solution(tested, _spanning(np.transpose(kept), smoother))
-    rest = columns - solver @ (gram @ columns)
+    rest = columns - solver.times(gram @ columns)
     size = np.einsum("ij,ij->j", columns, smoother.design.raw @ columns)
     free = np.flatnonzero(np.einsum("ij,ij->j", rest, gram @ rest) > 1e-8 * size)
     if not len(free):
         return Outcome(0.0, 0.0, 1.0)
     basis, ends = _orthonormal(rest[:, free], gram)
     weights = basis @ rest[:, free].T
-    weights -= weights @ gram @ solver
+    weights -= solver.after(weights @ gram)
     scores, cov = weights @ smoother.design.totals(fit.y), inference.cov_of(weights)
     if fit.ssr <= 1e-20 * fit.total_squares:
         matters = scores @ scores > 1e-12 * fit.total_squares > 0

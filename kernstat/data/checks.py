@@ -13,6 +13,7 @@ from kernstat.columns import Columns
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.values.columns import Column, is_time
+from kernstat.parallel import serial_blas
 
 _SAMPLE = 2000
 _UNEXPLAINED = 1e-12
@@ -123,6 +124,7 @@ def _contained(name: str, sources: Sequence[str]) -> ValueError:
     )
 
 
+@serial_blas()
 def _dependence(design: Columns) -> tuple[int, list[int]] | None:
     """Return the first column that earlier ones and a constant explain, and those columns."""
     from scipy.linalg.lapack import dpotrf

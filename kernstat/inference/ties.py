@@ -72,12 +72,14 @@ def count_copies(smoother: Smoother, y: Array) -> float:
 
     A rounded response repeats by chance too, about as often between neighbouring places.
     """
+    if not has_ties(smoother):
+        return 1.0
     places = smoother.places
     counts = places.counts
     # A place with a large share of the rows would decide alone, and is slow to search.
     chosen = np.flatnonzero(counts <= max(smoother.nobs / 8, 8))
     chosen = chosen[chosen // 2 % (smoother.nobs // sizes.LARGE_ROWS + 1) == 0]
-    if not has_ties(smoother) or len(chosen) < 8:
+    if len(chosen) < 8:
         return 1.0
     place = places.repeat(np.searchsorted(chosen, np.arange(len(counts))) * 1.0)
     kept = places.repeat(np.isin(np.arange(len(counts)), chosen))

@@ -98,7 +98,9 @@ class Trials:
         """
         base, counts, (squares, df) = self.fit.base, self.means.cells.counts, self._residuals(shape)
         pooled = (squares.sum() + self.fit.rounding) / max(df.sum(), 1e-3)
-        unweighted = base.but(weights=None).on(self.means.cells)
+        unweighted = self.means.base
+        if base.weights is not None:
+            unweighted = base.but(weights=None).on(self.means.cells)
         mean = local_mean(base.but(window=shape.window), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.

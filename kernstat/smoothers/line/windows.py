@@ -242,7 +242,9 @@ class WindowRule:
         edges = np.empty((3, len(at)), dtype=np.intp)
         if len(at):
             edges[:, 0] = x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
-            self._loops(len(at)).enclose(x, at, radius, slack, edges)
+            # A walk passes every row, and a search only some for each point.
+            few = len(x) > 100 * len(at) + 20_000
+            (walks if few else self._loops(len(at))).enclose(x, at, radius, slack, edges)
         return edges
 
 
