@@ -167,7 +167,7 @@ class Columns:
         found = block.values if plain else block.floats()
         if block.codes is not None:
             found = found * (block.codes == 1 + (block.places == j).argmax())
-        return found if self.rows is None else found.take(self.rows)  # type: ignore[union-attr,return-value]
+        return self.in_order(found)  # type: ignore[arg-type]
 
     def each(self) -> Iterator[ndarray]:
         """Yield the columns."""
@@ -178,7 +178,7 @@ class Columns:
         for block in self.blocks:
             for key in (block.codes, block.values):
                 if key is not None:
-                    yield key if self.rows is None else key.take(self.rows)
+                    yield self.in_order(key)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> ndarray:
         dense = np.zeros(self.shape, order="F")
@@ -238,9 +238,23 @@ class Columns:
     def _at(self) -> ndarray:
         return np.array([block.places[0] for block in self.numbers], dtype=np.intp)
 
-    def _stored(self, u: ndarray | None) -> ndarray | None:
+    def totalled(self, u: ndarray | None) -> Any:
         """Return the total of one value for each row, or of ones, in each stored row."""
-        return u if self.rows is None else np.bincount(self.rows, u, self.stored) * 1.0
+        if self.rows is None:
+            return u
+        return np.bincount(self.rows, u, self.stored).astype(float, copy=False)
+
+    def in_order(self, values: ndarray) -> ndarray:
+        """Return one value for each row, given one for each stored row."""
+        return values if self.rows is None else values.take(self.rows)
+
+    def on_stored(self, sums: Any) -> Any:
+        """Return a SciPy sparse array whose columns are the rows, with the stored rows instead."""
+        if self.rows is None:
+            return sums
+        sums = sums.tocsr()
+        parts = sums.data, self.rows.take(sums.indices), sums.indptr
+        return type(sums)(parts, (sums.shape[0], self.stored))
 
     def __matmul__(self, beta: ndarray) -> ndarray:
         out, slopes = np.zeros(self.stored), beta[self._at]
@@ -248,15 +262,14 @@ class Columns:
             self.by_runs(lambda part, numbers: len(np.dot(slopes, numbers, out=out[part])))
         for block in self.factors:
             out += np.r_[0, beta[block.places]].take(block.codes) * block.floats()  # type: ignore[arg-type]
-        return out if self.rows is None else out.take(self.rows)
+        return self.in_order(out)
 
     def __rmatmul__(self, u: ndarray) -> ndarray:
         if u.ndim > 1 and len(u) >= self.shape[1]:
             return u @ np.asarray(self)
         if u.ndim > 1:
             return np.reshape([row @ self for row in u], (len(u), self.shape[1]))
-        out, own = np.empty(self.shape[1]), self._stored(u)
-        assert own is not None
+        out, own = np.empty(self.shape[1]), self.totalled(u)
         if self.numbers:
             out[self._at] = self.by_runs(lambda part, numbers: numbers @ own[part])
         for block in self.factors:
@@ -275,10 +288,7 @@ class Columns:
         """Return a SciPy sparse array times the matrix."""
         from scipy.sparse import csr_array
 
-        if self.rows is not None:
-            sums = sums.tocsr()
-            parts = sums.data, self.rows.take(sums.indices), sums.indptr
-            sums = csr_array(parts, (sums.shape[0], self.stored))
+        sums = self.on_stored(sums)
 
         def product(block: Block) -> ndarray:
             if block.codes is None:
@@ -297,11 +307,11 @@ class Columns:
 
     def gram(self, weights: ndarray | None = None) -> ndarray:
         """Return Z'WZ."""
-        return self._unweighted if weights is None else self._gram(self._stored(weights))
+        return self._unweighted if weights is None else self._gram(self.totalled(weights))
 
     @cached_property
     def _unweighted(self) -> ndarray:
-        return self._gram(self._stored(None))
+        return self._gram(self.totalled(None))
 
     def _gram(self, weights: ndarray | None) -> ndarray:
         def products(part: slice, numbers: ndarray) -> ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -45,11 +46,7 @@ def _by_halves(name: str, x: Any, others: Any) -> None:
 def gram(x: Any, weights: Array, compiled: bool) -> Array:
     """Return X'WX."""
     if isinstance(x, Wide):
-        found = gram(x.sparse, weights, compiled)
-        cross = x.numbers.summed(scaled(x.sparse, weights).T)
-        cross[x.places] = x.numbers.gram(weights)
-        found[:, x.places], found[x.places] = cross, cross.T
-        return found
+        return x.gram(weights, partial(gram, compiled=compiled))
     if not compiled:
         return (x.T @ scaled(x, weights)).toarray()
     weights, parts = np.require(weights, float, ["C", "W"]), np.zeros((2, x.shape[1], x.shape[1]))
@@ -63,7 +60,7 @@ def quadratic(x: Any, matrix: Array, compiled: bool) -> Array:
     if isinstance(x, np.ndarray):
         return np.einsum("ij,ij->i", product(x, matrix), x)
     if isinstance(x, Wide):
-        return quadratic(x.sparse, matrix, compiled) + x.quadratic(matrix)
+        return x.quadratic(matrix, partial(quadratic, compiled=compiled))
     out = np.empty(x.shape[0])
     if compiled:
         symmetric = np.add(matrix, matrix.T, order="C")

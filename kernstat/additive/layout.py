@@ -99,8 +99,7 @@ class Layout:
         linear = self.points.columns
         if len(linear.numbers) < sizes.WIDE_COLUMNS or len(linear) <= sizes.SMALL_ROWS:
             return self._basis(self.points, None)
-        coded = replace(self.points, linear=replace(linear, blocks=tuple(linear.factors)))
-        return Wide.of(self._basis(coded, None), linear.centred(), self.linear.start)
+        return Wide.of(self.points, self.linear.start, lambda at: self._basis(at, None))
 
     @cached_property
     def means(self) -> Array:

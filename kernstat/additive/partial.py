@@ -86,7 +86,7 @@ class KnotSmoother(PartialSmoother):
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, which keeps this one's β."""
         finer = super().refined(**changes) if self._knots is None else self.but(**changes)
-        vars(finer)["_knots"] = self._knots
+        vars(finer).update(_knots=self._knots, _coarser=self)
         return finer
 
     @cached_property
@@ -127,7 +127,8 @@ class KnotSmoother(PartialSmoother):
             return super().evaluate(at, y, v, deriv)
         parts = [self._split(at, each, deriv) for each in y]
         found = self.local().evaluate(at, [rest for rest, _ in parts], v, deriv)
-        return self._completed(found, at, [linear for _, linear in parts], v, deriv)
+        added = self._added(at, v, deriv) if at is None or v else ()
+        return _completed(found, [linear for _, linear in parts], added)
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
@@ -135,7 +136,13 @@ class KnotSmoother(PartialSmoother):
             return super().at_rows(y, rough)
         rest, linear = self._split(None, y, VALUE)
         found = self.local().at_rows(rest, rough)
-        return self._completed(found, None, [linear], [self.unit_variance], VALUE)
+        # A finer curve hardly changes what the linear terms add.
+        source = vars(self).get("_coarser", self) if rough else self
+        return _completed(found, [linear], source._added_at_rows)
+
+    @cached_property
+    def _added_at_rows(self) -> Array:
+        return self._added(None, [self.unit_variance], VALUE)
 
     def _split(self, at: Points | None, y: Array, deriv: Deriv) -> tuple[Array, Array | float]:
         """Return y - Zβ, and z'β at the points."""
@@ -168,16 +175,10 @@ class KnotSmoother(PartialSmoother):
         return self._gaps[deriv]
 
     @serial_blas()
-    def _completed(
-        self, found: Estimates, at: Points | None, linear: list, v: Sequence[Array], deriv: Deriv
-    ) -> Estimates:
-        """Add to the estimates of the smooth term what the linear terms give."""
+    def _added(self, at: Points | None, v: Sequence[Array], deriv: Deriv) -> Array:
+        """Return what the linear terms add to each variance, and at the rows to the leverage."""
         knots = self._knots
         assert knots is not None
-        for row, part in zip(found.values, linear, strict=True):
-            row += part
-        if at is not None and not v:
-            return found
         design, (own,), (operator, gap) = knots.design, knots.layout.slices, self._gap(knots, deriv)
         solver, factors = knots.slopes * knots.layout.scales[:, None], []
         for each in v:
@@ -186,6 +187,13 @@ class KnotSmoother(PartialSmoother):
             factors.append(gap @ (solver @ cross))
             factors[-1][own] += 2 * product(operator, cross[own])
         factors += [solver.T] * (at is None)
-        forms = knots.factored_forms(at, factors, gap)
-        found.variances[:] += forms[: len(v)]
-        return found._replace(leverage=found.leverage + forms[-1]) if at is None else found
+        return knots.factored_forms(at, factors, gap)
+
+
+def _completed(found: Estimates, linear: list, added: Any) -> Estimates:
+    """Add to the estimates of the smooth term what the linear terms give."""
+    for row, part in zip(found.values, linear, strict=True):
+        row += part
+    for row, part in zip((*found.variances, found.leverage), added, strict=False):
+        row += part
+    return found
