@@ -124,7 +124,13 @@ class Layout:
         axis = deriv.axis if deriv.order else None
         if at is None and (axis is None or all(c.term.by_number != axis for c in self.curves)):
             return self.x
-        return self._basis(self.points if at is None else at, axis)
+        if at is None or len(at) > sizes.SMALL_ROWS:
+            return self._basis(self.points if at is None else at, axis)
+        # A prediction asks for the same points several times.
+        last = vars(self).get("_last")
+        if last is None or last[0] is not at or last[1] != axis:
+            last = vars(self)["_last"] = at, axis, self._basis(at, axis)
+        return last[2]
 
     def _basis(self, at: Points, unit: int | None) -> Any:
         from scipy.sparse import csr_array

@@ -33,13 +33,10 @@ class KnotSmoother(PartialSmoother):
         Whether to use the compiled loops.
     known : list of AdditiveSmoother
         The last that a copy has built, whose X and X'WX may serve again.
-    effect : list
-        The last rows and β, and their Zβ.
     """
 
     compiled: bool
     known: list[AdditiveSmoother] = field(default_factory=list)
-    effect: list = field(default_factory=list)
 
     @classmethod
     def serving(cls, smoother: Smoother, compiled: bool) -> Smoother:
@@ -146,10 +143,8 @@ class KnotSmoother(PartialSmoother):
 
     def _split(self, at: Points | None, y: Array, deriv: Deriv) -> tuple[Array, Array | float]:
         """Return y - Zβ, and z'β at the points."""
-        beta, last = self.coefficients(y), tuple(self.effect)
-        if not (last and last[0] is self.points and np.array_equal(last[1], beta)):
-            last = self.effect[:] = self.points, beta, self.points.linear @ beta
-        own = last[2]
+        beta = self.coefficients(y)
+        own = self.points.linear @ beta
         if deriv.order or at is None:
             return y - own, 0.0 if deriv.order else own
         return y - own, at.linear @ beta

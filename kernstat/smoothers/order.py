@@ -118,7 +118,7 @@ def distinct(ranked: Array) -> Array:
     """Return the distinct values of a sorted array, many times faster than np.unique."""
     new = np.ones(len(ranked), dtype=bool)
     np.not_equal(ranked[1:], ranked[:-1], out=new[1:])
-    return ranked[new]
+    return ranked if new.all() else ranked[new]
 
 
 def by_group(groups: Array) -> Array:
