@@ -48,6 +48,8 @@ DELTA_CELLS = 12_000
 TEST_RUNS, TEST_CELLS = 400, 4096
 # So many to a window keep the correlations of a band, and the likelihood to about 1e-7.
 BAND_CELLS, LIKELIHOOD_CELLS = 64, 300
+# So many to a window, for each predictor, keep a surface's sandwich to a few percent.
+SANDWICH_CELLS = 200
 # A density of one variable has this many in its bulk, or 3 or 9 times more if it needs them.
 DENSITY_CELLS = 96
 # Past so many pairs of a point and a row, which take seconds, a joint density is computed on cells;
@@ -70,6 +72,8 @@ QUANTILE_POINTS = 1000
 SANDWICH_PAIRS = 2e8
 # With three predictors or more, a fit stops refining at so many products, a second or two.
 SURFACE_WORK = 4e10
+# Past so many contrasts times rows, each is averaged over cells: so many points for all levels.
+DENSE_CONTRASTS, LEVEL_POINTS = 4e6, 1e5
 # A sample of so many steps gives the length of a tube, and of points the maximum on a surface.
 TUBE_STEPS, BAND_POINTS = 3000, 1500
 # Past so many curves, one simulation is quicker than a tube for each.

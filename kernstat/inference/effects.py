@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
+from kernstat.inference.levels import SparseRows, comparable, sparse_contrasts
 from kernstat.inference.pointwise import Inference, t_quantile
-from kernstat.inference.support import Support, bulk
+from kernstat.inference.support import bulk
 from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 
@@ -109,15 +111,20 @@ class Averages:
         """Return the mean, up to a constant, were every row at one level of a factor."""
         return Functional(smoother.over_rows(shares[None], VALUE, level)[0])
 
-    def of_smooth(self) -> tuple[list[Functional], int]:
-        """Return the slopes and then the contrasts, and how many rows some leave out."""
+    def slopes(self) -> tuple[list[Functional], Array]:
+        """Return the mean slopes, and which rows they leave out."""
         points = self.working.smoother.points
-        axes, parts = points.x.shape[1], []
+        axes = points.x.shape[1]
         # At a stray row, only the slope towards the others is known.
         stray = _strays(points) if axes > 1 else np.zeros(len(points), dtype=bool)
-        if axes:
-            finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
-            parts = [self.slope(finer, shares, Deriv(1, axis)) for axis in range(axes)]
+        if not axes:
+            return [], stray
+        finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
+        return [self.slope(finer, shares, Deriv(1, axis)) for axis in range(axes)], stray
+
+    def of_smooth(self) -> tuple[list[Functional], int]:
+        """Return the slopes and then the contrasts, and how many rows some leave out."""
+        points, (parts, stray) = self.working.smoother.points, self.slopes()
         for factor in range(points.codes.shape[1]):
             contrasts, far = _mean_contrasts(self, factor)
             parts += contrasts
@@ -149,7 +156,25 @@ def average_effects(inference: Inference) -> Effects:
         with serial_blas():
             params = smoother.coefficients(inference.fit.working.y)
             return Effects(params, *_robust(inference, rows, 0), 0)
-    return averages.effects()
+    levels = smoother.points.codes.max(axis=0, initial=0).sum()
+    wide = smoother.interpolated and levels > 8 and levels * smoother.nobs > sizes.DENSE_CONTRASTS
+    return _among_many_levels(averages) if wide else averages.effects()
+
+
+@serial_blas()
+def _among_many_levels(averages: Averages) -> Effects:
+    """Return the slopes and contrasts without a dense l for each."""
+    (slopes, stray), y = averages.slopes(), averages.working.y
+    found: list[Any] = [None if np.isnan(row[0]) else row for row, _ in slopes]
+    for factor in range(averages.working.smoother.points.codes.shape[1]):
+        contrasts, far = sparse_contrasts(averages.smoother(VALUE, [factor]), factor, averages.mass)
+        found += contrasts
+        stray |= far
+    rows, lost = SparseRows.of(found, len(y)), np.array([each is None for each in found])
+    params, inference = rows.matrix @ (y - y[0]), averages.inference
+    cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
+    params[lost] = cov[lost] = cov[:, lost] = np.nan
+    return Effects(params, cov, df, int(stray.sum()))
 
 
 def _under(covariance: Covariance, rows: Any) -> tuple[Array, Array]:
@@ -182,16 +207,11 @@ def _robust(inference: Inference, rows: Any, first: int) -> tuple[Array, Array]:
 def _mean_contrasts(averages: Averages, factor: int) -> tuple[list[Functional], Array]:
     """Return the mean difference from the first level, were each row at each level in turn.
 
-    Rows count only where their other factors' levels occur with both of those compared, and
-    where both have rows nearby. Those that fail the second test are returned too. Levels that
-    do not overlap have no contrast, and get NaN.
+    The rows that are too far from a level to count are returned too. Levels that do not overlap
+    have no contrast, and get NaN.
     """
     separate = averages.smoother(VALUE, [factor])
     points = separate.points
-    codes = points.codes[:, factor]
-    others = points.groups([j for j in range(points.codes.shape[1]) if j != factor])
-    occurs = np.zeros((codes.max() + 1, others.max() + 1), dtype=bool)
-    occurs[codes, others] = True
     means: dict[tuple[int, bytes], Functional] = {}
 
     def mean(level: int, chosen: Array) -> Functional:
@@ -200,17 +220,13 @@ def _mean_contrasts(averages: Averages, factor: int) -> tuple[list[Functional], 
             means[key] = averages.at_level(separate, averages.shares(chosen), (factor, level))
         return means[key]
 
-    support = Support(points)
-    contrasts, left_out = [], np.zeros(len(codes), dtype=bool)
-    first = support.beyond(points.x, codes == 0)
-    for level, both in enumerate(occurs[0] & occurs[1:], 1):
-        own = codes == level
-        chosen, far = (both if both.any() else ~both)[others], first | support.beyond(points.x, own)
-        if not support.overlap(codes == 0, own) or not (chosen & ~far).any():
-            contrasts.append(Functional(np.full(len(codes), np.nan)))
+    contrasts, left_out = [], np.zeros(len(points), dtype=bool)
+    for level, (chosen, far) in enumerate(comparable(points, factor, points.x), 1):
+        if not chosen.any():
+            contrasts.append(Functional(np.full(len(points), np.nan)))
             continue
         left_out |= far
-        new, old = mean(level, chosen & ~far), mean(0, chosen & ~far)
+        new, old = mean(level, chosen), mean(0, chosen)
         contrasts.append(Functional(new.row - old.row, new.shift - old.shift))
     return contrasts, left_out
 

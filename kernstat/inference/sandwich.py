@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.arrays import Array, Points, effective_count
 from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.parallel import thread_map
+from kernstat.smoothers.base import Deriv, Rows, Smoother
 from kernstat.smoothers.partition import Partition
 
 
@@ -39,6 +41,9 @@ class Sandwich(Covariance):
         """Return l'y at each point with its variance."""
         plain = super().spread(smoother, at, y, deriv)
         points = smoother.points if at is None else at
+        if smoother.interpolated and not smoother.linear_terms:
+            ratio, df = borrowed(points, sizes.BAND_POINTS, self._on_cells(smoother, points, deriv))
+            return plain._replace(variance=plain.variance * ratio, df=df)
         pairs = 2 * np.nansum(plain.n_eff)
         count = int(max(len(points) * sizes.SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
         if pairs < sizes.SANDWICH_PAIRS or len(points) < 4 * count:
@@ -60,6 +65,32 @@ class Sandwich(Covariance):
     def root(self) -> Any:
         """A sparse matrix, with a column for each group, whose square is the covariance."""
         return self.groups.multiply(self.resid[None]).T.tocsr()
+
+    def _on_cells(self, smoother: Smoother, at: Points, deriv: Deriv) -> Callable[[Array], Array]:
+        """Return what gives, at some of the points, the ratio to independence and the df."""
+        coarse, cells = smoother.coarse(sizes.SANDWICH_CELLS)
+        assert cells is not None
+        weights = smoother.weights
+        shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
+        scores, members = (
+            cells.total_columns(self.groups.multiply(each[None])).T.tocsr()
+            for each in (shares * self.resid, shares * shares)
+        )
+        v = cells.variance(self.v, weights)
+
+        def measure(block: Rows) -> tuple[Array, Array, Array]:
+            rows = block.sparse(coarse.nobs)
+            totals, squares = rows @ scores, rows.multiply(rows)
+            ratio = totals.multiply(totals).sum(axis=1) / np.maximum(squares @ v, 1e-300)
+            return block.points, ratio, self._df(effective_count(squares @ members))
+
+        def ratios(some: Array) -> Array:
+            table = np.empty((2, len(some)))
+            for where, *parts in thread_map(measure, [*coarse.rows(at[some], deriv)]):
+                table[:, where] = parts
+            return table
+
+        return ratios
 
     def _sum(self, smoother: Smoother, at: Points, deriv: Deriv) -> tuple[Array, Array]:
         variance, df = np.empty((2, len(at)))
@@ -95,7 +126,9 @@ class Sandwich(Covariance):
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
         totals = self.groups @ (rows * self.resid).T
-        return totals.T @ totals, self._df(effective_count((self.groups @ rows.T**2).T))
+        cov = totals.T @ totals
+        cov = cov if isinstance(cov, np.ndarray) else cov.toarray()
+        return cov, self._df(effective_count((self.groups @ rows.T**2).T))
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, combinations
 from kernstat.columns import Columns
 from kernstat.lazy import cached_property
-from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.grid import locate
+from kernstat.smoothers.hierarchy import is_nested
+from kernstat.smoothers.order import by_group, sort_values
 from kernstat.smoothers.partition import Partition
 
 CHUNK = 1 << 11
@@ -86,21 +88,23 @@ class Series:
     def on(cls, points: Points, count: int, dense: Array, chosen: list[Wave]) -> Series:
         """Build the design on some rows, with each predictor's ranks in about `count` bins."""
         margins, cosines = [], []
-        for axis, x in enumerate(points.x.T):
-            order, ranked = sort_values(np.ascontiguousarray(x))
+        for axis, (x, ranked) in enumerate(zip(points.x.T, points.ranked, strict=True)):
             runs = Partition.runs(ranked, count)
             highest = max([0, *(wave.frequencies[axis] for wave in chosen)])
             angles = (runs.starts + runs.counts / 2) * (np.pi / len(x))
             turns = np.broadcast_to(np.exp(1j * angles), (highest, len(angles)))
-            line = (runs.mean(ranked) - x.mean()) / (np.ptp(x) or 1)
+            line = (runs.mean(ranked) - ranked.mean()) / (ranked[-1] - ranked[0] or 1)
             cosines.append(np.vstack([np.ones(len(angles)), np.cumprod(turns, axis=0).real, line]))
-            margins.append(replace(runs, order=order.rows))
-        cells, bins = margins[0], np.arange(len(margins[0].starts))[None]
-        if not points.on_line:
-            bins = np.array([runs.repeat(np.arange(len(runs.starts))) for runs in margins])
-            crossed = replace(points, codes=np.vstack([bins, points.codes.T]).T)
-            cells = Partition.by_key(crossed.groups() * 1.0)
-            bins = bins[:, cells.firsts]
+            margins.append(runs)
+        if points.on_line:
+            cells = replace(runs, order=sort_values(np.ascontiguousarray(x))[0].rows)
+            bins = np.arange(len(cells))[None]
+        else:
+            pairs = zip(margins, points.x.T, points.ranked, strict=True)
+            found = [_bin(ranked[runs.starts], x) for runs, x, ranked in pairs]
+            labels = combinations([*found, *points.codes.T], len(points))
+            cells = Partition(np.r_[0, np.bincount(labels).cumsum()[:-1]], len(x), by_group(labels))
+            bins = np.array([each[cells.firsts] for each in found])
         return cls(dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
 
     @property
@@ -192,8 +196,14 @@ class Series:
     def premultiplied_gram(self, sparse: Any) -> Array:
         """Return (SD)'SD for a sparse S, which may have too many rows to hold SD."""
         upper, pooled = self._given(sparse), self.cells.total_columns(sparse)
-        cross = self._whole @ (pooled.T @ upper)
-        lower = self._whole @ ((pooled.T @ pooled) @ self._whole.T)
+        cross, pooled = self._whole @ (pooled.T @ upper), pooled.tocsr()
+        if (np.diff(pooled.indptr) ** 2.0).sum() < pooled.nnz * len(self.waves) / 8:
+            lower = self._whole @ ((pooled.T @ pooled) @ self._whole.T)
+        else:
+            # Each row meets so many cells that their pairs outnumber the waves.
+            waves, step = np.ascontiguousarray(self._whole.T), 8 * CHUNK
+            parts = (pooled[j : j + step] @ waves for j in range(0, pooled.shape[0], step))
+            lower = sum(part.T @ part for part in parts)
         return np.block([[upper.T @ upper, cross.T], [cross, lower]])
 
     def project(self, y: Array, weights: Array | None) -> Array:
@@ -212,6 +222,10 @@ class Series:
             lower = np.concatenate([beta[self.given :] @ block for _, block in self._blocks()])
             fitted += self.cells.repeat(lower)
         return fitted
+
+
+def _bin(cuts: Array, x: Array) -> Array:
+    return locate(cuts, x) if is_nested(len(x)) else cuts.searchsorted(x, "right") - 1
 
 
 def orthonormalise(gram: Array) -> tuple[Array, Array]:

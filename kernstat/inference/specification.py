@@ -33,18 +33,23 @@ class Outcome(NamedTuple):
     pvalue: float
 
 
-def linear_columns(points: Points) -> Array:
-    """Return the design that is linear in each predictor and additive in each factor."""
-    dummies = [codes == level for codes in points.codes.T for level in range(1, codes.max() + 1)]
-    return np.vstack([points.x.T, *dummies]).T if dummies else points.x
-
-
 def test_form(inference: Inference, null: Array) -> Outcome:
     """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
     points = inference.fit.base.points
     rows = informative_rows(inference.fit.y)
     first = [] if null.shape[1] else _linear_waves(points)
     return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
+
+
+def test_linear(inference: Inference) -> Outcome:
+    """Test that the mean is linear in each predictor and additive in each factor."""
+    points = inference.fit.base.points
+    levels, others = [wave for wave in waves(points, 1) if wave.levels], waves(points, MAX_WAVES)
+    if len(levels) > MAX_WAVES / 2:
+        # They would crowd out every wave that tests something.
+        others = (wave for wave in others if any(wave.frequencies) or len(wave.levels) > 1)
+    chosen = _led_by([], others, informative_rows(inference.fit.y))
+    return _score_test(inference, points.x, levels, *chosen)
 
 
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
@@ -90,7 +95,12 @@ def _bins(points: Points, in_null: bool) -> int:
     d = points.x.shape[1]
     if len(points) <= sizes.MEDIUM_ROWS and not points.on_line:
         return len(points)
-    return sizes.TEST_RUNS if in_null or d == 1 else max(round(sizes.TEST_CELLS ** (1 / d)), 8)
+    if in_null:
+        return sizes.TEST_RUNS
+    # Past a few groups, the waves that are tested have low frequencies.
+    share = min(10 / np.prod(points.codes.max(axis=0) + 1.0), 1)
+    bins = min(round((sizes.TEST_CELLS * share) ** (1 / d)), sizes.TEST_RUNS)
+    return max(bins, 32 if d == 1 else 8 if d < 5 else 5)
 
 
 @serial_blas()
@@ -108,7 +118,8 @@ def _score_test(
         norms = np.linalg.norm(dense[1:], axis=1, keepdims=True) + 1e-300
         _, singular, right = wide_svd(dense[1:] / norms)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
-    design = Series.on(points, _bins(points, bool(rest)), dense, rest + chosen)
+    count = _bins(points, any(any(wave.frequencies) for wave in rest))
+    design = Series.on(points, count, dense, rest + chosen)
     design = replace(design, linear=points.columns.centred()) if wide else design
     size = design.given + len(rest)
     weights, resid = fit.null_residuals(design.first(size))

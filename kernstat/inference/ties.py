@@ -58,9 +58,10 @@ def has_ties(smoother: Smoother) -> bool:
 
 def has_few_values(smoother: Smoother) -> bool:
     """Return whether the means at the places are the curve itself, and share nothing beyond it."""
-    x = smoother.points.x[smoother.places.firsts]
-    if len(np.unique(x[: 4 * tuning.FEW_VALUES, 0])) > tuning.FEW_VALUES:
+    firsts = smoother.places.firsts
+    if len(np.unique(smoother.points.x[firsts[:: len(firsts) // 500 + 1], 0])) > tuning.FEW_VALUES:
         return False
+    x = smoother.points.x[firsts]
     values = max(len(np.unique(column)) for column in x.T)
     return values <= tuning.FEWEST_VALUES or values <= min(
         tuning.FEW_VALUES, smoother.nobs / len(x) / 2
@@ -149,14 +150,13 @@ def variance_components(
 
 def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[Array, Array]:
     """Return the squared residuals of a very narrow fit, and their variance under each `v`."""
-    points = smoother.points[smoother.places.firsts]
+    single = smoother.at_places()
+    points = single.points
     degree, cells = (3 if points.x.shape[1] == 1 else 2), points.groups().max() + 1
     terms = smoother.terms(degree)
     neighbours = terms + 2 if smoother.on_line else 2 * terms * cells
     window = Nearest(min(neighbours / len(points), 1.0), (0.0,) * points.codes.shape[1])
-    narrow = smoother.moved(points, None).but(
-        window=window, kernel=KERNELS["uniform"], degree=degree, widened=False
-    )
+    narrow = single.but(window=window, kernel=KERNELS["uniform"], degree=degree, widened=False)
     some = np.arange(0, len(points), len(points) // sizes.COMPARED_PLACES + 1)
     (fitted,), norms, hat = narrow.evaluate(points[some], [means], v)
     units = np.array(v)[:, some] * (1 - 2 * hat) + norms

@@ -42,10 +42,12 @@ def test_form(estimation: Estimation, null: str) -> HypothesisTest:
     points = estimation.fit.base.points
     if not isinstance(null, str):
         raise TypeError(f"null must be 'constant', 'linear' or a formula, not {null!r}.")
+    if null == "linear":
+        return HypothesisTest(
+            "the mean is linear", *specification.test_linear(estimation.inference)
+        )
     if null == "constant":
         design = points.x[:, :0]
-    elif null == "linear":
-        design = specification.linear_columns(points)
     elif null.isidentifier() and null not in estimation.data.names:
         raise ValueError(unknown("null", null, ["constant", "linear", *estimation.data.names]))
     else:

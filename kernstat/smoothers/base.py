@@ -213,6 +213,10 @@ class Smoother(ABC):
         """Return cells that put `size` or more in a window, for each predictor; None if few."""
         return None
 
+    def at_places(self) -> Smoother:
+        """Return the smoother on one row at each place, without weights."""
+        return self.moved(self.points[self.places.firsts], None)
+
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
         return self.moved(self.points[rows], None if self.weights is None else self.weights[rows])
@@ -276,6 +280,10 @@ class Smoother(ABC):
         If `rough`, it need only be good to a hundredth of the residuals.
         """
         return self.evaluate(None, [y], [self.unit_variance])
+
+    def roughly(self, y: Sequence[Array]) -> Array:
+        """Return the fit of each `y` at the rows, well enough for sums over many of them."""
+        return self.evaluate(None, y).values
 
     def local(self) -> Smoother:
         """Return the smoother of the local part alone, without any linear terms."""

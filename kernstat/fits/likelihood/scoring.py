@@ -42,7 +42,9 @@ def solve_windows(
         columns = np.array([y, np.zeros(len(y)) if offset is None else offset])
         start = float(response.start(y) - columns[1].mean())
         scan, none = scanner(response.form, start), np.empty((0, len(at)))
-        table = SCAN.load().solve(problem, at, radius, deriv, columns, 1, none, scan)[0][[1, 2, 0]]
+        table = SCAN.load().solve(problem, at, radius, deriv, [*columns], np.zeros(1), none, scan)[
+            0
+        ][[1, 2, 0]]
     elif response.form:
         engine_for(at).charge(PASSES * len(at) * windows.nobs / PAIRS_IN_ONE)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self, TypeGuard
 
@@ -46,7 +46,7 @@ class Accuracy(NamedTuple):
 ACCURACY = (
     Accuracy(16.0, 0.02, 0.05, np.inf),
     Accuracy(8.0, 0.03, 0.05, np.inf),
-    Accuracy(4.5, 0.08, 0.3, sizes.SURFACE_WORK),
+    Accuracy(3.8, 0.08, 0.3, sizes.SURFACE_WORK),
     Accuracy(3.0, 0.08, 0.3, sizes.SURFACE_WORK),
 )
 # So many random rows check the cells, beside the extremes.
@@ -221,9 +221,6 @@ class MeshSmoother(SurfaceSmoother):
         """In standard errors, about how far the typical row is from its exact fit."""
         return self.plan.error
 
-    def _exact(self) -> SurfaceSmoother:
-        return SurfaceSmoother(**_surface_fields(self))
-
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the exact smoother on other data."""
         return self._exact().moved(points, weights)  # type: ignore[return-value]
@@ -266,6 +263,10 @@ class MeshSmoother(SurfaceSmoother):
         table = self._plan(VALUE).table()
         return Estimates(table[:1], table[1:2], table[2])
 
+    def roughly(self, y: Sequence[Array]) -> Array:
+        """Return the fit of each `y` at the rows, well enough for sums over many of them."""
+        return _fill(*self._rough(), y, [], VALUE).values
+
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
         if at is None and y is self.plan.y:
@@ -307,10 +308,6 @@ def _fill(
     return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
 
-def _surface_fields(smoother: SurfaceSmoother) -> dict:
-    return {each.name: getattr(smoother, each.name) for each in fields(SurfaceSmoother)}
-
-
 def may_interpolate(smoother: Smoother) -> TypeGuard[SurfaceSmoother]:
     """Return whether a smoother is a surface on enough rows to be given a plan."""
     return type(smoother) is SurfaceSmoother and not smoother.exact and is_nested(smoother.nobs)
@@ -324,4 +321,4 @@ def meshed(smoother: SurfaceSmoother, y: Array) -> MeshSmoother:
         return np.vstack(source.evaluate(at, [response], [source.unit_variance], deriv))
 
     plan = Plan(smoother, y, fit, lambda rows, values: (y[rows] - values) ** 2 / unit[rows])
-    return MeshSmoother(plan=plan, **_surface_fields(smoother))
+    return MeshSmoother(plan=plan, **smoother.attributes())

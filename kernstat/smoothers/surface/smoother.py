@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Self
 
@@ -22,6 +22,8 @@ from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.problem import PAIRS_IN_ONE, Problem
 from kernstat.smoothers.surface.tree import Tree
+
+NO_CENTRES = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,12 +90,10 @@ class SurfaceSmoother(Smoother):
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
         points, place = (self.points if at is None else at).distinct()
-        columns = np.array([*y, *v], dtype=float).reshape(-1, self.nobs)
-        centres = columns[: len(y)].mean(axis=1, keepdims=True)
-        columns[: len(y)] -= centres
-        table = self._pass(points, deriv, columns, len(y))[0]
+        centres = np.array([each[:: len(each) // sizes.EXACT_ROWS + 1].mean() for each in y])
+        table = self._pass(points, deriv, [*y, *v], centres)[0]
         if deriv.order == 0:
-            table[1 : 1 + len(y)] += centres
+            table[1 : 1 + len(y)] += centres[:, None]
         return Estimates.split(table if place is None else table[:, place], len(y))
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
@@ -140,7 +140,8 @@ class SurfaceSmoother(Smoother):
 
         # A sample of the rows clears nearly every point, at little cost.
         for step in sorted({self.nobs // 2000 + 1, self.nobs // 50_000 + 1, 1}, reverse=True):
-            some = np.flatnonzero(suspect)
+            if not len(some := np.flatnonzero(suspect)):
+                break
             problem = (mean.subset(np.arange(0, self.nobs, step)) if step > 1 else mean).problem
             for where, (lone, used) in direct.blocks(
                 problem, at[some], VALUE, lambda b: (one_sided(b), b.radius), radius[some]
@@ -179,6 +180,20 @@ class SurfaceSmoother(Smoother):
         tree = Tree(points, self.geometry.measured, Order(None))
         return self.but(points=points, weights=weights, tree=tree)
 
+    def at_places(self) -> Smoother:
+        """Return the smoother on one row at each place, without weights."""
+        if self.tree.hierarchy is None:
+            return super().at_places()
+        tree = self.tree.of_places
+        return self._exact().but(points=tree.points, weights=None, tree=tree, ruler=tree)
+
+    def _exact(self) -> SurfaceSmoother:
+        return SurfaceSmoother(**self.attributes())
+
+    def attributes(self) -> dict[str, Any]:
+        """Return what any smoother of a surface holds."""
+        return {each.name: getattr(self, each.name) for each in fields(SurfaceSmoother)}
+
     def partition(self, count: int) -> Partition:
         """Return about `count` compact cells of whole places, or the places if they are as few."""
         if self.tree.hierarchy is None or len(self.places) < 2 * LEAF * count:
@@ -210,19 +225,20 @@ class SurfaceSmoother(Smoother):
         self,
         at: Points,
         deriv: Deriv,
-        columns: Array | None = None,
-        responses: int = 0,
+        columns: Sequence[Array] = (),
+        centres: Array = NO_CENTRES,
         u: Array | None = None,
     ) -> tuple[Array, Array, Array]:
         """Return the table of `Estimates`, the transposed product with `u`, and the radii.
 
-        `columns` is each y and then each v. The scan does what it can, and the rest is direct.
+        `columns` is each y, which is counted from its centre, and then each v. The scan does what
+        it can, and the rest is direct.
         """
-        columns = np.empty((0, self.nobs)) if columns is None else columns
+        responses = len(centres)
         shares, problem = np.empty((0, len(at))) if u is None else u, self.problem
         radius = problem.radii(at)
         if problem.uses_scan(len(at)):
-            table, back = SCAN.load().solve(problem, at, radius, deriv, columns, responses, shares)
+            table, back = SCAN.load().solve(problem, at, radius, deriv, columns, centres, shares)
         else:
             table = np.full((1 + len(columns), len(at)), np.nan)
             back = np.zeros((len(shares), self.nobs))
@@ -230,12 +246,17 @@ class SurfaceSmoother(Smoother):
         rest = np.flatnonzero(np.isnan(table[0]))
 
         def apply(block: direct.Block) -> tuple[Array, Array, Array, Array]:
-            l, near = block.solution.rows(), columns.take(block.near, axis=1)
+            l, near = block.solution.rows(), np.empty((len(columns), len(block.near)))
+            for row, column in zip(near, columns, strict=True):
+                row[:] = column[block.near]
+            near[:responses] -= centres[:, None]
             values, transposed = near[:responses] @ l.T, shares[:, rest[block.points]] @ l
             variances = near[responses:] @ (l * l if len(near) > responses else l).T
             part = np.vstack([block.solution.leverage, values, variances])
             return part, block.near, transposed, block.radius
 
+        if not len(rest):
+            return table, back, radius
         for where, (part, near, transposed, grown) in direct.blocks(
             problem, at[rest], deriv, apply, radius[rest]
         ):

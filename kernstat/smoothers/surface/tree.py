@@ -109,6 +109,11 @@ class Tree:
         return Partition.ties([*self.points.x.T, *self.points.codes.T])
 
     @cached_property
+    def of_places(self) -> Tree:
+        """The tree of one row at each place, on large data, whose places are in order already."""
+        return Tree(self.points[self.places.firsts], self.measured, Order(None))
+
+    @cached_property
     def untied(self) -> tuple[Tree, Ties] | None:
         """The tree of the distinct places and how the rows share them, if many do."""
         places, repeated = Points.numeric(self.points.x).distinct()
@@ -118,7 +123,9 @@ class Tree:
 
     def arranged(self, columns: Sequence[Array]) -> Array:
         """Return each column by leaf and lane, with 0 in the lanes left over."""
-        return _in_lanes([*map(self._order.sort, columns)], len(self.points))
+        # A constant column is the same in any order.
+        ordered = [self._order.sort(each) if each.strides[0] else each for each in columns]
+        return _in_lanes(ordered, len(self.points))
 
     def restored(self, arranged: Array) -> Array:
         """Undo `arranged`."""
@@ -133,7 +140,8 @@ class Tree:
     def x(self) -> Array:
         """The numeric predictors, by leaf and lane. The last row fills the lanes left over."""
         x = self.arranged(list(self.points.x.T))
-        x[:, -1, (len(self.order) - 1) % LANES :] = self.points.x[self.order[-1], :, None]
+        last = (len(self.points) - 1) % LANES
+        x[:, -1, last:] = x[:, -1, last, None]
         return x
 
     @cached_property
@@ -144,10 +152,10 @@ class Tree:
     @cached_property
     def boxes(self) -> Array:
         """The box of each leaf."""
-        starts = np.arange(0, len(self.order), LANES)
-        x = np.vstack([self.x, self.codes]).reshape(-1, len(starts) * LANES)[:, : len(self.order)]
-        corners = [merge.reduceat(x, starts, axis=1) for merge in (np.minimum, np.maximum)]
-        return np.vstack([*corners, np.diff(starts, append=len(self.order))])
+        count, starts = len(self.points), np.arange(0, len(self.points), LANES)
+        columns = [each.ravel()[:count] for each in (*self.x, *self.codes)]
+        corners = [merge.reduceat(x, starts) for merge in (np.minimum, np.maximum) for x in columns]
+        return np.array([*corners, np.diff(starts, append=count)])
 
     @cached_property
     def levels(self) -> tuple[Array, ...]:

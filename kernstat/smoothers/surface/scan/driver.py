@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -47,19 +49,21 @@ def solve(
     at: Points,
     radius: Array,
     deriv: Deriv,
-    columns: Array,
-    responses: int,
+    columns: Sequence[Array],
+    centres: Array,
     u: Array,
     scan: Callable = windows.scan,
 ) -> tuple[Array, Array]:
     """Return the table of `Estimates`, and Σ_j u_j l(at_j) for each row of `u`.
 
-    `columns` is each y and then each v. Windows that must grow do so in `radius`. A point that
-    lost its digits, or lies in a gap, has a NaN leverage and is left out of the sum.
+    `columns` is each y, to be counted from its centre, and then each v. Windows that must grow do
+    so in `radius`. A point that lost its digits, or lies in a gap, has a NaN leverage and is left
+    out of the sum.
     """
-    tree, nobs = problem.tree, len(problem.tree.points)
-    weights = np.ones(nobs) if problem.weights is None else problem.weights
+    tree, nobs, responses = problem.tree, len(problem.tree.points), len(centres)
+    weights = np.broadcast_to(1.0, nobs) if problem.weights is None else problem.weights
     arranged = tree.arranged([weights, *columns])
+    arranged[1 : 1 + responses] -= centres[:, None, None]
     data = Data(tree.x, tree.codes, arranged, responses, tree.levels)
     layout = plan_layout(problem.degree, problem.geometry.highest)
     shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
@@ -88,11 +92,11 @@ def solve(
     parts = _parts(tree, at.x, problem.share(radius) * nobs)
     if bridges := problem.bridges(at):
         parts = [part[~np.isin(part, bridges.points)] for part in parts]
-    back = sum(thread_map(work, parts))
+    back = reduce(operator.iadd, thread_map(work, parts))
     if deriv.order:
         powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
         out[:, 1:] *= per_radius(slice(None)) ** powers
-    return out.T[1:].copy(), tree.restored(np.asarray(back))
+    return out.T[1:].copy(), tree.restored(back)
 
 
 def _parts(tree: Tree, at: Array, rows: float) -> list[Array]:
