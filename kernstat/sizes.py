@@ -38,6 +38,8 @@ HUGE_ROWS = 100_000
 # The default selector starts on this many for a curve, and on twice as many for a surface. Named
 # criteria, whose very minimum is wanted, take twice as many again.
 SEARCH_CELLS = 256
+# Each group needs some of its own, up to a number whose pairs are still quick.
+GROUP_CELLS, MAX_SEARCH_CELLS = 24, 5000
 # Folds cut across cells, and local bandwidths need detail everywhere.
 FINE_CELLS = 2048
 # The variance function's window holds some tens of these.
@@ -70,12 +72,15 @@ QUANTILE_POINTS = 1000
 
 # A sandwich costs each point the rows of its window; this many pairs take about a second.
 SANDWICH_PAIRS = 2e8
-# With three predictors or more, a fit stops refining at so many products, a second or two.
+# So many products of a row and a moment take a second or two. Past them, fits at given points use
+# cells, and with three predictors or more the fitted values are refined no further.
 SURFACE_WORK = 4e10
 # Past so many contrasts times rows, each is averaged over cells: so many points for all levels.
-DENSE_CONTRASTS, LEVEL_POINTS = 4e6, 1e5
+DENSE_CONTRASTS, LEVEL_POINTS = 4e6, 5e4
 # A sample of so many steps gives the length of a tube, and of points the maximum on a surface.
 TUBE_STEPS, BAND_POINTS = 3000, 1500
+# On large data, a sample of so many curves gives the length of them all.
+TUBE_CURVES = 12
 # Past so many curves, one simulation is quicker than a tube for each.
 BAND_CURVES = 64
 # A band's grid looks smooth with the first, and the second bounds its cost.

@@ -88,8 +88,9 @@ def critical_value(
         )
     if curves is None:
         return min(_simulated(target, coarse, root, df, alpha, large) for root in roots)
-    length = min(sum(tube_length(curve, coarse, root) for curve in curves) for root in roots)
-    return tube_critical_value(length, len(curves), df, alpha)
+    some = curves[:: len(curves) // sizes.TUBE_CURVES + 1] if large else curves
+    length = min(sum(tube_length(curve, coarse, root) for curve in some) for root in roots)
+    return tube_critical_value(length * len(curves) / len(some), len(curves), df, alpha)
 
 
 def _from_root(root: Array, target: Target, df: float, alpha: float) -> float:

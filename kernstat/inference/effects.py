@@ -165,13 +165,13 @@ def average_effects(inference: Inference) -> Effects:
 def _among_many_levels(averages: Averages) -> Effects:
     """Return the slopes and contrasts without a dense l for each."""
     (slopes, stray), y = averages.slopes(), averages.working.y
-    found: list[Any] = [None if np.isnan(row[0]) else row for row, _ in slopes]
+    found: list[Any] = [None if np.isnan(row[0]) else (np.arange(len(y)), row) for row, _ in slopes]
     for factor in range(averages.working.smoother.points.codes.shape[1]):
         contrasts, far = sparse_contrasts(averages.smoother(VALUE, [factor]), factor, averages.mass)
         found += contrasts
         stray |= far
     rows, lost = SparseRows.of(found, len(y)), np.array([each is None for each in found])
-    params, inference = rows.matrix @ (y - y[0]), averages.inference
+    params, inference = rows.times(y - y[0]), averages.inference
     cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
     params[lost] = cov[lost] = cov[:, lost] = np.nan
     return Effects(params, cov, df, int(stray.sum()))

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points, effective_count
+from kernstat.arrays import Array, Points
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.sandwich import Sandwich, TwoWay
 from kernstat.inference.support import Support
-from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import by_group
 from kernstat.smoothers.partition import Partition
+
+# The rows that an l uses, and its values there.
+Sparse = tuple[Array, Array]
 
 
 def _rows_by_level(codes: Array) -> list[Array]:
@@ -45,13 +47,11 @@ def comparable(
 
 
 def sparse_contrasts(smoother: Smoother, factor: int, mass: Array | None) -> tuple[list, Array]:
-    """Return the l of each mean contrast as a sparse row, or None; and the rows that are far.
+    """Return the l of each mean contrast or None, and the rows that are far.
 
     The smoother keeps the levels apart, so each l lies on the rows of two of them. The means are
     over cells of the rows, under any weights `mass`.
     """
-    from scipy.sparse import csr_array
-
     points, n = smoother.points, smoother.nobs
     first, *rest = _rows_by_level(points.codes[:, factor])
     count = int(np.clip(sizes.LEVEL_POINTS / len(rest), sizes.SEARCH_CELLS, sizes.FINE_CELLS))
@@ -69,17 +69,17 @@ def sparse_contrasts(smoother: Smoother, factor: int, mass: Array | None) -> tup
     at.codes[:, factor] = level + 1
     new = smoother.transpose(at, shares[chosen][None])[0]
     # Most levels count the same cells, and so share the first level's part.
-    used = chosen.any(axis=0)
+    used = np.flatnonzero(chosen.any(axis=0))
     kinds, kind = np.unique(shares[:, used], axis=0, return_inverse=True)
     old = kinds @ smoother.sparse(centres[used])[:, first]
 
-    def contrast(own: Array, kind: int) -> Any:
+    def contrast(own: Array, kind: int) -> Sparse | None:
         values = np.r_[new[own], -old[kind]]
         if not kinds[kind].any() or np.isnan(values).any():
             return None
-        return csr_array((values, np.r_[own, first], [0, len(values)]), (1, n))
+        return np.r_[own, first], values
 
-    return [*map(contrast, rest, kind.ravel())], cells.repeat(far.any(axis=0))
+    return [*map(contrast, rest, kind.ravel().tolist())], cells.repeat(far.sum(axis=0) > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,46 +88,72 @@ class SparseRows:
 
     Attributes
     ----------
-    matrix : sparse array
-        One row for each estimate.
+    common : ndarray
+        The rows that many of them use.
+    dense : ndarray
+        Their l on those, with a row for each estimate.
+    sparse : sparse array
+        Their l on all the rows, with 0 at the common ones.
     """
 
-    matrix: Any
+    common: Array
+    dense: Array
+    sparse: Any
 
     @classmethod
-    def of(cls, rows: Sequence[Any], nobs: int) -> SparseRows:
-        """Stack rows that are dense or sparse; None is a row of 0."""
-        from scipy.sparse import csr_array, vstack
+    def of(cls, rows: Sequence[Sparse | None], nobs: int) -> SparseRows:
+        """Stack some l, of which None is 0."""
+        from scipy.sparse import csr_array
 
-        parts = [csr_array((1, nobs) if row is None else row.reshape(1, -1)) for row in rows]
-        return cls(vstack(parts, format="csr"))
+        given = [(np.empty(0, np.intp), np.empty(0)) if row is None else row for row in rows]
+        uses = np.zeros(nobs, dtype=np.int32)
+        for where, _ in given:
+            uses[where] += 1
+        shared = uses > max(len(rows) / 8, 4)
+        column, dense, rest = np.cumsum(shared) - 1, np.zeros((len(rows), shared.sum())), []
+        for out, (where, values) in zip(dense, given, strict=True):
+            own = shared[where]
+            out[column[where[own]]] = values[own]
+            rest.append((values[~own], where[~own]))
+        starts = np.cumsum([0, *(len(values) for values, _ in rest)])
+        parts = map(np.concatenate, zip(*rest, strict=True))
+        return cls(np.flatnonzero(shared), dense, csr_array((*parts, starts), (len(rows), nobs)))
 
     def __len__(self) -> int:
-        return int(self.matrix.shape[0])
+        return len(self.dense)
 
     def __getitem__(self, some: slice) -> SparseRows:
-        return replace(self, matrix=self.matrix[some])
+        return replace(self, dense=self.dense[some], sparse=self.sparse[some])
 
-    @cached_property
-    def _parts(self) -> list[tuple[Array, Any]]:
-        """The rows of the data that many estimates use, with a dense block; and the others."""
-        matrix = self.matrix
-        common = np.bincount(matrix.indices, minlength=matrix.shape[1]) > len(self) / 8
-        many, few = np.flatnonzero(common), np.flatnonzero(~common)
-        return [(many, matrix[:, many].toarray()), (few, matrix[:, few])]
+    def times(self, y: Array) -> Array:
+        """Return each l'y."""
+        return self.dense @ y[self.common] + self.sparse @ y
+
+    def _whole(self) -> Any:
+        from scipy.sparse import csr_array
+
+        block = csr_array(self.dense)
+        parts = (block.data, self.common[block.indices], block.indptr)
+        return self.sparse + csr_array(parts, self.sparse.shape)
 
     def under(self, covariance: Covariance) -> tuple[Array, Array]:
         """Return their covariance matrix and degrees of freedom, as ``covariance.of`` would."""
-        matrix, v = self.matrix, covariance.v
         if isinstance(covariance, Sandwich | TwoWay):
-            return covariance.of(matrix)
-        (many, dense), (few, sparse) = self._parts
-        cov = (dense * v[many]) @ dense.T + ((sparse * v[few]) @ sparse.T).toarray()
+            return covariance.of(self._whole())
+        v, dense, sparse = covariance.v, self.dense, self.sparse
+        scaled = sparse.copy()
+        scaled.data *= v[sparse.indices]
+        cov = (dense * v[self.common]) @ dense.T + (scaled @ sparse.T).toarray()
         if covariance.is_diagonal:
-            df = effective_count(matrix * matrix * v) if covariance.raw else np.inf
-            return cov, np.minimum(np.full(len(cov), covariance.df), df)
+            df = np.full(len(cov), covariance.df)
+            if covariance.raw:
+                # Kish's count of the l²v.
+                scaled.data = (scaled.data * sparse.data) ** 2
+                squares = ((dense**2 * v[self.common]) ** 2).sum(axis=1) + scaled.sum(axis=1)
+                df = np.minimum(np.maximum(np.diag(cov) ** 2 / (squares + 1e-300), 1), df)
+            return cov, df
         # Other dependence needs dense rows, of which a few at a time give the variances.
         step = (1 << 23) // len(v) + 1
-        blocks = (matrix[j : j + step].toarray() for j in range(0, len(cov), step))
+        blocks = (self[j : j + step]._whole().toarray() for j in range(0, len(cov), step))
         covs, dfs = zip(*map(covariance.of, blocks), strict=True)
         return rescaled(cov, np.concatenate([*map(np.diag, covs)])), np.concatenate(dfs)

@@ -286,7 +286,7 @@ def _computation(estimation: Estimation) -> Iterator[str]:
         size = f", to about {error:.1f} standard errors" if error > 0.1 else ""
         yield (
             "Fitted values, and the statistics that use them, are interpolated between local fits"
-            f"{size}. exact=True turns this off; predictions at given points never are."
+            f"{size}. exact=True turns this off; predictions at given points are local fits."
         )
 
 

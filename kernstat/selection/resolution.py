@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kernstat import sizes
 from kernstat.fits.linear import CellFit, Fit, LinearFit
 from kernstat.inference.difference import difference_scale
 from kernstat.lazy import cached_property
@@ -32,7 +33,12 @@ class Resolution:
 
     def counts(self, first: int) -> list[int]:
         """Return the numbers of cells to try."""
-        return [first * 4**step for step in range(11 if self.has_fast_fits else 2)]
+        counts = [first * 4**step for step in range(11 if self.has_fast_fits else 2)]
+        points = self.fit.base.points
+        if not points.codes.shape[1] or len(points) <= sizes.EXACT_ROWS:
+            return counts
+        least = min(sizes.GROUP_CELLS * (int(points.groups().max()) + 1), sizes.MAX_SEARCH_CELLS)
+        return sorted({max(count, least) for count in counts})
 
     @cached_property
     def _fits(self) -> list[LinearFit]:

@@ -67,6 +67,77 @@ def test_exact_forbids_interpolation_and_the_two_agree_on_everything_else():
     assert u @ (near.smoother @ v) == pytest.approx(v @ (near.smoother.T @ u))
 
 
+def skewed(n, axes, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.lognormal(-1, 0.7, (n, axes)), columns=list("xzwu"[:axes]))
+    mean = np.sin(4 * np.sqrt(data["x"])) + np.log1p(data).prod(axis=1)
+    return data.assign(y=mean + 0.5 * rng.standard_normal(n), group=rng.integers(40, size=n))
+
+
+@pytest.mark.parametrize(
+    ("formula", "digits", "typical", "worst"),
+    [
+        ("y ~ x + z", 9, 0.03, 0.15),
+        ("y ~ x + z", 2, 0.03, 0.15),
+        ("y ~ x + z + w", 9, 0.1, 0.5),
+        ("y ~ x + z + w + u", 9, 0.1, 0.5),
+    ],
+)
+def test_a_default_surface_on_cells_is_near_the_exact_one(formula, digits, typical, worst):
+    data = skewed(12_000, formula.count("+") + 1).round(dict.fromkeys("xz", digits))
+    near = ks.locpoly(formula, data).fit()
+    rows = data.loc[np.r_[:500, data["x"].nlargest(50).index, data["z"].nsmallest(50).index]]
+    exact = near.get_prediction(rows)
+    misses = np.abs(near.fittedvalues[rows.index] - exact.predicted_mean) / exact.se_mean
+    assert 0 < np.sqrt(np.mean(misses**2)) < typical
+    assert misses.max() < worst
+
+
+def test_a_large_surface_does_not_depend_on_the_order_of_the_rows():
+    data = skewed(11_000, 2).round({"x": 2})
+    first, second = (ks.locpoly("y ~ x + z", each).fit() for each in (data, data[::-1]))
+    np.testing.assert_allclose(second.fittedvalues[::-1], first.fittedvalues, atol=1e-9)
+    np.testing.assert_allclose(second.params, first.params, atol=1e-9)
+
+
+@pytest.mark.parametrize("fitting", [(), ("HC1",), ("cluster", {"groups": "group"})])
+def test_many_levels_have_the_contrasts_that_dense_rows_give(fitting, monkeypatch):
+    data = skewed(11_000, 1).assign(g=np.arange(11_000) % 12)
+    data.loc[data["g"] == 3, "x"] += 40
+    model = ks.locpoly("y ~ x + C(g)", data, span=0.5, factor_bandwidth=0.01)
+    dense = model.fit(*fitting)._effects
+    monkeypatch.setattr(sizes, "DENSE_CONTRASTS", 0)
+    sparse = model.fit(*fitting)._effects
+    assert np.flatnonzero(np.isnan(sparse.params)).tolist() == [3]
+    assert 0 < np.nanmax(np.abs(sparse.params - dense.params) / dense.bse) < 0.15
+    np.testing.assert_allclose(sparse.cov, dense.cov, atol=0.02 * np.nanmax(dense.bse[1:]) ** 2)
+    np.testing.assert_allclose(1 / sparse.df[4:], 1 / dense.df[4:], atol=1e-3)
+
+
+@pytest.mark.parametrize(("model", "response"), [(ks.locpoly, "y2"), (ks.local_glm, "count")])
+def test_very_many_given_points_are_fitted_on_cells(model, response, monkeypatch):
+    at, family = sample(300, 1).assign(z=lambda d: 1.5 * d["z"]), {"family": "poisson"}
+    options = family if model is ks.local_glm else {}
+    res = model(f"{response} ~ x + z", sample(20_000), span=0.3, **options).fit(**TEXTBOOK)
+    exact = res.get_prediction(at)
+    monkeypatch.setattr(sizes, "SURFACE_WORK", 1e6)
+    near = res.get_prediction(at)
+    assert 0 < np.abs((near.predicted_mean - exact.predicted_mean) / exact.se_mean).max() < 0.1
+    np.testing.assert_allclose(near.se_mean, exact.se_mean, rtol=0.01)
+
+
+def test_a_surface_sums_its_clusters_on_cells():
+    data = skewed(11_000, 2)
+    data["y"] += np.random.default_rng(1).normal(0, 0.1, 40)[data["group"]]
+    near, exact = (
+        ks.locpoly("y ~ x + z", data, span=0.3, exact=flag)
+        .fit("cluster", {"groups": "group"}, bias_correction=False)
+        .get_prediction(data[:40])
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(near.se_mean, exact.se_mean, rtol=0.05)
+
+
 def test_local_likelihood_by_quadrature_is_that_on_the_rows():
     data, grid = sample(40_000), {"x": np.linspace(0, 1, 5)}
     near, exact = (

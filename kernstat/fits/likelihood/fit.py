@@ -19,7 +19,7 @@ from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.build import as_surface
 from kernstat.smoothers.cells import Quadrature
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.surface.interpolation import Plan, may_interpolate
+from kernstat.smoothers.surface.interpolation import Plan, is_long, may_interpolate
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # A mean so many times the largest response comes from a link's pole, and not from the data.
@@ -179,6 +179,16 @@ class LikelihoodFit(Fit):
         windows = self._windows.for_derivative(deriv)
         if at is None and self.interpolated:
             return self._plan.like(windows, deriv).table()[:2]
+        if (
+            at is not None
+            and self.interpolated
+            and self._plan.condensable
+            and is_long(windows, at, 8)
+        ):
+            plan = self._plan.like(windows, deriv) if deriv.order else self._plan
+            return plan.at(at, [self.y], [], lambda on, y, _, at: self._solve(on, y[0], at, deriv))[
+                :2
+            ]
         return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
 
     def on(self, cells: Partition) -> Self:

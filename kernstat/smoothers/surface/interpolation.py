@@ -18,7 +18,7 @@ from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, is_nested
 from kernstat.smoothers.surface.mesh import Mesh, Probe, Refinement, standard_errors
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.surface.source import Source
+from kernstat.smoothers.surface.source import COARSER, Source
 
 
 class Accuracy(NamedTuple):
@@ -44,7 +44,7 @@ class Accuracy(NamedTuple):
 
 # By the number of predictors. Halving an error costs a factor that grows with it.
 ACCURACY = (
-    Accuracy(16.0, 0.02, 0.05, np.inf),
+    Accuracy(6.0, 0.02, 0.05, np.inf),
     Accuracy(8.0, 0.03, 0.05, np.inf),
     Accuracy(3.8, 0.08, 0.3, sizes.SURFACE_WORK),
     Accuracy(3.0, 0.08, 0.3, sizes.SURFACE_WORK),
@@ -62,10 +62,10 @@ CUTOFF = 6.0
 
 
 class Checked(NamedTuple):
-    """A source, the fit on it at any places, its error, and how many fits are affordable."""
+    """A source, the fit on it at any points, its error, and how many fits are affordable."""
 
     source: Source
-    solve: Callable[[Array], Array]
+    solve: Callable[[Points, Array], Array]
     error: float
     fits: float
 
@@ -132,11 +132,15 @@ class Plan:
         scale = np.nan_to_num(self.squares(rows, values)).mean()
         error, best = standard_errors(values, variances * scale), None
         for source in self._sources(exact):
-            fits = accuracy.work / source.work(drawn[:4]) if accuracy.work < np.inf else np.inf
+            fits = (
+                accuracy.work / source.work(*source.targets(drawn[:4]))
+                if accuracy.work < np.inf
+                else np.inf
+            )
             if best is not None and fits < min(LEAST_FITS, len(tree.places)):
                 break
             solve = source.solver([self.y], [], self._fit, self.deriv)
-            misses = np.nan_to_num((solve(places)[0] - values) / error)
+            misses = np.nan_to_num((solve(*source.targets(places))[0] - values) / error)
             best = Checked(source, solve, float(np.sqrt(np.mean(misses**2))), fits)
             if best.error <= accuracy.on_cells:
                 break
@@ -151,7 +155,8 @@ class Plan:
     @cached_property
     def _meshes(self) -> tuple[Mesh, Mesh, Array]:
         with serial_blas(), shared_threads():
-            probe = Probe(self._checked.solve, self.squares)
+            source, solve = self._checked[:2]
+            probe = Probe(lambda places: solve(*source.targets(places)), self.squares)
             refinement = Refinement(self._reach, probe, self._checked.fits)
             rough = refinement.mesh(ROUGH)
             fine = refinement.mesh(self._accuracy.tolerance, rough)
@@ -180,6 +185,15 @@ class Plan:
         fitted = self.values()
         return replace(plan, squares=lambda rows, _: self.squares(rows, fitted[rows]))
 
+    def at(self, at: Points, y: Sequence[Array], v: Sequence[Array], fit: Callable) -> Array:
+        """Return ``fit(smoother, y, v, at)``: on cells, if those have passed their check."""
+        exact = self.smoother
+        if self._checked.error > self._accuracy.on_cells:
+            return fit(exact, y, v, at)
+        with serial_blas(), shared_threads():
+            solve = self.source.anywhere(exact.spacing).solver(y, v, fit, self.deriv)
+            return solve(at, exact.problem.radii(at) * exact.kernel.radius)
+
     def values(self) -> Array:
         """Return the fit at the rows."""
         return self.mesh.spread(self._meshes[2][:1])[0]
@@ -197,7 +211,7 @@ def _table(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MeshSmoother(SurfaceSmoother):
-    """A surface smoother that is exact at given points, and interpolates at the rows.
+    """A surface smoother that interpolates at the rows, and takes very many other points on cells.
 
     Attributes
     ----------
@@ -237,9 +251,9 @@ class MeshSmoother(SurfaceSmoother):
         self.recent[:] = [plan, *self.recent[:1]]
         return plan
 
-    def _rough(self) -> tuple[Mesh, Source]:
+    def _rough(self, coarser: float = COARSER) -> tuple[Mesh, Source]:
         plan = self.plan if self.weights is self.plan.smoother.weights else self._plan(VALUE)
-        return plan.rough, plan.source.serving(self)
+        return plan.rough, plan.source.serving(self, coarser)
 
     def evaluate(
         self,
@@ -249,10 +263,13 @@ class MeshSmoother(SurfaceSmoother):
         deriv: Deriv = VALUE,
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
-        if at is not None:
+        if at is not None and not is_long(self, at):
             return super().evaluate(at, y, v, deriv)
         plan = self._plan(deriv)
-        return _fill(plan.mesh, plan.source, y, v, deriv)
+        if at is None:
+            return _fill(plan.mesh, plan.source, y, v, deriv)
+        table = plan.at(at, y, v, partial(_table, deriv))
+        return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
@@ -282,14 +299,14 @@ class MeshSmoother(SurfaceSmoother):
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        return self._collected(*self._rough(), u, deriv, level)
+        return self._collected(*self._rough(1.0), u, deriv, level)
 
     def _collected(
         self, mesh: Mesh, source: Source, u: Array, deriv: Deriv, level: tuple[int, int] | None
     ) -> Array:
         def attempt(mesh: Mesh) -> tuple[Array, Array]:
-            at = self.points[mesh.tree.rows_at(mesh.nodes)].at_level(level)
-            return source.transpose(at, mesh.nodes, mesh.collect(u), deriv)
+            at, radii = source.targets(mesh.nodes)
+            return source.transpose(at.at_level(level), radii, mesh.collect(u), deriv)
 
         leverage, back = attempt(mesh)
         # The mesh knows nothing of where another level has rows.
@@ -301,11 +318,17 @@ def _fill(
     mesh: Mesh, source: Source, y: Sequence[Array], v: Sequence[Array], deriv: Deriv
 ) -> Estimates:
     solve = source.solver(y, v, partial(_table, deriv), deriv)
-    known = solve(mesh.nodes)
+    known = solve(*source.targets(mesh.nodes))
     if (mended := mesh.around(known[-1])) is not mesh:
-        known = solve(mended.nodes)
+        known = solve(*source.targets(mended.nodes))
     table = mended.table(known, len(y))
     return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
+
+
+def is_long(smoother: SurfaceSmoother, at: Points, passes: float = 1.0) -> bool:
+    """Return whether so many exact passes at some points would take over a second or so."""
+    most = sizes.SURFACE_WORK / passes
+    return len(at) * smoother.nobs * smoother.work_per_pair > most and smoother.work(at) > most
 
 
 def may_interpolate(smoother: Smoother) -> TypeGuard[SurfaceSmoother]:

@@ -17,7 +17,7 @@ from kernstat.smoothers.hierarchy import Hierarchy, Reach, ranges
 from kernstat.smoothers.surface.patches import Patches, count_nodes
 
 # By the number of axes, the size of the first boxes over their windows' radius.
-FIRST = {1: 1.0, 2: 1.4, 3: 1.8}
+FIRST = {1: 3.0, 2: 1.4, 3: 1.8}
 # In standard errors, the root mean square miss that no patch may have.
 WORST = 0.7
 

@@ -196,7 +196,7 @@ class SurfaceSmoother(Smoother):
 
     def partition(self, count: int) -> Partition:
         """Return about `count` compact cells of whole places, or the places if they are as few."""
-        if self.tree.hierarchy is None or len(self.places) < 2 * LEAF * count:
+        if self.tree.hierarchy is None or len(self.places) < LEAF * count:
             return super().partition(count)
         boxes = self.tree.hierarchy()
         return boxes.runs(boxes.starts[boxes.about(count)])
@@ -207,6 +207,17 @@ class SurfaceSmoother(Smoother):
         # A fit is a polynomial along a predictor that is smoothed away.
         tree = self.tree.nested(1 / np.minimum(problem.unit, 8 * self.geometry.scales))
         return Reach.of(tree, lambda rows: problem.radii(self.points[rows]) * self.kernel.radius)
+
+    def work(self, at: Points) -> float:
+        """Return about how many products of a row and a moment the fits at some points take."""
+        problem, some = self.problem, at[len(at) // 10 :: len(at) // 5 + 1]
+        rows = [len(problem.near(some[j : j + 1], r)) for j, r in enumerate(problem.radii(some))]
+        return len(at) * float(np.mean(rows)) * self.work_per_pair
+
+    @property
+    def work_per_pair(self) -> int:
+        """That for one point and one row. Weighing it costs about as much as 30 moments."""
+        return self.terms(2 * self.degree) + 30
 
     def resolving(self, size: int) -> Partition | None:
         """Return cells that leave a typical local mean `size` for each axis; None if few."""

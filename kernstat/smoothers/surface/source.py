@@ -13,15 +13,16 @@ from kernstat.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, loops
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.spacing import Spacing
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # The cells of each tier are so many times as wide as those of the one before.
 STEP = 2**0.5
-# Sums over all the rows can do with cells that are so many times wider.
+# Residuals that are wanted only for their size can do with cells that are so many times wider.
 COARSER = 1.5
 # Nodes match only two moments, so they serve estimates as firm as a mean of so many rows.
 FIRM_ROWS = 3
-# A window that must count its rows has enough of them if it is as firm as this.
+# More is asked of a window that must count its rows, or that may lie far from them.
 COUNTED_ROWS = 30
 
 
@@ -106,6 +107,8 @@ class Source:
         The smoother on the nodes of each.
     least : ndarray
         The least radius that each serves.
+    firm : float
+        They serve estimates as firm as a mean of so many rows.
     """
 
     rows: SurfaceSmoother
@@ -113,6 +116,7 @@ class Source:
     tiers: list[Tier]
     fewer: list[SurfaceSmoother]
     least: Array
+    firm: float = FIRM_ROWS
 
     @property
     def tree(self) -> Hierarchy:
@@ -143,81 +147,80 @@ class Source:
             radius *= STEP
         return cls(rows, reach, tiers, fewer, np.array(least))
 
-    def serving(
-        self,
-        smoother: SurfaceSmoother,
-    ) -> Source:
-        """Return the source of another fit to the same rows and weights, on coarser cells."""
+    def serving(self, smoother: SurfaceSmoother, coarser: float) -> Source:
+        """Return the source of another fit to the same rows and weights, on `coarser` cells."""
         changes = smoother.options()
         del changes["weights"], changes["spacing"]
         fewer = [each.but(**changes) for each in self.fewer]
-        return replace(self, rows=self.rows.but(**changes), fewer=fewer, least=self.least / COARSER)
+        return replace(self, rows=self.rows.but(**changes), fewer=fewer, least=self.least / coarser)
 
-    def _routes(self, places: Array) -> Array:
-        """Return the tier of each place, counted from 1; the rows are 0."""
-        return self.least.searchsorted(self.reach.at(places) * (1 + 1e-9), "right")
+    def anywhere(self, spacing: Spacing) -> Source:
+        """Return the source for points that need not be rows, under their `spacing`."""
+        rows, *fewer = (each.but(spacing=spacing) for each in (self.rows, *self.fewer))
+        return replace(self, rows=rows, fewer=fewer, firm=COUNTED_ROWS)
 
-    def work(self, places: Array) -> float:
-        """Return the mean number of products of a node and a moment in the fits at some places."""
-        smoothers, counts = [self.rows, *self.fewer], []
-        for j, route in enumerate(self._routes(places)):
-            problem, at = smoothers[route].problem, self._at(places[j : j + 1])
-            counts.append(len(problem.near(at, problem.radii(at)[0])))
-        # Weighing a node costs about as much as 30 moments.
-        return float(np.mean(counts)) * (self.rows.terms(2 * self.rows.degree) + 30)
+    def targets(self, places: Array) -> tuple[Points, Array]:
+        """Return some places as points, and about the radius at each."""
+        return self.rows.points[self.tree.rows_at(places)], self.reach.at(places)
 
-    def _is_loose(self, leverage: Array, places: Array, deriv: Deriv) -> Array:
+    def _routes(self, radii: Array) -> Array:
+        """Return the tier for each radius, counted from 1; the rows are 0."""
+        return np.maximum(
+            self.least.searchsorted(radii * 1.000001, "right"), min(len(self.tiers), 1)
+        )
+
+    def work(self, at: Points, radii: Array) -> float:
+        """Return the mean work of the fits at a few points."""
+        smoothers = [self.rows, *self.fewer]
+        routes = enumerate(self._routes(radii))
+        return float(np.mean([smoothers[route].work(at[j : j + 1]) for j, route in routes]))
+
+    def _is_loose(self, leverage: Array, radii: Array, deriv: Deriv) -> Array:
         """Return which estimates would magnify the errors of the nodes."""
-        width = self.reach.at(places) / self.tree.metric[deriv.axis] / 3
-        firm = COUNTED_ROWS if self.rows.widened else FIRM_ROWS
+        width = radii / self.tree.metric[deriv.axis] / 3
+        firm = COUNTED_ROWS if self.rows.widened else self.firm
         return ~(leverage * width ** (2 * deriv.order) * self.rows.mean_weight * firm < 1)
-
-    def _at(self, places: Array) -> Points:
-        return self.rows.points[self.tree.rows_at(places)]
 
     def solver(
         self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
-    ) -> Callable[[Array], Array]:
-        """Return ``fit(smoother, y, v, at)`` as a function of places; its last row is leverage."""
+    ) -> Callable[[Points, Array], Array]:
+        """Return ``fit(smoother, y, v, at)``, whose last row is leverage, for points and radii."""
         order, inputs = Order(self.tree.places.order), [(self.rows, y, v)]
         y, v = [*map(order.sort, y)], [*map(order.sort, v)]
         for tier, smoother in zip(self.tiers, self.fewer, strict=True):
             y, v = [*map(tier.response, y)], [*map(tier.variance, v)]
             inputs.append((smoother, y, v))
 
-        def solve(places: Array) -> Array:
-            routes, table = self._routes(places), None
+        def solve(at: Points, radii: Array) -> Array:
+            routes, table = self._routes(radii), None
             for route in range(routes.max(), -1, -1):
                 if len(some := np.flatnonzero(routes == route)):
-                    part = fit(*inputs[route], self._at(places[some]))
-                    table = np.empty((len(part), len(places))) if table is None else table
+                    part = fit(*inputs[route], at[some])
+                    table = np.empty((len(part), len(at))) if table is None else table
                     table[:, some] = part
-                    routes[some[self._is_loose(part[-1], places[some], deriv)]] = 0
+                    routes[some[self._is_loose(part[-1], radii[some], deriv)]] = 0
             assert table is not None
             return table
 
         return solve
 
-    def transpose(self, at: Points, places: Array, u: Array, deriv: Deriv) -> tuple[Array, Array]:
+    def transpose(self, at: Points, radii: Array, u: Array, deriv: Deriv) -> tuple[Array, Array]:
         """Return the leverages, and Σ_j u_j l(at_j) for each row of `u`.
 
-        The points have the x of some places. Those that no `u` counts get a leverage of 1.
+        The points that no `u` counts get a leverage of 1.
         """
-        routes, leverage = np.where(u.any(axis=0), self._routes(places), -1), np.ones(len(at))
+        routes, leverage = np.where(u.any(axis=0), self._routes(radii), -1), np.ones(len(at))
         smoothers = [self.rows, *self.fewer]
         back = np.zeros((len(u), smoothers[-1].nobs))
         for route in range(len(self.tiers), -1, -1):
-            if len(some := np.flatnonzero(routes == route)):
-                leverage[some], part = smoothers[route].weighed(at[some], u[:, some], deriv)
-                if route and (loose := self._is_loose(leverage[some], places[some], deriv)).any():
-                    routes[some[loose]] = 0
-                    some = some[~loose]
-                    part = (
-                        smoothers[route].transpose(at[some], u[:, some], deriv)
-                        if len(some)
-                        else 0 * back
-                    )
-                back += part
+            smoother, some = smoothers[route], np.flatnonzero(routes == route)
+            while len(some):
+                leverage[some], part = smoother.weighed(at[some], u[:, some], deriv)
+                loose = self._is_loose(leverage[some], radii[some], deriv)
+                if not (route and loose.any()):
+                    back += part
+                    break
+                routes[some[loose]], some = 0, some[~loose]
             if route:
                 back = np.array([*map(self.tiers[route - 1].transposed, back)])
             if route == 1 and self.tree.places.order is not None:

@@ -39,7 +39,7 @@ def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
         search.nearest(x, levels, np.ascontiguousarray(at[part]), metric, rank, space, found)
         radius[part] = found
 
-    list(thread_map(work, _parts(tree, at, 20 * rank**0.5)))
+    list(thread_map(work, _parts(tree, at, 20 * rank**0.5, len(at))))
     tree.memo["nearest"] = question, at.copy(), radius
     return radius
 
@@ -89,7 +89,8 @@ def solve(
             radius[part] *= GROWTH
         return back
 
-    parts = _parts(tree, at.x, problem.share(radius) * nobs)
+    # Each part of a transposed product has its own copy of the rows.
+    parts = _parts(tree, at.x, problem.share(radius) * nobs, 4 if len(u) else len(at))
     if bridges := problem.bridges(at):
         parts = [part[~np.isin(part, bridges.points)] for part in parts]
     back = reduce(operator.iadd, thread_map(work, parts))
@@ -99,12 +100,12 @@ def solve(
     return out.T[1:].copy(), tree.restored(back)
 
 
-def _parts(tree: Tree, at: Array, rows: float) -> list[Array]:
+def _parts(tree: Tree, at: Array, rows: float, most: int) -> list[Array]:
     """Share out neighbouring points by the sizes alone, so that threads change no result."""
     count = 2 * math.ceil((len(at) * (rows + 200)) ** 0.5 / 5000)
     count = count if len(at) * (rows + 200) > 5e5 else 1
     order = packed(at.T[tree.measured], slabs(len(at), tree.measured.sum(), 1))
-    return np.array_split(order, min(count, len(at)))
+    return np.array_split(order, min(count, most, len(at)))
 
 
 def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
