@@ -32,6 +32,7 @@ from kernstat.results.influence import Influence
 from kernstat.results.local_fit import LocalFit
 from kernstat.results.margins import Margins
 from kernstat.results.partitioned import PartitionedRegression
+from kernstat.results.partitioned_density import CompactDensity, PartitionedDensity
 from kernstat.results.prediction import Prediction
 from kernstat.results.quantile import QuantileCurves, QuantileResults
 from kernstat.results.results import LocalResults
@@ -52,6 +53,7 @@ rd = RegressionDiscontinuity.from_formula
 __all__ = [
     "AdditiveModel",
     "AdditiveResults",
+    "CompactDensity",
     "CompactResults",
     "DensityPrediction",
     "DiscontinuityResults",
@@ -70,6 +72,7 @@ __all__ = [
     "Loess",
     "Margins",
     "NadarayaWatson",
+    "PartitionedDensity",
     "PartitionedModel",
     "PartitionedRegression",
     "Prediction",

@@ -113,6 +113,9 @@ PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 1200, 2000
 MAX_CLUSTERS = 16_384
 # The clusters' scores for one smooth are kept at so many knots, or more if its window needs them.
 SCORE_KNOTS = 40
+# A density keeps so many distinct values as they are, and past that takes as many cells: for each
+# level, and for all of them. Its cells' rows are spread over so many nodes in all.
+LEVEL_VALUES, ALL_VALUES, DENSITY_NODES = range(512, 16_385), 1 << 17, 1 << 18
 
 # Engines
 

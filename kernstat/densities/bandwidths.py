@@ -14,6 +14,7 @@ from numpy.polynomial.hermite_e import hermeval
 from kernstat import sizes, tuning
 from kernstat.arrays import Array, effective_count
 from kernstat.densities.plain import Density, shares_of
+from kernstat.densities.sample import Counted, effective_rows
 from kernstat.exceptions import SelectionWarning, warn
 from kernstat.kernels import amse_bandwidth, get_kernel
 from kernstat.smoothers.order import sort_rows
@@ -26,12 +27,14 @@ NARROWEST = 1 / 100
 MAX_BINS = 1 << 20
 
 
-def select_bandwidth(density: Density, selector: str) -> Array:
+def select_bandwidth(density: Density, selector: str, counted: Counted | None = None) -> Array:
     """Return the bandwidth of each column that one of `SELECTORS` chooses."""
-    shares = density.shares * np.min([_heap_discount(x) for x in density.x.T], axis=0)
+    rows = counted.counts if counted else None
+    shares = density.shares * np.min([_heap_discount(x, rows) for x in density.x.T], axis=0)
     shares = shares_of(shares, len(shares))
-    margins = [Margin.of(x, shares) for x in density.x.T]
-    nobs, count = effective_count(shares), len(margins)
+    total = counted.counts.sum() if counted and not counted.stretch else len(shares)
+    margins = [Margin.of(x, shares, total) for x in density.x.T]
+    nobs, count = effective_rows(shares, counted), len(margins)
     widths = np.array([margin.scale for margin in margins]) * normal_reference(nobs, count)
     steps = np.array([margin.step for margin in margins])
     if selector == "plugin":
@@ -66,14 +69,14 @@ class Margin:
     step: float
 
     @classmethod
-    def of(cls, x: Array, shares: Array) -> Margin:
-        """Measure a column."""
+    def of(cls, x: Array, shares: Array, rows: float = 0) -> Margin:
+        """Measure a column, which may stand for more `rows`."""
         values, place = np.unique(x, return_inverse=True)
         mass, gaps = np.bincount(place, shares), np.diff(values)
         sd = math.sqrt(mass @ (values - mass @ values) ** 2)
         low, high = np.interp([0.25, 0.75], np.cumsum(mass) - mass / 2, values)
         step = 0.0
-        if 2 * len(values) <= len(x):
+        if 2 * len(values) <= max(len(x), rows):
             order = np.argsort(gaps)
             held = np.cumsum(np.minimum(mass[1:], mass[:-1])[order])
             step = gaps[order[np.searchsorted(held, held[-1] / 2)]]
@@ -207,11 +210,12 @@ def normal_reference(nobs: float, count: int) -> float:
     return (4 / ((count + 2) * nobs)) ** (1 / (count + 4))
 
 
-def _heap_discount(x: Array) -> Array:
+def _heap_discount(x: Array, rows: Array | None) -> Array:
     """Return a factor on each row's weight that cuts point masses down to their surroundings.
 
     A point mass has no density, and would drive any bandwidth to 0.
     """
     _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
+    counts = counts if rows is None else np.bincount(place, rows)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
     return np.minimum(tuning.HEAP * beside / counts, 1)[place]

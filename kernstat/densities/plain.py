@@ -40,6 +40,8 @@ class Density(Univariate):
         Use the compiled engine even for small passes.
     exact_pairs : float
         Past so many pairs of a point and a row, a joint Gaussian density is computed on cells.
+    worth : ndarray or float
+        With one column, the number of rows of equal weight for which each stands.
     """
 
     x: Array
@@ -49,6 +51,7 @@ class Density(Univariate):
     dimension: int
     compiled: bool
     exact_pairs: float = sizes.DENSITY_PAIRS
+    worth: Array | float = 1.0
 
     @property
     def conditional(self) -> bool:
@@ -189,8 +192,9 @@ class Density(Univariate):
     def _norms(self, at: Array) -> tuple[Array, Array]:
         """Return Σ (l_i − m_i)² and Σ m_i², where m is the same at every point."""
         smoother, order = self._joint
-        ones, norm = np.ones(len(self.x)), self.shares @ self.shares
-        sums = smoother.evaluate(Points.numeric(at), [order.sort(self.shares)], [ones])
+        v = np.ones(len(self.x)) / self.worth
+        norm = self.shares @ (each := self.shares * v)
+        sums = smoother.evaluate(Points.numeric(at), [order.sort(each)], [order.sort(v)])
         return sums.variances[0] - 2 * sums.values[0] + norm, np.full(len(at), norm)
 
     def _conditional_norms(self, at: Array) -> tuple[Array, Array]:

@@ -32,6 +32,29 @@ class End(NamedTuple):
     error: float
 
 
+class Counted(NamedTuple):
+    """The rows for which some weighted values, in rising order, stand.
+
+    Attributes
+    ----------
+    counts, worth : ndarray
+        The number of rows at each, and of rows of equal weight that those are worth.
+    stretch : (ndarray, ndarray) or None
+        Where the values are not the rows' own, a run of those that are, and their counts.
+    """
+
+    counts: Array
+    worth: Array
+    stretch: tuple[Array, Array] | None = None
+
+
+def effective_rows(weights: Array, counted: Counted | None) -> float:
+    """Return the number of rows of equal weight that some weighted values are worth."""
+    if counted is None:
+        return effective_count(weights)
+    return 1 / float(((weights / weights.sum()) ** 2 / counted.worth).sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The values of one variable, apart from any point masses.
@@ -60,28 +83,34 @@ class Sample:
     atoms: tuple[tuple[float, float], ...] = ()
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None) -> Sample:
+    def of(cls, x: Array, weights: Array | None, counted: Counted | None = None) -> Sample:
         """Examine some values."""
         if (given := weights) is None:
             ranked = np.sort(x)
         else:
             order, ranked = sort_values(np.ascontiguousarray(x))
             weights = order.sort(given)
-        if (new := ranked[1:] != ranked[:-1]).all():
+        if (new := ranked[1:] != ranked[:-1]).all() and counted is None:
             return cls(ranked, weights, len(x) if weights is None else effective_count(weights))
         starts = np.r_[0, np.flatnonzero(new) + 1]
         # Sums of decimals differ in their last bits, and are still the same value.
         starts = starts[np.r_[True, np.diff(ranked[starts]) > 4e-16 * np.abs(ranked[starts[1:]])]]
         values, counts = ranked[starts], np.diff(starts, append=len(x))
         mass = counts * 1.0 if weights is None else np.add.reduceat(weights, starts)
+        lengths, counts = counts, np.add.reduceat(counted.counts, starts) if counted else counts
         heaped = _point_masses(counts)
         atoms = tuple(
             zip(values[heaped].tolist(), (mass[heaped] / mass.sum()).tolist(), strict=True)
         )
         nobs = counts[~heaped].sum()
         if weights is not None:
-            nobs = effective_count(weights[~np.repeat(heaped, counts)])
+            kept = ~np.repeat(heaped, lengths)
+            nobs = effective_rows(weights[kept], counted and Counted(counts, counted.worth[kept]))
         values, counts, mass = values[~heaped], counts[~heaped], mass[~heaped]
+        if counted and counted.stretch:
+            step = _step(counted.stretch[0]) if counted.stretch[1].max() > 1 else 0.0
+            copies = _copies(*counted.stretch, step)
+            return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
         step = _step(values) if counts.max() > 1 else 0.0
         copies = _copies(values, counts, step)
         common = counts > counts.mean()
@@ -89,14 +118,14 @@ class Sample:
             # Most rows were rounded more coarsely than the rest, as ages are to fives.
             coarse, origin = _step(values[common]), values[counts.argmax()]
             if coarse > 1.5 * step:
-                return cls.of(origin + np.rint((x - origin) / coarse) * coarse, given)
+                return cls.of(origin + np.rint((x - origin) / coarse) * coarse, given, counted)
         return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
 
     @classmethod
-    def as_given(cls, x: Array, weights: Array | None) -> Sample:
+    def as_given(cls, x: Array, weights: Array | None, counted: Counted | None = None) -> Sample:
         """Take some values as they are, allowing for nothing."""
         values, inverse = np.unique(x, return_inverse=True)
-        nobs = len(x) if weights is None else effective_count(weights)
+        nobs = len(x) if weights is None else effective_rows(weights, counted)
         return cls(values, np.bincount(inverse, weights) * 1.0, nobs)
 
     def at_shares(self, shares: Array) -> Array:

@@ -14,7 +14,7 @@ from kernstat.densities.base import Estimator
 from kernstat.densities.curve import Curve, wrap
 from kernstat.densities.joint import Joint
 from kernstat.densities.plain import Density
-from kernstat.densities.sample import Sample
+from kernstat.densities.sample import Counted, Sample
 from kernstat.kernels import Kernel
 
 
@@ -45,22 +45,29 @@ class DensitySpecification:
         """Return rows within one turn of any circle."""
         return x if self.circle is None else wrap(x, self.circle)
 
-    def choose(self, x: Array, weights: Array | None, compiled: bool) -> Estimator:
+    def choose(
+        self, x: Array, weights: Array | None, compiled: bool, counted: Counted | None = None
+    ) -> Estimator:
         """Return the density of some rows, choosing whatever is not given."""
         x, widths = self.wrapped(x), self.bandwidth
         if isinstance(widths, str) and widths == "auto":
             curves = [
-                Curve.chosen(Sample.of(column, weights), Axis(*bounds), self.circle)
+                Curve.chosen(Sample.of(column, weights, counted), Axis(*bounds), self.circle)
                 for column, bounds in zip(x.T, self.bounds.tolist(), strict=True)
             ]
             return curves[0] if len(curves) == 1 else Joint.chosen(x, weights, curves)
         if isinstance(widths, str):
             pilot = Density(x, weights, self.kernel, np.ones(x.shape[1]), self.dimension, compiled)
-            widths = select_bandwidth(pilot, widths)
-        return self.build(x, weights, compiled, {"bandwidth": widths})
+            widths = select_bandwidth(pilot, widths, counted)
+        return self.build(x, weights, compiled, {"bandwidth": widths}, counted)
 
     def build(
-        self, x: Array, weights: Array | None, compiled: bool, window: dict[str, Any]
+        self,
+        x: Array,
+        weights: Array | None,
+        compiled: bool,
+        window: dict[str, Any],
+        counted: Counted | None = None,
     ) -> Estimator:
         """Return the density of some rows, given the `window` of an estimator."""
         x = self.wrapped(x)
@@ -74,7 +81,8 @@ class DensitySpecification:
             return Joint(x, weights, curves, window["scored"], window["kernel"])
         widths = window["bandwidth"]
         if self.circle is None and not np.isfinite(self.bounds).any():
-            return Density(x, weights, self.kernel, widths, self.dimension, compiled)
+            worth = counted.worth if counted else 1.0
+            return Density(x, weights, self.kernel, widths, self.dimension, compiled, worth=worth)
         bounds = np.where(np.isnan(self.bounds[0]), [-np.inf, np.inf], self.bounds[0])
-        sample = Sample.as_given(x[:, 0], weights)
+        sample = Sample.as_given(x[:, 0], weights, counted)
         return Curve.given(sample, Axis(*bounds.tolist()), self.circle, widths[0])

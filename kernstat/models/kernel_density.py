@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,12 @@ from kernstat.data import Dataset
 from kernstat.data.build import named_columns
 from kernstat.data.formula.syntax import parse
 from kernstat.data.rows import WEIGHTS
+from kernstat.data.values.columns import is_partitioned
 from kernstat.densities.bandwidths import SELECTORS
 from kernstat.densities.specification import DensitySpecification
 from kernstat.kernels import Kernel, get_kernel
 from kernstat.models.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
+from kernstat.models.partitioned.density import density_model
 from kernstat.models.support import read_bounds, read_circle
 from kernstat.results.density import KernelDensityResults, grouped_rows
 from kernstat.smoothers import backend
@@ -117,7 +120,7 @@ class KernelDensity(Stored):
         ----------
         formula : str
             ``"~ x"``, ``"~ x + z"`` for a joint density, or ``"y ~ x"`` for that of y given x.
-        data : DataFrame, dict or table
+        data : DataFrame, dict, table or Dask DataFrame
             The columns.
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where to find names that are not columns; by default, the caller's variables.
@@ -129,9 +132,11 @@ class KernelDensity(Stored):
         KernelDensity
         """
         reject_unknown(options, _KEYWORDS)
+        env = data_layer.capture(eval_env)
+        if is_partitioned(data):
+            return density_model(partial(cls.from_formula, formula, eval_env=env), data, options)
         own = {name: options.pop(name, None) for name in _OPTIONS}
         joint, given = _as_joint(formula)
-        env = data_layer.capture(eval_env)
         dataset = data_layer.from_formula(joint, data, env=env, response_optional=True, **options)
         model = cls.__new__(cls)
         model._setup(dataset, formula, dataset.names[len(dataset.names) - given :], own)

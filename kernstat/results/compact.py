@@ -79,8 +79,8 @@ class CompactResults(ParameterResults, Stored):
         Series or ndarray
         """
         if exog is None:
-            _refuse("predict() without exog")
-        _only_defaults("predict", others, deriv=0, others=None)
+            refuse("predict() without exog")
+        only_defaults("predict", others, deriv=0, others=None)
         choice("which", which, ("mean", "linear"))
         if term is None:
             query = Query.of(self._data, exog, offset=offset, exposure=exposure)
@@ -111,14 +111,14 @@ class CompactResults(ParameterResults, Stored):
 
     def summary(self, alpha: float = ALPHA) -> Summary:
         """Return the summary that was saved, whose `alpha` is 0.05."""
-        _only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
+        only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
         return Summary.from_state(self._state["summary"])
 
     def conf_band(self, exog: Any = None, *, term: str | None = None, **others: Any) -> Any:
         """Return the 95% band on the default grid, of the fit or of a `term`."""
-        _only_defaults("conf_band", {"exog": exog, **others}, exog=None, alpha=ALPHA, deriv=0)
+        only_defaults("conf_band", {"exog": exog, **others}, exog=None, alpha=ALPHA, deriv=0)
         if (band := self._view(term)["band"]) is None:
-            _refuse("This band" if term or not self._state["grids"] else "A band without term=")
+            refuse("This band" if term or not self._state["grids"] else "A band without term=")
         return _unplain(band)
 
     def plot(
@@ -142,7 +142,7 @@ class CompactResults(ParameterResults, Stored):
         """
         fixed = {"alpha": ALPHA, "deriv": 0, "show_data": False}
         fixed |= dict.fromkeys(("at", "versus", "bins", "predictor"))  # type: ignore[arg-type]
-        _only_defaults("plot", {name: style.pop(name) for name in fixed if name in style}, **fixed)
+        only_defaults("plot", {name: style.pop(name) for name in fixed if name in style}, **fixed)
         look = Look.of(band, ALPHA, False, None)
         if (packed := self._view(term)["pictures"][look.band or "simultaneous"]) is None:
             raise ValueError("A contour has no band. Leave band out.")
@@ -169,7 +169,7 @@ class CompactResults(ParameterResults, Stored):
         if name in state["kept"]:
             return _unplain(state["kept"][name])
         if name == "model" or name in state["members"]:
-            _refuse(name)
+            refuse(name)
         raise AttributeError(f"'CompactResults' object has no attribute {name!r}")
 
     def _without_rows(self) -> Stored:
@@ -186,17 +186,19 @@ class CompactResults(ParameterResults, Stored):
         return f"<{self._state['kind']} of {self.nobs} rows, saved without them>"
 
 
-def _refuse(what: str) -> NoReturn:
+def refuse(what: str) -> NoReturn:
+    """Refuse what needs the rows."""
     raise RemovedDataError(
         f"{what} needs the rows, but this fit was saved with remove_data=True. Use the original "
         "fit, or save it with its data."
     )
 
 
-def _only_defaults(method: str, given: dict[str, Any], /, **defaults: Any) -> None:
+def only_defaults(method: str, given: dict[str, Any], /, **defaults: Any) -> None:
+    """Refuse any option but those with which a result was saved."""
     for name, value in given.items():
         if name not in defaults or np.ndim(value) or value != defaults[name]:
-            _refuse(f"{method}({name}=...)")
+            refuse(f"{method}({name}=...)")
 
 
 def _unplain(packed: dict[str, Any]) -> Any:

@@ -105,7 +105,7 @@ class KernelDensityResults(Stored):
             conditional density where no data are near the given values.
         """
         query, at = self._query(exog)
-        values = self._by_level(at, lambda j, x: self._densities[j].pdf(x))
+        values = self._pdf_at(at)
         _warn_if_lost(values)
         return query.series(values)
 
@@ -176,14 +176,22 @@ class KernelDensityResults(Stored):
         -------
         Series or ndarray
         """
-        densities, (query, at) = self._univariate("cdf"), self._query(exog)
+        self._univariate("cdf")
+        query, at = self._query(exog)
+        return query.series(self._cdf_at(at))
+
+    def _pdf_at(self, at: Points) -> Array:
+        return self._by_level(at, lambda j, x: self._densities[j].pdf(x))
+
+    def _cdf_at(self, at: Points) -> Array:
+        densities = self._univariate("cdf")
         circle = self._specification.circle or (-np.inf, np.inf)
 
         def cdf(j: int, x: Array) -> Array:
             within = (x >= circle[0]) & (x <= circle[1])
             return densities[j].cdf(np.where(within, x, self._specification.wrapped(x))[:, 0])
 
-        return query.series(self._by_level(at, cdf))
+        return self._by_level(at, cdf)
 
     def ppf(self, q: Any) -> Any:
         """Return the quantiles of one variable: the inverse of `cdf`.
@@ -305,7 +313,7 @@ class KernelDensityResults(Stored):
         specification, data = self._specification, self._data
         given = specification.bandwidth
 
-        def view(j: int, x: Array, weights: Array | None) -> DensityView:
+        def view(j: int, x: Array, effective: float | None) -> DensityView:
             density = self._densities[j]
 
             def pointwise(at: Array, alpha: float) -> pd.DataFrame:
@@ -322,7 +330,7 @@ class KernelDensityResults(Stored):
                 reach=density.widths * specification.kernel.radius,
                 selector=given if isinstance(given, str) else None,
                 bias_correction=self.bias_correction,
-                effective_rows=None if weights is None else effective_count(weights),
+                effective_rows=effective,
                 bounds=specification.bounds,
                 periodic=specification.circle is not None,
                 traits=density.traits,
@@ -331,7 +339,11 @@ class KernelDensityResults(Stored):
                 heights=density.heights,
             )
 
-        return [view(j, *rows) for j, rows in enumerate(grouped_rows(data))]
+        return [view(j, *rows) for j, rows in enumerate(self._level_rows())]
+
+    def _level_rows(self) -> list[tuple[Array, float | None]]:
+        """Return each level's rows, and under weights their effective number."""
+        return [(x, w if w is None else effective_count(w)) for x, w in grouped_rows(self._data)]
 
     @cached_property
     def _centres(self) -> list[Estimator]:
@@ -366,7 +378,7 @@ class KernelDensityResults(Stored):
     def _grid(self) -> Points:
         """Return for each level a grid that follows both the range and the quantiles."""
         parts, shares = [], np.linspace(0, 1, sizes.GRID_POINTS)
-        for density, (x, _) in zip(self._univariate(""), grouped_rows(self._data), strict=True):
+        for density, (x, _) in zip(self._univariate(""), self._level_rows(), strict=True):
             low, high = self._specification.circle or trimmed_range(x[:, 0])
             quantiles = density.ppf(np.interp(shares, [0, 1], density.cdf(np.array([low, high]))))
             even = low + shares * (high - low)

@@ -33,9 +33,16 @@ class Source:
     ----------
     frame : Dask DataFrame
         The user's, with any options that came as Series.
+    most_axes : (int, str, str)
+        The most numeric variables of a smooth; what to call one with more, and what to do.
     """
 
     frame: Any
+    most_axes: tuple[int, str, str] = (
+        sizes.MAX_PARTITIONED_AXES,
+        "A smooth of {} numeric predictors",
+        "Use a sum, by ks.gam",
+    )
     reading: Reading = field(init=False)
     survey: Survey = field(init=False)
 
@@ -50,10 +57,11 @@ class Source:
         header = frames.Header(self.frame)
         for role, name in [*named.items(), ("subset", subset)][: len(named) + bool(subset)]:
             header.option(name, role)
-        if terms.curves is None and len(terms.smooth) > sizes.MAX_PARTITIONED_AXES:
+        most, what, cure = self.most_axes
+        if terms.curves is None and len(terms.smooth) > most:
             peeked = (t.peek({v: header.read(v) for v in t.variables})[0] for t in terms.smooth)
-            if (count := sum(not value.is_factor for value in peeked)) > sizes.MAX_PARTITIONED_AXES:
-                unsupported(f"A smooth of {count} numeric predictors", "Use a sum, by ks.gam")
+            if (count := sum(not value.is_factor for value in peeked)) > most:
+                unsupported(what.format(count), cure)
         self.survey = survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
         if self.is_small:
             return Table(self.collected())
@@ -80,7 +88,11 @@ class Source:
         """Return a message about the sample with the number of all the rows in place of its own."""
         if not hasattr(self, "survey") or self.is_small:
             return message
-        return message.replace(f" {len(self.survey.rows)} row", f" {self.survey.nobs} row")
+        for text in (" {} row", " {:,} row", " {:,} at or above"):
+            message = message.replace(
+                text.format(len(self.survey.rows)), text.format(self.survey.nobs)
+            )
+        return message
 
     @property
     def is_small(self) -> bool:

@@ -1,0 +1,166 @@
+"""Densities of a Dask frame, against those of the same rows in memory."""
+
+import pickle
+import subprocess
+import sys
+
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import kernstat as ks
+from tests.partitioned.frames import N, Passes, from_parts, rows, split
+
+
+def table():
+    data = rows()
+    return data.assign(
+        heaped=data.z.where(data.x > 0.2, 0.25),
+        spent=data.skewed.where(data.x > 0.3, 0.0),
+        rounded=(10 * data.z).round(),
+        fine=data.z.round(4),
+        angle=data.z * 5 + 100,
+        shifted=data.skewed + 30 * (data.g == "b"),
+    )
+
+
+def points(data):
+    return data.sample(40, random_state=0)
+
+
+def agree(found, wanted, at, estimates=0.05, errors=0.02):
+    ours, theirs = (each.get_prediction(at).summary_frame() for each in (found, wanted))
+    for name in ("mean", "corrected"):
+        assert (np.abs(ours[name] - theirs[name]) / theirs[f"{name}_se"]).max() < estimates
+        assert_allclose(ours[f"{name}_se"], theirs[f"{name}_se"], rtol=errors)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("~ z", {"bandwidth": 0.1}),
+        ("~ z", {"bandwidth": 0.3, "kernel": "uniform"}),
+        ("~ skewed", {"bandwidth": 0.2, "kernel": "epanechnikov", "weights": "w"}),
+        ("~ shifted + C(g)", {"bandwidth": 0.1, "freq_weights": "times"}),
+        ("~ x", {"bandwidth": 0.03, "bounds": (0, 1), "sampling_weights": "w"}),
+        ("~ angle", {"bandwidth": 0.5, "period": 24}),
+        ("~ day", {"bandwidth": "20D"}),
+        ("~ years + C(g)", {"bandwidth": 1, "weights": "w", "freq_weights": "times"}),
+        ("~ z", {"bandwidth": "plugin", "weights": "w"}),
+        ("~ rounded", {"bandwidth": "cv"}),
+        ("~ z", {"bandwidth": "cv"}),
+        ("~ heaped", {"bandwidth": "rot"}),
+        ("~ rounded", {}),
+        ("~ hour", {"period": 24, "weights": "w"}),
+    ],
+)
+def test_it_is_the_density_in_memory(formula, options):
+    data = table()
+    with Passes() as passes:
+        found = ks.kde(formula, split(data), **options).fit()
+        found.summary()
+    wanted = ks.kde(formula, data, **options).fit()
+    assert passes.count <= 4 and found.nobs == wanted.nobs
+    agree(found, wanted, points(data))
+    assert found.summary().notes == wanted.summary().notes
+    assert_allclose(found.conf_band().upper, wanted.conf_band().upper, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("~ z", {}),
+        ("~ x", {"weights": "w"}),
+        ("~ heaped", {}),
+        ("~ spent", {}),
+        ("~ fine", {}),
+        ("~ day", {}),
+        ("~ z", {"freq_weights": "times"}),
+        ("~ shifted + C(g)", {}),
+        ("~ angle", {"period": 24}),
+    ],
+)
+def test_the_default_finds_what_it_does_in_memory(formula, options):
+    data = table()
+    with Passes() as passes:
+        found = ks.kde(formula, split(data), **options).fit()
+    wanted = ks.kde(formula, data, **options).fit()
+    assert passes.count <= 4
+    agree(found, wanted, points(data), 0.5, 0.1)
+    notes = [[note[:25] for note in each.summary().notes] for each in (found, wanted)]
+    assert notes[0] == notes[1]
+
+
+@pytest.mark.parametrize("formula", ["~ heaped", "~ skewed + C(g)"])
+def test_the_partitions_do_not_matter(formula):
+    data = table()
+    ranked = data.sort_values(["g", "heaped"])
+    parts = [ranked[:0], ranked[:7], ranked[7:20_000], ranked[20_000:]]
+    found, wanted = (ks.kde(formula, each).fit() for each in (from_parts(parts), split(data)))
+    agree(found, wanted, points(data), 0.01, 0.001)
+
+
+def test_values_by_row_are_lazy():
+    data = table().set_axis(np.arange(N) * 2)
+    data.loc[[4, 50_000], "z"] = np.nan
+    frame = split(data)
+    found, wanted = (ks.kde("~ z + C(g)", each, bandwidth=0.2).fit() for each in (frame, data))
+    with Passes() as passes:
+        lazy = [found.pdf(), found.cdf(), found.pdf(frame), found.cdf(frame)]
+    assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
+    known = [wanted.pdf(), wanted.cdf(), wanted.pdf(data), wanted.cdf(data)]
+    for ours, theirs in zip(lazy, known, strict=True):
+        pd.testing.assert_series_equal(ours.compute(), theirs, atol=1e-4, check_names=False)
+
+
+@pytest.mark.parametrize("count", [300, N])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("~ spent", {}),
+        ("~ skewed + C(g)", {}),
+        ("~ day", {"bandwidth": "30D"}),
+        ("~ angle", {"period": 24}),
+    ],
+)
+def test_a_saved_density_holds_no_rows(formula, options, count, tmp_path):
+    data, path = table()[:count], tmp_path / "fit.kernstat"
+    found = ks.kde(formula, split(data), **options).fit()
+    found.save(path)
+    pickled = pickle.dumps(found)
+    assert sum(value.tobytes() in pickled for value in data.skewed.to_numpy()[:300]) < 7
+    for opened in (ks.load(path), pickle.loads(pickled)):
+        agree(opened, found, points(data))
+        assert opened.summary().as_text() == found.summary().as_text()
+        band = found.conf_band()
+        assert (
+            (opened.conf_band().upper - band.upper) / (band.upper - band.lower)
+        ).abs().max() < 0.05
+        assert_allclose(opened.cdf(data), found.cdf(data), atol=1e-6)
+        with pytest.raises(ks.RemovedDataError):
+            opened.pdf()
+    for each in (opened, found):
+        assert len(each.rvs(3)) and len(each.modes()) and len(each.contour_levels())
+        plt.close(each.plot())
+
+
+def test_a_saved_density_needs_no_dask(tmp_path):
+    ks.kde("~ z", split(rows())).fit().save(path := tmp_path / "fit.kernstat")
+    code = "import sys, kernstat; kernstat.load(sys.argv[1]).pdf([0.5]); "
+    code += "print('dask' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("formula", ["~ x + z", "y ~ x"])
+def test_several_variables_are_refused_before_any_pass(formula):
+    with Passes() as passes, pytest.raises(ValueError, match=r"joint or conditional.*Dask"):
+        ks.kde(formula, split(rows()))
+    assert not passes.count
+
+
+def test_a_kernel_that_is_narrower_than_the_cells_gets_a_warning():
+    with pytest.warns(ks.KernstatWarning, match="wide beside the bandwidth"):
+        ks.kde("~ z", split(rows()), bandwidth=1e-5).fit()
