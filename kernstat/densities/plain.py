@@ -239,9 +239,10 @@ def _sums_on_cells(x: Array, weights: Array, h: Array, at: Array) -> Array:
 
     Across a cell of points its logarithm is nearly linear, with the slope of the mean shift.
     """
+    compiled = len(x) > sizes.HUGE_ROWS
     rows, points = (Partition.grid(Points.numeric(each), h / 3) for each in (x, at))
     x, weights, centres = rows.mean(x, weights), rows.mass(weights), points.mean(at)
-    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h), False)._joint[0]
+    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h), compiled)._joint[0]
     means, _, leverage = smoother.but(cutoff=CUTOFF).evaluate(Points.numeric(centres), list(x.T))
     slopes = np.nan_to_num(means - centres.T) / h[:, None] ** 2
     offsets = (each - points.repeat(centre) for each, centre in zip(at.T, centres.T, strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.arrays import Array, effective_count
 from kernstat.lazy import cached_property
-from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.order import sort_values, sorted_copy
 
 
 class End(NamedTuple):
@@ -86,7 +86,7 @@ class Sample:
     def of(cls, x: Array, weights: Array | None, counted: Counted | None = None) -> Sample:
         """Examine some values."""
         if (given := weights) is None:
-            ranked = np.sort(x)
+            ranked = sorted_copy(x)
         else:
             order, ranked = sort_values(np.ascontiguousarray(x))
             weights = order.sort(given)

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.arrays import Array
-from kernstat.parallel import halves, thread_map
+from kernstat.parallel import get_num_threads, halves, thread_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,15 @@ class Order:
 def _by_halves(count: int, work: Callable[[slice], Any]) -> None:
     """Move large data in two threads, since each mostly waits for memory."""
     list(thread_map(work, halves(count // 2 if count > 2 * sizes.HUGE_ROWS else 0)))
+
+
+def sorted_copy(x: Array) -> Array:
+    """Return the values in order. Large data are split at their median, for two threads."""
+    if len(x) <= 2 * sizes.HUGE_ROWS or get_num_threads() < 2:
+        return np.sort(x)
+    ranked = np.partition(x, len(x) // 2)
+    _by_halves(len(x), lambda part: ranked[part].sort())
+    return ranked
 
 
 def sort_values(x: Array) -> tuple[Order, Array]:

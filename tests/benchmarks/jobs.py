@@ -112,7 +112,7 @@ def fitted_values(frame, variant, steps):
 def gaussian_curve(frame, variant):
     x, y = frame["x"].to_numpy(), frame["y"].to_numpy()
     res = ks.LocalPolynomial(y, x, kernel="gaussian", bandwidth=0.03).fit()
-    return res.predict(data.grid(frame)["x"].to_numpy())
+    return res.predict(np.linspace(x.min(), x.max(), 401))
 
 
 def exact_deltas(frame, variant):

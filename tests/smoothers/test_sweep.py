@@ -17,7 +17,7 @@ from kernstat.smoothers.line import direct, passes, walks
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.line.sweep import walks as loops
 from kernstat.smoothers.line.sweep.driver import Sweep
-from kernstat.smoothers.order import sort_values
+from kernstat.smoothers.order import sort_values, sorted_copy
 from kernstat.smoothers.windows import Fixed, Nearest, Varying
 
 DESIGNS = {
@@ -147,6 +147,11 @@ def test_searches_and_walks_find_the_very_same_windows(design, rank):
         module.enclose(np.unique(x), at, radius, 1.0, edges)
         found.append([radius, *edges])
     np.testing.assert_array_equal(*found)
+
+
+def test_a_sort_in_two_halves_is_complete(rng):
+    x = rng.standard_normal(250_001).round(3)
+    np.testing.assert_array_equal(sorted_copy(x), np.sort(x))
 
 
 def test_a_bandwidth_function_may_move_the_edges_backwards():

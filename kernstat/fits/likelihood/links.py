@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from kernstat.arrays import Array
+
 POWER, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHY = range(7)
 LINKS = {
     "Log": LOG,
@@ -39,10 +41,10 @@ class ClosedForm(NamedTuple):
     bounded: bool  # Whether the likelihood goes on as a parabola past `low` and `high`.
 
 
-def _series(function: Callable, degree: int, low: float, high: float) -> tuple[float, ...]:
+def _series(function: Callable, degree: int, low: float, high: float) -> Array:
     """Return a polynomial that is a function to rounding, its highest coefficient first."""
     fitted = np.polynomial.Chebyshev.interpolate(function, degree, [low, high])
-    return tuple(fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
+    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].copy()
 
 
 # The normal tail over the density at z ≤ 7, in t = 1 - 8 / (z + 4); and arctan(t) / t, in t².
