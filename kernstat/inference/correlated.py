@@ -67,8 +67,16 @@ class Serial(Covariance):
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, for rows that may vary at any frequency."""
         scaled = rows * np.sqrt(self.v / self.inflation)
-        plain = scaled @ scaled.T
-        options = [plain + line.excess(scaled) for line in self.lines]
+        return self._of(scaled @ scaled.T, [line.excess(scaled) for line in self.lines], rows)
+
+    def of_combinations(self, rows: Any) -> tuple[Array, Array]:
+        """Return the same for rows that give only their products, and their totals by group."""
+        v = self.v / self.inflation
+        excess = [line.of_totals(rows.totals(line.times, np.sqrt(v))) for line in self.lines]
+        return self._of(rows.gram(v), excess, rows)
+
+    def _of(self, plain: Array, excess: list[Array], rows: Any) -> tuple[Array, Array]:
+        options = [plain + each for each in excess]
         variances = np.max([np.diag(each) for each in options], axis=0)
         return rescaled(options[0], variances + self._leak(rows) ** 2), np.full(len(rows), self.df)
 

@@ -75,6 +75,10 @@ class Covariance:
         df = effective_count(weighted * rows) if self.raw else np.full(len(rows), np.inf)
         return weighted @ rows.T, np.minimum(self.df, df)
 
+    def of_combinations(self, rows: Any) -> tuple[Array, Array]:
+        """Return the same for rows that are not held, where `of_design` does not serve."""
+        return self.of(np.asarray(rows))
+
     @property
     def is_diagonal(self) -> bool:
         """Whether the errors are independent, as in no subclass that does not say so."""

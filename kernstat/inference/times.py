@@ -32,8 +32,11 @@ class Timeline(NamedTuple):
 
     def excess(self, scaled: Array) -> Array:
         """Return what dependence adds to ``scaled @ scaled.T``, for rows of l times each sd."""
-        roots = np.sqrt(np.bincount(self.times))
-        series = np.array([np.bincount(self.times, row) for row in scaled]) / roots
+        return self.of_totals(np.array([np.bincount(self.times, row) for row in scaled]))
+
+    def of_totals(self, totals: Array) -> Array:
+        """Return the same, given the totals of those rows at each time."""
+        series = totals / np.sqrt(np.bincount(self.times))
         return series @ (self.process.covariance(series) - series).T
 
 

@@ -83,7 +83,7 @@ class LocalPolynomial(Stored):
         is then the `AdditiveModel` of that one term.
     exact : bool, default False
         Forbid the interpolation of fitted values, which several predictors, factors and local
-        likelihood use past 10,000 rows.
+        likelihood use past 10,000 rows, and the knots on which linear terms are then smoothed.
     missing : {"drop", "raise"}, default "drop"
         What to do with incomplete rows.
     subset : array_like, optional

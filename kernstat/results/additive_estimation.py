@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -183,7 +184,13 @@ class Terms:
         return AdditiveFit(smoother, y, offset, response=Response(family), exact=True, **options)
 
     def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
-        """Return the smoother with a window for each curve."""
+        """Return the smoother with a window for each curve. The last keeps its solution."""
+        last = vars(self).get("_last")
+        if last is None or not all(map(operator.is_, last[0], windows)):
+            last = vars(self)["_last"] = list(windows), self._smoother(windows)
+        return last[1]
+
+    def _smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
         curves = tuple(
             piece.curve.with_window(window, knot_budget(piece.nobs, len(windows)))
             for piece, window in zip(self.pieces, windows, strict=True)

@@ -22,6 +22,8 @@ def frame():
     g = np.minimum(rng.geometric(0.4, N), 14)
     y = np.sin(2 * np.log(x)) + z.sum(axis=1) + g % 3 + rng.normal(size=N) * (0.3 + z[:, 0] / 2)
     others = {"w": rng.uniform(0.5, 2, N), "firm": rng.integers(300, size=N)}
+    others["day"] = day = rng.permutation(N) // 20
+    y += np.convolve(rng.normal(size=N), np.full(4, 0.3))[day]
     return pd.DataFrame(z, columns=NUMBERS).assign(x=x, y=y, g=g, **others)
 
 
@@ -65,7 +67,9 @@ def test_a_window_too_narrow_for_knots_is_exact(frame):
     assert_allclose(quick.params, exact.params, rtol=1e-12)
 
 
-@pytest.mark.parametrize("errors", [{}, CLUSTERED])
+@pytest.mark.parametrize(
+    "errors", [{}, CLUSTERED, {"cov_type": "HAC", "cov_kwds": {"time": "day"}}]
+)
 @pytest.mark.parametrize("model, more", [(ks.semipar, ""), (ks.gam, ""), (ks.gam, "| firm")])
 def test_blocks_give_what_dense_rows_do(frame, model, more, errors, monkeypatch):
     def numbers():
