@@ -113,7 +113,8 @@ class Points:
 class Chunk(NamedTuple):
     """Some of the rows of data that are never in one place. What a model lacks is None.
 
-    `counts` are frequency weights, and `clusters` has the hashes of the labels of each way.
+    `counts` are frequency weights, and `clusters` has, for each way, the hashes of the distinct
+    labels and each row's number among them.
     """
 
     points: Points
@@ -122,7 +123,22 @@ class Chunk(NamedTuple):
     counts: Array | None
     offset: Array | None
     treatment: Array | None
-    clusters: tuple[Array, ...]
+    clusters: tuple[tuple[Array, Array], ...]
+
+    @property
+    def first_way(self) -> Array | None:
+        """The hash of each row's cluster, by the first way."""
+        return self.clusters[0][0].take(self.clusters[0][1]) if self.clusters else None
+
+
+def share_of_turn(x: Array, period: float) -> Array:
+    """Return how far each value is past a whole number of periods, from 0 up to 1."""
+    turns = x / period
+    turns -= np.floor(turns)
+    # Rounding keeps the same time on different days from differing in its last bits.
+    np.round(turns, 10, turns)
+    turns[turns == 1] = 0
+    return turns
 
 
 def count_terms(predictors: int, degree: int) -> int:

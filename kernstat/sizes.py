@@ -108,9 +108,10 @@ NODES = 16_384
 # Spans are measured among so many evenly spaced quantiles: on a line, and on a surface.
 RULER_ROWS = 1 << 20, 1 << 17
 # A partition sends matrices that are dense in the knots of all the curves, and in the levels.
-PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 1200, 2000
-# More clusters are merged at random into so many, which leaves standard errors good to 0.6%.
-MAX_CLUSTERS = 16_384
+PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 800, 2000
+# Clusters are merged at random into between the first two numbers, which leaves standard errors
+# good to 1.3% and 0.6%, so that their table has about as many entries as the third.
+CLUSTER_TABLE = 3000, 16_384, 4_000_000
 # The clusters' scores for one smooth are kept at so many knots, or more if its window needs them.
 SCORE_KNOTS = 40
 # A density keeps so many distinct values as they are, and past that takes as many cells: for each

@@ -239,14 +239,14 @@ class AdditiveInference(Inference):
     def root(self, smoother: Smoother, target: Target) -> Array:
         """Return a matrix R for which RR' has the correlations of the estimates at some points."""
         additive = cast(AdditiveSmoother, smoother)
-        rows = additive.solved_basis(target.at, target.deriv, self._root)
+        rows = additive.solved_basis(target.at, target.deriv, self.meat_root)
         if target.versus is None:
             return rows
-        return rows - additive.solved_basis(target.versus, target.deriv, self._root)
+        return rows - additive.solved_basis(target.versus, target.deriv, self.meat_root)
 
     @cached_property
     @serial_blas()
-    def _root(self) -> Array:
+    def meat_root(self) -> Array:
         """A matrix whose product with its transpose is the covariance of X̃'Wy."""
         from scipy.linalg.lapack import dpstrf
 

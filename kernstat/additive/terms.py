@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat import sizes, tuning
 from kernstat.additive.design import indicators
-from kernstat.arrays import Array, Points
+from kernstat.arrays import Array, Points, share_of_turn
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.order import distinct
@@ -47,8 +47,7 @@ class Term(NamedTuple):
     def inner(self, points: Points) -> Points:
         """Return the smooth's own predictors, within one period."""
         x = points.x[:, list(self.numeric)]
-        # Rounding keeps the same time on different days from differing in its last bits.
-        x = x if self.period is None else np.round(x / self.period % 1, 10) % 1 * self.period
+        x = x if self.period is None else share_of_turn(x, self.period) * self.period
         return Points(x, points.codes[:, list(self.factors)], x[:, :0])
 
     def rows(self, points: Points, level: int) -> Array | slice:

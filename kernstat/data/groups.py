@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
-from kernstat.data.values.columns import Column, as_column, is_text, library, missing_rows, take
+from kernstat.data.values.columns import Column, as_column, is_text, library, take
 from kernstat.data.values.table import Table
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -52,11 +52,11 @@ def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> Arr
     return codes
 
 
-def group_labels(name: str, source: Any, rows: RowsInUse) -> Column:
-    """Return the label of each row in use, which is the same in any part of the data."""
-    column = _named(name, source, rows, "groups")
-    _require_all(missing_rows(column), rows, name, "group")
-    return take(column, None)
+def group_labels(name: str, source: Any, rows: RowsInUse) -> tuple[Column, Array]:
+    """Return the distinct labels of the rows in use, and each row's number among them."""
+    codes, labels = pd.factorize(_named(name, source, rows, "groups"))
+    _require_all(codes < 0, rows, name, "group")
+    return take(labels, None), codes
 
 
 def _require_all(absent: Array, rows: RowsInUse, name: str, kind: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -151,8 +151,9 @@ def gather(
     table: Table,
     missing: str,
     subset: Any,
+    take: Callable[[Column, Array | None], Column] = take,
 ) -> Inputs:
-    """Copy the usable rows of every column."""
+    """Return the usable rows of every column; as a copy, unless another way is given to `take`."""
     rows = select(table, subset, options)
     rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
     raw = {name: take(column, rows.kept) for name, column in columns.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
+from kernstat.arrays import Array, share_of_turn
 from kernstat.densities.axis import Axis, Histogram
 from kernstat.densities.base import DensityEstimate, Traits, Univariate
 from kernstat.densities.choice import choose
@@ -271,9 +271,7 @@ class Curve(Univariate):
 def wrap(x: Array, circle: tuple[float, float]) -> Array:
     """Return values within one turn of a circle."""
     period = circle[1] - circle[0]
-    turns = (x - circle[0]) / period
-    # Rounding keeps the same time on different days from differing in its last bits.
-    return circle[0] + period * (np.round(turns % 1, 10) % 1)
+    return circle[0] + period * share_of_turn(x - circle[0], period)
 
 
 def _unrolled(sample: Sample, circle: tuple[float, float], turns: int) -> tuple[Sample, Axis]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -232,9 +232,12 @@ def cluster_df(effective: Any, most: float) -> Array:
     return np.clip(0.85 * effective - 0.5, 2, max(most, 2))
 
 
-def clusters_text(counts: list[int], most: float = np.inf) -> str:
-    """Say how many clusters each way has, of which no more than `most` are counted."""
-    ways = (f"each of {'over ' * (count >= most)}{count:,} clusters" for count in counts)
+def clusters_text(counts: list[int], more: Sequence[bool] = (False, False)) -> str:
+    """Say how many clusters each way has, or that it has `more`."""
+    ways = (
+        f"each of {'over ' * over}{count:,} clusters"
+        for count, over in zip(counts, more, strict=False)
+    )
     few = " So few clusters make standard errors unreliable." * (min(counts) < tuning.FEW_CLUSTERS)
     return f"Rows may be correlated within {', and within '.join(ways)}.{few}"
 

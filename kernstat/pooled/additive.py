@@ -147,8 +147,7 @@ def _pooled(pooling: Pooling, curve: Curve, chunk: Chunk, scores: Scores) -> Sum
     if term.by_number is not None:
         by = np.where((by := points.x[:, term.by_number]) == 0, 1.0, by)
         resid, weights = resid / by, by * by * (1.0 if weights is None else weights)
-    clusters = chunk.clusters[0] if chunk.clusters else None
-    others = (None if each is None else each[rows] for each in (weights, chunk.counts, clusters))
+    others = (None if v is None else v[rows] for v in (weights, chunk.counts, chunk.first_way))
     return pooling.measure(term.inner(points)[rows], [resid[rows]], *others)
 
 
@@ -244,8 +243,13 @@ class SummedInference(AdditiveInference):
         """Return the linear coefficients."""
         smoother = self.smoother
         rows = smoother.slopes
-        params, df = rows @ smoother.design.totals(self.fit.working.y), self.covariance.df
-        return Effects(params, self.cov_of(rows), np.full(len(rows), df), 0)
+        params, root = rows @ smoother.design.totals(self.fit.working.y), rows @ self.meat_root
+        return Effects(
+            params,
+            root @ root.T * bool(self.sums["pearson"]),
+            np.full(len(rows), self.covariance.df),
+            0,
+        )
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
         """Return the variance, or dispersion, of a new row of weight 1, and its df."""

@@ -119,7 +119,7 @@ class _Known(Covariance):
     excess : sequence of ndarray
         What dependence adds to the covariance of those totals; and then any other estimates of
         that, of which a variance takes the greatest.
-    mass : sparse array or None
+    mass : ndarray or None
         The clusters' weights at the knots, if they are few.
     """
 
@@ -127,7 +127,7 @@ class _Known(Covariance):
     rows: float
     projection: tuple[Any, Array] | None = None
     excess: Sequence[Array] = ()
-    mass: Any = None
+    mass: Array | None = None
 
     @property
     def smooth(self) -> None:

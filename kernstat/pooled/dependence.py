@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat import sizes, tuning
+from kernstat import tuning
+from kernstat.additive.design import quadratic
 from kernstat.arrays import Array, Chunk, effective_count
 from kernstat.inference.sandwich import cluster_df, clusters_text, two_way_meat
 from kernstat.pooled.scores import Scores
@@ -25,7 +26,7 @@ class Meat(NamedTuple):
         It, unless a series shows no dependence; and after that of two ways, each way's own.
     df : float
         Its degrees of freedom.
-    mass : sparse array or None
+    mass : ndarray or None
         X'W1 in each cluster, where they are few.
     note : str
         What it allows for, in words.
@@ -33,7 +34,7 @@ class Meat(NamedTuple):
 
     matrices: list[Array]
     df: float
-    mass: Any
+    mass: Array | None
     note: str
 
 
@@ -64,10 +65,15 @@ class Dependence:
         """Return the totals of a sparse design in each way of grouping the rows."""
         ways = list(chunk.clusters)
         if self.time is not None and self.starts is not None:
-            ways = [locate(self.starts, chunk.points.x[:, self.time[0]]).astype(np.uint64)]
+            blocks = locate(self.starts, chunk.points.x[:, self.time[0]])
+            ways = [(np.arange(len(self.starts), dtype=np.uint64), blocks)]
         if len(ways) == 2:
-            ways.append(mixed(ways[0] ^ mixed(ways[1])))
-        found = (ClusterSums.of(keys, x, scores.total, scores.mass) for keys in ways)
+            (first, rows), (second, columns) = ways
+            pairs, codes = np.unique(rows * len(second) + columns, return_inverse=True)
+            ways.append(
+                (mixed(first[pairs // len(second)] ^ mixed(second[pairs % len(second)])), codes)
+            )
+        found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in ways)
         return Sums({f"way {j}": each for j, each in enumerate(found)})
 
     def meat(
@@ -83,7 +89,7 @@ class Dependence:
         fewest = min(ways[:2], key=lambda way: len(way.keys))
         if (count := len(fewest.keys)) < 2:
             raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
-        note = clusters_text([len(way.keys) for way in ways[:2]], sizes.MAX_CLUSTERS)
+        note = clusters_text([len(way.keys) for way in ways[:2]], [way.merged for way in ways])
         if self.time is not None:
             note = f"Standard errors allow for serial dependence in the order of {self.time[1]}"
             ratio = np.square(fewest.scores @ level).sum() / (squares + 1e-300)
@@ -102,10 +108,6 @@ def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None
     count = len(way.keys)
     factors = np.full(count, count / (count - 1))
     if solver is not None and way.mass is not None:
-        own = way.mass.multiply(way.mass @ solver()).sum(axis=1) / (way.mass @ level + 1e-300)
+        own = quadratic(way.mass, solver(), False) / (way.mass @ level + 1e-300)
         factors /= 1 - np.clip(own, 0, tuning.MOST_LEVERAGE)
-    matrix = np.zeros((len(level), len(level)))
-    for start in range(0, count, 2048):
-        rows = way.scores[start : start + 2048].toarray()
-        matrix += rows.T * factors[start : start + 2048] @ rows
-    return matrix
+    return way.scores.T * factors @ way.scores

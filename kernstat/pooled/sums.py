@@ -59,56 +59,66 @@ class ClusterSums:
     ----------
     keys : ndarray
         The hash of each cluster, or the number of each union.
-    scores : sparse array
+    scores : ndarray
         The totals of the rows times their scores.
-    mass : sparse array or None
+    mass : ndarray or None
         Those of the rows times their weights, while the clusters are few.
     merged : bool
         Whether these are unions.
     """
 
     keys: Array
-    scores: Any
-    mass: Any
+    scores: Array
+    mass: Array | None
     merged: bool = False
 
     @classmethod
-    def of(cls, keys: Array, x: Any, scores: Array, weights: Array) -> ClusterSums:
-        """Sum the rows of a design, given their clusters' hashes."""
-        return cls(keys, x, x)._collapsed(scores, weights)
+    def of(cls, keys: Array, codes: Array, x: Any, scores: Array, weights: Array) -> ClusterSums:
+        """Sum the rows of a design, given the clusters' hashes and each row's number among them."""
+        width, merged = x.shape[1], len(keys) > _most(x.shape[1])
+        if merged:
+            unions, signs = _unions(keys, width)
+            keys, codes, scores = np.arange(_most(width)), unions[codes], scores * signs[codes]
+        length = x.indptr[1]
+        places = (x.indices.reshape(-1, length) + (codes * width)[:, None]).ravel()
+
+        def summed(factors: Array) -> Array:
+            values = (x.data.reshape(-1, length) * factors[:, None]).ravel()
+            return np.bincount(places, values, len(keys) * width).reshape(-1, width)
+
+        few = not merged and len(keys) <= sizes.SMALL_ROWS
+        return cls(keys, summed(scores), summed(weights) if few else None, merged)
 
     def __add__(self, other: ClusterSums) -> ClusterSums:
-        from scipy.sparse import vstack
+        keys, width = np.union1d(self.keys, other.keys), self.scores.shape[1]
+        if self.merged or other.merged or len(keys) > _most(width):
+            scores = self._in_unions() + other._in_unions()
+            return ClusterSums(np.arange(len(scores)), scores, None, True)
+        few = len(keys) <= sizes.SMALL_ROWS
+        scores, mass = np.zeros((len(keys), width)), np.zeros((len(keys) * few, width))
+        for each in (self, other):
+            rows = np.searchsorted(keys, each.keys)
+            scores[rows] += each.scores
+            if few:
+                mass[rows] += each.mass
+        return ClusterSums(keys, scores, mass if few else None)
 
-        merged = self.merged or other.merged
-        both = [each._merged() if merged and not each.merged else each for each in (self, other)]
-        keys, masses = np.concatenate([each.keys for each in both]), [each.mass for each in both]
-        mass = None if any(each is None for each in masses) else vstack(masses, "csr")
-        stacked = ClusterSums(keys, vstack([each.scores for each in both], "csr"), mass, merged)
-        return stacked._collapsed(np.ones(len(keys)), np.ones(len(keys)))
-
-    def _merged(self, factors: Array | float = 1.0) -> ClusterSums:
-        signs = (self.keys >> np.uint64(63)) * 2.0 - 1
-        unions = ClusterSums(self.keys % np.uint64(sizes.MAX_CLUSTERS), self.scores, None, True)
-        return unions._collapsed(signs * factors, signs)
-
-    def _collapsed(self, scores: Array, weights: Array) -> ClusterSums:
-        """Add up the rows with the same key, each times its factors."""
+    def _in_unions(self) -> Array:
         from scipy.sparse import csc_array
 
         if self.merged:
-            keys, codes = np.arange(sizes.MAX_CLUSTERS, dtype=np.uint64), self.keys.astype(np.intp)
-        else:
-            ranked = np.sort(self.keys)
-            keys = ranked[np.r_[True, ranked[1:] != ranked[:-1]]]
-            if len(keys) > sizes.MAX_CLUSTERS:
-                return self._merged(scores)
-            codes = np.searchsorted(keys, self.keys)
+            return self.scores
+        count, width = self.scores.shape
+        unions, signs = _unions(self.keys, width)
+        return csc_array((signs, unions, np.arange(count + 1)), (_most(width), count)) @ self.scores
 
-        def summed(factors: Array, table: Any) -> Any:
-            parts = factors, codes, np.arange(len(codes) + 1)
-            return csc_array(parts, (len(keys), len(codes))).tocsr() @ table
 
-        few = self.mass is not None and len(keys) <= sizes.SMALL_ROWS
-        mass = summed(weights, self.mass) if few else None
-        return ClusterSums(keys, summed(scores, self.scores), mass, self.merged)
+def _most(width: int) -> int:
+    """Return how many clusters are kept apart, beside a design of some width."""
+    fewest, most, entries = sizes.CLUSTER_TABLE
+    return int(np.clip(entries // width, fewest, most))
+
+
+def _unions(keys: Array, width: int) -> tuple[Array, Array]:
+    """Return the union that each cluster joins, and its sign there."""
+    return (keys % np.uint64(_most(width))).astype(np.intp), (keys >> np.uint64(63)) * 2.0 - 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Points
+from kernstat.arrays import Points, share_of_turn
 from kernstat.data import Dataset, Numeric
 from kernstat.inference.grid import grid_over
 from kernstat.report.text import fixed
@@ -109,7 +109,7 @@ class SmoothTerms:
         points, turn = own.points, self._turn(name)
         if turn is None:
             return points
-        share = np.round((points.x - turn[0]) / (turn[1] - turn[0]), 10) % 1
+        share = share_of_turn(points.x - turn[0], turn[1] - turn[0])
         return replace(points, x=turn[0] + share * (turn[1] - turn[0]))
 
     def _spread(self, name: str) -> Points | None:

@@ -37,7 +37,7 @@ def test_values_by_row_are_lazy(kind):
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
     known = [wanted.fittedvalues, wanted.resid, wanted.predict(), wanted.predict(data)]
     for ours, theirs in zip(lazy, known, strict=True):
-        pd.testing.assert_series_equal(ours.compute(), theirs, atol=2e-3, check_names=False)
+        pd.testing.assert_series_equal(ours.compute(), theirs, atol=5e-3, check_names=False)
 
 
 @pytest.mark.parametrize("kind", MODELS)

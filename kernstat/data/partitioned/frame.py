@@ -14,7 +14,7 @@ from kernstat.data.values.table import Table
 from kernstat.exceptions import unsupported
 
 # A partition is read in runs of so many rows, which bounds the memory beside it.
-RUN = 1 << 20
+RUN = 1 << 19
 # Each task of the tree holds so many sums at once.
 FAN_IN = 4
 
@@ -52,9 +52,7 @@ def total(frame: Any, measure: Callable[[pd.DataFrame], Any]) -> Any:
     """Return the sum of a measure of runs of rows, in one pass."""
     import dask
 
-    # As a task of its own, the measure is sent once to each worker.
-    shared = dask.delayed([measure], traverse=False)
-    sums = [dask.delayed(_measured)(part, shared) for part in frame.to_delayed()]
+    sums = _mapped(frame, _measured, measure, object).to_delayed()
     while len(sums) > 1:
         sums = [dask.delayed(_sum)(*sums[j : j + FAN_IN]) for j in range(0, len(sums), FAN_IN)]
     return sums[0].compute()
@@ -62,10 +60,15 @@ def total(frame: Any, measure: Callable[[pd.DataFrame], Any]) -> Any:
 
 def lazily(frame: Any, compute: Callable[[pd.DataFrame], pd.Series]) -> Any:
     """Return a Dask Series of floats, whose partitions are computed when they are wanted."""
+    return _mapped(frame, _joined, compute, float)
+
+
+def _mapped(frame: Any, over_runs: Callable, work: Callable, dtype: type) -> Any:
+    """Map some work, so that it is sent once to each worker, and done as a partition is read."""
     import dask
 
-    shared = dask.delayed([compute], traverse=False)
-    return frame.map_partitions(_joined, shared, meta=(None, "f8"))
+    shared = dask.delayed([work], traverse=False)
+    return frame.map_partitions(over_runs, shared, meta=(None, dtype), enforce_metadata=False)
 
 
 def _runs(part: pd.DataFrame) -> list[pd.DataFrame]:

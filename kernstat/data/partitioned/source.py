@@ -221,6 +221,7 @@ class _Reader:
             column if column is None or complete is None else column[complete]
             for column in (weights, inputs.repeats, inputs.offset, inputs.treatment)
         )
+        ways = (group_labels(name, part, rows) for name in self.clusters)
         chunk = Chunk(
             self.data.points_of({term: value.column for term, value in values.items()}),
             terms.response and as_floats(values[terms.response].column, terms.response.name),
@@ -228,7 +229,7 @@ class _Reader:
             counts,
             offset,
             treatment,
-            tuple(hashed(group_labels(name, part, rows)) for name in self.clusters),
+            tuple((hashed(labels), codes) for labels, codes in ways),
         )
         return chunk, rows
 

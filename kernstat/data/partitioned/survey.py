@@ -19,7 +19,7 @@ from kernstat.data.inputs import Inputs, gather
 from kernstat.data.numeric import Numeric
 from kernstat.data.partitioned.lessons import Distribution
 from kernstat.data.rows import complete_rows, read_options
-from kernstat.data.values.columns import is_number, take
+from kernstat.data.values.columns import cut, is_number
 from kernstat.data.values.table import Table
 
 # The sample has so many rows of each level, and so many of each variable's outermost values.
@@ -65,13 +65,20 @@ class Reading:
         table = Table(part)
         columns = {name: table.read(name) for name in variables(self.terms.all())}
         options = read_options(table, **self.options)
-        inputs = gather(self.terms, columns, options, table, self.policy, self.subset)
+        inputs = gather(self.terms, columns, options, table, self.policy, self.subset, cut)
         if not len(inputs.rows):
             return inputs, {}, None
         values = {term: evaluate(term, inputs.raw) for term in self.terms.all()}
         computed = [(term.name, value.column) for term, value in values.items() if term.computed]
         complete = complete_rows(computed, inputs.rows, self.policy, cut=True)
-        return inputs, {term: value.take(complete) for term, value in values.items()}, complete
+        return (
+            inputs,
+            {
+                term: value._replace(column=cut(value.column, complete))
+                for term, value in values.items()
+            },
+            complete,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +126,7 @@ class Survey:
         tally = np.array([len(part), used.n_missing, used.n_zero_weight, made, len(used)])
         if not len(used):
             return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {})
-        given = {key: take(each, complete) for key, each in given.items()}
+        given = {key: cut(each, complete) for key, each in given.items()}
         own = [
             *inputs.raw.values(),
             inputs.weights,
@@ -127,7 +134,7 @@ class Survey:
             inputs.repeats,
             inputs.treatment,
         ]
-        hashes = _hashes([take(column, complete) for column in own if column is not None])
+        hashes = _hashes([cut(column, complete) for column in own if column is not None])
         sample = _Sample(hashes, None if copies is None else used.within(copies))
         response, crowded = values.get(reading.terms.response), set()  # type: ignore[arg-type]
         # A level's rare events must be there too, or the sample would show separation.
@@ -138,7 +145,7 @@ class Survey:
             else:
                 crowded.add(name)
         numeric = [value.column for value in values.values() if not value.is_factor]
-        numeric += [take(each, complete) for each in (inputs.treatment,) if each is not None]
+        numeric += [cut(each, complete) for each in (inputs.treatment,) if each is not None]
         for column in [*numeric, *given.values()]:
             for each in [column] if column.ndim == 1 else column.T:
                 sample.add_outermost(Numeric.learn("", each)[1])

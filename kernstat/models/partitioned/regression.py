@@ -48,8 +48,7 @@ def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
         # Poisson counts tell the same as their rates do, under weights times the exposure.
         exposure = np.exp(chunk.offset)
         y, weights = y / exposure, exposure if weights is None else weights * exposure
-    clusters = chunk.clusters[0] if chunk.clusters else None
-    return pooling.measure(chunk.points, [y - centre], weights, chunk.counts, clusters)
+    return pooling.measure(chunk.points, [y - centre], weights, chunk.counts, chunk.first_way)
 
 
 def fit_smooth(
