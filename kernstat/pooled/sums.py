@@ -99,7 +99,7 @@ class ClusterSums:
         for each in (self, other):
             rows = np.searchsorted(keys, each.keys)
             scores[rows] += each.scores
-            if few:
+            if few and each.mass is not None:
                 mass[rows] += each.mass
         return ClusterSums(keys, scores, mass if few else None)
 

@@ -7,7 +7,6 @@ import time
 
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -36,8 +35,12 @@ def test_values_by_row_are_lazy(kind):
         lazy = [found.fittedvalues, found.resid, found.predict(), found.predict(frame)]
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
     known = [wanted.fittedvalues, wanted.resid, wanted.predict(), wanted.predict(data)]
+    # A likelihood's fitted values in memory are themselves interpolated, to a tenth of this.
+    error = wanted.get_prediction().se_mean
     for ours, theirs in zip(lazy, known, strict=True):
-        pd.testing.assert_series_equal(ours.compute(), theirs, atol=5e-3, check_names=False)
+        ours = ours.compute()
+        assert ours.index.equals(theirs.index) and ours.isna().equals(theirs.isna())
+        assert ((ours - theirs).abs() / error).max() < 0.12
 
 
 @pytest.mark.parametrize("kind", MODELS)
