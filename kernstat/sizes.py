@@ -44,8 +44,8 @@ GROUP_CELLS, MAX_SEARCH_CELLS = 24, 5000
 FINE_CELLS = 2048
 # The variance function's window holds some tens of these.
 VARIANCE_CELLS = 1024
-# Sparse tails of a surface need small cells for δ2, even where the windows are wide.
-DELTA_CELLS = 12_000
+# So many to each window of a surface, for each predictor, keep δ2.
+DELTA_CELLS = 40
 # The tests' 64 cosines are nearly constant in so many runs of ranks, or cells of a surface.
 TEST_RUNS, TEST_CELLS = 400, 4096
 # So many to a window keep the correlations of a band, and the likelihood to about 1e-7.

@@ -22,14 +22,8 @@ def delta2(fit: LinearFit) -> float:
         return delta2(local) + fit.delta1 - local.delta1
     if n > sizes.SMALL_ROWS and smoother.on_line:
         smoother = smoother.coarse(80)[0]
-    elif n > 2 * sizes.DELTA_CELLS:
-        # Sparse tails need small cells even where the windows are wide.
-        enough = smoother.coarse(40)[0]
-        smoother = (
-            enough
-            if enough.nobs > sizes.DELTA_CELLS
-            else smoother.on(smoother.partition(sizes.DELTA_CELLS))
-        )
+    elif n > sizes.DENSE_ROWS and (cells := smoother.following(sizes.DELTA_CELLS)):
+        smoother = smoother.on(cells) if len(cells) < n / 2 else smoother
     dimension, dense = n - fit.delta1, smoother.nobs <= sizes.DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
     return n - (2 - ratio) * dimension

@@ -103,10 +103,6 @@ class Averages:
             return for_effects(self.working.smoother, apart)
         return self.inference.centre(deriv, apart)
 
-    def slope(self, smoother: Smoother, shares: Array, deriv: Deriv) -> Functional:
-        """Return the mean of a first derivative."""
-        return Functional(smoother.over_rows(shares[None], deriv)[0])
-
     def at_level(self, smoother: Smoother, shares: Array, level: tuple[int, int]) -> Functional:
         """Return the mean, up to a constant, were every row at one level of a factor."""
         return Functional(smoother.over_rows(shares[None], VALUE, level)[0])
@@ -120,7 +116,11 @@ class Averages:
         if not axes:
             return [], stray
         finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
-        return [self.slope(finer, shares, Deriv(1, axis)) for axis in range(axes)], stray
+        return self.gradient(finer, shares), stray
+
+    def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
+        """Return the mean of each first derivative."""
+        return [*map(Functional, smoother.slopes_over_rows(shares))]
 
     def of_smooth(self) -> tuple[list[Functional], int]:
         """Return the slopes and then the contrasts, and how many rows some leave out."""

@@ -150,6 +150,11 @@ class _Overall(Averages):
         u = shares * bend * self._held(slopes, shares)
         return shares * response.slope(eta), self._change(self._finer, u, self._eta)
 
+    def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
+        """Return the mean of each first derivative."""
+        axes = range(self.points.x.shape[1])
+        return [self.slope(smoother, shares, Deriv(1, axis)) for axis in axes]
+
     def slope(self, smoother: Smoother, shares: Array, deriv: Deriv) -> Functional:
         if self.response is None:
             return Functional(self._row(smoother, shares, deriv))

@@ -38,6 +38,8 @@ class Deriv(NamedTuple):
 
 
 VALUE = Deriv()
+# In a transposed product of a surface, the slope along axis k for row k of u.
+GRADIENT = Deriv(1, -1)
 
 
 class Estimates(NamedTuple):
@@ -213,6 +215,10 @@ class Smoother(ABC):
         """Return cells that put `size` or more in a window, for each predictor; None if few."""
         return None
 
+    def following(self, size: int) -> Partition | None:
+        """Return cells that put about `size` in every window, even the sparse ones, if it can."""
+        return None
+
     def at_places(self) -> Smoother:
         """Return the smoother on one row at each place, without weights."""
         return self.moved(self.points[self.places.firsts], None)
@@ -246,6 +252,11 @@ class Smoother(ABC):
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         return self.transpose(None if level is None else self.points.at_level(level), u, deriv)
+
+    def slopes_over_rows(self, u: Array) -> Array:
+        """Return Σ_j u_j l of the slope at the rows, with a row for each predictor."""
+        axes = range(self.points.x.shape[1])
+        return np.vstack([self.over_rows(u[None], Deriv(1, axis)) for axis in axes])
 
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a local polynomial."""

@@ -93,6 +93,15 @@ def test_a_default_surface_on_cells_is_near_the_exact_one(formula, digits, typic
     assert misses.max() < worst
 
 
+def test_mean_slopes_on_cells_are_those_of_the_rows():
+    data = skewed(10_500, 3)
+    near, exact = (
+        ks.locpoly("y ~ x + z + w", data, span=0.1, exact=e).fit() for e in (False, True)
+    )
+    assert np.abs((near.params - exact.params) / exact.bse).max() < 0.2
+    np.testing.assert_allclose(near.bse, exact.bse, rtol=0.02)
+
+
 def test_a_large_surface_does_not_depend_on_the_order_of_the_rows():
     data = skewed(11_000, 2).round({"x": 2})
     first, second = (ks.locpoly("y ~ x + z", each).fit() for each in (data, data[::-1]))

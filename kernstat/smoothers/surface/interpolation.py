@@ -14,7 +14,7 @@ from kernstat import sizes
 from kernstat.arrays import Array, Points
 from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
-from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, is_nested
 from kernstat.smoothers.surface.mesh import Mesh, Probe, Refinement, standard_errors
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
@@ -55,7 +55,7 @@ CHECKS = 24
 LEAST_FITS = 12_000
 # The worst miss in a patch that serves only for sums over the rows.
 ROUGH = 1.0
-# Another level's fit is interpolated where its variances differ by less than this factor.
+# Another level's fit is interpolated where its variances over the fit's vary by less than this.
 ERRATIC = 30.0
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
@@ -153,14 +153,14 @@ class Plan:
         return self._checked.source
 
     @cached_property
-    def _meshes(self) -> tuple[Mesh, Mesh, Array]:
+    def _meshes(self) -> tuple[Mesh, Mesh, Array, Array]:
         with serial_blas(), shared_threads():
             source, solve = self._checked[:2]
             probe = Probe(lambda places: solve(*source.targets(places)), self.squares)
             refinement = Refinement(self._reach, probe, self._checked.fits)
             rough = refinement.mesh(ROUGH)
             fine = refinement.mesh(self._accuracy.tolerance, rough)
-            return rough, fine, refinement.probed(fine.nodes)
+            return rough, fine, refinement.probed(fine.nodes), refinement.probed(rough.nodes)[2]
 
     @property
     def error(self) -> float:
@@ -184,6 +184,17 @@ class Plan:
             return plan
         fitted = self.values()
         return replace(plan, squares=lambda rows, _: self.squares(rows, fitted[rows]))
+
+    @property
+    def rough_leverage(self) -> Array:
+        """The leverage at the nodes of the rough mesh."""
+        return self._meshes[3]
+
+    @property
+    def coarsening(self) -> float:
+        """How much coarser the cells must be for a pass of slopes on that mesh to be affordable."""
+        excess = len(self._tree.x) * len(self.rough.nodes) / self._checked.fits
+        return float(np.clip(excess ** (1 / len(self._tree.x)), 1, COARSER))
 
     def at(self, at: Points, y: Sequence[Array], v: Sequence[Array], fit: Callable) -> Array:
         """Return ``fit(smoother, y, v, at)``: on cells, if those have passed their check."""
@@ -251,9 +262,12 @@ class MeshSmoother(SurfaceSmoother):
         self.recent[:] = [plan, *self.recent[:1]]
         return plan
 
-    def _rough(self, coarser: float = COARSER) -> tuple[Mesh, Source]:
-        plan = self.plan if self.weights is self.plan.smoother.weights else self._plan(VALUE)
-        return plan.rough, plan.source.serving(self, coarser)
+    def _lender(self) -> Plan:
+        """Return a plan with the same weights, whose cells and rough mesh serve for sums."""
+        return self.plan if self.weights is self.plan.smoother.weights else self._plan(VALUE)
+
+    def _rough(self) -> tuple[Mesh, Source]:
+        return self._lender().rough, self._lender().source.serving(self, COARSER)
 
     def evaluate(
         self,
@@ -295,22 +309,35 @@ class MeshSmoother(SurfaceSmoother):
         if at is not None:
             return super().transpose(at, u, deriv)
         plan = self._plan(deriv)
-        return self._collected(plan.mesh, plan.source, u, deriv, None)
+        return self._collected(plan.mesh, plan.source, u, deriv)
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        return self._collected(*self._rough(1.0), u, deriv, level)
+        plan = self._lender()
+        source = plan.source.serving(self, plan.coarsening)
+        return self._collected(plan.rough, source, u, deriv, level, plan.rough_leverage)
+
+    def slopes_over_rows(self, u: Array) -> Array:
+        """Return Σ_j u_j l of the slope at the rows, with a row for each predictor."""
+        return self.over_rows(u[None], GRADIENT)
 
     def _collected(
-        self, mesh: Mesh, source: Source, u: Array, deriv: Deriv, level: tuple[int, int] | None
+        self,
+        mesh: Mesh,
+        source: Source,
+        u: Array,
+        deriv: Deriv,
+        level: tuple[int, int] | None = None,
+        usual: Array | float = 1.0,
     ) -> Array:
         def attempt(mesh: Mesh) -> tuple[Array, Array]:
             at, radii = source.targets(mesh.nodes)
-            return source.transpose(at.at_level(level), radii, mesh.collect(u), deriv)
+            shares = np.repeat(mesh.collect(u), at.x.shape[1] if deriv == GRADIENT else 1, axis=0)
+            return source.transpose(at.at_level(level), radii, shares, deriv)
 
         leverage, back = attempt(mesh)
         # The mesh knows nothing of where another level has rows.
-        mended = mesh.around(leverage, np.inf if level is None else ERRATIC)
+        mended = mesh.around(leverage / usual, np.inf if level is None else ERRATIC)
         return back if mended is mesh else attempt(mended)[1]
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.arrays import Array, Points
-from kernstat.smoothers.backend import SCAN
-from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.backend import SCAN, can_compile
+from kernstat.smoothers.base import GAUSSIAN_NEAR, GRADIENT, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, Reach, is_nested
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
@@ -219,14 +219,20 @@ class SurfaceSmoother(Smoother):
         """That for one point and one row. Weighing it costs about as much as 30 moments."""
         return self.terms(2 * self.degree) + 30
 
+    def following(self, size: int) -> Partition | None:
+        """Return cells that put about `size` in every window, for each predictor."""
+        if not can_compile():
+            return None
+        reach, d = self.reach(), self.points.x.shape[1]
+        ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
+        return reach.tree.runs(reach.cells((size * d / ball) ** (1 / d)))
+
     def resolving(self, size: int) -> Partition | None:
         """Return cells that leave a typical local mean `size` for each axis; None if few."""
         if self.nobs <= sizes.SMALL_ROWS:
             return None
         if self.tree.hierarchy is not None:
-            reach, d = self.reach(), self.points.x.shape[1]
-            ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
-            return reach.tree.runs(reach.cells((size * d / ball) ** (1 / d)))
+            return self.following(size)
         mean = self.but(degree=0)
         norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
         share = size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
@@ -267,6 +273,15 @@ class SurfaceSmoother(Smoother):
             return part, block.near, transposed, block.radius
 
         if not len(rest):
+            return table, back, radius
+        if deriv == GRADIENT:
+            table[0, rest] = 0.0
+            for axis, row in enumerate(back):
+                own = shares[axis : axis + 1, rest]
+                (leverage,), (part,), _ = self._pass(at[rest], Deriv(1, axis), u=own)
+                ratio = problem.unit[axis] / problem.unit[-1]
+                table[0, rest] = np.maximum(table[0, rest], leverage * ratio**2)
+                row += part
             return table, back, radius
         for where, (part, near, transposed, grown) in direct.blocks(
             problem, at[rest], deriv, apply, radius[rest]

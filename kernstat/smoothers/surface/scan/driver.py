@@ -12,7 +12,7 @@ import numpy as np
 from kernstat.arrays import Array, Points
 from kernstat.parallel import thread_map
 from kernstat.smoothers.backend import LANES, aligned, scratch
-from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.base import GRADIENT, Deriv
 from kernstat.smoothers.cholesky import left_out
 from kernstat.smoothers.packing import packed, slabs
 from kernstat.smoothers.surface.geometry import edge_factor, is_radial
@@ -68,12 +68,13 @@ def solve(
     layout = plan_layout(problem.degree, problem.geometry.highest)
     shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
     # Coefficient j is the derivative over its factorial, in units of the radius.
-    wanted = deriv.order * (np.arange(len(tree.x)) == deriv.axis)
-    target = (layout.powers == wanted).all(axis=1) * float(math.factorial(deriv.order))
+    axes = np.arange(len(tree.x)) if deriv == GRADIENT else np.array([deriv.axis])
+    wanted = deriv.order * (np.arange(len(tree.x)) == axes[:, None, None])
+    target = (layout.powers == wanted).all(axis=2).ravel() * float(math.factorial(deriv.order))
     out = np.full((len(at), 2 + len(columns)), np.nan)
 
     def per_radius(part: Array | slice) -> Array:
-        return (problem.unit[deriv.axis] * radius[part, None]) ** -deriv.order
+        return (problem.unit[axes] * radius[part, None]) ** -deriv.order
 
     def work(part: Array) -> Array:
         space, back = _space(data, layout, problem.metric), aligned(len(u), *arranged.shape[1:])
@@ -96,7 +97,7 @@ def solve(
     back = reduce(operator.iadd, thread_map(work, parts))
     if deriv.order:
         powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
-        out[:, 1:] *= per_radius(slice(None)) ** powers
+        out[:, 1:] *= per_radius(slice(None))[:, -1:] ** powers
     return out.T[1:].copy(), tree.restored(back)
 
 

@@ -173,17 +173,27 @@ def _scan(
     """Fill a row of `out` for each point: its supporting rows, its leverage, l'y and Σ l²v.
 
     `windows` is the points with their levels, their radii, and the supporting rows that each needs.
+    `target` may join several, one for each row of `back`; the leverage is then their greatest.
     """
-    points, radii, needed = windows
+    (points, radii, needed), size = windows, len(layout.pair)
+    kinds = len(target) // size
     for j in range(len(points)):
         point = points[j, : len(data.x)]
         count, out[j, 0] = find_window(data, shape, points[j], radii[j], space)
         if out[j, 0] < needed:
             continue
         add_up(data, layout.products, space.weights, point, count, space, space.moments)
-        out[j, 1] = leverage_of(layout, shape, target, space)
-        if np.isfinite(out[j, 1]) and len(data.columns) + len(back) > 1:
-            _apply(data, layout.basis, point, count, space, u[j], back)
+        for step in range(2 * kinds - 1):
+            # Each estimate must be identified before any is applied.
+            k = abs(kinds - 1 - step)
+            leverage = leverage_of(layout, shape, target[k * size : (k + 1) * size], space)
+            out[j, 1] = max(leverage, out[j, 1]) if step and np.isfinite(leverage) else leverage
+            if not np.isfinite(leverage):
+                break
+            if step < kinds - 1 or len(data.columns) + len(back) == 1:
+                continue
+            first, last = (k, k + 1) if kinds > 1 else (0, len(back))
+            _apply(data, layout.basis, point, count, space, u[j, first:last], back[first:last])
             for c in range(1, len(data.columns)):
                 out[j, 1 + c] = total(eights(space.sums)[c, 0])
 
