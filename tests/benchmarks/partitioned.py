@@ -141,9 +141,9 @@ def main():
                         job,
                     )
             elif given.kill:
-                kill(client, parquet(given.folder, rows, max(rows // 2_000_000, 8)), job)
+                kill(client, parquet(given.folder, rows, max(rows // 1_000_000, 8)), job)
             else:
-                speed(parquet(given.folder, rows, max(rows // 2_000_000, 8)), job)
+                speed(parquet(given.folder, rows, max(rows // 1_000_000, 8)), job)
 
 
 if __name__ == "__main__":

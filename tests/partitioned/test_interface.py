@@ -34,13 +34,12 @@ def test_values_by_row_are_lazy(kind):
     with Passes() as passes:
         lazy = [found.fittedvalues, found.resid, found.predict(), found.predict(frame)]
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
-    known = [wanted.fittedvalues, wanted.resid, wanted.predict(), wanted.predict(data)]
-    # A likelihood's fitted values in memory are themselves interpolated, to a tenth of this.
-    error = wanted.get_prediction().se_mean
-    for ours, theirs in zip(lazy, known, strict=True):
-        ours = ours.compute()
+    exact = wanted.get_prediction(data).summary_frame()
+    mean, used = exact["mean"], wanted.resid.index
+    known = [mean[used], (wanted.resid + wanted.fittedvalues - mean)[used], mean[used], mean]
+    for ours, theirs in zip((each.compute() for each in lazy), known, strict=True):
         assert ours.index.equals(theirs.index) and ours.isna().equals(theirs.isna())
-        assert ((ours - theirs).abs() / error).max() < 0.12
+        assert ((ours - theirs).abs() / exact["mean_se"]).max() < 0.05
 
 
 @pytest.mark.parametrize("kind", MODELS)

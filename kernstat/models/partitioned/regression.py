@@ -73,7 +73,8 @@ def fit_smooth(
     fit, ruler = fit.with_window(selection.window), ruler.but(window=selection.window)
 
     working, finer = fit.working, Inference(fit, errors).centre()
-    fitted, trace = fit.predict(None), float(fit.hat.sum())
+    # Along a line it is quick to fit at every node, and not to interpolate.
+    fitted, trace = fit.predict(nodes.points if ruler.on_line else None), float(fit.hat.sum())
     gap = np.nan_to_num(fitted - type(working)(finer, working.y).fitted) * errors.bias_correction
     residuals = Residuals(
         Likelihood.near(response, nodes.y, nodes.weights, None),
