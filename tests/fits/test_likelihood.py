@@ -5,6 +5,7 @@ import pytest
 import statsmodels.api as sm
 
 import kernstat as ks
+from kernstat.fits.likelihood.family import Response
 from kernstat.smoothers import backend
 
 
@@ -87,6 +88,15 @@ def test_a_curve_near_the_end_of_its_range_is_smooth(name, link, kernel, rng, mo
     np.testing.assert_allclose(*curves, atol=1e-6)
     assert np.abs(np.diff(curves[0], 2)).max() < 0.005
     assert np.abs(curves[0] - 0.5 - 0.45 * np.sin(8 * grid)).max() < 0.2
+
+
+@pytest.mark.parametrize("link", ["Probit", "CLogLog", "LogLog"])
+def test_newton_steps_take_the_slope_of_the_score(link, rng):
+    family = sm.families.Binomial(getattr(sm.families.links, link)())
+    y, eta = 1.0 * rng.integers(2, size=50), rng.uniform(-1.5, 1.5, 50)
+    _, score, curvature = Response(family, newton=True).score(y, eta)
+    below, own, above = (Response(family).score(y, eta + step)[1] for step in (-1e-5, 0, 1e-5))
+    np.testing.assert_allclose([score, curvature], [own, (below - above) / 2e-5], rtol=1e-6)
 
 
 def test_gamma_by_name_has_the_log_link(panel):

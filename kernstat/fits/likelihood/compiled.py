@@ -79,7 +79,7 @@ def _maximise(
             taken[k] = space.row[k] * length
             beta[k] += taken[k]
         settled, rise = abs(rise) <= CONVERGED * scale, rise * length
-        if settled and not form.bounded:
+        if settled and not form.newton:
             return True
     return False
 

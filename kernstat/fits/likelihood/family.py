@@ -36,10 +36,13 @@ class Response:
         The family.
     limits : tuple or None
         The linear predictors past which the likelihood goes on as a parabola.
+    newton : bool
+        Whether a probability's link takes Newton's steps, which settle sooner on rare events.
     """
 
     family: Any
     limits: tuple[float, float] | None = None
+    newton: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -62,8 +65,9 @@ class Response:
             return None
         variance = _VARIANCES.get(self.name) or (0.0, 1.0, float(self.family.alpha), 0.0)
         low, high = self.limits or LIMITS.get(link, (-np.inf, np.inf))
+        newton = self.bounded or (self.newton and link in ("Probit", "CLogLog", "LogLog"))
         return ClosedForm(
-            LINKS.get(link, POWER), float(power or 0), variance, low, high, self.bounded
+            LINKS.get(link, POWER), float(power or 0), variance, low, high, self.bounded, newton
         )
 
     @property
@@ -189,7 +193,7 @@ class Response:
     def score(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         """Return each row's information about its linear predictor, its score and curvature."""
         # On arrays, a distribution's own function is as quick as a series.
-        if self.form and self.form.link in (POWER, LOG, LOGIT):
+        if self.form and (self.form.newton or self.form.link in (LOG, LOGIT, POWER)):
             with np.errstate(all="ignore"):
                 return closed_form(y, eta, self.form)
         eta = self._tame(eta)

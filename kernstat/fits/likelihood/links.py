@@ -39,6 +39,7 @@ class ClosedForm(NamedTuple):
     low: float
     high: float
     bounded: bool  # Whether the likelihood goes on as a parabola past `low` and `high`.
+    newton: bool  # Whether steps take the observed information, and not the expected.
 
 
 def _series(function: Callable, degree: int, low: float, high: float) -> Array:
@@ -57,7 +58,7 @@ _ARCTAN = _series(lambda s: np.arctan(s**0.5) / s**0.5, 18, 0, 1)
 def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
     """Return each row's information, its score, and the curvature that steps should take."""
     link, (v0, v1, v2, v3) = form.link, form.variance
-    tame = np.minimum(np.maximum(eta, form.low), form.high)
+    rise = tame = np.minimum(np.maximum(eta, form.low), form.high)
     if link == POWER:
         if form.power == 1:
             mean, slope = tame, tame * 0.0 + 1.0
@@ -100,14 +101,20 @@ def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
     ratio = slope / (v0 + mean * (v1 + mean * (v2 + mean * v3)))
     information, score = ratio * slope, ratio * (y - mean)
     curvature = information
-    if form.bounded:
-        # Near an end of the range, only the observed information gives steps that settle.
-        bend = (1 / form.power - 1) / tame if link == POWER else tame * 0.0 + 1.0
+    if form.newton:
+        # The second derivative of the mean, over its first.
+        if link == POWER:
+            bend = (1 / form.power - 1) / tame
+        elif link == LOG:
+            bend = tame * 0.0 + 1.0
+        else:
+            bend = tame * -1.0 if link == PROBIT else 1.0 - rise if link == CLOGLOG else rise - 1.0
         excess = (
             score
             * (bend - ratio * (v1 + mean * (2 * v2 + mean * (3 * v3))))
             * (abs(eta - tame) <= 0.0)
         )
         curvature = np.maximum(information - excess, information * 0.01)
+    if form.bounded:
         score = score - information * (eta - tame)
     return information, score, curvature
