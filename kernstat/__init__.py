@@ -33,6 +33,10 @@ from kernstat.results.local_fit import LocalFit
 from kernstat.results.margins import Margins
 from kernstat.results.partitioned import PartitionedRegression
 from kernstat.results.partitioned_density import CompactDensity, PartitionedDensity
+from kernstat.results.partitioned_discontinuity import (
+    CompactDiscontinuity,
+    PartitionedDiscontinuity,
+)
 from kernstat.results.prediction import Prediction
 from kernstat.results.quantile import QuantileCurves, QuantileResults
 from kernstat.results.results import LocalResults
@@ -54,6 +58,7 @@ __all__ = [
     "AdditiveModel",
     "AdditiveResults",
     "CompactDensity",
+    "CompactDiscontinuity",
     "CompactResults",
     "DensityPrediction",
     "DiscontinuityResults",
@@ -73,6 +78,7 @@ __all__ = [
     "Margins",
     "NadarayaWatson",
     "PartitionedDensity",
+    "PartitionedDiscontinuity",
     "PartitionedModel",
     "PartitionedRegression",
     "Prediction",

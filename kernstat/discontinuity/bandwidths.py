@@ -17,7 +17,6 @@ from kernstat.discontinuity.coarse import is_tied
 from kernstat.discontinuity.jump import Settings
 from kernstat.discontinuity.sample import Pair, Sample, wider
 from kernstat.discontinuity.sides import Adjustment, Sides
-from kernstat.discontinuity.variance import variance_of
 
 
 def select(sample: Sample, settings: Settings) -> Settings:
@@ -39,9 +38,10 @@ def select(sample: Sample, settings: Settings) -> Settings:
         bias = rule.width(degree + 1, degree + 1, third)
     bandwidth = rule.width(degree, deriv, bias)
     near = sample.part(sample.window(bias))
-    if sum(map(len, near.distances)) <= tuning.FEW_SCORES and is_tied(near):
+    if near.n_values <= tuning.FEW_SCORES and is_tied(near):
         least = max(_least(sample, degree + 1))
         bias = least, least
+    bandwidth, bias = sample.snapped(bandwidth), sample.snapped(bias)
     return Settings(degree, deriv, bandwidth, given or wider(bias, bandwidth))
 
 
@@ -54,8 +54,8 @@ def _bulk(sample: Sample, degree: int) -> Pair:
     """Return the windows that hold each side but for its far outliers."""
     ends = sample.reach(len(sample.x))
     below, above = (
-        min(end, tuning.FAR_SCORES * float(each[int(0.9 * (len(each) - 1))]) or end)
-        for end, each in zip(ends, sample.distances, strict=True)
+        min(end, tuning.FAR_SCORES * most or end)
+        for end, most in zip(ends, sample.distances_at(0.9), strict=True)
     )
     return wider((below, above), _least(sample, degree))
 
@@ -121,27 +121,26 @@ class _Rule:
 
 
 def _variance(sample: Sample, fit: Sides, row: Array, y: Array) -> float:
-    return variance_of(row, fit.residuals(y), sample.errors, fit.leverage, 0).value
+    return sample.variance(row, fit.residuals(y), sample.errors, fit.leverage, 0).value
 
 
 def _pooled(sample: Sample) -> Sample:
     """Return the means of short runs of many untied rows, which tell as much of a wide fit."""
-    run = min(side.stop - side.start for side in sample.sides) // sizes.CUTOFF_CELLS
-    if run < 2 or (sample.x[run::run] == sample.x[:-run:run]).any():
+    run = min(sample.sizes) // sizes.CUTOFF_CELLS
+    if run < 2 or (starts := sample.runs(run)) is None:
         return sample
-    starts = np.concatenate([np.arange(side.start, side.stop, run) for side in sample.sides])
     if (w := sample.weights) is None:
         mass, values = np.diff(starts, append=len(sample.x)) * 1.0, (sample.x, sample.y)
     else:
         mass, values = np.add.reduceat(w, starts), (w * sample.x, w * sample.y)
     x, y = (np.add.reduceat(each, starts, axis=-1) / mass for each in values)
-    return replace(sample, x=x, y=y, z=y[:0], weights=mass)
+    return Sample(x, y, y[:0], mass, sample.errors, sample.kernel)
 
 
 def _rule_of_thumb(sample: Sample) -> float:
     """Return the normal reference bandwidth of the score's density, for its distinct values."""
-    x, kernel = sample.x, sample.kernel
-    quartiles = (x[3 * len(x) // 4] - x[len(x) // 4]) / 1.349
-    spread = min(float(x.std()), quartiles or math.inf)
+    n, kernel = sample.nobs, sample.kernel
+    quartiles = np.ptp(sample.at_ranks([n // 4, 3 * n // 4])) / 1.349
+    spread = min(sample.deviation, quartiles or math.inf)
     constant = 8 * math.sqrt(math.pi) * kernel.roughness / (3 * kernel.mu2**2)
-    return spread * (constant / sum(map(len, sample.distances))) ** 0.2
+    return spread * (constant / sample.n_values) ** 0.2

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, combinations
+from kernstat.arrays import Array
 from kernstat.discontinuity.sample import Pair, Sample, run_starts, wider
 from kernstat.discontinuity.sides import Polynomial
 from kernstat.discontinuity.variance import Variance
@@ -18,7 +18,7 @@ from kernstat.discontinuity.variance import Variance
 
 def is_tied(sample: Sample) -> bool:
     """Return whether tied rows are so many that what they share matters."""
-    return len(sample.x) >= tuning.TIED_ROWS * sum(map(len, sample.distances))
+    return sample.nobs >= tuning.TIED_ROWS * sample.n_values
 
 
 def checking_widths(sample: Sample, widths: Pair, degree: int) -> Pair:
@@ -37,6 +37,9 @@ def misfit(sample: Sample, row: Array, y: Array, degree: int) -> Variance:
 
 def _one_side(side: Sample, row: Array, y: Array, degree: int) -> Variance:
     """Return one side's part, with DerSimonian and Laird's estimate of the shocks' variance."""
+    # The sandwich has counted each row with itself, and with its cluster.
+    counted, kept = side.own_squares(row), side.fitted
+    side, row, y = side.part(kept), row[kept], y[kept]
     starts, n = run_starts(side.x), len(side.x)
     x, place = side.x[starts], np.repeat(np.arange(len(starts)), np.diff(starts, append=n))
     spare = len(x) - degree - 1
@@ -44,12 +47,17 @@ def _one_side(side: Sample, row: Array, y: Array, degree: int) -> Variance:
         return Variance(0.0, np.inf)
     w = np.ones(n) if side.weights is None else side.weights
     mass, shares = np.add.reduceat(w, starts), np.add.reduceat(row, starts)
-    means, counts = np.add.reduceat(w * y, starts) / mass, mass**2 / np.add.reduceat(w * w, starts)
+    means, counts = (
+        np.add.reduceat(w * y, starts) / mass,
+        mass**2 / np.add.reduceat(side.squares, starts),
+    )
     fit = Polynomial(x, counts, degree, float(np.abs(x).max()))
-    within = w @ (y - means[place]) ** 2 / max(mass @ (1 - 1 / counts), 1e-300)
+    # Where an entry stands for several scores, its rows differ by those shocks too.
+    low, high = side.known_scores[[0, -1]]
+    lone = (x >= low) & (x <= high)
+    within = (w * lone[place]) @ (y - means[place]) ** 2
+    within /= max((mass * lone) @ (1 - 1 / counts), 1e-300)
     excess = counts @ fit.residuals(means) ** 2 - spare * within
-    shared = max(excess, 0) / (counts @ (1 - fit.leverage()))
-    # The sandwich has counted each row with itself, and with its cluster.
-    if side.errors.groups is not None:
-        row = np.bincount(combinations([place, side.errors.ways()[0]], n), row)
-    return Variance(float(shared * max(shares @ shares - row @ row, 0)), spare)
+    values = side.values_in(starts)
+    shared = max(excess, 0) / ((counts / values) @ (1 - fit.leverage()))
+    return Variance(float(shared * max(shares @ (shares / values) - counted, 0)), spare)

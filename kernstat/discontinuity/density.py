@@ -11,18 +11,18 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array, order_statistics
+from kernstat.arrays import Array
 from kernstat.discontinuity.bandwidths import select
 from kernstat.discontinuity.jump import Jump, Settings
 from kernstat.discontinuity.sample import Pair, Sample, TooFewRowsError
-from kernstat.discontinuity.variance import variance_of
 from kernstat.inference.errors import ErrorModel
 
 
 def density_statistic(sample: Sample, bandwidth: Pair | None) -> float:
     """Return the z statistic of the jump in the density."""
-    step = _grid_step(np.concatenate([-sample.distances[0][::-1], sample.distances[1]]))
+    step = grid_step(sample.known_scores)
     width, origin, count = _bins(sample, bandwidth, step)
+    sample = sample.for_bins(origin + width * np.arange(-count - 2, count + 2))
     bins = np.floor(np.clip((sample.x - origin) / width, -count - 2, count + 1)).astype(np.intp)
     bins[: sample.split] = np.minimum(bins[: sample.split], -1)
     # The outer bins are only partly filled, unless each is one value.
@@ -47,13 +47,14 @@ def density_statistic(sample: Sample, bandwidth: Pair | None) -> float:
     row, start = np.zeros(len(x)), int(np.searchsorted(histogram.x, jump.sample.x[0]))
     row[start : start + len(jump.sample.x)] = jump.rows[1]
     shares = row[bins] * weights
-    clustered = near.errors.cov_type == "cluster"
-    errors = replace(near.errors if clustered else ErrorModel("HC0", False), bias_correction=False)
+    squares = np.bincount(bins, near.squares, len(x))
     # Under the null the shares have mean 0, so they need no centring.
-    spread = variance_of(shares, np.ones(len(shares)), errors, np.zeros_like, 1).value
-    if sum(map(len, near.distances)) < len(near.x):
-        squares = np.bincount(bins, weights**2, len(x))
-        spread = max(spread, _dispersion(histogram, squares) * float(shares @ shares))
+    spread = independent = float(row**2 @ squares)
+    if near.errors.cov_type == "cluster":
+        errors = replace(near.errors, bias_correction=False)
+        spread = near.variance(shares, np.ones(len(shares)), errors, np.zeros_like, 1).value
+    if near.n_values < near.nobs:
+        spread = max(spread, _dispersion(histogram, squares) * independent)
     return float(shares.sum() / spread**0.5) if spread else 0.0
 
 
@@ -69,11 +70,9 @@ def _dispersion(histogram: Sample, variances: Array) -> float:
 def _bins(sample: Sample, bandwidth: Pair | None, step: float) -> tuple[float, float, int]:
     """Return the bins' width, the edge between the two sides, and the most bins on a side."""
     # Bins count alike, so the empty ones of a long tail would set the scale of the selector.
-    ends = [
-        np.abs(order_statistics(sample.x[side], [0.1, 0.9], True)).max() for side in sample.sides
-    ]
+    ends = [np.abs(each).max() for each in sample.quantiles([0.1, 0.9])]
     reach = max(bandwidth) if bandwidth else min(ends) or max(ends)
-    count = int(np.clip(len(sample.x) ** 0.5, tuning.LEAST_BINS, sizes.CUTOFF_CELLS))
+    count = int(np.clip(sample.nobs**0.5, tuning.LEAST_BINS, sizes.CUTOFF_CELLS))
     if not step:
         return reach / count, 0.0, count
     # A rounded score needs the same number of its possible values in every bin.
@@ -82,7 +81,7 @@ def _bins(sample: Sample, bandwidth: Pair | None, step: float) -> tuple[float, f
     return width, origin, max(int(reach / width) + 1, tuning.LEAST_BINS // 2)
 
 
-def _grid_step(values: Array) -> float:
+def grid_step(values: Array) -> float:
     """Return the step of the grid on which sorted values lie, or 0."""
     gaps = np.diff(values)
     multiples = gaps / gaps.min()

@@ -13,7 +13,7 @@ from kernstat.arrays import Array
 from kernstat.discontinuity.coarse import checking_widths, is_tied, misfit
 from kernstat.discontinuity.sample import Pair, Sample, wider
 from kernstat.discontinuity.sides import Adjustment, Sides
-from kernstat.discontinuity.variance import Variance, variance_of
+from kernstat.discontinuity.variance import Variance
 from kernstat.inference.effects import Effects
 from kernstat.inference.pointwise import t_quantile
 from kernstat.lazy import cached_property
@@ -121,7 +121,7 @@ class Jump:
             )
 
         row = adjustment.whole(row) if adjustment else row
-        variance = variance_of(row, sides.residuals(y), errors, leverage, spent)
+        variance = self.sample.variance(row, sides.residuals(y), errors, leverage, spent)
         if corrected and self.coarse:
             return variance.plus(misfit(self.sample, row, y, self.settings.degree + 1))
         return variance

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
+from kernstat.arrays import Array, combinations
+from kernstat.discontinuity.variance import Leverage, Variance, variance_of
 from kernstat.inference.errors import ErrorModel
 from kernstat.kernels import Kernel
 from kernstat.lazy import cached_property
@@ -50,6 +53,39 @@ class Sample:
     kernel: Kernel
     least_rows: int = tuning.ROWS_PER_COEFFICIENT
 
+    # Whether an entry may stand for many rows.
+    summed: ClassVar[bool] = False
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return len(self.x)
+
+    @property
+    def n_values(self) -> int:
+        """The number of distinct scores."""
+        return sum(map(len, self.distances))
+
+    @property
+    def fitted(self) -> Any:
+        """The index of the entries that the fits rest on."""
+        return slice(None)
+
+    @property
+    def squares(self) -> Array:
+        """The squared weights."""
+        return np.ones(len(self.x)) if self.weights is None else self.weights**2
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of the score."""
+        return float(self.x.std())
+
+    @property
+    def known_scores(self) -> Array:
+        """Distinct scores in rising order, with none left out between them."""
+        return np.concatenate([-self.distances[0][::-1], self.distances[1]])
+
     @cached_property
     def split(self) -> int:
         """The number of rows below the cutoff."""
@@ -72,18 +108,70 @@ class Sample:
         reach = 1 + (1e-12 if self.kernel.flat else -1e-12)
         return slice(*np.searchsorted(self.x, [-widths[0] * reach, widths[1] * reach]).tolist())
 
-    def part(self, rows: slice, shift: float = 0.0) -> Sample:
-        """Return a run of the rows, with the cutoff moved by `shift`."""
+    def part(self, rows: Any) -> Self:
+        """Return some of the rows, in their order."""
         weights, groups = self.weights, self.errors.groups
-        return Sample(
-            self.x[rows] - shift if shift else self.x[rows],
-            self.y[:, rows],
-            self.z[:, rows],
-            None if weights is None else weights[rows],
-            self.errors if groups is None else replace(self.errors, groups=groups[rows]),
-            self.kernel,
-            self.least_rows,
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[:, rows],
+            z=self.z[:, rows],
+            weights=None if weights is None else weights[rows],
+            errors=self.errors if groups is None else replace(self.errors, groups=groups[rows]),
         )
+
+    def placebos(self, shifts: list[float]) -> Iterable[Sample]:
+        """Return the sharp design at each false cutoff, of the rows on its side of the true one."""
+        sides = ((self.part(self.sides[shift > 0]), shift) for shift in shifts)
+        return (replace(side, x=side.x - shift, y=side.y[:1]) for side, shift in sides)
+
+    def for_bins(self, edges: Array) -> Sample:
+        """Return a sample in which the rows between some edges can be counted."""
+        return self
+
+    def snapped(self, widths: Pair) -> Pair:
+        """Return the nearest widths whose rows are known exactly."""
+        return widths
+
+    def at_ranks(self, ranks: Any) -> Any:
+        """Return the scores of the rows with some ranks."""
+        return self.x[ranks]
+
+    def quantiles(self, shares: Any) -> list[Array]:
+        """Return each side's scores that are nearest to some quantiles."""
+        sides = map(self.part, self.sides)
+        return [s.at_ranks(np.rint(np.array(shares) * (s.nobs - 1)).astype(int)) for s in sides]
+
+    def distances_at(self, share: float) -> list[float]:
+        """Return the distance that holds a share of each side's distinct values."""
+        return [float(each[int(share * (len(each) - 1))]) for each in self.distances]
+
+    def runs(self, length: int) -> Array | None:
+        """Return where each side's runs of so many rows start; None if tied rows fill any."""
+        if (self.x[length::length] == self.x[:-length:length]).any():
+            return None
+        return np.concatenate([np.arange(side.start, side.stop, length) for side in self.sides])
+
+    def values_in(self, starts: Array) -> Array | float:
+        """Return the effective number of scores for which each run of equal ones stands."""
+        return 1.0
+
+    def ways(self) -> list[Array]:
+        """Return the clusters of each way."""
+        return self.errors.ways()
+
+    def variance(
+        self, row: Array, resid: Array, errors: ErrorModel, leverage: Leverage, spent: int
+    ) -> Variance:
+        """Return the variance of l'y, as `variance_of` does."""
+        return variance_of(row, resid, errors, leverage, spent)
+
+    def own_squares(self, row: Array) -> float:
+        """Return Σ l_i l_j over the pairs of tied rows that a sandwich counts."""
+        if self.errors.groups is not None:
+            place = np.cumsum(np.r_[False, self.x[1:] != self.x[:-1]])
+            row = np.bincount(combinations([place, self.ways()[0]], len(row)), row)
+        return float(row @ row)
 
     def of(self, response: Array) -> Sample:
         """Return the sharp design of another response, without covariates."""
@@ -91,14 +179,18 @@ class Sample:
 
     def counts(self, widths: Pair) -> tuple[int, int]:
         """Return the numbers of rows that a window holds on each side."""
-        rows = self.window(widths)
-        return self.split - rows.start, rows.stop - self.split
+        return self.part(self.window(widths)).sizes
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of rows on each side."""
+        return self.split, len(self.x) - self.split
 
     def reach(self, values: int, rows: int = 1) -> Pair:
         """Return the least widths that hold so many distinct values and rows, or else all."""
-        widths = []
-        for distinct, x in zip(self.distances, self._outwards(), strict=True):
-            last = abs(x[min(rows, len(x)) - 1])
+        widths, (below, above) = [], self.sizes
+        lasts = np.abs(self.at_ranks([max(below - rows, 0), below + min(rows, above) - 1]))
+        for distinct, last in zip(self.distances, lasts, strict=True):
             count = max(values, int(np.searchsorted(distinct, last)) + 1)
             # The kernel is 0 at its edge, which so lies at the next value, unless that is far.
             inside = distinct[min(count, len(distinct)) - 1]
@@ -109,7 +201,7 @@ class Sample:
     def require(self, degree: int, widths: Pair | None = None, name: str = "") -> None:
         """Refuse sides, or the window called `name`, that leave a polynomial no residual."""
         near = self if widths is None else self.part(self.window(widths))
-        rows = [side.stop - side.start for side in near.sides]
+        rows = near.sizes
         values = [len(each) for each in near.distances]
         if min(rows) < degree + 2 or min(values) < degree + 1:
             where, cure = (f"the {name} holds", "Widen it") if name else ("there are", "Add rows")
@@ -119,9 +211,6 @@ class Sample:
                 f"below the cutoff, and {rows[1]:,} with {values[1]:,} at or above it. {cure}, "
                 "or lower the degree; the correction for bias takes one degree more than the fit."
             )
-
-    def _outwards(self) -> tuple[Array, Array]:
-        return self.x[: self.split][::-1], self.x[self.split :]
 
 
 def run_starts(x: Array) -> Array:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +17,17 @@ from kernstat.data.checks import check_varies
 from kernstat.data.clock import is_series
 from kernstat.data.formula.syntax import RUNNING
 from kernstat.data.rows import WEIGHTS
+from kernstat.data.values.columns import is_partitioned
 from kernstat.discontinuity.jump import Settings
 from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.errors import error_model
+from kernstat.models.errors import error_model, read_cov_type
 from kernstat.models.options import check_size
+from kernstat.models.partitioned.discontinuity import fit_jump
+from kernstat.models.partitioned.model import PartitionedModel
 from kernstat.report.wording import value_texts
 from kernstat.results.discontinuity import DiscontinuityResults
 from kernstat.results.discontinuity_design import Design, read_cutoff, read_widths
+from kernstat.results.partitioned_discontinuity import PartitionedDiscontinuity
 from kernstat.storage import Stored
 from kernstat.validation import reject_unknown, whole_number
 
@@ -75,14 +81,14 @@ class RegressionDiscontinuity(Stored):
         self._setup(data, options)
 
     @classmethod
-    def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Self:
+    def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Any:
         """Build the model from a formula.
 
         Parameters
         ----------
         formula : str
             Such as ``"y ~ score + z"``: the running variable, and then any covariates.
-        data : DataFrame, dict or table
+        data : DataFrame, dict, table or Dask DataFrame
             The columns.
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where to find names that are not columns; by default, the caller's variables.
@@ -93,10 +99,13 @@ class RegressionDiscontinuity(Stored):
         -------
         RegressionDiscontinuity
         """
-        env, (reading, options) = data_layer.capture(eval_env), _split(options)
+        env, (reading, own) = data_layer.capture(eval_env), _split(options)
+        if is_partitioned(data):
+            build = partial(cls.from_formula, formula, eval_env=env)
+            return PartitionedModel(build, data, options, fit_jump, PartitionedDiscontinuity)
         dataset = data_layer.from_formula(formula, data, env=env, semiparametric=RUNNING, **reading)
         model = object.__new__(cls)
-        model._setup(dataset, options)
+        model._setup(dataset, own)
         return model
 
     def _setup(self, data: Dataset, options: dict[str, Any]) -> None:
@@ -120,6 +129,11 @@ class RegressionDiscontinuity(Stored):
 
     def _adopt(self, design: Design) -> None:
         self.specification, self.data = design, design.data
+
+    def _with_dataset(self, data: Dataset) -> Self:
+        model = object.__new__(type(self))
+        model._adopt(replace(self.specification, data=data))
+        return model
 
     @property
     def cutoff(self) -> Any:
@@ -175,17 +189,22 @@ class RegressionDiscontinuity(Stored):
         -------
         DiscontinuityResults
         """
-        if cov_type is None and is_series(self.data):
+        cov_type = self._cov_type_for(self.data, read_cov_type(cov_type, None)[0])
+        errors = error_model(self.data, cov_type, cov_kwds, bias_correction)
+        return DiscontinuityResults(self, errors, self.specification.settings)
+
+    @staticmethod
+    def _cov_type_for(data: Dataset, cov_type: str | None) -> str:
+        if cov_type is None and is_series(data):
             # A few dates with many rows each are a coarse score, and too short a series.
-            values = len(np.unique(self.data.points.x))
-            cov_type = "local" if values < min(sizes.DISCRETE_VALUES, self.data.nobs) else "HAC"
-        errors = error_model(self.data, cov_type or "local", cov_kwds, bias_correction)
-        if errors.cov_type == "nonrobust":
+            values = len(np.unique(data.points.x))
+            cov_type = "local" if values < min(sizes.DISCRETE_VALUES, data.nobs) else "HAC"
+        if cov_type == "nonrobust":
             raise ValueError(
                 "cov_type='nonrobust' takes one variance for both sides, which a treatment may "
                 "change. Leave cov_type out, or use 'HC0'."
             )
-        return DiscontinuityResults(self, errors, self.specification.settings)
+        return cov_type or "local"
 
     def _to_state(self) -> dict[str, Any]:
         design = self.specification

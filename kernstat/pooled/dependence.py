@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -67,13 +67,7 @@ class Dependence:
         if self.time is not None and self.starts is not None:
             blocks = locate(self.starts, chunk.points.x[:, self.time[0]])
             ways = [(np.arange(len(self.starts), dtype=np.uint64), blocks)]
-        if len(ways) == 2:
-            (first, rows), (second, columns) = ways
-            pairs, codes = np.unique(rows * len(second) + columns, return_inverse=True)
-            ways.append(
-                (mixed(first[pairs // len(second)] ^ mixed(second[pairs % len(second)])), codes)
-            )
-        found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in ways)
+        found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in with_crossing(ways))
         return Sums({f"way {j}": each for j, each in enumerate(found)})
 
     def meat(
@@ -102,6 +96,15 @@ class Dependence:
             return Meat(parts[:1], np.inf, None, note)
         effective = count if fewest.mass is None else effective_count(fewest.mass @ level)
         return Meat(parts, float(cluster_df(effective, count - 1)), fewest.mass, note)
+
+
+def with_crossing(ways: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
+    """Return a chunk's clusters, and after two ways those of their crossing."""
+    if len(ways) != 2:
+        return list(ways)
+    (first, rows), (second, columns) = ways
+    pairs, codes = np.unique(rows * len(second) + columns, return_inverse=True)
+    return [*ways, (mixed(first[pairs // len(second)] ^ mixed(second[pairs % len(second)])), codes)]
 
 
 def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None) -> Array:

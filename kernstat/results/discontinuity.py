@@ -11,8 +11,8 @@ from scipy import special
 
 from kernstat.discontinuity.bandwidths import select
 from kernstat.discontinuity.density import density_statistic
-from kernstat.discontinuity.jump import Jump, Settings
-from kernstat.discontinuity.sample import Pair
+from kernstat.discontinuity.jump import Estimate, Jump, Settings
+from kernstat.discontinuity.sample import Pair, Sample
 from kernstat.exceptions import KernstatWarning, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
@@ -31,27 +31,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class DiscontinuityResults(ParameterResults, Stored):
-    """The effect at the cutoff, which is ``params["effect"]``, and the checks of the design.
+class CutoffEffect(ParameterResults, Stored):
+    """The effect at the cutoff, which is ``params["effect"]``."""
 
-    Attributes
-    ----------
-    model : RegressionDiscontinuity
-        The model.
-    nobs : int
-        The number of rows, whether or not they are near the cutoff.
-    cov_type : str
-        How the variance was estimated.
-    """
-
-    def __init__(self, model: Any, errors: ErrorModel, settings: Settings) -> None:
-        self.model, self.nobs, self.cov_type = model, model.data.nobs, errors.cov_type
-        self._plan: Design = model.specification
-        self._error_model, self._sorted = errors, self._plan.sample(errors)
-        self._jump = Jump(self._sorted, select(self._sorted, settings))
-        self._at_cutoff = self._jump.estimate(errors.bias_correction)
-        for caution in views.cautions(self._jump):
-            warn(caution, KernstatWarning)
+    _at_cutoff: Estimate
 
     @property
     def _effects(self) -> Effects:
@@ -87,6 +70,31 @@ class DiscontinuityResults(ParameterResults, Stored):
         if np.isinf(limits).any():
             warn(views.UNBOUNDED, KernstatWarning)
         return self._table(limits[None], None)
+
+
+class DiscontinuityResults(CutoffEffect):
+    """The effect at the cutoff, which is ``params["effect"]``, and the checks of the design.
+
+    Attributes
+    ----------
+    model : RegressionDiscontinuity
+        The model.
+    nobs : int
+        The number of rows, whether or not they are near the cutoff.
+    cov_type : str
+        How the variance was estimated.
+    """
+
+    def __init__(
+        self, model: Any, errors: ErrorModel, settings: Settings, sample: Sample | None = None
+    ) -> None:
+        self.model, self.nobs, self.cov_type = model, model.data.nobs, errors.cov_type
+        self._plan: Design = model.specification
+        self._error_model, self._sorted = errors, sample or self._plan.sample(errors)
+        self._jump = Jump(self._sorted, select(self._sorted, settings))
+        self._at_cutoff = self._jump.estimate(errors.bias_correction)
+        for caution in views.cautions(self._jump):
+            warn(caution, KernstatWarning)
 
     @property
     def bandwidth(self) -> Any:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import order_statistics
 from kernstat.discontinuity.bandwidths import select
 from kernstat.discontinuity.jump import Estimate, Jump, NoFirstStageError, Settings
 from kernstat.discontinuity.sample import Pair, Sample, TooFewRowsError
@@ -63,16 +62,14 @@ def by_bandwidth(design: Design, sample: Sample, settings: Settings, given: Any)
 def placebos(design: Design, sample: Sample, given: Any) -> list[Refit]:
     """Return the response's jump at each false cutoff."""
     if given is None:
-        found = [order_statistics(sample.x[side], QUARTILES) for side in sample.sides]
-        shifts = [shift for shift in np.unique(found).tolist() if shift]
+        shifts = [shift for shift in np.unique(sample.quantiles(QUARTILES)).tolist() if shift]
     else:
         variable = design.data.numeric[0]
         shifts = [read_cutoff(variable, each) - design.cutoff for each in _listed(given)]
         if 0 in shifts:
             raise ValueError("A placebo cutoff must differ from the true one. Remove it.")
-    sharp, refits = replace(sample, y=sample.y[:1]), []
-    for shift in shifts:
-        side = sharp.part(sample.sides[shift > 0], shift)
+    refits = []
+    for shift, side in zip(shifts, sample.placebos(shifts), strict=True):
         refits += _refit(side, design.settings, shift, given is not None)
     return refits
 

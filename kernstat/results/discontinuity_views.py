@@ -6,7 +6,7 @@ import numpy as np
 
 from kernstat import tuning
 from kernstat.discontinuity.jump import Jump
-from kernstat.discontinuity.sample import Sample, run_starts
+from kernstat.discontinuity.sample import Sample
 from kernstat.report.views import CutoffView, DiscontinuityView
 from kernstat.report.wording import counted, value_texts, width_text
 from kernstat.results.discontinuity_design import Design
@@ -22,7 +22,7 @@ SHOWN_WIDTHS = 5
 def cautions(jump: Jump) -> list[str]:
     """Return what makes an interval doubtful."""
     sample, degree, found = jump.sample, jump.settings.degree, []
-    rows = min(side.stop - side.start for side in sample.sides)
+    rows = min(sample.sizes)
     if rows < tuning.ROWS_PER_COEFFICIENT * (degree + 1):
         found.append(f"One side has only {rows} rows in use, so the standard error is rough.")
     elif jump.coarse and min(map(len, sample.distances)) <= degree + 2:
@@ -33,7 +33,7 @@ def cautions(jump: Jump) -> list[str]:
     if not np.ptp(sample.y[0]):
         found.append("The response is constant near the cutoff, so the interval has no width.")
     if sample.errors.cov_type == "cluster":
-        count = min(len(np.unique(codes)) for codes in sample.errors.ways())
+        count = min(len(np.unique(codes[codes >= 0])) for codes in sample.ways())
         if count < tuning.FEW_CUTOFF_CLUSTERS:
             found.append(
                 f"The window has only {counted(count, 'cluster')}, so the standard error is rough."
@@ -67,10 +67,10 @@ def summary_view(design: Design, sample: Sample, jump: Jump, alpha: float) -> Di
     ]
     used = sample.part(sample.window(bandwidth))
     sides = [
-        ["Rows", *(f"{side.stop - side.start:,}" for side in sample.sides)],
+        ["Rows", *(f"{count:,}" for count in sample.sizes)],
         ["Bandwidth", *(width_text(variable, width) for width in bandwidth)],
         ["Rows used", *(f"{count:,}" for count in sample.counts(bandwidth))],
-        ["Distinct values used", *(f"{len(run_starts(used.x[side])):,}" for side in used.sides)],
+        ["Distinct values used", *(f"{used.part(side).n_values:,}" for side in used.sides)],
         ["Bias bandwidth", *(width_text(variable, width) for width in bias_bandwidth)],
         ["Rows used for the bias", *(f"{count:,}" for count in sample.counts(bias_bandwidth))],
     ]
@@ -90,6 +90,8 @@ def _notes(design: Design, jump: Jump) -> list[str]:
         "weak first stage too.": data.treatment is not None,
         "Rows are tied, so the corrected standard error counts how far the mean at each value "
         "lies off the polynomial.": jump.coarse,
+        "The rows of a Dask frame were summed in cells, on which the fit is computed. Where "
+        "distinct values are many, their number is estimated.": jump.sample.summed,
         "Slopes are per day.": data.numeric[0].is_time and jump.settings.deriv > 0,
         f"Covariates: {', '.join(data.linear_terms)}.": bool(data.linear_terms),
         f"Dropped for missing values: {counted(data.n_missing, 'row')}.": data.n_missing > 0,
@@ -103,6 +105,7 @@ def cutoff_view(design: Design, sample: Sample, jump: Jump) -> CutoffView:
     widths, near = jump.settings.bandwidth, jump.sample
     assert widths
     shown = sample.part(sample.window((SHOWN_WIDTHS * widths[0], SHOWN_WIDTHS * widths[1])))
+    shown = shown.part(shown.fitted)
     y, local, name = shown.y[0], near.y[0], str(design.data.response)
     if jump.adjustment:
         slopes = jump.adjustment.solver @ (local - local[0])

@@ -34,6 +34,12 @@ JOBS = {
         lambda d: ks.local_glm("card ~ distance", d, family="binomial").fit(),
         ["card", "distance"],
     ),
+    "density": (lambda d: ks.kde("~ distance", d).fit(), ["distance"]),
+    "jump": (lambda d: ks.rd("tip ~ distance", d, cutoff=2).fit(), ["tip", "distance"]),
+    "clustered-jump": (
+        lambda d: ks.rd("tip ~ distance", d, cutoff=2).fit(**BY_DRIVER),
+        ["tip", "distance", "driver"],
+    ),
 }
 
 
@@ -82,7 +88,8 @@ class Watch:
 
 def finished(job, data):
     results = JOBS[job][0](data)
-    results.conf_band(**{"term": "lo(distance)"} if job == "sum" else {})
+    if "jump" not in job:
+        results.conf_band(**{"term": "lo(distance)"} if job == "sum" else {})
     return results.summary().as_text()
 
 

@@ -18,15 +18,16 @@ if TYPE_CHECKING:
 MAX_BINS = 40
 
 
-def plot_cutoff(view: CutoffView, bins: int | None, ax: Any) -> Figure:
-    """Draw the means, whose areas follow their weight, and the fits within the bandwidth."""
+def plot_cutoff(view: CutoffView, bins: int | None, ax: Any, binned: bool = False) -> Figure:
+    """Draw the fits, and means whose areas follow their weight. `binned` rows are those means."""
     bins = None if bins is None else whole_number("bins", bins, 1, 10_000)
     fig, (ax,) = get_panels(1, ax)
 
     def show(x: Array) -> Array:
         return axis_values(view.variable, view.cutoff + x)
 
-    x, y, mass = np.concatenate([_means(*side, bins) for side in view.rows], axis=1)
+    means: list[Any] = [side if binned else bin_means(*side, bins) for side in view.rows]
+    x, y, mass = np.concatenate(means, axis=1)
     areas = np.clip(22 * mass / np.median(mass), 5, 60)
     ax.scatter(show(x), y, areas, color=GREY, linewidths=0, alpha=0.8, label="binned means")
     for (at, fit), name in zip(view.fits, ("fit within the bandwidth", "_nolegend_"), strict=True):
@@ -38,7 +39,7 @@ def plot_cutoff(view: CutoffView, bins: int | None, ax: Any) -> Figure:
     return fig
 
 
-def _means(x: Array, y: Array, weights: Array, bins: int | None) -> Array:
+def bin_means(x: Array, y: Array, weights: Array, bins: int | None) -> Array:
     """Return the mean score, mean response and weight of the equal bins of one side."""
     values, codes = np.unique(x, return_inverse=True)
     if bins is not None or len(values) > min(MAX_BINS, len(x) / 2):
