@@ -196,7 +196,8 @@ class SurfaceSmoother(Smoother):
 
     def partition(self, count: int) -> Partition:
         """Return about `count` compact cells of whole places, or the places if they are as few."""
-        if self.tree.hierarchy is None or len(self.places) < LEAF * count:
+        # Equal cells resolve the bulk better, and are worth their sorts unless the data are huge.
+        if self.tree.hierarchy is None or len(self.places) < max(LEAF * count, sizes.HUGE_ROWS):
             return super().partition(count)
         boxes = self.tree.hierarchy()
         return boxes.runs(boxes.starts[boxes.about(count)])
