@@ -54,7 +54,7 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
     left, constants = columns @ smoother.design.gram @ columns.T, []
     for j, (_, name) in enumerate(wanted):
         if left[j, j] > 1e-10 * whole[j]:
-            left -= np.outer(left[j], left[j] / left[j, j])
+            left[j:, j:] -= left[j, j:, None] * (left[j, j:] / left[j, j])
             constants += [name] if isinstance(name, int) else []
         elif isinstance(name, str):
             others = (

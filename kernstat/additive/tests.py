@@ -94,10 +94,11 @@ def _directions(curve: Curve, mass: Array, count: int) -> tuple[Array, Array]:
         index = np.unique(x, return_inverse=True)[1]
         shares = np.bincount(index, mass) / mass.sum()
         ranks.append((np.cumsum(shares) - shares / 2)[index] * np.pi)
-    cosines = [
-        np.cos(np.array(frequencies)[:, None] * ranks).prod(axis=0)
-        * np.all([knots.codes[:, j] == level for j, level in levels], axis=0)
-        for frequencies, levels in islice(waves(knots, count), count)
-    ]
+    chosen = list(islice(waves(knots, count), count))
+    frequencies = np.array([wave.frequencies for wave in chosen])
+    cosines = np.cos(frequencies[:, :, None] * np.array(ranks)).prod(axis=1)
+    for row, wave in zip(cosines, chosen, strict=True):
+        for j, level in wave.levels:
+            row *= knots.codes[:, j] == level
     lines = (knots.x - np.average(knots.x, 0, mass)) / np.ptp(knots.x, axis=0)
-    return lines.T, np.array(cosines)
+    return lines.T, cosines

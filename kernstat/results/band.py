@@ -103,6 +103,8 @@ def with_predictors(data: Dataset, query: Query, columns: dict[str, Array]) -> p
     shown: Any = data.decode(query.at)
     if query.valid is not None and not query.valid.all():
         shown = shown.set_axis(np.flatnonzero(query.valid)).reindex(range(len(query.valid)))
-    table = {f"{name}_exog" if name in columns else name: shown[name].array for name in shown}
+    table = {
+        f"{name}_exog" if name in columns else name: each.array for name, each in shown.items()
+    }
     table |= {name: query.expand(values) for name, values in columns.items()}
     return pd.DataFrame(table, query.index, copy=False)

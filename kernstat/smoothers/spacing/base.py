@@ -84,15 +84,14 @@ class Neighbours(NamedTuple):
 
 def interpolate(known: Array, wanted: Any, values: Array) -> Array:
     """Return `values` where each rising row of `known` reaches `wanted`, or at its nearer end."""
-    wanted = np.reshape(wanted, (-1, 1))
+    wanted = np.asarray(wanted).reshape(-1, 1)
     reached = known >= wanted
     reached[:, 0], reached[:, -1] = False, True
     above = reached.argmax(axis=1) + np.arange(0, known.size, known.shape[1])
-    low, high, before, after = (
-        table.take(j) for table in (known, values) for j in (above - 1, above)
-    )
+    below = above - 1
+    low, high, before = known.take(below), known.take(above), values.take(below)
     step = (np.minimum(np.maximum(wanted[:, 0], low), high) - low) / np.maximum(high - low, 1e-300)
-    return before + step * (after - before)
+    return before + step * (values.take(above) - before)
 
 
 def soft_maximum(a: Array, b: Array) -> Array:

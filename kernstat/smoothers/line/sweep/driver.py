@@ -99,7 +99,7 @@ class Sweep:
         # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
         near = not kernel.compact and len(nodes) == 0
         tail = left_out(self.mass) if near else 0.0
-        ridges = np.r_[np.zeros(self.degree), self.ridge]
+        ridges = np.array([0.0] * self.degree + [self.ridge])
         shape = Shape(
             kernel.inner,
             kernel.outer,
