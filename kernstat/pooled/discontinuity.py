@@ -237,7 +237,8 @@ class Pool:
         steps = max(int(length / GROWTH * (4 if self.kernel.flat else 1)) + 1, most)
         rungs = even * np.sinh(np.linspace(0, length, steps + 1))
         cuts = np.unique(self._edges(np.r_[rungs, np.ravel([*filter(None, self.settings[2:])])]))
-        narrowest = 16 * rungs[1]
+        first, last = np.searchsorted(cuts, sample.x[[0, -1]], "right")
+        cuts, narrowest = cuts[max(first - 1, 0) : max(last, 1)], 16 * rungs[1]
         if _is_whole(counted) and len(sample.nearest) <= len(cuts):
             cuts, narrowest = sample.nearest, 0.0
         if sum(counts) * len(cuts) * (len(place.centres) + 3) > sizes.MAX_CLUSTER_SUMS:
@@ -340,21 +341,23 @@ def _moments(x: Array, chunk: Chunk, place: Place, pooling: Pooling, squared: bo
 
 
 def _cluster_sums(x: Array, chunk: Chunk, place: Place, cuts: Array, known: list[Any]) -> Sums:
-    """Return the rows, weight and weighted columns of each cluster in each cell."""
+    """Return the rows, any weight, and the weighted columns of each cluster in each cell."""
     cells, sums, w = locate(cuts, x), Sums(), chunk.weights
     mass = chunk.counts if w is None else w if chunk.counts is None else w * chunk.counts
+    first = 1 if w is None else 2
     for j, ((keys, places), own) in enumerate(zip(_keys(chunk), known, strict=True)):
         # Unions of independent clusters are independent, so too many are merged at random.
         count = MOST_CLUSTERS if own is None else len(own)
         codes = keys.astype(np.intp) % count if own is None else locate(own, keys)
         add = partial(np.bincount, cells * count + codes.take(places), minlength=len(cuts) * count)
-        table = np.empty((3 + len(place.centres), len(cuts) * count))
+        # Many clusters make a large table, each of whose sums has few rows and needs few digits.
+        shape = first + 1 + len(place.centres), len(cuts) * count
+        table = np.empty(shape, np.float32 if count > sizes.SMALL_ROWS else float)
         table[0] = add(chunk.counts)
-        table[1] = table[0] if w is None else add(mass)
-        for row, column in zip(
-            table[2:], chain([x - cuts[cells]], place.columns(chunk)), strict=True
-        ):
-            row[:] = add(column if mass is None else column * mass)
+        if w is not None:
+            table[1] = add(mass)
+        for k, column in enumerate(chain([x - cuts.take(cells)], place.columns(chunk)), first):
+            table[k] = add(column if mass is None else column * mass)
         sums[str(j)] = table
     return sums
 
@@ -362,12 +365,13 @@ def _cluster_sums(x: Array, chunk: Chunk, place: Place, cuts: Array, known: list
 def _cluster_probes(sums: Sums, place: Place, cuts: Array) -> list[Block]:
     blocks = []
     for way, table in enumerate(sums.values()):
-        used = np.flatnonzero(table[1] > 0)
+        used = np.flatnonzero(table[-len(place.centres) - 2] > 0)
         cells, groups = np.divmod(used, table.shape[1] // len(cuts))
-        means = table[2:, used] / table[1, used]
+        totals, means = np.split(table[:, used].astype(float), [-len(place.centres) - 1])
+        means /= totals[-1]
         means[0] += cuts[cells]
         means[1:] += place.centres[:, None]
-        blocks.append(_probes(means, table[1, used], table[0, used], way, groups))
+        blocks.append(_probes(means, totals[-1], totals[0], way, groups))
     return blocks
 
 
