@@ -49,8 +49,10 @@ ACCURACY = (
     Accuracy(3.8, 0.08, 0.3, sizes.SURFACE_WORK),
     Accuracy(3.0, 0.08, 0.3, sizes.SURFACE_WORK),
 )
+# Where so many exact passes would take a second or so, cells would save little, and a mesh is fine.
+QUICK_PASSES, QUICK = 8, Accuracy(np.inf, 0.0, 0.02, np.inf)
 # So many random rows check the cells, beside the extremes.
-CHECKS = 24
+CHECKS = 64
 # Cells are made finer only while the work allowed leaves so many fits for the patches.
 LEAST_FITS = 12_000
 # The worst miss in a patch that serves only for sums over the rows.
@@ -105,8 +107,10 @@ class Plan:
     def _tree(self) -> Hierarchy:
         return self._reach.tree
 
-    @property
+    @cached_property
     def _accuracy(self) -> Accuracy:
+        if not is_long(self.smoother, self.smoother.points, QUICK_PASSES):
+            return QUICK
         return ACCURACY[min(len(self._tree.x), len(ACCURACY)) - 1]
 
     def _fit(self, on: SurfaceSmoother, y: Sequence[Array], _: object, at: Points) -> Array:
@@ -114,7 +118,11 @@ class Plan:
 
     def _sources(self, exact: SurfaceSmoother) -> Iterator[Source]:
         """Yield ever finer cells, and last the rows."""
-        if self.condensable and not callable(exact.window.bandwidth):
+        if (
+            self.condensable
+            and self._accuracy is not QUICK
+            and not callable(exact.window.bandwidth)
+        ):
             step = 1.4 ** min(3 / len(self._tree.x), 1)
             for power in range(4):
                 yield Source.of(exact, self._reach, self._accuracy.resolution * step**power)

@@ -73,6 +73,9 @@ def solve(
     target = (layout.powers == wanted).all(axis=2).ravel() * float(math.factorial(deriv.order))
     out = np.full((len(at), 2 + len(columns)), np.nan)
 
+    # Each slope has a window of its own, so one that is lost is left to be fitted apart.
+    may_grow = problem.may_grow and deriv != GRADIENT
+
     def per_radius(part: Array | slice) -> Array:
         return (problem.unit[axes] * radius[part, None]) ** -deriv.order
 
@@ -85,7 +88,7 @@ def solve(
             scan(data, shape, layout, target, job, space, found, shares, back)
             lost = np.isinf(found[:, 1])
             found[lost, 1] = np.nan
-            out[part], part = found, part[(found[:, 0] < needed) | (lost & problem.may_grow)]
+            out[part], part = found, part[(found[:, 0] < needed) | (lost & may_grow)]
             part = part[~problem.is_full(at[part], radius[part])] if len(part) else part
             radius[part] *= GROWTH
         return back
