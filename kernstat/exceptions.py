@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 
@@ -19,8 +22,23 @@ class SelectionWarning(KernstatWarning):
     """The criterion was lowest at the least smoothing allowed."""
 
 
+_muted: ContextVar[tuple[type, ...]] = ContextVar("muted", default=())
+
+
+@contextmanager
+def muted(category: type[KernstatWarning]) -> Iterator[None]:
+    """Hold back a kind of warning in this thread. Python's filters are shared by all threads."""
+    token = _muted.set((*_muted.get(), category))
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
 def warn(message: str, category: type[KernstatWarning]) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
+    if issubclass(category, _muted.get()):
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("kernstat."):
         frame, level = frame.f_back, level + 1

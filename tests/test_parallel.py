@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -71,6 +72,19 @@ def test_threads_can_share_results():
     with ThreadPoolExecutor(4) as pool:
         for band in pool.map(lambda _: shared.conf_band(), range(4)):
             pd.testing.assert_frame_equal(band, model.fit().conf_band(), check_exact=True)
+
+
+def test_sums_in_several_threads_leave_the_warning_filters_alone():
+    def fit(seed):
+        seen = list(warnings.filters)
+        ks.gam("y ~ lo(x) + lo(z)", sample(300, seed)).fit()
+        return seen
+
+    fit(0)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(seen == before for seen in pool.map(fit, range(12)))
+    assert warnings.filters == before
 
 
 @posix

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -12,7 +11,7 @@ from kernstat import sizes
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother
 from kernstat.arrays import Array
-from kernstat.exceptions import SelectionWarning
+from kernstat.exceptions import SelectionWarning, muted
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.smoothness import choose
@@ -52,7 +51,7 @@ def choose_windows(
             partial, own = _partial(terms, j, fit, errors)
             if j not in last or not selects_alike(partial, last[j]):
                 last[j] = partial
-                windows[j] = terms.limited(j, _chosen(pieces[j], partial, own), least)
+                windows[j] = terms.limited(j, term_window(pieces[j], partial, own), least)
         # A pilot that was fine enough for every curve has left none of one in another.
         ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
         large = len(fit.y) > sizes.SMALL_ROWS
@@ -121,10 +120,10 @@ def _partial(
     return _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows)), errors
 
 
-def _chosen(piece: Piece, partial: LinearFit, errors: ErrorModel) -> Window:
-    with warnings.catch_warnings():
-        # A term's own narrowest window is no sign that the model follows the data.
-        warnings.simplefilter("ignore", SelectionWarning)
+def term_window(piece: Piece, partial: LinearFit, errors: ErrorModel) -> Window:
+    """Return the window that a curve's options choose on its partial residuals."""
+    # A term's own narrowest window is no sign that the model follows the data.
+    with muted(SelectionWarning):
         return choose(partial, piece.smooth.options, errors).window
 
 

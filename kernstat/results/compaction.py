@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +14,7 @@ from kernstat.additive.terms import Term
 from kernstat.data import Dataset
 from kernstat.data.outline import outline
 from kernstat.data.values.plain import pack
-from kernstat.exceptions import KernstatWarning, SparseDataWarning, warn
+from kernstat.exceptions import KernstatWarning, SparseDataWarning, muted, warn
 from kernstat.report.plots.contour import Surface
 from kernstat.report.plots.panels import Look, Picture
 from kernstat.report.plots.scatter import sample
@@ -51,8 +50,7 @@ def compact_state(
     sizes = {"": len(data.numeric)} | {term.name: len(term.numeric) for term in terms}
     for name, size in sizes.items() if data.numeric else ():
         keyword, band = {"term": name} if name else {}, None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SparseDataWarning)
+        with muted(SparseDataWarning):
             with suppress(ValueError):  # A sum of terms has no default grid.
                 band = _plain(results.conf_band(**keyword)) if size < 3 else None
             drawn = {

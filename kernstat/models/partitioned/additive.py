@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,13 +11,11 @@ from kernstat import sizes
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother, DivergenceError
 from kernstat.arrays import Array
-from kernstat.exceptions import SelectionWarning
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
-from kernstat.models.additive_windows import pilot_window, with_alpha
+from kernstat.models.additive_windows import pilot_window, term_window, with_alpha
 from kernstat.models.partitioned.model import Job
 from kernstat.models.partitioned.stand_ins import errors_on, remarks
-from kernstat.models.smoothness import choose
 from kernstat.parallel import serial_blas
 from kernstat.pooled.additive import Predictor, Report, Step, SummedInference, summed
 from kernstat.pooled.cells import Cells, Pooling
@@ -158,10 +155,8 @@ def _chosen(
         return options.window
     nodes = cells.nodes(sampled=errors.sampled)
     base = piece.smoother.reduced(nodes.points, nodes.weights)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SelectionWarning)
-        partial = LinearFit(base, nodes.y + curve(nodes.points))
-        return choose(partial, options, errors_on(cells, nodes, errors, dependence)).window
+    partial = LinearFit(base, nodes.y + curve(nodes.points))
+    return term_window(piece, partial, errors_on(cells, nodes, errors, dependence))
 
 
 def _scored(
