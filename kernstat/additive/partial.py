@@ -19,13 +19,17 @@ from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
 
+# Quadratic forms lose twice the digits that collinearity costs, and past this too few are left.
+MOST_INFLATION = 1e9
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KnotSmoother(PartialSmoother):
     """The smoother whose β is the additive model's, AX'Wy, and whose curve is exactly S(y - Zβ).
 
     What β adds to a variance or a leverage is then a quadratic form in a row of X, so that no
-    column of Z is smoothed. A window that is too narrow for the knots gets the exact estimator.
+    column of Z is smoothed. A window that is too narrow for the knots, and columns that are nearly
+    collinear, get the exact estimator.
 
     Attributes
     ----------
@@ -62,6 +66,11 @@ class KnotSmoother(PartialSmoother):
         # The coefficients need only half the knots that the curve itself would.
         if curve.resolution < 0.5:
             return None
+        knots = self._on(curve)
+        return knots if knots.inflation < MOST_INFLATION else None
+
+    def _on(self, curve: Curve) -> AdditiveSmoother:
+        """Return the additive smoother of a curve, with what it can share of the last one."""
         for known in self.known:
             if known.points is self.points and known.has_knots([curve]):
                 same = known.weights is self.weights

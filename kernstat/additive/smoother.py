@@ -304,6 +304,12 @@ class AdditiveSmoother(Smoother):
         )
 
     @cached_property
+    def inflation(self) -> float:
+        """The most by which the other columns multiply the variance of a linear coefficient."""
+        gram, rows = self.design.gram, self.slopes * self.layout.scales[:, None]
+        return float(np.max(quadratic(rows, gram, False) * np.diag(gram)[self.layout.linear]))
+
+    @cached_property
     def coefficient_rows(self) -> Array:
         """The l of each linear term's coefficient."""
         return self.lift(self.slopes)

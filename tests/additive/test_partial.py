@@ -59,6 +59,17 @@ def test_the_same_window_is_selected(frame):
     assert_allclose(quick.span, exact.span, rtol=0.03)
 
 
+@pytest.mark.parametrize("terms", ["stamp * C(g > 2)", "year + I(year**2) + I(year**3)"])
+def test_nearly_collinear_columns_keep_their_errors(frame, terms):
+    data = frame.assign(stamp=frame.z0 + 1e5, year=2000.0 + frame.firm % 25)
+    quick, exact = (
+        ks.semipar(f"y ~ lo(x) + {terms}", data, span=0.3, exact=exact).fit()
+        for exact in (False, True)
+    )
+    one, other = (res.get_prediction(data[:200]) for res in (quick, exact))
+    assert_allclose(one.se_mean, other.se_mean, rtol=0.01)
+
+
 def test_a_window_too_narrow_for_knots_is_exact(frame):
     quick, exact = (
         ks.semipar("y ~ lo(x) + z0", frame, span=0.003, exact=exact).fit()
