@@ -18,12 +18,18 @@ from kernstat.parallel import halves, serial_blas, thread_map
 from kernstat.smoothers import backend
 
 
-def indicators(codes: Array, counts: list[int]) -> Any:
-    """Return the sparse dummies of the factors in some columns, given their numbers of levels."""
+def sparse_rows(columns: Array, values: Array, width: int) -> Any:
+    """Return a CSR array, given the columns and the values of equally many entries in each row."""
     from scipy.sparse import csr_array
 
-    columns, starts = codes + np.cumsum([0, *counts])[:-1], np.arange(len(codes) + 1) * len(counts)
-    return csr_array((np.ones(columns.size), columns.ravel(), starts), (len(codes), sum(counts)))
+    count, length = columns.shape
+    starts = np.arange(count + 1, dtype=np.int32 if columns.size < 2**31 else np.int64) * length
+    return csr_array((values.ravel(), columns.ravel(), starts), (count, width))
+
+
+def indicators(codes: Array, counts: list[int]) -> Any:
+    """Return the sparse dummies of the factors in some columns, given their numbers of levels."""
+    return sparse_rows(codes + np.cumsum([0, *counts])[:-1], np.ones(codes.shape), sum(counts))
 
 
 def scaled(sparse: Any, factors: Array) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.additive.design import pieces
+from kernstat.additive.design import pieces, sparse_rows
 from kernstat.additive.terms import Curve
 from kernstat.additive.wide import Wide
 from kernstat.arrays import Array, Points
@@ -133,8 +133,6 @@ class Layout:
         return last[2]
 
     def _basis(self, at: Points, unit: int | None) -> Any:
-        from scipy.sparse import csr_array
-
         terms = dict.fromkeys(curve.term for curve in self.curves)
         width = sum(2 ** len(term.numeric) + term.has_by for term in terms)
         width += 1 + len(at.columns.blocks)
@@ -148,10 +146,7 @@ class Layout:
 
         # Runs of rows that stay in the cache.
         list(thread_map(fill, list(pieces(len(at), 64 + 8 * width))))
-        starts = (
-            np.arange(len(at) + 1, dtype=np.int32 if numbers.size < 2**31 else np.int64) * width
-        )
-        return csr_array((values.ravel(), numbers.ravel(), starts), (len(at), self.linear.stop))
+        return sparse_rows(numbers, values, self.linear.stop)
 
     def _fill(self, at: Points, unit: int | None, numbers: Array, values: Array) -> None:
         """Write the columns and values of each row of X."""

@@ -28,12 +28,6 @@ class Axis(NamedTuple):
     high: float = np.inf
     logged: tuple[bool, bool] = (False, False)
 
-    def with_end(self, side: int, place: float, logged: bool) -> Axis:
-        """Return the axis with another lower end, for a `side` of -1, or upper end."""
-        if side < 0:
-            return Axis(place, self.high, (logged, self.logged[1]))
-        return Axis(self.low, place, (self.logged[0], logged))
-
     def forward(self, x: Array) -> Array:
         """Return the scale at some values inside the support."""
         if not any(self.logged):

@@ -144,21 +144,18 @@ class Cells:
         variances, axes, unit = moments.principal_axes(d)
         left, rank = moments.about_planes()
         base = np.maximum(2 * rank, 1)
-        number = base * np.clip(self.counts // base, 1, max(sizes.NODES // base.sum(), 1)).astype(
-            int
-        )
+        repeats = np.clip(self.counts // base, 1, max(sizes.NODES // base.sum(), 1))
+        number = base * repeats.astype(int)
         cells = np.repeat(np.arange(len(base)), number)
         place = (np.arange(len(cells)) - (np.cumsum(number) - number)[cells]) % base[cells]
         axis, sign = d - 1 - place // 2, (2.0 * (place % 2) - 1) * (rank[cells] > 0)
         variance, direction = variances[cells, axis], axes[cells, :, axis]
         arm = sign * np.sqrt(rank[cells] * variance)
-        products = (moments.scatter[cells, -1, :d] / unit * direction).sum(axis=1)
-        tilt = arm * products / np.where(variance > 0, variance * moments.mass[cells], np.inf)
+        products, squares = moments.along_axes(variances, axes, unit)
+        tilt = arm * products[cells, axis] / squares[cells, axis]
 
-        weights, spread = (
-            (moments.mass / number)[cells],
-            left / np.maximum(self.counts - 1 - rank, 1),
-        )
+        weights = (moments.mass / number)[cells]
+        spread = left / np.maximum(self.counts - 1 - rank, 1)
         spread *= self.squares * self.counts / moments.mass**2 if sampled else 1
         noise = _beside_planes(cells, cells * d + axis, sign)
         size = np.bincount(cells, weights * noise**2)
@@ -181,8 +178,7 @@ class Cells:
         sums = grid.sums(self.labels[nodes.cells], nodes.points.x, [values - values[0]], None)
         moments = grid.moments(sums)[1]
         variances, axes, unit = moments.principal_axes(d)
-        along = ((moments.scatter[:, -1:, :d] / unit) @ axes)[:, 0]
-        along /= np.where(variances > 0, variances * moments.mass[:, None], np.inf)
+        along = np.divide(*moments.along_axes(variances, axes, unit))
         slopes, table = (axes @ along[:, :, None])[:, :, 0] / unit, np.zeros((1 + d, grid.size))
         level = values[0] + moments.mean[:, -1] - (slopes * moments.mean[:, :d]).sum(axis=1)
         table[:, self.labels] = [level, *slopes.T]

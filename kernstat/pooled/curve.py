@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.additive.design import gram, quadratic
+from kernstat.additive.design import gram, quadratic, sparse_rows
 from kernstat.additive.terms import Curve, Term
 from kernstat.arrays import Array, Chunk, Points, effective_count
 from kernstat.fits.linear import LinearFit
@@ -77,11 +77,7 @@ def knots_for(ruler: Smoother) -> Curve:
 
 
 def _basis(curve: Curve, at: Points) -> Any:
-    from scipy.sparse import csr_array
-
-    numbers, shares = curve.basis(at)
-    starts = np.arange(len(at) + 1) * numbers.shape[1]
-    return csr_array((shares.ravel(), numbers.ravel(), starts), (len(at), curve.size))
+    return sparse_rows(*curve.basis(at), curve.size)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

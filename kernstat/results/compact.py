@@ -30,7 +30,29 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class CompactResults(ParameterResults, Stored):
+class Compact(Stored):
+    """Results that are no more than the state in which they were saved."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def summary(self, alpha: float = ALPHA) -> Summary:
+        """Return the summary that was saved, whose `alpha` is 0.05."""
+        only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
+        return Summary.from_state(self._state["summary"])
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return self._state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state)
+
+
+class CompactResults(ParameterResults, Compact):
     """Results as `kernstat.load` returns them after ``save(path, remove_data=True)``.
 
     They keep `params` with its tests, the statistics such as `aic`, and the methods below. Any
@@ -109,11 +131,6 @@ class CompactResults(ParameterResults, Stored):
         x[:, numeric], codes[:, grid.factors] = query.at.x, query.at.codes
         return query, grid.read(Points(x, codes, x[:, :0]))
 
-    def summary(self, alpha: float = ALPHA) -> Summary:
-        """Return the summary that was saved, whose `alpha` is 0.05."""
-        only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
-        return Summary.from_state(self._state["summary"])
-
     def conf_band(self, exog: Any = None, *, term: str | None = None, **others: Any) -> Any:
         """Return the 95% band on the default grid, of the fit or of a `term`."""
         only_defaults("conf_band", {"exog": exog, **others}, exog=None, alpha=ALPHA, deriv=0)
@@ -171,16 +188,6 @@ class CompactResults(ParameterResults, Stored):
         if name == "model" or name in state["members"]:
             refuse(name)
         raise AttributeError(f"'CompactResults' object has no attribute {name!r}")
-
-    def _without_rows(self) -> Stored:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
 
     def __repr__(self) -> str:
         return f"<{self._state['kind']} of {self.nobs} rows, saved without them>"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from kernstat.densities.specification import DensitySpecification
 from kernstat.densities.tabulated import Tabulated
 from kernstat.kernels import get_kernel
 from kernstat.lazy import cached_property
-from kernstat.report.summaries.tables import Summary
-from kernstat.results.compact import only_defaults, refuse
+from kernstat.results.compact import Compact, refuse
 from kernstat.results.compaction import ALPHA
 from kernstat.results.density import KernelDensityResults
 from kernstat.results.partitioned import PartitionedResults, in_memory
@@ -45,7 +44,7 @@ class PooledDensity(KernelDensityResults):
         return self._shown_rows
 
 
-class CompactDensity(PooledDensity):
+class CompactDensity(Compact, PooledDensity):
     """The density of a Dask frame, as `kernstat.load` returns it.
 
     It has the members of `KernelDensityResults`, which interpolate in a fine table. They need their
@@ -57,12 +56,7 @@ class CompactDensity(PooledDensity):
         data = from_outline(state["data"]).but(nobs=state["nobs"])
         specification = DensitySpecification(1, get_kernel(kernel), *options)
         densities = [Tabulated(**each) for each in state["tables"]]
-        super().__init__(data, specification, densities, state["bias_correction"], [])
-
-    def summary(self, alpha: float = ALPHA) -> Summary:
-        """Return the summary that was saved, whose `alpha` is 0.05."""
-        only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
-        return Summary.from_state(self._state["summary"])
+        PooledDensity.__init__(self, data, specification, densities, state["bias_correction"], [])
 
     def _level_rows(self) -> list[tuple[Array, float | None]]:
         return [(each.ppf(_SHARES)[:, None], None) for each in self._univariate("")]
@@ -73,16 +67,6 @@ class CompactDensity(PooledDensity):
 
     def _query(self, exog: Any) -> tuple[Query, Points]:
         return refuse("A density without exog") if exog is None else super()._query(exog)
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
 
     def __repr__(self) -> str:
         return f"<KernelDensityResults of {self.nobs} rows, saved without them>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from kernstat.data.values.plain import pack, unpack
 from kernstat.discontinuity.jump import Estimate
 from kernstat.inference.effects import Effects
 from kernstat.report.plots.discontinuity import bin_means, plot_cutoff
-from kernstat.report.summaries.tables import Summary
 from kernstat.report.views import CutoffView
-from kernstat.results.compact import only_defaults, refuse
+from kernstat.results.compact import Compact, only_defaults, refuse
 from kernstat.results.compaction import ALPHA
 from kernstat.results.discontinuity import CutoffEffect
 from kernstat.results.discontinuity_views import cutoff_view
@@ -26,7 +25,7 @@ _KEPT = ("nobs", "cov_type", "bandwidth", "bias_bandwidth", "nobs_used", "first_
 _CHECKS = ("test_density", "test_balance", "sensitivity")
 
 
-class CompactDiscontinuity(CutoffEffect):
+class CompactDiscontinuity(Compact, CutoffEffect):
     """A discontinuity in a Dask frame, as `kernstat.load` returns it.
 
     It keeps `params` with its tests, the bandwidths, `nobs_used`, `first_stage`, the summary and
@@ -34,14 +33,9 @@ class CompactDiscontinuity(CutoffEffect):
     """
 
     def __init__(self, state: dict[str, Any]) -> None:
-        self._state = state
+        super().__init__(state)
         self._at_cutoff = Estimate(*(Effects(*each) for each in state["estimate"]))
         vars(self).update(unpack(state["kept"], {}))
-
-    def summary(self, alpha: float = ALPHA) -> Summary:
-        """Return the summary that was saved, whose `alpha` is 0.05."""
-        only_defaults("summary", {"alpha": alpha}, alpha=ALPHA)
-        return Summary.from_state(self._state["summary"])
 
     def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
         """Draw the fits, and the means of the default bins but for those of a row or two."""
@@ -53,16 +47,6 @@ class CompactDiscontinuity(CutoffEffect):
         if name in (*_CHECKS, "model"):
             refuse(name)
         raise AttributeError(f"'CompactDiscontinuity' object has no attribute {name!r}")
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
 
     def __repr__(self) -> str:
         return f"<DiscontinuityResults of {self.nobs} rows, saved without them>"

@@ -60,11 +60,19 @@ class Moments(NamedTuple):
         rounding = ((1e-14 * mean / unit) ** 2).sum(axis=1, keepdims=True)
         return variances * (variances > 1e-9 * variances[:, -1:] + rounding), axes, unit
 
+    def along_axes(self, variances: Array, axes: Array, unit: Array) -> tuple[Array, Array]:
+        """Return the last column's products with some `principal_axes`, and their own squares.
+
+        The ratio is its slope along each, which is 0 where the rows do not spread.
+        """
+        products = ((self.scatter[:, -1:, : len(unit)] / unit) @ axes)[:, 0]
+        return products, np.where(variances > 0, variances * self.mass[:, None], np.inf)
+
     def about_planes(self) -> tuple[Array, Array]:
         """Return the last column's sums of squares about its regression, and that one's rank."""
         variances, axes, unit = self.principal_axes(self.mean.shape[1] - 1)
-        products = ((self.scatter[:, -1:, :-1] / unit) @ axes)[:, 0]
-        explained = products**2 / np.where(variances > 0, variances * self.mass[:, None], np.inf)
+        products, squares = self.along_axes(variances, axes, unit)
+        explained = products**2 / squares
         left = np.maximum(self.scatter[:, -1, -1] - explained.sum(axis=1), 0)
         return left, np.count_nonzero(variances, axis=1)
 

@@ -55,7 +55,7 @@ class Source:
         named = {role: name for role, name in options.items() if name is not None}
         self.reading = Reading(terms, named, subset, missing)
         header = frames.Header(self.frame)
-        for role, name in [*named.items(), ("subset", subset)][: len(named) + bool(subset)]:
+        for role, name in (named | ({"subset": subset} if subset else {})).items():
             header.option(name, role)
         most, what, cure = self.most_axes
         if terms.curves is None and len(terms.smooth) > most:
