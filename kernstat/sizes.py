@@ -109,6 +109,8 @@ NODES = 16_384
 RULER_ROWS = 1 << 20, 1 << 17
 # A partition sends matrices that are dense in the knots of all the curves, and in the levels.
 PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 800, 2000
+# A lone smooth is exact in memory, and so needs this many times the knots to come as near.
+LONE_FINER = 4
 # Clusters are merged at random into between the first two numbers, which leaves standard errors
 # good to 1.3% and 0.6%, so that their table has about as many entries as the third.
 CLUSTER_TABLE = 3000, 16_384, 4_000_000

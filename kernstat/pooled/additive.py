@@ -49,6 +49,12 @@ class Predictor:
         """Return one curve at some of its own predictors' values."""
         return self.layout.curves[j].interpolate(at, self.theta[self.layout.slices[j]])
 
+    def move_from(self, other: Predictor) -> Array:
+        """Return the change in θ from another on the same knots, with that in the level."""
+        move = self.theta - other.theta
+        move[self.layout.one] += self.level - other.level
+        return move
+
     def on(self, layout: Layout) -> Predictor:
         """Return nearly the same function on other knots."""
         theta, old = np.empty(layout.linear.stop), self.layout

@@ -47,8 +47,8 @@ class Residuals:
     likelihood: Likelihood
     fitted: Planes
     gap: Array
-    dependence: Dependence | None
-    curve: Curve | None
+    dependence: Dependence | None = None
+    curve: Curve | None = None
 
     def __call__(self, chunk: Chunk) -> Sums:
         """Return the sums of some rows."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.additive.fit import AdditiveFit
 from kernstat.additive.smoother import AdditiveSmoother, DivergenceError
-from kernstat.arrays import Array
+from kernstat.arrays import Array, Points
 from kernstat.fits.linear import LinearFit
 from kernstat.inference.errors import ErrorModel
 from kernstat.models.additive_windows import pilot_window, term_window, with_alpha
@@ -37,65 +37,82 @@ def fit_terms(
 ) -> tuple[AdditiveResults, Carried]:
     """Return the results on the sample's rows, with the sums of all, and what predicts."""
     weighted, is_sum = job.rows.weighted(model.data), model is job.model
-    assert weighted.y is not None
     terms = Terms(replace(model.specification, data=weighted), True)
-    start, alpha = _on_sample(terms)
-    likelihood = Likelihood.near(start.response, weighted.y, weighted.weights, weighted.offset)
     errors = replace(errors, selected=any(each.smooth.options.selector for each in terms.pieces))
+    pilot = _pilot(job, terms)
+    terms = _on_cells(terms, pilot.cells, 1 if is_sum else sizes.LONE_FINER)
+    windows = [_window(terms, j, pilot, errors, dependence) for j in range(len(terms.pieces))]
 
-    share = job.source.survey.nobs / len(weighted.points)
-    terms = _with_pieces(terms, [p._replace(nobs=share * p.nobs) for p in terms.pieces])
-    fit = terms.fit([terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)], alpha)
-    step = Step(likelihood, Predictor.of(start.working).on(_smoother(fit).layout))
-    step = replace(
-        step, poolings=tuple(_pooling(piece, len(terms.pieces)) for piece in terms.pieces)
-    )
-    sums = job.rows.total(step)
-    predictor = Predictor.of(summed(fit, step.predictor, sums).working)
-
-    cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(step.poolings)]
-    # A lone smooth is exact in memory, and so needs finer knots to come as near.
-    finer = 1 if is_sum else 4**4
-    pieces = [
-        terms.piece_on(piece.smooth, piece.curve.level, own.ruler())._replace(
-            nobs=finer * own.counts.sum()
-        )
-        for piece, own in zip(terms.pieces, cells, strict=True)
-    ]
-    terms, windows = _with_pieces(terms, pieces), []
-    for j, own in enumerate(cells):
-        values = _partial_fit(j, step.predictor, predictor, sums["gram"])
-        timed = (
-            dependence and dependence.time and pieces[j].smooth.term.numeric == dependence.time[:1]
-        )
-        chosen = _chosen(pieces[j], own, values, errors, dependence if timed else None)
-        windows.append(terms.limited(j, chosen))
-
-    fit = terms.fit(windows, alpha)
-    step = Step(likelihood, predictor.on(_smoother(fit).layout))
+    fit = terms.fit(windows, pilot.alpha)
+    step = Step(pilot.step.likelihood, pilot.predictor.on(_smoother(fit).layout))
     fit, step, sums = _scored(job, fit, step, Report(errors, dependence, is_sum))
 
-    smoother = cast(AdditiveSmoother, fit.working.smoother)
-    vars(smoother.layout)["means"] = sums["columns"] / sums["nobs"]
-    null = step.likelihood.adopt(fit, sums, smoother.traces.sum(), smoother.norm)
-    noise = None if is_sum else _noise(pieces[0], cells[0], errors)
-    assert step.report is not None
-    inference = SummedInference(
-        fit, errors, sums=sums, dependent=step.report.dependence, noise=noise
-    )
     specification = replace(model.specification, data=job.data(sums["nobs"]))
     parts = (specification, errors, Selection(Nearest(1.0)), True)
-    estimation = AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=alpha)
-    estimation.fit, estimation.inference = fit, inference
-    estimation.effects = inference.coefficients()
-    knots = sum(curve.size for curve in smoother.curves)
-    estimation.remarks = remarks(
-        inference.meat, f"{knots:,} knots", "shown with a sample of the rows"
-    )
+    estimation = AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=pilot.alpha)
+    noise = None if is_sum else _noise(terms.pieces[0], pilot.cells[0], errors)
+    null = _settle(estimation, fit, step, sums, noise)
     results = AdditiveResults(model, estimation)
     vars(results)["null_deviance"] = null
     predictor = Predictor.of(fit.working)
     return results, Carried(predictor, predictor)
+
+
+class _Pilot(NamedTuple):
+    """The first pass and its sums, the fit that it leads to, each curve's cells, and any α."""
+
+    step: Step
+    sums: Sums
+    predictor: Predictor
+    cells: list[Cells]
+    alpha: float | None
+
+
+def _pilot(job: Job, terms: Terms) -> _Pilot:
+    """Fit the sample, and take one step from there on all the rows, in narrow windows."""
+    sample, (start, alpha) = terms.specification.data, _on_sample(terms)
+    assert sample.y is not None
+    likelihood = Likelihood.near(start.response, sample.y, sample.weights, sample.offset)
+    share = job.source.survey.nobs / len(sample.points)
+    terms = _with_pieces(terms, [p._replace(nobs=share * p.nobs) for p in terms.pieces])
+    fit = terms.fit([terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)], alpha)
+    poolings = tuple(_pooling(piece, len(terms.pieces)) for piece in terms.pieces)
+    step = Step(likelihood, Predictor.of(start.working).on(_smoother(fit).layout), True, poolings)
+    sums = job.rows.total(step)
+    cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(poolings)]
+    return _Pilot(step, sums, Predictor.of(summed(fit, step.predictor, sums).working), cells, alpha)
+
+
+def _on_cells(terms: Terms, cells: list[Cells], finer: int) -> Terms:
+    """Return the terms with spans measured as among all the rows, and `finer` times the knots."""
+    pieces = []
+    for piece, own in zip(terms.pieces, cells, strict=True):
+        piece = terms.piece_on(piece.smooth, piece.curve.level, own.ruler())
+        # Knots go as the fourth root of the rows.
+        pieces.append(piece._replace(nobs=finer**4 * own.counts.sum()))
+    return _with_pieces(terms, pieces)
+
+
+def _settle(
+    estimation: AdditiveEstimation,
+    fit: AdditiveFit,
+    step: Step,
+    sums: Sums,
+    noise: CellVariance | None,
+) -> float:
+    """Give an estimation the fit and the sums of the last pass, and return the null deviance."""
+    assert step.report is not None
+    smoother = cast(AdditiveSmoother, fit.working.smoother)
+    vars(smoother.layout)["means"] = sums["columns"] / sums["nobs"]
+    null = step.likelihood.adopt(fit, sums, smoother.traces.sum(), smoother.norm)
+    inference = SummedInference(
+        fit, estimation.errors, sums=sums, dependent=step.report.dependence, noise=noise
+    )
+    estimation.fit, estimation.inference = fit, inference
+    estimation.effects = inference.coefficients()
+    knots = f"{sum(curve.size for curve in smoother.curves):,} knots"
+    estimation.remarks = remarks(inference.meat, knots, "shown with a sample of the rows")
+    return null
 
 
 def _noise(piece: Piece, cells: Cells, errors: ErrorModel) -> CellVariance:
@@ -136,27 +153,30 @@ def _pooling(piece: Piece, curves: int) -> Pooling:
     return Pooling.over(points, max(count, sizes.SEARCH_CELLS))
 
 
-def _partial_fit(j: int, before: Predictor, after: Predictor, gram: Array) -> Any:
-    """Return what makes partial residuals under a fit, of the residuals from an earlier one."""
-    own, change = before.layout.slices[j], after.theta - before.theta
-    change[before.layout.one] += after.level - before.level
+def _partial_fit(j: int, pilot: _Pilot, at: Points) -> Array:
+    """Return what makes partial residuals under the pilot, of the residuals that it summed."""
+    before, gram = pilot.step.predictor, pilot.sums["gram"]
+    own, change = before.layout.slices[j], pilot.predictor.move_from(before)
     change[own] = 0
     mass = gram[own, own].sum(axis=1)
     values = before.theta[own] - gram[own] @ change / np.where(mass > 0, mass, np.inf)
-    return lambda at: before.layout.curves[j].interpolate(at, values)
+    return before.layout.curves[j].interpolate(at, values)
 
 
 @serial_blas()
-def _chosen(
-    piece: Piece, cells: Cells, curve: Any, errors: ErrorModel, dependence: Dependence | None
+def _window(
+    terms: Terms, j: int, pilot: _Pilot, errors: ErrorModel, dependence: Dependence | None
 ) -> Window:
-    options = piece.smooth.options
-    if options.is_settled:
-        return options.window
+    """Return one curve's window, which if it is not given is chosen on the nodes of its cells."""
+    piece, cells = terms.pieces[j], pilot.cells[j]
+    if piece.smooth.options.is_settled:
+        return terms.limited(j, piece.smooth.options.window)
     nodes = cells.nodes(sampled=errors.sampled)
     base = piece.smoother.reduced(nodes.points, nodes.weights)
-    partial = LinearFit(base, nodes.y + curve(nodes.points))
-    return term_window(piece, partial, errors_on(cells, nodes, errors, dependence))
+    partial = LinearFit(base, nodes.y + _partial_fit(j, pilot, nodes.points))
+    timed = dependence and dependence.time and piece.smooth.term.numeric == dependence.time[:1]
+    assumed = errors_on(cells, nodes, errors, dependence if timed else None)
+    return terms.limited(j, term_window(piece, partial, assumed))
 
 
 def _scored(
@@ -167,16 +187,10 @@ def _scored(
         sums, before = job.rows.total(step), step.predictor
         if step.solves:
             solved = summed(fit, before, sums)
-        smoother, after = (
-            cast(AdditiveSmoother, solved.working.smoother),
-            Predictor.of(solved.working),
-        )
-        move, trace = after.theta - before.theta, smoother.traces.sum()
-        move[before.layout.one] += after.level - before.level
-        change, likelihood = (
-            move @ smoother.design.gram @ move,
-            step.likelihood.updated(sums, trace),
-        )
+        smoother = cast(AdditiveSmoother, solved.working.smoother)
+        after, trace = Predictor.of(solved.working), smoother.traces.sum()
+        move, likelihood = after.move_from(before), step.likelihood.updated(sums, trace)
+        change = move @ smoother.design.gram @ move
         if step.report:
             known = (
                 not likelihood.needs_scale

@@ -18,7 +18,7 @@ from kernstat.inference.pointwise import Inference
 from kernstat.models.partitioned.model import Job
 from kernstat.models.partitioned.stand_ins import errors_on, remarks
 from kernstat.models.smoothness import choose
-from kernstat.pooled.cells import Cells, Pooling
+from kernstat.pooled.cells import Cells, Nodes, Pooling
 from kernstat.pooled.curve import PooledInference, Residuals, knots_for
 from kernstat.pooled.dependence import Dependence
 from kernstat.pooled.scores import Likelihood
@@ -28,6 +28,7 @@ from kernstat.results.estimation import Estimation
 from kernstat.results.partitioned import Carried
 from kernstat.results.plots import is_binary
 from kernstat.selection.select import Selection
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
 
 
@@ -72,26 +73,13 @@ def fit_smooth(
         selection = choose(fit, options, assumed)
     fit, ruler = fit.with_window(selection.window), ruler.but(window=selection.window)
 
-    working, finer = fit.working, Inference(fit, errors).centre()
-    # Along a line it is quick to fit at every node, and not to interpolate.
-    fitted, trace = fit.predict(nodes.points if ruler.on_line else None), float(fit.hat.sum())
-    gap = np.nan_to_num(fitted - type(working)(finer, working.y).fitted) * errors.bias_correction
-    residuals = Residuals(
-        Likelihood.near(response, nodes.y, nodes.weights, None),
-        cells.planes(nodes, fitted),
-        np.bincount(
-            cells.labels[nodes.cells],
-            gap / np.bincount(nodes.cells)[nodes.cells],
-            pooling.grid.size,
-        ),
-        dependence and dependence.blocked(ruler.points.x, trace),
-        knots_for(ruler) if dependence else None,
-    )
-    sums = job.rows.total(residuals)
-    if residuals.likelihood.needs_scale:
-        residuals = replace(residuals, likelihood=residuals.likelihood.updated(sums, trace))
-        sums = job.rows.total(residuals)
-    null = residuals.likelihood.adopt(fit, sums, trace, float(working.norms.sum()))
+    trace = float(fit.hat.sum())
+    residuals = _residuals(Inference(fit, errors), response, cells, nodes, ruler)
+    if dependence:
+        blocked = dependence.blocked(ruler.points.x, trace)
+        residuals = replace(residuals, dependence=blocked, curve=knots_for(ruler))
+    residuals, sums = _summed(job, residuals, trace)
+    null = residuals.likelihood.adopt(fit, sums, trace, float(fit.working.norms.sum()))
 
     errors = replace(errors, groups=assumed.groups if errors.cov_type == "cluster" else None)
     inference = PooledInference(
@@ -105,6 +93,30 @@ def fit_smooth(
     results = kind(job.model, estimation)
     vars(results)["null_deviance"] = null
     return results, Carried(residuals.fitted, replace(fit).predict)
+
+
+def _residuals(
+    inference: Inference, response: Response, cells: Cells, nodes: Nodes, ruler: Smoother
+) -> Residuals:
+    """Return the pass that sums the residuals of a fit to nodes, were the rows independent."""
+    fit, working = inference.fit, inference.fit.working
+    finer = type(working)(inference.centre(), working.y)
+    # Along a line it is quick to fit at every node, and not to interpolate.
+    fitted = fit.predict(nodes.points if ruler.on_line else None)
+    gap = np.nan_to_num(fitted - finer.fitted) * inference.errors.bias_correction
+    gap /= np.bincount(nodes.cells)[nodes.cells]
+    gaps = np.bincount(cells.labels[nodes.cells], gap, cells.pooling.grid.size)
+    likelihood = Likelihood.near(response, nodes.y, nodes.weights, None)
+    return Residuals(likelihood, cells.planes(nodes, fitted), gaps)
+
+
+def _summed(job: Job, residuals: Residuals, trace: float) -> tuple[Residuals, Sums]:
+    """Return the last pass and its sums. A second is needed where the dispersion is unknown."""
+    sums = job.rows.total(residuals)
+    if not residuals.likelihood.needs_scale:
+        return residuals, sums
+    residuals = replace(residuals, likelihood=residuals.likelihood.updated(sums, trace))
+    return residuals, job.rows.total(residuals)
 
 
 def _means(
