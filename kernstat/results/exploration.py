@@ -8,21 +8,27 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from kernstat.arrays import Array
 from kernstat.data import Dataset
 from kernstat.data.setting import Setting, with_absorbed
 from kernstat.inference.grid import default_grid
+from kernstat.lazy import cached_property
 from kernstat.report.places import columns_along
 from kernstat.report.plots.diagnostics import plot_diagnostics
 from kernstat.report.plots.fit import plot_panels
 from kernstat.report.plots.panels import Look, Picture, pictures
+from kernstat.report.plots.selection import plot_selection
 from kernstat.report.views import Observations, ResidualView
+from kernstat.results.asymptotics import asymptotic_table
+from kernstat.results.bandwidth import candidates
 from kernstat.results.estimation import Estimation
 from kernstat.results.extremum import extremum
 from kernstat.results.influence import Influence
-from kernstat.results.plots import partial_residuals, residual_view
+from kernstat.results.local_fit import LocalFit, local_fit
+from kernstat.results.plots import partial_residuals, residual_view, selection_view
 from kernstat.results.query import read_deriv
 from kernstat.results.scales import Scale
 from kernstat.results.section import Section
@@ -123,6 +129,33 @@ class CurveResults(ABC):
         """
         return plot_diagnostics(self._diagnostics(), fig)
 
+    @cached_property
+    def selection(self) -> pd.DataFrame | None:
+        """The candidates tried, with their criterion and tr L; None if there was no search."""
+        return candidates(self._estimation)
+
+    def plot_selection(self, ax: Any = None) -> Figure:
+        """Plot the criterion of each candidate in `selection`, and mark the choice.
+
+        A search over several bandwidths or λ is drawn against the trace of L. With
+        ``bandwidth="adaptive"``, a second panel shows the bandwidth along the predictor.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; two of them for both panels of an adaptive bandwidth.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Raises
+        ------
+        ValueError
+            If the smoothness was given, or came from a formula and not a search.
+        """
+        return plot_selection(selection_view(self._estimation, self.selection), ax)
+
     def extremum(
         self,
         kind: str = "max",
@@ -154,6 +187,43 @@ class CurveResults(ABC):
             there is a warning, and ``attrs["at_end"]`` is True.
         """
         return extremum(self._section(), kind, predictor, Setting.read(self._data, at, "at"), alpha)
+
+    def local_fit(self, x0: Any) -> LocalFit:
+        """Return the weighted least squares problem at one point.
+
+        Parameters
+        ----------
+        x0 : scalar, dict or one-row DataFrame
+            The point.
+
+        Returns
+        -------
+        LocalFit
+        """
+        return local_fit(self._estimation, x0)
+
+    def asymptotics(self, exog: Any = None, design: str = "random") -> pd.DataFrame:
+        """Estimate the leading terms of the fit's bias and variance, away from the boundary.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default the grid of `conf_band`.
+        design : {"random", "fixed"}
+            At even degrees a random design adds a term in f'/f to the bias.
+
+        Returns
+        -------
+        DataFrame
+            The predictor, `density`, `bias`, `variance`, `amse`, and the locally optimal
+            bandwidth `h_opt`, in days for a date.
+        """
+        return asymptotic_table(self._estimation, exog, design)
+
+    @cached_property
+    def resid_pearson(self) -> Any:
+        """The residuals at a weight of 1, over their estimated standard deviation."""
+        return self._estimation.by_row(self._residuals()[1] / (self.scale**0.5 or np.nan))
 
     def get_influence(self) -> Influence:
         """Return each row's leverage, studentised residual and Cook's distance.

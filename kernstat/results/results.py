@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,28 +12,24 @@ from kernstat.data.setting import completed
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.lazy import cached_property
 from kernstat.parallel import serial_blas, shared_threads
-from kernstat.report.plots.selection import plot_selection
 from kernstat.report.summaries.regression import summarise
 from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
 from kernstat.results import hypothesis
-from kernstat.results.asymptotics import asymptotic_table
 from kernstat.results.band import band_table, paired, read_method
-from kernstat.results.bandwidth import candidates, shown_bandwidth
+from kernstat.results.bandwidth import shown_bandwidth
 from kernstat.results.compact import CompactResults
 from kernstat.results.compaction import compact_state
 from kernstat.results.comparison import check_alone, compared
 from kernstat.results.estimation import Estimation
 from kernstat.results.exploration import CurveResults
 from kernstat.results.hypothesis import HypothesisTest
-from kernstat.results.local_fit import LocalFit, local_fit
 from kernstat.results.margins import Margins, check_options, marginal_effects
 from kernstat.results.notes import Particulars
 from kernstat.results.others import average_predictions
 from kernstat.results.parameters import ParameterResults
-from kernstat.results.plots import is_binary, selection_view
+from kernstat.results.plots import is_binary
 from kernstat.results.prediction import Prediction, new_weights
 from kernstat.results.query import Query, read_deriv
 from kernstat.results.scales import Proportion, Scale
@@ -44,9 +40,6 @@ from kernstat.results.summary import summary_view
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.storage import Stored
 from kernstat.validation import choice
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
@@ -93,38 +86,6 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
     def factor_bandwidth(self) -> dict[str, float]:
         """The λ of each factor, by name."""
         return self._estimation.lambdas
-
-    @cached_property
-    def selection(self) -> pd.DataFrame | None:
-        """The candidates tried, with their criterion and tr L; None if there was no search."""
-        return candidates(self._estimation)
-
-    # The rows
-
-    @cached_property
-    def fittedvalues(self) -> Any:
-        """The fit at each row."""
-        return self._estimation.by_row(self._fit.fitted)
-
-    @cached_property
-    def resid(self) -> Any:
-        """The response less the fit."""
-        return self._estimation.by_row(self._fit.y - self._fit.fitted)
-
-    @cached_property
-    def resid_pearson(self) -> Any:
-        """The residuals at a weight of 1, over their estimated standard deviation."""
-        return self._estimation.by_row(self._residuals()[1] / (self.scale**0.5 or np.nan))
-
-    @cached_property
-    def hat_diag(self) -> Any:
-        """The diagonal of L."""
-        return self._estimation.by_row(self._fit.hat)
-
-    @cached_property
-    def robust_weights(self) -> Any:
-        """The final bisquare weight of each row; all 1 without `robust_iter`."""
-        return self._estimation.by_row(self._fit.robust_weights)
 
     # Average effects
 
@@ -289,20 +250,6 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         """
         return self._band(exog, alpha, deriv, method, versus, seed, draws)
 
-    def local_fit(self, x0: Any) -> LocalFit:
-        """Return the weighted least squares problem at one point.
-
-        Parameters
-        ----------
-        x0 : scalar, dict or one-row DataFrame
-            The point.
-
-        Returns
-        -------
-        LocalFit
-        """
-        return local_fit(self._estimation, x0)
-
     def test_form(self, null: str = "linear") -> HypothesisTest:
         """Test whether a parametric form is enough.
 
@@ -334,25 +281,7 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         """
         return hypothesis.test_term(self._estimation, name)
 
-    def asymptotics(self, exog: Any = None, design: str = "random") -> pd.DataFrame:
-        """Estimate the leading terms of the fit's bias and variance, away from the boundary.
-
-        Parameters
-        ----------
-        exog : DataFrame, dict or array_like, optional
-            The points; by default the grid of `conf_band`.
-        design : {"random", "fixed"}
-            At even degrees a random design adds a term in f'/f to the bias.
-
-        Returns
-        -------
-        DataFrame
-            The predictor, `density`, `bias`, `variance`, `amse`, and the locally optimal
-            bandwidth `h_opt`, in days for a date.
-        """
-        return asymptotic_table(self._estimation, exog, design)
-
-    # Summary and plots
+    # Summary
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the fit.
@@ -373,28 +302,6 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         with shared_threads(), serial_blas():
             view = summary_view(self._estimation, self._particulars(), self._prediction, alpha)
             return summarise(view, alpha)
-
-    def plot_selection(self, ax: Any = None) -> Figure:
-        """Plot the criterion of each candidate in `selection`, and mark the choice.
-
-        A search over several bandwidths or λ is drawn against the trace of L. With
-        ``bandwidth="adaptive"``, a second panel shows the bandwidth along the predictor.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; two of them for both panels of an adaptive bandwidth.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-
-        Raises
-        ------
-        ValueError
-            If the smoothness was given, or came from a formula and not a search.
-        """
-        return plot_selection(selection_view(self._estimation, self.selection), ax)
 
     # What a kind of model overrides
 

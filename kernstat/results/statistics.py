@@ -1,8 +1,8 @@
-"""The smoother of a fit, its degrees of freedom and its goodness of fit."""
+"""The rows and the smoother of a fit, its degrees of freedom and its goodness of fit."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class FitStatistics:
-    """The members of `LocalResults` that sum over the rows."""
+    """The members of `LocalResults` that are, or sum, a value for each row."""
 
     _estimation: Estimation
 
@@ -33,6 +33,28 @@ class FitStatistics:
     def nobs(self) -> int:
         """The number of rows used, each counted as often as any `freq_weights` say."""
         return self._estimation.data.nobs
+
+    # The rows
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fit at each row."""
+        return self._estimation.by_row(self._fit.fitted)
+
+    @cached_property
+    def resid(self) -> Any:
+        """The response less the fit."""
+        return self._estimation.by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def hat_diag(self) -> Any:
+        """The diagonal of L."""
+        return self._estimation.by_row(self._fit.hat)
+
+    @cached_property
+    def robust_weights(self) -> Any:
+        """The final bisquare weight of each row; all 1 without `robust_iter`."""
+        return self._estimation.by_row(self._fit.robust_weights)
 
     # The smoother
 
