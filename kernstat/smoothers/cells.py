@@ -7,15 +7,12 @@ loss of any fit that is linear across it, and nodes that a smooth kernel cannot 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.arrays import Array, Points
-from kernstat.lazy import cached_property
-from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
 
 # Rows are summed in pieces that fit the cache.
@@ -90,81 +87,15 @@ def _measure(columns: list[Array], weights: Array | None, cells: Partition) -> M
     return Moments(mass, np.transpose(means), scatter)
 
 
-@dataclass(frozen=True, eq=False)
-class Quadrature:
-    """Two nodes for each of the d predictors in a cell: its centre ± √d times a principal axis.
+def quadrature(cells: Partition, rows: Points, weights: Array | None) -> tuple[Points, Array]:
+    """Return two nodes for each of the d predictors in a cell, and their weights.
 
-    They have the cell's moments, and their responses lie on its plane. So a kernel that is smooth
-    across a cell gives them nearly the same Z'WZ and Z'Wy as it gives the rows.
-
-    Attributes
-    ----------
-    cells : Partition
-        The cells.
-    rows : Points
-        The rows.
-    row_weights : ndarray or None
-        Their weights.
+    They lie at its centre ± √d times a principal axis, and have its moments. So a kernel that is
+    smooth across a cell gives them nearly the same Z'WZ as it gives the rows.
     """
-
-    cells: Partition
-    rows: Points
-    row_weights: Array | None
-
-    @cached_property
-    def _moments(self) -> Moments:
-        return Moments.of(list(self.rows.x.T), self.row_weights, self.cells)
-
-    @cached_property
-    def _arms(self) -> tuple[Array, Array]:
-        """The steps from the centres to the nodes, and the dual vectors, by axis and cell."""
-        d = self.rows.x.shape[1]
-        variances, axes, unit = self._moments.principal_axes(d)
-        length, axes = np.sqrt(d * variances).T[:, :, None], axes.transpose(2, 0, 1)
-        return axes * length * unit, d * axes / np.where(length > 0, length, np.inf) / unit
-
-    @cached_property
-    def points(self) -> Points:
-        """The nodes."""
-        arms = self._arms[0]
-        x = (self._moments.mean + np.array([arms, -arms])).reshape(-1, len(arms))
-        codes = np.tile(self.rows.codes[self.cells.firsts], (2 * len(arms), 1))
-        return Points(x, codes, np.empty((len(x), 0)))
-
-    @property
-    def weights(self) -> Array:
-        """The weights of the nodes."""
-        count = 2 * self.rows.x.shape[1]
-        return np.tile(self._moments.mass / count, count)
-
-    @cached_property
-    def _projection(self) -> Array:
-        """What each row gives to its cell's mean and to each tilt, in the order of the cells."""
-        runs, order = Partition(self.cells.starts, self.cells.nobs), Order(self.cells.order)
-        weights = 1.0 if self.row_weights is None else order.sort(self.row_weights)
-        shares = weights / runs.repeat(self._moments.mass)
-        pairs = zip(self.rows.x.T, self._moments.mean.T, strict=True)
-        offsets = [(order.sort(x) - runs.repeat(centre)) * shares for x, centre in pairs]
-        tilts = [sum(map(np.multiply, map(runs.repeat, dual.T), offsets)) for dual in self._arms[1]]
-        return np.array([shares, *tilts])
-
-    def _totals(self, parts: Array) -> Array:
-        return np.add.reduceat(parts, self.cells.starts, axis=-1)
-
-    def response(self, y: Array) -> Array:
-        """Return the nodes' values of a response."""
-        totals = self._totals(self._projection * Order(self.cells.order).sort(y))
-        return np.array([totals[0] + totals[1:], totals[0] - totals[1:]]).ravel()
-
-    def variance(self, v: Array) -> Array:
-        """Return the variances that the nodes would have if they were independent."""
-        count = 2 * self.rows.x.shape[1]
-        means = self._totals(Order(self.cells.order).sort(v) * self._projection[0] ** 2)
-        return np.tile(means * count, count)
-
-    def transposed(self, u: Array) -> Array:
-        """Apply the transpose of `response`."""
-        plus, minus = u.reshape(2, self.rows.x.shape[1], -1)
-        totals = np.vstack([(plus + minus).sum(axis=0), plus - minus])
-        back = np.einsum("ji,ji->i", np.repeat(totals, self.cells.counts, 1), self._projection)
-        return Order(self.cells.order).restore(back)
+    moments, d = Moments.of(list(rows.x.T), weights, cells), rows.x.shape[1]
+    variances, axes, unit = moments.principal_axes(d)
+    arms = axes.transpose(2, 0, 1) * np.sqrt(d * variances).T[:, :, None] * unit
+    x = (moments.mean + np.array([arms, -arms])).reshape(-1, d)
+    codes = np.tile(rows.codes[cells.firsts], (2 * d, 1))
+    return Points(x, codes, np.empty((len(x), 0))), np.tile(moments.mass / (2 * d), 2 * d)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kernstat.arrays import Points
-from kernstat.smoothers.cells import Moments, Quadrature
+from kernstat.smoothers.cells import Moments, quadrature
 from kernstat.smoothers.partition import Partition
 
 
@@ -53,15 +53,13 @@ def test_squares_about_planes_are_those_of_least_squares_even_with_ties():
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])
-def test_quadrature_keeps_the_normal_equations_of_a_plane(d):
-    x, y, w, rng = rows(3000, d)
+def test_quadrature_keeps_the_moments_of_a_plane(d):
+    x, _, w, _ = rows(3000, d)
     points = Points.numeric(x)
-    nodes = Quadrature(Partition.grid(points, np.full(d, 0.7)), points, w)
+    nodes, weights = quadrature(Partition.grid(points, np.full(d, 0.7)), points, w)
 
-    def sums(x, y, w):
+    def sums(x, w):
         design = np.column_stack([np.ones(len(x)), x])
-        return (design.T * w) @ np.column_stack([design, y])
+        return (design.T * w) @ design
 
-    assert_allclose(sums(nodes.points.x, nodes.response(y), nodes.weights), sums(x, y, w), 1e-6)
-    u = rng.normal(size=len(nodes.weights))
-    assert u @ nodes.response(y) == pytest.approx(nodes.transposed(u) @ y)
+    assert_allclose(sums(nodes.x, weights), sums(x, w), 1e-6)

@@ -17,7 +17,7 @@ from kernstat.fits.linear import Fit, LinearFit
 from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.build import as_surface
-from kernstat.smoothers.cells import Quadrature
+from kernstat.smoothers.cells import quadrature
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.interpolation import Plan, is_long, may_interpolate
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
@@ -275,11 +275,9 @@ class LikelihoodFit(Fit):
         if cells is None or 12 * len(cells) > base.nobs:
             return None
         upper = (y - low) / (high - low)
-        both = [Quadrature(cells, base.points, base.weighted(part)) for part in (1 - upper, upper)]
-        nodes, weights = (
-            Points.joined([q.points for q in both]),
-            np.hstack([q.weights for q in both]),
-        )
+        both = [quadrature(cells, base.points, base.weighted(part)) for part in (1 - upper, upper)]
+        points, masses = zip(*both, strict=True)
+        nodes, weights = Points.joined(points), np.hstack(masses)
         kept = weights > 0
         return nodes[kept], weights[kept], np.repeat([low, high], len(kept) // 2)[kept]
 
