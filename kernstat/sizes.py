@@ -65,6 +65,8 @@ CV_ROWS = 800
 KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
 # So many keep a semiparametric fit's coefficients within a twentieth of a standard error or so.
 LONE_KNOTS = 200
+# Knots lose twice the digits that collinear columns cost, too many past this variance inflation.
+MOST_INFLATION = 1e9
 # Each exact local quantile is a linear programme of a few ms. Past so many, knots serve.
 QUANTILE_POINTS = 1000
 

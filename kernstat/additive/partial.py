@@ -19,9 +19,6 @@ from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.semiparametric import PartialSmoother
 
-# Quadratic forms lose twice the digits that collinearity costs, and past this too few are left.
-MOST_INFLATION = 1e9
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KnotSmoother(PartialSmoother):
@@ -67,7 +64,7 @@ class KnotSmoother(PartialSmoother):
         if curve.resolution < 0.5:
             return None
         knots = self._on(curve)
-        return knots if knots.inflation < MOST_INFLATION else None
+        return knots if knots.inflation < sizes.MOST_INFLATION else None
 
     def _on(self, curve: Curve) -> AdditiveSmoother:
         """Return the additive smoother of a curve, with what it can share of the last one."""
