@@ -46,6 +46,8 @@ class ErrorModel:
         What orders the rows under "HAC", in words.
     sampled : bool
         Whether the weights are sampling weights, which say nothing of a row's variance.
+    counts : ndarray or None
+        How many real rows each stands for, if it is only a stand-in.
     """
 
     cov_type: str
@@ -57,6 +59,7 @@ class ErrorModel:
     least_scale: float = 0.0
     time: str | None = None
     sampled: bool = False
+    counts: Array | None = None
 
     def in_order(self, order: Order) -> ErrorModel:
         """Return the model with its groups in the smoother's order."""
@@ -134,20 +137,18 @@ class ErrorModel:
         """Return whether there are ties, and what they share is allowed for, as by default."""
         return self.cov_type == "local" and fit.base.window.automatic and has_ties(fit.base)
 
-    def with_ties(
-        self, whole: Fit, independent: Covariance, sizes: Array | None = None
-    ) -> Covariance:
-        """Return a covariance with what tied rows share. Places may stand for `sizes` of rows."""
+    def with_ties(self, whole: Fit, independent: Covariance) -> Covariance:
+        """Return a covariance with what tied rows share."""
         fit = whole.working
         if not self.looks_for_ties(fit):
             return independent
         base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, whole.observed)
-        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies, sizes)
+        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies, self.counts)
         if not parts.shared and copies == 1:
             return independent
         # The fit has taken some of what is shared out of the residuals.
         v = v * np.clip(parts.own + parts.shared, 1.0, 1.5)
-        places, inflation = base.places, parts.inflation(base.places, base.weights, sizes)
+        places, inflation = base.places, parts.inflation(base.places, base.weights, self.counts)
         # Each place gives about 0.4 of a degree of freedom to the part that is shared.
         typical = float(np.median(inflation[places.firsts]))
         part = max(1 - copies / typical, 0)

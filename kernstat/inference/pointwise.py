@@ -58,7 +58,7 @@ class Inference:
     @cached_property
     def variance(self) -> VarianceFunction:
         """σ²(x), from the residuals of the fit on which intervals are centred."""
-        working, source = self.fit.working, self._source
+        working, source = self.fit.working, self.source
         if self.seasonality is not None:
             source = replace(source, y=source.y - self.seasonality)
         plain = VarianceFunction(source)
@@ -76,7 +76,8 @@ class Inference:
         return self.fit.base.weights if self.errors.sampled else None
 
     @cached_property
-    def _source(self) -> LinearFit:
+    def source(self) -> LinearFit:
+        """The fit whose residuals give the variances."""
         working = self.fit.working
         return ResidualFit(self._corrected, working.y) if self.errors.bias_correction else working
 
@@ -192,7 +193,7 @@ class Inference:
         if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
         same = self.seasonality is None and not self.variance.weighted
-        plain = self.variance if same else VarianceFunction(self._source)
+        plain = self.variance if same else VarianceFunction(self.source)
         # A sampling weight says nothing of a row's variance.
         usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0
         return np.maximum(plain(at) / usual, errors.least_scale), plain.df

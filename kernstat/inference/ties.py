@@ -42,9 +42,9 @@ class Components(NamedTuple):
         return places.repeat((1 - share) * self.copies + share * _sizes(places, weights, rows))
 
 
-def _sizes(places: Partition, weights: Array | None, known: Array | None) -> Array:
-    if known is not None:
-        return known
+def _sizes(places: Partition, weights: Array | None, rows: Array | None) -> Array:
+    if rows is not None:
+        return places.total(rows)
     if weights is None:
         return places.counts
     return places.total(np.sqrt(weights)) ** 2 / places.mass(weights)
@@ -111,8 +111,8 @@ def variance_components(
     """Split the `variance` of each row of weight 1, where places clearly vary more than their rows.
 
     The rows' distances from their mean show what is not shared. Each mean's distance from a
-    polynomial through its neighbours shows the rest, whatever the curve. Places that only
-    stand for real ones give their numbers of `rows`.
+    polynomial through its neighbours shows the rest, whatever the curve. Stand-ins give the
+    `rows` that each stands for.
     """
     places, w = smoother.places, smoother.weights
     if not has_ties(smoother) or has_few_values(smoother) or not variance.max() > 0:

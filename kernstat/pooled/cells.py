@@ -16,12 +16,16 @@ from kernstat.smoothers.grid import CellGrid
 
 
 class Nodes(NamedTuple):
-    """Rows with precision weights, in the order of their first predictor, and each one's cell."""
+    """Rows with precision weights, in the order of their first predictor.
+
+    With them go each one's cell, and the number of real rows that it stands for.
+    """
 
     points: Points
     y: Array
     weights: Array
     cells: Array
+    counts: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +174,13 @@ class Cells:
             moments.mean[cells, :d] + arm[:, None] * direction * unit, cells
         )
         order = np.argsort(points.x[:, 0], kind="stable")
-        return Nodes(points[order], y[order], weights[order], cells[order])
+        return Nodes(
+            points[order],
+            y[order],
+            weights[order],
+            cells[order],
+            (self.counts / number)[cells[order]],
+        )
 
     def planes(self, nodes: Nodes, values: Array) -> Planes:
         """Return the function that is linear in each cell, and has some values at its nodes."""

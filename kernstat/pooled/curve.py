@@ -14,6 +14,7 @@ from kernstat.additive.design import gram, quadratic, sparse_rows
 from kernstat.additive.terms import Curve, Term
 from kernstat.arrays import Array, Chunk, Points, effective_count
 from kernstat.fits.linear import LinearFit
+from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.covariance import Covariance, Spread, rescaled
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.sandwich import cluster_df
@@ -117,6 +118,8 @@ class _Known(Covariance):
         that, of which a variance takes the greatest.
     mass : ndarray or None
         The clusters' weights at the knots, if they are few.
+    shared : bool
+        Whether `v` includes what the rows at one place share.
     """
 
     weights: Array
@@ -124,6 +127,7 @@ class _Known(Covariance):
     projection: tuple[Any, Array] | None = None
     excess: Sequence[Array] = ()
     mass: Array | None = None
+    shared: bool = False
 
     @property
     def smooth(self) -> None:
@@ -199,15 +203,10 @@ class PooledInference(Inference):
     residuals: Residuals
     sums: Sums
 
-    @cached_property
-    def counts(self) -> Array:
-        """The number of rows that each node stands for."""
-        return (self.cells.counts / np.bincount(self.nodes.cells))[self.nodes.cells]
-
     @property
     def mass(self) -> Array:
         """The weight of each node in a mean over the rows."""
-        return self.nodes.weights if self.errors.sampled else self.counts
+        return self.nodes.weights if self.errors.sampled else self.nodes.counts
 
     @cached_property
     def seasonality(self) -> None:
@@ -229,8 +228,10 @@ class PooledInference(Inference):
         (scores, information, pearson), counts = self._squares, self.cells.counts
         heavy = scores.sum() / information.sum() > tuning.HEAVY * pearson.sum() / counts.sum()
         weighted = self.errors.sampled or (heavy and self.ruler.window.automatic)
-        sums = (scores, information) if weighted else (pearson, counts)
-        return CellVariance.of(self.ruler, self.cells, *sums)
+        squares, shares = (scores, information) if weighted else (pearson, counts)
+        # The fit has taken its leverage out of the residuals.
+        taken = np.bincount(self.nodes.cells, 1 - np.nan_to_num(self.source.shares, nan=1.0))
+        return CellVariance.of(self.ruler, self.cells, squares, shares * (1 - taken / counts))
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
         """Return the variance, or dispersion, of a new row of weight 1, and its df."""
@@ -268,7 +269,7 @@ class PooledInference(Inference):
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        errors, working, counts = self.errors, self.fit.working, self.counts
+        errors, working, counts = self.errors, self.fit.working, self.nodes.counts
         unit, scale = working.base.unit_variance, None
         v: Array | float
         if errors.cov_type == "nonrobust" or (errors.scale and errors.cov_type == "local"):
@@ -282,16 +283,46 @@ class PooledInference(Inference):
             matrices, df, mass, _ = self.meat
             excess = [each - self.sums["meat"] for each in matrices]
             return replace(own, df=df, projection=self._projection, excess=excess, mass=mass)
+        if errors.cov_type == "HAC" and errors.groups is not None:
+            return self._in_time(own)
         if not self.is_tied:
             return own
-        tied = errors.with_ties(self.fit, own, working.base.places.total(counts))
-        return own if tied is own else replace(own, v=tied.v, df=tied.df, scale=None)
+        tied = replace(errors, counts=counts).with_ties(self.fit, own)
+        if not isinstance(tied, Shared):
+            return own
+        # Nodes that are kept within a family's range understate the rows' own part.
+        places, (part, shared, _) = tied.places, tied.parts
+        factor = np.clip(part + shared, 1, 1.5) + shared * places.repeat(places.total(counts) - 1)
+        return replace(own, v=own.v * factor, df=tied.df, scale=None, shared=True)
+
+    def _in_time(self, independent: Covariance) -> Covariance:
+        """Return the covariance of a trend, whose nodes are a series that is much shorter."""
+        found = Inference(self.fit, replace(self.errors, sampled=False)).covariance
+        # Dependence that is shorter than a cell shows only in the size of the nodes' noise.
+        excess = np.mean(found.v / (independent.v + 1e-300)) - 1
+        return (
+            found if isinstance(found, Serial) or excess > tuning.SHORT_DEPENDENCE else independent
+        )
 
     @property
     def is_tied(self) -> bool:
         """Whether most rows lie in cells of one place, so that what they share can be told."""
         spread = np.einsum("jii->j", self.cells.moments.scatter[:, :-1, :-1])
         return bool(np.average(spread == 0, weights=self.cells.counts) > 0.9)
+
+    @property
+    def note(self) -> str | None:
+        """What dependence the covariance allows for, where that of rows in memory would say."""
+        if self.meat:
+            return self.meat.note
+        if isinstance(self.covariance, _Known) and self.covariance.shared:
+            return (
+                "Rows with the same predictors share more than the curve, so the fit does not "
+                "follow each value, and the intervals allow for it."
+            )
+        if self.errors.cov_type == "HAC" and type(self.covariance) is Covariance:
+            return "Standard errors allow for serial dependence, which is short."
+        return None
 
     @property
     def _variances(self) -> Array:

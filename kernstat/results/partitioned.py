@@ -105,7 +105,7 @@ class PartitionedRegression(PartitionedResults):
 
     @cached_property
     def fittedvalues(self) -> Any:
-        """The fit at each row in use, as a lazy Dask Series."""
+        """The fit at each row, as a lazy Dask Series. It is NaN in the rows that were dropped."""
         return self._source_rows.series(partial(_mean, self._carried.at_rows, self._family))
 
     @cached_property

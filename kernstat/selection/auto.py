@@ -320,13 +320,13 @@ class Chooser:
         )
         criterion = Criterion(variance, n, self.copies * weighting)
         parts = variance_components(
-            base, self.fit.y, candidates.means.cells.repeat(variance), self.copies
+            base, self.fit.y, candidates.means.cells.repeat(variance), self.copies, errors.counts
         )
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
             places = Partition.ties(base.points.x.T) if base.window.lambdas else base.places
             factor = candidates.means.cells.mean(
-                parts.inflation(places, base.weights), base.weights
+                parts.inflation(places, base.weights, errors.counts), base.weights
             )
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:

@@ -183,3 +183,24 @@ def test_a_small_frame_is_fitted_as_in_memory():
     found, wanted = both(ks.locpoly, "y ~ x", {}, clusters("school"), data)
     assert found.summary().as_text() == wanted.summary().as_text()
     assert_allclose(found.resid.compute(), wanted.resid, atol=1e-9)
+
+
+def test_a_trend_in_a_narrow_window_still_allows_for_its_dependence():
+    from scipy.signal import lfilter
+
+    data = rows().sort_values("x")
+    data["series"] = lfilter([1], [1, -0.98], data.z)
+    found, wanted = both(ks.locpoly, "series ~ day", {"bandwidth": "2D"}, {}, data)
+    at = data[500::500]
+    ratio = found.get_prediction(at).se_mean / wanted.get_prediction(at).se_mean
+    assert 0.7 < np.median(ratio) < 1.4
+
+
+@pytest.mark.parametrize(("build", "formula"), [(ks.locpoly, "y ~ x"), (ks.gam, "y ~ lo(x) + z")])
+def test_offsets_at_values_of_very_unequal_counts_are_not_followed(build, formula):
+    rng, data = np.random.default_rng(2), rows()
+    value = rng.choice(300, N, p=(shares := rng.lognormal(0, 1.5, 300)) / shares.sum())
+    data["x"] = value / 300
+    data["y"] = np.sin(6 * data.x) + 0.3 * rng.normal(size=300)[value] + rng.normal(size=N)
+    found, wanted = both(build, formula, {}, {}, data)
+    assert 0.67 < found.hat_trace / wanted.hat_trace < 1.5

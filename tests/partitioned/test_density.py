@@ -111,7 +111,7 @@ def test_values_by_row_are_lazy():
     with Passes() as passes:
         lazy = [found.pdf(), found.cdf(), found.pdf(frame), found.cdf(frame)]
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
-    known = [wanted.pdf(), wanted.cdf(), wanted.pdf(data), wanted.cdf(data)]
+    known = [wanted.pdf(data), wanted.cdf(data)] * 2
     for ours, theirs in zip(lazy, known, strict=True):
         pd.testing.assert_series_equal(ours.compute(), theirs, atol=1e-4, check_names=False)
 

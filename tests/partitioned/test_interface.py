@@ -35,8 +35,8 @@ def test_values_by_row_are_lazy(kind):
         lazy = [found.fittedvalues, found.resid, found.predict(), found.predict(frame)]
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
     exact = wanted.get_prediction(data).summary_frame()
-    mean, used = exact["mean"], wanted.resid.index
-    known = [mean[used], (wanted.resid + wanted.fittedvalues - mean)[used], mean[used], mean]
+    mean = exact["mean"]
+    known = [mean, wanted.resid + wanted.fittedvalues - mean, mean, mean]
     for ours, theirs in zip((each.compute() for each in lazy), known, strict=True):
         assert ours.index.equals(theirs.index) and ours.isna().equals(theirs.isna())
         assert ((ours - theirs).abs() / exact["mean_se"]).max() < 0.05
@@ -186,3 +186,13 @@ def test_a_lost_worker_changes_nothing():
         assert len(client.nthreads()) == 1
         assert_allclose(found.resid.mean().compute(), 0, atol=1e-3)
     assert found.summary().as_text() == wanted.summary().as_text()
+
+
+def test_values_by_row_line_up_with_files_that_have_no_index(tmp_path):
+    data = changed("x", np.nan, row=5)
+    split(data).to_parquet(tmp_path, write_index=False)
+    frame = dd.read_parquet(tmp_path)
+    found = fitted("smooth", frame)
+    both = frame.assign(first=found.resid, second=frame.y - found.fittedvalues).compute()
+    assert len(both) == N and both["first"].isna().sum() == 1
+    assert_allclose(both["first"], both["second"])

@@ -333,3 +333,12 @@ def test_weighted_cross_validation_on_cells_gives_each_row_its_own_leverage():
     table = ks.LocalPolynomial(y, x, weights=w, bandwidth="cv").fit().selection
     for h, score in table[["bandwidth", "cv"]].to_numpy()[::4]:
         assert score == pytest.approx(ks.LocalPolynomial(y, x, weights=w, bandwidth=h).fit().cv)
+
+
+def test_a_point_beside_correlated_rows_is_extrapolated():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=2000)
+    data = pd.DataFrame({"x": x, "z": x - 0.3 * rng.uniform(size=2000), "y": rng.normal(size=2000)})
+    at = {"x": [0.5, 0.5, 0.2, 0.5], "z": [0.35, 0.48, 0.6, 0.58]}
+    found = ks.locpoly("y ~ x + z", data).fit().get_prediction(at).summary_frame()
+    assert found["extrapolated"].tolist() == [False, False, True, True]

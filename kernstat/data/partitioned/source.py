@@ -162,7 +162,7 @@ class Rows:
         return frames.total(self.frame, partial(self.reader.measured, measure)).value
 
     def series(self, compute: Callable[[Chunk], Array]) -> Any:
-        """Return a lazy Series with one value for each row in use."""
+        """Return a lazy Series with a value for each row, which is NaN unless it is in use."""
         return frames.lazily(self.frame, partial(self.reader.labelled, compute))
 
     def predictions(self, frame: Any, compute: Callable[[Any], Array], **offsets: Any) -> Any:
@@ -239,7 +239,10 @@ class _Reader:
 
     def labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
         chunk, rows = self._read(part)
-        return pd.Series(compute(chunk) if chunk else [], rows.within(part.index), float)
+        values = np.full(len(part), np.nan)
+        if chunk:
+            values[rows.mask()] = compute(chunk)
+        return pd.Series(values, part.index)
 
     def new(self, compute: Callable, offsets: dict[str, Any], part: pd.DataFrame) -> pd.Series:
         new, values = self.data.encode(part, **offsets), np.full(len(part), np.nan)

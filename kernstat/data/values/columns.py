@@ -36,7 +36,8 @@ def refuse_partitioned(values: object, name: str) -> None:
     if is_partitioned(values):
         raise TypeError(
             f"{name!r} is held by Dask. Fit it by formula, as in ks.locpoly('y ~ x', frame); "
-            "predict by frame.map_partitions(results.predict); or collect it with .compute()."
+            "predict by frame.map_partitions(results.predict, meta=(None, float)); or collect it "
+            "with .compute()."
         )
 
 

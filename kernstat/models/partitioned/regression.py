@@ -69,6 +69,9 @@ def fit_smooth(
     fit = replace(fit, on_cells=True) if isinstance(fit, LikelihoodFit) else fit
     errors = replace(errors, selected=options.selector is not None)
     assumed, selection = errors_on(cells, nodes, errors, dependence), Selection(options.window)
+    if assumed.cov_type == "HAC":
+        # The nodes of a trend are a series of their own, which needs no blocks.
+        errors, dependence = replace(errors, time=sample.numeric[0].name), None
     if not options.is_settled:
         selection = choose(fit, options, assumed)
     fit, ruler = fit.with_window(selection.window), ruler.but(window=selection.window)
@@ -81,14 +84,14 @@ def fit_smooth(
     residuals, sums = _summed(job, residuals, trace)
     null = residuals.likelihood.adopt(fit, sums, trace, float(fit.working.norms.sum()))
 
-    errors = replace(errors, groups=assumed.groups if errors.cov_type == "cluster" else None)
+    errors = replace(errors, groups=assumed.groups)
     inference = PooledInference(
         fit, errors, cells=cells, nodes=nodes, ruler=ruler, residuals=residuals, sums=sums
     )
     specification = replace(specification, data=job.data(sums["nobs"]))
     estimation = Estimation(specification, errors, selection, True, (fit, Order(None)))
     estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
-    said = remarks(inference.meat, f"{len(cells.counts):,} cells", "points are means of cells")
+    said = remarks(inference.note, f"{len(cells.counts):,} cells", "points are means of cells")
     estimation.remarks = said._replace(shown=_means(cells, centre, residuals, sample.y))
     results = kind(job.model, estimation)
     vars(results)["null_deviance"] = null

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.inference.errors import ErrorModel
 from kernstat.pooled.cells import Cells, Nodes
-from kernstat.pooled.dependence import Dependence, Meat
+from kernstat.pooled.dependence import Dependence
 from kernstat.results.estimation import Remarks
 
 
@@ -20,7 +20,7 @@ def errors_on(
     Clusters that are larger than a cell hold whole cells. What smaller ones share shows in the
     nodes' own noise.
     """
-    errors = replace(errors, cov_type="local", sampled=False)
+    errors = replace(errors, cov_type="local", sampled=False, counts=nodes.counts)
     if cells.clusters is not None:
         groups = np.unique(cells.clusters, return_inverse=True)[1][nodes.cells]
         return replace(errors, cov_type="cluster", groups=groups) if groups.any() else errors
@@ -30,7 +30,7 @@ def errors_on(
     return errors
 
 
-def remarks(meat: Meat | None, basis: str, caption: str) -> Remarks:
+def remarks(dependence: str | None, basis: str, caption: str) -> Remarks:
     """Return what the summary and the plots say of the fit's making."""
     made = f"The rows of a Dask frame were summed at {basis}, on which the fit is computed."
-    return Remarks(meat and meat.note, made, caption)
+    return Remarks(dependence, made, caption)

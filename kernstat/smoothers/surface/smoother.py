@@ -128,13 +128,19 @@ class SurfaceSmoother(Smoother):
         return dense
 
     def unbridged(self, at: Points) -> Array:
-        """Return which points have all the rows of their window on one side along some axis."""
+        """Return which points have all the rows of their window on one side of some plane."""
         mean, least = self.but(degree=0), 3e-4 * (not self.kernel.compact) * self.mean_weight
         radius, suspect = mean._pass(at, VALUE)[2], np.ones(len(at), dtype=bool)
 
         def one_sided(block: direct.Block) -> Array:
             held, design = block.solution.weight > least, block.solution.design
             offsets = design.rows[:, None] - design.points[:, :, None]
+            # Beside the axes, try the direction that best parts the point from correlated rows.
+            inside = (offsets * held).transpose(1, 0, 2)
+            inside /= np.abs(inside).max(axis=2, keepdims=True) + 1e-300
+            products = inside @ inside.transpose(0, 2, 1) + 1e-9 * np.eye(len(offsets))
+            towards = np.linalg.solve(products, inside.sum(axis=2, keepdims=True))
+            offsets = np.concatenate([offsets, (towards * inside).sum(axis=1)[None].round(9)])
             sides = [(held & side).any(axis=2) for side in (offsets <= 0, offsets >= 0)]
             return np.asarray(~(sides[0] & sides[1]).all(axis=0))
 
