@@ -9,6 +9,8 @@ The sizes of blocks and of probes, which change no method, stand beside their lo
 MAX_ROWS = 100_000_000
 # One pass over more (point, row) pairs than this would take minutes.
 MAX_PAIRS = 2e11
+# By the number of predictors, the most rows at which a surface is interpolated within a minute.
+MAX_MESH_ROWS = {5: 1_000_000, 6: 300_000}
 # The local fits of a density are dense in its cells, of which a given bandwidth may need too many.
 MAX_DENSITY_CELLS = 4000
 # An additive model's equations are dense in the knots of all its curves.

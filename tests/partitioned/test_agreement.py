@@ -81,6 +81,7 @@ def test_bands_and_observation_intervals_agree(case):
 
 def test_terms_slopes_and_differences_agree():
     found, wanted = both(*GIVEN["clustered sum"])
+    assert "each of 200 clusters" in " ".join(found.summary().notes)
     at = pd.DataFrame({"x": np.linspace(0.1, 0.9, 9)})
     for options in ({}, {"deriv": 1}, {"versus": {"x": 0.55}}):
         ours, theirs = (each.conf_band(at, term="lo(x)", **options) for each in (found, wanted))

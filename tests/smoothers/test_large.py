@@ -342,3 +342,12 @@ def test_a_point_beside_correlated_rows_is_extrapolated():
     at = {"x": [0.5, 0.5, 0.2, 0.5], "z": [0.35, 0.48, 0.6, 0.58]}
     found = ks.locpoly("y ~ x + z", data).fit().get_prediction(at).summary_frame()
     assert found["extrapolated"].tolist() == [False, False, True, True]
+
+
+def test_too_many_rows_for_a_mesh_are_refused_but_given_points_are_not(monkeypatch):
+    monkeypatch.setattr(sizes, "MAX_MESH_ROWS", {4: 10_500})
+    data = skewed(11_000, 4)
+    res = ks.locpoly("y ~ x + z + w + u", data, span=0.5).fit()
+    assert res.predict(data[:5]).notna().all()
+    with pytest.raises(ValueError, match="up to 10,500 rows"):
+        res.summary()

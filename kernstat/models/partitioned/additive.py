@@ -111,7 +111,9 @@ def _settle(
     estimation.fit, estimation.inference = fit, inference
     estimation.effects = inference.coefficients()
     knots = f"{sum(curve.size for curve in smoother.curves):,} knots"
-    estimation.remarks = remarks(inference.meat, knots, "shown with a sample of the rows")
+    estimation.remarks = remarks(
+        inference.meat and inference.meat.note, knots, "shown with a sample of the rows"
+    )
     return null
 
 

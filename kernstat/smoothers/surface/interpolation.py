@@ -162,6 +162,12 @@ class Plan:
 
     @cached_property
     def _meshes(self) -> tuple[Mesh, Mesh, Array, Array]:
+        rows, axes = self.smoother.points.x.shape
+        if rows > (most := sizes.MAX_MESH_ROWS.get(axes, rows)):
+            raise ValueError(
+                f"With {axes} numeric predictors, the fit at every row takes up to {most:,} rows, "
+                f"but there are {rows:,}. Use a sum of smooths, by ks.gam, or a sample."
+            )
         with serial_blas(), shared_threads():
             source, solve = self._checked[:2]
             probe = Probe(lambda places: solve(*source.targets(places)), self.squares)
