@@ -94,6 +94,8 @@ def finished(job, data):
 
 
 def speed(data, job):
+    # The first read also fills the disk's cache.
+    data[JOBS[job][1]].sum().compute()
     start = time.perf_counter()
     data[JOBS[job][1]].sum().compute()
     plain, start = time.perf_counter() - start, time.perf_counter()
