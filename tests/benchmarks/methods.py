@@ -153,6 +153,8 @@ def public_calls(res, new, term):
         **{f"`{name}`": partial(draw, name) for name in PLOTS},
         "`save`, `load`, pickle": save_and_load,
     }
+    if isinstance(res, ks.KernelDensityResults):
+        calls["`conf_band`, bootstrap"] = None
     members = {name for name in dir(type(res)) if not name.startswith("_")}
     named = {name for label in calls for name in label.split("`")[1::2]} | set(effects)
     calls["statistics"] = use(*sorted(members - named - {"test_balance"}))
