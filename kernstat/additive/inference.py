@@ -236,25 +236,36 @@ class AdditiveInference(Inference):
             return weights @ self.covariance.meat @ weights.T
         return self.covariance.of(self.smoother.lift(weights))[0]
 
-    def root(self, smoother: Smoother, target: Target) -> Array:
+    def root(self, smoother: Smoother, target: Target, factor: Array | None = None) -> Array:
         """Return a matrix R for which RR' has the correlations of the estimates at some points."""
         additive = cast(AdditiveSmoother, smoother)
-        rows = additive.solved_basis(target.at, target.deriv, self.meat_root)
+        factor = self.meat_root if factor is None else factor
+        rows = additive.solved_basis(target.at, target.deriv, factor)
         if target.versus is None:
             return rows
-        return rows - additive.solved_basis(target.versus, target.deriv, self.meat_root)
+        return rows - additive.solved_basis(target.versus, target.deriv, factor)
+
+    def factor_of(self, covariance: Covariance) -> Array | None:
+        """Return what `meat_root` would be under another covariance, if that is all of it."""
+        if self.fit.base.points.absorbed is not None:
+            return None
+        meat = covariance.of_design(self.smoother.design)
+        return _factor(meat) if meat is not None and meat.any() else None
 
     @cached_property
     @serial_blas()
     def meat_root(self) -> Array:
         """A matrix whose product with its transpose is the covariance of X̃'Wy."""
-        from scipy.linalg.lapack import dpstrf
-
         meat = self.covariance.meat if isinstance(self.covariance, OnKnots) else np.zeros(1)
         # A constant response leaves no residuals to measure a tube by.
-        meat = meat if meat.any() else self.smoother.design.gram
-        upper, pivots, rank, _ = dpstrf(meat, tol=1e-13 * np.diag(meat).max())
-        return np.triu(upper[:rank]).T[np.argsort(pivots)]
+        return _factor(meat if meat.any() else self.smoother.design.gram)
+
+
+def _factor(meat: Array) -> Array:
+    from scipy.linalg.lapack import dpstrf
+
+    upper, pivots, rank, _ = dpstrf(meat, tol=1e-13 * np.diag(meat).max())
+    return np.triu(upper[:rank]).T[np.argsort(pivots)]
 
 
 def _count(codes: Array) -> int:

@@ -93,9 +93,13 @@ def critical_value(
     return tube_critical_value(length * len(curves) / len(some), len(curves), df, alpha)
 
 
+def _unit(root: Array) -> Array:
+    return root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
+
+
 def _from_root(root: Array, target: Target, df: float, alpha: float) -> float:
     """Return the critical value from a dense root of the estimates' covariance."""
-    root = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
+    root = _unit(root)
     if (labels := target.curve_labels()) is None:
         return _simulated_maximum(root, np.random.default_rng(0), df, alpha)
     order = np.lexsort([*target.at.x.T, labels])
@@ -179,6 +183,12 @@ def bootstrap_critical_value(
     curves = target.curves(smoother) or [_thinned(target, rng)]
     source = inference.variance.fit
     wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
+    if (factor := inference.factor_of(wild)) is not None:
+        # The multipliers are normal, so their few sums can be drawn without the rows.
+        normal = rng.standard_normal((factor.shape[1], draws))
+        roots = (_unit(np.nan_to_num(inference.root(smoother, each, factor))) for each in curves)
+        tops = [np.abs(root @ normal).max(axis=0, initial=0) for root in roots]
+        return _studentised(np.max(tops, axis=0), df, alpha)
     weights = smoother.weights
     smoother, cells = (
         smoother.coarse(sizes.BAND_CELLS) if smoother.nobs > sizes.QUICK_ROWS else (smoother, None)

@@ -158,9 +158,13 @@ class Inference:
         variance[some] += sparsity[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
 
-    def root(self, smoother: Smoother, target: Target) -> Array:
+    def root(self, smoother: Smoother, target: Target, factor: Array | None = None) -> Array:
         """Return a small dense R for which RR' has the estimates' correlations."""
         raise NotImplementedError
+
+    def factor_of(self, covariance: Covariance) -> Array | None:
+        """Return the `factor` with which `root` follows another covariance, if there is one."""
+        return None
 
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
         """Return the estimates at some points, or at the rows."""
