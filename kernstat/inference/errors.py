@@ -126,6 +126,11 @@ class ErrorModel:
         wanted = self.maxlags is None and self.is_trend(fit.base)
         return seasonality_of(smooth_part(fit)) if wanted else None
 
+    @property
+    def is_modelled(self) -> bool:
+        """Whether one scale gives every row's variance, so that its residual is not needed."""
+        return self.cov_type == "nonrobust" or bool(self.scale and self.cov_type == "local")
+
     def ways(self) -> list[Array]:
         """Return the clusters; or with two ways, those of each and of their crossing."""
         assert self.groups is not None

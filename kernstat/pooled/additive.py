@@ -89,7 +89,7 @@ class Report:
         sums = Sums(columns=x.T @ (np.ones(len(v)) if chunk.counts is None else chunk.counts))
         if self.dependence:
             sums |= self.dependence.measure(chunk, x, scores)
-        if errors.cov_type == "cluster" or _is_modelled(errors):
+        if errors.cov_type == "cluster" or errors.is_modelled:
             return sums
         hat = quadratic(x, self.solver, True) * (
             1 if scores.information is None else scores.information
@@ -100,11 +100,6 @@ class Report:
         else:
             v = pulled_squares(errors, v, shares, hat, scale, self.pooled)
         return Sums(sums, meat=gram(x, scores.mass * v, True), variances=scores.total_of(v))
-
-
-def _is_modelled(errors: ErrorModel) -> bool:
-    """Return whether the covariance is a multiple of X'WX."""
-    return errors.cov_type == "nonrobust" or bool(errors.scale and errors.cov_type == "local")
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,7 +227,7 @@ class SummedInference(AdditiveInference):
         """The covariance of the errors."""
         errors, working, sums = self.errors, self.fit.working, self.sums
         df = working.delta1
-        if _is_modelled(errors):
+        if errors.is_modelled:
             meat = (errors.scale or working.scale) * self.smoother.design.gram
         elif self.meat and self.meat.matrices:
             meat, df = self.meat.matrices[0], self.meat.df

@@ -272,7 +272,7 @@ class PooledInference(Inference):
         errors, working, counts = self.errors, self.fit.working, self.nodes.counts
         unit, scale = working.base.unit_variance, None
         v: Array | float
-        if errors.cov_type == "nonrobust" or (errors.scale and errors.cov_type == "local"):
+        if errors.is_modelled:
             v = scale = errors.scale or working.scale
         elif errors.cov_type.startswith("HC") or (self.meat and self.meat.matrices):
             v = (self._squares[0] / (self._squares[1] + 1e-300))[self.nodes.cells]
