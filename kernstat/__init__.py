@@ -3,6 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from kernstat.common.parallel import get_num_threads, set_num_threads
+from kernstat.density.model import KernelDensity
+from kernstat.density.partitioned_results import CompactDensity, PartitionedDensity
+from kernstat.density.prediction import DensityPrediction
+from kernstat.density.results import KernelDensityResults
+from kernstat.discontinuity.model import RegressionDiscontinuity
+from kernstat.discontinuity.partitioned_results import (
+    CompactDiscontinuity,
+    PartitionedDiscontinuity,
+)
+from kernstat.discontinuity.results import DiscontinuityResults
 from kernstat.exceptions import (
     KernstatWarning,
     RemovedDataError,
@@ -10,36 +21,25 @@ from kernstat.exceptions import (
     SparseDataWarning,
     UnsupportedError,
 )
-from kernstat.kernels import Kernel, get_kernel
-from kernstat.models.additive import AdditiveModel
-from kernstat.models.discontinuity import RegressionDiscontinuity
-from kernstat.models.kernel_density import KernelDensity
-from kernstat.models.local_glm import LocalGLM
-from kernstat.models.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
-from kernstat.models.partitioned.model import PartitionedModel
-from kernstat.models.quantile import LocalQuantile
-from kernstat.models.semiparametric import Semiparametric
-from kernstat.parallel import get_num_threads, set_num_threads
-from kernstat.results.additive import AdditiveResults
-from kernstat.results.anova import anova
-from kernstat.results.compact import CompactResults
-from kernstat.results.density import KernelDensityResults
-from kernstat.results.density_prediction import DensityPrediction
-from kernstat.results.discontinuity import DiscontinuityResults
-from kernstat.results.glm import LocalGLMResults
-from kernstat.results.hypothesis import HypothesisTest
-from kernstat.results.influence import Influence
-from kernstat.results.local_fit import LocalFit
-from kernstat.results.margins import Margins
-from kernstat.results.partitioned import PartitionedRegression
-from kernstat.results.partitioned_density import CompactDensity, PartitionedDensity
-from kernstat.results.partitioned_discontinuity import (
-    CompactDiscontinuity,
-    PartitionedDiscontinuity,
-)
-from kernstat.results.prediction import Prediction
-from kernstat.results.quantile import QuantileCurves, QuantileResults
-from kernstat.results.results import LocalResults
+from kernstat.regression.additive import AdditiveModel
+from kernstat.regression.local_glm import LocalGLM
+from kernstat.regression.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
+from kernstat.regression.partitioned.model import PartitionedModel
+from kernstat.regression.quantile import LocalQuantile
+from kernstat.regression.results.additive import AdditiveResults
+from kernstat.regression.results.anova import anova
+from kernstat.regression.results.compact import CompactResults
+from kernstat.regression.results.glm import LocalGLMResults
+from kernstat.regression.results.hypothesis import HypothesisTest
+from kernstat.regression.results.influence import Influence
+from kernstat.regression.results.local_fit import LocalFit
+from kernstat.regression.results.margins import Margins
+from kernstat.regression.results.partitioned import PartitionedRegression
+from kernstat.regression.results.prediction import Prediction
+from kernstat.regression.results.quantile import QuantileCurves, QuantileResults
+from kernstat.regression.results.results import LocalResults
+from kernstat.regression.semiparametric import Semiparametric
+from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 
 __version__ = "0.1.0"

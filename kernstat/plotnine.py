@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from kernstat.models.trend import trend
+from kernstat.regression.trend import trend
 
 __all__ = ["smooth"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from kernstat.models.trend import trend
-from kernstat.validation import whole_number
+from kernstat.common.validation import whole_number
+from kernstat.regression.trend import trend
 
 try:
     from seaborn.objects import Stat

@@ -11,19 +11,17 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "kernstat"
 # Each may import only those before it, even for annotations.
 LAYERS = [
-    *("lazy", "sizes", "tuning", "parallel", "columns", "arrays", "exceptions", "vocabulary"),
-    *("validation", "progress"),
-    *("kernels", "storage", "smoothers", "fits", "inference", "selection", "densities", "additive"),
-    *("quantiles", "discontinuity", "pooled", "data", "report", "results", "models"),
+    *("sizes", "tuning", "exceptions", "common", "storage", "smoothers", "inference", "selection"),
+    *("data", "report", "regression", "density", "discontinuity"),
     *("sklearn", "seaborn", "plotnine", "__init__"),
 ]
 # Tables and plots get a view, and not the things that it is computed from.
-HIDDEN_FROM_REPORT = set(LAYERS[LAYERS.index("fits") : LAYERS.index("data")])
-# The layers that may not ask which subclass of a protocol they hold.
+HIDDEN_FROM_REPORT = {"inference", "selection"}
+# The packages that may not ask which subclass of a protocol they hold.
 PROTOCOLS = {
-    "Fit": {"inference", "results", "report"},
-    "Smoother": {"inference", "results", "report"},
-    "Window": {"results", "report"},
+    "Fit": ("inference", "regression.results", "report"),
+    "Smoother": ("inference", "regression.results", "report"),
+    "Window": ("regression.results", "report"),
 }
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 
@@ -138,8 +136,8 @@ class Source:
     def class_checks(self):
         for base, layers in PROTOCOLS.items():
             concrete = set(self.subclasses(base))
-            for module, layer, node in self.nodes(ast.Call, ast.Compare, ast.MatchClass):
-                if layer in layers and (asked := concrete & classes_asked(node)):
+            for module, _, node in self.nodes(ast.Call, ast.Compare, ast.MatchClass):
+                if module.startswith(layers) and (asked := concrete & classes_asked(node)):
                     yield f"{module} asks for {', '.join(sorted(asked))}"
 
 
@@ -159,22 +157,37 @@ class Residual(Linear): ...
 """
 # For each rule, files that break it.
 FAULTS = [
-    ("layers", {"fits/b.py": "if TYPE_CHECKING:\n from kernstat.results.c import C"}),
-    ("layers", {"fits/b.py": "from ..results import c"}),
-    ("layers", {"report/b.py": "from kernstat.fits.a import Fit"}),
-    ("libraries", {"fits/b.py": "import pandas as pd"}),
-    ("libraries", {"models/b.py": "from patsy import dmatrix"}),
-    ("cycles", {"results/b.py": "import kernstat.results.c", "results/c.py": "from . import b"}),
-    ("private_imports", {"results/c.py": "from kernstat.fits.a import _helper"}),
-    ("private_attributes", {"results/c.py": "fit._hidden"}),
-    ("private_attributes", {"results/c.py": "getattr(fit, '_hidden')"}),
-    ("private_attributes", {"results/c.py": "class C(Fit):\n def f(self): self._hidden"}),
-    ("private_attributes", {"results/b.py": "class B: _hidden = 2", "results/c.py": "f._hidden"}),
-    ("banned_names", {"results/c.py": "named = locals()"}),
-    ("banned_names", {"results/c.py": "from functools import cached_property"}),
-    ("banned_names", {"results/c.py": "@functools.cached_property\ndef f(): ..."}),
+    (
+        "layers",
+        {"inference/b.py": "if TYPE_CHECKING:\n from kernstat.regression.results.c import C"},
+    ),
+    ("layers", {"inference/b.py": "from ..regression.results import c"}),
+    ("layers", {"report/b.py": "from kernstat.inference.a import Fit"}),
+    ("libraries", {"inference/b.py": "import pandas as pd"}),
+    ("libraries", {"regression/b.py": "from patsy import dmatrix"}),
+    (
+        "cycles",
+        {
+            "regression/results/b.py": "import kernstat.regression.results.c",
+            "regression/results/c.py": "from . import b",
+        },
+    ),
+    ("private_imports", {"regression/results/c.py": "from kernstat.inference.a import _helper"}),
+    ("private_attributes", {"regression/results/c.py": "fit._hidden"}),
+    ("private_attributes", {"regression/results/c.py": "getattr(fit, '_hidden')"}),
+    (
+        "private_attributes",
+        {"regression/results/c.py": "class C(Fit):\n def f(self): self._hidden"},
+    ),
+    (
+        "private_attributes",
+        {"regression/results/b.py": "class B: _hidden = 2", "regression/results/c.py": "f._hidden"},
+    ),
+    ("banned_names", {"regression/results/c.py": "named = locals()"}),
+    ("banned_names", {"regression/results/c.py": "from functools import cached_property"}),
+    ("banned_names", {"regression/results/c.py": "@functools.cached_property\ndef f(): ..."}),
     ("class_checks", {"inference/b.py": "isinstance(fit, int | Residual)"}),
-    ("class_checks", {"results/c.py": "type(fit) is Linear"}),
+    ("class_checks", {"regression/results/c.py": "type(fit) is Linear"}),
 ]
 
 
@@ -196,6 +209,6 @@ def test_the_protocols_still_have_these_names(package, base):
 
 @pytest.mark.parametrize(("rule", "files"), FAULTS)
 def test_a_rule_finds_its_fault(rule, files):
-    sound = {"__init__.py": "", "fits/a.py": KINDS, "results/c.py": ""}
+    sound = {"__init__.py": "", "inference/a.py": KINDS, "regression/results/c.py": ""}
     assert not list(getattr(Source(sound), rule)())
     assert list(getattr(Source(sound | files), rule)())

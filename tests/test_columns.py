@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import kernstat as ks
-from kernstat.columns import Columns
+from kernstat.common.columns import Columns
 
 N = 600
 TERMS = [

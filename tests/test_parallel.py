@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import kernstat as ks
-from kernstat.lazy import cached_property
-from kernstat.parallel import serial_blas, shared_threads, thread_map
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas, shared_threads, thread_map
 from kernstat.smoothers.backend import SWEEP, Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.expressions import make_terms
@@ -21,7 +22,6 @@ from kernstat.data.rows import WEIGHTS, read_options
 from kernstat.data.values.columns import Column, as_array, library
 from kernstat.data.values.table import Table, column_keys
 from kernstat.exceptions import KernstatWarning, warn
-from kernstat.validation import choice
 
 
 def from_arrays(

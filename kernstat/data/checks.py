@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, Points
-from kernstat.columns import Columns
+from kernstat.common.arrays import Array, Points
+from kernstat.common.columns import Columns
+from kernstat.common.parallel import serial_blas
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.values.columns import Column, is_time
-from kernstat.parallel import serial_blas
 
 _SAMPLE = 2000
 _UNEXPLAINED = 1e-12

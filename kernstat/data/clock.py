@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, combinations
+from kernstat.common.arrays import Array, combinations
 from kernstat.data.dataset import Dataset
 from kernstat.data.values.columns import is_time
 

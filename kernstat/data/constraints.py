@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 
 def read_constraints(given: Any, names: list[str]) -> tuple[Array, Array]:

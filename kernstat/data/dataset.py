@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
+from kernstat.common.validation import unknown
 from kernstat.data.design import Design, learn_values, one_column
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
@@ -18,7 +19,6 @@ from kernstat.data.newdata import NewData, Reader
 from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.values.columns import Column
-from kernstat.validation import unknown
 
 
 class Dataset:

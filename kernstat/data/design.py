@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.columns import Columns
+from kernstat.common.arrays import Array, Points
+from kernstat.common.columns import Columns
 from kernstat.data import checks
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, parts

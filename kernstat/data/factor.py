@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.validation import unknown
 from kernstat.data.formula.terms import Value
 from kernstat.data.values import text
 from kernstat.data.values.columns import Column, as_column, is_text
-from kernstat.validation import unknown
 
 
 @dataclass(frozen=True, eq=False)

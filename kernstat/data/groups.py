@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
 from kernstat.data.values.columns import Column, as_column, is_text, library, take
 from kernstat.data.values.table import Table

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data import groups
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.safety import check_safe

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
-from kernstat.columns import Block, Columns
+from kernstat.common.arrays import Array
+from kernstat.common.columns import Block, Columns
 from kernstat.data.factor import Factor, contrast_names
 from kernstat.data.formula.terms import Term, Value, parts
 from kernstat.data.numeric import Numeric

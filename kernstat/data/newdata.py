@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, variables

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.design import learn_coding
 from kernstat.data.formula.expressions import expression, make_terms
 from kernstat.data.formula.scope import resolve

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.values import text, times
 from kernstat.data.values.columns import Column, as_column, is_time, missing_rows
 

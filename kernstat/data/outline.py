@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Points
+from kernstat.common.arrays import Points
 from kernstat.data.dataset import Dataset
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor

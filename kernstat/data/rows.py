@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import Column, as_column, missing_rows, take
 from kernstat.data.values.table import Table, row_name

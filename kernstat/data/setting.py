@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
+from kernstat.common.validation import unknown
 from kernstat.data.dataset import Dataset
 from kernstat.data.factor import Factor
 from kernstat.data.numeric import Numeric
 from kernstat.data.values.table import Table, column_keys
-from kernstat.validation import unknown
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.discontinuity.coarse import is_tied
 from kernstat.discontinuity.jump import Settings
 from kernstat.discontinuity.sample import Pair, Sample, wider

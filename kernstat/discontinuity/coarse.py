@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.discontinuity.sample import Pair, Sample, run_starts, wider
 from kernstat.discontinuity.sides import Polynomial
 from kernstat.discontinuity.variance import Variance

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.discontinuity.bandwidths import select
 from kernstat.discontinuity.jump import Jump, Settings
 from kernstat.discontinuity.sample import Pair, Sample, TooFewRowsError

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.discontinuity.coarse import checking_widths, is_tied, misfit
 from kernstat.discontinuity.sample import Pair, Sample, wider
 from kernstat.discontinuity.sides import Adjustment, Sides
 from kernstat.discontinuity.variance import Variance
 from kernstat.inference.effects import Effects
 from kernstat.inference.pointwise import t_quantile
-from kernstat.lazy import cached_property
 
 
 class Settings(NamedTuple):

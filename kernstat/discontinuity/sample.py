@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, combinations
+from kernstat.common.arrays import Array, combinations
+from kernstat.common.lazy import cached_property
 from kernstat.discontinuity.variance import Leverage, Variance, variance_of
 from kernstat.inference.errors import ErrorModel
-from kernstat.kernels import Kernel
-from kernstat.lazy import cached_property
+from kernstat.smoothers.kernels import Kernel
 
 # One value below the cutoff, and one at or above it.
 Pair = tuple[float, float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.discontinuity.sample import Pair, Sample
 from kernstat.smoothers.line.direct import newton_basis
 

@@ -13,12 +13,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.discontinuity.sample import Pair, Sample, run_starts
 from kernstat.discontinuity.variance import Leverage, Repeats, Variance, variance_of
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
-from kernstat.lazy import cached_property
 
 # A probe has this share of the weight of its rows.
 LIGHT = 2.0**-70

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, combinations
+from kernstat.common.arrays import Array, combinations
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups

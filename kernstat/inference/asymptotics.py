@@ -7,9 +7,9 @@ import math
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array, Points
-from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.kernels import KERNELS, amse_bandwidth, equivalent_kernel
 
 
 def design_density(smoother: Smoother, at: Points) -> tuple[Array, Array]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import shared_threads
 from kernstat.inference.contrasts import both_sides
 from kernstat.inference.critical import bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
-from kernstat.parallel import shared_threads
 
 Bootstrap = tuple[np.random.Generator, int]
 

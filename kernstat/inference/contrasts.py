@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.inference.target import Target

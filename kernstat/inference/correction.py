@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.windows import Window
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
 from kernstat.inference.sandwich import Sandwich, cluster_groups
 from kernstat.inference.ties import Components

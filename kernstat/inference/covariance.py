@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points, effective_count
+from kernstat.common.arrays import Array, Points, effective_count
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.partition import Partition
 

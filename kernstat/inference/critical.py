@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import serial_blas, thread_map
+from kernstat.common.progress import progress
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
 from kernstat.inference.target import Target
-from kernstat.parallel import serial_blas, thread_map
-from kernstat.progress import progress
 from kernstat.smoothers.base import Smoother
 
 DRAWS = 4000

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.parallel import get_num_threads
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import get_num_threads
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
+from kernstat.common.parallel import serial_blas
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.levels import SparseRows, comparable, sparse_contrasts
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.support import bulk
-from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 
 

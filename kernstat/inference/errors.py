@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernstat.arrays import Array, combinations
-from kernstat.fits.delta import interval_df
-from kernstat.fits.linear import Fit, LinearFit
-from kernstat.fits.pilots import smooth_part
+from kernstat.common.arrays import Array, combinations
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.covariance import Covariance
+from kernstat.inference.delta import interval_df
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.inference.ties import count_copies, has_ties, variance_components
 from kernstat.inference.times import is_trend, seasonality_of, time_axis, timelines
 from kernstat.inference.variance import VarianceFunction
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.pilots import smooth_part
 
 COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 

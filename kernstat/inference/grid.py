@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points, commonest
+from kernstat.common.arrays import Array, Points, commonest
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import sort_values
 

@@ -13,14 +13,14 @@ from dataclasses import replace
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
-from kernstat.fits.likelihood.family import Response
-from kernstat.fits.linear import Fit
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
 from kernstat.inference.covariance import Spread, effective_rows
 from kernstat.inference.effects import Averages, Effects, Functional
+from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
-from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.partition import Partition
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 
 def family_quantile(family: str, q: float, mean: Array, variance: Array, weights: Array) -> Array:

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import serial_blas
 from kernstat.inference.covariance import rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.target import Target
-from kernstat.parallel import serial_blas
 from kernstat.smoothers.base import Smoother
 
 # A point so many standard errors below a candidate is no rival to it.

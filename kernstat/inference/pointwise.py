@@ -9,18 +9,18 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array, Points
-from kernstat.fits.linear import Fit, LinearFit, ResidualFit
-from kernstat.fits.pilots import smooth_part
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import check_alpha
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.slopes import stretched
 from kernstat.inference.target import Target
 from kernstat.inference.variance import VarianceFunction, design_effect
-from kernstat.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.validation import check_alpha
+from kernstat.smoothers.fit import Fit, LinearFit, ResidualFit
+from kernstat.smoothers.pilots import smooth_part
 
 
 class Pointwise(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array, Points, effective_count
+from kernstat.common.arrays import Array, Points, effective_count
+from kernstat.common.parallel import thread_map
 from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
-from kernstat.parallel import thread_map
 from kernstat.smoothers.base import Deriv, Rows, Smoother
 from kernstat.smoothers.partition import Partition
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.inference.serial import evenness
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
-from kernstat.kernels import KERNELS
+from kernstat.common.arrays import Array
+from kernstat.smoothers.kernels import KERNELS
 
 
 class Process(NamedTuple):

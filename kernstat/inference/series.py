@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, combinations
-from kernstat.columns import Columns
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points, combinations
+from kernstat.common.columns import Columns
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.grid import locate
 from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.order import by_group, sort_values

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array, triangular_sums
-from kernstat.fits.linear import LinearFit, squares_and_hat
+from kernstat.common.arrays import Array, triangular_sums
+from kernstat.smoothers.fit import LinearFit, squares_and_hat
 from kernstat.smoothers.windows import Widths, Window
 
 STRETCHES = 1.4 ** np.arange(6)

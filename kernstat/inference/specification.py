@@ -16,11 +16,11 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array, Points, wide_svd
+from kernstat.common.arrays import Array, Points, wide_svd
+from kernstat.common.parallel import serial_blas
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
-from kernstat.parallel import serial_blas
 
 MAX_WAVES = 64
 

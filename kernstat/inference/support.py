@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, order_statistics
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points, order_statistics
+from kernstat.common.lazy import cached_property
 
 
 def bulk(ranked: Array) -> float:

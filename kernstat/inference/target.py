@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.inference.covariance import Covariance
 from kernstat.smoothers.base import Deriv, Smoother
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
-from kernstat.kernels import KERNELS
+from kernstat.common.arrays import Array
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, combinations, commonest
-from kernstat.fits.linear import LinearFit
-from kernstat.fits.pilots import smooth_part
+from kernstat.common.arrays import Array, combinations, commonest
 from kernstat.inference.seasonality import find_seasonality
 from kernstat.inference.serial import Process, estimate_process
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.pilots import smooth_part
 
 
 class Timeline(NamedTuple):

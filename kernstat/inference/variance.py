@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, Points
-from kernstat.fits.linear import LinearFit
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
 from kernstat.smoothers.partition import Partition
 

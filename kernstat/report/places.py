@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, order_statistics
+from kernstat.common.arrays import Array, Points, order_statistics
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting, commonest_levels
 

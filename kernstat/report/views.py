@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
 from kernstat.report.text import number

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array, triangular_sums
-from kernstat.fits.linear import LinearFit, squares_and_hat
+from kernstat.common.arrays import Array, triangular_sums
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import VarianceFunction
 from kernstat.selection.lattice import least_rows
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.fit import LinearFit, squares_and_hat
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Widths
 

@@ -12,20 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
-from kernstat.fits.linear import Fit, LinearFit
-from kernstat.fits.pilots import pilot, smooth_part
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import count_copies, has_few_values, variance_components
 from kernstat.inference.times import blocks, trend_process
-from kernstat.parallel import serial_blas, shared_threads
 from kernstat.selection.resolution import Resolution
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
 from kernstat.selection.trials import Trial, Trials
+from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.pilots import pilot, smooth_part
 from kernstat.smoothers.windows import Smooth
 
 WIDEST, NARROWEST = 24.0, 1e-9

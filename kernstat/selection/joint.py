@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.selection.lattice import WIDEST
 from kernstat.selection.search import Score, Scorer
 from kernstat.smoothers.windows import Window

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.inference.correction import corrected_degree
-from kernstat.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.windows import Fixed, Nearest, Window
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array
-from kernstat.fits.criteria import Criteria, on_deviance_scale
-from kernstat.fits.likelihood.family import is_overdispersed
-from kernstat.fits.linear import Fit
-from kernstat.fits.pilots import pilot, smooth_part
+from kernstat.common.arrays import Array
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.family import is_overdispersed
 from kernstat.inference.times import time_axis, timelines
 from kernstat.selection.search import Score, Scorer
+from kernstat.smoothers.criteria import Criteria, on_deviance_scale
+from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.pilots import pilot, smooth_part
 from kernstat.smoothers.windows import Window
 
 FOLDS = 10

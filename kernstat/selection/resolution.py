@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernstat import sizes
-from kernstat.fits.linear import CellFit, Fit, LinearFit
+from kernstat.common.lazy import cached_property
 from kernstat.inference.difference import difference_scale
-from kernstat.lazy import cached_property
+from kernstat.smoothers.fit import CellFit, Fit, LinearFit
 
 
 @dataclass(frozen=True, eq=False)

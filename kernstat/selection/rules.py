@@ -6,11 +6,11 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from kernstat import sizes
-from kernstat.arrays import Array
-from kernstat.fits.linear import LinearFit
-from kernstat.kernels import KERNELS, amse_bandwidth, equivalent_kernel
+from kernstat.common.arrays import Array
 from kernstat.selection.lattice import WIDEST, bandwidths
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.kernels import KERNELS, amse_bandwidth, equivalent_kernel
 
 
 def rule_of_thumb(smoother: Smoother, y: Array) -> float:

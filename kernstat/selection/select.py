@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
-from kernstat.fits.linear import Fit
-from kernstat.fits.pilots import pilot
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import shared_threads
 from kernstat.inference.errors import ErrorModel
-from kernstat.parallel import shared_threads
 from kernstat.selection import lattice as lattices
 from kernstat.selection.joint import polish
 from kernstat.selection.lattice import Lattice
 from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.resolution import Resolution
 from kernstat.selection.search import Score, Scorer, Search
+from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.pilots import pilot
 from kernstat.smoothers.windows import Window
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.arrays import Array
-from kernstat.fits.linear import CellFit, LinearFit
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import design_effect, has_point_mass
-from kernstat.lazy import cached_property
+from kernstat.smoothers.fit import CellFit, LinearFit
 from kernstat.smoothers.neighbourhood import local_mean
 from kernstat.smoothers.windows import Smooth
 

@@ -15,10 +15,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.validation import choice
 from kernstat.exceptions import KernstatWarning, warn
-from kernstat.models.additive import AdditiveModel
-from kernstat.results.additive import AdditiveResults
+from kernstat.regression.additive import AdditiveModel
+from kernstat.regression.results.additive import AdditiveResults
 from kernstat.sklearn.inputs import (
     Categories,
     feature_names,
@@ -27,7 +28,6 @@ from kernstat.sklearn.inputs import (
     smoothed,
     weighted_rows,
 )
-from kernstat.validation import choice
 
 # With fewer distinct values, a feature is smoothed only on request.
 _MIN_VALUES = 4

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.validation import choice, whole_number
 from kernstat.data.factor import contrast_names
-from kernstat.validation import choice, whole_number
 
 
 def feature_names(estimator: Any) -> list[str]:

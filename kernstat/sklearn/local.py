@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.validation import whole_number
 from kernstat.exceptions import KernstatWarning, warn
-from kernstat.kernels import get_kernel
-from kernstat.models.local_polynomial import LocalPolynomial
-from kernstat.models.options import MAX_PREDICTORS, rows_needed
-from kernstat.models.semiparametric import Semiparametric
+from kernstat.regression.local_polynomial import LocalPolynomial
+from kernstat.regression.options import MAX_PREDICTORS, rows_needed
+from kernstat.regression.semiparametric import Semiparametric
 from kernstat.sklearn.inputs import (
     feature_names,
     independent,
@@ -25,7 +25,7 @@ from kernstat.sklearn.inputs import (
     weighted_rows,
 )
 from kernstat.smoothers.base import highest_degree
-from kernstat.validation import whole_number
+from kernstat.smoothers.kernels import get_kernel
 
 
 class LocalRegressor(RegressorMixin, BaseEstimator):

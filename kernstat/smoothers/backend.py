@@ -16,7 +16,7 @@ from types import ModuleType
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.sizes import HUGE_ROWS
 
 # Plain NumPy solves about this many (point, row) pairs in a second.
@@ -61,7 +61,7 @@ def can_compile() -> bool:
 
 def source_digest() -> str:
     """Return a hash of the package's source, but for the layers that no engine may import."""
-    package, above = Path(__file__).parents[1], {"data", "report", "results", "models"}
+    package, above = Path(__file__).parents[1], {"data", "report", "density", "discontinuity"}
     folders = (each for each in package.glob("*/") if each.name not in above)
     files = [*package.glob("[!.]*.py"), *(f for each in folders for f in each.rglob("[!.]*.py"))]
     return hashlib.sha256(b"\0".join(map(Path.read_bytes, sorted(files)))).hexdigest()

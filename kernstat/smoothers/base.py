@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, count_terms
-from kernstat.kernels import Kernel
+from kernstat.common.arrays import Array, Points, count_terms
+from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Spacing
 from kernstat.smoothers.windows import Nearest, Window, window_of

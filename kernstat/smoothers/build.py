@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, is_nested
 from kernstat.smoothers.line.smoother import LineSmoother

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.partition import Partition
 
 # Rows are summed in pieces that fit the cache.

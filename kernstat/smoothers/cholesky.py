@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.base import GAUSSIAN_NEAR
 
 # Rounding errors may be amplified this much before a point is handed back as lost.

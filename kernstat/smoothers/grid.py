@@ -13,7 +13,7 @@ from types import ModuleType
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers import backend
 from kernstat.smoothers.cells import Moments
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers import backend
 from kernstat.smoothers.order import Order, by_group, sort_rows
 from kernstat.smoothers.partition import Partition

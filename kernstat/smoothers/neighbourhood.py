@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.kernels import KERNELS
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.hierarchy import is_nested
+from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 

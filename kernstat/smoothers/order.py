@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array
-from kernstat.parallel import get_num_threads, halves, thread_map
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import get_num_threads, halves, thread_map
 
 
 @dataclass(frozen=True, eq=False)

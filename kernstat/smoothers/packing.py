@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 
 def packed(x: Array, sizes: Sequence[int]) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, sort_values
 from kernstat.smoothers.packing import tiles
 

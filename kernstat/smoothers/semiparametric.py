@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points, wide_svd
-from kernstat.columns import Columns
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points, wide_svd
+from kernstat.common.columns import Columns
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.partition import Partition
 

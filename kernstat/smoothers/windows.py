@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
-from kernstat.kernels import Kernel, leading_norm
+from kernstat.common.arrays import Array
+from kernstat.smoothers.kernels import Kernel, leading_norm
 from kernstat.smoothers.spacing import Bridges, Size, Spacing
 
 # The digits that follow the first three of a smooth span, by whether the fit is damped.

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from numpy.lib.format import read_array, write_array
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 MAGIC = b"PK\x03\x04"
 _STATE = "state.json"

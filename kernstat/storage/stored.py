@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
+from kernstat.common.validation import flag
 from kernstat.storage import archive, objects, pickles, trust
 from kernstat.storage.migration import upgrade
 from kernstat.storage.tree import READERS, Leaf, decode, encode
-from kernstat.validation import flag
 
 FORMAT = 2
 

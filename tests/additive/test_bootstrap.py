@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kernstat as ks
-from kernstat.additive.inference import AdditiveInference
+from kernstat.regression.additive_inference import AdditiveInference
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
 FITS = {

@@ -144,7 +144,7 @@ def test_arrays_and_shuffled_rows_give_the_formula_fit():
 
 
 def test_compiled_loops_agree_with_sparse_products():
-    from kernstat.additive import design
+    from kernstat.smoothers.knots import design
 
     x = design.indicators(np.c_[DATA.unit, DATA.w], [DATA.unit.max() + 1, 4])
     x, matrix = design.scaled(x, DATA.z), np.random.default_rng(0).random((x.shape[1],) * 2)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, stats
 
 import kernstat as ks
-from kernstat.kernels import KERNELS
+from kernstat.smoothers.kernels import KERNELS
 
 SELECTORS = ["plugin", "rot", "cv"]
 

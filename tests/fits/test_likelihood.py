@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 
 import kernstat as ks
-from kernstat.fits.likelihood.family import Response
+from kernstat.inference.family import Response
 from kernstat.smoothers import backend
 
 

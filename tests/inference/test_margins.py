@@ -12,11 +12,11 @@ from scipy import special
 
 import kernstat as ks
 from kernstat import sizes
-from kernstat.fits.likelihood.family import Response
-from kernstat.fits.likelihood.fit import LikelihoodFit
-from kernstat.fits.linear import LinearFit
-from kernstat.lazy import cached_property
+from kernstat.common.lazy import cached_property
+from kernstat.inference.family import Response
+from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.smoothers.base import VALUE
+from kernstat.smoothers.fit import LinearFit
 from tests.kinds import kinds, sample
 from tests.trials import WIDE, least, share
 

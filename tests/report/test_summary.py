@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 import kernstat as ks
+from kernstat.regression.results.summary import span_text
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import number
-from kernstat.results.summary import span_text
 
 pytestmark = pytest.mark.filterwarnings("error::kernstat.SparseDataWarning")
 

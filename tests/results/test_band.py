@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import kernstat as ks
-from kernstat.results import band
+from kernstat.regression.results import band
 
 
 def test_a_band_is_kept_and_cannot_be_edited(monkeypatch):

@@ -331,7 +331,7 @@ def test_bad_calls_are_explained(res, call, message):
 
 
 def test_a_large_smoother_matrix_is_refused(monkeypatch):
-    monkeypatch.setattr("kernstat.results.matrix.MAX_MATRIX_ROWS", 99)
+    monkeypatch.setattr("kernstat.regression.results.matrix.MAX_MATRIX_ROWS", 99)
     res = ks.locpoly("y ~ x", DATA, span=0.4).fit()
     with pytest.raises(ValueError, match=r"the limit is 99\. Use `smoother`"):
         _ = res.smoother_matrix

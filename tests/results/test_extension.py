@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from kernstat.fits.linear import Fit, LinearFit
-from kernstat.lazy import cached_property
-from kernstat.results import estimation
+from kernstat.common.lazy import cached_property
+from kernstat.regression import estimation
+from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.windows import Window
 from tests.kinds import assert_usable, at, kinds, sample
 

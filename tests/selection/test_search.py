@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import kernstat as ks
-from kernstat.arrays import Points
+from kernstat.common.arrays import Points
 from kernstat.smoothers.partition import Partition
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernstat.SelectionWarning")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kernstat.arrays import Points
+from kernstat.common.arrays import Points
 from kernstat.smoothers.cells import Moments, quadrature
 from kernstat.smoothers.partition import Partition
 

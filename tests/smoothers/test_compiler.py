@@ -18,7 +18,7 @@ from tests.kinds import at, sample
 PACKAGE = Path(ks.__file__).parent
 # It compiles in a moment, where an engine takes seconds.
 PROBE = """
-from kernstat.kernels import PROBE
+from kernstat.smoothers.kernels import PROBE
 from kernstat.smoothers.jit.compiler import entry
 probe = entry(lambda: PROBE)
 """
@@ -42,7 +42,7 @@ class Install:
         self.upgrade(1)
 
     def upgrade(self, value):
-        with open(self.package / "kernels.py", "a") as file:
+        with open(self.package / "smoothers/kernels.py", "a") as file:
             file.write(f"PROBE = {value}\n")
         (self.package / "smoothers/probe.py").write_text(PROBE)
 
@@ -71,8 +71,11 @@ def test_an_upgrade_replaces_the_cached_code(install):
 
 
 def test_a_process_that_outlives_an_upgrade_leaves_no_old_code(install):
-    upgrade = "print('PROBE = 2', file=open('kernstat/kernels.py', 'a'), flush=True)"
-    assert install.run(f"import kernstat.kernels, kernstat.smoothers.backend; {upgrade}")[0] == 1
+    upgrade = "print('PROBE = 2', file=open('kernstat/smoothers/kernels.py', 'a'), flush=True)"
+    assert (
+        install.run(f"import kernstat.smoothers.kernels, kernstat.smoothers.backend; {upgrade}")[0]
+        == 1
+    )
     assert install.run()[0] == 2
 
 
@@ -83,7 +86,7 @@ def test_the_key_covers_every_file_that_an_engine_imports(install, monkeypatch):
     script = f"import sys, {', '.join(names)}\n"
     script += "for k, m in sys.modules.items(): k.startswith('kernstat') and print(m.__file__)"
     imported = python(script, install.package.parent).decode().splitlines()
-    assert str(install.package / "kernels.py") in imported
+    assert str(install.package / "smoothers/kernels.py") in imported
     monkeypatch.setattr(backend, "__file__", str(install.package / "smoothers/backend.py"))
     digests = {backend.source_digest()}
     for path in imported:

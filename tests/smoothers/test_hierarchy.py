@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 
-from kernstat.arrays import Points
+from kernstat.common.arrays import Points
 from kernstat.smoothers.hierarchy import Hierarchy
 from kernstat.smoothers.surface.patches import Patches
 from kernstat.smoothers.surface.source import Tier

@@ -8,7 +8,7 @@ import pytest
 
 import kernstat as ks
 from kernstat import sizes
-from kernstat.fits import delta
+from kernstat.inference import delta
 
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 

@@ -8,12 +8,12 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from kernstat.arrays import Points
-from kernstat.kernels import KERNELS
+from kernstat.common.arrays import Points
 from kernstat.smoothers import backend
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.build import build_smoother
+from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree
 from kernstat.smoothers.windows import Fixed, Nearest

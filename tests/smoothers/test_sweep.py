@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernstat as ks
-from kernstat.arrays import Points
-from kernstat.kernels import KERNELS
+from kernstat.common.arrays import Points
 from kernstat.smoothers import backend
 from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.line import direct, passes, walks
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.line.sweep import walks as loops

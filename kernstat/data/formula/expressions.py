@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.formula.syntax import Formula, parse_expression
 from kernstat.data.formula.terms import Term, Terms, Value
 from kernstat.data.values import text

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.values.columns import Column, is_number, is_time, take
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 _SHARES = np.linspace(0, 1, 4097)
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from kernstat import sizes
-from kernstat.arrays import Array, Chunk
+from kernstat.common.arrays import Array, Chunk
+from kernstat.common.lazy import cached_property
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.terms import Terms, variables
 from kernstat.data.groups import group_labels
@@ -22,7 +23,6 @@ from kernstat.data.partitioned.survey import Reading, Survey, hashed
 from kernstat.data.rows import RowsInUse, no_rows
 from kernstat.data.values.table import Table
 from kernstat.exceptions import unsupported
-from kernstat.lazy import cached_property
 
 
 @dataclass(eq=False)

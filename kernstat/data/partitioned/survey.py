@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat import sizes
-from kernstat.arrays import Array, combinations
+from kernstat.common.arrays import Array, combinations
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.numeric import Numeric

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernstat.common.validation import unknown
 from kernstat.data.values.columns import Column, as_column, library
-from kernstat.validation import unknown
 
 
 def column_keys(data: Any) -> list[Any] | None:

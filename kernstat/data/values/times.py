@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data.values.columns import Column, is_text, is_time, missing_rows
 
 DAY = 86_400

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.arrays import commonest
+from kernstat.common.arrays import commonest
 from kernstat.report import places
 from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
 from kernstat.report.plots.scatter import bulk_range, sample

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.data import Numeric
 from kernstat.report import places
 from kernstat.report.plots.figures import axis_values, label, name_axis

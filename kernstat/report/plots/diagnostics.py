@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.report.plots.bins import binned, default_count, draw_bins
 from kernstat.report.plots.figures import axis_values, get_panels, name_axis
 from kernstat.report.plots.scatter import (

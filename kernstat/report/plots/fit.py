@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernstat.common.validation import FOREIGN_KEYWORDS, reject_unknown
 from kernstat.report.plots.contour import Surface, draw_contour
 from kernstat.report.plots.curves import draw_panel
 from kernstat.report.plots.figures import get_panels, label
 from kernstat.report.plots.panels import Picture
 from kernstat.report.plots.scatter import add_legend
-from kernstat.validation import FOREIGN_KEYWORDS, reject_unknown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

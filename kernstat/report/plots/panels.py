@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, commonest
+from kernstat.common.arrays import Array, Points, commonest
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import check_alpha, choice, flag, whole_number
 from kernstat.data import Numeric
-from kernstat.lazy import cached_property
 from kernstat.report import places
 from kernstat.report.plots.bins import Bins, binned, default_count
 from kernstat.report.plots.contour import Surface, surface_of
 from kernstat.report.plots.scatter import predictor_range
 from kernstat.report.views import CurveView, Observations, Range
 from kernstat.report.wording import estimate_name, held_caption
-from kernstat.validation import check_alpha, choice, flag, whole_number
 
 MAX_GROUPS, SLICE_POINTS = 8, 81
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.arrays import Array, order_statistics
+from kernstat.common.arrays import Array, order_statistics
 from kernstat.report.views import Range
 from kernstat.report.wording import counted
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Points, commonest
+from kernstat.common.arrays import Points, commonest
 from kernstat.data import Dataset
 from kernstat.report import places, wording
 from kernstat.report.summaries.tables import Summary, Table

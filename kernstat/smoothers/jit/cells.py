@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import entry
 
 

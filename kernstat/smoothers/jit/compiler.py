@@ -15,7 +15,7 @@ from typing import Any
 import numba
 from numba.core import caching, event, serialize
 
-from kernstat.progress import is_watched
+from kernstat.common.progress import is_watched
 from kernstat.smoothers.backend import IMPORTED_SOURCE, source_digest
 
 # Nothing compiled here allocates, and it all runs much faster without reference counts.

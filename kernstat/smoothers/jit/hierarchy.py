@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import entry, inlined
 from kernstat.smoothers.jit.simd import lanes, least, splat, total
 

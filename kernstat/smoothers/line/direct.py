@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.kernels import Kernel
+from kernstat.common.arrays import Array
+from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.line.windows import WindowRule, Windows
 
 BLOCK = 1 << 15

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.lazy import cached_property
-from kernstat.parallel import thread_map
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import thread_map
 from kernstat.sizes import MEDIUM_ROWS
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import GAUSSIAN_FAR

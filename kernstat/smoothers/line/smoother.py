@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import (
     EDGE,
     GAUSSIAN_FAR,

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.kernels import KERNELS
-from kernstat.parallel import halves, shared_threads, thread_map
+from kernstat.common.arrays import Array, Points
+from kernstat.common.parallel import halves, shared_threads, thread_map
 from kernstat.smoothers.backend import can_compile, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
+from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.line.smoother import LineSmoother, typical
 from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values

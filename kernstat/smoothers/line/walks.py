@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 
 def _first(guess: Array, total: int, before: Callable[[Array], Array]) -> Array:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array
-from kernstat.kernels import Kernel
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP, can_compile
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
+from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.line import walks
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Bridges, Spacing

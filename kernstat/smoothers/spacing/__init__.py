@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.hierarchy import Hierarchy
 from kernstat.smoothers.spacing.base import Bridges, Size, Spacing
 from kernstat.smoothers.spacing.line import LineSpacing

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array
-from kernstat.kernels import Kernel
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.smoothers.kernels import Kernel
 
 
 class Size(NamedTuple):

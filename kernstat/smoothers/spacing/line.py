@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import tuning
-from kernstat.arrays import Array, order_statistics
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, order_statistics
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.order import distinct
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing.base import (

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array, Points, count_terms
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array, Points, count_terms
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested, loops
 from kernstat.smoothers.partition import Partition

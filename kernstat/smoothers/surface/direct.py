@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.parallel import get_num_threads, serial_blas, thread_map
+from kernstat.common.arrays import Array, Points
+from kernstat.common.parallel import get_num_threads, serial_blas, thread_map
 from kernstat.smoothers.base import SUPPORT_WEIGHT, Deriv
 from kernstat.smoothers.packing import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution

@@ -9,9 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.kernels import Kernel, shape_of_square
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import EDGE
+from kernstat.smoothers.kernels import Kernel, shape_of_square
 from kernstat.smoothers.windows import Window
 
 

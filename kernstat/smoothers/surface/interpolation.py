@@ -11,9 +11,9 @@ from typing import NamedTuple, Self, TypeGuard
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
-from kernstat.lazy import cached_property
-from kernstat.parallel import serial_blas, shared_threads
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, is_nested
 from kernstat.smoothers.surface.mesh import Mesh, Probe, Refinement, standard_errors

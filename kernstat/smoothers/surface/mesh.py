@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, ranges
 from kernstat.smoothers.surface.patches import Patches, count_nodes
 

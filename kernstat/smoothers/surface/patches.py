@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, count_terms
-from kernstat.parallel import thread_map
+from kernstat.common.arrays import Array, count_terms
+from kernstat.common.parallel import thread_map
 from kernstat.smoothers.backend import LANES, aligned, load
 from kernstat.smoothers.hierarchy import Hierarchy
 

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.base import Deriv
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
-from kernstat.kernels import Kernel
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN, can_compile, is_large
+from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
 from kernstat.smoothers.surface.polynomials import exponents

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN, can_compile
 from kernstat.smoothers.base import GAUSSIAN_NEAR, GRADIENT, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, Reach, is_nested

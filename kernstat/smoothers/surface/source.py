@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.smoothers.hierarchy import Hierarchy, Reach, loops
 from kernstat.smoothers.order import Order

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.cholesky import TOLERANCE
 from kernstat.smoothers.line.sweep.layout import Frame, Shape
 

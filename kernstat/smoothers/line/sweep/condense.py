@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernstat import sizes
-from kernstat.arrays import Array
-from kernstat.parallel import halves, thread_map
+from kernstat.common.arrays import Array
+from kernstat.common.parallel import halves, thread_map
 from kernstat.smoothers.backend import LANES, aligned
 from kernstat.smoothers.jit.compiler import entry
 from kernstat.smoothers.jit.simd import eights, where

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.kernels import Kernel
-from kernstat.lazy import cached_property
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.cholesky import left_out
+from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.sweep import plain
 from kernstat.smoothers.line.sweep.layout import Data, Layout, Shape, plan_layout, workspace

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.backend import LANES, scratch
 
 # A block is LANES rows. The cuts of one batch of points lie within this many blocks.

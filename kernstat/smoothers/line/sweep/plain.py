@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.cholesky import solve
 from kernstat.smoothers.line.direct import padded

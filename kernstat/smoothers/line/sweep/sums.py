@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import helper, inlined
 from kernstat.smoothers.jit.simd import LANES, eights, folded, lanes, load, total
 from kernstat.smoothers.line.sweep.layout import BLOCKS, STRIDE, Data, Frame, Work

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, merged
 from kernstat.smoothers.jit.simd import LANES, lanes, where

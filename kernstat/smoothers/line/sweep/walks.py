@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 
 
 def nearest_radius(ranked: Array, at: Array, rank: int, radius: Array) -> None:

@@ -9,8 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from kernstat.arrays import Array, Points
-from kernstat.parallel import thread_map
+from kernstat.common.arrays import Array, Points
+from kernstat.common.parallel import thread_map
 from kernstat.smoothers.backend import LANES, aligned, scratch
 from kernstat.smoothers.base import GRADIENT, Deriv
 from kernstat.smoothers.cholesky import left_out

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.surface.polynomials import exponents
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
+from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import (
     LANES,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.arrays import Array
-from kernstat.kernels import shape_of_square
+from kernstat.common.arrays import Array
 from kernstat.smoothers.base import SUPPORT_WEIGHT
 from kernstat.smoothers.cholesky import TOLERANCE
 from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import eights, folded, lanes, mask, splat, total, where
+from kernstat.smoothers.kernels import shape_of_square
 from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space
 from kernstat.smoothers.surface.scan.search import visit
 

@@ -1,1 +1,0 @@
-"""Sums of smooth, linear and absorbed terms, as one linear smoother."""

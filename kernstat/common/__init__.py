@@ -1,0 +1,1 @@
+"""Arrays, threads and checks of arguments, which every layer shares."""

@@ -1,0 +1,124 @@
+"""Summaries of rows that add with ``+``, in any order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Sums(dict[str, Any]):
+    """Named sums."""
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums({name: value + other[name] for name, value in self.items()})
+
+
+def mixed(keys: Array) -> Array:
+    """Return 64 random-looking bits for each of some whole numbers."""
+    bits = (keys.astype(np.uint64) + np.uint64(1)) * _ODD
+    return (bits ^ (bits >> np.uint64(29))) * _ODD
+
+
+@dataclass(frozen=True, eq=False)
+class OneCluster:
+    """For each cell, the cluster of one of its rows, as if drawn at random."""
+
+    least: Array
+
+    @classmethod
+    def of(cls, keys: Array, labels: Array, size: int) -> OneCluster:
+        """Draw from the rows, given their clusters' hashes and their cells."""
+        least = np.full(size, np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(least, labels, keys ^ mixed(np.arange(size)).take(labels))
+        return cls(least)
+
+    def __add__(self, other: OneCluster) -> OneCluster:
+        return OneCluster(np.minimum(self.least, other.least))
+
+    @property
+    def keys(self) -> Array:
+        """The hashes that were drawn."""
+        return self.least ^ mixed(np.arange(len(self.least)))
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterSums:
+    """The totals of a sparse design over each cluster.
+
+    Too many clusters are merged at random, with random signs. Unions of independent clusters are
+    independent, so the sandwich stays unbiased, and only rests on fewer terms.
+
+    Attributes
+    ----------
+    keys : ndarray
+        The hash of each cluster, or the number of each union.
+    scores : ndarray
+        The totals of the rows times their scores.
+    mass : ndarray or None
+        Those of the rows times their weights, while the clusters are few.
+    merged : bool
+        Whether these are unions.
+    """
+
+    keys: Array
+    scores: Array
+    mass: Array | None
+    merged: bool = False
+
+    @classmethod
+    def of(cls, keys: Array, codes: Array, x: Any, scores: Array, weights: Array) -> ClusterSums:
+        """Sum the rows of a design, given the clusters' hashes and each row's number among them."""
+        width, merged = x.shape[1], len(keys) > _most(x.shape[1])
+        if merged:
+            unions, signs = _unions(keys, width)
+            keys, codes, scores = np.arange(_most(width)), unions[codes], scores * signs[codes]
+        length = x.indptr[1]
+        places = (x.indices.reshape(-1, length) + (codes * width)[:, None]).ravel()
+
+        def summed(factors: Array) -> Array:
+            values = (x.data.reshape(-1, length) * factors[:, None]).ravel()
+            return np.bincount(places, values, len(keys) * width).reshape(-1, width)
+
+        few = not merged and len(keys) <= sizes.SMALL_ROWS
+        return cls(keys, summed(scores), summed(weights) if few else None, merged)
+
+    def __add__(self, other: ClusterSums) -> ClusterSums:
+        keys, width = np.union1d(self.keys, other.keys), self.scores.shape[1]
+        if self.merged or other.merged or len(keys) > _most(width):
+            scores = self._in_unions() + other._in_unions()
+            return ClusterSums(np.arange(len(scores)), scores, None, True)
+        few = len(keys) <= sizes.SMALL_ROWS
+        scores, mass = np.zeros((len(keys), width)), np.zeros((len(keys) * few, width))
+        for each in (self, other):
+            rows = np.searchsorted(keys, each.keys)
+            scores[rows] += each.scores
+            if few and each.mass is not None:
+                mass[rows] += each.mass
+        return ClusterSums(keys, scores, mass if few else None)
+
+    def _in_unions(self) -> Array:
+        from scipy.sparse import csc_array
+
+        if self.merged:
+            return self.scores
+        count, width = self.scores.shape
+        unions, signs = _unions(self.keys, width)
+        return csc_array((signs, unions, np.arange(count + 1)), (_most(width), count)) @ self.scores
+
+
+def _most(width: int) -> int:
+    """Return how many clusters are kept apart, beside a design of some width."""
+    fewest, most, entries = sizes.CLUSTER_TABLE
+    return int(np.clip(entries // width, fewest, most))
+
+
+def _unions(keys: Array, width: int) -> tuple[Array, Array]:
+    """Return the union that each cluster joins, and its sign there."""
+    return (keys % np.uint64(_most(width))).astype(np.intp), (keys >> np.uint64(63)) * 2.0 - 1

@@ -1,0 +1,1 @@
+"""Density estimation: the model, its estimates, results, summary and plot."""

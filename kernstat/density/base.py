@@ -1,0 +1,187 @@
+"""What every estimator of a density gives, and the distribution that follows with one variable."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernstat import tuning
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+
+
+class DensityEstimate(NamedTuple):
+    """A density at some points.
+
+    Attributes
+    ----------
+    value, variance : ndarray
+        The estimate and its variance.
+    dispersion : ndarray
+        How fast that variance grows with the true density, as a count's does with its mean.
+    tail : ndarray
+        What few rows beyond a point add to the standard error of its logarithm, downwards.
+    """
+
+    value: Array
+    variance: Array
+    dispersion: Array
+    tail: Array
+
+    def limits(self, critical: float) -> tuple[Array, Array]:
+        """Return the score interval, which keeps a positive width where no row is near."""
+        lower, upper = score_limits(self.value, self.variance, self.dispersion, critical)
+        return lower * np.exp(-critical * self.tail), upper
+
+
+def score_limits(
+    value: Array, variance: Array, dispersion: Array, critical: Array | float
+) -> tuple[Array, Array]:
+    """Return Wilson's limits for a rate whose variance grows by `dispersion` for each unit."""
+    shift = critical**2 * dispersion / 2
+    half = np.hypot(critical * np.sqrt(variance), shift)
+    return np.maximum(value + shift - half, 0), value + shift + half
+
+
+class Traits(NamedTuple):
+    """What an estimator allows for in one variable.
+
+    Attributes
+    ----------
+    support : (float, float)
+        Where the density ends.
+    logged : (bool, bool)
+        At which ends it is smoothed on the logarithm of the distance; other ends are hard edges.
+    step, copies, atoms
+        As in a `Sample`.
+    """
+
+    support: tuple[float, float] = (-np.inf, np.inf)
+    logged: tuple[bool, bool] = (False, False)
+    step: float = 0.0
+    copies: float = 1.0
+    atoms: tuple[tuple[float, float], ...] = ()
+
+
+class Estimator(ABC):
+    """A density with its windows settled. Points have a column for each variable."""
+
+    @abstractmethod
+    def pdf(self, at: Array) -> Array:
+        """Return the density."""
+
+    @abstractmethod
+    def estimate(self, at: Array) -> DensityEstimate:
+        """Return the density with its variance."""
+
+    @abstractmethod
+    def undersmoothed(self) -> Estimator:
+        """Return the density with narrower windows, on which intervals are built."""
+
+    @abstractmethod
+    def margin(self, columns: list[int]) -> Estimator:
+        """Return the density of some columns, given the same others, as a picture needs it."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Return random points."""
+
+    @property
+    @abstractmethod
+    def widths(self) -> Array:
+        """The typical bandwidth along each variable."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> list[Traits]:
+        """What is allowed for in each variable."""
+
+    @property
+    @abstractmethod
+    def window(self) -> dict[str, Any]:
+        """All that was chosen, as plain data."""
+
+    def heights(self, shares: Array) -> Array:
+        """Return the heights above which lie some shares of the probability, as Hyndman does."""
+        draws = self.draw(np.random.default_rng(0), 20_000)
+        return np.quantile(self.pdf(draws), 1 - shares)
+
+
+class Univariate(Estimator):
+    """An estimator that can be of one variable, and then has a distribution function."""
+
+    @property
+    def is_periodic(self) -> bool:
+        """Whether the ends of the support are joined."""
+        return False
+
+    @abstractmethod
+    def knots(self) -> Array:
+        """Return rising values that cover the density, between which it is nearly cubic."""
+
+    @abstractmethod
+    def tube_length(self, low: float, high: float) -> float:
+        """Return the length of the path of l/‖l‖ between two values."""
+
+    @cached_property
+    def _table(self) -> tuple[Array, Any, Array]:
+        """The knots, the cubic through the density at them, and its integral up to each."""
+        from scipy.interpolate import PchipInterpolator
+
+        x = self.knots()
+        values = self.pdf(x[:, None])
+        # In units of the peak, so that no slope overflows.
+        with np.errstate(over="ignore", divide="ignore"):
+            integral = PchipInterpolator(x, values / values.max()).antiderivative()
+        integral.c /= integral(x[-1])
+        return x, integral, np.maximum.accumulate(integral(x))
+
+    def cdf(self, x: Array) -> Array:
+        """Return the probability up to each value."""
+        knots, integral, _ = self._table
+        return np.clip(integral(np.clip(x, knots[0], knots[-1])), 0, 1)
+
+    def ppf(self, q: Array) -> Array:
+        """Return the value up to which there is each probability."""
+        knots, integral, totals = self._table
+        right = np.clip(np.searchsorted(totals, q), 1, len(knots) - 1)
+        low, high, below = knots[right - 1], knots[right], totals[right - 1]
+        x = low + (high - low) * np.clip((q - below) / (totals[right] - below + 1e-300), 0, 1)
+        for _ in range(4):
+            x = np.clip(x - (integral(x) - q) / (integral(x, 1) + 1e-300), low, high)
+        return x
+
+    def modes(self) -> Array:
+        """Return the highest peak, and each other that stands clear of its surroundings."""
+        from scipy.signal import find_peaks
+
+        x = self.knots()
+        value, variance, dispersion, _ = self.estimate(x[:, None])
+        variance = np.maximum(variance, value * dispersion / 2)
+        if self.is_periodic:
+            # Cut the circle where the density is lowest.
+            order = np.roll(np.arange(len(x) - 1), -value[:-1].argmin())
+            x, value, variance = (
+                x[order] + np.ptp(x) * (order < order[0]),
+                value[order],
+                variance[order],
+            )
+        peaks, found = find_peaks(np.r_[0, value, 0], prominence=0)
+        peaks, bases = peaks - 1, np.array([found["left_bases"], found["right_bases"]])
+        dips = bases[np.r_[0, value, 0][bases].argmax(axis=0), np.arange(len(peaks))]
+        error = np.sqrt(variance[peaks] + np.r_[0, variance, 0][dips])
+        clear = found["prominences"] > tuning.MODE_ERRORS * error
+        peaks = peaks[clear | (peaks == value.argmax())]
+        fine = np.linspace(x[np.maximum(peaks - 1, 0)], x[np.minimum(peaks + 1, len(x) - 1)], 201)
+        heights = self.pdf(fine.reshape(-1, 1)).reshape(fine.shape)
+        modes, (low, high) = (
+            fine[heights.argmax(axis=0), np.arange(len(peaks))],
+            self.traits[0].support,
+        )
+        return (
+            np.sort(np.where(modes > high, modes - (high - low), modes))
+            if self.is_periodic
+            else modes
+        )

@@ -1,0 +1,286 @@
+"""The default density of one variable: a local log-quadratic, with any point masses beside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernstat import sizes, tuning
+from kernstat.common.arrays import Array, share_of_turn
+from kernstat.common.lazy import cached_property
+from kernstat.density.axis import Axis, Histogram
+from kernstat.density.base import DensityEstimate, Traits, Univariate
+from kernstat.density.choice import choose
+from kernstat.density.local import LocalDensity, solve, window_sums
+from kernstat.density.sample import Sample
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve(Univariate):
+    """Local fits at the centres of cells, with a cubic through their logarithms.
+
+    Attributes
+    ----------
+    histogram : Histogram
+        The rows, on their axis. Those of a circle are laid out for several turns.
+    places, bandwidths : ndarray
+        The bandwidth at some places on the axis.
+    circle : (float, float) or None
+        The ends of one turn, if the variable is periodic.
+    plain : bool
+        Whether the fit is a local constant away from any edge, as a given bandwidth asks.
+    criterion : float
+        Minus twice the cross-validated log-likelihood of a row, if the bandwidths were chosen.
+    """
+
+    histogram: Histogram
+    places: Array
+    bandwidths: Array
+    circle: tuple[float, float] | None = None
+    plain: bool = False
+    criterion: float = np.nan
+
+    @classmethod
+    def chosen(cls, sample: Sample, bounds: Axis, circle: tuple[float, float] | None) -> Curve:
+        """Return the density with its axis and its bandwidths chosen."""
+        widest = np.inf
+        if circle:
+            (sample, bounds), widest = _unrolled(sample, circle, 1), np.ptp(circle) / 5
+        cells, bandwidths, criterion = choose(sample, bounds, widest)
+        return cls(cells, cells.centres, bandwidths, circle, criterion=criterion / sample.nobs)
+
+    @classmethod
+    def given(
+        cls, sample: Sample, bounds: Axis, circle: tuple[float, float] | None, h: float
+    ) -> Curve:
+        """Return the density at one bandwidth."""
+        if circle:
+            # A wider kernel is flat around the circle too.
+            h = min(h, np.ptp(circle))
+            sample, bounds = _unrolled(sample, circle, int(6 * h / np.ptp(circle)) + 1)
+        cells = Histogram(sample, bounds, sizes.DENSITY_CELLS, h / 4)
+        return cls(cells, np.zeros(1), np.array([h]), circle, plain=True)
+
+    @classmethod
+    def restored(
+        cls, sample: Sample, circle: tuple[float, float] | None, window: dict[str, Any]
+    ) -> Curve:
+        """Return the density that was chosen earlier, from its `window`."""
+        sample = _unrolled(sample, circle, 1)[0] if circle else sample
+        cells = Histogram(sample, Axis(*window["axis"]), window["cells"])
+        return cls(cells, window["places"], window["bandwidths"], circle)
+
+    @property
+    def window(self) -> dict[str, Any]:
+        """All that was chosen, as plain data."""
+        if self.plain:
+            return {"bandwidth": self.bandwidths}
+        chosen = {"axis": tuple(self._axis), "cells": self.histogram.count}
+        return {**chosen, "places": self.places, "bandwidths": self.bandwidths}
+
+    @property
+    def is_periodic(self) -> bool:
+        """Whether the ends of the support are joined."""
+        return self.circle is not None
+
+    @property
+    def _axis(self) -> Axis:
+        return self.histogram.axis
+
+    @property
+    def traits(self) -> list[Traits]:
+        """What is allowed for."""
+        sample, (low, high, logged) = self.histogram.sample, self._axis
+        return [
+            Traits(self.circle or (low, high), logged, sample.step, sample.copies, sample.atoms)
+        ]
+
+    @property
+    def widths(self) -> Array:
+        """The median bandwidth at the rows, in the variable's own units."""
+        at = self.histogram.quantiles(np.linspace(0.02, 0.98, 25))
+        widths = np.interp(at, self.places, self.bandwidths) / np.exp(self._axis.log_slope(at))
+        return np.median(widths, keepdims=True)
+
+    @cached_property
+    def _knots(self) -> Array:
+        cells = self.histogram
+        low, high = self.circle or cells.edges[[0, -1]]
+        return np.r_[low, cells.centres[(cells.centres > low) & (cells.centres < high)], high]
+
+    @cached_property
+    def _h(self) -> Array:
+        return np.interp(self._knots, self.places, self.bandwidths)
+
+    @cached_property
+    def _fits(self) -> LocalDensity:
+        nodes, counts = self.histogram.nodes
+        sums = window_sums(nodes[:, None] - self._knots, counts, self._h)
+        low, high = ((limit - self._knots) / self._h for limit in self._axis.limits)
+        inside = 1 - np.exp(-(np.minimum(np.minimum(-low, high), 30) ** 2) / 2)
+        return solve(sums, low, high, inside**2 * self.plain)
+
+    @cached_property
+    def _log(self) -> Any:
+        """The logarithm of the density on the axis, without the point masses."""
+        from scipy.interpolate import PchipInterpolator
+
+        knots, values = self._knots, self._fits.log - np.log(self._h)
+        if self.circle:
+            values -= np.interp(knots, knots[[0, -1]], values[[0, -1]])
+        for side, last in enumerate(self._axis.forward(self.histogram.sample.values[[0, -1]])):
+            if self._axis.logged[side]:
+                # Past the rows, the scale's slope must not make the density rise again.
+                slopes, beyond = self._axis.log_slope(knots), knots > last if side else knots < last
+                most = np.interp(last, knots, values + slopes) - slopes
+                values[beyond] = np.minimum(values, most)[beyond]
+        log = PchipInterpolator(knots, values - values.max(), extrapolate=False)
+        half = np.diff(knots)[:, None] / 2
+        total = (np.exp(log(knots[:-1, None] + half * (1 + _NODES))) * half @ _WEIGHTS).sum()
+        log.c[-1] -= np.log(total / (1 - sum(share for _, share in self.histogram.sample.atoms)))
+        return log
+
+    def _wrapped(self, at: Array) -> Array:
+        return at[:, 0] if self.circle is None else wrap(at[:, 0], self.circle)
+
+    def _smooth(self, x: Array) -> tuple[Array, Array]:
+        """Return the places on the axis, and the density without the point masses."""
+        t = self._axis.forward(x)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return t, np.nan_to_num(np.exp(self._log(t) + self._axis.log_slope(t)))
+
+    @cached_property
+    def _spikes(self) -> list[tuple[Array, Array, float]]:
+        """For each point mass, the corners and heights of a narrow peak, and its share."""
+        sample, (low, high), spikes = self.histogram.sample, self.traits[0].support, []
+        reach = max(sample.step, sample.spread / (75 if self.circle else 25))
+        for place, share in sample.atoms:
+            ends = np.array([place - reach, place + reach])
+            ends = np.clip(ends, low, high) if low <= place <= high else ends
+            corners = np.unique(np.r_[ends, place])
+            spikes.append((corners, (corners == place) * 2 * share / np.ptp(ends), share))
+        return spikes
+
+    def spread_atom(self, place: float, shares: Array) -> Array:
+        """Return some quantiles of the peak that shows a point mass."""
+        corners = next(corners for corners, _, _ in self._spikes if place in corners)
+        return self.ppf(np.interp(shares, [0, 1], self.cdf(corners[[0, -1]])))
+
+    @property
+    def cover(self) -> Array:
+        """The least and greatest values at which there is any density."""
+        return self.knots()[[0, -1]]
+
+    def pdf(self, at: Array) -> Array:
+        """Return the density."""
+        x = self._wrapped(at)
+        peaks = (np.interp(x, corners, heights, 0, 0) for corners, heights, _ in self._spikes)
+        return sum(peaks, self._smooth(x)[1])
+
+    @cached_property
+    def _rows(self) -> Array:
+        """What each node adds to the logarithm at each knot, times the root of its count."""
+        nodes, counts = self.histogram.nodes
+        u = (nodes[:, None] - self._knots) / self._h
+        weights = np.exp(-np.minimum(u * u / 2, 60)) * np.sqrt(counts)[:, None]
+        return weights * self._fits.influence(np.clip(u, -11, 11))
+
+    @cached_property
+    def _beyond_rows(self) -> Array:
+        """What the outermost rows add to the variance of the logarithm.
+
+        A few rows cannot show how a tail ends, nor a small sample that an edge is quite sharp.
+        """
+        cells, extra = self.histogram, np.zeros(len(self._knots))
+        below = np.interp(self._knots, cells.edges, np.r_[0, np.cumsum(cells.counts)])
+        for rows, end in zip((below, cells.sample.nobs - below), self._axis.limits, strict=True):
+            if not self.plain:
+                share = 1.0 if np.isinf(end) else min((200 / cells.sample.nobs) ** 2, 1)
+                extra += share * (tuning.TAIL_ROWS / (np.maximum(rows, 0) + 1)) ** 2
+        return extra
+
+    def estimate(self, at: Array) -> DensityEstimate:
+        """Return the density with its variance."""
+        x, cells = self._wrapped(at), self.histogram
+        t, smooth = self._smooth(x)
+        inside = (cells.centres >= self._knots[0]) & (cells.centres <= self._knots[-1])
+        nobs, squares = cells.counts[inside].sum(), (self._rows**2).sum(axis=0)
+        # The total is known, which takes 1/n from the variance of each logarithm.
+        relative = np.log(np.maximum(squares - 1 / nobs, squares / 4))
+        relative = np.exp(np.interp(t, self._knots, relative))
+        with np.errstate(invalid="ignore", over="ignore"):
+            least = np.exp(self._axis.log_slope(t)) / np.interp(t, self._knots, self._h)
+        supported = (x >= self._axis.low) & (x <= self._axis.high) & np.isfinite(t)
+        dispersion = np.maximum(smooth * relative, np.where(supported, 0.28 * least / nobs, 0))
+        value, variance = smooth, smooth * (smooth * relative)
+        for corners, heights, share in self._spikes:
+            peak = np.interp(x, corners, heights, 0, 0)
+            value, variance = value + peak, variance + peak**2 * (1 - share) ** 2 / share / nobs
+        tail = np.sqrt(relative + np.interp(t, self._knots, self._beyond_rows)) - np.sqrt(relative)
+        return DensityEstimate(value, variance, dispersion, tail * (value == smooth))
+
+    def undersmoothed(self) -> Curve:
+        """Return the density with narrower windows, on which intervals are built."""
+        narrow = self.bandwidths * tuning.CURVE_UNDERSMOOTHING
+        if not self.plain:
+            cells = self.histogram
+            # A window that is wider than the data is no less global for being narrowed a little.
+            cap = tuning.WIDEST_CORRECTED * cells.scales
+            narrow = np.interp(cells.centres, self.places, narrow)
+            narrow = np.maximum(narrow / np.hypot(1, narrow / cap), 0.75 * cells.widths)
+            return replace(self, places=cells.centres, bandwidths=narrow)
+        return replace(self, bandwidths=narrow)
+
+    def margin(self, columns: list[int]) -> Curve:
+        """Return the density itself."""
+        return self
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Return random points."""
+        return self.ppf(rng.random(count))[:, None]
+
+    def knots(self) -> Array:
+        """Return rising values that cover the density."""
+        count = len(self._knots)
+        t = np.interp(np.arange(4 * count - 3) / 4, np.arange(count), self._knots)
+        x = self._axis.back(t)
+        if not self.circle:
+            # Rounding must not carry a hard edge out of the support.
+            x = np.clip(x, self._axis.low, self._axis.high)
+        # The density may jump at any corner of a peak, or end.
+        corners = np.concatenate([x[[0, -1]], *(each[0] for each in self._spikes)])
+        if self._spikes:
+            beside = [np.linspace(each[0][0], each[0][-1], 41) for each in self._spikes]
+            x = np.concatenate(
+                [x, *beside, corners - 1e-7 * np.ptp(beside[0]), corners + 1e-7 * np.ptp(beside[0])]
+            )
+        return np.unique(x)
+
+    def tube_length(self, low: float, high: float) -> float:
+        """Return the length of the path of l/‖l‖ between two values."""
+        rows = self._rows / np.linalg.norm(self._rows, axis=0)
+        steps = np.arccos(np.clip((rows[:, 1:] * rows[:, :-1]).sum(axis=0), -1, 1))
+        ends = self._knots[[0, -1]] if self.circle else self._axis.forward(np.array([low, high]))
+        return float(np.ptp(np.interp(ends, self._knots, np.r_[0, np.cumsum(steps)])))
+
+
+def wrap(x: Array, circle: tuple[float, float]) -> Array:
+    """Return values within one turn of a circle."""
+    period = circle[1] - circle[0]
+    return circle[0] + period * share_of_turn(x - circle[0], period)
+
+
+def _unrolled(sample: Sample, circle: tuple[float, float], turns: int) -> tuple[Sample, Axis]:
+    """Lay out the values of a circle on a line, with some more turns on each side."""
+    period, count = circle[1] - circle[0], 2 * turns + 1
+    values = (sample.values + period * np.arange(-turns, turns + 1)[:, None]).ravel()
+    mass = None if sample.mass is None else np.tile(sample.mass, count)
+    reach = turns * period + sample.step / 2
+    unrolled = replace(sample, values=values, mass=mass, nobs=count * sample.nobs)
+    return unrolled, Axis(
+        circle[0] - reach, circle[1] + reach - sample.step * (sample.values[0] == circle[0])
+    )

@@ -1,0 +1,424 @@
+"""The results of a kernel density estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernstat import sizes, tuning
+from kernstat.common.arrays import Array, Points, effective_count
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import check_alpha, probabilities, whole_number
+from kernstat.data import Dataset
+from kernstat.density.base import DensityEstimate, Estimator, Univariate
+from kernstat.density.plot import plot_density
+from kernstat.density.prediction import DensityPrediction
+from kernstat.density.specification import DensitySpecification
+from kernstat.density.summary import summarise_density
+from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.inference.critical import tube_critical_value
+from kernstat.inference.grid import trimmed_range
+from kernstat.regression.results.band import with_predictors
+from kernstat.regression.results.bandwidth import shown_widths
+from kernstat.regression.results.query import Query
+from kernstat.report.summaries.tables import Summary
+from kernstat.report.views import DensityView
+from kernstat.smoothers.order import Order
+from kernstat.smoothers.partition import group_rows
+from kernstat.storage import Stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CONTOURS = (0.25, 0.5, 0.75, 0.95)
+
+
+def grouped_rows(data: Dataset) -> list[tuple[Array, Array | None]]:
+    """Return the values and weights of each level's rows, or of all; frequencies are repeated."""
+    copies = Order.repeating(data.repeats)
+    x, weights = copies.sort(data.points.x), copies.sort(data.weights)
+    if not data.factors:
+        return [(x, weights)]
+    points = data.points if copies.rows is None else data.points[copies.rows]
+    return [(x[rows], None if weights is None else weights[rows]) for rows in group_rows(points)]
+
+
+class KernelDensityResults(Stored):
+    """A kernel density estimate, as ``KernelDensity.fit()`` returns it.
+
+    The density of a date or duration is per day. With a factor, each level has a density of its
+    own, and points name their level.
+
+    Attributes
+    ----------
+    model : KernelDensity
+        The model that was fitted.
+    bias_correction : bool
+        Whether intervals are built on the estimate with the narrower window.
+    """
+
+    def __init__(
+        self, model: Any, densities: list[Estimator], bias_correction: bool, compiled: bool
+    ) -> None:
+        self.model, self.bias_correction = model, bias_correction
+        self._densities, self._compiled = densities, compiled
+        self._data: Dataset = model.data
+        self._specification: DensitySpecification = model.specification
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._data.nobs
+
+    @property
+    def bandwidth(self) -> Any:
+        """The bandwidth: a number or a duration, or a Series by variable or by level.
+
+        That of the default varies from place to place, and this is its median.
+        """
+        shown = [shown_widths(self._data, density.widths) for density in self._densities]
+        if not self._data.factors:
+            return shown[0]
+        return (pd.DataFrame if len(self._data.numeric) > 1 else pd.Series)(shown, self._levels)
+
+    @property
+    def _levels(self) -> pd.Index:
+        (factor,) = self._data.factors
+        return pd.Index(factor.levels, name=factor.name, tupleize_cols=False)
+
+    def pdf(self, exog: Any = None) -> Any:
+        """Return the density at some points.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points, with every variable of the model; by default the rows of the data. Columns
+            without names are in the order of the formula, so y comes before x in "y ~ x".
+
+        Returns
+        -------
+        Series or ndarray
+            One value for each row of `exog`. It is NaN for an incomplete row, and for a
+            conditional density where no data are near the given values.
+        """
+        query, at = self._query(exog)
+        values = self._pdf_at(at)
+        _warn_if_lost(values)
+        return query.series(values)
+
+    def get_prediction(self, exog: Any = None) -> DensityPrediction:
+        """Return the density at some points, with standard errors and pointwise intervals.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            As in `pdf`.
+
+        Returns
+        -------
+        DensityPrediction
+        """
+        query, at = self._query(exog)
+        both = self._by_level(at, self._estimates)
+        _warn_if_lost(both[0, 0])
+        return DensityPrediction(query, DensityEstimate(*both[0]), DensityEstimate(*both[1]))
+
+    def conf_band(self, exog: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a simultaneous confidence band for the density of one variable.
+
+        It holds over the whole interval that `exog` spans, and for all the levels at once.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            The points; by default a grid over the data, without its sparse ends.
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The variables, `mean` (the density), `corrected` (the estimate on which the band is
+            built), `lower` and `upper`, with ``attrs["critical_value"]``.
+        """
+        check_alpha(alpha)
+        self._univariate("conf_band")
+        query = Query(self._grid()) if exog is None else Query.of(self._data, exog)
+        if not (at := query.at):
+            raise ValueError("A band needs at least one complete row in exog.")
+        lengths = [
+            centre.tube_length(x.min(), x.max())
+            for j, centre in enumerate(self._centres)
+            if isinstance(centre, Univariate) and len(x := at.x[(at.codes == j).all(axis=1)])
+        ]
+        selected = self.bias_correction and isinstance(self._specification.bandwidth, str)
+        level = 1 - (1 - alpha) ** (1 / tuning.DENSITY_CURVES) if selected else alpha
+        critical = tube_critical_value(sum(lengths), len(lengths), np.inf, level)
+        fit, centre = self._by_level(at, self._estimates)
+        lower, upper = DensityEstimate(*centre).limits(critical)
+        columns = {"mean": fit[0], "corrected": centre[0], "lower": lower, "upper": upper}
+        table = with_predictors(self._data, query, columns)
+        table.attrs.update(critical_value=critical, alpha=alpha)
+        return table
+
+    def cdf(self, exog: Any = None) -> Any:
+        """Return the distribution function of one variable.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            As in `pdf`. A periodic variable's is counted from the start of its turn.
+
+        Returns
+        -------
+        Series or ndarray
+        """
+        self._univariate("cdf")
+        query, at = self._query(exog)
+        return query.series(self._cdf_at(at))
+
+    def _pdf_at(self, at: Points) -> Array:
+        return self._by_level(at, lambda j, x: self._densities[j].pdf(x))
+
+    def _cdf_at(self, at: Points) -> Array:
+        densities = self._univariate("cdf")
+        circle = self._specification.circle or (-np.inf, np.inf)
+
+        def cdf(j: int, x: Array) -> Array:
+            within = (x >= circle[0]) & (x <= circle[1])
+            return densities[j].cdf(np.where(within, x, self._specification.wrapped(x))[:, 0])
+
+        return self._by_level(at, cdf)
+
+    def ppf(self, q: Any) -> Any:
+        """Return the quantiles of one variable: the inverse of `cdf`.
+
+        Parameters
+        ----------
+        q : float or array_like
+            Probabilities. At 0 and 1 the quantiles are where the estimate ends.
+
+        Returns
+        -------
+        scalar or array
+            Of the variable's own kind. With a factor, a DataFrame with a column for each level.
+        """
+        shares, decode = probabilities("q", q, closed=True), self._data.numeric[0].decode
+        found = [decode(density.ppf(shares)) for density in self._univariate("ppf")]
+        if not self._data.factors:
+            return found[0] if np.ndim(q) else found[0][0]
+        return pd.DataFrame(dict(enumerate(found)), shares).set_axis(self._levels, axis=1)
+
+    def rvs(self, size: int = 1, seed: Any = None) -> Any:
+        """Draw random values from the density.
+
+        Parameters
+        ----------
+        size : int
+            The number of draws; with a factor, for each level.
+        seed : int or numpy.random.Generator, optional
+            For the same draws each time.
+
+        Returns
+        -------
+        array or DataFrame
+            A DataFrame with several variables or a factor.
+        """
+        size, rng = whole_number("size", size, 0, sizes.MAX_ROWS), np.random.default_rng(seed)
+        if self._specification.dimension < len(self._data.numeric):
+            raise ValueError("rvs() is not for a conditional density. Draw from the joint one.")
+        table = self._data.decode(self._points([each.draw(rng, size) for each in self._densities]))
+        if table.shape[1] > 1:
+            return table
+        return pd.Index(table.iloc[:, 0]) if self._data.numeric[0].is_time else table.values[:, 0]
+
+    def modes(self) -> Any:
+        """Return the places of the peaks of one variable's density, in rising order.
+
+        A peak that chance could well have made is left out, unless it is the highest.
+
+        Returns
+        -------
+        array
+            Of the variable's own kind. With a factor, a Series that is indexed by level.
+        """
+        found = [density.modes() for density in self._univariate("modes")]
+        values = self._data.numeric[0].decode(np.concatenate(found))
+        if not self._data.factors:
+            return values
+        return pd.Series(values, self._levels.repeat(list(map(len, found))))
+
+    def contour_levels(self, levels: Any = CONTOURS) -> Any:
+        """Return the heights of the contours that enclose some probabilities.
+
+        Parameters
+        ----------
+        levels : float or array_like
+            The probabilities. A point is inside a contour if its `pdf` is at least the height.
+
+        Returns
+        -------
+        Series or DataFrame
+            The heights by probability; with a factor, a column for each level.
+        """
+        shares = probabilities("levels", levels)
+        if self._specification.dimension < len(self._data.numeric):
+            raise ValueError("contour_levels() is not for a conditional density.")
+        heights = np.transpose([density.heights(shares) for density in self._densities])
+        if self._data.factors:
+            return pd.DataFrame(heights, shares, self._levels)
+        return pd.Series(heights[:, 0], shares)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return tables of the bandwidths and of the density at a few quantiles.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has `as_text`, `as_html`, `as_latex` and `as_csv`.
+        """
+        return summarise_density(self._views(), alpha)
+
+    def plot(self, ax: Any = None, *, alpha: float = 0.05, levels: Any = CONTOURS) -> Figure:
+        """Draw the density.
+
+        One variable gets a curve with pointwise intervals, two get contours, and more get the
+        marginal density of each. A conditional density is drawn at three quantiles of the first
+        given variable, with any others at their medians. The levels of a factor share the axes.
+
+        Parameters
+        ----------
+        ax : Axes or sequence of Axes, optional
+            Where to draw; by default in a new figure.
+        alpha : float
+            One less the confidence level.
+        levels : float or array_like
+            The probabilities that the contours of two variables enclose.
+
+        Returns
+        -------
+        Figure
+        """
+        return plot_density(self._views(), ax, alpha, probabilities("levels", levels))
+
+    def _views(self) -> list[DensityView]:
+        specification, data = self._specification, self._data
+        given = specification.bandwidth
+
+        def view(j: int, x: Array, effective: float | None) -> DensityView:
+            density = self._densities[j]
+
+            def pointwise(at: Array, alpha: float) -> pd.DataFrame:
+                fit, centre = (DensityEstimate(*each) for each in self._estimates(j, at))
+                return DensityPrediction(Query(None), fit, centre).summary_frame(alpha)
+
+            return DensityView(
+                data=data,
+                level=f"{data.factors[0].name} = {self._levels[j]}" if data.factors else "",
+                x=specification.wrapped(x),
+                dimension=specification.dimension,
+                kernel=specification.kernel.name,
+                bandwidth=density.widths,
+                reach=density.widths * specification.kernel.radius,
+                selector=given if isinstance(given, str) else None,
+                bias_correction=self.bias_correction,
+                effective_rows=effective,
+                bounds=specification.bounds,
+                periodic=specification.circle is not None,
+                traits=density.traits,
+                pointwise=pointwise,
+                margin=lambda columns: density.margin(columns).pdf,
+                heights=density.heights,
+            )
+
+        return [view(j, *rows) for j, rows in enumerate(self._level_rows())]
+
+    def _level_rows(self) -> list[tuple[Array, float | None]]:
+        """Return each level's rows, and under weights their effective number."""
+        return [(x, w if w is None else effective_count(w)) for x, w in grouped_rows(self._data)]
+
+    @cached_property
+    def _centres(self) -> list[Estimator]:
+        """The densities on which intervals are built."""
+        return [each.undersmoothed() if self.bias_correction else each for each in self._densities]
+
+    def _estimates(self, j: int, x: Array) -> Array:
+        """Return one level's `DensityEstimate`, and then that of its intervals' centre."""
+        fit = self._densities[j].estimate(x)
+        centre = self._centres[j].estimate(x) if self.bias_correction else fit
+        # Where the narrower window holds none of the given values, the fit's own must do.
+        return np.array([fit, np.where(np.isnan(centre.value), fit, centre)])
+
+    def _query(self, exog: Any) -> tuple[Query, Points]:
+        query = Query(None, index=self._data.index) if exog is None else Query.of(self._data, exog)
+        return query, self._data.points if query.at is None else query.at
+
+    def _by_level(self, at: Points, compute: Callable[[int, Array], Array]) -> Array:
+        """Compute something, with the points along its last axis, by each level's density."""
+        if not (self._data.factors and len(at)):
+            return compute(0, at.x)
+        groups = group_rows(at)
+        parts = np.concatenate([compute(at.codes[rows[0], 0], at.x[rows]) for rows in groups], -1)
+        return Order(np.concatenate(groups)).restore(parts.T).T
+
+    def _points(self, parts: Sequence[Array]) -> Points:
+        """Return some values for each level as points."""
+        codes = np.repeat(np.arange(len(parts)), list(map(len, parts)))[:, None]
+        x = np.concatenate(parts)
+        return Points(x, codes[:, : len(self._data.factors)], x[:, :0])
+
+    def _grid(self) -> Points:
+        """Return for each level a grid that follows both the range and the quantiles."""
+        parts, shares = [], np.linspace(0, 1, sizes.GRID_POINTS)
+        for density, (x, _) in zip(self._univariate(""), self._level_rows(), strict=True):
+            low, high = self._specification.circle or trimmed_range(x[:, 0])
+            quantiles = density.ppf(np.interp(shares, [0, 1], density.cdf(np.array([low, high]))))
+            even = low + shares * (high - low)
+            # An even grid will do, unless it steps over much of the probability.
+            uneven = np.diff(density.cdf(even)).max() > 0.05
+            parts.append((np.union1d(even, quantiles[1:-1]) if uneven else even)[:, None])
+        return self._points(parts)
+
+    def _univariate(self, method: str) -> list[Univariate]:
+        if len(self._data.numeric) > 1:
+            raise ValueError(
+                f"{method}() is for the density of one variable, but this one has "
+                f"{len(self._data.numeric)}. Estimate that variable's own."
+            )
+        return [density for density in self._densities if isinstance(density, Univariate)]
+
+    def _to_state(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "windows": [density.window for density in self._densities],
+            "compiled": self._compiled,
+            "bias_correction": self.bias_correction,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model, compiled = state["model"], state["compiled"]
+        groups = zip(grouped_rows(model.data), state["windows"], strict=True)
+        densities = [model.specification.build(*rows, compiled, window) for rows, window in groups]
+        return cls(model, densities, state["bias_correction"], compiled)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
+
+
+def _warn_if_lost(values: Array) -> None:
+    lost = np.isnan(values)
+    if lost.any():
+        warn(
+            f"{lost.sum()} of {len(lost)} points have no rows near the values that the density is "
+            "conditional on, and are NaN. Use a wider bandwidth.",
+            SparseDataWarning,
+        )

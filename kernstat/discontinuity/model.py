@@ -1,0 +1,262 @@
+"""Regression discontinuity: sharp, fuzzy and kink designs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat import data as data_layer
+from kernstat import sizes
+from kernstat.common.arrays import Array
+from kernstat.common.validation import reject_unknown, whole_number
+from kernstat.data import Dataset
+from kernstat.data.checks import check_varies
+from kernstat.data.clock import is_series
+from kernstat.data.formula.syntax import RUNNING
+from kernstat.data.rows import WEIGHTS
+from kernstat.data.values.columns import is_partitioned
+from kernstat.discontinuity.design import Design, read_cutoff, read_widths
+from kernstat.discontinuity.jump import Settings
+from kernstat.discontinuity.partitioned_model import fit_jump
+from kernstat.discontinuity.partitioned_results import PartitionedDiscontinuity
+from kernstat.discontinuity.results import DiscontinuityResults
+from kernstat.regression.errors import error_model, read_cov_type
+from kernstat.regression.options import check_size
+from kernstat.regression.partitioned.model import PartitionedModel
+from kernstat.report.wording import value_texts
+from kernstat.smoothers.kernels import Kernel, get_kernel
+from kernstat.storage import Stored
+
+_READING = (*WEIGHTS, "treatment", "missing", "subset")
+_OPTIONS = ("cutoff", "deriv", "degree", "kernel", "bandwidth", "bias_bandwidth")
+MAX_DEGREE = 4
+
+
+class RegressionDiscontinuity(Stored):
+    """The effect of a treatment that begins where a running variable reaches a cutoff.
+
+    ``ks.rd("y ~ score + z + C(g)", data, cutoff=0)`` builds it from a formula, whose first term is
+    the running variable. The rest are covariates.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response.
+    exog : array_like
+        The running variable: numbers, dates or durations.
+    covariates : array_like or DataFrame, optional
+        Variables fixed before the treatment, with no constant. They make the estimate more precise.
+    cutoff : float, date or duration, default 0
+        Rows at or above it are treated. For dates it must be given.
+    treatment : str or array_like, optional
+        The treatment received, in a fuzzy design. The effect is then the response's jump over its.
+    deriv : int, default 0
+        The derivative that jumps: 1 for a kink. For dates, slopes are per day.
+    degree : int, default ``deriv + 1``
+        The degree of the polynomial on each side, up to 4.
+    kernel : str, default "triangular"
+        Any kernel but the Gaussian.
+    bandwidth : float, duration or a pair of them, optional
+        How far the fit reaches; a pair is for below and above the cutoff. By default it minimises
+        the mean squared error.
+    bias_bandwidth : float, duration or a pair of them, optional
+        The same for the fit of one degree more, which estimates the bias. By default it is
+        selected too, or is equal to a `bandwidth` that is given.
+    weights, freq_weights, sampling_weights, missing, subset
+        As in `LocalPolynomial`.
+
+    Attributes
+    ----------
+    data : Dataset
+        The rows in use.
+    """
+
+    def __init__(self, endog: Any, exog: Any, covariates: Any = None, **options: Any) -> None:
+        reading, options = _split(options)
+        data = data_layer.from_arrays(endog, exog, linear=covariates, running=True, **reading)
+        self._setup(data, options)
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Any:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y ~ score + z"``: the running variable, and then any covariates.
+        data : DataFrame, dict, table or Dask DataFrame
+            The columns.
+        eval_env : int, dict or patsy.EvalEnvironment, optional
+            Where to find names that are not columns; by default, the caller's variables.
+        **options
+            The keywords of the class. The treatment and weights may be the name of a column.
+
+        Returns
+        -------
+        RegressionDiscontinuity
+        """
+        env, (reading, own) = data_layer.capture(eval_env), _split(options)
+        if is_partitioned(data):
+            build = partial(cls.from_formula, formula, eval_env=env)
+            return PartitionedModel(build, data, options, fit_jump, PartitionedDiscontinuity)
+        dataset = data_layer.from_formula(formula, data, env=env, semiparametric=RUNNING, **reading)
+        model = object.__new__(cls)
+        model._setup(dataset, own)
+        return model
+
+    def _setup(self, data: Dataset, options: dict[str, Any]) -> None:
+        if data.y is None:
+            raise TypeError("endog, the response, must be given.")
+        if len(data.numeric) != 1 or data.factors:
+            raise ValueError(
+                "The running variable must be one column of numbers or dates, and come first, but "
+                f"it is {', '.join(data.names)}. Convert it, or give the others as covariates."
+            )
+        check_size(data)
+        variable, kernel = data.numeric[0], get_kernel(options.get("kernel", "triangular"))
+        if not kernel.compact:
+            raise ValueError("The Gaussian kernel gives weight to every row. Use 'triangular'.")
+        deriv = whole_number("deriv", options.get("deriv", 0), 0, MAX_DEGREE - 1)
+        degree = whole_number("degree", options.get("degree", deriv + 1), deriv, MAX_DEGREE)
+        widths = [read_widths(variable, options.get(name), name) for name in _OPTIONS[-2:]]
+        cutoff = read_cutoff(variable, options.get("cutoff"))
+        self._adopt(Design(data, cutoff, kernel, Settings(degree, deriv, *widths), options["name"]))
+        _check_sides(self.specification)
+
+    def _adopt(self, design: Design) -> None:
+        self.specification, self.data = design, design.data
+
+    def _with_dataset(self, data: Dataset) -> Self:
+        model = object.__new__(type(self))
+        model._adopt(replace(self.specification, data=data))
+        return model
+
+    @property
+    def cutoff(self) -> Any:
+        """The cutoff."""
+        return self.data.numeric[0].decode(self.specification.cutoff)
+
+    @property
+    def degree(self) -> int:
+        """The degree of the polynomial on each side."""
+        return self.specification.settings.degree
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel."""
+        return self.specification.kernel
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, if the model was built from one."""
+        return self.data.formula
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return str(self.data.response)
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of ``params``."""
+        return ["effect"]
+
+    def fit(
+        self,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        bias_correction: bool = True,
+    ) -> DiscontinuityResults:
+        """Select the bandwidths that are not given, and estimate the effect.
+
+        Parameters
+        ----------
+        cov_type : str, optional
+            "local", the default, is HC2 with the error of the covariates' coefficients, and with
+            what tied rows share. The others are "HC0" to "HC3", "cluster" and "HAC", which is the
+            default for a series. The last two also change the selection.
+        cov_kwds : dict, optional
+            As in `LocalPolynomial.fit`.
+        bias_correction : bool, default True
+            False gives the conventional estimate and interval, which ignore the bias, and in a
+            fuzzy design take the first stage to be strong.
+
+        Returns
+        -------
+        DiscontinuityResults
+        """
+        cov_type = self._cov_type_for(self.data, read_cov_type(cov_type, None)[0])
+        errors = error_model(self.data, cov_type, cov_kwds, bias_correction)
+        return DiscontinuityResults(self, errors, self.specification.settings)
+
+    @staticmethod
+    def _cov_type_for(data: Dataset, cov_type: str | None) -> str:
+        if cov_type is None and is_series(data):
+            # A few dates with many rows each are a coarse score, and too short a series.
+            values = len(np.unique(data.points.x))
+            cov_type = "local" if values < min(sizes.DISCRETE_VALUES, data.nobs) else "HAC"
+        if cov_type == "nonrobust":
+            raise ValueError(
+                "cov_type='nonrobust' takes one variance for both sides, which a treatment may "
+                "change. Leave cov_type out, or use 'HC0'."
+            )
+        return cov_type or "local"
+
+    def _to_state(self) -> dict[str, Any]:
+        design = self.specification
+        return {
+            "data": self.data.to_state(),
+            "cutoff": design.cutoff,
+            "kernel": design.kernel.name,
+            "options": design.settings._asdict(),
+            "treatment": design.treatment,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model, data = object.__new__(cls), Dataset.from_state(state["data"])
+        kernel, settings = get_kernel(state["kernel"]), Settings(**state["options"])
+        model._adopt(Design(data, state["cutoff"], kernel, settings, state["treatment"]))
+        return model
+
+    def __repr__(self) -> str:
+        formula = self.formula or f"{self.endog_names} ~ {self.data.names[0]}"
+        return f"<{type(self).__name__}: {formula}, {self.data.nobs} rows>"
+
+
+def _split(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separate the keywords that concern reading the data from the others."""
+    reject_unknown(keywords, _OPTIONS + _READING)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    reading = {name: given.pop(name) for name in _READING if name in given}
+    name = getattr(reading.get("treatment"), "name", reading.get("treatment"))
+    return reading, {**given, "name": name if isinstance(name, str) else "treatment"}
+
+
+def _check_sides(design: Design) -> None:
+    """Refuse a cutoff outside the data, and columns that leave no jump to estimate."""
+    data, x = design.data, design.data.points.x[:, 0]
+    above = x >= design.cutoff
+    if above.all() or not above.any():
+        at, low, high = value_texts(data.numeric[0], np.array([design.cutoff, x.min(), x.max()]))
+        count = data.nobs * int(above[0])
+        raise ValueError(
+            f"The cutoff {at} must lie inside the data, but {data.names[0]!r} runs from {low} to "
+            f"{high}: {data.nobs - count:,} rows are below it and {count:,} at or above. Check it."
+        )
+    for name, column in zip(data.linear_names, data.points.columns.each(), strict=True):
+        if _same_split(column, above) or np.array_equal(column, data.treatment):  # type: ignore[arg-type]
+            raise ValueError(
+                f"The covariate {name!r} is the treatment, or marks a side of the cutoff. Remove "
+                "it: the model has the jump already."
+            )
+    if data.treatment is not None:
+        check_varies(data.treatment, design.treatment)
+
+
+def _same_split(column: Array, above: Array) -> bool:
+    return bool((column == np.where(above, column[above.argmax()], column[above.argmin()])).all())

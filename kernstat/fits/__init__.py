@@ -1,1 +1,0 @@
-"""Fits: a smoother joined to a response, by least squares, robustly or by likelihood."""

@@ -1,1 +1,0 @@
-"""Local likelihood: a generalised linear model in each window."""

@@ -1,1 +1,0 @@
-"""Conditional quantiles: the check loss on the additive smoother."""

@@ -1,0 +1,133 @@
+"""Choose each curve's window on its partial residuals, as for a model of that curve alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array
+from kernstat.exceptions import SelectionWarning, muted
+from kernstat.inference.errors import ErrorModel
+from kernstat.regression.additive_estimation import Piece, Terms
+from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.smoothness import choose
+from kernstat.selection.auto import selects_alike
+from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.windows import Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Partial(LinearFit):
+    """A fit to partial residuals, which repeat by chance where the response does."""
+
+    given: Array
+
+    @property
+    def observed(self) -> Array:
+        return self.given
+
+
+def choose_windows(
+    terms: Terms, errors: ErrorModel, least: float
+) -> tuple[list[Window], float | None]:
+    """Return each curve's window, with no default span under `least`, and any α."""
+    pieces, estimates = terms.pieces, terms.specification.estimates_alpha
+    windows = [pilot_window(piece) for piece in pieces]
+    alpha, start = 0.5 if estimates else None, None
+    free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
+    for j in free:
+        windows[j] = terms.limited(j, windows[j], least)
+    last: dict[int, LinearFit] = {}
+    for _ in range(3 if free else 0):
+        fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
+        if estimates:
+            fit, alpha = with_alpha(terms, windows, fit, 1)
+        before, start = list(windows), fit.linear_predictor
+        for j in free:
+            partial, own = _partial(terms, j, fit, errors)
+            if j not in last or not selects_alike(partial, last[j]):
+                last[j] = partial
+                windows[j] = terms.limited(j, term_window(pieces[j], partial, own), least)
+        # A pilot that was fine enough for every curve has left none of one in another.
+        ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
+        large = len(fit.y) > sizes.SMALL_ROWS
+        if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
+            break
+    if estimates:
+        alpha = with_alpha(
+            terms, windows, terms.fit(windows, alpha, tolerance=0.1, start=start), 8
+        )[1]
+    return windows, alpha
+
+
+def pilot_window(piece: Piece) -> Window:
+    """Return a curve's window if it is given, and else one to start from."""
+    options = piece.smooth.options
+    given = options.selector is None and options.target_df is None
+    return options.window if given else piece.pilot(piece.pilot_span)
+
+
+def _ratio(piece: Piece, new: Window, old: Window) -> float:
+    """Return how many times wider one window is than another."""
+    if new.automatic and old.automatic:
+        return min(new.span or 1, 2) / min(old.span or 1, 2)
+    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
+    first, second = (piece.smoother.but(window=each).bandwidths(at) for each in (new, old))
+    measured = piece.smooth.options.measured
+    return float(np.median(first[:, measured] / second[:, measured]))
+
+
+def with_alpha(
+    terms: Terms, windows: list[Window], fit: AdditiveFit, steps: int
+) -> tuple[AdditiveFit, float]:
+    """Alternate between the dispersion and the fit."""
+    for _ in range(steps):
+        smoother, before = cast(AdditiveSmoother, fit.working.smoother), fit.response.family.alpha
+        alpha = fit.overdispersion(smoother.traces.sum() + smoother.design.rank)
+        if abs(np.log(alpha / before)) < 1e-3:
+            break
+        fit = terms.fit(windows, alpha, tolerance=1e-4, start=fit.linear_predictor)
+    return fit, alpha
+
+
+def _partial(
+    terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel
+) -> tuple[LinearFit, ErrorModel]:
+    """Return the fit of one curve to its partial residuals, and the model of their errors."""
+    piece, working = terms.pieces[j], fit.working
+    smoother, rows, term = cast(AdditiveSmoother, working.smoother), piece.rows, piece.smooth.term
+    own = smoother.layout.slices[j]
+    # The other terms have taken their share of the noise out of the residuals.
+    others = smoother.traces.sum() - smoother.traces[own].sum() + smoother.design.rank
+    gain = smoother.nobs / max(smoother.nobs - others, smoother.nobs / 10)
+    values = smoother.solver[own] @ smoother.design.totals(working.y)
+    y = (working.y - working.fitted).take(rows) * gain
+    weights: Array | None = None if smoother.weights is None else smoother.weights.take(rows)
+    if term.by_number is not None:
+        by = smoother.points.x[rows, term.by_number]
+        y, weights = y / by, by * by * (1.0 if weights is None else weights)
+    y += smoother.curves[j].interpolate(piece.smoother.points, values)
+    groups = (
+        None
+        if errors.groups is None
+        else _renumbered(errors.groups[rows], len(rows) < smoother.nobs)
+    )
+    errors = replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
+    return _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows)), errors
+
+
+def term_window(piece: Piece, partial: LinearFit, errors: ErrorModel) -> Window:
+    """Return the window that a curve's options choose on its partial residuals."""
+    # A term's own narrowest window is no sign that the model follows the data.
+    with muted(SelectionWarning):
+        return choose(partial, piece.smooth.options, errors).window
+
+
+def _renumbered(groups: Array, needed: bool) -> Array:
+    if not needed:
+        return groups
+    return np.apply_along_axis(lambda codes: np.unique(codes, return_inverse=True)[1], 0, groups)

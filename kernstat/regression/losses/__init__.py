@@ -1,0 +1,1 @@
+"""What a fit minimises, beyond least squares."""

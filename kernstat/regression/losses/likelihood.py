@@ -1,0 +1,304 @@
+"""The local likelihood fit, and the least squares fit that it hands to inference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.inference.family import Response
+from kernstat.regression.losses.scoring import solve_windows
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.build import as_surface
+from kernstat.smoothers.cells import quadrature
+from kernstat.smoothers.criteria import Criteria, gaussian_llf
+from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.surface.interpolation import Plan, is_long, may_interpolate
+from kernstat.smoothers.surface.smoother import SurfaceSmoother
+
+# A mean so many times the largest response comes from a link's pole, and not from the data.
+REACH = 4.0
+# A window that was asked for keeps the true likelihood this far. The default's ridge, which follows
+# the information, would not settle there.
+FARTHEST = 1e4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LikelihoodFit(Fit):
+    """The maximum of the kernel-weighted likelihood at each point.
+
+    Attributes
+    ----------
+    response : Response
+        The family and link.
+    exact : bool
+        Forbid interpolated fitted values.
+    on_cells : bool
+        Whether the rows are the means of cells.
+    """
+
+    least_pilot = 1 / 25
+    response: Response
+    exact: bool
+    on_cells: bool = False
+
+    @cached_property
+    def _limited(self) -> Response:
+        if self.base.window.automatic:
+            return replace(self.response, newton=True).limited(self.y, REACH)
+        # Fisher's steps decide, by their number, which windows of a saved fit count as separated.
+        return self.response.limited(self.y, FARTHEST)
+
+    @cached_property
+    def _windows(self) -> SurfaceSmoother:
+        return as_surface(self.base, self.exact)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        def squares(rows: Array, values: Array) -> Array:
+            if self.response.known_scale:
+                return np.ones(rows.shape)
+            mean = self.response.mean(values + self.known_part[rows])
+            return self.response.pearson(self.y[rows], mean) / self.base.unit_variance[rows]
+
+        condensable = self.offset is None and not self.base.on_line
+        return Plan(self._windows, self.y, self._solve, squares, condensable)
+
+    @property
+    def known_part(self) -> Array:
+        """The offset of each row, or 0."""
+        return np.broadcast_to(0.0, len(self.y)) if self.offset is None else self.offset
+
+    @cached_property
+    def _at_rows(self) -> Array:
+        if self.interpolated:
+            return self._plan.table()
+        return self._solve(self._windows, self.y, self.base.points)
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether the fitted values are interpolated."""
+        return may_interpolate(self._windows)
+
+    @cached_property
+    def linear_predictor(self) -> Array:
+        """The local polynomial at each row, plus the offset."""
+        return self._at_rows[0] + self.known_part
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The estimated mean of each row."""
+        return self.response.in_range(self.response.mean(self.linear_predictor))
+
+    @property
+    def known_scale(self) -> bool:
+        """Whether the mean determines the variance."""
+        return self.response.known_scale
+
+    def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
+        """Return the corrected fit's estimates, unless out of range or from next to no events."""
+        lost = self._out_of_range(value)
+        if self.known_scale and self.response.is_unitless:
+            lost |= variance > 9
+        return np.where(lost, self.predict(at), value) if lost.any() else value
+
+    def _out_of_range(self, eta: Array) -> Array:
+        """Return where estimates on the scale of the link give a mean that is out of range."""
+        response = self.response
+        if not response.bounded or self.offset is not None:
+            return np.zeros(len(eta), dtype=bool)
+        mean, top = response.mean(eta), 1.0 if response.name == "Binomial" else np.inf
+        top = REACH * np.abs(self.y).max() if response.has_pole else top
+        fine = response.allows(eta, np.full(len(eta), response.start(self.y))) & (abs(mean) <= top)
+        return ~fine & ~np.isnan(eta)
+
+    @cached_property
+    def _linearised(self) -> tuple[Array, Array]:
+        return self._linearise(self.linear_predictor)
+
+    def _linearise(self, eta: Array) -> tuple[Array, Array]:
+        weights, resid = self._limited.linearise(self.y, eta)
+        return np.maximum(weights, 1e-9 * np.median(weights) + 1e-200), resid
+
+    def linearised(self) -> LinearFit:
+        """Return the working fit about that to cells of rows, which is far quicker to find."""
+        cells = self.base.partition(2 * sizes.SEARCH_CELLS)
+        eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
+        weights, resid = self._linearise(eta + self.known_part)
+        return LinearFit(self.base.reweighted(weights), eta + resid)
+
+    @cached_property
+    def working(self) -> LinearFit:
+        """The least squares fit to the working response of Fisher scoring."""
+        weights, resid = self._linearised
+        return LinearFit(self.base.reweighted(weights), self._at_rows[0] + resid)
+
+    @property
+    def smoother(self) -> Smoother:
+        """The smoother with the working weights."""
+        return self.working.smoother
+
+    @cached_property
+    def hat(self) -> Array:
+        """The influence of each row on its own fitted value."""
+        return np.clip(self.base.weighted(self._at_rows[2] * self._linearised[0]), 0, 1)
+
+    @cached_property
+    def pearson(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria, with the deviance as the loss."""
+        n, trace = len(self.y), float(self.hat.sum())
+        parts = self.base.weighted(self.response.deviance(self.y, self.fitted))
+        deviance = max(float(parts.sum()), 1e-300)
+        if self.response.is_least_squares:
+            llf = gaussian_llf(deviance, n, self.base.log_weight)
+        else:
+            scale = 1.0 if self.response.known_scale else self.pearson / max(n - trace, 1e-9)
+            llf = self.response.loglike(self.y, self.fitted, self.base.weights, scale + 1e-300)
+
+        def left_out() -> float:
+            return float((parts / np.maximum(1 - self.hat, 1e-9) ** 2).sum())
+
+        return Criteria(n, trace, deviance, llf, left_out)
+
+    def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+        """Return the estimate on the scale of the link, without any offset."""
+        return self.sandwich(at, deriv)[0]
+
+    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+        """Return the estimates and their variances at a dispersion of 1, as two rows."""
+        if at is None and deriv == VALUE:
+            return self._at_rows[:2]
+        windows = self._windows.for_derivative(deriv)
+        if at is None and self.interpolated:
+            return self._plan.like(windows, deriv).table()[:2]
+        if (
+            at is not None
+            and self.interpolated
+            and self._plan.condensable
+            and is_long(windows, at, 8)
+        ):
+            plan = self._plan.like(windows, deriv) if deriv.order else self._plan
+            return plan.at(at, [self.y], [], lambda on, y, _, at: self._solve(on, y[0], at, deriv))[
+                :2
+            ]
+        return self._solve(windows, self.y, self.base.points if at is None else at, deriv)[:2]
+
+    def on(self, cells: Partition) -> Self:
+        """Return the fit to the means of some cells."""
+        means, offset = cast(Self, super().on(cells)), self.offset
+        if offset is not None and self.response.is_log:
+            exposure = cells.mean(np.exp(offset - offset.max()), self.base.weights)
+            means = replace(means, offset=np.log(exposure) + offset.max())
+        return replace(means, on_cells=True)
+
+    def loss_on(self, other: Self) -> float:
+        """Return the deviance of this fit's predictions on another's rows."""
+        mean = self.response.mean(self.predict(other.base.points) + other.known_part)
+        return float(other.base.weighted(self.response.deviance(other.y, mean)).sum())
+
+    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
+        """Fit a global design by Fisher scoring; return the working weights and residuals."""
+        # One row's worth of the mean keeps a cell without events from running off to infinity.
+        y = self.y + (self.y.mean() - self.y) / len(self.y) * self.response.known_scale
+        return replace(self, y=y)._global(design.project, self.base.weights, 3.0)[1:]
+
+    def null_deviance(self) -> float:
+        """Return the deviance of a constant on the link scale."""
+        eta, _, _ = self._global(lambda z, w: np.average(z, weights=w), self.base.weights)
+        return float(
+            self.base.weighted(self.response.deviance(self.y, self.response.mean(eta))).sum()
+        )
+
+    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
+        """Return the working weights and response at the maximum of one local likelihood."""
+        weights = self.base.weighted(kernel)
+
+        def project(z: Array, w: Array) -> Array:
+            norms = np.abs(design[weights > 0]).max(axis=0) + 1e-300
+            rows = np.vstack(
+                [design * np.sqrt(w)[:, None], ridge * (self.base.ridge * w.sum()) ** 0.5]
+            )
+            beta = np.linalg.lstsq(
+                rows / norms, np.r_[z * np.sqrt(w), np.zeros(len(ridge))], rcond=None
+            )[0]
+            return np.where(weights > 0, design @ (beta / norms), self._at_rows[0])
+
+        eta, working, resid = self._global(project, weights)
+        return working, eta - self.known_part + resid
+
+    def _global(
+        self, project: Callable[[Array, Array], Array], prior: Array | None, stride: float = np.inf
+    ) -> tuple[Array, Array, Array]:
+        """Return the linear predictor, working weights and residuals of one GLM on all rows.
+
+        No step moves a row's logarithm or logit by more than `stride`.
+        """
+        eta = self.response.start(self.y) + self.known_part - self.known_part.mean()
+        for _ in range(50):
+            weights, resid = self.response.linearise(self.y, eta)
+            weights = weights if prior is None else weights * prior
+            move = project(eta - self.known_part + resid, weights) + self.known_part - eta
+            root = np.sqrt(weights / weights.sum())
+            change = ((move * root) ** 2).sum()
+            if change <= 1e-18 * ((resid * root) ** 2).sum():
+                break
+            length = self.response.step_length(
+                np.array([change]), eta[None], move[None], weights[None]
+            )
+            if self.response.is_unitless:
+                length = np.minimum(length, stride / np.abs(move).max())
+            eta = eta + length * move
+        return eta, weights, resid
+
+    @cached_property
+    def _nodes(self) -> tuple[Points, Array, Array] | None:
+        """A few weighted rows, and their responses, with the same likelihood in every window.
+
+        The likelihood is linear in y, so each row is a mixture of the least and greatest y.
+        """
+        base, y = self.base, self.y
+        if self.exact or self.offset is not None or base.nobs <= sizes.EXACT_ROWS:
+            return None
+        low, high, smooth = y.min(), y.max(), base.on_line and not base.kernel.kinked
+        cells = base.resolving(sizes.LIKELIHOOD_CELLS) if smooth and low < high else None
+        if cells is None or 12 * len(cells) > base.nobs:
+            return None
+        upper = (y - low) / (high - low)
+        both = [quadrature(cells, base.points, base.weighted(part)) for part in (1 - upper, upper)]
+        points, masses = zip(*both, strict=True)
+        nodes, weights = Points.joined(points), np.hstack(masses)
+        kept = weights > 0
+        return nodes[kept], weights[kept], np.repeat([low, high], len(kept) // 2)[kept]
+
+    def _solve(self, windows: SurfaceSmoother, y: Array, at: Points, deriv: Deriv = VALUE) -> Array:
+        """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""
+        if self._nodes is not None:
+            nodes, weights, y = self._nodes
+            windows = windows.moved(nodes, weights)
+        if windows.window.counts_rows and self.base.on_line and (self._nodes or self.on_cells):
+            # A share of the rows is no share of their summary, and the line still holds them.
+            line = self.base.but(degree=windows.degree)
+            windows = windows.with_bandwidth(lambda x: line.bandwidths(Points.numeric(x))[:, 0])
+        weight = self.base.mean_weight
+        table = solve_windows(self._limited, windows, y, self.offset, at, deriv, weight)
+        if deriv == VALUE and self._limited.limits and self.known_scale and self.offset is None:
+            # Among the rows, a curve that reaches the end of the range stays there.
+            x = self.base.points.x
+            among = ((at.x >= x.min(axis=0)) & (at.x <= x.max(axis=0))).all(axis=1)
+            table[0, among] = self._limited.kept(table[0, among])
+        if deriv == VALUE and windows.degree and (wild := self._out_of_range(table[0])).any():
+            # A polynomial can leave the range beyond its rows, and a constant cannot.
+            flat = windows.but(degree=0)
+            table[:, wild] = solve_windows(self._limited, flat, y, None, at[wild], deriv, weight)
+        return table

@@ -1,0 +1,247 @@
+"""One conditional quantile, and the centiles that several of them define."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+
+from kernstat import sizes, tuning
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas
+from kernstat.inference.covariance import Covariance, Spread
+from kernstat.regression.additive_inference import AdditiveInference
+from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.check import CheckLoss, check, spread_of
+from kernstat.regression.losses.exact_quantile import local_quantiles
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.criteria import Criteria
+from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.knots.smoother import AdditiveSmoother
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantileFit(AdditiveFit):
+    """Local scoring under the check loss, with weights that follow the spread of the response.
+
+    Attributes
+    ----------
+    q, step : float
+        The quantile, and the step of a rounded response or else 0.
+    of_spread : AdditiveSmoother
+        The smoother of the residuals' sizes.
+    windows : (Smoother, ndarray), optional
+        The smoother and the response of a lone smooth whose every window is solved exactly.
+    peers : list of QuantileFit
+        The fits of all the quantiles that must not cross, in rising order.
+    """
+
+    q: float
+    step: float
+    of_spread: AdditiveSmoother
+    windows: tuple[Smoother, Array] | None = None
+    peers: list[QuantileFit] = field(default_factory=list)
+
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        """False."""
+        return False
+
+    @cached_property
+    @serial_blas()
+    def _solved(self) -> tuple[LinearFit, CheckLoss, Array]:
+        """The working fit, its loss, and the spread of each row."""
+        base, q, centre = cast(AdditiveSmoother, self.base), self.q, np.median(self.y)
+        y, df = self.y - centre, max(float(base.traces.sum()), 1)
+        floor = 0.3 * self.step + 1e-9 * (
+            np.median(np.abs(y)) or np.abs(y).mean() or abs(centre) or 1
+        )
+        if self.start is None:
+            # Least squares, with outliers drawn in: first to the bulk, and then to the curve.
+            fitted = base.apply(None, np.clip(y, *3 * np.quantile(y, [0.1, 0.9])))
+            spread = spread_of(y - fitted, self.of_spread, floor)
+            fitted = base.apply(None, fitted + np.clip(y - fitted, -3 * spread, 3 * spread))
+            fitted += spread * np.quantile((y - fitted) / spread, q)
+        else:
+            fitted = self.start - centre
+        for tolerance in [0.1] * (self.tolerance < 0.1) + [self.tolerance]:
+            spread = spread_of(y - fitted, self.of_spread, floor)
+            loss = CheckLoss.about(y - fitted, spread, base.design.weights, q, self.step, df)
+            noise = np.mean(loss.scores(y - fitted)[0] ** 2) if self.step else 0.0
+            noise = np.clip(noise or np.inf, q * (1 - q) / 10, q * (1 - q) - 0.5 * loss.share)
+            smoother = base.reweighted(1 / (noise * loss.sparsity**2))
+            fitted = loss.solve(smoother, y, fitted, tolerance)
+        response = centre + fitted + loss.sparsity * loss.scores(y - fitted)[0]
+        return LinearFit(smoother, response), loss, spread
+
+    @property
+    def working(self) -> LinearFit:  # type: ignore[override]
+        """The least squares fit to the working response, whose weights are its precisions."""
+        return self._solved[0]
+
+    @property
+    def sparsity_df(self) -> float:
+        """The degrees of freedom of the estimated density at the quantile."""
+        loose = 1 / self._solved[1].counted + self.of_spread.traces.sum() / len(self.y)
+        return max(0.5 / loose, 4.0)
+
+    def spread(self, at: Points | None) -> Array:
+        """Return the typical distance of a response from the curve."""
+        log = np.log(self._solved[2])
+        return np.exp(np.clip(self.of_spread.apply(at, log), log.min(), log.max()))
+
+    def relative_variance(self, at: Points | None) -> Array:
+        """Return the working response's variance, over that of a row of the mean weight."""
+        return self.spread(at) ** 2 * np.mean(self._solved[2] ** -2)
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        """The least and greatest response if many rows hold them, as zeros do; else no limits."""
+        ends = self.y.min(), self.y.max()
+        low, high = ((self.y == end).sum() > 2 + len(self.y) / 200 for end in ends)
+        return ends[0] if low else -np.inf, ends[1] if high else np.inf
+
+    def confined(self, values: Array) -> Array:
+        """Return estimates within those limits, and on a limit if they would round to it."""
+        low, high = self._limits
+        for end, side in ((low, 1), (high, -1)):
+            if np.isfinite(end):
+                gap = side * (values - end)
+                ramp = np.maximum(2 * gap - self.step, 0)
+                values = np.where(gap < self.step, end + side * ramp, values)
+        return values
+
+    def _alone(self, at: Points | None, deriv: Deriv) -> Array:
+        """Return the estimates before they are kept from crossing."""
+        if self.windows is None or deriv.term is not None:
+            values = self.working.predict(at, deriv)
+            return self.confined(values) if deriv == VALUE else values
+        at = self.base.points if at is None else at
+        _, first, index = np.unique(np.c_[at.x, at.codes], True, True, axis=0)
+        if len(first) <= sizes.QUANTILE_POINTS:
+            return local_quantiles(*self.windows, self.q, at[first], deriv)[index.ravel()]
+        curve = cast(AdditiveSmoother, self.base).curves[0]
+        return curve.interpolate(at, local_quantiles(*self.windows, self.q, curve.knots, deriv))
+
+    @cached_property
+    def _at_the_rows(self) -> Array:
+        return self._alone(None, VALUE)
+
+    def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+        """Return the estimates; where curves would cross, those of the curve at this one's rank."""
+        peers = self.peers if self.peers and deriv.term is None else [self]
+        if len(peers) == 1 and deriv != VALUE:
+            return self._alone(at, deriv)
+        values = np.array([p._at_the_rows if at is None else p._alone(at, VALUE) for p in peers])
+        ranked = np.argsort(values, axis=0, kind="stable")[peers.index(self)]
+        values = values if deriv == VALUE else np.array([p._alone(at, deriv) for p in peers])
+        return values[ranked, np.arange(len(ranked))]
+
+    @cached_property
+    def fitted(self) -> Array:  # type: ignore[override]
+        """The quantile at each row."""
+        return self.predict(None)
+
+    @cached_property
+    def criteria(self) -> Criteria:  # type: ignore[override]
+        """The totals behind the criteria, under an asymmetric Laplace distribution."""
+        n, q, working = len(self.y), self.q, self.working
+        loss = max(self.loss_of(self.fitted), 1e-300)
+        llf = n * (np.log(q * (1 - q) * n / loss) - 1)
+
+        def left_out() -> float:
+            return self.loss_of(
+                self.fitted - working.resid * self.hat / np.maximum(1 - self.hat, 0.1)
+            )
+
+        return Criteria(n, float(self.hat.sum()), loss, float(llf), left_out)
+
+    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
+        """Fit a global design to the working response; return its weights and residuals."""
+        return self.working.null_residuals(design)
+
+    def loss_of(self, values: Array | float) -> float:
+        """Return the weighted check loss of some estimates."""
+        return float(self.base.weighted(check(self.y - values, self.q)).sum())
+
+    @cached_property
+    def null_loss(self) -> float:
+        """The check loss of the best constant."""
+        order = np.argsort(self.y)
+        upto = np.cumsum(1 / self.base.unit_variance[order])
+        return self.loss_of(self.y[order[np.searchsorted(upto, self.q * upto[-1])]])
+
+
+class QuantileInference(AdditiveInference):
+    """The same inference, with the degrees of freedom of an estimated density."""
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """The covariance of the working response."""
+        found, df = AdditiveInference(self.fit, self.errors).covariance, self._df
+        whole = (
+            {"whole": replace(w, df=min(w.df, df))} if (w := getattr(found, "whole", None)) else {}
+        )
+        return replace(found, df=min(found.df, df), **whole)
+
+    def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
+        """Return the smoother on which intervals are centred."""
+        narrower = self.errors.bias_correction and not deriv.order
+        return self._narrower if narrower else super().centre(deriv)
+
+    @cached_property
+    def _narrower(self) -> Smoother:
+        """A quantile is noisier than a mean, so its selector leaves more unseen."""
+
+        def narrowed(local: Smoother) -> Smoother:
+            narrowing = local.window.narrowing * tuning.QUANTILE_NARROWING
+            window = replace(local.window, narrowing=narrowing)
+            return local.but(window=window) if window.automatic else local
+
+        return super().centre().termwise(narrowed)
+
+    def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
+        """Return the estimates, with more variance where few rows lie beyond the curve."""
+        found, fit = super().centred(smoother, at, deriv), cast(QuantileFit, self.fit)
+        if not self.errors.bias_correction:
+            return found
+        # The effective rows are counted at the mean weight, and a row here has its own.
+        rows = found.n_eff * (fit.relative_variance(at) if deriv == VALUE else 1)
+        beyond = np.maximum(rows * min(fit.q, 1 - fit.q), 1)
+        return found._replace(variance=found.variance * (1 + tuning.FEW_BEYOND / beyond))
+
+    @property
+    def _df(self) -> float:
+        return cast(QuantileFit, self.fit).sparsity_df if self.errors.bias_correction else np.inf
+
+
+def centiles(fits: Sequence[QuantileFit], at: Points | None, y: Array) -> Array:
+    """Return the share of responses below each of `y`, which is q on the curve of q.
+
+    Between two curves, and past the outer ones, the rows of the data give the shape.
+    """
+    own = _places(fits, None, fits[0].y)
+    order, count = np.argsort(own), len(fits)
+    own, weights = own[order], 1 / fits[0].base.unit_variance[order]
+    ranks = (np.cumsum(weights) - weights / 2) / weights.sum()
+    own, index = np.unique(own, return_inverse=True)
+    ranks = np.bincount(index, ranks) / np.bincount(index)
+    curves = np.interp(np.arange(count), own, ranks)
+    shares = np.interp(ranks, np.r_[0, curves, 1], [0, *(fit.q for fit in fits), 1])
+    places = _places(fits, at, y)
+    found = np.interp(places, own, shares)
+    # Past every row, the tails fall off as the exponential's do.
+    below, above = (np.exp(np.minimum(gap, 0)) for gap in (places - own[0], own[-1] - places))
+    return np.where(below < 1, found * below, 1 - (1 - found) * above)
+
+
+def _places(fits: Sequence[QuantileFit], at: Points | None, y: Array) -> Array:
+    """Return j on the curve j, linear between curves, and in units of the spread beyond them."""
+    curves = np.array([fit.predict(at) for fit in fits])
+    gaps = np.maximum(np.diff(curves, axis=0), 1e-300)
+    places = (np.clip(y - curves[:-1], 0, gaps) / gaps).sum(axis=0)
+    places += np.minimum(y - curves[0], 0) / fits[0].spread(at)
+    return places + np.maximum(y - curves[-1], 0) / fits[-1].spread(at)

@@ -1,0 +1,248 @@
+"""Validate a model's options against its data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.common.arrays import Array, count_terms
+from kernstat.common.validation import choice, flag, positive, whole_number
+from kernstat.data import Dataset, Factor, Numeric
+from kernstat.regression.results.bandwidth import BandwidthFunction
+from kernstat.regression.specification import Options
+from kernstat.sizes import MAX_ROWS
+from kernstat.smoothers.base import highest_degree
+from kernstat.smoothers.criteria import CRITERIA
+from kernstat.smoothers.kernels import get_kernel
+from kernstat.smoothers.windows import Nearest, Smooth, Window, window_of
+
+AUTO = "auto"
+RULES = ("rot", "plugin", "adaptive")
+SIZES = ("span", "bandwidth", "target_df")
+MAX_PREDICTORS = 6
+MAX_LEVELS = 1000
+
+
+def resolve(data: Dataset, given: dict[str, Any]) -> Options:
+    """Check every option, and that the data can support them."""
+    _check_predictors(data)
+    named = [name for name in SIZES if given.get(name) is not None]
+    if len(named) > 1:
+        raise ValueError(f"{' and '.join(named)} exclude each other. Give only one.")
+    name, value = (named[0], given[named[0]]) if named else ("span", AUTO)
+    measured = _measured(data, given.get("parametric"))
+    lambdas = _lambdas(data, given.get("factor_bandwidth"))
+    selector, degree = _selector(data, name, value), given.get("degree")
+    start = tuple(0.25 if lam is None else lam for lam in lambdas)
+    window: Window = Nearest(1.0, start)
+    if selector == AUTO:
+        # A parametric predictor is meant to enter linearly.
+        name, window = "span", Smooth(1.0, start, degree is None and bool(measured.all()))
+    elif name == "bandwidth" and not selector:
+        window = window_of(None, read_bandwidth(data, value, measured), start)
+    elif name == "span" and not selector:
+        window = _span_window(value, data.nobs, start)
+    damped = isinstance(window, Smooth) and window.damped
+    label = "degree, with several predictors," if len(data.numeric) > 1 else "degree"
+    degree = whole_number(
+        label, 1 + damped if degree is None else degree, 0, highest_degree(len(data.numeric))
+    )
+    if degree != 2:
+        window, damped = window.undamped(), False
+    # The ridge determines the quadratic terms where the rows do not.
+    _check_rows(data, degree - damped)
+    return Options(
+        degree=degree,
+        kernel=get_kernel(given["kernel"]),
+        bandwidth=given.get("bandwidth"),
+        window=window,
+        size="bandwidth" if name == "bandwidth" else "span",
+        selector=selector,
+        target_df=_target_df(value, data, degree) if name == "target_df" else None,
+        free_lambdas=tuple(j for j, lam in enumerate(lambdas) if lam is None),
+        measured=measured,
+        robust_iter=whole_number("robust_iter", given.get("robust_iter", 0), 0, 100),
+        exact=flag("exact", given.get("exact", False)),
+    )
+
+
+def _check_predictors(data: Dataset) -> None:
+    if not data.numeric:
+        raise ValueError(
+            f"A smooth needs a numeric predictor, but {', '.join(data.names)} has only levels. "
+            "Add one, or compare group means with statsmodels' ols."
+        )
+    if len(data.numeric) > MAX_PREDICTORS:
+        raise ValueError(
+            f"A smooth takes at most {MAX_PREDICTORS} numeric predictors, not {len(data.numeric)}: "
+            "beyond that no window is local. Keep the rest linear, with ks.semipar."
+        )
+    for factor in data.factors:
+        if not 1 < len(factor.levels) <= MAX_LEVELS:
+            raise ValueError(
+                f"A factor needs from 2 to {MAX_LEVELS} levels, but {factor.name} has "
+                f"{len(factor.levels)}. Remove it, or merge levels."
+            )
+
+
+def rows_needed(predictors: int, linear: int, degree: int) -> int:
+    """Return the fewest rows that a fit takes: one more than its coefficients."""
+    return count_terms(predictors, max(degree, 1)) + linear + 1
+
+
+def check_size(data: Dataset) -> None:
+    """Refuse more rows than the limit."""
+    if data.nobs > MAX_ROWS:
+        raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
+
+
+def _check_rows(data: Dataset, degree: int) -> None:
+    needed = rows_needed(len(data.numeric), len(data.linear_names), degree)
+    if data.nobs < needed:
+        raise ValueError(
+            f"A fit of degree {degree} needs at least {needed} rows, but there are {data.nobs}. "
+            "Add rows or lower the degree."
+        )
+    check_size(data)
+    x = data.points.x[:, 0]
+    if len(data.numeric) == 1 and degree > 1 and len(set(x[:64].tolist())) <= degree:
+        distinct = len(np.unique(x))
+        if distinct <= degree:
+            raise ValueError(
+                f"A fit of degree {degree} needs {degree + 1} distinct values of "
+                f"{data.numeric[0].name!r}, but its {data.nobs} rows have {distinct}. "
+                "Lower the degree."
+            )
+
+
+def is_duration(text: str) -> bool:
+    """Return whether a bandwidth is written like "30D", and is not the name of a selector."""
+    return any(map(str.isdigit, text))
+
+
+def _selector(data: Dataset, name: str, value: Any) -> str | None:
+    if not isinstance(value, str) or name == "target_df":
+        return None
+    if name == "bandwidth" and value not in CRITERIA + RULES and is_duration(value):
+        return None
+    choice(f"{name} selector", value, (AUTO, *CRITERIA, *(RULES if name == "bandwidth" else ())))
+    if value in RULES and len(data.names) > 1:
+        raise ValueError(f"bandwidth={value!r} is for one predictor. With several, use 'aicc'.")
+    return value
+
+
+def _span_window(value: Any, nobs: int, lambdas: tuple[float, ...]) -> Window:
+    span = positive("span", value)
+    window = window_of(span, None, lambdas)
+    if isinstance(window, Nearest) and span * nobs + 1e-5 < 2:
+        raise ValueError(
+            f"span={span:g} leaves fewer than the 2 rows that a window needs, of {nobs}. "
+            "Use a larger span."
+        )
+    return window
+
+
+def _target_df(value: Any, data: Dataset, degree: int) -> float:
+    target = positive("target_df", value)
+    least = count_terms(len(data.numeric), degree) + len(data.linear_names)
+    if not least <= target < data.nobs:
+        raise ValueError(
+            f"target_df must be at least {least}, that of the global polynomial, and less than "
+            f"the {data.nobs} rows, not {value!r}."
+        )
+    return target
+
+
+def _by_name(data: Dataset, value: Any, variables: list, option: str) -> list[Any]:
+    """Return one value, or None, for each variable: from one for all, a list or a mapping."""
+    labelled = isinstance(value, pd.Series) and not pd.api.types.is_integer_dtype(value.index)
+    if labelled or isinstance(value, Mapping):
+        found = {data.find(name): each for name, each in value.items()}
+        for variable in found:
+            if variable not in variables:
+                raise ValueError(f"{option} does not apply to {variable.name!r}.")
+        return [found.get(variable) for variable in variables]
+    if not pd.api.types.is_list_like(value):
+        return [value] * len(variables)
+    if len(value) != len(variables):
+        names = ", ".join(variable.name for variable in variables)
+        raise ValueError(f"{option} needs one value for each of {names}, but has {len(value)}.")
+    return list(value)
+
+
+def read_bandwidth(data: Dataset, value: Any, measured: Array) -> Array | Callable[[Array], Array]:
+    """Return a given bandwidth in the units of the arrays: infinite where not `measured`."""
+    if callable(value):
+        if len(data.numeric) > 1:
+            raise ValueError("A bandwidth function is for one numeric predictor. Give numbers.")
+        if isinstance(value, BandwidthFunction):
+            return value.on(data.numeric[0])
+        function = _user_widths(value, data.numeric[0])
+        function(data.points.x[:: data.nobs // 100 + 1, 0])
+        return function
+    variables = [each for each, used in zip(data.numeric, measured, strict=True) if used]
+    given = _by_name(data, value, variables, "bandwidth")
+    widths = np.full(len(measured), np.inf)
+    widths[measured] = [each.width(width) for each, width in zip(variables, given, strict=True)]
+    return widths
+
+
+def _measured(data: Dataset, parametric: Any) -> Array:
+    measured = np.ones(len(data.numeric), dtype=bool)
+    if parametric is None:
+        return measured
+    for name in parametric if pd.api.types.is_list_like(parametric) else [parametric]:
+        variable = data.find(name)
+        if not isinstance(variable, Numeric):
+            raise ValueError(f"parametric takes numeric predictors, but {name!r} is a factor.")
+        measured[data.numeric.index(variable)] = False
+    if not measured.any():
+        raise ValueError("parametric must leave a predictor in the distance. For none, use ols.")
+    return measured
+
+
+def _lambdas(data: Dataset, value: Any) -> list[float | None]:
+    factors: list[Factor] = list(data.factors)
+    if value is None or (isinstance(value, Mapping) and not value):
+        return [None] * len(factors)
+    if not factors:
+        raise ValueError("factor_bandwidth was given, but the smooth has no factor. Write C(g).")
+    lambdas = _by_name(data, value, factors, "factor_bandwidth")
+    for lam in lambdas:
+        if lam is not None and not (isinstance(lam, Real) and 0 <= float(lam) <= 1):
+            raise ValueError(f"factor_bandwidth must be a number from 0 to 1, not {lam!r}.")
+    return [None if lam is None else float(lam) for lam in lambdas]
+
+
+def _user_widths(function: Callable[[Any], Any], variable: Numeric) -> Callable[[Array], Array]:
+    """Wrap a user's bandwidth function so that it takes and gives floats, and is checked."""
+
+    def widths(at: Array) -> Array:
+        if not len(at):
+            return at.copy()
+        values = variable.decode(at)
+        try:
+            given = function(values)
+        except (TypeError, ValueError):
+            # A function written for one number at a time, with `if` or `math`.
+            given = [function(value) for value in values]
+        given = np.asarray(given)
+        if given.ndim > 1 or given.size not in (1, len(at)):
+            raise ValueError(
+                f"The bandwidth function gave {given.size} widths for {len(at)} values."
+            )
+        if given.dtype.kind not in "fiu" and variable.is_time:
+            given = np.asarray(pd.to_timedelta(given.ravel()) / pd.Timedelta("1D"))
+        floats = np.broadcast_to(given, at.shape).astype(float)
+        for j in np.flatnonzero(~((floats > 0) & (floats < np.inf)))[:1]:
+            raise ValueError(
+                f"The bandwidth function must be positive and finite, but at {variable.name} = "
+                f"{values[j]} it is {floats[j]}."
+            )
+        return floats
+
+    return widths

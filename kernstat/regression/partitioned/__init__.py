@@ -1,0 +1,1 @@
+"""The passes over a Dask frame, and the sums that they return."""

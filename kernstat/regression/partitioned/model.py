@@ -1,0 +1,132 @@
+"""What every model of a Dask frame shares."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kernstat.common.validation import reject_unknown
+from kernstat.data import Dataset
+from kernstat.data.partitioned.frame import with_column
+from kernstat.data.partitioned.source import Rows, Source
+from kernstat.data.rows import WEIGHTS
+from kernstat.exceptions import unsupported
+from kernstat.regression.errors import cluster_ways, read_cov_type
+from kernstat.regression.partitioned.dependence import Dependence
+
+_COLUMNS = (*WEIGHTS, "offset", "exposure", "treatment", "subset")
+_SHOWN = ("formula", "endog_names", "exog_names", "degree", "kernel", "family", "cutoff")
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One call of `fit`.
+
+    Attributes
+    ----------
+    model : model
+        The model, as built on the sample.
+    source, rows : Source, Rows
+        The frame, and its rows with any clusters.
+    keywords : dict
+        The arguments of `fit` but for `cov_kwds`, with their defaults.
+    """
+
+    model: Any
+    source: Source
+    rows: Rows
+    keywords: dict[str, Any]
+
+    def data(self, nobs: float) -> Dataset:
+        """Return the sample's dataset, with the counts of all the rows."""
+        missing, weightless = self.source.survey.tally[1:3].tolist()
+        return self.model.data.but(nobs=round(nobs), n_missing=missing, n_zero_weight=weightless)
+
+    def dependence(self) -> tuple[str, Dependence | None]:
+        """Return the `cov_type`, by default "HAC" for a series, and what rows are dependent."""
+        cov_type, data = self.keywords["cov_type"], self.model.data
+        if cov_type == "cluster":
+            return cov_type, Dependence()
+        times = [j for j, variable in enumerate(data.numeric) if variable.is_time]
+        times += [j for j, x in enumerate(data.points.x.T) if self._counts_rows(x)]
+        if cov_type == "HAC" and not times:
+            unsupported("cov_type='HAC', where time is no predictor,", "Cluster by blocks of time")
+        if cov_type in (None, "HAC") and times:
+            return "HAC", Dependence((times[0], data.numeric[times[0]].name))
+        return cov_type or "local", None
+
+    def _counts_rows(self, x: Any) -> bool:
+        """Return whether values go up in even steps, with one row at nearly every step."""
+        steps = np.diff(np.unique(x)[:12])
+        even = len(steps) > 10 and np.ptp(steps) < 0.12 * steps.min()
+        return even and 0.9 < np.ptp(x) / steps.mean() / self.source.survey.nobs < 1.7
+
+
+class PartitionedModel:
+    """A model of a Dask frame, as the formula functions return it.
+
+    It has the `formula`, names and options of the same model in memory, but none of its rows.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        frame: Any,
+        options: dict[str, Any],
+        fit: Callable[[Job], Any],
+        wrap: Callable[..., Any],
+    ) -> None:
+        for name in ("robust_iter", "exact"):
+            if options.get(name):
+                unsupported(f"{name}={options[name]}")
+        for role in options.keys() & _COLUMNS:
+            frame, options[role] = with_column(frame, options[role], role)
+        self._source, self._build = Source(frame), partial(build, **options)
+        self._run, self._wrap = fit, wrap
+        try:
+            self._inner = self._build(self._source)
+        except ValueError as error:
+            error.args = (self._source.recounted(str(error)),)
+            raise
+        self._source.check()
+
+    def fit(self, *args: Any, **keywords: Any) -> Any:
+        """Return the results. The arguments are those of the same model in memory.
+
+        Clusters are named as columns, or given as Dask Series.
+        """
+        signature = inspect.signature(self._inner.fit)
+        reject_unknown(keywords, [*signature.parameters.keys() - {"others"}], "keyword of fit()")
+        (bound := signature.bind(*args, **keywords)).apply_defaults()
+        keywords = {name: value for name, value in bound.arguments.items() if name != "others"}
+        source = self._source
+        names: list[str] = []
+        if "cov_type" in keywords:
+            keywords["cov_type"], given = read_cov_type(keywords["cov_type"], keywords["cov_kwds"])
+            if keywords["cov_type"] == "cluster":
+                source, names = source.with_columns(cluster_ways(given.get("groups")), "groups")
+            elif given:
+                unsupported(f"cov_kwds={given!r}", "Leave it out, or cluster by blocks of time")
+            keywords["cov_kwds"] = {"groups": names} if names else None
+        rows = source.rows(self._inner.data, names)
+        if source.is_small:
+            model = self._build(source.collected(names)) if names else self._inner
+            return self._wrap(self, rows, model.fit(**keywords))
+        keywords.pop("cov_kwds", None)
+        return self._wrap(self, rows, *self._run(Job(self._inner, source, rows, keywords)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self._inner, name):
+            raise AttributeError(f"'PartitionedModel' object has no attribute {name!r}")
+        return getattr(self._inner, name) if name in _SHOWN else unsupported(f"model.{name}")
+
+    def __reduce__(self) -> Any:
+        unsupported("Saving or copying a model", "Save its results")
+
+    def __repr__(self) -> str:
+        return f"{repr(self._inner).rpartition(', ')[0]}, on a Dask frame>"

@@ -1,0 +1,163 @@
+"""What the rows say of a fit: their scores, and the totals behind its statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from kernstat.common.arrays import Array, Chunk
+from kernstat.data.partitioned.sums import Sums
+from kernstat.inference.family import Response
+from kernstat.smoothers.criteria import Criteria, gaussian_llf
+from kernstat.smoothers.fit import Fit
+
+
+class Scores(NamedTuple):
+    """Each row's weighted information and score, were it to occur once; and how often it does."""
+
+    information: Array | None
+    score: Array
+    counts: Array | None
+
+    def counted(self, values: Array | None) -> Array | None:
+        """Return a value of each row, where None is 1, times its count."""
+        return values if self.counts is None else self.counts * (1.0 if values is None else values)
+
+    @property
+    def mass(self) -> Array:
+        """The information of all the copies of each row."""
+        mass = self.counted(self.information)
+        return np.ones(len(self.score)) if mass is None else mass
+
+    @property
+    def total(self) -> Array:
+        """The score of all the copies of each row."""
+        return self.score if self.counts is None else self.score * self.counts
+
+    @property
+    def squares(self) -> Array:
+        """The squared Pearson residuals."""
+        squares = self.score**2
+        return squares if self.information is None else squares / (self.information + 1e-300)
+
+    def total_of(self, values: Array | None) -> float:
+        """Return the sum over all copies of a value of each row, where None is 1."""
+        values = self.counted(values)
+        return float(len(self.score) if values is None else values.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A family, with first guesses of what the totals are taken about.
+
+    Attributes
+    ----------
+    response : Response
+        The family.
+    null : float
+        The best constant on the scale of the link.
+    scale : float
+        Pearson's estimate of the dispersion.
+    """
+
+    response: Response
+    null: float
+    scale: float = 1.0
+
+    @classmethod
+    def near(cls, response: Response, y: Array, weights: Any, offset: Array | None) -> Likelihood:
+        """Return the guesses from a few rows."""
+        mean = response.nudged(np.average(y, weights=weights), 10**9)
+        null = float(response.family.link(mean))
+        if offset is not None:
+            shift = np.average(np.exp(offset) if response.is_log else offset, weights=weights)
+            null -= np.log(shift) if response.is_log else shift
+        return cls(response, null)
+
+    def scores(self, chunk: Chunk, terms: Array | float) -> Scores:
+        """Return the scores where the model's terms have some values."""
+        eta, w = terms if chunk.offset is None else terms + chunk.offset, chunk.weights
+        if self.response.is_least_squares:
+            return Scores(w, chunk.y - eta if w is None else (chunk.y - eta) * w, chunk.counts)
+        information, score, _ = self.response.score(chunk.y, np.broadcast_to(eta, len(chunk.y)))
+        if w is not None:
+            information, score = information * w, score * w
+        return Scores(information, score, chunk.counts)
+
+    def mean(self, chunk: Chunk, terms: Array | float) -> Array:
+        """Return the mean of each row."""
+        eta = np.broadcast_to(terms if chunk.offset is None else terms + chunk.offset, len(chunk.y))
+        return self.response.in_range(self.response.mean(eta))
+
+    def _losses(self, chunk: Chunk, terms: Array | float, scores: Scores) -> tuple[float, float]:
+        """Return the deviance and Pearson's χ²."""
+        pearson = scores.total_of(scores.squares)
+        if self.response.is_least_squares:
+            return pearson, pearson
+        deviance = self.response.deviance(chunk.y, self.mean(chunk, terms))
+        return scores.total_of(deviance * (1 if chunk.weights is None else chunk.weights)), pearson
+
+    def measure(self, chunk: Chunk, terms: Array, scores: Scores) -> Sums:
+        """Return the totals of a fit, and those of the constant."""
+        deviance, pearson = self._losses(chunk, terms, scores)
+        sums = Sums(nobs=scores.total_of(None), deviance=deviance, pearson=pearson)
+        sums["squares"] = float(scores.total @ scores.score)
+        if self.response.known_scale and chunk.weights is chunk.offset is chunk.counts is None:
+            # What follows depends on the response alone, which has few values.
+            y, counts = np.unique(chunk.y, return_counts=True)
+            chunk = chunk._replace(y=y, counts=counts * 1.0)
+        null, w = self.scores(chunk, self.null), chunk.weights
+        loss = self._losses(chunk, self.null, null)[0]
+        sums["null"] = np.array([loss, null.total.sum(), null.total_of(null.information)])
+        if self.response.is_least_squares:
+            sums["constant"] = 0.0 if w is None else null.total_of(np.log(w))
+        else:
+            sums["constant"] = self.response.loglike(
+                chunk.y, chunk.y, w, self._assumed, chunk.counts
+            )
+        return sums
+
+    def updated(self, sums: Sums, trace: float) -> Likelihood:
+        """Return the better guesses that some totals give."""
+        scale = sums["pearson"] / (sums["nobs"] - trace)
+        _, score, information = sums.get("null", (0, 0, 1))
+        return replace(self, null=self.null + score / (information + 1e-300), scale=scale + 1e-300)
+
+    @property
+    def _assumed(self) -> float:
+        return 1.0 if self.response.known_scale else self.scale
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether the log-likelihood can be summed only once the dispersion is known."""
+        return not (self.response.known_scale or self.response.is_least_squares)
+
+    def adopt(self, fit: Fit, sums: Sums, trace: float, norm: float) -> float:
+        """Give a fit on stand-ins the totals of the real rows, and return their null deviance.
+
+        `trace` and `norm` are tr L and tr LL'.
+        """
+        nobs, loss, (null, score, information) = round(sums["nobs"]), sums["deviance"], sums["null"]
+        null = max(null - score**2 / (information + 1e-300), 0.0)
+        if self.response.is_least_squares:
+            llf = gaussian_llf(loss, nobs, sums["constant"])
+        else:
+            llf = sums["constant"] - loss / (2 * self._assumed)
+        working = fit.working
+        vars(working).update(
+            ssr=sums["pearson"],
+            delta1=nobs - 2 * trace + norm,
+            total_squares=null,
+            hat=working.hat * (trace / working.hat.sum()),
+            norms=working.norms * (norm / working.norms.sum()),
+        )
+        vars(fit).update(
+            criteria=Criteria(nobs, trace, loss, llf, _no_rows), pearson=sums["pearson"]
+        )
+        return null
+
+
+def _no_rows() -> NoReturn:
+    raise NotImplementedError

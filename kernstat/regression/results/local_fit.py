@@ -1,0 +1,76 @@
+"""The weighted least squares problem at one point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from kernstat.common.arrays import Array, Points
+from kernstat.regression.estimation import Estimation
+from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.surface.polynomials import exponents, monomials
+
+
+@dataclass(frozen=True, eq=False)
+class LocalFit:
+    """The local problem at one point, with the rows in the caller's order.
+
+    Attributes
+    ----------
+    design : ndarray
+        Z, with columns 1, (x - x0), (x - x0)²/2!, ... A damped fit's ridge is one more row at
+        the end for each quadratic term, whose response is 0.
+    weights : ndarray
+        The diagonal of W: the kernel's value times any other weights.
+    params : ndarray
+        The coefficients, which estimate the curve and its derivatives.
+    smoother_rows : ndarray
+        (Z'WZ)⁻¹Z'W, with a column for each row of the data.
+    powers : ndarray
+        The power of each numeric predictor in each column of Z.
+    """
+
+    design: Array
+    weights: Array
+    params: Array
+    smoother_rows: Array
+    powers: Array
+
+
+def local_fit(estimation: Estimation, x0: Any) -> LocalFit:
+    """Build and solve the problem at a user's point."""
+    at = estimation.data.encode(x0).points
+    if len(at) != 1:
+        raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
+    fit, order, smoother = estimation.fit, estimation.order, estimation.fit.base
+    # A span's kernel is round; a bandwidth's has a factor for each predictor.
+    axes = 1 if smoother.window.span else estimation.options.measured.sum()
+    x, degree = smoother.points.x, smoother.degree
+    powers = exponents(degree, (degree,) * x.shape[1])
+    design = monomials((x - at.x).T, powers).T / special.factorial(powers).prod(axis=1)
+    kernel = smoother.kernel_weights(at)[0] * smoother.kernel.peak**axes
+    if not kernel.any() or np.isnan(fit.predict(at)[0]):
+        raise ValueError("Too few rows lie in the window at x0 to identify a fit. Widen it.")
+    extra = _ridge_rows(smoother, at, powers)
+    weights, y = fit.local_problem(design, kernel, extra)
+    design = np.vstack([order.restore(design), extra])
+    weights = np.r_[
+        order.restore(weights) * order.copies, np.full(len(extra), smoother.ridge * weights.sum())
+    ]
+    root = np.sqrt(weights)
+    norm = np.linalg.norm(design * root[:, None], axis=0) + 1e-300
+    rows = (np.linalg.pinv(design * root[:, None] / norm, 1e-13) * root / norm[:, None])[
+        :, : len(design) - len(extra)
+    ]
+    return LocalFit(design, weights, rows @ order.restore(y), rows, powers)
+
+
+def _ridge_rows(smoother: Smoother, at: Points, powers: Array) -> Array:
+    """Return the rows that give each damped coefficient, in units of the bandwidths."""
+    if not smoother.ridge:
+        return np.empty((0, len(powers)))
+    sizes = (smoother.bandwidths(at) ** powers / special.factorial(powers)).prod(axis=1)
+    return np.diag(sizes)[powers.sum(axis=1) == smoother.degree]

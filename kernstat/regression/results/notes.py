@@ -1,0 +1,315 @@
+"""What the reader of a summary should know about the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernstat.data import Dataset
+from kernstat.data.clock import is_series
+from kernstat.inference.correction import corrected
+from kernstat.inference.correlated import Serial, Shared
+from kernstat.inference.sandwich import clusters_text
+from kernstat.regression.estimation import Estimation
+from kernstat.report import places
+from kernstat.report.views import Pairs
+from kernstat.report.wording import counted, held_text, selector_name
+from kernstat.selection.select import narrower_gain
+
+# In units of AICc, a difference that chance does not explain.
+CLEAR_GAIN = 10
+LOW_WEIGHT, POOLED, FEW_DF = 0.1, 0.95, 10
+
+# The covariances that model the variance, and how.
+MODELLED = {"local": "a {} that changes smoothly", "nonrobust": "a constant {}"}
+
+
+@dataclass(frozen=True)
+class Particulars:
+    """What a summary says that depends on the kind of model.
+
+    Attributes
+    ----------
+    statistics : pairs
+        The first lines of the statistics.
+    rsquared : float
+        The share explained: 1 for an exact fit, and NaN for a constant response.
+    settings : pairs
+        The lines after the model's name.
+    notes : sequence of str
+        Further notes.
+    scale : str
+        The scale of the effects and the tests, if it is not the response's.
+    variance, weights : str
+        What σ² is called, and what the weights stand for.
+    known : str
+        What a known σ² means.
+    """
+
+    statistics: Pairs
+    rsquared: float
+    settings: Pairs = ()
+    notes: Sequence[str] = ()
+    scale: str = ""
+    variance: str = "variance"
+    weights: str = "precisions, as in WLS"
+    known: str = "a dispersion of {:g}"
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing is left to explain."""
+        return not self.rsquared < 1 - 1e-15
+
+
+def notes(estimation: Estimation, particulars: Particulars) -> list[str]:
+    """Return the notes: how to read the tables, and then anything unusual."""
+    return [
+        *_centre(estimation),
+        *_dependence(estimation, particulars.variance),
+        *_weights(estimation.data, particulars.weights),
+        *_contrasts(estimation),
+        *_held(estimation),
+        *_dropped(estimation.data),
+        *_selection(estimation),
+        *(() if particulars.is_exact else _oversmoothing(estimation)),
+        *_smoothed_away(estimation),
+        *_computation(estimation),
+        *_outliers(estimation),
+        *particulars.notes,
+        *_little_information(estimation, particulars),
+    ]
+
+
+def additive_notes(estimation: Estimation, particulars: Particulars, smooth: bool) -> list[str]:
+    """Return those of the notes that hold for a sum of terms."""
+    how = (
+        "centred on a finer fit, to allow for" if estimation.errors.bias_correction else "silent on"
+    )
+    terms = (
+        "Smooth terms are centred, so their df leave out the level. A term's test is of no effect, "
+        f"given the other terms. Its intervals are {how} smoothing bias."
+    )
+    independent = "with a variance that changes smoothly", "each with its own variance"
+    dependence = _dependence(estimation, "variance", particulars.known)
+    return [
+        *[terms] * smooth,
+        *(note.replace(*independent) for note in dependence),
+        *_weights(estimation.data, particulars.weights),
+        *_dropped(estimation.data),
+        *([estimation.remarks.computation] if estimation.remarks else []),
+        *particulars.notes,
+        *_little_information(estimation, particulars),
+    ]
+
+
+def _centre(estimation: Estimation) -> Iterator[str]:
+    base = estimation.fit.base
+    finer = corrected(base)
+    narrower = finer.window.narrowing < 1
+    if not estimation.errors.bias_correction:
+        yield "Intervals are centred on the fit itself, and do not allow for its bias."
+    elif finer.degree == base.degree and not narrower:
+        yield "The data are too few for a fit of higher degree, so intervals do not allow for bias."
+    else:
+        yield (
+            "To allow for smoothing bias, intervals are centred on the corrected fit, of degree "
+            f"{finer.degree} in {'a narrower' if narrower else 'the same'} window; std err is "
+            "that fit's."
+        )
+
+
+def _dependence(
+    estimation: Estimation, variance: str, known: str = Particulars.known
+) -> Iterator[str]:
+    errors = estimation.inference.errors
+    if estimation.remarks and estimation.remarks.dependence:
+        yield estimation.remarks.dependence
+    elif errors.cov_type == "cluster":
+        yield clusters_text([int(codes.max()) + 1 for codes in errors.ways()[:2]])
+    elif errors.cov_type == "HAC":
+        covariance = estimation.inference.covariance
+        if errors.maxlags is not None:
+            how = f", by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
+        elif not isinstance(covariance, Serial):
+            how = ", of which the data show none"
+        elif covariance.in_time:
+            how = f", which multiplies the curve's variance by about {covariance.inflation:.3g}"
+        else:
+            how = ""
+        order = errors.time or "time"
+        yield f"Standard errors allow for serial dependence in the order of {order}{how}."
+        if isinstance(covariance, Serial) and covariance.seasonality is not None:
+            yield (
+                "The series has a short repeating pattern, which the curve averages out. To follow "
+                "it, use cov_type='local'."
+            )
+    elif isinstance(shared := estimation.inference.covariance, Shared):
+        parts = shared.parts
+        found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
+        found += [f"a row occurs {parts.copies:.2g} times on average"] if parts.copies > 1 else []
+        yield (
+            f"Rows with the same {' and '.join(estimation.data.names)} share more than the "
+            f"curve ({' and '.join(found)}), so the fit does not follow each value, and the "
+            "intervals allow for it."
+        )
+    else:
+        data, how = estimation.data, "each with its own variance"
+        if errors.cov_type in MODELLED and errors.scale is not None:
+            how = f"with {known.format(errors.scale)}"
+        elif errors.cov_type in MODELLED:
+            how = f"with {MODELLED[errors.cov_type].format(variance)}"
+        dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
+        hint = " If they form a time series, use cov_type='HAC'." * (dated or is_series(data))
+        yield f"Rows are taken as independent, {how}.{hint}"
+
+
+def _weights(data: Dataset, meaning: str) -> Iterator[str]:
+    if data.sampled:
+        yield "The weights are sampling weights: estimates and intervals are for the population."
+    elif data.weights is not None:
+        yield (
+            f"The weights are taken as {meaning}. For a survey's weights use sampling_weights, "
+            "and for counts of like rows freq_weights."
+        )
+
+
+def _contrasts(estimation: Estimation) -> Iterator[str]:
+    data = estimation.data
+    if not data.factors or data.linear_names:
+        return
+    if np.isnan(estimation.effects.params[len(data.numeric) :]).any():
+        yield "A contrast is nan where its two levels share too little of the predictors' range."
+    if any(estimation.lambdas.values()):
+        yield (
+            "A contrast compares two levels fitted apart, where both have data. Predictions borrow "
+            "from other levels, so the gap between them can be smaller."
+        )
+
+
+def _held(estimation: Estimation) -> Iterator[str]:
+    data, parts = estimation.data, [held_text(estimation.data, others=True)]
+    if data.factors:
+        if len(data.numeric) == 1:
+            parts.append(f"{data.numeric[0].name} at its median")
+        codes = places.typical_point(estimation.ruler.points).codes[0]
+        parts += [f"{f.name} at {f.levels[c]}" for f, c in zip(data.factors, codes, strict=True)]
+    if any(parts):
+        unless = ", unless the row names them" if data.factors else ""
+        yield f"The last table has {', '.join(filter(None, parts))}{unless}."
+
+
+def _dropped(data: Dataset) -> Iterator[str]:
+    causes = {"missing values": data.n_missing, "a weight of 0": data.n_zero_weight}
+    parts = [f"{counted(count, 'row')} with {cause}" for cause, count in causes.items() if count]
+    if parts:
+        yield f"Dropped: {' and '.join(parts)}."
+
+
+def _selection(estimation: Estimation) -> Iterator[str]:
+    method, bound, options = (
+        estimation.selection.method,
+        estimation.selection.bound,
+        estimation.options,
+    )
+    auto, inflation = method.get("criterion") == "auto", method.get("inflation", 1)
+    if auto:
+        if abs(inflation - 1) > 0.005:
+            cause = "serial dependence" if estimation.errors.cov_type == "HAC" else "the clusters"
+            yield f"To allow for {cause}, the selection multiplied the variance by {inflation:.3g}."
+    elif method.get("dependence") == "cluster":
+        yield "The selection left out whole clusters, so the fit may differ from the default one."
+    elif inflation > 1.005:
+        cause = "serial dependence" if "dependence" in method else "overdispersion"
+        yield (
+            f"To allow for {cause}, the selection counted each degree of freedom {inflation:.3g} "
+            "times, which favours a smoother fit. The criteria above count it once."
+        )
+    if bound is None:
+        return
+    chose = f"{selector_name(method['criterion'])} chose the {bound} {options.size} allowed"
+    chose = f"The {bound} span allowed scores best" if auto else chose
+    degree = options.degree - (auto and bool(estimation.fit.base.ridge))
+    shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
+    if bound == "smallest":
+        yield f"{chose}, so the fit follows the data closely."
+    elif auto:
+        yield f"{chose}: the smooth could well be {shape}."
+    else:
+        yield f"{chose}: in effect, the smooth is {shape} over the whole range."
+
+
+def _oversmoothing(estimation: Estimation) -> Iterator[str]:
+    options = estimation.options
+    if options.selector is None and not options.window.automatic:
+        gain = narrower_gain(estimation.fit, estimation.inference.errors)
+        if gain > CLEAR_GAIN:
+            by = f" by {gain:,.0f}" if gain < np.inf else ""
+            name = "the cross-validated error" if estimation.errors.cov_type == "cluster" else ""
+            given = "target_df" if options.target_df is not None else options.size
+            yield (
+                f"The given {given} smooths away real structure: a narrower window lowers "
+                f"{name or f'AICc{by}'}. Intervals may miss the curve. Leave {given} out to have "
+                "it chosen."
+            )
+
+
+def _smoothed_away(estimation: Estimation) -> Iterator[str]:
+    data, widths = estimation.data, estimation.window.bandwidth
+    role = ("has no effect on the fit", "enters linearly", "enters as a quadratic")
+    for j, variable in enumerate(data.numeric if len(data.numeric) > 1 else ()):
+        outcome = f"so it {role[estimation.options.degree]}."
+        if not estimation.options.measured[j]:
+            yield f"{variable.name} is parametric: it is left out of the distance, {outcome}"
+        elif isinstance(widths, np.ndarray) and widths[j] > 3 * np.ptp(data.points.x[:, j]):
+            yield f"{variable.name} is smoothed away: its bandwidth exceeds its range, {outcome}"
+    for name, value in estimation.lambdas.items():
+        if value > POOLED:
+            yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."
+
+
+def _computation(estimation: Estimation) -> Iterator[str]:
+    if estimation.remarks:
+        yield estimation.remarks.computation
+        return
+    if grown := estimation.fit.base.count_grown():
+        yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."
+    if count := estimation.effects.left_out:
+        yield (
+            f"Some average effects leave out {counted(count, 'row')} far from all others, or from "
+            "all those of a level compared."
+        )
+    if estimation.fit.interpolated:
+        error = estimation.fit.working.smoother.local().interpolation_error
+        size = f", to about {error:.1f} standard errors" if error > 0.1 else ""
+        yield (
+            "Fitted values, and the statistics that use them, are interpolated between local fits"
+            f"{size}. exact=True turns this off; predictions at given points are local fits."
+        )
+
+
+def _outliers(estimation: Estimation) -> Iterator[str]:
+    if estimation.options.robust_iter:
+        low = np.count_nonzero(estimation.fit.robust_weights < LOW_WEIGHT)
+        yield (
+            f"The robust fit gave {counted(int(low), 'row')} a weight below {LOW_WEIGHT} (see "
+            "robust_weights). R-squared, sigma and the criteria discount outliers too."
+        )
+
+
+def _little_information(estimation: Estimation, particulars: Particulars) -> Iterator[str]:
+    df_resid, errors = estimation.fit.df_fit.delta1, estimation.errors
+    if not df_resid:
+        yield "The fit passes through every row, so it cannot estimate sigma. Use a wider window."
+    elif particulars.is_exact:
+        cause = "The response is constant" if np.isnan(particulars.rsquared) else "The fit is exact"
+        known = errors.scale or errors.least_scale
+        effect = "" if known else ", so intervals have zero width and the tests mean little"
+        yield f"{cause}{effect}."
+    if 0 < df_resid < FEW_DF:
+        yield (
+            f"Only {df_resid:.2g} residual degrees of freedom are left, so sigma, the "
+            "intervals and the tests are unreliable."
+        )

@@ -1,0 +1,168 @@
+"""The results of a fit to a Dask frame."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from kernstat.common.arrays import Array, Chunk, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import choice
+from kernstat.data.partitioned.source import Rows
+from kernstat.data.values.columns import is_partitioned
+from kernstat.exceptions import unsupported
+from kernstat.inference.family import Response
+from kernstat.regression.results.compaction import KEPT
+from kernstat.regression.results.parameters import ParameterResults
+from kernstat.storage import Stored
+
+PARAMETERS = tuple(name for name in vars(ParameterResults) if not name.startswith("_"))
+
+
+class Carried(NamedTuple):
+    """What gives the sum of a model's terms on a worker: at the rows of its data, and anywhere."""
+
+    at_rows: Callable[[Points], Array]
+    anywhere: Callable[[Points], Array]
+
+
+class PartitionedResults:
+    """Results whose rows stay in a Dask frame.
+
+    They have those members of the same results in memory that need no more than sums over the
+    rows. Any other raises an error that names it.
+
+    Attributes
+    ----------
+    model : PartitionedModel
+        The model that was fitted.
+    """
+
+    _members: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, model: Any, rows: Rows, inner: Any) -> None:
+        self.model, self._source_rows, self._inner = model, rows, inner
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in dir(self._inner):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._inner, name) if name in self._members else unsupported(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *set(self._members).intersection(dir(self._inner))]
+
+    def _without_rows(self) -> Stored:
+        return self._inner._without_rows()
+
+    def save(self, path: str | os.PathLike, remove_data: bool = True) -> None:
+        """Write a file that holds no rows, and that `kernstat.load` opens without Dask.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file.
+        remove_data : bool, default True
+            The rows are always left out.
+        """
+        if not remove_data:
+            unsupported("Saving the rows", "Leave remove_data out")
+        self._without_rows().save(path)
+
+    def __reduce__(self) -> Any:
+        return self._without_rows().__reduce__()
+
+    def __repr__(self) -> str:
+        return f"<{type(self._inner).__name__} of {repr(self.model)[1:-1]}, {self.nobs} rows>"
+
+
+def in_memory(method: str, exog: Any) -> None:
+    """Refuse to compute a table for every row of a Dask frame."""
+    if exog is None or is_partitioned(exog):
+        unsupported(f"{method} for every row", "Give the points as a pandas frame or a dict")
+
+
+class PartitionedRegression(PartitionedResults):
+    """The results of a regression on a Dask frame.
+
+    They have the statistics, `params`, `summary`, `plot`, `extremum` and tests of the same fit in
+    memory, and the members below.
+    """
+
+    _members = (
+        *(*KEPT, *PARAMETERS, "family", "selection", "plot_selection"),
+        *("summary", "plot", "extremum", "test_form", "test_term"),
+    )
+
+    def __init__(self, model: Any, rows: Rows, inner: Any, carried: Carried | None = None) -> None:
+        super().__init__(model, rows, inner)
+        self._carried = carried or Carried(*[replace(inner._estimation.fit).predict] * 2)
+        self._family = Response(inner.family) if hasattr(inner, "family") else None
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fit at each row, as a lazy Dask Series. It is NaN in the rows that were dropped."""
+        return self._source_rows.series(partial(_mean, self._carried.at_rows, self._family))
+
+    @cached_property
+    def resid(self) -> Any:
+        """The response less the fit, as a lazy Dask Series."""
+        return self._source_rows.series(partial(_resid, self._carried.at_rows, self._family))
+
+    def predict(self, exog: Any = None, **options: Any) -> Any:
+        """Return the fit at some points.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict, array_like or Dask DataFrame, optional
+            The points; by default the rows of the data. For those, or for a Dask frame, the
+            result is a lazy Dask Series.
+        **options
+            As in memory, but for `others`. A lazy result takes `which`, and for another frame
+            `offset` and `exposure`.
+
+        Returns
+        -------
+        Series, ndarray or Dask Series
+        """
+        _refuse(options, others=None)
+        if not (exog is None or is_partitioned(exog)):
+            return self._inner.predict(exog, **options)
+        which = choice("which", options.pop("which", "mean"), ("mean", "linear"))
+        family = self._family if which == "mean" else None
+        offsets = {} if exog is None else {k: options.pop(k, None) for k in ("offset", "exposure")}
+        _refuse(options, **dict.fromkeys(options) | {"deriv": 0})
+        if exog is None:
+            return self._source_rows.series(partial(_mean, self._carried.at_rows, family))
+        compute = partial(_mean, self._carried.anywhere, family)
+        return self._source_rows.predictions(exog, compute, **offsets)
+
+    def get_prediction(self, exog: Any = None, **options: Any) -> Any:
+        """Return the fit at some points in memory, with its intervals, as in memory."""
+        in_memory("get_prediction", exog)
+        _refuse(options, others=None)
+        return self._inner.get_prediction(exog, **options)
+
+    def conf_band(self, exog: Any = None, **options: Any) -> Any:
+        """Return a simultaneous band by the tube formula, as in memory."""
+        _refuse(options, method="tube")
+        return self._inner.conf_band(exog, **options)
+
+
+def _refuse(options: dict[str, Any], /, **only: Any) -> None:
+    for name, value in only.items():
+        if np.ndim(given := options.get(name, value)) or given != value:
+            unsupported(f"{name}={given!r}")
+
+
+def _mean(terms: Callable[[Points], Array], family: Response | None, rows: Any) -> Array:
+    eta = terms(rows.points) + (0 if rows.offset is None else rows.offset)
+    return eta if family is None else family.in_range(family.mean(eta))
+
+
+def _resid(terms: Callable[[Points], Array], family: Response | None, rows: Chunk) -> Array:
+    return rows.y - _mean(terms, family, rows)

@@ -1,0 +1,149 @@
+"""Predictions with their intervals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.data.numeric import as_floats
+from kernstat.data.values.columns import as_column
+from kernstat.inference.covariance import Spread
+from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
+from kernstat.regression.estimation import Estimation
+from kernstat.regression.results.query import Query
+from kernstat.regression.results.scales import Scale
+from kernstat.smoothers.base import Deriv
+
+
+class Prediction:
+    """Estimates at some points, as ``get_prediction`` returns them.
+
+    As in statsmodels, the attributes are arrays and `summary_frame` is labelled.
+    """
+
+    def __init__(
+        self,
+        inference: Inference,
+        query: Query,
+        deriv: Deriv,
+        scale: Scale,
+        weights: Array | float,
+        averages: Pointwise | None = None,
+    ) -> None:
+        self._inference, self._query = inference, query
+        self._scale, self._weights = scale, weights
+        self._observed = scale.has_observations and not deriv.order and averages is None
+        self._fit, self._centre = averages or inference.pointwise(query.at, deriv)
+        query.warn_if_sparse(inference.fit.base, self._fit.value)
+
+    @cached_property
+    def predicted_mean(self) -> Array:
+        """The fit."""
+        return self._query.expand(self._scale.value(self._fit.value))
+
+    @cached_property
+    def se_mean(self) -> Array:
+        """The standard error of the fit."""
+        return self._query.expand(self._scale.error(self._fit.value, np.sqrt(self._fit.variance)))
+
+    @property
+    def var_pred_mean(self) -> Array:
+        """The variance of the fit."""
+        return self.se_mean**2
+
+    @property
+    def se_obs(self) -> Array:
+        """The standard deviation of a new observation about the centre of its interval."""
+        return self._query.expand(np.sqrt(self._observation[0]))
+
+    @cached_property
+    def _observation(self) -> tuple[Array, float]:
+        if not self._observed:
+            raise ValueError(
+                "Intervals for observations exist only for the curve on the response's scale, "
+                "without deriv, others or versus."
+            )
+        noise, df = self._inference.noise_variance(self._query.at)
+        return self._scale.observations(self._centre, noise, self._weights), df
+
+    def _limits(self, alpha: float, obs: bool) -> tuple[Array, Array]:
+        centre = self._centre
+        if obs:
+            variance, df = self._observation
+            return self._scale.observation_limits(centre.value, variance, self._weights, df, alpha)
+        return self._scale.limits(
+            centre.value, np.sqrt(centre.variance), t_quantile(centre.df, alpha)
+        )
+
+    def conf_int(self, alpha: float = 0.05, obs: bool = False) -> Array:
+        """Return pointwise intervals.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+        obs : bool
+            For a new observation, and not for the mean.
+
+        Returns
+        -------
+        ndarray
+            The lower and upper limits, as two columns.
+        """
+        return np.column_stack([self._query.expand(limit) for limit in self._limits(alpha, obs)])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the estimates and intervals as a table.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the confidence level.
+
+        Returns
+        -------
+        DataFrame
+            statsmodels' columns; then `corrected` and `corrected_se`, the centre and scale of the
+            intervals; `n_eff`, the number of rows that a plain mean would need to be as precise as
+            the fit; and `extrapolated`. Limits for observations are NaN where they do not exist.
+        """
+        absent = np.full((2, len(self._fit.df)), np.nan)
+        outer = self._limits(alpha, True) if self._observed else absent
+        mean, corrected = self._mean_columns(alpha)
+        return self._query.frame(
+            {
+                **mean,
+                **dict(zip(("obs_ci_lower", "obs_ci_upper"), outer, strict=True)),
+                **corrected,
+                "n_eff": self._fit.n_eff,
+                "extrapolated": self._query.extrapolated(self._inference.fit.base),
+            }
+        )
+
+    def _mean_columns(self, alpha: float) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Return the columns of the fit with its interval, and those of the interval's centre."""
+
+        def shown(name: str, spread: Spread) -> dict[str, Array]:
+            error = self._scale.error(spread.value, np.sqrt(spread.variance))
+            return {name: self._scale.value(spread.value), f"{name}_se": error}
+
+        lower, upper = self._limits(alpha, False)
+        limits = {"mean_ci_lower": lower, "mean_ci_upper": upper}
+        return shown("mean", self._fit) | limits, shown("corrected", self._centre)
+
+
+def new_weights(estimation: Estimation, query: Query, weights: Any) -> Array | float:
+    """Return the weights of new observations: those given, else the model's at its rows, or 1."""
+    if weights is None:
+        at_rows = query.at is None and not estimation.data.sampled
+        return 1 / estimation.fit.base.unit_variance if at_rows else 1.0
+    values = as_floats(as_column(np.atleast_1d(weights), "weights"), "weights")
+    count = len(estimation.data.points) if query.valid is None else len(query.valid)
+    if values.shape not in ((1,), (count,)) or not (values > 0).all():
+        raise ValueError(f"weights must be positive: one number, or one for each of {count} rows.")
+    values = query.order.sort(np.broadcast_to(values, count))
+    return values if query.valid is None else values[query.valid]

@@ -1,0 +1,129 @@
+"""The points at which a user asks for something, and the way back to their rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernstat.common.arrays import Array, Points
+from kernstat.data import Dataset, Numeric
+from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.inference.support import Support
+from kernstat.smoothers.base import VALUE, Deriv, Smoother, highest_degree
+from kernstat.smoothers.order import Order
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Where estimates are wanted.
+
+    Attributes
+    ----------
+    at : Points or None
+        The complete rows, or None for the rows of the data.
+    valid : ndarray or None
+        Which of the user's rows they are.
+    index : Index or None
+        The labels of the user's rows.
+    offset : ndarray or None
+        The offset at each point.
+    order : Order
+        The order of the points.
+    quiet : bool
+        Whether a report chose the points, so that the user is not warned about them.
+    versus : Points or None
+        The points that these are compared with.
+    """
+
+    at: Points | None
+    valid: Array | None = None
+    index: pd.Index | None = None
+    offset: Array | None = None
+    order: Order = field(default_factory=lambda: Order(None))
+    quiet: bool = False
+    versus: Points | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, exog: Any, **offsets: Any) -> Query:
+        """Read the user's `exog`."""
+        new = data.encode(exog, **offsets)
+        return cls(new.points, new.valid, new.index, new.offset)
+
+    def expand(self, values: Array) -> Array:
+        """Return one value for each of the user's rows, with NaN or False for incomplete ones."""
+        if self.valid is None or self.valid.all():
+            return self.order.restore(values)
+        full = np.full(len(self.valid), False if values.dtype == bool else np.nan)
+        full[self.valid] = values
+        return full
+
+    def series(self, values: Array) -> Any:
+        """Return values on the user's rows, labelled if those were."""
+        shown = self.expand(values)
+        return shown if self.index is None else pd.Series(shown, self.index, copy=False)
+
+    def frame(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """Return columns as a frame on the user's rows."""
+        return pd.DataFrame(
+            {name: self.expand(v) for name, v in columns.items()}, self.index, copy=False
+        )
+
+    def extrapolated(self, smoother: Smoother) -> Array:
+        """Return which points are outside the range of the data or of their level, or in a gap."""
+        if self.at is None or not len(self.at):
+            return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
+        if self.versus is not None:
+            return Query(self.at).extrapolated(smoother) | Query(self.versus).extrapolated(smoother)
+        low, high = np.transpose([x[[0, -1]] for x in smoother.points.ranked])
+        outside = ((self.at.x < low) | (self.at.x > high)).any(axis=1)
+        return (
+            outside | smoother.unbridged(self.at) | Support(smoother.points).outside_level(self.at)
+        )
+
+    def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
+        """Give one warning for the points that have no estimate, or that lie in a gap."""
+        fixed, unbridged = smoother.window.span is None, np.zeros(0, dtype=bool)
+        if gaps and fixed and self.at and smoother.on_line and not self.quiet:
+            unbridged = smoother.unbridged(self.at)
+        self.warn_if_lost(values, unbridged, fixed)
+
+    def warn_if_lost(self, values: Array, unbridged: Array, fixed: bool) -> None:
+        """Give that warning, where the gaps are known. `fixed` says if the window is."""
+        lost = np.isnan(values)
+        message = "have too few rows in their window to identify the estimate, and are NaN"
+        if not lost.any():
+            lost = unbridged
+            message = "lie in a gap that their window does not bridge, and are extrapolated"
+        cure = (
+            "Use a wider bandwidth, or a span."
+            if fixed
+            else "Use a larger factor_bandwidth or a lower degree."
+        )
+        if lost.any() and not self.quiet:
+            warn(f"{lost.sum()} of {len(lost)} points {message}. {cure}", SparseDataWarning)
+
+
+def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
+    """Return the derivative that an order, a predictor's name or a pair of both stands for."""
+    name, order = deriv if isinstance(deriv, tuple) and len(deriv) == 2 else (None, deriv)
+    name, order = (order, 1) if isinstance(order, str) else (name, order)
+    if isinstance(order, bool) or not isinstance(order, Integral):
+        raise TypeError(f"deriv must be an order or the name of a predictor, not {deriv!r}.")
+    if order == 0:
+        return VALUE
+    if name is None and len(data.numeric) > 1:
+        raise ValueError(
+            f"With several predictors, deriv names one, as in deriv={data.numeric[0].name!r}, or "
+            f"deriv=({data.numeric[0].name!r}, 2) for a second derivative."
+        )
+    variable = data.numeric[0] if name is None else data.find(name)
+    if not isinstance(variable, Numeric):
+        raise ValueError(f"{name!r} is a factor, with no derivative. Compare levels with `versus`.")
+    most = min(highest_degree(len(data.numeric)), smoother.max_degree)
+    if not 0 < int(order) <= most:
+        raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
+    return Deriv(int(order), data.numeric.index(variable))

@@ -1,0 +1,210 @@
+"""The way from the scale of the local polynomial to the one shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from kernstat.common.arrays import Array
+from kernstat.density.base import score_limits
+from kernstat.inference.correction import corrected
+from kernstat.inference.covariance import Spread
+from kernstat.inference.family import Response
+from kernstat.inference.observations import family_quantile
+from kernstat.inference.pointwise import t_quantile
+from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
+from kernstat.regression.results.query import Query
+
+
+class Scale:
+    """The scale of the local polynomial itself."""
+
+    has_observations = True
+
+    @property
+    def curved(self) -> Response | None:
+        """The family whose link bends this scale; None if averages pass through it unchanged."""
+        return None
+
+    def for_averages(self) -> Scale:
+        """Return the scale for estimates that are means over many points."""
+        return self
+
+    def value(self, estimate: Array) -> Array:
+        """Return an estimate."""
+        return estimate
+
+    def error(self, estimate: Array, se: Array) -> Array:
+        """Return its standard error."""
+        return se
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of its interval."""
+        return estimate - critical * se, estimate + critical * se
+
+    def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
+        """Return the variance of a new observation, where `noise` is that at a weight of 1."""
+        return centre.variance + noise / weights
+
+    def observation_limits(
+        self, centre: Array, variance: Array, weights: Array | float, df: float, alpha: float
+    ) -> tuple[Array, Array]:
+        """Return the limits of the interval for a new observation."""
+        return self.limits(centre, np.sqrt(variance), t_quantile(df, alpha))
+
+
+class Proportion(Scale):
+    """The scale of a least squares fit to a 0/1 response."""
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of an interval about the nearest estimate that is a proportion."""
+        low, high = np.clip(super().limits(np.clip(estimate, 0, 1), se, critical), 0, 1)
+        return low, high
+
+
+@dataclass(frozen=True, eq=False)
+class Clipped(Scale):
+    """The scale of a quantile, which stays within any limits of the response."""
+
+    confined: Callable[[Array], Array] = np.asarray
+    has_observations = False
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of its interval."""
+        low, high = map(self.confined, super().limits(estimate, se, critical))
+        return low, high
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Scale):
+    """A shift and a stretch of the link scale."""
+
+    shift: Array | float = 0.0
+    stretch: Array | float = 1.0
+    has_observations = False
+
+    def value(self, estimate: Array) -> Array:
+        """Return an estimate."""
+        return estimate * self.stretch + self.shift
+
+    def error(self, estimate: Array, se: Array) -> Array:
+        """Return its standard error."""
+        return se * np.abs(self.stretch)
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits of its interval."""
+        return super().limits(self.value(estimate), self.error(estimate, se), critical)
+
+
+@dataclass(frozen=True, eq=False)
+class InverseLink(Scale):
+    """The scale of the response. With `use_score`, a window with few events gets a score limit."""
+
+    fit: LikelihoodFit
+    query: Query
+    use_score: bool
+
+    @property
+    def curved(self) -> Response | None:
+        """The family, unless its link is the identity."""
+        return None if self.fit.response.link_name == "Identity" else self.fit.response
+
+    def for_averages(self) -> Scale:
+        """Return the scale without score limits, which count the events of one window."""
+        return replace(self, use_score=False)
+
+    @property
+    def _offset(self) -> Array | float:
+        return 0.0 if self.query.offset is None else self.query.offset
+
+    def value(self, estimate: Array) -> Array:
+        """Return an estimate."""
+        return self.fit.response.in_range(self.fit.response.mean(estimate + self._offset))
+
+    def error(self, estimate: Array, se: Array) -> Array:
+        """Return its standard error, by the delta method."""
+        return se * np.abs(self.fit.response.slope(estimate + self._offset))
+
+    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
+        """Return the limits on the link scale, mapped back."""
+        response = self.fit.response
+        ends = [end + self._offset for end in super().limits(estimate, se, critical)]
+        low, high = np.sort([response.mean(end) for end in ends], axis=0)
+        if response.bounded and not response.is_log:
+            allowed = response.allows(np.array(ends), estimate + self._offset).all(axis=0)
+            if response.has_pole:
+                # Near the pole, a mapped limit is as large as chance makes it.
+                allowed &= critical * se < 0.8 * np.abs(estimate + self._offset)
+            if not allowed.all():
+                low, high = np.where(
+                    allowed, [low, high], self._fallback_limits(estimate, se, critical)
+                )
+        imprecise = se > 1
+        if self.use_score and response.known_scale and response.is_unitless and imprecise.any():
+            floor, ceiling = self._score_limits(critical)
+            low, high = (
+                np.where(imprecise, np.fmax(low, floor), low),
+                np.where(imprecise, np.fmin(high, ceiling), high),
+            )
+            centre = self.value(estimate)
+            low, high = np.minimum(low, centre), np.maximum(high, centre)
+        if response.is_log and not response.known_scale and self.fit.offset is None:
+            high = np.minimum(high, np.maximum(self._ceiling(), self.value(estimate)))
+        return response.in_range(low), response.in_range(high)
+
+    def _ceiling(self) -> Array:
+        """Return the most that a mean can well be: between rows, not far above every response."""
+        points = self.fit.base.points
+        x = (points if self.query.at is None else self.query.at).x
+        inside = ((x >= points.x.min(axis=0)) & (x <= points.x.max(axis=0))).all(axis=1)
+        return np.where(inside, 2 * REACH * self.fit.y.max() * np.exp(self._offset), np.inf)
+
+    def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
+        """Return the variance of a new observation, where `noise` is the dispersion."""
+        error = self.fit.response.family.variance(self.value(centre.value)) * noise / weights
+        return error + self.error(centre.value, np.sqrt(centre.variance)) ** 2
+
+    def observation_limits(
+        self, centre: Array, variance: Array, weights: Array | float, df: float, alpha: float
+    ) -> tuple[Array, Array]:
+        """Return the family's quantiles, further out where its dispersion is only estimated."""
+        tail = max(float(special.ndtr(-t_quantile(df, alpha))), alpha / 1e3)
+        moments = (self.value(centre), variance, np.broadcast_to(weights, len(centre)))
+        low, high = (family_quantile(self.fit.response.name, q, *moments) for q in (tail, 1 - tail))
+        return low, high
+
+    def _fallback_limits(self, estimate: Array, se: Array, critical: Array | float) -> Array:
+        """Return limits for where those on the link scale give no mean."""
+        response = self.fit.response
+        if getattr(response.family.link, "power", 0) > 0:
+            # Such a link reaches a mean of 0, which the data may well allow.
+            high = response.mean(np.maximum(estimate + self._offset, 0) + critical * se)
+            if self.use_score and response.known_scale:
+                high = np.maximum(high, self._score_limits(critical)[1])
+            return np.array([0 * high, high])
+        mean = self.value(estimate)
+        mean = mean if response.name == "Gaussian" else np.abs(mean)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.exp(np.minimum(critical * self.error(estimate, se) / np.abs(mean), 50))
+            ratio = np.clip(
+                ratio, 5, np.maximum(REACH * np.abs(self.fit.y).max() / np.abs(mean), 5)
+            )
+        return np.sort([mean / ratio, mean * ratio], axis=0)
+
+    def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
+        """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
+        fit, at = self.fit, self.query.at
+        offset = fit.offset if fit.response.is_log else None
+        smoother = corrected(fit.base if offset is None else fit.base.reweighted(np.exp(offset)))
+        rows = 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
+        rows = rows if offset is None else rows / np.exp(self._offset)
+
+        def ceiling(mean: Array) -> Array:
+            return score_limits(mean, mean / rows, 1 / rows, critical)[1]
+
+        mean = self.value(fit.predict(at))
+        floor = 1 - ceiling(1 - mean) if fit.response.name == "Binomial" else 0 * mean
+        return floor, ceiling(mean)

@@ -1,0 +1,176 @@
+"""The rows and the smoother of a fit, its degrees of freedom and its goodness of fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import choice
+from kernstat.inference import delta
+from kernstat.inference.difference import difference_scale
+from kernstat.regression.estimation import Estimation
+from kernstat.regression.results.matrix import as_matrix, as_operator
+from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.pilots import smooth_part
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+class FitStatistics:
+    """The members of `LocalResults` that are, or sum, a value for each row."""
+
+    _estimation: Estimation
+
+    @property
+    def _fit(self) -> Fit:
+        return self._estimation.fit
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, each counted as often as any `freq_weights` say."""
+        return self._estimation.data.nobs
+
+    # The rows
+
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """The fit at each row."""
+        return self._estimation.by_row(self._fit.fitted)
+
+    @cached_property
+    def resid(self) -> Any:
+        """The response less the fit."""
+        return self._estimation.by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def hat_diag(self) -> Any:
+        """The diagonal of L."""
+        return self._estimation.by_row(self._fit.hat)
+
+    @cached_property
+    def robust_weights(self) -> Any:
+        """The final bisquare weight of each row; all 1 without `robust_iter`."""
+        return self._estimation.by_row(self._fit.robust_weights)
+
+    # The smoother
+
+    @cached_property
+    def smoother_matrix(self) -> Array:
+        """L, with ``L @ y`` equal to the fitted values. It is refused past 10,000 rows."""
+        return as_matrix(self._fit, self._estimation.order, len(self._estimation.data.points))
+
+    @cached_property
+    def smoother(self) -> LinearOperator:
+        """L as a SciPy operator, with ``.T``, in linear memory."""
+        return as_operator(
+            self._fit.smoother, self._estimation.order, len(self._estimation.data.points)
+        )
+
+    @cached_property
+    def hat_trace(self) -> float:
+        """The trace of L."""
+        return float(self._fit.hat.sum())
+
+    @cached_property
+    def enp(self) -> float:
+        """The equivalent number of parameters, tr LL'."""
+        return float(self._fit.df_fit.norms.sum())
+
+    @property
+    def df_resid(self) -> float:
+        """δ1 = tr[(I - L)(I - L)']."""
+        return self._fit.df_fit.delta1
+
+    @cached_property
+    def delta2(self) -> float:
+        """δ2 = tr{[(I - L)(I - L)']²}, exact up to 2,000 rows."""
+        return delta.delta2(self._fit.df_fit)
+
+    @property
+    def effective_dim(self) -> float:
+        """The effective dimension, n - δ1."""
+        return self.nobs - self.df_resid
+
+    @property
+    def df_model(self) -> float:
+        """The effective dimension less 1."""
+        return self.effective_dim - 1
+
+    # Goodness of fit
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals; for a robust fit, of its pseudo-values."""
+        return self._fit.working.ssr
+
+    @property
+    def scale(self) -> float:
+        """σ² = ssr / δ1."""
+        return self.ssr / self.df_resid if self.df_resid else np.nan
+
+    def estimate_scale(self, method: str = "unbiased") -> float:
+        """Estimate the error variance σ².
+
+        Parameters
+        ----------
+        method : {"unbiased", "trace", "difference"}
+            ssr / δ1; ssr / tr(I - L); or from the differences between
+            neighbouring rows, which needs no fit.
+
+        Returns
+        -------
+        float
+        """
+        working = self._fit.working
+        if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
+            plain = smooth_part(working)
+            return difference_scale(plain.base, plain.y)
+        if not working.delta1:
+            return working.scale
+        df = self.df_resid if method == "unbiased" else self.nobs - self.hat_trace
+        return self.ssr / df
+
+    @cached_property
+    def rsquared(self) -> float:
+        """1 - ssr / the sum of squares about the mean; NaN for a constant response."""
+        total = self._fit.working.total_squares
+        return 1 - self.ssr / total if total else np.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        """1 - (1 - R²)(n - 1) / δ1."""
+        return 1 - (1 - self.rsquared) * (self.nobs - 1) / (self.df_resid or np.nan)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood."""
+        return self._fit.criteria.llf
+
+    @property
+    def aic(self) -> float:
+        """-2 llf + 2k, with k = tr L."""
+        return self._fit.criteria.value("aic")
+
+    @property
+    def aicc(self) -> float:
+        """-2 llf + 2n(k + 1) / (n - k - 2)."""
+        return self._fit.criteria.value("aicc")
+
+    @property
+    def bic(self) -> float:
+        """-2 llf + k log n."""
+        return self._fit.criteria.value("bic")
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation, n ssr / (n - k)²."""
+        return self._fit.criteria.value("gcv")
+
+    @cached_property
+    def cv(self) -> float:
+        """Leave-one-out cross-validation, the mean of (resid / (1 - L_ii))²."""
+        return self._fit.criteria.value("cv")

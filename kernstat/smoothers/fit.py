@@ -1,0 +1,359 @@
+"""The least squares fit, and what the other kinds of fit share with it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.build import interpolating
+from kernstat.smoothers.cells import Moments
+from kernstat.smoothers.criteria import Criteria, gaussian_llf, press
+from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.windows import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(ABC):
+    """A model's terms, fitted to a response under some loss. All is computed on first use.
+
+    A loss is a subclass. It must give `smoother`, `working` and `fitted`. The other members have
+    defaults, and the layers above use no member that is not here.
+
+    Attributes
+    ----------
+    base : Smoother
+        The terms, with the prior weights alone.
+    y : ndarray
+        The response, in the smoother's order.
+    offset : ndarray or None
+        What is added to the terms in each row.
+    is_linear : bool
+        Whether the fit is Ly with an L that does not depend on y.
+    least_pilot : float
+        The least span at which a pilot fit is steady.
+    """
+
+    is_linear: ClassVar[bool] = False
+    least_pilot: ClassVar[float] = 0.0
+    base: Smoother
+    y: Array
+    offset: Array | None = None
+
+    @property
+    @abstractmethod
+    def smoother(self) -> Smoother:
+        """The smoother with the weights that the fit ended with."""
+
+    @property
+    @abstractmethod
+    def working(self) -> LinearFit:
+        """The least squares fit that behaves like this one, on which inference is done."""
+
+    @property
+    @abstractmethod
+    def fitted(self) -> Array:
+        """The estimated mean of each row."""
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that the criteria count."""
+        return len(self.y)
+
+    @property
+    def observed(self) -> Array:
+        """The response as it was given, in which copies of a row can be told."""
+        return self.y
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether the fitted values are interpolated."""
+        return self.smoother.interpolated
+
+    @property
+    def df_fit(self) -> LinearFit:
+        """The fit whose L the degrees of freedom refer to."""
+        return self.working
+
+    @property
+    def hat(self) -> Array:
+        """The diagonal of L."""
+        return self.df_fit.hat
+
+    @property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return self.working.criteria
+
+    @property
+    def for_selection(self) -> Fit:
+        """The fit whose criteria compare windows."""
+        return self
+
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria with another window."""
+        return self.with_window(window).criteria
+
+    @property
+    def known_scale(self) -> bool:
+        """Whether the mean determines the variance."""
+        return False
+
+    @property
+    def pearson(self) -> float:
+        """The sum of the squared working residuals."""
+        return self.working.ssr
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's χ² over δ1, which a fit through every row cannot estimate."""
+        return self.pearson / (self.working.delta1 or np.nan)
+
+    @property
+    def robust_weights(self) -> Array:
+        """How far each row counts, from 0 for an outlier to 1."""
+        return np.ones(len(self.y))
+
+    def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
+        """Return the corrected fit's estimates, or this fit's own where those make no sense."""
+        return value
+
+    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array | None:
+        """Return the estimates and their variances at σ² = 1, if each window gives its own."""
+        return None
+
+    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
+        """Return the weights and response of one window, given its Z, kernel and ridge's rows."""
+        return self.smoother.weighted(kernel), self.y - self.smoother.linear_part(self.y)
+
+    @cached_property
+    def total_squares(self) -> float:
+        """The weighted sum of squares of the response about its mean; 0 for a constant."""
+        weights, shifted = self.base.weights, self.y - self.y[0]
+        shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
+        return float(np.einsum("i,i", shifted, self.base.weighted(shifted)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """The loss below which rounding, and not the data, tells fits apart."""
+        digits = (4e-15 * self.y[0]) ** 2 * self.base.nobs * self.base.mean_weight
+        return 1e-18 * self.total_squares + digits + 1e-290
+
+    def linearised(self) -> LinearFit:
+        """Return a working fit that is good enough to select a window on."""
+        return self.working
+
+    def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+        """Return the estimate at some points, on the scale of the local polynomial."""
+        return self.smoother.for_derivative(deriv).apply(at, self.y, deriv)
+
+    def with_window(self, window: Window) -> Self:
+        """Return the fit with another window."""
+        return replace(self, base=self.base.but(window=window))
+
+    def take(self, rows: Array) -> Self:
+        """Return the fit to some rows, given in increasing order."""
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, base=self.base.subset(rows), y=self.y[rows], offset=offset)
+
+    def on(self, cells: Partition) -> Fit:
+        """Return the fit to the means of some cells."""
+        weights = self.base.weights
+        offset = None if self.offset is None else cells.mean(self.offset, weights)
+        return replace(self, base=self.base.on(cells), y=cells.mean(self.y, weights), offset=offset)
+
+    def loss_on(self, other: Self) -> float:
+        """Return the loss of this fit's predictions on another's rows."""
+        errors = other.y - self.predict(other.base.points)
+        return float((errors**2 / other.base.unit_variance).sum())
+
+    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
+        """Fit a global design in the same way; return the working weights and residuals."""
+        weights, y = self.working.base.weights, self.working.y
+        return weights, y - design.project(y, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit(Fit):
+    """The weighted least squares fit, Ly."""
+
+    is_linear = True
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """L."""
+        return interpolating(self.base, self.y)
+
+    @property
+    def working(self) -> LinearFit:
+        """The fit itself."""
+        return self
+
+    @cached_property
+    def _full(self) -> Estimates:
+        return self.smoother.at_rows(self.y)
+
+    @cached_property
+    def fitted(self) -> Array:
+        """Ly."""
+        return self.smoother.apply(None, self.y)
+
+    @cached_property
+    def resid(self) -> Array:
+        """(I - L)y."""
+        return self.y - self._full.values[0]
+
+    @cached_property
+    def hat(self) -> Array:
+        """The diagonal of L."""
+        return self.base.weighted(self._full.leverage)
+
+    @cached_property
+    def norms(self) -> Array:
+        """The diagonal of LL', where L is taken as W^½ L W^-½."""
+        return self.base.weighted(self._full.variances[0])
+
+    @cached_property
+    def squares(self) -> Array:
+        """The weighted squared residuals."""
+        return self.base.weighted(self.resid * self.resid)
+
+    @property
+    def shares(self) -> Array:
+        """The diagonal of (I - L)(I - L)': each squared residual's expectation when σ² is 1."""
+        shares = self.norms - self.hat
+        shares -= self.hat
+        shares += 1
+        return np.maximum(shares, 0, out=shares)
+
+    @cached_property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return float(self.squares.sum())
+
+    @cached_property
+    def delta1(self) -> float:
+        """tr[(I - L)(I - L)']."""
+        delta1 = float(self.base.nobs - 2 * self.hat.sum() + self.norms.sum())
+        return delta1 if delta1 > 1e-9 * self.base.nobs else 0.0
+
+    @property
+    def scale(self) -> float:
+        """σ² = ssr / δ1, which a fit through every row cannot estimate."""
+        return self.ssr / self.delta1 if self.delta1 else np.nan
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return least_squares_criteria(self.base, self.y, self.squares, self.hat)
+
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria with another window, from exact fits."""
+        smoother = self.base.but(window=window)
+        squares, hat = squares_and_hat(smoother, self.y)
+        return least_squares_criteria(smoother, self.y, squares, hat, self.rounding)
+
+    def on(self, cells: Partition) -> CellFit:
+        """Return the fit to the means of some cells, which knows the loss of their rows."""
+        y = cells.mean(self.y, self.base.weights)
+        return CellFit(self.base.on(cells), y, row_fit=self, cells=cells)
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualFit(LinearFit):
+    """A fit that is wanted only for the size of its residuals, and may interpolate to get them."""
+
+    @cached_property
+    def _full(self) -> Estimates:
+        return self.smoother.at_rows(self.y, rough=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellFit(LinearFit):
+    """A fit to the means of cells, which scores windows at a cost that is free of n.
+
+    Attributes
+    ----------
+    row_fit : LinearFit
+        The fit on the rows.
+    cells : Partition
+        The cells.
+    """
+
+    row_fit: LinearFit
+    cells: Partition
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that the criteria count."""
+        return self.cells.nobs if self.base.on_line else len(self.y)
+
+    @cached_property
+    def _moments(self) -> Moments:
+        base = self.row_fit.base
+        return Moments.of([*base.points.x.T, self.row_fit.y], base.weights, self.cells)
+
+    @cached_property
+    def within(self) -> tuple[Array, Array]:
+        """Each cell's sum of squares about its own plane, and the degrees of freedom of that."""
+        squares, rank = self._moments.about_planes()
+        return squares, np.maximum(self.cells.counts - 1.0 - rank, 0)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each cell is one place, so that the fit is that to the rows."""
+        return len(self.cells) == len(self.row_fit.base.places)
+
+    @cached_property
+    def _log_weight(self) -> float:
+        return self.row_fit.base.log_weight
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        """The totals behind the criteria."""
+        return self.criteria_at(self.base.window)
+
+    def criteria_at(self, window: Window) -> Criteria:
+        """Return the criteria: on a line, those of the rows under a fit linear in each cell."""
+        if not self.base.on_line:
+            return super().criteria_at(window)
+        smoother, floor, n = self.base.but(window=window), self.row_fit.rounding, self.nobs
+        (fitted,), _, leverage = smoother.evaluate(None, [self.y])
+        slope, hat = np.gradient(fitted, smoother.points.x[:, 0]), smoother.weighted(leverage)
+        (xx, xy), (_, yy) = self._moments.scatter.T
+        squares = smoother.weighted((self.y - fitted) ** 2) + yy + slope * (slope * xx - 2 * xy)
+
+        def left_out() -> float:
+            rows, cells = self.row_fit.base.but(window=window), self.cells
+            if rows.weights is None:
+                return max(press(smoother, self.y, squares, hat / cells.counts), floor)
+            # Each row has its own leverage.
+            y, offset = self.row_fit.y, rows.points.x[:, 0] - cells.repeat(smoother.points.x[:, 0])
+            resid = y - cells.repeat(fitted) - cells.repeat(slope) * offset
+            own = rows.weighted(cells.repeat(leverage))
+            return max(press(rows, y, rows.weighted(resid**2), own), floor)
+
+        ssr = max(float(squares.sum()), floor)
+        return Criteria(n, float(hat.sum()), ssr, gaussian_llf(ssr, n, self._log_weight), left_out)
+
+
+def squares_and_hat(smoother: Smoother, y: Array) -> tuple[Array, Array]:
+    """Return all that a criterion needs of a fit, which is quicker than a `LinearFit`."""
+    (fitted,), _, leverage = smoother.evaluate(None, [y])
+    return smoother.weighted((y - fitted) ** 2), smoother.weighted(leverage)
+
+
+def least_squares_criteria(
+    smoother: Smoother, y: Array, squares: Array, hat: Array, floor: float = 0.0
+) -> Criteria:
+    """Return the criteria of a least squares fit, with losses no lower than `floor`."""
+    ssr = max(float(squares.sum()), floor)
+    llf = gaussian_llf(ssr, len(y), smoother.log_weight)
+    return Criteria(
+        len(y), float(hat.sum()), ssr, llf, lambda: max(press(smoother, y, squares, hat), floor)
+    )

@@ -1,0 +1,365 @@
+"""A weighted sparse design, with the effects of some factors swept out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import halves, serial_blas, thread_map
+from kernstat.smoothers import backend
+from kernstat.smoothers.knots.wide import Wide
+
+
+def sparse_rows(columns: Array, values: Array, width: int) -> Any:
+    """Return a CSR array, given the columns and the values of equally many entries in each row."""
+    from scipy.sparse import csr_array
+
+    count, length = columns.shape
+    starts = np.arange(count + 1, dtype=np.int32 if columns.size < 2**31 else np.int64) * length
+    return csr_array((values.ravel(), columns.ravel(), starts), (count, width))
+
+
+def indicators(codes: Array, counts: list[int]) -> Any:
+    """Return the sparse dummies of the factors in some columns, given their numbers of levels."""
+    return sparse_rows(codes + np.cumsum([0, *counts])[:-1], np.ones(codes.shape), sum(counts))
+
+
+def scaled(sparse: Any, factors: Array) -> Any:
+    """Return a CSR array with each row multiplied."""
+    values = sparse.data * np.repeat(factors, np.diff(sparse.indptr))
+    return type(sparse)((values, sparse.indices, sparse.indptr), sparse.shape)
+
+
+def _by_halves(name: str, x: Any, others: Any) -> None:
+    """Run a compiled loop on the rows of `x`, given its other arguments for each part of them."""
+    loop, count = getattr(backend.load("kernstat.smoothers.knots.compiled"), name), x.shape[0]
+
+    def run(part: slice) -> None:
+        starts = x.indptr[part.start :]
+        loop(starts, x.indices.astype(np.int32, copy=False).view(np.uint32), x.data, *others(part))
+
+    list(thread_map(run, halves(count // 2 * (count > sizes.LARGE_ROWS))))
+
+
+def gram(x: Any, weights: Array, compiled: bool) -> Array:
+    """Return X'WX."""
+    if isinstance(x, Wide):
+        return x.gram(weights, partial(gram, compiled=compiled))
+    if not compiled:
+        return (x.T @ scaled(x, weights)).toarray()
+    weights, parts = np.require(weights, float, ["C", "W"]), np.zeros((2, x.shape[1], x.shape[1]))
+    _by_halves("half_gram", x, lambda part: (weights[part], parts[int(bool(part.start))]))
+    parts[0] += parts[1]
+    return parts[0] + parts[0].T
+
+
+def quadratic(x: Any, matrix: Array, compiled: bool) -> Array:
+    """Return x'Mx for each row of a sparse or dense array."""
+    if isinstance(x, np.ndarray):
+        return np.einsum("ij,ij->i", product(x, matrix), x)
+    if isinstance(x, Wide):
+        return x.quadratic(matrix, partial(quadratic, compiled=compiled))
+    out = np.empty(x.shape[0])
+    if compiled:
+        symmetric = np.add(matrix, matrix.T, order="C")
+        _by_halves("quadratic", x, lambda part: (symmetric, out[part]))
+        return out
+    for part in pieces(*x.shape):
+        out[part] = x[part].multiply(x[part] @ matrix).sum(axis=1)
+    return out
+
+
+def product(left: Array, right: Array) -> Array:
+    """Multiply dense matrices; large ones in two halves, whatever the number of threads."""
+    with serial_blas():
+        if left.size * right.shape[1] < 3e7:
+            return left @ right
+        out, parts = np.empty((len(left), right.shape[1])), halves(len(left) // 2)
+        list(thread_map(lambda part: np.matmul(left[part], right, out=out[part]), parts))
+    return out
+
+
+def times(x: Any, matrix: Array) -> Array:
+    """Multiply some rows of X by a matrix; as dense rows, unless nearly all is 0."""
+    if isinstance(x, np.ndarray):
+        return product(x, matrix)
+    return x @ matrix if 25 * x.nnz < x.shape[0] * x.shape[1] else product(x.toarray(), matrix)
+
+
+def pieces(rows: int, columns: int) -> Iterator[slice]:
+    """Yield runs of rows that are small enough to be dense."""
+    step = (1 << 21) // max(columns, 1) + 1
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """X and W, where nothing is absorbed.
+
+    Attributes
+    ----------
+    x : sparse array
+        X.
+    weights : ndarray
+        The diagonal of W.
+    compiled : bool
+        Whether to use the compiled loops.
+    """
+
+    x: Any
+    weights: Array
+    compiled: bool
+
+    @cached_property
+    def raw(self) -> Array:
+        """X'WX."""
+        return gram(self.x, self.weights, self.compiled)
+
+    @property
+    def gram(self) -> Array:
+        """X̃'WX̃, where X̃ is X less the absorbed effects."""
+        return self.raw
+
+    @property
+    def rank(self) -> int:
+        """The number of absorbed effects that are identified."""
+        return 0
+
+    def totals(self, y: Array) -> Array:
+        """Return X̃'W(y - y₀). The last are kept, since nearly every call is for the response."""
+        last = vars(self).get("_last")
+        if last is None or not np.array_equal(last[0], y):
+            centred = y - y[0]
+            totals = ((centred - self.effects(centred)) * self.weights) @ self.x
+            last = vars(self)["_last"] = y.copy(), totals
+        return last[1]
+
+    def weighted_gram(self, weights: Array) -> Array:
+        """Return X̃'VX̃ for other weights V. The last are kept, for the next estimate's variance."""
+        parts = slice(8), slice(None)
+        ratios = (weights[part] / self.weights[part] for part in parts)
+        if all(each.min() > 1 - 1e-14 and each.max() < 1 + 1e-14 for each in ratios):
+            return self.gram
+        kept = vars(self).setdefault("_grams", [])
+        for known, found in kept:
+            if known[0] == weights[0] and np.array_equal(known, weights):
+                return found
+        kept[:] = [*kept[-1:], (weights, found := self._weighted_gram(weights))]
+        return found
+
+    def _weighted_gram(self, weights: Array) -> Array:
+        return gram(self.x, weights, self.compiled)
+
+    def lift(self, weights: Array) -> Array:
+        """Return the l of some combinations of X̃'Wy, one to a row."""
+        rows = np.ascontiguousarray((self.x @ weights.T).T)
+        for row in rows:
+            row -= self.effects(row)
+        rows *= self.weights
+        return rows
+
+    def summed(self, sums: Any) -> Array:
+        """Return a sparse matrix times X̃."""
+        return (sums @ self.x).toarray()
+
+    def summed_gram(self, sums: Any) -> Array:
+        """Return (SX̃)'SX̃ for a sparse S."""
+        totals = (self.summed(sums[part]) for part in pieces(sums.shape[0], self.x.shape[1]))
+        return sum((each.T @ each for each in totals), np.zeros((self.x.shape[1],) * 2))
+
+    def swept(self, x: Any, codes: Array | None) -> Any:
+        """Return some rows of X̃, given those of X and their levels."""
+        return x
+
+    def effects(self, y: Array, codes: Array | None = None) -> Array | float:
+        """Return the fit of the absorbed effects to `y`, at some levels or at the rows."""
+        return 0.0
+
+    def lifted(self, u: Array, codes: Array | None) -> Array | float:
+        """Apply the transpose of `effects`, and divide by the weights."""
+        return 0.0
+
+    def own_variance(self, v: Array, codes: Array | None) -> Array | float:
+        """Return about the variance of `effects`, given the rows'."""
+        return 0.0
+
+    @property
+    def leverage(self) -> Array | float:
+        """About the diagonal of the projection on the effects; its sum is exact."""
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbingDesign(Design):
+    """The factor with the most levels goes by its group means, and the others by their equations.
+
+    Attributes
+    ----------
+    codes : ndarray
+        The levels of each absorbed factor, as columns.
+    """
+
+    codes: Array
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return [int(codes.max()) + 1 for codes in self.codes.T]
+
+    def _dummies(self, codes: Array | None) -> tuple[Any, Any]:
+        """Return those of the largest factor, and those of the others."""
+        if codes is None:
+            return self._own
+        largest = int(np.argmax(self._counts))
+        rest = [j for j in range(len(self._counts)) if j != largest]
+        first, others = (
+            indicators(codes[:, some], [self._counts[j] for j in some])
+            for some in ([largest], rest)
+        )
+        return first, others
+
+    @cached_property
+    def _own(self) -> tuple[Any, Any]:
+        return self._dummies(self.codes)
+
+    @cached_property
+    def _mass(self) -> Array:
+        return self._own[0].T @ self.weights
+
+    def _group_totals(self, weights: Array) -> tuple[Any, Any]:
+        """Return the weighted totals of X, and of the other dummies, in each of the main groups."""
+        sums = scaled(self._own[0], weights).T.tocsr()
+        return sums @ self.x, sums @ self._own[1]
+
+    @cached_property
+    def _means(self) -> tuple[Any, Any]:
+        x, others = (scaled(each, 1 / self._mass) for each in self._group_totals(self.weights))
+        return x, others
+
+    def _within(self, weights: Array, raw: Array) -> tuple[Array, Array, Any]:
+        """Return X'VX, D'VX and D'VD for the other dummies D, all about the main groups' means."""
+        (x, others), weighted = self._means, scaled(self._own[1], weights).T.tocsr()
+        # Those of the means themselves, less twice those of their products with the rows.
+        if weights is self.weights:
+            left, right = (scaled(each, -self._mass / 2) for each in self._means)
+        else:
+            mass, totals = self._own[0].T @ weights, self._group_totals(weights)
+            pairs = zip(self._means, totals, strict=True)
+            left, right = (scaled(mean, mass / 2) - total for mean, total in pairs)
+        xx, dd = (x.T @ left).toarray(), others.T @ right
+        dx = (weighted @ self.x + others.T @ left + right.T @ x).toarray()
+        return raw + xx + xx.T, dx, weighted @ self._own[1] + dd + dd.T
+
+    @cached_property
+    def _equations(self) -> tuple[Array, Array, Any]:
+        return self._within(self.weights, self.raw)
+
+    @cached_property
+    def _inverse(self) -> tuple[Array, int] | None:
+        """The pseudo-inverse of the other factors' equations and its rank, if they are few."""
+        if self._own[1].shape[1] > sizes.DENSE_LEVELS:
+            return None
+        norm = np.sqrt(self._own[1].T @ self.weights)
+        values, vectors = np.linalg.eigh(self._equations[2].toarray() / norm / norm[:, None])
+        kept = values > 1e-10
+        root = vectors[:, kept] / np.sqrt(values[kept]) / norm[:, None]
+        return root @ root.T, int(kept.sum())
+
+    def _solve(self, targets: Array) -> Array:
+        """Solve the other factors' equations for each column; if many, by conjugate gradients."""
+        if self._inverse is not None:
+            return self._inverse[0] @ targets
+        matrix, mass = self._equations[2].tocsr(), (self._own[1].T @ self.weights)[:, None]
+        found, left = np.zeros_like(targets), targets.copy()
+        direction = left / mass
+        size = start = (left * direction).sum(axis=0)
+        for _ in range(10 * len(mass)):
+            if not (active := size > 1e-20 * start + 1e-26 * start.max()).any():
+                return found
+            image = matrix @ direction
+            step = active * size / np.where(active, (direction * image).sum(axis=0), 1)
+            found, left = found + step * direction, left - step * image
+            size, before = (left * left / mass).sum(axis=0), size
+            direction = left / mass + active * size / (before + 1e-300) * direction
+        raise ValueError("The absorbed effects did not converge. Absorb fewer factors.")
+
+    @cached_property
+    def _slopes(self) -> Array:
+        """The other factors' effects in each column of X."""
+        return self._solve(self._equations[1])
+
+    @cached_property
+    def gram(self) -> Array:
+        """X̃'WX̃, where X̃ is X less the absorbed effects."""
+        return self._equations[0] - self._equations[1].T @ self._slopes
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of absorbed effects that are identified."""
+        if self._inverse is not None:
+            return len(self._mass) + self._inverse[1]
+        from scipy.sparse.csgraph import connected_components
+
+        # Each factor loses one effect for every set of its levels that the main groups link.
+        links = self._means[1].T @ self._means[1]
+        ends = np.cumsum([0, *np.delete(self._counts, np.argmax(self._counts))])
+        blocks = (links[a:b, a:b] for a, b in pairwise(ends))
+        return sum(self._counts) - sum(connected_components(each)[0] for each in blocks)
+
+    def _weighted_gram(self, weights: Array) -> Array:
+        xx, dx, dd = self._within(weights, super()._weighted_gram(weights))
+        cross = dx.T @ self._slopes
+        return xx - cross - cross.T + self._slopes.T @ (dd @ self._slopes)
+
+    def _less_effects(self, x: Any, main: Any, others: Any) -> Array:
+        rest = (others - main @ self._means[1]) @ self._slopes
+        return (x - main @ self._means[0]).toarray() - rest
+
+    def summed(self, sums: Any) -> Array:
+        """Return a sparse matrix times X̃."""
+        return self._less_effects(*(sums @ each for each in (self.x, *self._own)))
+
+    def swept(self, x: Any, codes: Array | None) -> Any:
+        """Return some rows of X̃, given those of X and their levels."""
+        return self._less_effects(x, *self._dummies(codes))
+
+    def _fit(self, main: Array, others: Array, codes: Array | None) -> Array:
+        """Return the effects at some levels, given the right sides of their equations."""
+        means, dummies = self._means[1], self._dummies(codes)
+        rest = self._solve((others - means.T @ main)[:, None])[:, 0]
+        return dummies[0] @ (main / self._mass - means @ rest) + dummies[1] @ rest
+
+    def effects(self, y: Array, codes: Array | None = None) -> Array:
+        """Return the fit of the absorbed effects to `y`, at some levels or at the rows."""
+        main, others = (each.T @ (y * self.weights) for each in self._own)
+        return self._fit(main, others, codes)
+
+    def lifted(self, u: Array, codes: Array | None) -> Array:
+        """Apply the transpose of `effects`, and divide by the weights."""
+        main, others = (each.T @ u for each in self._dummies(codes))
+        return self._fit(main, others, None)
+
+    def own_variance(self, v: Array, codes: Array | None) -> Array:
+        """Return about the variance of `effects`, given the rows'."""
+        total, codes = self.weights**2 * v, self.codes if codes is None else codes
+        parts = (
+            (np.bincount(own, total) / np.bincount(own, self.weights) ** 2)[wanted]
+            for own, wanted in zip(self.codes.T, codes.T, strict=True)
+        )
+        overall = total.sum() / self.weights.sum() ** 2
+        return sum(parts, np.full(len(codes), -overall * (len(self._counts) - 1)))
+
+    @cached_property
+    def leverage(self) -> Array:
+        """About the diagonal of the projection on the effects; its sum is exact."""
+        main, others = self._own
+        first = self.weights * (main @ (1 / self._mass))
+        rest = (1 - first) * self.weights * (others @ (1 / (others.T @ self.weights)))
+        return first + rest * ((self.rank - len(self._mass)) / (rest.sum() + 1e-300))

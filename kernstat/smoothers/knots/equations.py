@@ -1,0 +1,152 @@
+"""The backfitting equations on the knots, and Speckman's for the linear terms beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas
+from kernstat.smoothers.knots.design import product
+
+
+@dataclass(frozen=True, eq=False)
+class Backfit:
+    """B = (I + DC)⁻¹D, which takes X̃'Wy to the curves' coefficients, were there no linear terms.
+
+    It is kept in factors, since most uses multiply it by a few columns.
+
+    Attributes
+    ----------
+    blocks : list of (slice, ndarray)
+        Each curve's columns, and its block of D: the map from totals to values.
+    size : int
+        The number of columns of X.
+    factors : tuple or None
+        The LU factors of I + DC, up to the last curve; None where nothing couples them.
+    dropped : (ndarray, ndarray) or None
+        Columns that are left out, and what the others' coefficients give back for theirs.
+    """
+
+    blocks: list[tuple[slice, Array]]
+    size: int
+    factors: Any = None
+    dropped: tuple[Array, Array] | None = None
+
+    def coupled(self, coupling: Array) -> Backfit:
+        """Return the curves under C, which is what each takes from the others' totals."""
+        from scipy.linalg.lapack import dgetrf
+
+        # A ridge of roundings lets a singular system through, to be known by its answer.
+        system = np.diag(np.full(self.blocks[-1][0].stop, 1 + 1e-13))
+        for own, operator in self.blocks:
+            system[own] += operator @ coupling[own, : len(system)]
+        return replace(self, factors=dgetrf(system, overwrite_a=True)[:2])
+
+    def _solved(self, columns: Array, transposed: bool = False) -> Array:
+        from scipy.linalg.lapack import dgetrs
+
+        if self.factors is not None:
+            own = slice(len(self.factors[0]))
+            columns[own] = dgetrs(*self.factors, columns[own], trans=transposed)[0]
+        return columns
+
+    def times(self, columns: Array) -> Array:
+        """Return B times some columns."""
+        out = np.zeros(columns.shape)
+        for own, operator in self.blocks:
+            out[own] = product(operator, columns[own])
+        out = self._solved(out)
+        return out if self.dropped is None else out - self.dropped[1] @ out[self.dropped[0]]
+
+    def after(self, rows: Array) -> Array:
+        """Return some rows times B."""
+        out, columns = np.zeros(rows.shape), rows.T.copy()
+        if self.dropped is not None:
+            columns[self.dropped[0]] -= self.dropped[1].T @ columns
+        columns = self._solved(columns, True)
+        for own, operator in self.blocks:
+            out[:, own] = product(columns[own].T, operator)
+        return out
+
+    @cached_property
+    def dense(self) -> Array:
+        """B itself, where no curve is left out."""
+        from scipy.linalg.lapack import dgetri
+
+        out = np.zeros((self.size, self.size))
+        inverse = self.factors and dgetri(*self.factors, lwork=64 * self.size)[0]
+        for own, operator in self.blocks:
+            if inverse is None:
+                out[own, own] = operator
+            else:
+                out[: len(inverse), own] = inverse[:, own] @ operator
+        return out
+
+    def without(self, curves: Sequence[int]) -> Backfit:
+        """Return the other curves, by eliminating these from the solved equations."""
+        if len(curves) == len(self.blocks):
+            return Backfit([], self.size)
+        numbers = np.arange(self.size)
+        out = np.concatenate([numbers[self.blocks[j][0]] for j in curves])
+        inverse = self._solved(1.0 * (numbers[:, None] == out))
+        return replace(self, dropped=(out, inverse @ np.linalg.inv(inverse[out])))
+
+    def confounded(self) -> list[int]:
+        """Return the curves that the equations leave undetermined."""
+        if self.factors is None or np.abs(np.diag(self.factors[0])).min() > 1e-3:
+            return []
+        reach = np.array([np.abs(self.dense[own]).max() for own, _ in self.blocks])
+        if reach.max() <= 1e8 * max(np.abs(operator).max() for _, operator in self.blocks):
+            return []
+        return np.flatnonzero(~(reach <= 1e-3 * reach.max())).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """G = B + RA, which takes X̃'Wy to all the coefficients.
+
+    Attributes
+    ----------
+    backfit : Backfit
+        B.
+    rest : ndarray
+        R, which makes from X the parametric columns less their backfit.
+    weights : ndarray
+        A, which gives the coefficients of those.
+    """
+
+    backfit: Backfit
+    rest: Array
+    weights: Array
+
+    @classmethod
+    @serial_blas()
+    def of(cls, backfit: Backfit, gram: Array, linear: Array) -> Solution:
+        """Solve for the parametric columns that `linear` makes from X."""
+        used = np.flatnonzero(linear.any(axis=1))
+        rest = linear - backfit.times(product(gram[used].T, linear[used]))
+        left = product(gram, rest)
+        norm = np.sqrt(np.abs((rest * left).sum(axis=0))) + 1e-300
+        rest, left = rest / norm, left / norm
+        inverse = np.linalg.pinv(rest.T @ left, 1e-13, hermitian=True)
+        return cls(backfit, rest, inverse @ (rest.T - backfit.after(left.T)))
+
+    @serial_blas()
+    def times(self, columns: Array) -> Array:
+        """Return G times some columns."""
+        return self.backfit.times(columns) + self.rest @ (self.weights @ columns)
+
+    @serial_blas()
+    def after(self, rows: Array) -> Array:
+        """Return some rows times G."""
+        return self.backfit.after(rows) + rows @ self.rest @ self.weights
+
+    @serial_blas()
+    def dense(self) -> Array:
+        """Return G itself."""
+        return self.backfit.dense + product(self.rest, self.weights)

@@ -1,0 +1,176 @@
+"""The columns of an additive model's design: knots, constants and linear terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import thread_map
+from kernstat.smoothers.base import VALUE, Deriv
+from kernstat.smoothers.knots.design import pieces, sparse_rows
+from kernstat.smoothers.knots.terms import Curve
+from kernstat.smoothers.knots.wide import Wide
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each curve's knots and then its constant; a column of ones; and the linear terms.
+
+    Attributes
+    ----------
+    points : Points
+        The rows.
+    curves : tuple of Curve
+        The smooths, term by term.
+    compiled : bool
+        Whether to use the compiled loops.
+    constants : tuple of int
+        The columns of ones and constants that the linear and absorbed terms do not span.
+    """
+
+    points: Points
+    curves: tuple[Curve, ...]
+    compiled: bool
+    constants: tuple[int, ...] = ()
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *(curve.size + 1 for curve in self.curves)]).tolist()
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """The columns of each curve's knots."""
+        return [
+            slice(start, start + c.size)
+            for start, c in zip(self._starts, self.curves, strict=False)
+        ]
+
+    @property
+    def owned(self) -> list[slice]:
+        """The same with each curve's constant."""
+        return [slice(own.start, own.stop + 1) for own in self.slices]
+
+    @property
+    def one(self) -> int:
+        """The column of ones."""
+        return self._starts[-1]
+
+    @property
+    def linear(self) -> slice:
+        """The columns of the linear terms."""
+        return slice(self.one + 1, self.one + 1 + self.points.linear.shape[1])
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the smooths are centred. A lone one holds the level, as in a local fit."""
+        if len(self.curves) != 1 or self.points.absorbed is not None:
+            return True
+        return self.curves[0].term.by_number is not None
+
+    @cached_property
+    def parametric(self) -> Array:
+        """The columns that are fitted by least squares, as columns of the identity."""
+        return 1.0 * (np.arange(self.linear.stop)[:, None] == np.r_[self.constants, self.linear])
+
+    @cached_property
+    def _standard(self) -> tuple[Array, Array]:
+        centres, scales = (
+            np.zeros(self.points.linear.shape[1]),
+            np.ones(self.points.linear.shape[1]),
+        )
+        for block in self.points.columns.centred().numbers:
+            centres[block.places], scales[block.places] = block.centre, block.scale
+        return centres, scales
+
+    @property
+    def scales(self) -> Array:
+        """What each linear column is divided by."""
+        return self._standard[1]
+
+    @cached_property
+    def x(self) -> Any:
+        """X, as a sparse array or what acts as one."""
+        linear = self.points.columns
+        if len(linear.numbers) < sizes.WIDE_COLUMNS or len(linear) <= sizes.SMALL_ROWS:
+            return self._basis(self.points, None)
+        return Wide.of(self.points, self.linear.start, lambda at: self._basis(at, None))
+
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each column."""
+        return np.full(len(self.points), 1 / len(self.points)) @ self.x
+
+    def with_constants(self, constants: tuple[int, ...]) -> Layout:
+        """Return the layout with the columns of ones and constants that are to be fitted."""
+        other = replace(self, constants=constants)
+        vars(other)["x"] = self.x
+        return other
+
+    def portable(self) -> Layout:
+        """Return the layout without its rows, which still gives the `basis` at other points."""
+        curves = tuple(curve.portable() for curve in self.curves)
+        other = replace(self, points=self.points[np.arange(0)], curves=curves)
+        vars(other)["_standard"] = self._standard
+        return other
+
+    def basis(self, at: Points | None, deriv: Deriv = VALUE) -> Any:
+        """Return the rows of X at some points; for a slope in a multiplier, with that at 1."""
+        axis = deriv.axis if deriv.order else None
+        if at is None and (axis is None or all(c.term.by_number != axis for c in self.curves)):
+            return self.x
+        if at is None or len(at) > sizes.SMALL_ROWS:
+            return self._basis(self.points if at is None else at, axis)
+        # A prediction asks for the same points several times.
+        last = vars(self).get("_last")
+        if last is None or last[0] is not at or last[1] != axis:
+            last = vars(self)["_last"] = at, axis, self._basis(at, axis)
+        return last[2]
+
+    def _basis(self, at: Points, unit: int | None) -> Any:
+        terms = dict.fromkeys(curve.term for curve in self.curves)
+        width = sum(2 ** len(term.numeric) + term.has_by for term in terms)
+        width += 1 + len(at.columns.blocks)
+        numbers, values = np.empty((len(at), width), np.int32), np.empty((len(at), width))
+
+        def fill(part: slice) -> None:
+            # Whole columns are quicker to write, and are then laid out by rows.
+            own = [np.empty_like(each[part], order="F") for each in (numbers, values)]
+            self._fill(at[part], unit, *own)
+            numbers[part], values[part] = own
+
+        # Runs of rows that stay in the cache.
+        list(thread_map(fill, list(pieces(len(at), 64 + 8 * width))))
+        return sparse_rows(numbers, values, self.linear.stop)
+
+    def _fill(self, at: Points, unit: int | None, numbers: Array, values: Array) -> None:
+        """Write the columns and values of each row of X."""
+        j, values[:] = 0, 1.0
+        pairs = zip(self.curves, self.slices, strict=True)
+        for term, group in groupby(pairs, lambda pair: pair[0].term):
+            inner, knots = term.inner(at), slice(j, j + 2 ** len(term.numeric))
+            for curve, own in group:
+                rows = term.rows(at, curve.level)
+                found, values[rows, knots] = curve.basis(inner[rows])
+                numbers[rows, knots] = found + own.start
+                if term.has_by:
+                    numbers[rows, knots.stop] = own.stop
+            j = knots.stop + term.has_by
+            if term.by_number not in (None, unit):
+                values[:, knots.start : j] *= at.x[:, term.by_number, None]
+        numbers[:, j] = self.one
+        for k, block in enumerate(
+            at.columns.gathered().standardised(*self._standard).blocks, j + 1
+        ):
+            places, values[:, k] = block.places + self.linear.start, block.floats()
+            if block.codes is None:
+                numbers[:, k] = places[0]
+            else:
+                # A row at the reference level adds 0 to the column of ones.
+                numbers[:, k] = np.r_[self.one, places].take(block.codes)
+                values[:, k] *= block.codes > 0

@@ -1,0 +1,370 @@
+"""The additive smoother: the backfitting equations on the knots, solved directly.
+
+With X the knots' bases and the linear terms, the coefficients are θ = G X̃'Wy for a small matrix G.
+So every pass over the rows is one sparse product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kernstat import sizes
+from kernstat.common.arrays import Array, Points
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas
+from kernstat.inference.combinations import Combinations
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.kernels import KERNELS
+from kernstat.smoothers.knots.design import (
+    AbsorbingDesign,
+    Design,
+    pieces,
+    product,
+    quadratic,
+    times,
+)
+from kernstat.smoothers.knots.equations import Backfit, Solution
+from kernstat.smoothers.knots.layout import Layout
+from kernstat.smoothers.knots.terms import Curve
+from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.windows import Nearest
+
+
+class DivergenceError(ValueError):
+    """The fit has no one finite answer in these windows."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdditiveSmoother(Smoother):
+    """Backfitted smooths, and Speckman's estimator for the linear terms beside them.
+
+    Attributes
+    ----------
+    layout : Layout
+        The columns of X.
+    curves : tuple of Curve
+        The smooths, whose knots are the layout's.
+    """
+
+    layout: Layout
+    curves: tuple[Curve, ...]
+
+    @classmethod
+    def of(
+        cls, points: Points, weights: Array | None, curves: tuple[Curve, ...], compiled: bool
+    ) -> Self:
+        """Return the smoother of some curves, which have the windows that it has no use for."""
+        unused: Any = {"kernel": KERNELS["tricube"], "window": Nearest(1.0), "spacing": None}
+        layout = Layout(points, curves, compiled)
+        return cls(points=points, weights=weights, layout=layout, curves=curves, degree=0, **unused)
+
+    def has_knots(self, curves: Sequence[Curve]) -> bool:
+        """Return whether other curves have the same knots, and so the same X."""
+        pairs = zip(self.curves, curves, strict=True)
+        return all(np.array_equal(a.knots.x, b.knots.x) for a, b in pairs)
+
+    @cached_property
+    def design(self) -> Design:
+        """X with the weights."""
+        parts, codes = (
+            (self.layout.x, 1 / self.unit_variance, self.layout.compiled),
+            self.points.absorbed,
+        )
+        return Design(*parts) if codes is None else AbsorbingDesign(*parts, codes)
+
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed."""
+        other = replace(self, **changes)
+        if "weights" not in changes:
+            vars(other)["design"] = self.design
+        return other
+
+    def termwise(self, change: Callable[[Smoother], Smoother]) -> Self:
+        """Return the smoother with a change to each smooth."""
+        return self.but(curves=tuple(replace(c, local=change(c.local)) for c in self.curves))
+
+    def for_derivative(self, deriv: Deriv) -> Self:
+        """Return the smoother that estimates a derivative."""
+        return self.termwise(lambda local: local.for_derivative(deriv)) if deriv.order else self
+
+    def unpooled(self, factors: Sequence[int]) -> Self:
+        """Return the smoother itself: the curves of a factor's levels are apart already."""
+        return self
+
+    # The equations
+
+    @cached_property
+    def operators(self) -> list[Array]:
+        """Each smooth's map from totals to values, which are centred unless it holds the level."""
+        operators = []
+        for curve, own in zip(self.curves, self.layout.slices, strict=True):
+            gram = self.design.raw[own, own]
+            operator, mass = curve.operator(gram, VALUE), gram.sum(axis=1)
+            if self.layout.is_centred:
+                operator -= mass @ operator / mass.sum()
+            operators.append(operator)
+        return operators
+
+    @cached_property
+    def _coupling(self) -> Array:
+        """What the coefficients take from each smooth's totals, apart from its own fit."""
+        coupling = self.design.gram.copy()
+        for own in self.layout.slices:
+            coupling[own, own] -= self.design.raw[own, own]
+        return coupling
+
+    @cached_property
+    @serial_blas()
+    def _backfit(self) -> Backfit:
+        blocks = list(zip(self.layout.slices, self.operators, strict=True))
+        backfit = Backfit(blocks, len(self.design.gram))
+        if len(blocks) + bool(self.design.rank) > 1:
+            backfit = backfit.coupled(self._coupling)
+        if names := dict.fromkeys(self.curves[j].term.name for j in backfit.confounded()):
+            raise DivergenceError(
+                f"{' and '.join(names)} cannot be told apart from the other terms, since their "
+                "predictors determine each other. Remove one, or make it linear."
+            )
+        return backfit
+
+    @cached_property
+    def _solved(self) -> Solution:
+        return Solution.of(self._backfit, self.design.gram, self.layout.parametric)
+
+    @serial_blas()
+    def solution(self, without: Sequence[int], linear: Array) -> Solution:
+        """Return G, with some curves left out, and `linear` for the parametric columns' X."""
+        return Solution.of(self._backfit.without(without), self.design.gram, linear)
+
+    @cached_property
+    def solver(self) -> Array:
+        """G."""
+        return self._solved.dense()
+
+    @cached_property
+    def traces(self) -> Array:
+        """What each column adds to tr L."""
+        return np.einsum("ij,ji->i", self.solver, self.design.gram)
+
+    @property
+    @serial_blas()
+    def norm(self) -> float:
+        """Tr LL', but for absorbed effects."""
+        mapped = self.solver @ self.design.gram
+        return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
+
+    def map_for(self, deriv: Deriv) -> Array:
+        """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
+        if deriv == VALUE:
+            return self.solver
+        last = vars(self).get("_last")
+        if last is None or last[0] != deriv:
+            last = vars(self)["_last"] = deriv, self._map_for(deriv)
+        return last[1]
+
+    @serial_blas()
+    def _map_for(self, deriv: Deriv) -> Array:
+        found, layout = np.zeros_like(self.solver), self.layout
+        for curve, own, columns in zip(self.curves, layout.slices, layout.owned, strict=True):
+            term = curve.term
+            if deriv.term not in (None, term.name):
+                continue
+            if deriv.order and deriv.axis in term.numeric:
+                partial = np.eye(len(found))[own] - self._coupling[own] @ self.solver
+                inner = Deriv(deriv.order, term.numeric.index(deriv.axis))
+                found[own] = curve.operator(self.design.raw[own, own], inner) @ partial
+            elif not deriv.order or (deriv.order, deriv.axis) == (1, term.by_number):
+                found[columns] = self.solver[columns]
+        if not deriv.order:
+            found[layout.one] = -layout.means @ found
+        return found
+
+    def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
+        """Return the covariance of those coefficients, for each of some covariances of X̃'Wy."""
+        solver = self.map_for(deriv)
+        # One term needs only its own rows.
+        used, found = np.flatnonzero(solver.any(axis=1)), np.zeros((len(meats), *solver.shape))
+        for each, meat in zip(found, meats, strict=True):
+            each[np.ix_(used, used)] = product(product(solver[used], meat), solver[used].T)
+        return list(found)
+
+    def variances(self, at: Points | None, deriv: Deriv, meats: Sequence[Array]) -> Array:
+        """Return the variance at each point, for each of some covariances of X̃'Wy."""
+        if at is None or not 0 < len(at) < self.map_for(deriv).any(axis=1).sum():
+            return self.forms(at, deriv, self.mapped(deriv, meats))
+        rows = self.solved_basis(at, deriv)
+        return np.reshape([quadratic(rows, meat, False) for meat in meats], (-1, len(at)))
+
+    @serial_blas()
+    def solved_basis(self, at: Points, deriv: Deriv, right: Array | None = None) -> Array:
+        """Return what takes X̃'Wy to the estimate at each point, times any matrix."""
+        solver = self.map_for(deriv)
+        if right is not None and len(at) > len(solver):
+            solver, right = product(solver, right), None
+        rows = np.vstack([times(rows, solver) for _, rows in self.swept_basis(at, deriv)])
+        return rows if right is None else product(rows, right)
+
+    # The protocol
+
+    def swept_basis(self, at: Points | None, deriv: Deriv) -> Iterator[tuple[slice, Any]]:
+        """Yield, in parts, the rows c for which l is c' times `map_for` times X̃'W."""
+        basis = self.layout.basis(at, deriv)
+        codes = (self.points if at is None else at).absorbed
+        if codes is None or deriv != VALUE:
+            yield slice(None), basis
+            return
+        for part in pieces(*basis.shape):
+            yield part, self.design.swept(basis[part], codes[part])
+
+    @serial_blas()
+    def forms(self, at: Points | None, deriv: Deriv, matrices: list[Array]) -> Array:
+        """Return c'Mc at each point, for each matrix."""
+        out = np.empty((len(matrices), self.nobs if at is None else len(at)))
+        for part, rows in self.swept_basis(at, deriv) if matrices else ():
+            out[:, part] = [quadratic(rows, each, self.layout.compiled) for each in matrices]
+        return out
+
+    def factored_forms(self, at: Points | None, lefts: list[Array], right: Array) -> Array:
+        """Return c'LR'c at each point for each L, where c is its row of X."""
+        if at is None or len(at) > len(right):
+            return self.forms(at, VALUE, [product(left, right.T) for left in lefts])
+        basis = self.layout.basis(at)
+        return np.array([(times(basis, left) * times(basis, right)).sum(axis=1) for left in lefts])
+
+    @serial_blas()
+    def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
+        """Return l'y at each point."""
+        totals = self.design.totals(y)
+        if deriv != VALUE:
+            return self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
+        theta = self._solved.times(totals[:, None])[:, 0]
+        values = self.layout.basis(at) @ theta
+        if self.points.absorbed is not None:
+            rest = y - y[0] - (values if at is None else self.layout.x @ theta)
+            values += self.design.effects(rest, None if at is None else at.absorbed)
+        return values + y[0]
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y` and Σ l_i² v_i for each `v`; `at_rows` has the leverage."""
+        design = self.design
+        meats = [design.weighted_gram(design.weights**2 * each) for each in v]
+        variances = self.variances(at, deriv, meats)
+        for row, each in enumerate(v if deriv == VALUE else ()):
+            variances[row] += design.own_variance(each, None if at is None else at.absorbed)
+        values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
+        return Estimates(values, variances, np.full(variances.shape[1], np.nan))
+
+    @serial_blas()
+    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
+        design, solver = self.design, self.solver
+        matrices = [solver, product(product(solver, design.gram), solver.T)]
+        if self.points.absorbed is None or self.nobs <= sizes.LARGE_ROWS:
+            parts = self.forms(None, VALUE, matrices)
+        else:
+            # Beside the effects' own, these are small, and only their sums need be exact.
+            sums = np.array([[np.einsum("ij,ji", each, design.gram)] for each in matrices])
+            room = np.maximum(1 - design.leverage, 0)
+            parts = sums * (room / np.sum(room) * self.unit_variance)
+        leverage, norms = parts + design.leverage * self.unit_variance
+        return Estimates(self.apply(None, y)[None], norms[None], leverage)
+
+    def lift(self, weights: Array) -> Array:
+        """Return the l of some combinations of X̃'Wy, one to a row."""
+        return self.design.lift(weights)
+
+    @serial_blas()
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+        combined = u @ self.layout.basis(at, deriv)
+        if self.points.absorbed is None or deriv != VALUE:
+            return self.lift(combined @ self.map_for(deriv))
+        codes = None if at is None else at.absorbed
+        own = np.array([self.design.lifted(row, codes) for row in u]) * self.design.weights
+        return own + self.lift((combined - own @ self.layout.x) @ self.solver)
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        for part in pieces(len(at), max(self.nobs, 1 << 12)):
+            where = np.arange(part.start, part.stop)
+            l = self.transpose(at[part], np.eye(len(where)), deriv)
+            yield Rows(where, np.arange(self.nobs)[None], l)
+
+    @cached_property
+    @serial_blas()
+    def slopes(self) -> Array:
+        """What takes X̃'Wy to the linear terms' coefficients."""
+        return (
+            self._solved.rest[self.layout.linear]
+            @ self._solved.weights
+            / self.layout.scales[:, None]
+        )
+
+    @cached_property
+    def inflation(self) -> float:
+        """The most by which the other columns multiply the variance of a linear coefficient."""
+        gram, rows = self.design.gram, self.slopes * self.layout.scales[:, None]
+        return float(np.max(quadratic(rows, gram, False) * np.diag(gram)[self.layout.linear]))
+
+    @cached_property
+    def coefficient_rows(self) -> Array:
+        """The l of each linear term's coefficient."""
+        return self.lift(self.slopes)
+
+    @property
+    def coefficient_map(self) -> Array | Combinations:
+        """The same, or where they are too large to hold, what gives their covariance."""
+        few = self.linear_terms < sizes.WIDE_COLUMNS or self.nobs <= sizes.EXACT_ROWS
+        return self.coefficient_rows if few else Combinations(self.design, self.slopes)
+
+    def coefficients(self, y: Array) -> Array:
+        """Return the linear terms' coefficients."""
+        return np.einsum("ij,j->i", self.slopes, self.design.totals(y))
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the narrowest bandwidth along each predictor; a cycle's only without a trend's."""
+        widths = np.full((2, *at.x.shape), np.inf)
+        for curve in self.curves:
+            own, columns = curve.local.bandwidths(curve.term.inner(at)), list(curve.term.numeric)
+            kind = widths[int(curve.term.period is not None)]
+            kind[:, columns] = np.minimum(kind[:, columns], own)
+        return np.where(np.isinf(widths[0]), widths[1], widths[0])
+
+    @property
+    def on_line(self) -> bool:
+        """False, since the rows are not sorted."""
+        return False
+
+    @property
+    def has_one_axis(self) -> bool:
+        """Whether the smooths are curves along the same one predictor, without a period."""
+        return super().has_one_axis and all(curve.term.period is None for curve in self.curves)
+
+    @cached_property
+    def places(self) -> Partition:
+        """Each row by itself."""
+        return Partition(np.arange(self.nobs), self.nobs)
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the rows of every smooth identify."""
+        return min((curve.local.max_degree for curve in self.curves), default=0)
+
+    def unbridged(self, at: Points) -> Array:
+        """Return the points that lie in a gap of some smooth."""
+        found = np.zeros(len(at), dtype=bool)
+        for curve in self.curves:
+            rows = curve.term.rows(at, curve.level)
+            if len(own := curve.term.inner(at)[rows]):
+                found[rows] |= curve.local.unbridged(own)
+        return found

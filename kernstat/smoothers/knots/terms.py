@@ -1,0 +1,257 @@
+"""A smooth term: its knots, and the local fits that give its values at them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from kernstat import sizes, tuning
+from kernstat.common.arrays import Array, Points, share_of_turn
+from kernstat.common.lazy import cached_property
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.knots.design import indicators
+from kernstat.smoothers.order import distinct
+from kernstat.smoothers.windows import Window
+
+
+class Term(NamedTuple):
+    """Which columns of the points a smooth term reads.
+
+    Attributes
+    ----------
+    name : str
+        Such as "lo(x)".
+    numeric, factors : tuple of int
+        The predictors of the smooth.
+    by_number, by_factor : int or None
+        What multiplies it, or gives it a curve for each level.
+    period : float or None
+        That of its one numeric predictor.
+    """
+
+    name: str
+    numeric: tuple[int, ...]
+    factors: tuple[int, ...] = ()
+    by_number: int | None = None
+    by_factor: int | None = None
+    period: float | None = None
+
+    @property
+    def has_by(self) -> bool:
+        """Whether each of its curves needs a constant of its own."""
+        return (self.by_number, self.by_factor) != (None, None)
+
+    def inner(self, points: Points) -> Points:
+        """Return the smooth's own predictors, within one period."""
+        x = points.x[:, list(self.numeric)]
+        x = x if self.period is None else share_of_turn(x, self.period) * self.period
+        return Points(x, points.codes[:, list(self.factors)], x[:, :0])
+
+    def rows(self, points: Points, level: int) -> Array | slice:
+        """Return the rows of one of its curves."""
+        if self.by_factor is None:
+            return slice(None)
+        return np.flatnonzero(points.codes[:, self.by_factor] == level)
+
+    def own_rows(self, points: Points, level: int) -> Array | slice:
+        """Return those of them that tell something of it, since their multiplier is not 0."""
+        if self.by_number is None:
+            return self.rows(points, level)
+        return np.flatnonzero(points.x[:, self.by_number])
+
+
+def _intervals(knots: Array, x: Array) -> Array:
+    """Return which gap between knots holds each value, or is nearest to it."""
+    inner = knots[1:-1]
+    if len(x) < sizes.SMALL_ROWS:
+        return np.searchsorted(inner, x, "right")
+    # A search mispredicts most of its branches. A table of even slots leaves few values to one.
+    slots = min(len(x) // 2, 1 << 13)
+    scale = slots / (knots[-1] - knots[0])
+
+    def slot(values: Array) -> Array:
+        place = values - knots[0]
+        place *= scale
+        return place.clip(0, slots, out=place).astype(np.int32)
+
+    held = np.bincount(slot(inner), minlength=slots + 1)
+    below = np.where(held, -1, np.cumsum(held)).take(slot(x), mode="clip")
+    unsure = np.flatnonzero(below < 0)
+    below[unsure] = np.searchsorted(inner, x[unsure], "right")
+    return below
+
+
+def knot_budget(rows: float, curves: int) -> int:
+    """Return how many knots one of some curves has on its rows, unless its window needs more."""
+    share = min(sizes.KNOTS_SHARED / max(curves, 1), 1) ** 0.5
+    return int(max(sizes.KNOTS * share * max(rows, 1e4) ** 0.25, 24))
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One smooth, which is linear between its knots along each axis.
+
+    Attributes
+    ----------
+    term : Term
+        The term that it belongs to.
+    level : int
+        Its level of the term's factor, or 0.
+    local : Smoother
+        The smoother on its rows; under a period, on three turns of them.
+    axes : tuple of ndarray
+        The knots along each predictor.
+    least : float
+        The weight that a default window is made up to, by rows on the curve's straight line.
+    """
+
+    term: Term
+    level: int
+    local: Smoother
+    axes: tuple[Array, ...] = ()
+    least: float = 0.0
+
+    def with_window(self, window: Window, budget: int) -> Curve:
+        """Return the curve in a window, with `budget` knots or as many more as that needs."""
+        if self.term.period is not None and window.span is not None:
+            window = replace(window, span=window.span / 3)
+        curve = replace(self, local=self.local.but(window=window))
+        count = budget
+        while True:
+            curve = replace(curve, axes=curve._axes(count))
+            count *= 2 ** len(curve.axes)
+            if count > sizes.MAX_KNOTS or curve.resolution >= 1:
+                return curve
+
+    def portable(self) -> Curve:
+        """Return the curve without its rows, which still gives its `basis`."""
+        other = replace(self, local=cast(Smoother, None))
+        vars(other)["_shape"] = self._shape
+        return other
+
+    def _axes(self, count: int) -> tuple[Array, ...]:
+        """Return knots that follow both the quantiles and the range, or hold every value."""
+        d, period = len(self.term.numeric), self.term.period
+        side, axes = count if d == 1 else round((3.5 * count) ** (1 / d)), []
+        for x in self.local.points.x.T:
+            values = distinct(x if self.local.on_line else np.sort(x))
+            if period is not None:
+                values = np.union1d(values[(values >= 0) & (values < period)], [0, period])
+            marks = values[np.linspace(0, len(values) - 1, min(len(values), 2048)).astype(int)]
+            passed = np.linspace(0, 1.5, len(marks)) + (marks - marks[0]) / np.ptp(marks)
+            knots = np.interp(np.linspace(0, 2.5, side), passed, marks)
+            if len(values) <= (3 * side if d == 1 else side):
+                gaps = np.diff(values)[np.searchsorted(values, knots[1:-1]) - 1]
+                knots = np.r_[values, knots[1:-1][gaps > 2 * np.ptp(values) / side]]
+            axes.append(np.unique(knots))
+        return tuple(axes)
+
+    @cached_property
+    def resolution(self) -> float:
+        """The knots that the typical window holds along any axis, over as many as it should."""
+        rows = self.local.points[:: self.local.nobs // 16 + 1]
+        radii, least = (
+            self.local.bandwidths(rows) * self.local.kernel.radius,
+            8 / len(self.axes) ** 2,
+        )
+        held = (
+            np.searchsorted(knots, x + h) - np.searchsorted(knots, x - h)
+            for knots, x, h in zip(self.axes, rows.x.T, radii.T, strict=True)
+        )
+        return min(
+            np.median(each[each > 0]) / min(least, len(k))
+            for each, k in zip(held, self.axes, strict=True)
+        )
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        sides = [len(knots) - (self.term.period is not None) for knots in self.axes]
+        return (*(int(codes.max()) + 1 for codes in self.local.points.codes.T), *sides)
+
+    @property
+    def size(self) -> int:
+        """The number of knots."""
+        return math.prod(self._shape)
+
+    @cached_property
+    def knots(self) -> Points:
+        """The knots, at every level of the smooth's factors."""
+        index, count = np.indices(self._shape).reshape(len(self._shape), -1), len(self.term.factors)
+        x = np.column_stack([axis[j] for axis, j in zip(self.axes, index[count:], strict=True)])
+        return Points(x, index[:count].T, x[:, :0])
+
+    def basis(self, at: Points) -> tuple[Array, Array]:
+        """Return the knots around each point, and their shares; past the ends these extrapolate."""
+        count = len(self.term.factors)
+        numbers, shares = np.zeros((1, len(at)), np.int32), np.ones((1, len(at)))
+        for codes, levels in zip(at.codes.T, self._shape, strict=False):
+            numbers = numbers * levels + np.minimum(codes, levels - 1)
+        for axis, (knots, length) in enumerate(zip(self.axes, self._shape[count:], strict=True)):
+            index, share = np.empty((2, len(at)), np.int32), np.empty((2, len(at)))
+            index[0] = below = _intervals(knots, at.x[:, axis])
+            np.add(index[0], 1, out=index[1])
+            if length < len(knots):
+                index[1] %= length
+            np.subtract(at.x[:, axis], knots.take(below), out=share[1])
+            share[1] /= (knots[1:] - knots[:-1]).take(below)
+            np.subtract(1, share[1], out=share[0])
+            if count or axis:
+                index = (numbers[:, None] * length + index).reshape(2 * len(numbers), len(at))
+                share = (shares[:, None] * share).reshape(index.shape)
+            numbers, shares = index, share
+        return numbers.T, shares.T
+
+    def interpolate(self, at: Points, values: Array) -> Array:
+        """Return at some points the curve that has some values at the knots."""
+        if at.on_line:
+            return np.interp(at.x[:, 0], self.axes[0], np.resize(values, len(self.axes[0])))
+        numbers, shares = self.basis(at)
+        return (values[numbers] * shares).sum(axis=1)
+
+    def operator(self, gram: Array, deriv: Deriv) -> Array:
+        """Return the map from the knots' weighted totals to the fit at the knots.
+
+        `gram` is that of the basis. Each knot's total is taken to lie at its rows' centre.
+        """
+        own, knots, period = gram.sum(axis=1), self.knots, self.term.period
+        window = self.local.window
+        turns = 1 if period is None else 3
+        floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
+        added = np.maximum(floor - own, 0)
+        mass = own + added
+        used = np.flatnonzero(mass > 1e-14 * mass.max())
+        # Only neighbouring knots share rows.
+        near, far = np.divmod(np.flatnonzero(gram != 0), len(gram))
+        offsets = (knots.x[far] - knots.x[near]).T
+        offsets = offsets if period is None else (offsets + period / 2) % period - period / 2
+        moves = np.transpose(
+            [np.bincount(near, each, len(mass)) for each in offsets * gram[near, far]]
+        )
+        x = knots.x[used] + moves[used] / mass[used, None]
+        if period is not None:
+            x, used = np.concatenate([x - period, x, x + period]), np.tile(used, 3)
+        order = np.argsort(x[:, 0], kind="stable")
+        used = used[order]
+        local = self.local.reduced(Points(x[order], knots.codes[used], x[:, :0]), mass[used])
+        rows = local.matrix(knots, deriv)
+        if len(lost := np.flatnonzero(np.isnan(rows.sum(axis=1)))):
+            # A knot in a gap or an empty corner needs a value too.
+            rows[lost] = np.nan_to_num(local.but(widened=True).matrix(knots[lost], deriv))
+        for factor in (2, 4, 8) if window.automatic and not deriv.order else ():
+            # Rows that are lumped at a few knots may barely determine the fit at a far one.
+            if not len(wild := np.flatnonzero(np.abs(rows).sum(axis=1) > tuning.WILD_WEIGHTS)):
+                break
+            wider = replace(window, span=factor * (window.span or 1))
+            rows[wild] = np.nan_to_num(local.but(window=wider).matrix(knots[wild], deriv))
+        rows /= mass[used]
+        operator = rows
+        if not np.array_equal(used, np.arange(len(mass))):
+            operator = rows @ indicators(used[:, None], [len(mass)])
+        if added.any():
+            slopes = (knots.x - knots.x.mean(axis=0)) / np.ptp(knots.x, axis=0)
+            line = np.c_[np.ones(self.size), slopes][:, : None if period is None else 1]
+            operator += operator * added @ line @ np.linalg.solve(line.T @ gram @ line, line.T)
+        return operator
