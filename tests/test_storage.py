@@ -126,7 +126,7 @@ def test_a_link_of_format_1_opens_after_scipy_moves_its_classes(monkeypatch):
 def test_a_file_is_json_and_arrays(path):
     with zipfile.ZipFile(path) as archive:
         tree = json.loads(archive.read("state.json"), parse_constant=pytest.fail)
-    assert (tree["format"], tree["kind"]) == (2, "LocalResults")
+    assert (tree["format"], tree["kind"]) == (3, "LocalResults")
     column = tree["state"]["model"]["$stored"]["state"]["data"]["columns"]["x"]
     with np.load(path) as arrays:
         assert_array_equal(arrays[column["$array"]], fitted("locpoly").model.exog[:, 0])

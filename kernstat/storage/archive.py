@@ -1,4 +1,4 @@
-"""The file of format 2: a zip of JSON and arrays that ends in its own checksum."""
+"""The file since format 2: a zip of JSON and arrays that ends in its own checksum."""
 
 from __future__ import annotations
 

@@ -1,14 +1,17 @@
-"""Bring the state of format 1, which kernstat 0.1.0 wrote, up to format 2."""
+"""Bring the states of earlier formats up to the current one."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from kernstat.storage.tree import encode
 
+State = dict[str, Any]
+
 
 def upgrade(envelope: dict[str, Any]) -> dict[str, Any]:
-    """Return the envelope of an earlier format in the current one, and any other as it is.
+    """Return an envelope of format 1, from kernstat 0.1.0, in format 2, and any other as it is.
 
     Format 1 spelt out the window, kernel, degree and link, so no default enters here.
     """
@@ -33,3 +36,14 @@ def _data(state: dict[str, Any]) -> dict[str, Any]:
     functions = {k: f for k, f in state["functions"].items() if not k.startswith("lo() option ")}
     # Labels were numbered as they appeared, so they can serve as clusters but not as times.
     return state | {"functions": functions, "unordered_groups": list(state["groups"] or ())}
+
+
+# From format 2 to 3, for each kind whose state changed. The state is decoded, so it holds arrays,
+# and any model that it nests is already migrated and built.
+_TO_FORMAT_3: dict[str, Callable[[State], State]] = {}
+
+
+def current_state(envelope: dict[str, Any]) -> State:
+    """Return the state of a decoded envelope of format 2 or later, in the current format."""
+    migrate = _TO_FORMAT_3.get(envelope["kind"]) if envelope["format"] == 2 else None
+    return migrate(envelope["state"]) if migrate else envelope["state"]

@@ -48,7 +48,7 @@ class _Recorder(pickle.Unpickler):
 
 
 def read(file: BinaryIO) -> dict[str, Any]:
-    """Return the envelope in a pickle, in the current format."""
+    """Return the envelope in a pickle, in format 2 or later."""
     record = _Recorder(file).load()
     if not isinstance(record, _Record) or record.path != ("kernstat", "restore"):
         held = record.path[1] if isinstance(record, _Record) else type(record).__name__

@@ -14,10 +14,10 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.common.validation import flag
 from kernstat.storage import archive, objects, pickles, trust
-from kernstat.storage.migration import upgrade
+from kernstat.storage.migration import current_state, upgrade
 from kernstat.storage.tree import READERS, Leaf, decode, encode
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Stored:
@@ -166,7 +166,7 @@ def _instance(envelope: dict[str, Any]) -> Any:
             f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
             "defines it, or upgrade kernstat."
         )
-    return Stored._kinds[envelope["kind"]]._from_state(envelope["state"])
+    return Stored._kinds[envelope["kind"]]._from_state(current_state(envelope))
 
 
 def _envelope(stored: Stored, leaf: Leaf) -> dict[str, Any]:
