@@ -123,3 +123,15 @@ def test_a_lone_level_gives_the_mean(data):
 def test_mistakes_raise_and_are_not_taken_for_awkward_data(data, options, message):
     with pytest.raises(ValueError, match=message):
         AdditiveRegressor(**options).fit(*data)
+
+
+@pytest.mark.parametrize("estimator", [AdditiveRegressor, AdditiveClassifier])
+@pytest.mark.parametrize("fitted", [bool, int])
+@pytest.mark.parametrize("given", [bool, int, float, object, "boolean"])
+def test_booleans_and_0_and_1_are_the_same_levels(data, estimator, fitted, given):
+    flag = pd.Series(np.arange(200) % 2 == 0)
+    X = data[0].assign(flag=flag.astype(fitted).astype("category"))
+    model = estimator(span=0.8).fit(X, 1 * (data[1] + flag > np.median(data[1]) + 0.5))
+    predict = getattr(model, "predict_proba", model.predict)
+    for column in (flag.astype(given), flag.astype(given).astype("category")):
+        assert_allclose(predict(X.assign(flag=column)), predict(X))

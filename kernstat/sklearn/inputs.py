@@ -83,7 +83,9 @@ class Categories:
             # A frame of the wrong width is left for scikit-learn to refuse.
             if j < frame.shape[1]:
                 column = frame.iloc[:, j]
-                frame.isetitem(j, np.where(column.isna(), np.nan, levels.get_indexer(column)))
+                codes, values = pd.factorize(column)
+                found = _comparable(levels).get_indexer(_comparable(values))
+                frame.isetitem(j, np.append(found, np.nan)[codes])
         return frame
 
     def expanded(self, X: Array, names: list[str]) -> tuple[Array, list[str], Array]:
@@ -103,6 +105,12 @@ class Categories:
             labels += own
         sources = np.repeat(np.arange(len(names)), [block.shape[1] for block in blocks])
         return np.hstack(blocks), labels, sources
+
+
+def _comparable(levels: pd.Index) -> pd.Index:
+    """Return booleans as 0 and 1, which pandas would not match with them."""
+    values = pd.Index(levels.tolist(), tupleize_cols=False)
+    return values.astype(int) if values.dtype == bool else values
 
 
 def independent(X: Array, first: Array) -> Array:
