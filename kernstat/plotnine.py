@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from kernstat.regression.trend import trend
+from kernstat.regression.trend import caller_variable, trend
 
 __all__ = ["smooth"]
 
@@ -34,9 +35,15 @@ def smooth(
     DataFrame
         `x` and `y`, and with a band `ymin` and `ymax`.
     """
+    from plotnine import scale_x_datetime, scale_x_timedelta
+
     params = {**(params or {}), **keywords}
     options = dict(params.get("method_args") or {})
     band = options.pop("band", "simultaneous")
     band = band if params.get("se", True) else None
-    found = trend(data, xseq, band, 1 - params.get("level", 0.95), options)
+    if params.get("fullrange"):  # For an integer x, plotnine gives only the two ends.
+        xseq = np.linspace(xseq[0], xseq[-1], params.get("n", 80))
+    scale = getattr(caller_variable("compute_group", "scales"), "x", None)
+    dated = isinstance(scale, scale_x_datetime | scale_x_timedelta)
+    found = trend(data, xseq, band, 1 - params.get("level", 0.95), options, dated)
     return found if band else found[["x", "y"]]

@@ -156,3 +156,50 @@ def test_plotnine(facets):
     with pytest.warns(ks.SparseDataWarning, match="2 row"):
         fig = (plot + p9.geom_smooth(method=ks.plotnine.smooth)).draw()
     assert_follows(fig.axes[1].lines, facets)
+
+
+def seaborn_curve(rows, x, y, **options):
+    so = pytest.importorskip("seaborn.objects")
+    fig, smooth = plt.figure(), ks.seaborn.Smooth(**options)
+    so.Plot(rows, x=x, y=y).add(so.Line(), smooth).add(so.Band(), smooth).on(fig).plot()
+    assert len(fig.axes[0].patches) == 1
+    return fig.axes[0].lines[0].get_xydata().T
+
+
+def plotnine_curve(rows, x, y, fullrange=False, **options):
+    p9 = pytest.importorskip("plotnine")
+    layer = p9.geom_smooth(method=ks.plotnine.smooth, method_args=options, fullrange=fullrange)
+    return (p9.ggplot(rows, p9.aes(x, y)) + layer).draw().axes[0].lines[0].get_xydata().T
+
+
+@pytest.mark.parametrize(
+    ("curve", "start"),
+    [
+        (seaborn_curve, pd.Timestamp("2020")),
+        (seaborn_curve, pd.Timestamp("2020", tz="Europe/Paris")),
+        (plotnine_curve, pd.Timestamp("2020")),
+        (plotnine_curve, pd.Timedelta(0)),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"bandwidth": "90D"}])
+def test_layers_treat_times_as_locpoly_does(curve, start, options):
+    rng = np.random.default_rng(0)
+    days = np.sort(rng.choice(900, 300, replace=False))
+    noise = np.convolve(rng.normal(size=919), np.ones(20) / 8, "valid")[days]
+    rows = pd.DataFrame({"t": start + pd.to_timedelta(days, "D"), "y": np.sin(days / 200) + noise})
+    x, y = curve(rows, "t", "y", **options)
+    at = rows.t[0] + pd.to_timedelta(x - x[0], "D")
+    assert_allclose(y, ks.locpoly("y ~ t", rows, **options).fit().predict({"t": at}), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean"])
+@pytest.mark.parametrize("options", [{}, {"family": "binomial"}])
+def test_seaborn_takes_a_boolean_y_for_the_response(data, dtype, options):
+    found = seaborn_curve(data.astype({"b": dtype}), "x", "b", **options)
+    assert_allclose(found, seaborn_curve(data, "x", "b", **options))
+
+
+def test_plotnine_draws_the_full_range_of_an_integer_x(data):
+    rows = data.assign(x=(100 * data.x).astype(int))
+    found = plotnine_curve(rows, "x", "y", fullrange=True)
+    assert_allclose(found, plotnine_curve(rows.astype({"x": float}), "x", "y", fullrange=True))
