@@ -444,3 +444,24 @@ def test_a_large_fit_is_identical(path):
     res = ks.LocalPolynomial(np.sin(9 * x) + np.cos(1e6 * x), x, span=0.2).fit()
     res.save(path)
     pd.testing.assert_frame_equal(ks.load(path).conf_band(), res.conf_band(), check_exact=True)
+
+
+@pytest.mark.parametrize("remove_data", [False, True])
+@pytest.mark.parametrize("period", ["'30D'", "30", "pd.Timedelta(days=30)"])
+@pytest.mark.parametrize("build", [ks.gam, ks.quantreg])
+def test_terms_keep_their_names(path, build, period, remove_data):
+    formula = f"y ~ lo(t) + lo(t, period={period}) + size"
+    res = build(formula, make_data(150, seed=3), span=0.8).fit()
+    res.save(path, remove_data=remove_data)
+    for found in (ks.load(path), pickle.loads(pickle.dumps(ks.load(path)))):
+        assert found.summary().as_text() == res.summary().as_text()
+        pd.testing.assert_frame_equal(found.terms, res.terms)
+        name = res.terms.index[1]
+        pd.testing.assert_frame_equal(found.conf_band(term=name), res.conf_band(term=name))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_summary_keeps_its_labels(name, path):
+    fitted(name).save(path)
+    found = ks.load(path, trusted=name == "function")
+    assert found.summary().as_text() == fitted(name).summary().as_text()

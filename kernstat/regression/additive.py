@@ -115,6 +115,8 @@ class AdditiveModel(LocalGLM):
         smooths: list[Smooth] = []
         for (args, by), given in zip(data.smooths, self._terms, strict=True):
             smooths.append(_smooth(data, args, by, given, [each.term.name for each in smooths]))
+        for j, name in enumerate(options.get("names") or ()):
+            smooths[j] = smooths[j]._replace(term=smooths[j].term._replace(name=name))
         response = Response(self.family)
         response.check(data.y, self.endog_names)
         check_separation(response, data.y, data.points.columns, data.linear_names)
@@ -178,6 +180,8 @@ class AdditiveModel(LocalGLM):
             for given, each in zip(self._terms, self.specification.smooths, strict=True)
         ]
         state = {"family": pack_family(self.family), "alpha": self._given["estimates_alpha"]}
+        # A name can show the period as it was typed, which its number of days does not give back.
+        state["names"] = [each.term.name for each in self.specification.smooths]
         return {"data": self.data.to_state(), "terms": terms, **state}
 
     @classmethod
@@ -188,7 +192,8 @@ class AdditiveModel(LocalGLM):
             options = {**unpack_options(each, data.part(args)), "period": each["period"]}
             terms.append({name: options[name] for name in _TERM_OPTIONS if name in options})
         family = unpack_family(state["family"])
-        model._setup(data, {"terms": terms, "family": family, "estimates_alpha": state["alpha"]})
+        given = {"terms": terms, "family": family, "estimates_alpha": state["alpha"]}
+        model._setup(data, given | {"names": state.get("names")})
         return model
 
     def __repr__(self) -> str:
