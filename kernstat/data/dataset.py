@@ -19,6 +19,7 @@ from kernstat.data.newdata import NewData, Reader
 from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.values.columns import Column
+from kernstat.storage.trust import rebuild_own
 
 
 class Dataset:
@@ -139,7 +140,7 @@ class Dataset:
         return column if column is None or self._complete is None else column[self._complete]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset.from_state, (self.to_state(),)
+        return rebuild_own, (Dataset.from_state, self.to_state())
 
     def find(self, name: str) -> Numeric | Factor:
         """Return the predictor of the smooth that a user means by `name`.

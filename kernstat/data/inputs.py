@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -110,7 +111,8 @@ class Inputs:
         """Return the inputs that `to_state` stored."""
 
         def read(key: str) -> Any:
-            return unpack(state[key], state["functions"])
+            # Unpacking what was not packed would let a file hide a tag from all but its copies.
+            return unpack(state[key], state["functions"]) if key == "labels" else copy(state[key])
 
         def read_named(key: str) -> dict[str, Any]:
             return {name: unpack(value, state["functions"]) for name, value in state[key].items()}

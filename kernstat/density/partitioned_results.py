@@ -21,6 +21,7 @@ from kernstat.regression.results.compaction import ALPHA
 from kernstat.regression.results.partitioned import PartitionedResults, in_memory
 from kernstat.regression.results.query import Query
 from kernstat.smoothers.kernels import get_kernel
+from kernstat.storage.trust import rebuild_own
 
 # A plot takes these quantiles for the rows. They are too many to be drawn as a rug.
 _SHARES = (np.arange(1001) + 0.5) / 1001
@@ -132,7 +133,7 @@ class PartitionedDensity(PartitionedResults):
             "grid": [grid.x, grid.codes],
             "summary": inner.summary(ALPHA).to_state(),
         }
-        return CompactDensity(state)
+        return rebuild_own(CompactDensity, state)
 
     def __repr__(self) -> str:
         return f"<KernelDensityResults of {repr(self.model)[1:-1]}, {self.nobs} rows>"

@@ -17,6 +17,7 @@ from kernstat.regression.results.compact import Compact, only_defaults, refuse
 from kernstat.regression.results.compaction import ALPHA
 from kernstat.regression.results.partitioned import PARAMETERS, PartitionedResults
 from kernstat.report.views import CutoffView
+from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,13 +36,14 @@ class CompactDiscontinuity(Compact, CutoffEffect):
     def __init__(self, state: dict[str, Any]) -> None:
         super().__init__(state)
         self._at_cutoff = Estimate(*(Effects(*each) for each in state["estimate"]))
-        vars(self).update(unpack(state["kept"], {}))
+        self._running, kept = from_outline(state["data"]).numeric[0], unpack(state["kept"], {})
+        vars(self).update({name: kept[name] for name in _KEPT})
 
     def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
         """Draw the fits, and the means of the default bins but for those of a row or two."""
         only_defaults("plot", {"bins": bins}, bins=None)
-        variable = from_outline(self._state["data"]).numeric[0]
-        return plot_cutoff(CutoffView(variable, *self._state["picture"]), None, ax, binned=True)
+        view = CutoffView(self._running, *self._state["picture"])
+        return plot_cutoff(view, None, ax, binned=True)
 
     def __getattr__(self, name: str) -> Any:
         if name in (*_CHECKS, "model"):
@@ -74,4 +76,4 @@ class PartitionedDiscontinuity(PartitionedResults):
             "summary": inner.summary(ALPHA).to_state(),
             "picture": [view.cutoff, view.response, means, view.fits],
         }
-        return CompactDiscontinuity(state)
+        return rebuild_own(CompactDiscontinuity, state)

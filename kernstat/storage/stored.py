@@ -43,10 +43,10 @@ class Stored:
         return restore, (_envelope(self, _pickled),)
 
     def __copy__(self) -> Self:
-        return self._from_state(self._to_state())
+        return trust.rebuild_own(self._from_state, self._to_state())
 
     def __deepcopy__(self, memo: dict) -> Self:
-        return self._from_state(copy.deepcopy(self._to_state(), memo))
+        return trust.rebuild_own(self._from_state, copy.deepcopy(self._to_state(), memo))
 
     def _without_rows(self) -> Stored:
         raise ValueError(
@@ -125,7 +125,9 @@ def load(path: str | os.PathLike, trusted: bool = False) -> Any:
 
 def restore(envelope: dict[str, Any]) -> Any:
     """Rebuild a model or results from its stored state. Pickles call this; users need not."""
-    return _build(upgrade(envelope), {})
+    # Unpickling can already run any code. `load` does not come this way without trust.
+    with trust.trusting(True):
+        return _build(upgrade(envelope), {})
 
 
 # Pickles refer to this one public name, so that the code behind it can move.

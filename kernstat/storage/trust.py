@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 _UFUNCS = " ".join(name for name, value in vars(np).items() if isinstance(value, np.ufunc))
 # None of these opens a file, evaluates text, or looks up a name that it is given. That leaves
@@ -37,7 +39,8 @@ _HOMES = {
     r"pandas\.(core|_libs)\..*": "pandas",
     r"patsy(\..*)?": "patsy.builtins",
 }
-_TRUSTED = ContextVar("trusted", default=True)
+# Off by default, so that whatever is decoded late, or in another thread, is checked.
+_TRUSTED = ContextVar("trusted", default=False)
 
 
 class UntrustedError(ValueError):
@@ -54,8 +57,18 @@ def trusting(trusted: bool) -> Iterator[None]:
         _TRUSTED.reset(token)
 
 
+def rebuild_own(build: Callable[[Any], T], state: Any) -> T:
+    """Return ``build(state)``, with trust, for the state of an object that is already in memory.
+
+    That object may have come from a file. So `build` must decode at once all that could need
+    trust, and an object's state must decode to nothing more than the object holds.
+    """
+    with trusting(True):
+        return build(state)
+
+
 def is_trusted() -> bool:
-    """Return False while a file that is not trusted is being opened."""
+    """Return whether what is being rebuilt may run any code."""
     return _TRUSTED.get()
 
 

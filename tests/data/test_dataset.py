@@ -15,7 +15,7 @@ import patsy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kernstat.data import Dataset, capture, from_arrays, from_formula
+from kernstat.data import capture, from_arrays, from_formula
 from kernstat.exceptions import KernstatWarning
 
 N = 40
@@ -51,7 +51,7 @@ def assert_plain(value):
 def restored(data):
     state = data.to_state()
     assert_plain({**state, "functions": None})
-    return Dataset.from_state(pickle.loads(pickle.dumps(state)))
+    return pickle.loads(pickle.dumps(data))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -31,7 +32,10 @@ if TYPE_CHECKING:
 
 
 class Compact(Stored):
-    """Results that are no more than the state in which they were saved."""
+    """Results that are no more than the state in which they were saved.
+
+    A subclass unpacks all of it in `__init__`, while it is known whether the file is trusted.
+    """
 
     def __init__(self, state: dict[str, Any]) -> None:
         self._state = state
@@ -64,6 +68,11 @@ class CompactResults(ParameterResults, Compact):
         grids, *rest = state["tables"]
         self._tables = Tabulation([Grid(*grid) for grid in grids], *rest)
         self._response = state["family"] and Response(unpack_family(state["family"]))
+        self._kept = {name: _unplain(packed) for name, packed in state["kept"].items()}
+        self._views = {
+            name: view | {"band": None if view["band"] is None else _unplain(view["band"])}
+            for name, view in state["views"].items()
+        }
 
     @property
     def _effects(self) -> Effects:
@@ -136,7 +145,7 @@ class CompactResults(ParameterResults, Compact):
         only_defaults("conf_band", {"exog": exog, **others}, exog=None, alpha=ALPHA, deriv=0)
         if (band := self._view(term)["band"]) is None:
             refuse("This band" if term or not self._state["grids"] else "A band without term=")
-        return _unplain(band)
+        return band.copy()
 
     def plot(
         self,
@@ -177,15 +186,14 @@ class CompactResults(ParameterResults, Compact):
         return find_term(term, list(self._state["grids"]))
 
     def _view(self, term: str | None) -> dict[str, Any]:
-        if not self._state["views"]:
+        if not self._views:
             raise ValueError("The model has no smooth term.")
-        return self._state["views"]["" if term is None else self._named(term)]
+        return self._views["" if term is None else self._named(term)]
 
     def __getattr__(self, name: str) -> Any:
-        state = vars(self).get("_state", {"kept": (), "members": ()})
-        if name in state["kept"]:
-            return _unplain(state["kept"][name])
-        if name == "model" or name in state["members"]:
+        if name in vars(self).get("_kept", ()):
+            return deepcopy(self._kept[name])
+        if name == "model" or name in vars(self).get("_state", {}).get("members", ()):
             refuse(name)
         raise AttributeError(f"'CompactResults' object has no attribute {name!r}")
 

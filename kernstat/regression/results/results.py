@@ -40,6 +40,7 @@ from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.storage import Stored
+from kernstat.storage.trust import rebuild_own
 
 
 class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
@@ -404,7 +405,9 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
     def _without_rows(self) -> Stored:
         terms = self._smooth_terms()
         state = compact_state(self, self._estimation, terms, self._pictures, self._link)
-        return CompactResults(state | {"labels": self._labels, "plain_f": self._plain_f})
+        return rebuild_own(
+            CompactResults, state | {"labels": self._labels, "plain_f": self._plain_f}
+        )
 
     def _to_state(self) -> dict[str, Any]:
         return {
