@@ -33,7 +33,7 @@ IN_MEMORY = {
     "quantile": lambda x, d: ks.quantreg(f"y ~ {x}", d, span=0.7).fit(0.5),
     "quantiles": lambda x, d: ks.quantreg(f"y ~ {x}", d, span=0.7).fit([0.3, 0.7]),
     "density": lambda x, d: ks.kde(f"~ {x}", d).fit(),
-    "rd": lambda x, d: ks.rd(f"y ~ {x}", d, cutoff=0.3, bandwidth=0.3).fit(),
+    "rd": lambda x, d: ks.rd(f"y ~ {x} + C(z > 0.5)", d, cutoff=0.3, bandwidth=0.3).fit(),
 }
 KINDS = [
     *((name, "rows") for name in IN_MEMORY),
@@ -143,7 +143,7 @@ def test_a_module_among_the_statistics_is_refused(path):
 
 def test_a_file_cannot_choose_the_state_of_its_copies(path, capsys):
     tree, arrays = save(("rd", "dask"), path)
-    other = json.dumps(tree["state"]).replace("abs(x)", "abs(x * len([print('marker ran')]))")
+    other = json.dumps(tree["state"]).replace("z > 0.5", "z > len([print('marker ran')])")
     _, keys, values = tree["state"]["kept"]["$tuple"]
     keys.append("_state")
     values.append(json.loads(other))
