@@ -82,6 +82,9 @@ class Density(Univariate):
         The variance is f² Σ (l_i − m_i)², where l_i and m_i are the shares of row i in the kernel
         sums above and below the fraction.
         """
+        if self.conditional and self.kernel.compact:
+            # The variance reads every row at every point.
+            _check_pairs(len(at), len(self.x))
         value = self.pdf(at)
         if self._is_large(at):
             norm = np.full(len(at), self.shares @ self.shares)
@@ -184,10 +187,18 @@ class Density(Univariate):
 
     def _masses(self, at: Array) -> tuple[Array, Array]:
         """Return the mean of K(u)/K(0) over all the columns, and over the given ones."""
+        if self.conditional and len(at) * len(self.x) > sizes.MAX_PAIRS:
+            _check_pairs(len(at), self._rows_near(at[:: len(at) // 16 + 1]))
         joint = _mass(self._joint[0], at)
         if not self.conditional:
             return joint, np.ones(len(at))
         return joint, _mass(self._given[0], at[:, self.dimension :])
+
+    def _rows_near(self, at: Array) -> float:
+        """Return the mean number of rows that have weight at the given values of some points."""
+        given, step = slice(self.dimension, None), len(self.x) // sizes.SMALL_ROWS + 1
+        u = (self.x[::step, given] - at[:, None, given]) / self.bandwidth[given]
+        return float((self.kernel(u).prod(axis=2) > 1e-16).mean() * len(self.x))
 
     def _norms(self, at: Array) -> tuple[Array, Array]:
         """Return Σ (l_i − m_i)² and Σ m_i², where m is the same at every point."""
@@ -226,6 +237,14 @@ class Density(Univariate):
 def shares_of(weights: Array | None, nobs: int) -> Array:
     """Return weights that sum to 1."""
     return np.full(nobs, 1 / nobs) if weights is None else weights / weights.sum()
+
+
+def _check_pairs(points: int, rows: float) -> None:
+    if points * rows > sizes.MAX_PAIRS:
+        raise ValueError(
+            f"A conditional density at {points:,} points, with about {rows:,.0f} rows for each, is "
+            f"past the limit of {sizes.MAX_PAIRS:.0e} pairs. Use fewer points, such as a grid."
+        )
 
 
 def _mass(smoother: Smoother, at: Array) -> Array:

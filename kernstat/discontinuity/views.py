@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernstat import tuning
+from kernstat import sizes, tuning
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import Jump
 from kernstat.discontinuity.sample import Sample
@@ -33,12 +33,23 @@ def cautions(jump: Jump) -> list[str]:
     if not np.ptp(sample.y[0]):
         found.append("The response is constant near the cutoff, so the interval has no width.")
     if sample.errors.cov_type == "cluster":
-        count = min(len(np.unique(codes[codes >= 0])) for codes in sample.ways())
+        count = min(_cluster_counts(sample))
         if count < tuning.FEW_CUTOFF_CLUSTERS:
             found.append(
                 f"The window has only {counted(count, 'cluster')}, so the standard error is rough."
             )
     return found
+
+
+def _cluster_counts(sample: Sample) -> list[int]:
+    return [len(np.unique(codes[codes >= 0])) for codes in sample.ways()]
+
+
+def _clusters_text(part: Sample, whole: Sample) -> str:
+    # Too many clusters of a Dask frame are merged at random, and then fill over half the table.
+    merged = [whole.summed and 2 * n > sizes.CLUSTER_TABLE[1] for n in _cluster_counts(whole)]
+    counts = zip(_cluster_counts(part)[:2], merged, strict=False)
+    return " and ".join(f"{count:,}{'+' * more}" for count, more in counts)
 
 
 def summary_view(design: Design, sample: Sample, jump: Jump, alpha: float) -> DiscontinuityView:
@@ -65,6 +76,11 @@ def summary_view(design: Design, sample: Sample, jump: Jump, alpha: float) -> Di
         ("Bandwidth", "given" if design.settings.bandwidth else "MSE-optimal"),
         ("Covariance Type", errors.cov_type),
     ]
+    if errors.cov_type == "cluster":
+        statistics += [
+            ("No. Clusters", _clusters_text(sample, sample)),
+            ("Clusters Used", _clusters_text(jump.sample, sample)),
+        ]
     used = sample.part(sample.window(bandwidth))
     sides = [
         ["Rows", *(f"{count:,}" for count in sample.sizes)],
@@ -75,9 +91,10 @@ def summary_view(design: Design, sample: Sample, jump: Jump, alpha: float) -> Di
         ["Rows used for the bias", *(f"{count:,}" for count in sample.counts(bias_bandwidth))],
     ]
     notes = _notes(design, jump) + [UNBOUNDED] * bool(np.isinf(effects[0, -1])) + cautions(jump)
+    student = any((each.effect.df < np.inf).any() for each in estimates.values())
     title, names = "Regression Discontinuity", list(estimates)
     return DiscontinuityView(
-        title, data, settings, statistics, names, effects, True, "", notes, sides
+        title, data, settings, statistics, names, effects, student, "", notes, sides
     )
 
 

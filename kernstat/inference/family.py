@@ -231,7 +231,14 @@ class Response:
         """Return the log-likelihood, with each row taken `counts` times."""
         weights = np.ones(len(y)) if weights is None else weights
         with np.errstate(all="ignore"):
-            parts = self.family.loglike_obs(y, self._inside(mean), weights, scale)
+            mean = self._inside(mean)
+            if self.name == "Binomial":
+                # The weights are the numbers of trials, which statsmodels takes as precisions.
+                hits, misses = weights * y, weights * (1 - y)
+                parts = hits * np.log(mean) + misses * np.log1p(-mean)
+                parts -= special.betaln(hits + 1, misses + 1) + np.log1p(weights)
+            else:
+                parts = self.family.loglike_obs(y, mean, weights, scale)
             return float(np.sum(parts if counts is None else parts * counts))
 
     def on_boundary(self, mean: Array) -> Array:

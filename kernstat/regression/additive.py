@@ -17,7 +17,7 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import FAMILY_NAMES, Response
 from kernstat.regression.additive_estimation import AdditiveSpecification, Smooth, Terms
 from kernstat.regression.additive_windows import choose_windows
-from kernstat.regression.identify import check_overlap, check_separation
+from kernstat.regression.identify import check_curves, check_overlap, check_separation
 from kernstat.regression.local_glm import LocalGLM
 from kernstat.regression.local_polynomial import LocalPolynomial
 from kernstat.regression.options import SIZES, check_size, resolve
@@ -120,6 +120,7 @@ class AdditiveModel(LocalGLM):
         response = Response(self.family)
         response.check(data.y, self.endog_names)
         check_separation(response, data.y, data.points.columns, data.linear_names)
+        check_curves([each.term for each in smooths], data.points)
         check_overlap([each.term for each in smooths], data.points)
         self.specification = AdditiveSpecification(
             type(self).__name__,

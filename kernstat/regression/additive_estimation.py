@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat import sizes, tuning
+from kernstat import tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
@@ -18,7 +18,7 @@ from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.family import Response
 from kernstat.regression.additive_inference import AdditiveInference
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.identify import identified
+from kernstat.regression.identify import check_knots, identified
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.results.state import unpack_window
 from kernstat.regression.specification import Options, Specification
@@ -195,11 +195,7 @@ class Terms:
             piece.curve.with_window(window, knot_budget(piece.nobs, len(windows)))
             for piece, window in zip(self.pieces, windows, strict=True)
         )
-        if (count := sum(curve.size for curve in curves)) > sizes.MAX_ALL_KNOTS:
-            raise ValueError(
-                f"These {len(curves)} curves need {count:,} knots, past the limit of "
-                f"{sizes.MAX_ALL_KNOTS:,}. Use fewer terms or levels, or wider windows."
-            )
+        check_knots([curve.size for curve in curves])
         for known in self._smoothers:
             if known.has_knots(curves):
                 return known.but(curves=curves)
@@ -265,3 +261,8 @@ class AdditiveEstimation(Estimation):
         if self.specification.param_names:
             return average_effects(self.inference)
         return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)
+
+    def criterion(self, name: str) -> float:
+        """Return a criterion that counts an estimated α. AICc counts a dispersion already."""
+        totals, extra = self.fit.criteria, self.alpha is not None and name in ("aic", "bic")
+        return replace(totals, trace=totals.trace + extra).value(name)

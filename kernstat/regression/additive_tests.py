@@ -24,19 +24,27 @@ MAX_WAVES = 32
 
 @serial_blas()
 def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str | Array) -> Outcome:
-    """Test that some curves are "constant", "linear", or combinations of some columns."""
+    """Test that some curves are "absent", "constant", "linear", or combinations of some columns.
+
+    A curve with a `by` holds a constant of its own, which goes with it when it is absent.
+    """
     smoother = cast(AdditiveSmoother, inference.centre())
     layout, gram, fit = smoother.layout, smoother.design.gram, inference.fit.working
     unit, count = np.eye(len(gram)), min(max(informative_rows(inference.fit.y) // 8, 2), MAX_WAVES)
     kept, cosines = [*layout.parametric.T, unit[layout.one]], []
     lines: list[Array] = []
+    if isinstance(null, str) and null == "absent":
+        pairs = enumerate(zip(smoother.curves, layout.slices, strict=True))
+        levels = {j: unit[own.stop] for j, (curve, own) in pairs if curve.term.has_by}
+        lines = [levels.pop(j) for j in tested if j in levels]
+        kept = [unit[layout.one], *unit[layout.linear], *levels.values()] if lines else kept
     for j in tested:
         curve, own = smoother.curves[j], layout.slices[j]
         raw = smoother.design.raw[own, own]
         slopes, others = _directions(curve, raw.sum(axis=1), count)
         cosines.append(others @ unit[own])
         if isinstance(null, str):
-            (lines if null == "constant" else kept).extend(slopes @ unit[own])
+            (kept if null == "linear" else lines).extend(slopes @ unit[own])
         else:
             x, weights = layout.x, smoother.design.weights
             equations = products(x, weights, False)[own, own], ((null.T * weights) @ x)[:, own].T

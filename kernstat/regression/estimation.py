@@ -110,6 +110,10 @@ class Estimation:
         names = (factor.name for factor in self.data.factors)
         return dict(zip(names, self.window.lambdas, strict=True))
 
+    def criterion(self, name: str) -> float:
+        """Return an information criterion, or a cross-validation score."""
+        return self.fit.criteria.value(name)
+
     def by_row(self, values: Array) -> Any:
         """Return a value of each row in the caller's order, labelled if the rows were."""
         return Query(None, None, self.data.index, order=self.order).series(values)

@@ -7,11 +7,36 @@ from itertools import combinations, product
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import Columns
 from kernstat.inference.family import Response
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
-from kernstat.smoothers.knots.terms import Term
+from kernstat.smoothers.knots.terms import FEWEST_KNOTS, Term
+
+
+def check_knots(counts: Sequence[int]) -> None:
+    """Refuse curves that have too many knots between them."""
+    if sum(counts) > sizes.MAX_ALL_KNOTS:
+        raise ValueError(
+            f"These {len(counts)} curves need at least {sum(counts):,} knots, past the limit of "
+            f"{sizes.MAX_ALL_KNOTS:,}. Use fewer terms or levels, or wider windows."
+        )
+
+
+def check_curves(terms: Sequence[Term], points: Points) -> None:
+    """Refuse, from some of the rows, curves that would have too many knots in any windows."""
+    counts: list[int] = []
+    for term in terms:
+        codes = np.broadcast_to(0, len(points))
+        codes = codes if term.by_factor is None else points.codes[:, term.by_factor]
+        levels = 1 if term.by_factor is None else codes.max() + 1
+        rows = slice(None, None, len(points) // (8 * FEWEST_KNOTS * levels) + 1)
+        x = points.x[rows, term.numeric[0]]
+        pairs = np.unique(np.c_[codes[rows], x if term.period is None else x % term.period], axis=0)
+        most = FEWEST_KNOTS if len(term.numeric) == 1 else 2
+        counts += np.minimum(np.bincount(pairs[:, 0].astype(int), minlength=levels), most).tolist()
+    check_knots(counts)
 
 
 def check_overlap(terms: Sequence[Term], points: Points) -> None:

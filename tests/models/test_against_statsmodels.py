@@ -140,7 +140,16 @@ def test_glm_fit(glms):
 
 
 def test_glm_likelihood(glms):
-    assert_same(*glms[:2], "llf aic", rtol=1e-6)
+    ours, theirs, _ = glms
+    model = theirs.model
+    if isinstance(model.family, families.Binomial) and (model.var_weights != 1).any():
+        # statsmodels counts trials only in a response of successes and failures.
+        counts = np.c_[model.endog, 1 - model.endog] * model.var_weights[:, None]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(families.Binomial, "safe_links", model.family.links)
+            family = families.Binomial(model.family.link)
+            theirs = sm.GLM(counts, model.exog, family).fit(tol=1e-13)
+    assert_same(ours, theirs, "llf aic", rtol=1e-6)
 
 
 def test_glm_intervals(glms, data):

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from tests.partitioned.frames import N, Passes, clusters, from_parts, rows, split
+from tests.trials import text
 
 DATED = {"cutoff": "2021-03-26"}
 
@@ -111,6 +112,12 @@ def test_the_partitions_do_not_matter(keywords):
         for each in (from_parts(parts), split(data))
     )
     agree(found, wanted, 1e-5, 1e-5)
+
+
+def test_the_summary_counts_the_clusters():
+    data = table()
+    res = ks.rd("y ~ score", split(data), bandwidth=0.3).fit(**clusters(["school", "town"]))
+    assert f"No. Clusters: {data.school.nunique():,} and {data.town.nunique():,} " in text(res)
 
 
 @pytest.mark.parametrize("count", [600, N])

@@ -260,6 +260,7 @@ def additive_view(
                 _window_text(row),
                 fixed(row["df"], 2),
                 fixed(row["chi2"]),
+                fixed(row["chi2_df"], 2),
                 fixed(row["pvalue"]),
             ]
             for smooth, (name, row) in zip(smooths, terms.iterrows(), strict=True)

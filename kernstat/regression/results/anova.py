@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,14 @@ from scipy import special
 
 from kernstat.common.arrays import Array
 from kernstat.exceptions import unsupported
+from kernstat.inference.correlated import Serial, Shared
+from kernstat.regression.additive_estimation import AdditiveEstimation
+from kernstat.regression.additive_inference import OnKnots
+from kernstat.regression.additive_tests import test_curves
+from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.partitioned import PartitionedResults
 from kernstat.regression.results.results import LocalResults
+from kernstat.regression.specification import Options
 
 
 def anova(*results: Any) -> pd.DataFrame:
@@ -19,7 +27,11 @@ def anova(*results: Any) -> pd.DataFrame:
 
     It assumes equal variances and spans that were not selected. ``test_form`` and ``test_term``
     assume neither. Likelihood fits of one family are compared by their deviances, over the
-    dispersion of the largest.
+    dispersion of the largest; with an estimated negative binomial α, by their likelihood ratio.
+
+    That test does not hold for dependent rows, sampling weights or a sandwich `cov_type`. There,
+    the larger fit must only add linear terms, or only smooth ones, and they are tested together as
+    by its ``test_term``. Other comparisons are refused.
 
     Parameters
     ----------
@@ -29,7 +41,8 @@ def anova(*results: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        The columns of statsmodels' ``anova_lm``; for likelihood fits, `ssr` is the deviance.
+        The columns of statsmodels' ``anova_lm``; for likelihood fits, `ssr` is the deviance, or
+        -2 `llf` with an estimated α. Where the test is a χ², `F` is that over its df.
     """
     rows = [_rows(result) for result in results]
     if len(results) < 2:
@@ -49,15 +62,105 @@ def anova(*results: Any) -> pd.DataFrame:
     delta2 = np.array(
         [getattr(r, "delta2", r.df_resid) if squares else r.df_resid for r in results]
     )
+    by_ratio = _has_own_alphas(results)
+    ssr = np.array([-2 * result.llf for result in results]) if by_ratio else ssr
     largest = delta1.argmin()
     scale = (ssr[largest] if squares else results[largest].pearson_chi2) / delta1[largest]
     df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
     with np.errstate(divide="ignore", invalid="ignore"):
-        f = np.maximum(ss_diff / df_diff, 0) / scale
+        f = np.maximum(ss_diff / df_diff, 0) / (1 if by_ratio else scale)
         df_num = df_diff**2 / np.abs(np.r_[np.nan, np.diff(delta2)])
     pvalues = special.fdtrc(df_num, delta1[largest] ** 2 / delta2[largest], f)
+    if by_ratio:
+        pvalues = special.chdtrc(np.abs(df_diff), f * np.abs(df_diff))
+    if cause := next(filter(None, map(_departure, results)), None):
+        for j, pair in enumerate(pairwise(results), 1):
+            statistic, df, pvalues[j] = _test_added(*pair, cause)
+            f[j] = statistic / df if df else np.nan
     columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
     return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
+
+
+def _has_own_alphas(results: Sequence[Any]) -> bool:
+    """Return whether the fits are negative binomials whose deviances are at different α."""
+    families = [getattr(result.model, "family", None) for result in results]
+    alphas = {getattr(family, "alpha", None) for family in families}
+    if all(getattr(getattr(r, "_estimation", None), "alpha", None) for r in results):
+        return True
+    if len(alphas) > 1:
+        raise ValueError(
+            "anova needs negative binomial fits with one alpha, or each with its own estimate. "
+            "Give them the same family, or use test_term."
+        )
+    return False
+
+
+def _departure(result: Any) -> str | None:
+    """Return what a fit allows for, if anything, that the classical test does not."""
+    local = isinstance(result, LocalResults)
+    if local and result.model.data.sampled:
+        return "sampling weights"
+    if result.cov_type in ("nonrobust", "fixed scale"):
+        return None
+    if local and result.cov_type in ("local", "HAC") and result._estimation.errors.maxlags is None:
+        covariance = result._estimation.inference.covariance
+        covariance = covariance.whole if isinstance(covariance, OnKnots) else covariance
+        if isinstance(covariance, Shared):
+            return "tied rows that share an error"
+        return "serially dependent rows" if isinstance(covariance, Serial) else None
+    return f"cov_type={result.cov_type!r}"
+
+
+def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, float]:
+    """Return the χ², df and p-value of the terms that one fit adds, under its covariance."""
+    if isinstance(first, LocalResults) and isinstance(second, LocalResults):
+        for small, large in permutations([first._estimation, second._estimation]):
+            few, many = _smooths(small), _smooths(large)
+            names, known = list(large.data.linear_names), set(small.data.linear_names)
+            if not (_alike(small, large) and set(few) <= set(many) and known <= set(names)):
+                continue
+            columns = [j for j, name in enumerate(names) if name not in known]
+            curves = [j for j, smooth in enumerate(many) if smooth not in few]
+            if columns and not curves:
+                return large.effects.wald(columns)
+            if curves and not columns and isinstance(large, AdditiveEstimation):
+                return test_curves(large.inference, curves, "absent")
+    raise ValueError(
+        f"anova's F test does not hold for {cause}, unless fits with the same cov_type differ "
+        "only by added linear terms, or only by added smooths. Use test_term, test_form or "
+        "wald_test on the larger fit. If the rows are independent with equal variances, fit with "
+        "cov_type='nonrobust'."
+    )
+
+
+def _alike(one: Estimation, other: Estimation) -> bool:
+    """Return whether two fits have the same absorbed effects, offset and model of the errors."""
+
+    def parts(each: Estimation) -> list[Any]:
+        errors, absorbed = each.errors, [factor.name for factor in each.data.absorbed]
+        kind = errors.cov_type, errors.maxlags, errors.sampled
+        return [*kind, errors.groups, absorbed, each.data.offset]
+
+    return all(map(np.array_equal, parts(one), parts(other)))
+
+
+def _smooths(estimation: Estimation) -> list[tuple[Any, ...]]:
+    """Return for each curve what was asked of it, in a form that can be compared."""
+
+    def asked(options: Options) -> tuple[Any, ...]:
+        window = options.window.span, str(options.window.bandwidth)
+        return options.degree, options.kernel.name, options.selector, options.target_df, *window
+
+    data = estimation.data
+    if not isinstance(estimation, AdditiveEstimation):
+        return [(tuple(data.names), *asked(estimation.options))]
+    found = []
+    for piece in estimation.terms.pieces:
+        term, own, options = piece.smooth
+        by = [] if term.by_factor is None else [data.factors[term.by_factor].name]
+        by += [] if term.by_number is None else [data.numeric[term.by_number].name]
+        found.append((tuple(own.names), tuple(by), term.period, *asked(options)))
+    return found
 
 
 def _family(result: Any) -> str:
@@ -85,8 +188,8 @@ def _rows(result: Any) -> Array:
     y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
     weights = getattr(result.model, "iweights", weights)
     if isinstance(result, LocalResults):
-        if result.model.data.sampled:
-            raise ValueError("anova's F test does not hold for sampling weights. Use test_form.")
         y, weights = result._estimation.fit.y, result._estimation.fit.base.weights
+        if weights is not None and result.model.data.sampled:
+            weights = weights / weights.mean()
     table = np.array([y, np.broadcast_to(1.0 if weights is None else weights, len(y))])
     return table[:, np.lexsort(table)]

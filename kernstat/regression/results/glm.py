@@ -217,17 +217,17 @@ class LocalGLMResults(LocalResults):
         return InverseLink(self._fit, query, self.bias_correction)
 
     def _particulars(self) -> Particulars:
-        response = self._fit.response
+        response, assumed = self._fit.response, self._estimation.errors.scale
         return Particulars(
             statistics=[
                 ("Deviance Explained", fixed(self.rsquared)),
                 ("Deviance", number(self.deviance, 5)),
                 ("Pearson chi2", number(self.pearson_chi2, 5)),
-                ("Dispersion", number(self.dispersion)),
+                ("Pearson chi2 / df" if assumed else "Dispersion", number(self.dispersion)),
             ],
             rsquared=self.rsquared,
             settings=[("Model Family", response.name), ("Link Function", response.link_name)],
-            notes=list(self._overdispersion()),
+            notes=[*self._overdispersion(), *self._underdispersion()],
             scale="" if response.link_name == "Identity" else "link",
             variance="dispersion",
             weights="numbers of trials" if response.name == "Binomial" else Particulars.weights,
@@ -247,6 +247,12 @@ class LocalGLMResults(LocalResults):
                 f"The response is overdispersed: its variance is {self.dispersion:.3g} times the "
                 f"{response.name} family's. Standard errors {effect}."
             )
+
+    def _underdispersion(self) -> Iterator[str]:
+        errors = self._estimation.errors
+        floored = errors.cov_type == "local" and not errors.scale
+        if floored and self.dispersion < 0.9 * errors.least_scale:
+            yield f"Standard errors take the dispersion as at least {errors.least_scale:g}."
 
     def _observations(self) -> Observations:
         fit, response = self._fit, self._link

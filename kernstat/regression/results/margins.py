@@ -20,7 +20,6 @@ from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import fixed, number
 
 # The last is spelt as statsmodels spells it.
-_COLUMNS = ["dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
 _INSTEAD = {
     "atexog": "For chosen values, use get_prediction with deriv or others.",
     "dummy": "A factor always gets the change from its reference level; write C(x) to make one.",
@@ -75,10 +74,13 @@ class Margins:
         Returns
         -------
         DataFrame
-            A row for each effect, with statsmodels' columns.
+            A row for each effect, with statsmodels' columns. Where the p-values are Student's,
+            `t` and `Pr(>|t|)` stand for `z` and `Pr(>|z|)`.
         """
         columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, self.conf_int(alpha)]
-        return pd.DataFrame(np.column_stack(columns), self._names, _COLUMNS)
+        t = self._letter
+        heads = ["dy/dx", "Std. Err.", t, f"Pr(>|{t}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        return pd.DataFrame(np.column_stack(columns), self._names, heads)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the effects.
@@ -105,7 +107,7 @@ class Margins:
             ]
             for name, *row in self.summary_frame(alpha).itertuples()
         ]
-        t = "t" if (self._effects.df < np.inf).any() else "z"
+        t = self._letter
         heads = ["", "dy/dx", "std err", t, f"P>|{t}|", *wording.limit_names(alpha)]
         note = f"Some effects leave out {wording.counted(left_out, 'row')} far from the others."
         return Summary(
@@ -115,6 +117,10 @@ class Margins:
             [Table("Slopes, and changes from the reference level", heads, rows)],
             [note] if left_out else [],
         )
+
+    @property
+    def _letter(self) -> str:
+        return "t" if (self._effects.df < np.inf).any() else "z"
 
     def __repr__(self) -> str:
         return f"<Margins of {', '.join(self._names)}, at={self._at!r}>"

@@ -89,8 +89,8 @@ def additive_notes(estimation: Estimation, particulars: Particulars, smooth: boo
         "centred on a finer fit, to allow for" if estimation.errors.bias_correction else "silent on"
     )
     terms = (
-        "Smooth terms are centred, so their df leave out the level. A term's test is of no effect, "
-        f"given the other terms. Its intervals are {how} smoothing bias."
+        "Smooth terms are centred, so their df leave out the common level. A term's test is of no "
+        f"effect, given the other terms. Its intervals are {how} smoothing bias."
     )
     independent = "with a variance that changes smoothly", "each with its own variance"
     dependence = _dependence(estimation, "variance", particulars.known)

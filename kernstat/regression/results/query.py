@@ -78,7 +78,7 @@ class Query:
             return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
         if self.versus is not None:
             return Query(self.at).extrapolated(smoother) | Query(self.versus).extrapolated(smoother)
-        low, high = np.transpose([x[[0, -1]] for x in smoother.points.ranked])
+        low, high = np.reshape([x[[0, -1]] for x in smoother.points.ranked], (-1, 2)).T
         outside = ((self.at.x < low) | (self.at.x > high)).any(axis=1)
         return (
             outside | smoother.unbridged(self.at) | Support(smoother.points).outside_level(self.at)
@@ -115,6 +115,8 @@ def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
         raise TypeError(f"deriv must be an order or the name of a predictor, not {deriv!r}.")
     if order == 0:
         return VALUE
+    if not data.numeric:
+        raise ValueError("deriv needs a smooth term. For linear terms, use get_margeff().")
     if name is None and len(data.numeric) > 1:
         raise ValueError(
             f"With several predictors, deriv names one, as in deriv={data.numeric[0].name!r}, or "

@@ -127,6 +127,8 @@ class FitStatistics:
         """
         working = self._fit.working
         if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
+            if not working.base.points.x.shape[1]:
+                raise ValueError("method='difference' needs a smooth term to find neighbours by.")
             plain = smooth_part(working)
             return difference_scale(plain.base, plain.y)
         if not working.delta1:
@@ -152,25 +154,25 @@ class FitStatistics:
 
     @property
     def aic(self) -> float:
-        """-2 llf + 2k, with k = tr L."""
-        return self._fit.criteria.value("aic")
+        """-2 llf + 2k, with k = tr L, and 1 more for an estimated negative binomial α."""
+        return self._estimation.criterion("aic")
 
     @property
     def aicc(self) -> float:
-        """-2 llf + 2n(k + 1) / (n - k - 2)."""
-        return self._fit.criteria.value("aicc")
+        """-2 llf + 2n(k + 1) / (n - k - 2), with k = tr L."""
+        return self._estimation.criterion("aicc")
 
     @property
     def bic(self) -> float:
-        """-2 llf + k log n."""
-        return self._fit.criteria.value("bic")
+        """-2 llf + k log n, with the k of `aic`."""
+        return self._estimation.criterion("bic")
 
     @property
     def gcv(self) -> float:
         """Generalised cross-validation, n ssr / (n - k)²."""
-        return self._fit.criteria.value("gcv")
+        return self._estimation.criterion("gcv")
 
     @cached_property
     def cv(self) -> float:
         """Leave-one-out cross-validation, the mean of (resid / (1 - L_ii))²."""
-        return self._fit.criteria.value("cv")
+        return self._estimation.criterion("cv")

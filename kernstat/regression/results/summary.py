@@ -142,6 +142,6 @@ def criteria(estimation: Estimation) -> Pairs:
     return [
         ("Effective Dimension", fixed(estimation.data.nobs - fit.df_fit.delta1, 2)),
         ("Log-Likelihood", fixed(totals.llf, 2)),
-        *((name, fixed(totals.value(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
+        *((name, fixed(estimation.criterion(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
         ("GCV", number(totals.value("gcv"))),
     ]

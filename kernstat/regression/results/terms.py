@@ -47,7 +47,8 @@ class TermResults(LocalResults):
     def terms(self) -> pd.DataFrame:
         """Each smooth's `span` or `bandwidth`, its degrees of freedom, and the test of no effect.
 
-        A term with a curve for each level has a dict of windows, by level.
+        `df` is the curve's, and `chi2_df` the test's. A term with a curve for each level has a
+        dict of windows, by level.
         """
         rows = {}
         for name in self._smooths.names:
@@ -55,9 +56,10 @@ class TermResults(LocalResults):
             rows[name] = {
                 **self._smooths.describe(name),
                 "chi2": test.statistic,
+                "chi2_df": test.df,
                 "pvalue": test.pvalue,
             }
-        columns = ["span", "bandwidth", "df", "chi2", "pvalue"]
+        columns = ["span", "bandwidth", "df", "chi2", "chi2_df", "pvalue"]
         return pd.DataFrame(list(rows.values()), list(rows), columns)
 
     def _size(self, kind: str) -> Any:
@@ -195,10 +197,13 @@ class TermResults(LocalResults):
                 raise ValueError(unknown("null", null, ["constant", "linear", *self._data.names]))
             design = self._estimation.order.sort(self._data.null_design(null, capture()))
         outcome = test_curves(self._estimation.inference, self._smooths.curves(term), design)
-        return HypothesisTest(f"{term or 'the mean'} is {null}", *outcome)
+        whole = "each curve" if any(each.has_by for each in self._smooth_terms()) else "the mean"
+        return HypothesisTest(f"{term or whole} is {null}", *outcome)
 
     def test_term(self, name: str) -> HypothesisTest:
         """Test whether a term matters, given the others.
+
+        A smooth with `by` is tested whole: its level, unless another term holds it, and its shape.
 
         Parameters
         ----------
@@ -210,9 +215,10 @@ class TermResults(LocalResults):
         HypothesisTest
         """
         linear = self._data.linear_terms
-        if not isinstance(name, str) or name in linear or f"C({name})" in linear:
+        smooth = isinstance(name, str) and self._smooths.names
+        if not smooth or name in linear or f"C({name})" in linear:
             return hypothesis.test_term(self._estimation, name)
-        outcome = test_curves(self._estimation.inference, self._smooths.curves(name), "constant")
+        outcome = test_curves(self._estimation.inference, self._smooths.curves(name), "absent")
         return HypothesisTest(f"{name} has no effect", *outcome)
 
     def summary(self, alpha: float = 0.05) -> Summary:

@@ -16,7 +16,7 @@ def summarise_quantiles(q: Sequence[float], views: Sequence[AdditiveView], alpha
         rows = []
         for cells in zip(*(table.data[1:] for table in own), strict=True):
             for j, name in list(enumerate(own[0].data[0]))[1:]:
-                if name not in ("t", "z", "chi2"):
+                if name not in ("t", "z", "chi2", "chi2 df"):
                     label = cells[0][0] if j == 1 else f"  {'p-value' if '|' in name else name}"
                     rows.append([label, *(each[j] for each in cells)])
         tables.append(Table(own[0].title, heads, rows))

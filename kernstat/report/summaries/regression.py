@@ -27,7 +27,7 @@ def summarise(view: SummaryView, alpha: float) -> Summary:
 
 def summarise_additive(view: AdditiveView, alpha: float) -> Summary:
     """Return the summary of an additive model, with intervals at level 1 - `alpha`."""
-    heads = ["", "window", "df", "chi2", "p-value"]
+    heads = ["", "window", "df", "chi2", "chi2 df", "p-value"]
     tables = [_effects(view, alpha)] if view.names else []
     tables += [Table(_on_scale("Smooth terms", view), heads, view.terms)] if view.terms else []
     title = f"{view.title} Regression Results"

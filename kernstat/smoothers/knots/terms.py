@@ -84,10 +84,13 @@ def _intervals(knots: Array, x: Array) -> Array:
     return below
 
 
+FEWEST_KNOTS = 24
+
+
 def knot_budget(rows: float, curves: int) -> int:
     """Return how many knots one of some curves has on its rows, unless its window needs more."""
     share = min(sizes.KNOTS_SHARED / max(curves, 1), 1) ** 0.5
-    return int(max(sizes.KNOTS * share * max(rows, 1e4) ** 0.25, 24))
+    return int(max(sizes.KNOTS * share * max(rows, 1e4) ** 0.25, FEWEST_KNOTS))
 
 
 @dataclass(frozen=True, eq=False)
