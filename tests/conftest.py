@@ -2,10 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.engines import engine
+
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=[False, True], ids=["numpy", "compiled"])
+def each_engine(request):
+    with engine(request.param):
+        yield
 
 
 @pytest.fixture

@@ -149,8 +149,8 @@ class Joint(Estimator):
     def _mixture(self) -> tuple[Frame, Density]:
         frame = Frame.of(self._scaled, shares := self._units[1], self.kernel)
         centres, count = frame.shrunk(self._scaled), len(self.curves)
-        pairs, compiled = sizes.ROUGH_DENSITY_PAIRS, len(centres) > sizes.HUGE_ROWS
-        return frame, Density(centres, shares, GAUSSIAN, frame.widths, count, compiled, pairs)
+        pairs = sizes.ROUGH_DENSITY_PAIRS
+        return frame, Density(centres, shares, GAUSSIAN, frame.widths, count, pairs)
 
     def _located(self, at: Array) -> tuple[Array, Array]:
         """Return the points' coordinates, and the density's factor for the change of scale."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernstat import data as data_layer
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array
 from kernstat.common.validation import choice, flag, reject_unknown
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
@@ -22,7 +22,6 @@ from kernstat.density.results import KernelDensityResults, grouped_rows
 from kernstat.density.specification import DensitySpecification
 from kernstat.density.support import read_bounds, read_circle
 from kernstat.regression.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
-from kernstat.smoothers import backend
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.smoothers.partition import group_rows
 from kernstat.storage import Stored
@@ -180,9 +179,8 @@ class KernelDensity(Stored):
         """
         reject_unknown(others, ("bias_correction",), "keyword of fit()")
         bias_correction = flag("bias_correction", bias_correction)
-        compiled = backend.prefer_compiled(Points.numeric(self.data.points.x))
-        densities = [self.specification.choose(*rows, compiled) for rows in grouped_rows(self.data)]
-        return KernelDensityResults(self, densities, bias_correction, compiled)
+        densities = [self.specification.choose(*rows) for rows in grouped_rows(self.data)]
+        return KernelDensityResults(self, densities, bias_correction)
 
     def _to_state(self) -> dict[str, Any]:
         specification = self.specification

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.common.arrays import Points
 from kernstat.common.validation import flag
 from kernstat.data.partitioned.source import Source
 from kernstat.density.partitioned_results import PartitionedDensity, PooledDensity
 from kernstat.density.pooled import pool_levels
 from kernstat.density.sample import effective_rows
 from kernstat.regression.partitioned.model import Job, PartitionedModel
-from kernstat.smoothers import backend
 
 # The summary and the plots find quantiles among so many order statistics, shared by the levels.
 RULER_ROWS = 200_000
@@ -37,8 +35,7 @@ def _fit(job: Job) -> tuple[PooledDensity]:
     corrects = flag("bias_correction", job.keywords["bias_correction"])
     levels = pool_levels(job.rows.total, specification, sample.points, job.source.survey.nobs)
     counts = [level.counted.counts.sum() for level in levels]
-    compiled = backend.prefer_compiled(Points.numeric(np.concatenate([e.x for e in levels])))
-    densities = [specification.choose(x, w, compiled, counted) for x, w, counted in levels]
+    densities = [specification.choose(x, w, counted) for x, w, counted in levels]
     shown = [
         (
             level.ruler(

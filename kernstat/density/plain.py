@@ -36,8 +36,6 @@ class Density(Univariate):
         One width for each column.
     dimension : int
         How many columns the density is of; it is conditional on the rest.
-    compiled : bool
-        Use the compiled engine even for small passes.
     exact_pairs : float
         Past so many pairs of a point and a row, a joint Gaussian density is computed on cells.
     worth : ndarray or float
@@ -49,7 +47,6 @@ class Density(Univariate):
     kernel: Kernel
     bandwidth: Array
     dimension: int
-    compiled: bool
     exact_pairs: float = sizes.DENSITY_PAIRS
     worth: Array | float = 1.0
 
@@ -179,7 +176,6 @@ class Density(Univariate):
             np.ones(len(bandwidth), dtype=bool),
             (),
             exact=True,
-            compiled=self.compiled,
             kernel=self.kernel,
             degree=0,
             window=Fixed(bandwidth),
@@ -258,10 +254,9 @@ def _sums_on_cells(x: Array, weights: Array, h: Array, at: Array) -> Array:
 
     Across a cell of points its logarithm is nearly linear, with the slope of the mean shift.
     """
-    compiled = len(x) > sizes.HUGE_ROWS
     rows, points = (Partition.grid(Points.numeric(each), h / 3) for each in (x, at))
     x, weights, centres = rows.mean(x, weights), rows.mass(weights), points.mean(at)
-    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h), compiled)._joint[0]
+    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h))._joint[0]
     means, _, leverage = smoother.but(cutoff=CUTOFF).evaluate(Points.numeric(centres), list(x.T))
     slopes = np.nan_to_num(means - centres.T) / h[:, None] ** 2
     offsets = (each - points.repeat(centre) for each, centre in zip(at.T, centres.T, strict=True))

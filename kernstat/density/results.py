@@ -60,11 +60,9 @@ class KernelDensityResults(Stored):
         Whether intervals are built on the estimate with the narrower window.
     """
 
-    def __init__(
-        self, model: Any, densities: list[Estimator], bias_correction: bool, compiled: bool
-    ) -> None:
+    def __init__(self, model: Any, densities: list[Estimator], bias_correction: bool) -> None:
         self.model, self.bias_correction = model, bias_correction
-        self._densities, self._compiled = densities, compiled
+        self._densities = densities
         self._data: Dataset = model.data
         self._specification: DensitySpecification = model.specification
 
@@ -399,16 +397,15 @@ class KernelDensityResults(Stored):
         return {
             "model": self.model,
             "windows": [density.window for density in self._densities],
-            "compiled": self._compiled,
             "bias_correction": self.bias_correction,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model, compiled = state["model"], state["compiled"]
+        model = state["model"]
         groups = zip(grouped_rows(model.data), state["windows"], strict=True)
-        densities = [model.specification.build(*rows, compiled, window) for rows, window in groups]
-        return cls(model, densities, state["bias_correction"], compiled)
+        densities = [model.specification.build(*rows, window) for rows, window in groups]
+        return cls(model, densities, state["bias_correction"])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

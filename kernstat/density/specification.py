@@ -45,9 +45,7 @@ class DensitySpecification:
         """Return rows within one turn of any circle."""
         return x if self.circle is None else wrap(x, self.circle)
 
-    def choose(
-        self, x: Array, weights: Array | None, compiled: bool, counted: Counted | None = None
-    ) -> Estimator:
+    def choose(self, x: Array, weights: Array | None, counted: Counted | None = None) -> Estimator:
         """Return the density of some rows, choosing whatever is not given."""
         x, widths = self.wrapped(x), self.bandwidth
         if isinstance(widths, str) and widths == "auto":
@@ -57,15 +55,14 @@ class DensitySpecification:
             ]
             return curves[0] if len(curves) == 1 else Joint.chosen(x, weights, curves)
         if isinstance(widths, str):
-            pilot = Density(x, weights, self.kernel, np.ones(x.shape[1]), self.dimension, compiled)
+            pilot = Density(x, weights, self.kernel, np.ones(x.shape[1]), self.dimension)
             widths = select_bandwidth(pilot, widths, counted)
-        return self.build(x, weights, compiled, {"bandwidth": widths}, counted)
+        return self.build(x, weights, {"bandwidth": widths}, counted)
 
     def build(
         self,
         x: Array,
         weights: Array | None,
-        compiled: bool,
         window: dict[str, Any],
         counted: Counted | None = None,
     ) -> Estimator:
@@ -82,7 +79,7 @@ class DensitySpecification:
         widths = window["bandwidth"]
         if self.circle is None and not np.isfinite(self.bounds).any():
             worth = counted.worth if counted else 1.0
-            return Density(x, weights, self.kernel, widths, self.dimension, compiled, worth=worth)
+            return Density(x, weights, self.kernel, widths, self.dimension, worth=worth)
         bounds = np.where(np.isnan(self.bounds[0]), [-np.inf, np.inf], self.bounds[0])
         sample = Sample.as_given(x[:, 0], weights, counted)
         return Curve.given(sample, Axis(*bounds.tolist()), self.circle, widths[0])

@@ -67,7 +67,7 @@ class Combinations:
         """
         design, unit = self.design, self.weights / np.sqrt(np.abs(variances) + 1e-300)[:, None]
         mass = design.weights**2 * v
-        shares = np.maximum(quadratic(design.x, unit.T @ unit, design.compiled) * mass, 0)
+        shares = np.maximum(quadratic(design.x, unit.T @ unit) * mass, 0)
         order, ranked = sort_values(shares)
         total = np.cumsum(ranked)
         if not total[-1] > 0:

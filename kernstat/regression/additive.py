@@ -24,7 +24,6 @@ from kernstat.regression.options import SIZES, check_size, resolve
 from kernstat.regression.results.additive import AdditiveResults
 from kernstat.regression.results.families import pack_family, unpack_family
 from kernstat.regression.state import pack_options, unpack_options
-from kernstat.smoothers import backend
 from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.knots.smoother import DivergenceError
 from kernstat.smoothers.knots.terms import Term
@@ -140,12 +139,8 @@ class AdditiveModel(LocalGLM):
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
         errors = self._error_model(cov_type, cov_kwds, bias_correction, **extra)
-        terms = Terms(self.specification, self._compiled)
+        terms = Terms(self.specification)
         return self._settled(terms, errors, partial(AdditiveResults.of, self))
-
-    @property
-    def _compiled(self) -> bool:
-        return backend.SWEEP.suits(self.data.nobs) and backend.can_compile()
 
     def _error_model(
         self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any

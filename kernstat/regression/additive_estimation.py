@@ -91,7 +91,6 @@ class Terms:
     """What all the fits of an additive model share, whatever their windows."""
 
     specification: AdditiveSpecification
-    compiled: bool
     _smoothers: list[AdditiveSmoother] = field(default_factory=list)
 
     @cached_property
@@ -133,9 +132,7 @@ class Terms:
         def build(points: Points) -> tuple[Smoother, Order]:
             ordered = tuple(factor.ordered for factor in data.factors)
             local: Any = {name: getattr(options, name) for name in ("kernel", "degree", "window")}
-            return build_smoother(
-                points, None, options.measured, ordered, exact=True, compiled=self.compiled, **local
-            )
+            return build_smoother(points, None, options.measured, ordered, exact=True, **local)
 
         response = Response(self.specification.family)
         counted = response.known_scale and response.is_unitless and term.by_number is None
@@ -200,9 +197,7 @@ class Terms:
             if known.has_knots(curves):
                 return known.but(curves=curves)
         data = self.specification.data
-        smoother = AdditiveSmoother.of(
-            self.points, self.order.sort(data.weights), curves, self.compiled
-        )
+        smoother = AdditiveSmoother.of(self.points, self.order.sort(data.weights), curves)
         self._smoothers[:] = [identified(smoother, data.linear_names)]
         return self._smoothers[0]
 

@@ -140,7 +140,7 @@ class OnKnots(Covariance):
             return None
         factors = np.ones((2, len(sides[0]))) if slopes is None else slopes
         first, second = map(scaled, (additive.layout.basis(at, deriv) for at in sides), factors)
-        return quadratic(first - second, additive.mapped(deriv, [self.meat])[0], False)
+        return quadratic(first - second, additive.mapped(deriv, [self.meat])[0])
 
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""

@@ -47,7 +47,7 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
             (kept if null == "linear" else lines).extend(slopes @ unit[own])
         else:
             x, weights = layout.x, smoother.design.weights
-            equations = products(x, weights, False)[own, own], ((null.T * weights) @ x)[:, own].T
+            equations = products(x, weights)[own, own], ((null.T * weights) @ x)[:, own].T
             kept.extend(np.linalg.lstsq(*equations, rcond=1e-12)[0].T @ unit[own])
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]

@@ -56,8 +56,6 @@ class Estimation:
         What is assumed about the errors, with any groups in the caller's order.
     selection : Selection
         The window, and how it was found.
-    compiled : bool
-        Use the compiled engine even for small passes.
     started : (Fit, Order), optional
         What ``specification.start`` returned, if a selection has called it already.
     remarks : Remarks, optional
@@ -67,7 +65,6 @@ class Estimation:
     specification: Specification
     errors: ErrorModel
     selection: Selection
-    compiled: bool
     started: tuple[Fit, Order] | None = None
     remarks: Remarks | None = None
 
@@ -77,7 +74,7 @@ class Estimation:
 
     @cached_property
     def _started(self) -> tuple[Fit, Order]:
-        return self.started or self.specification.start(self.compiled)
+        return self.started or self.specification.start()
 
     @property
     def order(self) -> Order:
@@ -144,7 +141,7 @@ class Estimation:
             and not data.linear_names
             and all(each is None for each in (data.weights, data.repeats, data.offset))
         )
-        if not (plain and self.compiled) or query.at is None or data.nobs < HUGE_ROWS:
+        if not plain or query.at is None or data.nobs < HUGE_ROWS:
             return None
         assert data.y is not None and isinstance(h, np.ndarray)
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)

@@ -45,7 +45,6 @@ class LocalGLM(LocalPolynomial):
     _data_keywords = (*LocalPolynomial._data_keywords, "offset", "exposure")
     _keywords = (*(name for name in LocalPolynomial._keywords if name != "robust_iter"), "family")
 
-    _effort = 20.0
     _positional = ("endog", "exog", "family")
 
     def __init__(self, endog: Any, exog: Any, family: Any = None, **options: Any) -> None:

@@ -29,7 +29,6 @@ from kernstat.regression.smoothness import choose
 from kernstat.regression.specification import Loss, Options, Specification
 from kernstat.regression.state import pack_options, unpack_options
 from kernstat.selection.select import Selection
-from kernstat.smoothers import backend
 from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.kernels import Kernel
 from kernstat.storage import Stored
@@ -98,8 +97,6 @@ class LocalPolynomial(Stored):
     _title: ClassVar[str] = "Local Polynomial"
     _degree: ClassVar[int | None] = None
     _kernel: ClassVar[str] = "tricube"
-    # The work of a fit in plain NumPy, beside that of least squares.
-    _effort: ClassVar[float] = 1.0
     _results: ClassVar[type[LocalResults]] = LocalResults
     _data_keywords: ClassVar[tuple[str, ...]] = (*WEIGHTS, "missing", "subset")
     _keywords: ClassVar[tuple[str, ...]] = (
@@ -335,17 +332,16 @@ class LocalPolynomial(Stored):
 
     def _fit(self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any) -> Any:
         model, options = self.specification, self.specification.options
-        compiled = backend.prefer_compiled(self.data.points, self._effort)
         errors = self._error_model(cov_type, cov_kwds, bias_correction, **extra)
         selection, started = Selection(options.window), None
         if not options.is_settled:
-            fit, order = started = model.start(compiled)
+            fit, order = started = model.start()
             assumed = errors = replace(errors, selected=options.selector is not None)
             if cov_type is None and not (options.window.automatic or has_dates(self.data)):
                 # A criterion asked for by name keeps its meaning on evenly spaced numbers.
                 assumed = replace(errors, cov_type="local", groups=None)
             selection = choose(fit, options, assumed.in_order(order))
-        return self._results(self, Estimation(model, errors, selection, compiled, started))
+        return self._results(self, Estimation(model, errors, selection, started))
 
     def _error_model(
         self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, **extra: Any

@@ -94,7 +94,7 @@ class LocalQuantile(AdditiveModel):
         reject_unknown(others, ("q", "cov_type", "cov_kwds", "bias_correction"), "keyword of fit()")
         levels = self._levels(q)
         errors = self._error_model(cov_type, cov_kwds, bias_correction)
-        terms = QuantileTerms(self.specification, self._compiled)
+        terms = QuantileTerms(self.specification)
         fits = []
         for each in levels:
             least = tuning.ROWS_BEYOND / (self.data.nobs * min(each, 1 - each))

@@ -84,20 +84,20 @@ class Specification:
             data
         )
 
-    def start(self, compiled: bool) -> tuple[Fit, Order]:
+    def start(self) -> tuple[Fit, Order]:
         """Return the fit with the window as given, and the order of its rows."""
         data = self.data
         copies = Order.repeating(data.repeats)
         points = data.points if copies.rows is None else data.points[copies.rows]
         tiebreaks = [copies.sort(data.y), *points.columns.sort_keys()]
-        smoother, order = self.smoother(points, copies.sort(data.weights), compiled, tiebreaks)
+        smoother, order = self.smoother(points, copies.sort(data.weights), tiebreaks)
         if not self.options.exact:
-            smoother = KnotSmoother.serving(smoother, compiled)
+            smoother = KnotSmoother.serving(smoother)
         order = copies.then(order)
         return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
 
     def smoother(
-        self, points: Points, weights: Array | None, compiled: bool, tiebreaks: Sequence[Array] = ()
+        self, points: Points, weights: Array | None, tiebreaks: Sequence[Array] = ()
     ) -> tuple[Smoother, Order]:
         """Return the model's smoother on some rows, and the order in which it holds them."""
         options = self.options
@@ -107,7 +107,6 @@ class Specification:
             options.measured,
             tuple(each.ordered for each in self.data.factors),
             exact=options.exact,
-            compiled=compiled,
             tiebreaks=tiebreaks,
             kernel=options.kernel,
             degree=options.degree,

@@ -20,8 +20,6 @@ EDGE = 1e-11
 # In standard deviations: past the first the Gaussian is below rounding unless a window is
 # ill-conditioned, and past the second it underflows.
 GAUSSIAN_NEAR, GAUSSIAN_FAR = 10.0, 38.0
-# A row supports a surface's window if K(u)/K(0) is above this.
-SUPPORT_WEIGHT = 0.05
 
 
 def highest_degree(predictors: int) -> int:

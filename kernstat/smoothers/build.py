@@ -26,7 +26,6 @@ def build_smoother(
     ordered: tuple[bool, ...],
     *,
     exact: bool,
-    compiled: bool,
     tiebreaks: Sequence[Array] = (),
     **options: Any,
 ) -> tuple[Smoother, Order]:
@@ -38,7 +37,7 @@ def build_smoother(
     smoother: Smoother
     if points.on_line:
         order, x = sort_values(points.x[:, 0])
-        smoother = LineSmoother.of(x, weights=order.sort(weights), compiled=compiled, **options)
+        smoother = LineSmoother.of(x, weights=order.sort(weights), **options)
     else:
         # A copy keeps the sorted columns from staying with the caller's data.
         own, order, boxes = replace(points), Order(None), None
@@ -50,7 +49,7 @@ def build_smoother(
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
         local = Points(order.sort(points.x), order.sort(points.codes), points.x[:, :0])
         vars(local)["ranked"] = own.ranked
-        options |= {"weights": order.sort(weights), "exact": exact, "compiled": compiled}
+        options |= {"weights": order.sort(weights), "exact": exact}
         smoother = SurfaceSmoother.of(local, geometry, boxes, **options)
     if points.linear.shape[1]:
         linear = points.columns if order.rows is None else points.columns[order.rows]
@@ -74,6 +73,4 @@ def as_surface(smoother: Smoother, exact: bool) -> SurfaceSmoother:
         return smoother
     assert isinstance(smoother, LineSmoother)
     geometry = Geometry.of(smoother.points, np.ones(1, dtype=bool), ())
-    return SurfaceSmoother.of(
-        smoother.points, geometry, exact=exact, compiled=smoother.compiled, **smoother.options()
-    )
+    return SurfaceSmoother.of(smoother.points, geometry, exact=exact, **smoother.options())

@@ -9,6 +9,8 @@ from kernstat.smoothers.base import GAUSSIAN_NEAR
 
 # Rounding errors may be amplified this much before a point is handed back as lost.
 TOLERANCE = 4e6
+# A row supports a surface's window if K(u)/K(0) is above this.
+SUPPORT_WEIGHT = 0.05
 
 
 def left_out(mass: float) -> float:

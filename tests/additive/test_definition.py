@@ -143,15 +143,15 @@ def test_arrays_and_shuffled_rows_give_the_formula_fit():
     assert_allclose(other.terms.df, res.terms.df, rtol=1e-6)
 
 
-def test_compiled_loops_agree_with_sparse_products():
+@pytest.mark.usefixtures("each_engine")
+def test_products_of_sparse_rows_are_those_of_dense_ones():
     from kernstat.smoothers.knots import design
 
     x = design.indicators(np.c_[DATA.unit, DATA.w], [DATA.unit.max() + 1, 4])
     x, matrix = design.scaled(x, DATA.z), np.random.default_rng(0).random((x.shape[1],) * 2)
     dense = x.toarray()
-    for compiled in (False, True):
-        assert_allclose(design.gram(x, DATA.u.to_numpy(), compiled), dense.T * [*DATA.u] @ dense)
-        assert_allclose(design.quadratic(x, matrix, compiled), np.diag(dense @ matrix @ dense.T))
+    assert_allclose(design.gram(x, DATA.u.to_numpy()), dense.T * [*DATA.u] @ dense)
+    assert_allclose(design.quadratic(x, matrix), np.diag(dense @ matrix @ dense.T))
 
 
 def test_the_negative_binomial_dispersion_is_the_likelihoods():

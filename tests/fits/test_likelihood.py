@@ -6,7 +6,7 @@ import statsmodels.api as sm
 
 import kernstat as ks
 from kernstat.inference.family import Response
-from kernstat.smoothers import backend
+from tests.engines import by_both
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
@@ -47,10 +47,9 @@ LINKS = {
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.usefixtures("each_engine")
 @pytest.mark.parametrize(("name", "link"), [(f, link) for f in LINKS for link in LINKS[f]])
-def test_every_link_gives_the_weighted_glm(name, link, compiled, rng, monkeypatch):
-    monkeypatch.setattr(backend, "prefer_compiled", lambda *_: compiled)
+def test_every_link_gives_the_weighted_glm(name, link, rng):
     links, x = sm.families.links, rng.random(600)
     options = {"check_link": False} | ({"alpha": 0.5} if name == "NegativeBinomial" else {})
     link = getattr(links, link)() if isinstance(link, str) else links.Power(link)
@@ -75,16 +74,12 @@ def test_every_link_gives_the_weighted_glm(name, link, compiled, rng, monkeypatc
 @pytest.mark.parametrize(
     ("name", "link"), [("Poisson", "Identity"), ("Binomial", "Identity"), ("Binomial", "Log")]
 )
-def test_a_curve_near_the_end_of_its_range_is_smooth(name, link, kernel, rng, monkeypatch):
+def test_a_curve_near_the_end_of_its_range_is_smooth(name, link, kernel, rng):
     x, grid = rng.random(800), np.linspace(0.05, 0.95, 300)
     y = 1.0 * (rng.random(800) < 0.5 + 0.45 * np.sin(8 * x))
-    family, curves = getattr(sm.families, name)(getattr(sm.families.links, link)()), []
-    for compiled in (False, True):
-        monkeypatch.setattr(backend, "prefer_compiled", lambda *_, compiled=compiled: compiled)
-        model = ks.LocalGLM(
-            y, x, family, bandwidth=0.2 if kernel == "tricube" else 0.08, kernel=kernel
-        )
-        curves.append(model.fit().predict(grid))
+    family = getattr(sm.families, name)(getattr(sm.families.links, link)())
+    model = ks.LocalGLM(y, x, family, bandwidth=0.2 if kernel == "tricube" else 0.08, kernel=kernel)
+    curves = by_both(lambda: model.fit().predict(grid))
     np.testing.assert_allclose(*curves, atol=1e-6)
     assert np.abs(np.diff(curves[0], 2)).max() < 0.005
     assert np.abs(curves[0] - 0.5 - 0.45 * np.sin(8 * grid)).max() < 0.2

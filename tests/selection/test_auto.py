@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from kernstat.smoothers import backend
 from tests.kinds import KINDS, at, kinds, numbers, sample
 from tests.trials import least
 
@@ -117,9 +116,8 @@ def test_a_given_degree_is_obeyed(degree):
 
 
 @kinds("locpoly", "loess", "nadaraya_watson", "surface", "factor")
-@pytest.mark.parametrize("compiled", [False, True])
-def test_each_point_is_one_least_squares_problem(model, compiled, monkeypatch):
-    monkeypatch.setattr(backend.Engine, "suits", lambda *_: compiled)
+@pytest.mark.usefixtures("each_engine")
+def test_each_point_is_one_least_squares_problem(model):
     data = design("gap", 200)
     res = model(data).fit()
     assert_allclose(res.smoother_matrix @ data.y, res.fittedvalues, rtol=1e-9)
@@ -132,9 +130,8 @@ def test_each_point_is_one_least_squares_problem(model, compiled, monkeypatch):
         assert_allclose([beta[0], local.params[0]], res.predict(at([x])).iloc[0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_damped_likelihood_solves_its_working_problem(compiled, monkeypatch):
-    monkeypatch.setattr(backend.Engine, "suits", lambda *_: compiled)
+@pytest.mark.usefixtures("each_engine")
+def test_a_damped_likelihood_solves_its_working_problem():
     data = design("gap")
     data["y"] = np.random.default_rng(0).poisson(np.exp(np.sin(8 * data.x) + 1))
     res = ks.local_glm("y ~ x", data, family="poisson").fit()

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from kernstat.smoothers import backend
 from tests.kinds import at, sample
 
 PACKAGE = Path(ks.__file__).parent
@@ -38,7 +38,7 @@ class Install:
         self.package, self.cache = folder / "kernstat", folder / "cache"
         shutil.copytree(PACKAGE, self.package, ignore=shutil.ignore_patterns("__pycache__"))
         # This spares each process the import of pandas and statsmodels.
-        (self.package / "__init__.py").write_text("")
+        (self.package / "__init__.py").write_text("__version__ = '1'")
         self.upgrade(1)
 
     def upgrade(self, value):
@@ -71,36 +71,34 @@ def test_an_upgrade_replaces_the_cached_code(install):
 
 
 def test_a_process_that_outlives_an_upgrade_leaves_no_old_code(install):
-    upgrade = "print('PROBE = 2', file=open('kernstat/smoothers/kernels.py', 'a'), flush=True)"
-    assert (
-        install.run(f"import kernstat.smoothers.kernels, kernstat.smoothers.backend; {upgrade}")[0]
-        == 1
-    )
-    assert install.run()[0] == 2
+    upgrade = """import kernstat.smoothers.kernels
+print("PROBE = 2", file=open("kernstat/smoothers/kernels.py", "a"), flush=True)
+print("__version__ = '2'", file=open("kernstat/__init__.py", "w"), flush=True)"""
+    assert [install.run(upgrade)[0], install.run()[0]] == [1, 2]
 
 
-def test_the_key_covers_every_file_that_an_engine_imports(install, monkeypatch):
-    sources = {path: path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
-    engines = [path for path, text in sources.items() if "kernstat.smoothers.jit" in text]
-    names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in engines]
-    script = f"import sys, {', '.join(names)}\n"
-    script += "for k, m in sys.modules.items(): k.startswith('kernstat') and print(m.__file__)"
-    imported = python(script, install.package.parent).decode().splitlines()
-    assert str(install.package / "smoothers/kernels.py") in imported
-    monkeypatch.setattr(backend, "__file__", str(install.package / "smoothers/backend.py"))
-    digests = {backend.source_digest()}
-    for path in imported:
-        with open(path, "a") as file:
-            file.write("\n")
-        digests.add(backend.source_digest())
-    assert len(digests) == len(imported) + 1
+def test_the_key_covers_what_compiled_code_imports():
+    from kernstat.smoothers.jit.compiler import SOURCES
+
+    covered = {path for each in SOURCES for path in PACKAGE.glob(each)}
+    assert all(any(PACKAGE.glob(each)) for each in SOURCES)
+    # These give types, or serve only the Python around the loops.
+    harmless = ("kernstat.common.", "kernstat.smoothers.line.windows")
+    for path in PACKAGE.rglob("*.py"):
+        imports = re.findall(r"^from (kernstat\.\S+) import", path.read_text("utf-8"), re.M)
+        if any(name.startswith("kernstat.smoothers.jit") for name in imports):
+            needed = [name for name in imports if not name.startswith(harmless)]
+            files = {
+                PACKAGE.parent.joinpath(*name.split(".")).with_suffix(".py") for name in needed
+            }
+            assert {path, *filter(Path.exists, files)} <= covered
 
 
 def test_a_damaged_cache_is_replaced(install):
     install.run()
-    for damage in (lambda b: b[: len(b) // 2], lambda b: b[:400] + bytes(200) + b[600:]):
-        for path in install.files():
-            path.write_bytes(damage(path.read_bytes()))
+    for pattern in ("*.nbc", "*.nbi"):
+        for path in install.cache.rglob(pattern):
+            path.write_bytes(path.read_bytes()[:100])
         assert install.run() == (1, False)
     assert install.run() == (1, True)
 
@@ -125,30 +123,18 @@ def test_a_cache_folder_that_cannot_be_used(install):
 FIRST_FITS = """
 import sys
 import kernstat as ks
-from kernstat.smoothers.backend import SWEEP
 from tests.kinds import sample
 ks.locpoly("y ~ x", sample(n=2000), kernel="gaussian", bandwidth="cv").fit()
+ks.locpoly("y ~ x", sample(n=40_000)).fit().conf_band()
+ks.locpoly("y ~ x + z", sample(n=300)).fit().conf_band()
 print("numba" in sys.modules)
-res = ks.locpoly("y ~ x", sample(n=40_000)).fit()
-res.conf_band()
-print(SWEEP.is_stored(), res._estimation.compiled)
+ks.loess("y ~ x + z", sample(n=20_000), span=0.3).fit().fittedvalues
+print("kernstat.smoothers.surface.scan.driver" in sys.modules)
 """
 
 
-def test_a_first_fit_loads_stored_code_but_waits_for_no_compiler(tmp_path):
-    root = Path(__file__).parents[2]
-    assert python(FIRST_FITS, root, NUMBA_CACHE_DIR=str(tmp_path)).split() == [b"False"] * 3
-    backend.SWEEP.load()
-    ks.locpoly("y ~ x", sample(), span=0.3).fit().predict([0.5])
-    assert python(FIRST_FITS, root).split() == [b"False", b"True", b"True"]
-
-
-def test_many_small_fits_repay_the_compiler(monkeypatch):
-    engine = backend.Engine("any", 5.0, 20_000, 300_000)
-    monkeypatch.setattr(engine, "is_stored", lambda: False)
-    assert not engine.suits(100_000, effort=20) and engine.suits(1_000_000)
-    engine.charge(6 * backend.PAIRS_PER_SECOND)
-    assert engine.suits(100)
+def test_only_a_large_job_waits_for_the_compiler():
+    assert python(FIRST_FITS, Path(__file__).parents[2]).split() == [b"False", b"True"]
 
 
 def large_fits():

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat.common.arrays import Points
-from kernstat.smoothers import backend
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.build import build_smoother
@@ -17,6 +16,7 @@ from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree
 from kernstat.smoothers.windows import Fixed, Nearest
+from tests.engines import by_both
 
 DESIGNS = {
     "uniform": lambda rng, shape: rng.random(shape),
@@ -45,7 +45,6 @@ def draw(seed, narrow=False):
         measured,
         (False, True)[:factors],
         exact=True,
-        compiled=True,
         kernel=list(KERNELS.values())[seed % 7],
         degree=int(rng.integers(3)),
         window=window,
@@ -75,10 +74,10 @@ def definition(smoother, j, deriv):
 
 
 @pytest.mark.parametrize("seed", range(56))
-@pytest.mark.parametrize("compiled", [True, False])
-def test_a_pass_is_the_definition(seed, compiled):
+@pytest.mark.usefixtures("each_engine")
+def test_a_pass_is_the_definition(seed):
     smoother, deriv, rng = draw(seed)
-    smoother, x = smoother.but(compiled=compiled), smoother.points.x
+    x = smoother.points.x
     rows = np.argsort(np.abs((x - np.median(x, axis=0)) / x.std(axis=0)).max(axis=1))[:300:25]
     l = np.array([definition(smoother, j, deriv) for j in rows])
     y, v, u = rng.normal(size=(2, len(x))), rng.random(len(x)), rng.normal(size=(2, len(rows)))
@@ -93,9 +92,9 @@ def test_a_pass_is_the_definition(seed, compiled):
 def test_thin_windows_grow_alike_in_both_solvers(seed):
     smoother, deriv, rng = draw(seed, narrow=True)
     smoother, y = smoother.but(widened=True), rng.normal(size=smoother.nobs)
-    at, plain = smoother.points[:60], smoother.but(compiled=False)
-    assert_allclose(smoother.bandwidths(at), plain.bandwidths(at), rtol=1e-9)
-    found, wanted = (each.apply(at, y, deriv) for each in (smoother, plain))
+    at = smoother.points[:60]
+    assert_allclose(*by_both(lambda: smoother.bandwidths(at)), rtol=1e-9)
+    found, wanted = by_both(lambda: smoother.apply(at, y, deriv))
     assert_allclose(found, wanted, atol=1e-8 * np.abs(wanted).max(), equal_nan=False)
 
 
@@ -124,10 +123,9 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.usefixtures("each_engine")
 @pytest.mark.parametrize("predictors", [1, 2])
-def test_local_likelihood_is_a_weighted_glm(name, compiled, predictors, monkeypatch):
-    monkeypatch.setattr(backend, "prefer_compiled", lambda *_: compiled)
+def test_local_likelihood_is_a_weighted_glm(name, predictors):
     (family, respond), rng = FAMILIES[name], np.random.default_rng(4)
     x, offset = rng.random((700, predictors)), rng.normal(0, 0.3, 700)
     y, h, at = respond(rng, np.exp(np.sin(4 * x.sum(axis=1)) + offset)), 0.45, x[:1]
@@ -152,5 +150,5 @@ def test_windows_with_few_values_of_a_discrete_predictor(degree, deriv):
     x = np.column_stack([rng.random(1500), rng.integers(4, size=1500)])
     y, at = rng.normal(size=1500), Points.numeric(np.r_[x[:40], [[0.5, 0.3], [0.2, 1.5]]])
     smoother = ks.LocalPolynomial(y, x, degree=degree, span=0.1).fit()._fit.base
-    found, wanted = (smoother.but(compiled=flag).apply(at, y, deriv) for flag in (True, False))
+    found, wanted = by_both(lambda: smoother.apply(at, y, deriv))
     assert_allclose(found, wanted, atol=1e-7, equal_nan=False)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import kernstat as ks
 from kernstat.common.arrays import Points
-from kernstat.smoothers import backend
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.line import direct, passes, walks
@@ -19,6 +18,7 @@ from kernstat.smoothers.line.sweep import walks as loops
 from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values, sorted_copy
 from kernstat.smoothers.windows import Fixed, Nearest, Varying
+from tests.engines import by_both, engine
 
 DESIGNS = {
     "uniform": lambda rng, n: rng.random(n),
@@ -30,9 +30,9 @@ DESIGNS = {
 }
 
 
-def smoother(x, kernel, degree, window, weights=None, compiled=True):
+def smoother(x, kernel, degree, window, weights=None):
     options = {"kernel": KERNELS[kernel], "degree": degree, "window": window, "weights": weights}
-    return LineSmoother.of(x, compiled=compiled, **options)
+    return LineSmoother.of(x, **options)
 
 
 @contextmanager
@@ -77,16 +77,16 @@ def test_the_sweeps_agree_with_the_direct_solver(
     x, y, v = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n), rng.random(n) + 0.1
     window = Fixed(np.array([size * x.std()])) if fixed else Nearest(size)
     swept = smoother(x, kernel, degree, window, rng.lognormal(size=n) if weighted else None)
-    plain, deriv = swept.but(compiled=False), Deriv(min(order, degree))
+    deriv = Deriv(min(order, degree))
     u = rng.standard_normal((1, n))
     places = (None, Points.numeric(rng.uniform(x[0], x[-1], 40)))
 
-    def results(each, pays):
-        with sweeping(pays):
-            return [each.evaluate(at, [y], [v], deriv) for at in places], each.transpose(None, u)
+    def results(compiled, pays):
+        with engine(compiled), sweeping(pays):
+            return [swept.evaluate(at, [y], [v], deriv) for at in places], swept.transpose(None, u)
 
-    wanted, transposed = results(plain, False)
-    for found, back in (results(swept, True), results(plain, True)):
+    wanted, transposed = results(False, False)
+    for found, back in (results(True, True), results(False, True)):
         for ours, true in zip(found, wanted, strict=True):
             scale = np.sqrt(np.maximum(true.variances, 0 if deriv.order else 1))
             np.testing.assert_allclose(ours.values / scale, true.values / scale, rtol=0, atol=1e-8)
@@ -106,8 +106,7 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
     u = np.abs(x - x[row]) / radius
     weights = KERNELS[kernel](u) * (u < (1 if KERNELS[kernel].compact else np.inf))
     true = exact_row(x, weights, x[row], degree)
-    for each in (swept, swept.but(compiled=False)):
-        estimates = each.evaluate(None, [y], [np.ones(50)])
+    for estimates in by_both(lambda: swept.evaluate(None, [y], [np.ones(50)])):
         assert estimates.values[0, row] == pytest.approx(true @ y, abs=1e-8)
         assert estimates.variances[0, row] == pytest.approx(true @ true, rel=1e-8)
 
@@ -116,13 +115,11 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
 @pytest.mark.parametrize(
     ("kernel", "degree"), [("tricube", 2), ("epanechnikov", 4), ("gaussian", 1)]
 )
-@pytest.mark.parametrize("compiled", [False, True])
-def test_large_data_stay_exact_and_off_the_quadratic_path(
-    design, kernel, degree, compiled, monkeypatch
-):
+@pytest.mark.usefixtures("each_engine")
+def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree, monkeypatch):
     rng, n, solved = np.random.default_rng(1), 60_000, []
     x, y = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n)
-    swept, solve = smoother(x, kernel, degree, Nearest(0.4), None, compiled), direct.solve
+    swept, solve = smoother(x, kernel, degree, Nearest(0.4)), direct.solve
     with monkeypatch.context() as patch:
         patch.setattr(direct, "solve", lambda x, *rest: solved.append(x.size) or solve(x, *rest))
         estimates = swept.evaluate(None, [y], [np.ones(n)])
@@ -158,9 +155,7 @@ def test_a_bandwidth_function_may_move_the_edges_backwards():
     rng = np.random.default_rng(2)
     x, y = np.sort(rng.random(2000)), rng.standard_normal(2000)
     swept = smoother(x, "tricube", 2, Varying(lambda x: 0.1 + 0.06 * np.sin(60 * x)))
-    np.testing.assert_allclose(
-        swept.apply(None, y), swept.but(compiled=False).apply(None, y), atol=1e-9
-    )
+    np.testing.assert_allclose(*by_both(lambda: swept.apply(None, y)), atol=1e-9)
 
 
 @pytest.mark.parametrize("degree", [0, 1, 3])
@@ -177,17 +172,17 @@ def test_a_gaussian_curve_on_unsorted_rows_is_exact_far_into_its_tails(degree):
 @pytest.mark.parametrize(
     ("design", "n"), [*((design, 200) for design in DESIGNS), ("uniform", 1200)]
 )
-def test_which_smoother_ran_changes_no_result(model, design, n, monkeypatch):
+def test_which_smoother_ran_changes_no_result(model, design, n):
     rng = np.random.default_rng(4)
     x = DESIGNS[design](rng, n)
     y = np.sin(3 * (x - x.mean()) / x.std()) + 0.3 * rng.standard_normal(n)
-    outcomes = []
-    for compiled in (False, True):
-        monkeypatch.setattr(backend, "prefer_compiled", lambda *_, compiled=compiled: compiled)
+
+    def outcome():
         res = model(y, x).fit()
         interval = res.get_prediction(x[:9]).conf_int().ravel()
-        outcomes.append(np.r_[res.span or res.bandwidth, res.scale, res.fittedvalues, interval])
-    np.testing.assert_allclose(*outcomes, rtol=1e-8, atol=1e-8)
+        return np.r_[res.span or res.bandwidth, res.scale, res.fittedvalues, interval]
+
+    np.testing.assert_allclose(*by_both(outcome), rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize("design", [*DESIGNS.values(), lambda rng, n: np.r_[-1e12, rng.random(n)]])

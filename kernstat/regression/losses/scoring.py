@@ -6,11 +6,10 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.family import Response
-from kernstat.smoothers.backend import SCAN, engine_for, load
+from kernstat.smoothers.backend import SCAN, load
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.polynomials import LocalDesign, solve_grams
-from kernstat.smoothers.surface.problem import PAIRS_IN_ONE
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # Scoring stops once the mean squared change of the linear predictor is this small.
@@ -45,8 +44,6 @@ def solve_windows(
         table = SCAN.load().solve(problem, at, radius, deriv, [*columns], np.zeros(1), none, scan)[
             0
         ][[1, 2, 0]]
-    elif response.form:
-        engine_for(at).charge(PASSES * len(at) * windows.nobs / PAIRS_IN_ONE)
 
     def solve(block: direct.Block) -> Array:
         near, design, prior = block.near, block.solution.design, block.solution.weight

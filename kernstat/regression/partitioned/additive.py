@@ -37,7 +37,7 @@ def fit_terms(
 ) -> tuple[AdditiveResults, Carried]:
     """Return the results on the sample's rows, with the sums of all, and what predicts."""
     weighted, is_sum = job.rows.weighted(model.data), model is job.model
-    terms = Terms(replace(model.specification, data=weighted), True)
+    terms = Terms(replace(model.specification, data=weighted))
     errors = replace(errors, selected=any(each.smooth.options.selector for each in terms.pieces))
     pilot = _pilot(job, terms)
     terms = _on_cells(terms, pilot.cells, 1 if is_sum else sizes.LONE_FINER)
@@ -48,7 +48,7 @@ def fit_terms(
     fit, step, sums = _scored(job, fit, step, Report(errors, dependence, is_sum))
 
     specification = replace(model.specification, data=job.data(sums["nobs"]))
-    parts = (specification, errors, Selection(Nearest(1.0)), True)
+    parts = (specification, errors, Selection(Nearest(1.0)))
     estimation = AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=pilot.alpha)
     noise = None if is_sum else _noise(terms.pieces[0], pilot.cells[0], errors)
     null = _settle(estimation, fit, step, sums, noise)
@@ -144,7 +144,7 @@ def _on_sample(terms: Terms) -> tuple[AdditiveFit, float | None]:
 def _with_pieces(terms: Terms, pieces: list[Piece]) -> Terms:
     """Return the terms with other pieces, whose knots are few enough for a worker to sum over."""
     most = (min(sizes.PARTITIONED_KNOTS / max(len(pieces), 1), sizes.MAX_KNOTS) / sizes.KNOTS) ** 4
-    other = Terms(terms.specification, terms.compiled)
+    other = Terms(terms.specification)
     vars(other)["pieces"] = [piece._replace(nobs=min(piece.nobs, most)) for piece in pieces]
     return other
 

@@ -66,7 +66,7 @@ class Residuals:
             sums["cell pearson"] = np.bincount(labels, scores.counted(scores.squares), size)
         if self.dependence and self.curve:
             x = _basis(self.curve, chunk.points)
-            sums |= {"meat": gram(x, squares, True), **self.dependence.measure(chunk, x, scores)}
+            sums |= {"meat": gram(x, squares), **self.dependence.measure(chunk, x, scores)}
         return sums
 
 
@@ -138,7 +138,7 @@ class _Known(Covariance):
         return np.nan_to_num(rows @ self.projection[0] @ self.projection[1])
 
     def _with_excess(self, own: Array, knots: Array) -> Array:
-        added = np.max([quadratic(knots, each, False) for each in self.excess], axis=0)
+        added = np.max([quadratic(knots, each) for each in self.excess], axis=0)
         return np.maximum(own + added, 0.01 * own)
 
     def _df(self, knots: Array) -> Array:
@@ -246,7 +246,7 @@ class PooledInference(Inference):
     def _projection(self) -> tuple[Any, Array]:
         assert self.residuals.curve is not None
         basis = _basis(self.residuals.curve, self.nodes.points)
-        products = gram(basis, 1 / self.fit.working.base.unit_variance, False)
+        products = gram(basis, 1 / self.fit.working.base.unit_variance)
         norm = np.sqrt(np.diag(products)) + 1e-150
         inverse = np.linalg.pinv(products / norm / norm[:, None], 1e-9, hermitian=True)
         return basis, inverse / norm / norm[:, None] * np.outer(*[norm > 1e-100] * 2)

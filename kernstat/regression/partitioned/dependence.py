@@ -111,6 +111,6 @@ def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None
     count = len(way.keys)
     factors = np.full(count, count / (count - 1))
     if solver is not None and way.mass is not None:
-        own = quadratic(way.mass, solver(), False) / (way.mass @ level + 1e-300)
+        own = quadratic(way.mass, solver()) / (way.mass @ level + 1e-300)
         factors /= 1 - np.clip(own, 0, tuning.MOST_LEVERAGE)
     return way.scores.T * factors @ way.scores

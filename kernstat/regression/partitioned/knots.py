@@ -91,15 +91,13 @@ class Report:
             sums |= self.dependence.measure(chunk, x, scores)
         if errors.cov_type == "cluster" or errors.is_modelled:
             return sums
-        hat = quadratic(x, self.solver, True) * (
-            1 if scores.information is None else scores.information
-        )
+        hat = quadratic(x, self.solver) * (1 if scores.information is None else scores.information)
         shares = np.maximum(1 - hat, 1e-8)
         if errors.cov_type.startswith("HC"):
             v = v / shares ** max(int(errors.cov_type[2]) - 1, 0)
         else:
             v = pulled_squares(errors, v, shares, hat, scale, self.pooled)
-        return Sums(sums, meat=gram(x, scores.mass * v, True), variances=scores.total_of(v))
+        return Sums(sums, meat=gram(x, scores.mass * v), variances=scores.total_of(v))
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +129,7 @@ class Step:
         terms = x @ self.predictor.theta + self.predictor.level
         scores = self.likelihood.scores(chunk, terms)
         if self.solves:
-            sums |= {"gram": gram(x, scores.mass, True), "scores": x.T @ scores.total}
+            sums |= {"gram": gram(x, scores.mass), "scores": x.T @ scores.total}
         for j, pooling in enumerate(self.poolings):
             sums[f"cells {j}"] = _pooled(pooling, layout.curves[j], chunk, scores)
         if self.report is None:
@@ -186,7 +184,6 @@ def summed(fit: AdditiveFit, predictor: Predictor, sums: Sums) -> AdditiveFit:
     vars(smoother)["design"] = _SummedDesign(
         base.layout.x,
         1 / smoother.unit_variance,
-        base.layout.compiled,
         products=sums["gram"],
         sums=sums["gram"] @ predictor.theta + sums["scores"],
         ones=sums["gram"][base.layout.one],

@@ -89,7 +89,7 @@ def fit_smooth(
         fit, errors, cells=cells, nodes=nodes, ruler=ruler, residuals=residuals, sums=sums
     )
     specification = replace(specification, data=job.data(sums["nobs"]))
-    estimation = Estimation(specification, errors, selection, True, (fit, Order(None)))
+    estimation = Estimation(specification, errors, selection, (fit, Order(None)))
     estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
     said = remarks(inference.note, f"{len(cells.counts):,} cells", "points are means of cells")
     estimation.remarks = said._replace(shown=_means(cells, centre, residuals, sample.y))

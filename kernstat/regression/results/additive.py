@@ -15,7 +15,6 @@ from kernstat.regression.results.scales import Scale
 from kernstat.regression.results.state import pack_window
 from kernstat.regression.results.terms import TermResults
 from kernstat.selection.select import Selection
-from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.windows import Nearest, Window
 
@@ -38,7 +37,7 @@ class AdditiveResults(TermResults, LocalGLMResults):
         alpha: float | None,
     ) -> Self:
         """Return the results of a model whose windows are settled."""
-        parts = (terms.specification, errors, Selection(Nearest(1.0)), terms.compiled)
+        parts = (terms.specification, errors, Selection(Nearest(1.0)))
         return cls(model, AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=alpha))
 
     def _scale(
@@ -61,12 +60,11 @@ class AdditiveResults(TermResults, LocalGLMResults):
             "errors": asdict(estimation.errors),
             "windows": [pack_window(window) for window in estimation.windows],
             "alpha": estimation.alpha,
-            "compiled": estimation.compiled,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = state["model"]
-        terms = Terms(model.specification, state["compiled"] and can_compile())
+        terms = Terms(model.specification)
         windows = terms.unpacked(state["windows"])
         return cls.of(model, terms, ErrorModel(**state["errors"]), windows, state["alpha"])

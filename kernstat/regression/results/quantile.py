@@ -29,7 +29,6 @@ from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number
 from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
-from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.windows import Nearest, Window
 from kernstat.storage import Stored
@@ -56,7 +55,7 @@ class QuantileResults(TermResults):
         cls, model: Any, terms: Any, errors: ErrorModel, windows: list[Window], alpha: float | None
     ) -> Self:
         """Return the results of a model whose windows are settled."""
-        parts = (terms.specification, errors, Selection(Nearest(1.0)), terms.compiled)
+        parts = (terms.specification, errors, Selection(Nearest(1.0)))
         return cls(model, QuantileEstimation(*parts, terms=terms, windows=windows, alpha=None))
 
     @property
@@ -163,13 +162,12 @@ def _pack(fits: Sequence[QuantileResults]) -> dict[str, Any]:
         "errors": asdict(fits[0]._estimation.errors),
         "q": [each.q for each in fits],
         "windows": [[pack_window(w) for w in each._estimation.windows] for each in fits],
-        "compiled": fits[0]._estimation.compiled,
     }
 
 
 def _unpack(state: dict[str, Any]) -> list[QuantileResults]:
     model, errors, fits = state["model"], ErrorModel(**state["errors"]), []
-    terms = QuantileTerms(model.specification, state["compiled"] and can_compile())
+    terms = QuantileTerms(model.specification)
     for q, packed in zip(state["q"], state["windows"], strict=True):
         fits.append(QuantileResults.of(model, terms.at(q), errors, terms.unpacked(packed), None))
     return fits

@@ -414,7 +414,6 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
             "model": self.model,
             "errors": asdict(self._estimation.errors),
             "selection": pack_selection(self._estimation.selection),
-            "compiled": self._estimation.compiled,
         }
 
     @classmethod
@@ -422,7 +421,7 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         model = state["model"]
         selection = unpack_selection(state["selection"], model.specification.options.window)
         errors = ErrorModel(**state["errors"])
-        return cls(model, Estimation(model.specification, errors, selection, state["compiled"]))
+        return cls(model, Estimation(model.specification, errors, selection))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

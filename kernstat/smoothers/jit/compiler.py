@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import gc
 import hashlib
-import pickle
 import sys
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, event, serialize
+from numba.core import caching, event
 
 from kernstat.common.progress import is_watched
-from kernstat.smoothers.backend import IMPORTED_SOURCE, source_digest
 
 # Nothing compiled here allocates, and it all runs much faster without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -27,41 +24,47 @@ inlined = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
 merged = numba.njit(**_OPTIONS, inline="always")
 
 
-def _hash(*parts: Any) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+# Every file whose functions or constants end up in compiled code.
+SOURCES = (
+    "smoothers/jit/*.py",
+    "smoothers/line/sweep/*.py",
+    "smoothers/surface/scan/*.py",
+    "smoothers/backend.py",
+    "smoothers/cholesky.py",
+    "smoothers/kernels.py",
+    "smoothers/knots/compiled.py",
+    "inference/links.py",
+    "regression/losses/compiled.py",
+    "regression/losses/scoring.py",
+)
 
 
-_PREFIX = f"kernstat-{_hash(IMPORTED_SOURCE, source_digest())}-"
+def _digest() -> str:
+    """Return a hash of the sources, and of the version in memory, which may be older than they."""
+    package = Path(__file__).parents[2]
+    texts = [path.read_bytes() for each in SOURCES for path in sorted(package.glob(each))]
+    version = sys.modules["kernstat"].__version__
+    return hashlib.sha256(b"\0".join([version.encode(), *texts])).hexdigest()[:16]
+
+
+_DIGEST = _digest()
 
 
 class _Cache(caching.FunctionCache):
-    """A disk cache that is keyed on all the source, and whose failures only cost a compilation.
+    """Numba's disk cache, except that a failure to read or write only costs a compilation."""
 
-    Numba's own watches just the file of the function, not those of its helpers and constants.
-    Its index can also name old code after a failed write, so here each file's name is its key.
-    """
-
-    def _path(self, sig: Any, codegen: Any) -> Path:
-        # Numba's stamp serves where there are no source files, as in a frozen program.
-        function = self._impl.filename_base, self._impl.locator.get_source_stamp()
-        key = _hash(function, numba.__version__, self._index_key(sig, codegen))
-        return Path(self.cache_path, f"{_PREFIX}{self._py_func.__name__.strip('<>')}-{key}.nbc")
-
-    def _load_overload(self, sig: Any, context: Any) -> Any:
+    def load_overload(self, *arguments: Any) -> Any:
         with suppress(Exception):
-            # zlib's checksum keeps damaged machine code from running.
-            data = zlib.decompress(self._path(sig, context.codegen()).read_bytes())
-            return self._impl.rebuild(context, pickle.loads(data))
+            return super().load_overload(*arguments)
+        with suppress(OSError):
+            self.flush()
 
-    def _save_overload(self, sig: Any, result: Any) -> None:
+    def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError):
-            for path in Path(self.cache_path).glob("kernstat-*.nbc"):
-                if not path.name.startswith(_PREFIX):
+            super().save_overload(*arguments)
+            for path in Path(self.cache_path).glob("*.nb[ci]"):
+                if _DIGEST not in path.name:
                     path.unlink()
-        with suppress(OSError):
-            if self._impl.check_cachable(result):
-                data = serialize.dumps(self._impl.reduce(result))
-                self._path(sig, result.codegen).write_bytes(zlib.compress(data, 1))
 
 
 _entries: list[Any] = []
@@ -70,6 +73,8 @@ _slow: list[Any] = []
 
 def entry(function: Callable) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
+    # Numba watches only the function's own file, but names the cached files after the function.
+    function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(**_OPTIONS)(function)
     # With nowhere to write, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError, OSError):
@@ -81,17 +86,6 @@ def entry(function: Callable) -> Any:
 def announce(compiled: Any) -> None:
     """Mark an entry as one that takes seconds to compile."""
     _slow.append(compiled)
-
-
-def is_stored(package: str) -> bool:
-    """Return whether all the slow entries of an imported package are on the disk."""
-
-    def is_on_disk(compiled: Any) -> bool:
-        with suppress(AttributeError, OSError):
-            return any(Path(compiled._cache.cache_path).glob(f"{_PREFIX}{compiled.__name__}-*"))
-        return False
-
-    return all(is_on_disk(each) for each in _slow if each.__module__.startswith(package))
 
 
 class _Pause(event.Listener):

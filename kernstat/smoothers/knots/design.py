@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -49,11 +48,11 @@ def _by_halves(name: str, x: Any, others: Any) -> None:
     list(thread_map(run, halves(count // 2 * (count > sizes.LARGE_ROWS))))
 
 
-def gram(x: Any, weights: Array, compiled: bool) -> Array:
+def gram(x: Any, weights: Array) -> Array:
     """Return X'WX."""
     if isinstance(x, Wide):
-        return x.gram(weights, partial(gram, compiled=compiled))
-    if not compiled:
+        return x.gram(weights, gram)
+    if not backend.SWEEP.suits(x.shape[0]):
         return (x.T @ scaled(x, weights)).toarray()
     weights, parts = np.require(weights, float, ["C", "W"]), np.zeros((2, x.shape[1], x.shape[1]))
     _by_halves("half_gram", x, lambda part: (weights[part], parts[int(bool(part.start))]))
@@ -61,14 +60,14 @@ def gram(x: Any, weights: Array, compiled: bool) -> Array:
     return parts[0] + parts[0].T
 
 
-def quadratic(x: Any, matrix: Array, compiled: bool) -> Array:
+def quadratic(x: Any, matrix: Array) -> Array:
     """Return x'Mx for each row of a sparse or dense array."""
     if isinstance(x, np.ndarray):
         return np.einsum("ij,ij->i", product(x, matrix), x)
     if isinstance(x, Wide):
-        return x.quadratic(matrix, partial(quadratic, compiled=compiled))
+        return x.quadratic(matrix, quadratic)
     out = np.empty(x.shape[0])
-    if compiled:
+    if backend.SWEEP.suits(x.shape[0]):
         symmetric = np.add(matrix, matrix.T, order="C")
         _by_halves("quadratic", x, lambda part: (symmetric, out[part]))
         return out
@@ -110,18 +109,15 @@ class Design:
         X.
     weights : ndarray
         The diagonal of W.
-    compiled : bool
-        Whether to use the compiled loops.
     """
 
     x: Any
     weights: Array
-    compiled: bool
 
     @cached_property
     def raw(self) -> Array:
         """X'WX."""
-        return gram(self.x, self.weights, self.compiled)
+        return gram(self.x, self.weights)
 
     @property
     def gram(self) -> Array:
@@ -156,7 +152,7 @@ class Design:
         return found
 
     def _weighted_gram(self, weights: Array) -> Array:
-        return gram(self.x, weights, self.compiled)
+        return gram(self.x, weights)
 
     def lift(self, weights: Array) -> Array:
         """Return the l of some combinations of X̃'Wy, one to a row."""

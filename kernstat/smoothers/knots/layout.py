@@ -28,15 +28,12 @@ class Layout:
         The rows.
     curves : tuple of Curve
         The smooths, term by term.
-    compiled : bool
-        Whether to use the compiled loops.
     constants : tuple of int
         The columns of ones and constants that the linear and absorbed terms do not span.
     """
 
     points: Points
     curves: tuple[Curve, ...]
-    compiled: bool
     constants: tuple[int, ...] = ()
 
     @cached_property

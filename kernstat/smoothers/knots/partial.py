@@ -12,7 +12,6 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.knots.design import product
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
@@ -30,22 +29,19 @@ class KnotSmoother(PartialSmoother):
 
     Attributes
     ----------
-    compiled : bool
-        Whether to use the compiled loops.
     known : list of AdditiveSmoother
         The last that a copy has built, whose X and X'WX may serve again.
     """
 
-    compiled: bool
     known: list[AdditiveSmoother] = field(default_factory=list)
 
     @classmethod
-    def serving(cls, smoother: Smoother, compiled: bool) -> Smoother:
+    def serving(cls, smoother: Smoother) -> Smoother:
         """Return a smoother on knots, if it is one curve with linear terms."""
         if not (isinstance(smoother, PartialSmoother) and smoother.on_line):
             return smoother
         parts = {"template": smoother.template, "points": smoother.points, **smoother.options()}
-        return cls(compiled=compiled, **parts)
+        return cls(**parts)
 
     @property
     def least_pilot(self) -> float:
@@ -76,8 +72,7 @@ class KnotSmoother(PartialSmoother):
                 found = known.but(curves=(curve,), **({} if same else {"weights": self.weights}))
                 break
         else:
-            compiled = self.compiled and can_compile()
-            found = AdditiveSmoother.of(self.points, self.weights, (curve,), compiled)
+            found = AdditiveSmoother.of(self.points, self.weights, (curve,))
         self.known[:] = [found]
         return found
 

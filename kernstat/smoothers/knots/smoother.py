@@ -54,12 +54,10 @@ class AdditiveSmoother(Smoother):
     curves: tuple[Curve, ...]
 
     @classmethod
-    def of(
-        cls, points: Points, weights: Array | None, curves: tuple[Curve, ...], compiled: bool
-    ) -> Self:
+    def of(cls, points: Points, weights: Array | None, curves: tuple[Curve, ...]) -> Self:
         """Return the smoother of some curves, which have the windows that it has no use for."""
         unused: Any = {"kernel": KERNELS["tricube"], "window": Nearest(1.0), "spacing": None}
-        layout = Layout(points, curves, compiled)
+        layout = Layout(points, curves)
         return cls(points=points, weights=weights, layout=layout, curves=curves, degree=0, **unused)
 
     def has_knots(self, curves: Sequence[Curve]) -> bool:
@@ -70,10 +68,7 @@ class AdditiveSmoother(Smoother):
     @cached_property
     def design(self) -> Design:
         """X with the weights."""
-        parts, codes = (
-            (self.layout.x, 1 / self.unit_variance, self.layout.compiled),
-            self.points.absorbed,
-        )
+        parts, codes = (self.layout.x, 1 / self.unit_variance), self.points.absorbed
         return Design(*parts) if codes is None else AbsorbingDesign(*parts, codes)
 
     def but(self, **changes: Any) -> Self:
@@ -197,7 +192,7 @@ class AdditiveSmoother(Smoother):
         if at is None or not 0 < len(at) < self.map_for(deriv).any(axis=1).sum():
             return self.forms(at, deriv, self.mapped(deriv, meats))
         rows = self.solved_basis(at, deriv)
-        return np.reshape([quadratic(rows, meat, False) for meat in meats], (-1, len(at)))
+        return np.reshape([quadratic(rows, meat) for meat in meats], (-1, len(at)))
 
     @serial_blas()
     def solved_basis(self, at: Points, deriv: Deriv, right: Array | None = None) -> Array:
@@ -225,7 +220,7 @@ class AdditiveSmoother(Smoother):
         """Return c'Mc at each point, for each matrix."""
         out = np.empty((len(matrices), self.nobs if at is None else len(at)))
         for part, rows in self.swept_basis(at, deriv) if matrices else ():
-            out[:, part] = [quadratic(rows, each, self.layout.compiled) for each in matrices]
+            out[:, part] = [quadratic(rows, each) for each in matrices]
         return out
 
     def factored_forms(self, at: Points | None, lefts: list[Array], right: Array) -> Array:
@@ -314,7 +309,7 @@ class AdditiveSmoother(Smoother):
     def inflation(self) -> float:
         """The most by which the other columns multiply the variance of a linear coefficient."""
         gram, rows = self.design.gram, self.slopes * self.layout.scales[:, None]
-        return float(np.max(quadratic(rows, gram, False) * np.diag(gram)[self.layout.linear]))
+        return float(np.max(quadratic(rows, gram) * np.diag(gram)[self.layout.linear]))
 
     @cached_property
     def coefficient_rows(self) -> Array:

@@ -10,7 +10,6 @@ from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import thread_map
 from kernstat.sizes import MEDIUM_ROWS
-from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.sweep.driver import Sweep
@@ -106,9 +105,7 @@ class Pass:
             )
 
         if not (sweep and near and sweep.pays(near)):
-            windows = whole()
-            SWEEP.charge((windows.hi - windows.lo).sum())
-            return self._directly(windows, u, back)
+            return self._directly(whole(), u, back)
         out = sweep.run(near, u, back)
         if np.isnan(out[0].sum()) and self._sweep:
             windows = whole()

@@ -37,13 +37,10 @@ class LineSmoother(Smoother):
         The predictor with its ties collapsed.
     ruler : Line
         The rows among which a span is counted: the same, unless they only summarise these.
-    compiled : bool
-        Use the compiled sweep even for small passes.
     """
 
     line: Line
     ruler: Line
-    compiled: bool
 
     @classmethod
     def of(cls, x: Array, **options: Any) -> LineSmoother:
@@ -238,7 +235,7 @@ class LineSmoother(Smoother):
         line, ruler = self.line, self.ruler
         # On the distinct values, the ruler knows how many rows each has.
         line = ruler if line is ruler or np.array_equal(line.x, ruler.x) else line
-        return WindowRule(line, ruler.ranked, *local, self.compiled, deriv.order > 0)
+        return WindowRule(line, ruler.ranked, *local, deriv.order > 0)
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
         """Return the totals at each distinct value: w, then each wy, then each w²v."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import halves, shared_threads, thread_map
-from kernstat.smoothers.backend import can_compile, load
+from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.line.smoother import LineSmoother, typical
@@ -22,7 +22,7 @@ def fit_unsorted(
     x: Array, y: Array, at: Array, h: float, degree: int
 ) -> tuple[Array, Array] | None:
     """Return the fit at some points, and which lie in a gap; None if that would be no quicker."""
-    if not can_compile():
+    if not SWEEP.suits(len(x)):
         return None
     condense, centre = load("kernstat.smoothers.line.sweep.condense").condense, typical(y)
     fewer = condense(x, (x.min(), x.max()), [y], h, centre)
@@ -30,7 +30,7 @@ def fit_unsorted(
         return None
     kernel, window = KERNELS["gaussian"], Fixed(np.array([h]))
     smoother_on = partial(
-        LineSmoother.of, weights=None, kernel=kernel, degree=degree, window=window, compiled=True
+        LineSmoother.of, weights=None, kernel=kernel, degree=degree, window=window
     )
     nodes, (points, inverse) = smoother_on(fewer[0]), np.unique(at, return_inverse=True)
     sweep = Sweep(fewer[0], fewer[1], 1, kernel, degree, 0)

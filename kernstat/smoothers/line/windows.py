@@ -10,7 +10,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.backend import SWEEP, can_compile
+from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
 from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.line import walks
@@ -106,7 +106,6 @@ class WindowRule:
     spacing: Spacing
     ridge: float
     widened: bool
-    compiled: bool
     slope: bool = False
     length = 1.0
 
@@ -221,7 +220,7 @@ class WindowRule:
 
     def compiles(self, count: int) -> bool:
         """Return whether a pass over so many points is for compiled code."""
-        return (self.compiled or count > SWEEP.compiles_past) and can_compile()
+        return SWEEP.suits(max(count, self.nobs))
 
     def _loops(self, count: int) -> Any:
         """Return the module whose window loops suit this many points."""

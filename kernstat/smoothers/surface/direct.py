@@ -11,7 +11,8 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import get_num_threads, serial_blas, thread_map
-from kernstat.smoothers.base import SUPPORT_WEIGHT, Deriv
+from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.cholesky import SUPPORT_WEIGHT
 from kernstat.smoothers.packing import tiles
 from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
 from kernstat.smoothers.surface.problem import GROWTH, Problem

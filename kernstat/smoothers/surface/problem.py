@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
-from kernstat.smoothers.backend import SCAN, can_compile, is_large
+from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.surface.geometry import Geometry, is_radial
@@ -18,8 +18,6 @@ from kernstat.smoothers.windows import Window
 
 # A window that holds too little grows by this factor at a time.
 GROWTH = 1.3
-# Of so many pairs of a point and a row, a pass in plain NumPy pays for about one.
-PAIRS_IN_ONE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +33,6 @@ class Problem:
     window: Window
     spacing: Spacing
     widened: bool
-    compiled: bool
     cutoff: float
 
     @property
@@ -93,9 +90,12 @@ class Problem:
         return max(float(shares[self.geometry.measured].prod()), 1e-6)
 
     def uses_scan(self, points: int, passes: float = 1.0) -> bool:
-        """Return whether some passes over so many points are for the compiled scan."""
-        large = self.compiled or is_large(passes * points * len(self.tree.points) / PAIRS_IN_ONE)
-        return points > 0 and large and can_compile()
+        """Return whether some passes over so many points are for the compiled scan.
+
+        A fit makes many small passes, so each counts as at least one over all the rows.
+        """
+        rows = max(self.nobs, len(self.tree.points))
+        return points > 0 and SCAN.suits(passes * max(points, rows) * rows)
 
     def radii(self, at: Points) -> Array:
         """Return the radius at each point before any growth, or refuse too long a pass."""
@@ -140,7 +140,7 @@ class Problem:
     def nearest(self, x: Array, rank: int, tree: Tree | None = None) -> Array:
         """Return the distance from each point to the `rank`-th nearest row, of a tree if given."""
         tree = tree or self.ruler
-        if self.uses_scan(len(x), len(tree.points) / len(self.tree.points)):
+        if self.uses_scan(len(x)):
             return SCAN.load().nearest(tree, x, self.metric[: x.shape[1]], rank)
         return self.geometry.nearest(tree.points, x, rank)
 

@@ -20,7 +20,7 @@ from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.geometry import Geometry
-from kernstat.smoothers.surface.problem import PAIRS_IN_ONE, Problem
+from kernstat.smoothers.surface.problem import Problem
 from kernstat.smoothers.surface.tree import Tree
 
 NO_CENTRES = np.empty(0)
@@ -38,8 +38,6 @@ class SurfaceSmoother(Smoother):
         The rows, by their place.
     ruler : Tree
         The rows among which a span is counted: the same, unless they only summarise these.
-    compiled : bool
-        Use the compiled scan even for small passes.
     exact : bool
         Forbid the interpolation that large data would otherwise get.
     cutoff : float
@@ -49,7 +47,6 @@ class SurfaceSmoother(Smoother):
     geometry: Geometry
     tree: Tree
     ruler: Tree
-    compiled: bool
     exact: bool
     cutoff: float = GAUSSIAN_NEAR
 
@@ -68,7 +65,7 @@ class SurfaceSmoother(Smoother):
         """The local problems, as the solvers take them."""
         apart = tuple(j for j, lam in enumerate(self.window.lambdas) if lam == 0)
         rows = (self.tree.separating(apart), self.ruler, self.geometry)
-        return Problem(*rows, compiled=self.compiled, cutoff=self.cutoff, **self.options())
+        return Problem(*rows, cutoff=self.cutoff, **self.options())
 
     @property
     def places(self) -> Partition:
@@ -266,7 +263,6 @@ class SurfaceSmoother(Smoother):
         else:
             table = np.full((1 + len(columns), len(at)), np.nan)
             back = np.zeros((len(shares), self.nobs))
-            SCAN.charge(len(at) * self.nobs / PAIRS_IN_ONE)
         rest = np.flatnonzero(np.isnan(table[0]))
 
         def apply(block: direct.Block) -> tuple[Array, Array, Array, Array]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.cholesky import solve
 from kernstat.smoothers.line.direct import padded
 from kernstat.smoothers.line.sweep import algebra
@@ -218,7 +217,6 @@ def sweep(
 ) -> Array:
     """Return the table of `Estimates`, and if `u` is given add the transposed product to `back`."""
     tiles, out = tiles_of(windows, shape), np.empty((len(data.columns), len(windows.at)))
-    SWEEP.charge(cost(tiles, layout, data.gaussian))
     # An empty place before and after each tile's rows gives every edge a prefix sum.
     low, length = tiles.start - 1, ((tiles.stop - tiles.start + 1) // RUN + 1) * RUN
     for part, index, _ in padded(low, low + length, 2**62):

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.smoothers.base import SUPPORT_WEIGHT
-from kernstat.smoothers.cholesky import TOLERANCE
+from kernstat.smoothers.cholesky import SUPPORT_WEIGHT, TOLERANCE
 from kernstat.smoothers.jit.cholesky import solve
 from kernstat.smoothers.jit.compiler import announce, entry, helper, inlined, merged
 from kernstat.smoothers.jit.simd import eights, folded, lanes, mask, splat, total, where
