@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.validation import choice
-from kernstat.data.checks import check_no_step
+from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
+from kernstat.data.factor import Factor
+from kernstat.data.formula.context import Context
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.scope import resolve, smooth_options
 from kernstat.data.formula.syntax import RUNNING, parse, quoting_hint
@@ -18,9 +20,10 @@ from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
-from kernstat.data.rows import WEIGHTS, read_options
-from kernstat.data.values.columns import Column, as_array, library
+from kernstat.data.rows import WEIGHTS, read_options, select
+from kernstat.data.values.columns import Column, as_array, cut, library
 from kernstat.data.values.table import Table, column_keys
+from kernstat.data.values.text import warn_of_twins
 from kernstat.exceptions import KernstatWarning, warn
 
 
@@ -93,6 +96,7 @@ def from_arrays(
     dataset = Dataset(
         _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
     )
+    _warn_of_levels(dataset)
     # Additive models of arrays also serve pipelines, to whose predictions a step does no harm.
     if not (running or additive):
         _refuse_steps(dataset)
@@ -160,6 +164,8 @@ def from_formula(
     kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
     kinds |= {"offset": offset, "exposure": exposure, "treatment": treatment}
     terms, made = make_terms(formula, parsed, columns, scope), 0
+    if semiparametric == RUNNING:
+        check_one_jump(terms)
     if isinstance(data, Source):
         table, made = data.sample(terms, kinds, subset, missing), data.n_made_missing
         columns = {name: table.read(name) for name in columns}
@@ -173,6 +179,7 @@ def from_formula(
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys
     dataset = Dataset(inputs, missing)
+    _warn_of_levels(dataset)
     if made := made + dataset.n_missing - inputs.rows.n_missing:
         warn(
             f"The formula {formula!r} makes NaN in {made} "
@@ -182,6 +189,13 @@ def from_formula(
     if semiparametric != RUNNING:
         _refuse_steps(dataset)
     return dataset
+
+
+def _warn_of_levels(data: Dataset) -> None:
+    linear = data._design.coding.variables.values() if data._design.coding else ()
+    factors = (v for v in (*data.factors, *linear, *data.absorbed) if isinstance(v, Factor))
+    for name, levels in {factor.name: factor.levels for factor in factors}.items():
+        warn_of_twins(levels, name)
 
 
 def _refuse_steps(data: Dataset) -> None:
@@ -205,6 +219,12 @@ def _gather(
     choice("value of missing", missing, ("drop", "raise"))
     inputs = gather(terms, columns, options, table, missing, subset)
     inputs.rows.require()
+    warn_of_totals(columns | options, inputs.rows)
+    if inputs.rows.n_missing or inputs.rows.n_zero_weight:
+        # As in statsmodels, the subset is taken before the terms are evaluated.
+        given = select(table, subset, {})
+        kept = given.within(inputs.rows.mask())
+        inputs.context = Context.of(terms.all(), lambda name: cut(columns[name], given.kept), kept)
     if inputs.sampled:
         inputs.weights = inputs.weights / np.average(inputs.weights, weights=inputs.repeats)  # type: ignore[arg-type]
     return inputs

@@ -1,8 +1,9 @@
-"""Refuse predictors whose effects cannot be told apart."""
+"""Refuse predictors whose effects cannot be told apart, and warn of rows that are no data."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,11 @@ from kernstat.common.columns import Columns
 from kernstat.common.parallel import serial_blas
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
-from kernstat.data.values.columns import Column, is_time
+from kernstat.data.numeric import as_floats
+from kernstat.data.rows import RowsInUse
+from kernstat.data.values.columns import Column, is_number, is_time
+from kernstat.data.values.table import row_name
+from kernstat.exceptions import KernstatWarning, warn
 
 _SAMPLE = 2000
 _UNEXPLAINED = 1e-12
@@ -80,6 +85,41 @@ def check_no_step(column: Array, name: str, x: Array, predictor: str) -> None:
             f"ks.rd('y ~ {predictor} + covariates', data, cutoff=...). For a curve on each side, "
             "make the term a factor of the smooth, with factor_bandwidth=0."
         )
+
+
+def check_one_jump(terms: Terms) -> None:
+    """Refuse an interaction with a running variable, which would still give one pooled effect."""
+    (running,) = terms.smooth
+    for product in terms.linear:
+        if product[1:] and any({*running.variables} <= {*term.variables} for term in product):
+            raise ValueError(
+                f"ks.rd estimates one jump, so {':'.join(term.code for term in product)} would not "
+                "give an effect for each group. Fit each group with subset=, or for one pooled "
+                "effect add the covariate with +."
+            )
+
+
+def warn_of_totals(columns: dict[str, Column], rows: RowsInUse) -> None:
+    """Warn if the last row is in use, and in some column is the sum of the others."""
+    if rows.total < 4 or (rows.kept is not None and not rows.kept[-1]):
+        return
+    names = [name for name, c in columns.items() if is_number(c) and _ends_in_total(c, name)]
+    if names:
+        warn(
+            f"The last row ({row_name(rows.labels, -1 % rows.total)}) holds the sum of the others "
+            f"in {', '.join(map(repr, names))}. If it is a row of totals, remove it.",
+            KernstatWarning,
+        )
+
+
+def _ends_in_total(column: Column, name: str) -> bool:
+    last = as_floats(column[-1:], name)[0]
+    # Each of 1, 2, 4, 8, ... is nearly the sum of those before, but only twice the greatest.
+    for rows in (slice(min(len(column) - 1, _SAMPLE)), slice(-1)):
+        others = as_floats(column[rows], name)
+        if not abs(last) > 2 * np.fmax.reduce(np.abs(others)):
+            return False
+    return math.isclose(np.nansum(others), last, rel_tol=1e-3)
 
 
 def check_outside_factors(points: Points, factors: Sequence[Factor], names: Sequence[str]) -> None:

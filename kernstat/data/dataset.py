@@ -69,7 +69,7 @@ class Dataset:
 
     def __init__(self, inputs: Inputs, missing: str = "drop") -> None:
         terms = inputs.terms
-        values, complete = learn_values(terms.all(), inputs.raw, inputs.rows, missing)
+        values, complete = learn_values(inputs, missing)
         self._inputs, self._complete = inputs, complete
         self._rows = rows = inputs.rows.only(complete)
         self.y = _response(terms.response, values[terms.response]) if terms.response else None

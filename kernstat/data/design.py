@@ -13,27 +13,31 @@ from kernstat.common.columns import Columns
 from kernstat.data import checks
 from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, parts
+from kernstat.data.inputs import Inputs
 from kernstat.data.linear import Coding, FormulaCoding
 from kernstat.data.numeric import Numeric
-from kernstat.data.rows import RowsInUse, complete_rows
-from kernstat.data.values.columns import Column
+from kernstat.data.rows import complete_rows
+from kernstat.data.values.columns import Column, missing_rows
 
 
-def learn_values(
-    terms: list[Term], raw: dict[str, Column], rows: RowsInUse, missing: str
-) -> tuple[dict[Term, Value], Array | None]:
+def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array | None]:
     """Evaluate terms, and drop the rows in which one of them makes a missing value.
 
-    Returns the values, and the mask of the rows of `raw` that they are for (None for all).
+    Returns the values, and the mask of the rows of `inputs` that they are for (None for all).
     """
-    values = {term: term.learn(raw, None) for term in terms}
+    terms, rows = inputs.terms.all(), inputs.rows
+    values = {term: inputs.learn(term, None) for term in terms}
     computed = [(term.name, values[term].column) for term in terms if term.computed]
     if not computed:
         return values, None
     complete = complete_rows(computed, rows, missing, cut=True)
     if complete is not None:
         rows.only(complete).require()
-        values = {term: term.learn(raw, complete) for term in terms}
+        for term in terms:
+            values[term] = inputs.learn(term, complete)
+            # Learning again can make more rows missing, as in np.log(center(x)).
+            if missing_rows(values[term].column)[complete].any():
+                values[term] = inputs.learn(term, None)
     return {
         term: value.take(complete) if term.computed or complete is not None else value
         for term, value in values.items()

@@ -9,10 +9,11 @@ from typing import Any
 
 from kernstat.common.arrays import Array
 from kernstat.data import groups
+from kernstat.data.formula.context import Context
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.safety import check_safe
 from kernstat.data.formula.syntax import parse
-from kernstat.data.formula.terms import Term, Terms, parts
+from kernstat.data.formula.terms import Term, Terms, Value, parts, required
 from kernstat.data.rows import WEIGHTS, RowsInUse, complete_rows, select, total_offset
 from kernstat.data.values.columns import Column, take
 from kernstat.data.values.plain import pack, unpack
@@ -31,7 +32,7 @@ class Inputs:
     raw : dict
         The columns that they read, in `rows`.
     rows : RowsInUse
-        The rows in which no column is missing. A formula can still make missing values there.
+        The rows that have the columns that the terms require. A term can still be missing there.
     weights, offset : ndarray or None
         Their values in `rows`.
     source : object
@@ -54,6 +55,8 @@ class Inputs:
         Whether `weights` are sampling weights.
     treatment : ndarray or None
         The treatment of a fuzzy discontinuity in `rows`.
+    context : Context or None
+        The rows as given, if some were dropped and a term depends on other rows.
     """
 
     terms: Terms
@@ -71,11 +74,18 @@ class Inputs:
     repeats: Array | None = None
     sampled: bool = False
     treatment: Array | None = None
+    context: Context | None = None
+
+    def learn(self, term: Term, complete: Array | None) -> Value:
+        """Return a term in `rows`, after stateful transforms have learnt from the `complete`."""
+        if self.context and term.code in self.context.codes:
+            return self.context.learn(term, complete)
+        return term.learn(self.raw, complete)
 
     def to_state(self) -> dict[str, Any]:
         """Return the inputs as plain data, with any functions under "functions"."""
         functions: dict[str, Any] = {}
-        rows, terms = self.rows, self.terms
+        rows, terms, context = self.rows, self.terms, self.context
         return {
             "formula": terms.formula,
             "names": None if terms.formula else _names(terms),
@@ -99,6 +109,7 @@ class Inputs:
             "repeats": self.repeats,
             "sampled": self.sampled,
             "treatment": self.treatment,
+            "context": context and _pack_named(vars(context), functions),
         }
 
     def _stored_groups(self) -> dict[str, Array] | None:
@@ -118,6 +129,9 @@ class Inputs:
             return {name: unpack(value, state["functions"]) for name, value in state[key].items()}
 
         raw, formula = read_named("columns"), state["formula"]
+        context = Context(**read_named("context")) if state.get("context") else None
+        if context and not context.columns.keys() <= raw.keys():
+            raise ValueError("The rows as given have columns that the rows in use lack.")
         if formula is None:
             terms = array_terms(**state["names"])
         else:
@@ -143,6 +157,7 @@ class Inputs:
             state.get("repeats"),
             state.get("sampled", False),
             state.get("treatment"),
+            context,
         )
 
 
@@ -157,7 +172,9 @@ def gather(
 ) -> Inputs:
     """Return the usable rows of every column; as a copy, unless another way is given to `take`."""
     rows = select(table, subset, options)
-    rows = rows.only(complete_rows([*columns.items(), *options.items()], rows, missing))
+    rows = rows.only(
+        complete_rows([*required(terms.all(), columns), *options.items()], rows, missing)
+    )
     raw = {name: take(column, rows.kept) for name, column in columns.items()}
     weights, repeats, sampling = (
         take(options[name], rows.kept) if name in options else None for name in WEIGHTS

@@ -12,7 +12,8 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
-from kernstat.data.formula.terms import Term, variables
+from kernstat.data.formula.context import Context
+from kernstat.data.formula.terms import Term, required, variables
 from kernstat.data.numeric import as_floats
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values import times
@@ -80,7 +81,8 @@ class Reader:
         columns = {name: self.table.read(name) for name in variables(self.terms.values())}
         floats = self._options(options, option_columns)
         rows = select(self.table, None, {})
-        rows = rows.only(complete_rows([*columns.items(), *floats.items()], rows, "keep"))
+        needed = [*required(self.terms.values(), columns), *floats.items()]
+        rows = rows.only(complete_rows(needed, rows, "keep"))
         values, rows = self._evaluate(columns, rows)
         index = self.labels if rows.labels is None else rows.labels
         if index is None and self.numbered:
@@ -96,7 +98,7 @@ class Reader:
         columns = {name: self.table.read(name) for name in variables(self.terms.values())}
         rows = select(self.table, None, {})
         values, rows = self._evaluate(
-            columns, rows.only(complete_rows([*columns.items()], rows, "keep"))
+            columns, rows.only(complete_rows(required(self.terms.values(), columns), rows, "keep"))
         )
         found, kept = np.full(rows.total, np.nan), rows.mask()
         found[slice(None) if kept is None else kept] = as_floats(values[term], term.name)
@@ -139,11 +141,15 @@ class Reader:
     ) -> tuple[dict[Term, Column], RowsInUse]:
         if not len(rows):
             return {term: np.empty(0) for term in self.terms}, rows
-        columns = {name: take(column, rows.kept) for name, column in columns.items()}
         computed = [term for term, source in self.terms.items() if source.computed]
+        given = columns
+        context = Context.of(computed, lambda v: _like(given[v], self.raw[v], v), rows.kept)
+        columns = {name: take(column, rows.kept) for name, column in given.items()}
         typed = {name: _like(columns[name], self.raw[name], name) for name in variables(computed)}
         values = {
-            term: source.evaluate(typed if source.computed else columns).column
+            term: source.evaluate(context.columns).column[context.kept]
+            if context and term.code in context.codes
+            else source.evaluate(typed if source.computed else columns).column
             for term, source in self.terms.items()
         }
         complete = complete_rows([(t.name, values[t]) for t in computed], rows, "keep", cut=True)

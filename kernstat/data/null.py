@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from kernstat.data.design import learn_coding
 from kernstat.data.formula.expressions import expression, make_terms
 from kernstat.data.formula.scope import resolve
 from kernstat.data.formula.syntax import Formula, parse_linear, quoting_hint
-from kernstat.data.formula.terms import Term, variables
+from kernstat.data.formula.terms import Term, Value, variables
 from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import complete_rows
@@ -36,10 +37,15 @@ def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) 
         raise ValueError(f"{error}{hint} The null model can use the model's predictors.") from None
     terms = make_terms(formula, parsed, raw, scope)
     own = {term.code for term in model.predictors()}
-    values = {
-        term: term.learn(raw if term.code in own else _in_days(term, raw), complete)
-        for term in terms.all()
-    }
+
+    def learn(term: Term) -> Value:
+        if term.code in own:
+            return inputs.learn(term, complete)
+        if (given := inputs.context) and given.columns.keys() >= set(term.variables):
+            return replace(given, columns=_in_days(term, given.columns)).learn(term, complete)
+        return term.learn(_in_days(term, raw), complete)
+
+    values = {term: learn(term) for term in terms.all()}
     rows = inputs.rows.only(complete)
     kept = slice(None) if complete is None else complete
     results = [(term.name, value.column[kept]) for term, value in values.items()]

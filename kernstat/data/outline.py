@@ -11,6 +11,7 @@ from kernstat.common.arrays import Points
 from kernstat.data.dataset import Dataset
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
+from kernstat.data.formula.expressions import expression
 from kernstat.data.formula.terms import Term, Value
 from kernstat.data.inputs import Inputs
 from kernstat.data.linear import Coding, FormulaCoding
@@ -29,6 +30,7 @@ def outline(data: Dataset) -> dict[str, Any]:
         weights=None,
         offset=None,
         source=None,
+        context=None,
         repeats=None,
         treatment=None,
         group_columns=set(),
@@ -82,7 +84,9 @@ def _coding(inputs: Inputs, variables: dict[Term, Any], widths: dict[str, list[i
         return Coding(variables)
     # The coding needs only each factor's contrast, and a row of the right shape.
     values = {
-        term: term.evaluate(inputs.raw) if "C(" in term.code else Value(np.empty(0))
+        term: term.evaluate(inputs.raw)
+        if "C" in expression(term.code).calls.values()
+        else Value(np.empty(0))
         for term in variables
     }
     row = {

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Container
+import copy
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -18,6 +19,9 @@ from kernstat.data.values.columns import Column, as_column, is_text, missing_row
 from kernstat.exceptions import unsupported
 
 _BINDING = (ast.Lambda, ast.comprehension, ast.NamedExpr)
+# These give a row a value though its own is missing. Elsewhere, as in x > 0, that is an accident.
+_TAKE_MISSING = """shift rolling expanding ewm fillna ffill bfill interpolate nan_to_num
+    isna isnull isnan notna notnull"""
 
 
 class Expression(ast.NodeTransformer):
@@ -121,6 +125,15 @@ def expression(code: str) -> Expression:
     return Expression(code)
 
 
+def _required(node: ast.AST) -> Iterator[str]:
+    """Yield the names that are read outside the calls that expect missing values."""
+    if isinstance(node, ast.Name):
+        yield node.id[1:]
+    elif getattr(getattr(node, "func", None), "attr", None) not in _TAKE_MISSING.split():
+        for child in ast.iter_child_nodes(node):
+            yield from _required(child)
+
+
 def _check(tree: ast.expr, code: str) -> None:
     if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitOr | ast.BitAnd):
         raise ValueError(
@@ -168,18 +181,23 @@ class _Stateful:
         self._rows, self._learnt, self._lesson = rows, False, lesson and lesson(function)
 
     def __call__(self, first: Any, *others: Any, **options: Any) -> Any:
-        usable = ~missing_rows(first)
-        if not self._learnt and self._rows is not None:
-            usable &= self._rows
-        arguments = [first, *others]
-        if not usable.all():
-            arguments = [a[usable] if np.shape(a)[:1] == usable.shape else a for a in arguments]
+        def within(rows: Array) -> list[Any]:
+            given = [first, *others]
+            if rows.all():
+                return given
+            return [a[rows] if np.shape(a)[:1] == rows.shape else a for a in given]
+
+        usable = used = ~missing_rows(first)
         if not self._learnt:
+            used = usable if self._rows is None else usable & self._rows
             taught = self._lesson is not None and not others
-            self._state.memorize_chunk(*[self._lesson] if taught else arguments, **options)
+            self._state.memorize_chunk(*[self._lesson] if taught else within(used), **options)
             self._state.memorize_finish()
             self._learnt = True
-        result = self._state.transform(*arguments, **options)
+        try:
+            result = self._state.transform(*within(usable), **options)
+        except NotImplementedError:  # Dropped rows may lie beyond a spline's outer knots.
+            usable, result = used, self._state.transform(*within(used), **options)
         if usable.all():
             return result
         padded = np.full((len(usable), *np.shape(result)[1:]), np.nan)
@@ -200,6 +218,9 @@ class Computed(Term):
         self._functions = {slot: known[name] for slot, name in parsed.calls.items()}
         self._calls = self._functions
         self._lessons: dict[str, Callable] = {}
+        self.optional = frozenset(self.variables).difference(_required(parsed.tree))
+        outermost = getattr(getattr(parsed.tree, "func", None), "id", None)
+        self.wraps_state = any(_is_stateful(f) and k != outermost for k, f in self._calls.items())
 
     def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
         """Return the value in all rows, after stateful transforms have learnt from `rows`."""
@@ -211,6 +232,14 @@ class Computed(Term):
             slot: _Stateful(f, rows, self._lessons.get(slot)) if _is_stateful(f) else f
             for slot, f in self._functions.items()
         }
+
+    def trial(self) -> Term:
+        """Return the term if it has learnt, or else a copy that learns when first evaluated."""
+        if self._calls is not self._functions:
+            return self
+        other = copy.copy(self)
+        other._start(None)
+        return other
 
     def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
         """Return the value were stateful transforms to do nothing, and what each was given."""

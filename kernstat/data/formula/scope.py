@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import copy
 import numbers
 from collections.abc import Mapping
@@ -75,6 +76,7 @@ def resolve(
                 scope[name] = _snapshot(namespace[name], name)
         scope |= _functions(each, namespace)
         _require_column(each, columns, table)
+        _refuse_unit_trends(each, columns)
     return columns, scope
 
 
@@ -140,6 +142,19 @@ def _functions(each: Expression, namespace: Any) -> dict[str, Any]:
             message = unknown("function", name, patsy.builtins.__all__)
             raise ValueError(f"{message} Or define it before the call.")
     return found
+
+
+def _refuse_unit_trends(each: Expression, columns: dict[str, Column]) -> None:
+    """Refuse fixest's id[t], which Python reads as the rows of one column that another labels."""
+    if not isinstance(tree := each.tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
+        return
+    unit, inside = tree.value.id[1:], (getattr(n, "id", "")[1:] for n in ast.walk(tree.slice))
+    slope = next((name for name in inside if name in columns), None)
+    if unit in columns and slope:
+        raise ValueError(
+            f"{each.code} would index one column by another. For a slope in {slope} at each level "
+            f"of {unit}, write the linear term C({unit}):{slope}, before any bar."
+        )
 
 
 def _require_column(each: Expression, columns: dict[str, Column], table: Table) -> None:

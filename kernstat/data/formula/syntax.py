@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 ADDITIVE = "additive"
 # In its place too: the first term is a running variable, and the rest are linear.
 RUNNING = "running"
+_QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'""")
 
 
 class Curve(NamedTuple):
@@ -78,7 +79,7 @@ def parse_linear(formula: str) -> Formula:
     import patsy
     from patsy.parse_formula import parse_formula
 
-    if re.search(r"[~+]\s*\.\s*($|[-+])", formula):
+    if re.search(r"[~+]\s*\.\s*($|[-+])", _unquoted(formula)):
         raise ValueError("A formula cannot use '.' for all other columns; name the predictors.")
     try:
         tree = parse_formula(formula.strip())
@@ -211,18 +212,25 @@ def _curve(flat: Formula, code: str) -> Curve:
 
 def is_additive(formula: str) -> bool:
     """Return whether a formula absorbs effects, or has a lo() with `by` or `period`."""
-    return bool(_at_bar(formula)[1] is not None or re.search(r",\s*(by|period)\s*=", formula))
+    keywords = re.search(r",\s*(by|period)\s*=(?!=)", _unquoted(formula))
+    return bool(keywords) or _at_bar(formula)[1] is not None
 
 
 def has_terms(formula: str) -> bool:
     """Return whether a formula is a sum of terms, and not one joint smooth."""
-    return is_additive(formula) or bool(re.search(r"(?<![\w.])(lo|s)\s*\(", formula))
+    smooths = re.search(r"(?<![\w.])(lo|s)\s*\(", _unquoted(formula))
+    return bool(smooths) or _at_bar(formula)[1] is not None
+
+
+def _unquoted(formula: str) -> str:
+    """Return a formula with its quoted text blanked, so that none is taken for syntax."""
+    return _QUOTED.sub(lambda match: "_" * len(match[0]), formula)
 
 
 def _at_bar(formula: str) -> tuple[str, str | None]:
     """Split a formula at a bar that lies in no brackets or quotes."""
     depth = 0
-    for match in re.finditer(r""""[^"]*"|'[^']*'|[][(){}|]""", formula):
+    for match in re.finditer(r"[][(){}|]", _unquoted(formula)):
         depth += (match[0] in "([{") - (match[0] in ")]}")
         if match[0] == "|" and not depth:
             return formula[: match.start()], formula[match.end() :]

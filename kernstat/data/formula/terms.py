@@ -39,9 +39,14 @@ class Term:
         The columns that it reads.
     code : str
         How a formula spells it.
+    optional : set of str
+        The columns that may be missing in a row where the term is not, as in x.shift(1).
+    wraps_state : bool
+        Whether it is a function of what a stateful transform returns.
     """
 
-    computed = False
+    computed = wraps_state = False
+    optional: frozenset[str] = frozenset()
 
     def __init__(self, name: str, variables: tuple[str, ...], code: str) -> None:
         self.name, self.variables, self.code = name, variables, code
@@ -53,6 +58,10 @@ class Term:
     def evaluate(self, columns: dict[str, Column]) -> Value:
         """Return the value, with the state learnt before."""
         return Value(columns[self.variables[0]])
+
+    def trial(self) -> Term:
+        """Return the term if it has learnt, or else a copy that learns when first evaluated."""
+        return self
 
     def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
         """Return the value were stateful transforms to do nothing, and what each was given."""
@@ -116,6 +125,12 @@ class Terms:
 def parts(products: list[tuple[Term, ...]]) -> list[Term]:
     """Return the terms that occur in some products, once each."""
     return list(dict.fromkeys(term for product in products for term in product))
+
+
+def required(terms: Any, columns: dict[str, Column]) -> list[tuple[str, Column]]:
+    """Return the named columns without which a row has no value of some terms."""
+    names = {name for term in terms for name in term.variables if name not in term.optional}
+    return [(name, column) for name, column in columns.items() if name in names]
 
 
 def variables(terms: Any) -> list[str]:

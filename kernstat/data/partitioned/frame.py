@@ -48,6 +48,15 @@ def narrowed(frame: Any, names: Sequence[str]) -> Any:
     return frame[[keys[name] for name in dict.fromkeys(names) if name in keys]]
 
 
+def loose_categories(frame: Any) -> frozenset[str]:
+    """Return the columns of which each partition has categories of its own."""
+    from dask.dataframe.utils import has_known_categories
+
+    kind = pd.CategoricalDtype
+    columns = ((str(key), c) for key, c in frame._meta.items() if isinstance(c.dtype, kind))
+    return frozenset(name for name, column in columns if not has_known_categories(column))
+
+
 def total(frame: Any, measure: Callable[[pd.DataFrame], Any]) -> Any:
     """Return the sum of a measure of runs of rows, in one pass."""
     import dask

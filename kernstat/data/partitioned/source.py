@@ -16,10 +16,11 @@ from kernstat.common.lazy import cached_property
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.terms import Terms, variables
 from kernstat.data.groups import group_labels
+from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import as_floats
 from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
-from kernstat.data.partitioned.survey import Reading, Survey, hashed
+from kernstat.data.partitioned.survey import Reading, Survey, checksum, hashed
 from kernstat.data.rows import RowsInUse, no_rows
 from kernstat.data.values.table import Table
 from kernstat.exceptions import unsupported
@@ -53,7 +54,7 @@ class Source:
         if subset is not None and not isinstance(subset, str):
             unsupported("subset, as values in memory,", "Give a Dask Series, or filter")
         named = {role: name for role, name in options.items() if name is not None}
-        self.reading = Reading(terms, named, subset, missing)
+        self.reading = Reading(terms, named, subset, missing, frames.loose_categories(self.frame))
         header = frames.Header(self.frame)
         for role, name in (named | ({"subset": subset} if subset else {})).items():
             header.option(name, role)
@@ -75,7 +76,17 @@ class Source:
                     if code == term.code
                 }
             )
-        return Table(survey.rows)
+        if wrapped := [term.trial() for term in terms.all() if term.wraps_state]:
+            # Which rows these leave valid shows only now that their transforms can learn.
+            raw = self.reading.inputs(survey.rows).raw
+            for term in wrapped:
+                term.evaluate(raw)
+            reading = replace(self.reading, learnt={t.code: t.learnt() for t in wrapped})
+            self.survey = frames.total(self._narrowed(), partial(Survey.of, reading))
+            _check_unchanged(self.survey.checksum, survey.checksum)
+            if not len(self.survey.rows):
+                no_rows(*self.survey.tally[:3].tolist())
+        return Table(self.survey.rows)
 
     def check(self) -> None:
         """Refuse what only all the rows could show."""
@@ -110,7 +121,9 @@ class Source:
     def collected(self, others: Sequence[str] = ()) -> pd.DataFrame:
         """Return a small frame whole, with some `others` beside the model's columns."""
         assert self.is_small
-        return self._narrowed(others).compute()
+        rows = self._narrowed(others).compute()
+        _check_unchanged(checksum(self.reading.inputs(rows)), self.survey.checksum)
+        return rows
 
     def with_columns(self, values: Sequence[Any], role: str) -> tuple[Source, list[str]]:
         """Return a source that has some columns, given by name or as Series, and their names."""
@@ -129,7 +142,7 @@ class Source:
             unit = float(self.survey.rows[self.reading.options["sampling_weights"]].mean())
         reader = _Reader(outline(data), replace(self.reading, terms=None), list(clusters), unit)  # type: ignore[arg-type]
         copies = None if self.is_small else data.in_use(self.survey.copies * self.survey.shares)
-        return Rows(self._narrowed(clusters), reader, copies)
+        return Rows(self._narrowed(clusters), reader, copies, self.survey.checksum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,11 +157,14 @@ class Rows:
         What turns them into numbers.
     copies : ndarray
         How many of the rows each of the sample stands for, up to a common factor.
+    checksum : int
+        That of the rows in the first pass.
     """
 
     frame: Any
     reader: _Reader
     copies: Array | None
+    checksum: int
 
     def weighted(self, sample: Dataset) -> Dataset:
         """Return the sample with the weights under which it stands for all the rows."""
@@ -159,7 +175,9 @@ class Rows:
 
     def total(self, measure: Callable[[Chunk], Any]) -> Any:
         """Return the sum of a measure of the chunks, which is not called on empty ones."""
-        return frames.total(self.frame, partial(self.reader.measured, measure)).value
+        found = frames.total(self.frame, partial(self.reader.measured, measure))
+        _check_unchanged(found.checksum, self.checksum)
+        return found.value
 
     def series(self, compute: Callable[[Chunk], Array]) -> Any:
         """Return a lazy Series with a value for each row, which is NaN unless it is in use."""
@@ -179,16 +197,26 @@ class Rows:
         return frames.lazily(frames.narrowed(frame, names), partial(reader.new, compute, offsets))
 
 
+def _check_unchanged(found: int, expected: int) -> None:
+    if found != expected:
+        unsupported(
+            "Reading other rows in each pass",
+            "Give any random step a seed, or fix the rows with data.persist() or in a file",
+        )
+
+
 @dataclass(frozen=True)
 class _Maybe:
-    """A sum, or None for that of no rows."""
+    """A sum, or None for that of no rows, with their checksum."""
 
     value: Any
+    checksum: int
 
     def __add__(self, other: _Maybe) -> _Maybe:
+        both = self.checksum + other.checksum
         if self.value is None or other.value is None:
-            return other if self.value is None else self
-        return _Maybe(self.value + other.value)
+            return _Maybe(other.value if self.value is None else self.value, both)
+        return _Maybe(self.value + other.value, both)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,13 +235,14 @@ class _Reader:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "data"}
 
-    def _read(self, part: pd.DataFrame) -> tuple[Chunk | None, RowsInUse]:
+    def _read(self, part: pd.DataFrame) -> tuple[Chunk | None, RowsInUse, Inputs]:
         terms = self.data.terms
         reading = replace(self.reading, terms=terms)
-        inputs, values, complete = reading.read(part, lambda term, raw: term.evaluate(raw))
+        inputs = reading.inputs(part)
+        values, complete = reading.read(inputs, lambda term, raw: term.evaluate(raw))
         rows = inputs.rows.only(complete)
         if not len(rows):
-            return None, rows
+            return None, rows, inputs
         weights = inputs.weights
         if inputs.sampled and weights is not None:
             weights = weights / self.sampling_unit
@@ -231,14 +260,14 @@ class _Reader:
             treatment,
             tuple((hashed(labels), codes) for labels, codes in ways),
         )
-        return chunk, rows
+        return chunk, rows, inputs
 
     def measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> _Maybe:
-        chunk = self._read(part)[0]
-        return _Maybe(chunk and measure(chunk))
+        chunk, _, inputs = self._read(part)
+        return _Maybe(chunk and measure(chunk), checksum(inputs))
 
     def labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
-        chunk, rows = self._read(part)
+        chunk, rows, _ = self._read(part)
         values = np.full(len(part), np.nan)
         if chunk:
             values[rows.mask()] = compute(chunk)

@@ -6,7 +6,8 @@ Rows are drawn by a hash of their values, so neither their order nor the partiti
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ import pandas as pd
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, combinations
+from kernstat.data.formula.context import reads_other_rows
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.inputs import Inputs, gather
-from kernstat.data.numeric import Numeric
+from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.partitioned.lessons import Distribution
 from kernstat.data.rows import complete_rows, read_options
 from kernstat.data.values.columns import cut, is_number
 from kernstat.data.values.table import Table
+from kernstat.exceptions import unsupported
 
 # The sample has so many rows of each level, and so many of each variable's outermost values.
 LEVEL_ROWS, OUTER_VALUES = 8, 16
@@ -40,12 +43,18 @@ class Reading:
         That of the rows to use.
     missing : str
         "drop" or "raise".
+    loose : frozenset of str
+        The columns of which each partition has categories of its own.
+    learnt : dict
+        The state of each term that is a function of a stateful transform, once it is known.
     """
 
     terms: Terms
     options: dict[str, str]
     subset: str | None
     missing: str
+    loose: frozenset[str]
+    learnt: dict[str, Any] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -58,27 +67,36 @@ class Reading:
         """What to do with missing values, of which one partition may have nothing else."""
         return "raise" if self.missing == "raise" else "keep"
 
-    def read(
-        self, part: pd.DataFrame, evaluate: Callable[[Term, Any], Value]
-    ) -> tuple[Inputs, dict[Term, Value], Array | None]:
-        """Return the usable rows, the terms where these too are complete, and that mask."""
+    def inputs(self, part: pd.DataFrame) -> Inputs:
+        """Return the usable rows."""
         table = Table(part)
         columns = {name: table.read(name) for name in variables(self.terms.all())}
         options = read_options(table, **self.options)
-        inputs = gather(self.terms, columns, options, table, self.policy, self.subset, cut)
+        return gather(self.terms, columns, options, table, self.policy, self.subset, cut)
+
+    def check(self, raw: dict[str, Any]) -> None:
+        """Refuse a term whose value in a row depends on the other rows."""
+        for term in self.terms.all():
+            found = False
+            # A spline may find no knots in one partition. Other errors recur when it is read.
+            with suppress(ValueError, TypeError):
+                found = term.computed and reads_other_rows(term, raw, self.loose)
+            if found:
+                unsupported(
+                    f"{term.code}, whose value in a row depends on the other rows,",
+                    "Use center() or standardize(), or make it a column of the frame first",
+                )
+
+    def read(
+        self, inputs: Inputs, evaluate: Callable[[Term, Any], Value]
+    ) -> tuple[dict[Term, Value], Array | None]:
+        """Return the terms in the usable rows where they are complete, and that mask."""
         if not len(inputs.rows):
-            return inputs, {}, None
+            return {}, None
         values = {term: evaluate(term, inputs.raw) for term in self.terms.all()}
         computed = [(term.name, value.column) for term, value in values.items() if term.computed]
         complete = complete_rows(computed, inputs.rows, self.policy, cut=True)
-        return (
-            inputs,
-            {
-                term: value._replace(column=cut(value.column, complete))
-                for term, value in values.items()
-            },
-            complete,
-        )
+        return {t: v._replace(column=cut(v.column, complete)) for t, v in values.items()}, complete
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +116,8 @@ class Survey:
         The numbers of rows: given, missing, of weight 0, made NaN by the formula, and in use.
     taught : dict
         The values that each stateful transform was given, by its term's code and its slot.
+    checksum : int
+        That of the usable rows, which every pass must find again.
     crowded : frozenset of str
         The factors with too many levels.
     """
@@ -108,6 +128,7 @@ class Survey:
     shares: Array
     tally: Array
     taught: dict[tuple[str, str], Distribution]
+    checksum: int
     crowded: frozenset[str] = frozenset()
 
     @classmethod
@@ -116,25 +137,28 @@ class Survey:
         given: dict[tuple[str, str], Any] = {}
 
         def peek(term: Term, raw: Any) -> Value:
+            if term.code in reading.learnt:
+                (term := term.trial()).recall(reading.learnt[term.code])
+                return term.evaluate(raw)
             value, arguments = term.peek(raw)
             given.update({(term.code, slot): each for slot, each in arguments.items()})
-            return value
+            # A function of the untransformed values says nothing of which rows are valid.
+            return (
+                Value(next(iter(arguments.values()))) if term.wraps_state and arguments else value
+            )
 
-        inputs, values, complete = reading.read(part, peek)
+        inputs = reading.inputs(part)
+        reading.check(inputs.raw)
+        values, complete = reading.read(inputs, peek)
         used = inputs.rows.only(complete)
         made = used.n_missing - inputs.rows.n_missing
         tally = np.array([len(part), used.n_missing, used.n_zero_weight, made, len(used)])
         if not len(used):
-            return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {})
+            return cls(
+                reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {}, checksum(inputs)
+            )
         given = {key: cut(each, complete) for key, each in given.items()}
-        own = [
-            *inputs.raw.values(),
-            inputs.weights,
-            inputs.offset,
-            inputs.repeats,
-            inputs.treatment,
-        ]
-        hashes = _hashes([cut(column, complete) for column in own if column is not None])
+        hashes = _hashes([cut(column, complete) for column in _columns(inputs)])
         sample = _Sample(hashes, None if copies is None else used.within(copies))
         response, crowded = values.get(reading.terms.response), set()  # type: ignore[arg-type]
         # A level's rare events must be there too, or the sample would show separation.
@@ -152,7 +176,9 @@ class Survey:
         chosen, counts, shares = sample.chosen()
         rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
         taught = {key: Distribution.of(each) for key, each in given.items()}
-        return cls(reading, rows, counts, shares, tally, taught, frozenset(crowded))
+        return cls(
+            reading, rows, counts, shares, tally, taught, checksum(inputs), frozenset(crowded)
+        )
 
     @property
     def nobs(self) -> int:
@@ -172,6 +198,7 @@ class Survey:
             merged,
             tally=self.tally + other.tally,
             taught=self.taught | other.taught | shared,
+            checksum=self.checksum + other.checksum,
             crowded=merged.crowded | self.crowded | other.crowded,
         )
 
@@ -182,6 +209,29 @@ def hashed(column: Any) -> Array:
     whole = type(column) is np.ndarray and column.dtype.kind == "i"
     exact = whole and np.abs(column).max(initial=0) < 2**53
     return pd.util.hash_array(column.astype(float) if exact else column)
+
+
+def checksum(inputs: Inputs) -> int:
+    """Return a sum over the usable rows that changes with their values, but not their order."""
+    total = np.ones(len(inputs.rows), np.uint32)
+    for column in _columns(inputs):
+        if column.dtype.kind in "fib":
+            # Single precision ignores rounding, which varies with the order of a frame's own sums.
+            with np.errstate(over="ignore"):
+                total += as_floats(column, "").astype(np.float32).view(np.uint32)
+        elif column.dtype.kind in "mM":
+            total += hashed(column).astype(np.uint32)
+        else:
+            codes, labels = pd.factorize(column)
+            total += np.append(hashed(labels).astype(np.uint32), np.uint32(0))[codes]
+        total *= np.uint32(0x9E3779B9)
+        total ^= total >> np.uint32(15)
+    return int(total.sum(dtype=np.uint64))
+
+
+def _columns(inputs: Inputs) -> list[Any]:
+    options = (inputs.weights, inputs.offset, inputs.repeats, inputs.treatment)
+    return [*inputs.raw.values(), *(column for column in options if column is not None)]
 
 
 def _hashes(columns: list[Any]) -> Array:

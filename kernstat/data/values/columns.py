@@ -97,14 +97,14 @@ def missing_rows(column: Column) -> Array:
 
 
 def take(column: Column, rows: Array | None) -> Column:
-    """Return a copy of some rows of a column (of all, for None), none of them missing."""
+    """Return a copy of some rows of a column (of all, for None)."""
     return cut(column.copy() if rows is None else column, rows)
 
 
 def cut(column: Column, rows: Array | None) -> Column:
     """Return the same as `take` does, but no copy for all the rows."""
     column = column if rows is None else column[rows]
-    if type(column) is not np.ndarray and isinstance(column, NULLABLE):
+    if type(column) is not np.ndarray and isinstance(column, NULLABLE) and not column.isna().any():
         return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
     return column
 

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from kernstat.data.values.columns import Column
+from kernstat.exceptions import KernstatWarning, warn
 
 _SAMPLE = 2000
 _MOST_LEVELS = 20
@@ -83,6 +84,23 @@ def check_spelling(levels: Sequence[Any], name: str) -> None:
                 f"{name!r} has the levels {twin!a} and {level!a}, which differ only in spaces or "
                 "encoding. Merge them with .str.strip().str.normalize('NFC')."
             )
+
+
+def warn_of_twins(levels: Sequence[Any], name: str) -> None:
+    """Warn of levels that differ only in case, in width or by a final full stop."""
+    alike: dict[str, list[str]] = {}
+    for level in (level for level in levels if isinstance(level, str)):
+        key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".。")
+        alike.setdefault(key, []).append(level)
+    twins = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
+    if twins:
+        more = f" (and {len(twins) - 3} more such sets)" if twins[3:] else ""
+        warn(
+            f"{name!r} has the levels {'; '.join(twins[:3])}{more}, which differ only in case, "
+            "width or a final full stop, and are kept apart. If they are the same, merge them "
+            "with .str.normalize('NFKC').str.casefold().str.rstrip('.').",
+            KernstatWarning,
+        )
 
 
 def _is_most(matches: list[str], counts: pd.Series) -> bool:

@@ -114,7 +114,7 @@ class QuantileResults(TermResults):
         HypothesisTest
         """
         joint = self._estimation.terms.specification.is_lone and len(self._data.names) > 1
-        inside = joint and not str(name).startswith("lo(")
+        inside = joint and (name in self._data.names or not str(name).startswith("lo("))
         return (LocalResults if inside else TermResults).test_term(self, name)
 
     def _scale(

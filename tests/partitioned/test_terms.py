@@ -1,0 +1,80 @@
+"""Terms and frames that partitions would misread."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import kernstat as ks
+from tests.partitioned.frames import N, rows, split
+
+
+def demeaned(z):
+    return z - z.mean()
+
+
+ACROSS_ROWS = ["demeaned(z)", "z.rank()", "pd.qcut(z, 4)", "I(z / z.max())", "z.shift(1)"]
+ACROSS_ROWS += ["z.clip(upper=z.quantile(0.999))", "center(z.cumsum())", "I(z > z.median())"]
+ACROSS_ROWS += ["z.groupby(pupil).transform('mean')", "g.cat.codes", "w.fillna(w.mean())"]
+
+
+@pytest.mark.parametrize("order", ["x", "z", "g"])
+@pytest.mark.parametrize("term", ACROSS_ROWS)
+def test_terms_that_depend_on_other_rows_are_refused(term, order):
+    data = rows().sort_values(order, ignore_index=True)
+    frame = split(data.assign(w=data.w.mask(data.hour == 3))).astype({"g": "category"})
+    with pytest.raises(ks.UnsupportedError, match=re.escape(term) + ".*standardize"):
+        ks.gam(f"y ~ lo(x) + {term}", frame)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "np.log(standardize(hour) + 3)",
+        "I(center(z) ** 2) + I(center(hour) > 0)",
+        "w.fillna(0) + g.str.upper() + pd.cut(z, [-9, 0, 9])",
+    ],
+)
+def test_terms_of_one_row_are_as_in_memory(term):
+    data = rows()
+    data["w"] = data.w.mask(data.hour == 3)
+    ours, exact = (ks.gam(f"y ~ lo(x) + {term}", d, span=0.3).fit() for d in (split(data), data))
+    assert ours.nobs == N
+    assert_allclose((ours.params - exact.params) / exact.bse, 0, atol=0.05)
+
+
+def test_a_function_of_a_stateful_transform_drops_the_rows_where_it_is_undefined():
+    data = rows()
+    with pytest.warns(ks.KernstatWarning, match="makes NaN"):
+        res = ks.locpoly("y ~ np.sqrt(center(hour))", split(data), span=0.5).fit()
+    assert res.nobs == (data.hour > data.hour.mean()).sum()
+
+
+@pytest.mark.parametrize("size", [900, N])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda frame: ks.locpoly("y ~ z", frame).fit(),
+        lambda frame: ks.gam("y ~ lo(z) + g", frame).fit(),
+        lambda frame: ks.kde("~ z", frame).fit(),
+        lambda frame: ks.rd("y ~ z", frame, cutoff=0).fit(),
+    ],
+)
+def test_a_frame_that_changes_between_passes_is_refused(fit, size):
+    seeds = iter(range(1000))
+    data = rows()[:size]
+    frame = split(data).map_partitions(
+        lambda part: part.sample(frac=0.9, random_state=next(seeds)), meta=data[:0]
+    )
+    with pytest.raises(ks.UnsupportedError, match="other rows in each pass"):
+        fit(frame)
+
+
+def test_the_order_of_the_rows_may_change_between_passes():
+    seeds, data = iter(range(1000)), rows()
+    frame = split(data).map_partitions(
+        lambda part: part.sample(frac=1, random_state=next(seeds)), meta=data[:0]
+    )
+    ours, fixed = (ks.locpoly("y ~ x", d, span=0.3).fit() for d in (frame, split(data)))
+    assert np.isclose(ours.scale, fixed.scale)
