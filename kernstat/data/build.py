@@ -10,7 +10,6 @@ import pandas as pd
 from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
-from kernstat.data.factor import Factor
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.scope import resolve, smooth_options
@@ -192,9 +191,7 @@ def from_formula(
 
 
 def _warn_of_levels(data: Dataset) -> None:
-    linear = data._design.coding.variables.values() if data._design.coding else ()
-    factors = (v for v in (*data.factors, *linear, *data.absorbed) if isinstance(v, Factor))
-    for name, levels in {factor.name: factor.levels for factor in factors}.items():
+    for name, levels in {factor.name: factor.levels for factor in data.all_factors()}.items():
         warn_of_twins(levels, name)
 
 

@@ -74,6 +74,7 @@ class Dataset:
         self._rows = rows = inputs.rows.only(complete)
         self.y = _response(terms.response, values[terms.response]) if terms.response else None
         design = Design(terms, values, inputs.raw)
+        self._computed = {term: values[term].column for term in terms.predictors() if term.computed}
         self.weights: Array | None = self._cut(inputs.weights)
         self.offset: Array | None = self._cut(inputs.offset)
         self.treatment: Array | None = self._cut(inputs.treatment)
@@ -179,6 +180,19 @@ class Dataset:
         inputs = self._inputs
         reader = Reader(self._design, inputs.raw, exog, inputs.uses_index)
         return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
+
+    def encode_own(self, changes: dict[str, Any], **offsets: Any) -> NewData:
+        """Return the rows in use with some columns changed. Other terms keep their values."""
+        inputs = self._inputs
+        known = {t: v for t, v in self._computed.items() if changes.keys().isdisjoint(t.variables)}
+        exog = self.columns() | changes
+        reader = Reader(self._design, inputs.raw, exog, inputs.uses_index, known)
+        return reader.read(offsets, inputs.option_columns)
+
+    def all_factors(self) -> list[Factor]:
+        """Return the factors of the smooth, of the linear terms and after the bar."""
+        linear = self._design.coding.variables.values() if self._design.coding else ()
+        return [v for v in (*self.factors, *linear, *self.absorbed) if isinstance(v, Factor)]
 
     def encode_response(self, rows: Any) -> Array:
         """Return the response of new rows, with NaN where it is missing."""

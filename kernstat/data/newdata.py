@@ -63,9 +63,19 @@ class Reader:
         The new rows.
     uses_index : bool
         Whether the name `index` meant the row labels in the fit.
+    known : dict, optional
+        The values of some terms in the new rows, which are then not evaluated.
     """
 
-    def __init__(self, design: Design, raw: dict[str, Column], exog: Any, uses_index: bool) -> None:
+    def __init__(
+        self,
+        design: Design,
+        raw: dict[str, Column],
+        exog: Any,
+        uses_index: bool,
+        known: dict[Term, Column] | None = None,
+    ) -> None:
+        self.known = known or {}
         self.design, self.raw, self.uses_index = design, raw, uses_index
         wanted = design.terms.predictors()
         self.table = _as_table(exog, wanted, design.terms.positional)
@@ -141,7 +151,8 @@ class Reader:
     ) -> tuple[dict[Term, Column], RowsInUse]:
         if not len(rows):
             return {term: np.empty(0) for term in self.terms}, rows
-        computed = [term for term, source in self.terms.items() if source.computed]
+        terms = {term: source for term, source in self.terms.items() if term not in self.known}
+        computed = [term for term, source in terms.items() if source.computed]
         given = columns
         context = Context.of(computed, lambda v: _like(given[v], self.raw[v], v), rows.kept)
         columns = {name: take(column, rows.kept) for name, column in given.items()}
@@ -150,8 +161,9 @@ class Reader:
             term: source.evaluate(context.columns).column[context.kept]
             if context and term.code in context.codes
             else source.evaluate(typed if source.computed else columns).column
-            for term, source in self.terms.items()
+            for term, source in terms.items()
         }
+        values |= {term: rows.within(column) for term, column in self.known.items()}
         complete = complete_rows([(t.name, values[t]) for t in computed], rows, "keep", cut=True)
         if computed:
             values = {term: take(column, complete) for term, column in values.items()}

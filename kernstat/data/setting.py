@@ -51,7 +51,7 @@ class Setting:
                 raise ValueError(unknown(f"variable in {option}:", name, own))
             if pd.api.types.is_list_like(value):
                 raise TypeError(f"{option} takes one value for {name!r}, not {value!r}.")
-        new = data.encode(own | given)
+        new = data.encode_own(given)
         points = new.points
         if not new.valid.all() or not np.isfinite(points.x).all():
             raise ValueError(f"{option}={given!r} leaves a term of the model without a value.")

@@ -104,3 +104,13 @@ def test_a_row_of_totals_is_named(data):
         ks.locpoly("y ~ t", data)
     ks.locpoly("y ~ t", data, subset=data.index != "Total")
     ks.LocalPolynomial(np.arange(15.0), 2.0 ** np.arange(15))
+
+
+@pytest.mark.parametrize("term", ["z.shift(1)", "I(z - z.mean())"])
+def test_averages_over_the_rows_keep_the_values_of_their_terms(data, term):
+    data["made"] = eval(term, {"z": data.z, "I": pd.Series})
+    ours, made = (
+        ks.gam(f"y ~ lo(x) + {each}", data, span=0.8).fit().predict({"x": [0]}, others="average")
+        for each in (term, "made")
+    )
+    assert_allclose(ours, made)

@@ -78,3 +78,8 @@ def test_the_order_of_the_rows_may_change_between_passes():
     )
     ours, fixed = (ks.locpoly("y ~ x", d, span=0.3).fit() for d in (frame, split(data)))
     assert np.isclose(ours.scale, fixed.scale)
+
+
+def test_quantiles_are_refused_where_a_partition_is_all_ties():
+    with pytest.raises(ks.UnsupportedError, match="other rows"):
+        ks.gam("y ~ lo(x) + pd.qcut(times, 2)", split(rows().sort_values("times"), 9))

@@ -77,15 +77,20 @@ class Reading:
     def check(self, raw: dict[str, Any]) -> None:
         """Refuse a term whose value in a row depends on the other rows."""
         for term in self.terms.all():
-            found = False
-            # A spline may find no knots in one partition. Other errors recur when it is read.
-            with suppress(ValueError, TypeError):
-                found = term.computed and reads_other_rows(term, raw, self.loose)
-            if found:
+            if term.computed and self._reads_other_rows(term, raw):
                 unsupported(
                     f"{term.code}, whose value in a row depends on the other rows,",
                     "Use center() or standardize(), or make it a column of the frame first",
                 )
+
+    def _reads_other_rows(self, term: Term, raw: dict[str, Any]) -> bool:
+        with suppress(ValueError, TypeError):
+            return reads_other_rows(term, raw, self.loose)
+        # Quantiles fail on the ties of a sorted partition. Other errors recur when it is read.
+        untied = {k: c + np.linspace(0, 1, len(c)) for k, c in raw.items() if is_number(c)}
+        with suppress(ValueError, TypeError):
+            return reads_other_rows(term, raw | untied, self.loose)
+        return False
 
     def read(
         self, inputs: Inputs, evaluate: Callable[[Term, Any], Value]

@@ -98,7 +98,7 @@ def _scenarios(
     offsets = {name: value for name, value in offsets.items() if value is not None}
     first = {name: column[:1] for name, column in own.items()}
     # Where the model's offset is also a predictor, `encode` finds that part of it by itself.
-    found = None if data.encode(first).offset is None else data.encode(own).offset
+    found = None if data.encode(first).offset is None else data.encode_own({}).offset
     given = {name: table.read(name) for name in table.names() if name in own}
     named = [value for value in offsets.values() if isinstance(value, str)]
     extra = {name: table.read(name) for name in table.keys if name not in [*own, *named]}
@@ -119,8 +119,8 @@ def _scenarios(
     }
     for row in range(table.nrows or 0):
         rows = np.full(count, row)
-        new = data.encode(
-            own | {name: column[rows] for name, column in (given | extra).items()},
+        new = data.encode_own(
+            {name: column[rows] for name, column in (given | extra).items()},
             **{name: column[rows] for name, column in options.items()},
         )
         offset: Any = new.offset if options or extra or found is not None else data.offset
