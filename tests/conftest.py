@@ -1,8 +1,22 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.engines import engine
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers(config):
+    """Start workers only for the whole suite, and give each one BLAS thread."""
+    count = yield
+    if config.getoption("file_or_dir"):
+        return 0
+    # Not OMP_NUM_THREADS, which would leave kernstat's own threads untested.
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    return count
 
 
 @pytest.fixture

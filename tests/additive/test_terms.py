@@ -55,6 +55,7 @@ def test_the_plot_has_a_panel_for_each_term(res):
     assert [ax.get_ylabel() for ax in res.plot().axes] == list(res.terms.index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("y", "family"), [("y", None), ("event", "binomial")])
 def test_bands_cover_and_tests_keep_their_size(y, family):
     covered, pvalues = [], []

@@ -42,6 +42,7 @@ def test_the_distribution_is_near_the_truth_and_consistent(name):
     assert stats.kstest(res.rvs(4000, seed=1), res.cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["exponential", "uniform", "lognormal"])
 def test_edges_and_skew_halve_the_error_of_sheather_and_jones(name, rng):
     truth = TRUTHS[name]
@@ -120,6 +121,7 @@ def test_sampling_weights_give_the_population(rng):
     assert_allclose(res.pdf(at), stats.norm.pdf(at), rtol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["normal", "beta", "exponential"])
 def test_bands_cover(name, rng):
     truth, covered = TRUTHS[name], []

@@ -109,6 +109,7 @@ def test_a_million_rows_need_no_pairs(rng):
     assert_allclose(res.pdf(), stats.norm.pdf(x), atol=0.005)
 
 
+@pytest.mark.slow
 def test_intervals_cover(rng):
     at = stats.gamma(3).ppf(np.linspace(0.02, 0.98, 15))
     truth, covered = stats.gamma(3).pdf(at), []

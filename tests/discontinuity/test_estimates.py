@@ -89,6 +89,7 @@ def test_pooling_rows_hardly_moves_the_bandwidth(monkeypatch):
     assert pooled == pytest.approx(ks.rd("y ~ x", data).fit().bandwidth, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "name"),
     [

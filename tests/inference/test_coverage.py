@@ -11,6 +11,8 @@ from tests.simulations.__main__ import run
 from tests.simulations.scenarios import SCENARIOS
 from tests.trials import least, most
 
+pytestmark = pytest.mark.slow
+
 
 def measure(study, samples, **cell):
     return run(partial(study, **cell), samples)

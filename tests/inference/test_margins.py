@@ -145,6 +145,7 @@ def test_the_errors_follow_cov_type(data, errors):
     assert_allclose(found, peer.get_margeff().margeff_se, rtol=0.04)
 
 
+@pytest.mark.slow
 def test_an_average_slope_is_covered():
     def trial(rng):
         x = rng.random(400)

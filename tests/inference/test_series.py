@@ -62,6 +62,7 @@ def test_what_is_a_series(x, cov_type):
     assert ks.Loess(rng.normal(size=len(x)), rng.permutation(x)).fit().cov_type == cov_type
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phi", [(0.6,), (0.5, 0.3), (1.3, -0.7)])
 def test_a_band_covers_a_numbered_series(phi):
     def trial(rng):
@@ -89,6 +90,7 @@ def test_independent_errors_on_an_even_design_cost_little(curve):
     assert share(12, ratio) < 1.05
 
 
+@pytest.mark.slow
 def test_a_band_covers_units_on_the_same_dates():
     def trial(rng):
         day, dates = np.tile(np.arange(150), 8), pd.date_range("2020", periods=150)

@@ -23,6 +23,7 @@ def test_a_clustered_test_has_the_power_of_ols():
     assert share(100, gap) <= 0.08
 
 
+@pytest.mark.slow
 def test_tests_keep_their_size_with_rare_events_in_rare_levels():
     def rejects(rng):
         data = pd.DataFrame({"x": rng.normal(size=600)})

@@ -65,6 +65,7 @@ def test_bad_weights(panel, options, message):
         ks.locpoly("y ~ x", panel, **options)
 
 
+@pytest.mark.slow
 def test_sampling_weights_cover_the_curve_of_the_population():
     def trial(rng):
         x, noise, grid = rng.random(20_000), rng.normal(size=20_000), np.linspace(0.1, 0.9, 9)

@@ -80,12 +80,14 @@ def test_curves_never_cross_even_far_from_the_data():
     assert_allclose(pickle.loads(pickle.dumps(res[0.5])).predict(new), table[0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("q", LEVELS)
 def test_bands_cover(q):
     bands = (ks.quantreg("y ~ x", sample(seed=seed)).fit(q).conf_band() for seed in range(40))
     assert np.mean([truth(b.x, q).between(b.lower, b.upper).all() for b in bands]) >= 0.87
 
 
+@pytest.mark.slow
 def test_standard_errors_match_the_spread_of_a_coefficient():
     model = "y ~ lo(x, target_df=6) + z"
     fits = [ks.quantreg("y ~ lo(x) + z", sample(600, s)).fit(0.75) for s in range(60)]
@@ -102,6 +104,7 @@ def test_the_fit_follows_the_response_through_a_shift_and_a_sign():
     assert_allclose(other.bse / 50, res.bse, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_groups_are_compared_at_the_quantile():
     fits = (ks.quantreg("y ~ x + g", sample(400, seed)).fit(0.8) for seed in range(30))
     pvalues = np.array([each.test_term("g").pvalue for each in fits])

@@ -20,6 +20,7 @@ def pvalue(*fits):
     return ks.anova(*fits)["Pr(>F)"].iloc[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("added", ["arm", "lo(dose)"])
 def test_anova_keeps_its_level_under_clusters(added):
     def trial(rng):
@@ -109,6 +110,7 @@ def test_a_term_with_by_is_tested_with_its_level(model, terms, by):
     assert held.test_term(name).pvalue > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["lo(x) + lo(x, by=z)", "lo(u) + lo(x, by=g)"])
 def test_a_term_with_by_keeps_its_level(terms):
     def trial(rng):

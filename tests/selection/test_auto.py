@@ -148,6 +148,7 @@ def test_shared_offsets_are_allowed_for_and_named(model):
     assert sum("share more" in notes(model(design("tied", seed=s)).fit()) for s in range(10)) <= 1
 
 
+@pytest.mark.slow
 def test_the_band_covers_under_shared_offsets():
     grid, hits = np.linspace(0.1, 0.9, 50), []
     for seed in range(200):
