@@ -20,8 +20,7 @@ from kernstat.data.inputs import Inputs, array_terms, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
 from kernstat.data.rows import WEIGHTS, read_options, select
-from kernstat.data.values.columns import Column, as_array, cut, library
-from kernstat.data.values.table import Table, column_keys
+from kernstat.data.values.columns import Column, Table, as_array, column_keys, cut, library
 from kernstat.data.values.text import warn_of_twins
 from kernstat.exceptions import KernstatWarning, warn
 

@@ -16,8 +16,7 @@ from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.numeric import as_floats
 from kernstat.data.rows import RowsInUse
-from kernstat.data.values.columns import Column, is_number, is_time
-from kernstat.data.values.table import row_name
+from kernstat.data.values.columns import Column, is_number, is_time, row_name
 from kernstat.exceptions import KernstatWarning, warn
 
 _SAMPLE = 2000

@@ -9,8 +9,7 @@ import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
-from kernstat.data.values.columns import Column, as_column, is_text, library, take
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Column, Table, as_column, is_text, library, take
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _PEEK = 64

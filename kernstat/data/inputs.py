@@ -15,9 +15,8 @@ from kernstat.data.formula.safety import check_safe
 from kernstat.data.formula.syntax import parse
 from kernstat.data.formula.terms import Term, Terms, Value, parts, required
 from kernstat.data.rows import WEIGHTS, RowsInUse, complete_rows, select, total_offset
-from kernstat.data.values.columns import Column, take
+from kernstat.data.values.columns import Column, Table, take
 from kernstat.data.values.plain import pack, unpack
-from kernstat.data.values.table import Table
 from kernstat.storage.trust import is_trusted
 
 

@@ -14,18 +14,18 @@ from kernstat.data.design import Design
 from kernstat.data.factor import Factor
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.terms import Term, required, variables
-from kernstat.data.numeric import as_floats
+from kernstat.data.numeric import as_floats, conform_times
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
-from kernstat.data.values import times
 from kernstat.data.values.columns import (
     Column,
+    Table,
     as_array,
     as_column,
+    column_keys,
     is_number,
     is_time,
     take,
 )
-from kernstat.data.values.table import Table, column_keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class Reader:
 def _like(column: Column, model: Column, name: str) -> Column:
     """Return a new column in the type that expressions saw in the fit."""
     if is_time(model):
-        column = times.conform(column, model, name)
+        column = conform_times(column, model, name)
         return column.to_period(model.freq) if isinstance(model, pd.arrays.PeriodArray) else column
     if isinstance(model, pd.Categorical):
         levels = Factor(name, tuple(model.categories.tolist()))

@@ -16,8 +16,7 @@ from kernstat.data.formula.terms import Term, Value, variables
 from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import complete_rows
-from kernstat.data.values.columns import Column, is_time
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Column, Table, is_time
 
 
 def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) -> list[Array]:

@@ -1,4 +1,4 @@
-"""A continuous variable, and the map between the user's values and floats."""
+"""A continuous variable, and the map between the user's numbers or times and floats."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.values import text, times
-from kernstat.data.values.columns import Column, as_column, is_time, missing_rows
+from kernstat.data.values import text
+from kernstat.data.values.columns import Column, as_column, is_text, is_time, missing_rows
 
 _EXACT_INTEGERS = 2**53
 _DURATIONS = (str, datetime.timedelta, np.timedelta64, pd.offsets.BaseOffset)
+DAY = 86_400
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def as_floats(column: Column, name: str) -> Array:
@@ -59,8 +61,8 @@ class Numeric:
         if column.dtype.kind == "f":
             return cls(name), column
         if is_time(column):
-            column = times.instants(column)
-            variable = cls(name, times.choose_origin(column), column[:0].copy())
+            column = _instants(column)
+            variable = cls(name, _choose_origin(column), column[:0].copy())
         else:
             low, high = int(column.min()), int(column.max())
             rounds = max(-low, high) > _EXACT_INTEGERS and high - low < 2**62
@@ -76,7 +78,7 @@ class Numeric:
         """Return the user's values as a 1-D array of floats, NaN where they are missing."""
         column = as_column(values, self.name)
         if self.is_time:
-            return times.to_days(times.conform(column, self._times, self.name), self.origin)
+            return _to_days(conform_times(column, self._times, self.name), self.origin)
         if not self.origin:
             return as_floats(column, self.name)
         if column.dtype.kind == "i":
@@ -92,7 +94,7 @@ class Numeric:
         if floats.ndim == 0:
             return self.decode(floats[None])[0]
         if self.is_time:
-            return times.from_days(floats, self.origin, self._times)
+            return from_days(floats, self.origin, self._times)
         if self.origin and (np.abs(floats + self.origin) < 2.0**63).all():
             return np.rint(floats).astype(np.int64) + self.origin
         return floats + self.origin
@@ -126,7 +128,7 @@ class Numeric:
         if not self.is_time or not abs(width) < 1e8:
             return width
         unit, ticks = ("ns", 1e9) if abs(width) < 1 else ("us", 1e6)
-        return pd.Timedelta(np.int64(round(width * times.DAY * ticks)).view(f"m8[{unit}]"))
+        return pd.Timedelta(np.int64(round(width * DAY * ticks)).view(f"m8[{unit}]"))
 
     def _days(self, duration: Any, option: str) -> float:
         if not self.is_time:
@@ -146,3 +148,86 @@ class Numeric:
                 f"The {option} {duration!r} of {self.name!r} is not a fixed duration. Give one "
                 "such as '30D' or '12h', or a number of days; months and years vary in length."
             ) from None
+
+
+def _instants(column: Column) -> Column:
+    """Return periods as the dates on which they start, and other times unchanged."""
+    return column.to_timestamp() if isinstance(column, pd.arrays.PeriodArray) else column
+
+
+def conform_times(column: Column, model: Column, name: str) -> Column:
+    """Return new times in the kind and time zone of the times `model`; ISO text is parsed."""
+    model = _instants(model[:0])
+    wanted = "dates" if model.dtype.kind == "M" else "durations"
+    if missing_rows(column).all():
+        return pd.array([pd.NaT] * len(column), dtype=model.dtype)
+    if is_text(column):
+        column = _parse_times(np.asarray(column, dtype=object), model, name)
+    column = _instants(column)
+    if not is_time(column) or column.dtype.kind != model.dtype.kind:
+        raise TypeError(f"{name!r} held {wanted} in the fit, so give {wanted}, not {column.dtype}.")
+    return _in_zone(column, model.tz, name) if wanted == "dates" else column
+
+
+def _choose_origin(column: Column) -> int:
+    """Return the whole second that days are counted from: the first, or 0 for most durations."""
+    first, last = (
+        int(tick) // _TICKS[column.unit] for tick in (column.asi8.min(), column.asi8.max())
+    )
+    return first if column.dtype.kind == "M" or abs(first) > 1000 * (last - first + 1) else 0
+
+
+def _to_days(column: Column, origin: int) -> Array:
+    """Return the days since the second `origin`."""
+    seconds, ticks = np.divmod(column.asi8, _TICKS[column.unit])
+    days = ((seconds - origin) + ticks / _TICKS[column.unit]) / DAY
+    days[column.isna()] = np.nan
+    return days
+
+
+def from_days(days: Array, origin: int, model: Column) -> pd.Index:
+    """Return days since the second `origin` as times like those of `model`."""
+    unit = "ns" if model.unit == "ns" else "us"
+    absent = ~np.isfinite(days)
+    seconds = np.where(absent, 0.0, days) * DAY
+    whole = np.floor(seconds)
+    # Digits below the rounding error of the days would turn midnight into 23:59:59.9999998.
+    noise = 4 * np.spacing(np.abs(seconds).max(initial=0.0)) * _TICKS[unit]
+    step = 10 ** math.ceil(math.log10(max(noise, 1)))
+    ticks = np.rint((seconds - whole) * _TICKS[unit] / step).astype(np.int64) * step
+    ticks += (whole.astype(np.int64) + origin) * _TICKS[unit]
+    times = pd.Index(ticks.view(f"{model.dtype.kind}8[{unit}]")).where(~absent)
+    zone = getattr(model, "tz", None)
+    return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+
+
+def _parse_times(texts: Array, model: Column, name: str) -> Column:
+    dated = model.dtype.kind == "M"
+    try:
+        if not dated:
+            return pd.to_timedelta(texts).array
+        # Offsets change with summer time, and only UTC holds several of them in one column.
+        offsets = pd.Series(texts).astype(str).str.contains(r":\d\d.*[-+Z]").any()
+        return pd.to_datetime(texts, format="ISO8601", utc=bool(offsets)).array
+    except ValueError as error:
+        cure = "ISO dates ('2024-01-31'), or use pd.to_datetime" if dated else "durations ('36h')"
+        cause = str(error).split(". You might")[0]
+        raise ValueError(f"Cannot read the text in {name!r} ({cause}). Give {cure}.") from None
+
+
+def _in_zone(column: Column, zone: object, name: str) -> Column:
+    if column.tz is not None and zone is None:
+        raise ValueError(
+            f"{name!r} had no time zone in the fit, but has one now. Remove it with "
+            ".tz_localize(None)."
+        )
+    if column.tz is not None:
+        return column.tz_convert(zone)
+    local = column.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    unclear = local.isna() & ~column.isna()
+    if unclear.any():
+        raise ValueError(
+            f"{column[unclear][0]} in {name!r} falls in a clock change of {zone}; give it a "
+            "time zone or an offset."
+        )
+    return local

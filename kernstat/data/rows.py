@@ -11,8 +11,7 @@ import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.data.numeric import as_floats
-from kernstat.data.values.columns import Column, as_column, missing_rows, take
-from kernstat.data.values.table import Table, row_name
+from kernstat.data.values.columns import Column, Table, as_column, missing_rows, row_name, take
 
 WEIGHTS = ("weights", "freq_weights", "sampling_weights")
 

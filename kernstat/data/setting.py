@@ -14,7 +14,7 @@ from kernstat.common.validation import unknown
 from kernstat.data.dataset import Dataset
 from kernstat.data.factor import Factor
 from kernstat.data.numeric import Numeric
-from kernstat.data.values.table import Table, column_keys
+from kernstat.data.values.columns import Table, column_keys
 
 
 @dataclass(frozen=True, eq=False)

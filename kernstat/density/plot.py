@@ -9,9 +9,17 @@ import numpy as np
 from kernstat.common.arrays import Array, commonest, order_statistics
 from kernstat.report import wording
 from kernstat.report.places import along
-from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
+from kernstat.report.plots.figures import (
+    add_legend,
+    axis_values,
+    bulk_range,
+    get_panels,
+    label,
+    name_axis,
+    rug,
+    sample,
+)
 from kernstat.report.plots.panels import MAX_GROUPS
-from kernstat.report.plots.scatter import add_legend, bulk_range, rug, sample
 from kernstat.report.text import percent
 from kernstat.report.views import DensityView
 

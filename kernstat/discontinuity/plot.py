@@ -8,8 +8,14 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import whole_number
-from kernstat.report.plots.figures import axis_values, get_panels, label, name_axis
-from kernstat.report.plots.scatter import GREY, add_legend
+from kernstat.report.plots.figures import (
+    GREY,
+    add_legend,
+    axis_values,
+    get_panels,
+    label,
+    name_axis,
+)
 from kernstat.report.views import CutoffView
 
 if TYPE_CHECKING:

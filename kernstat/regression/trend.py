@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.values.times import from_days
+from kernstat.data.numeric import from_days
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.regression.local_glm import LocalGLM
 from kernstat.regression.local_polynomial import LocalPolynomial

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
-from kernstat.storage import objects, trust
+from kernstat.storage import trust
 from kernstat.storage.migration import upgrade
+from kernstat.storage.tree import distribution
 
 # Other files, such as a CSV, can begin with something that pickle would act on.
 MAGIC = (pickle.PROTO, pickle.GLOBAL + b"kernstat\n")
@@ -91,5 +92,5 @@ def _call(record: _Record) -> Any:
         case "scipy.stats._distn_infrastructure", "rv_continuous_frozen":
             return _revive(state["dist"])(*_revive(state["args"]), **_revive(state["kwds"]))
         case "scipy.stats._continuous_distns", str(name) if name == f"{state['name']}_gen":
-            return objects.distribution(state["name"])
+            return distribution(state["name"])
     raise trust.refusal(".".join(record.path))

@@ -13,9 +13,9 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import flag
-from kernstat.storage import archive, objects, pickles, trust
+from kernstat.storage import archive, pickles, trust
 from kernstat.storage.migration import current_state, upgrade
-from kernstat.storage.tree import READERS, Leaf, decode, encode
+from kernstat.storage.tree import READERS, Leaf, decode, describe, describe_distribution, encode
 
 FORMAT = 3
 
@@ -75,7 +75,7 @@ class Stored:
                 return {"$array": name}
             if node := _public(value, leaf):
                 return node
-            tag, parts = objects.describe(value, key)
+            tag, parts = describe(value, key)
             return {tag: encode(parts, leaf, key, exact=True)}
 
         try:
@@ -180,7 +180,7 @@ def _public(value: Any, leaf: Leaf) -> dict[str, Any] | None:
     """Return the node of a stored object or of a distribution, which names nothing private."""
     if isinstance(value, Stored):
         return {"$stored": _envelope(value, leaf)}
-    parts = objects.describe_distribution(value)
+    parts = describe_distribution(value)
     return {"$distribution": encode(parts, leaf)} if parts else None
 
 

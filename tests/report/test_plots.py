@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kernstat as ks
-from kernstat.report.plots import scatter
+from kernstat.report.plots import figures
 
 plt.switch_backend("Agg")
 
@@ -101,7 +101,7 @@ def test_rare_events_are_not_outliers(data):
 
 
 def test_many_rows_become_a_density(res, monkeypatch):
-    monkeypatch.setattr(scatter, "MAX_MARKERS", 100)
+    monkeypatch.setattr(figures, "MAX_MARKERS", 100)
     (ax,) = res.plot().axes
     assert drawn(ax, QuadMesh)[0].get_array().sum() == res.nobs
     assert not drawn(ax, PathCollection)

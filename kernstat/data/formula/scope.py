@@ -16,8 +16,7 @@ from kernstat.common.validation import unknown
 from kernstat.common.vocabulary import ADVICE
 from kernstat.data.formula.expressions import Expression, builtin_names, expression
 from kernstat.data.formula.syntax import Formula
-from kernstat.data.values.columns import Column
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Column, Table
 
 _SEQUENCES = (np.ndarray, list, tuple, range, pd.Series, pd.Index, pd.Categorical, pd.DataFrame)
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from kernstat.data.values.columns import Column, is_partitioned
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Column, Table, is_partitioned
 from kernstat.exceptions import unsupported
 
 # A partition is read in runs of so many rows, which bounds the memory beside it.

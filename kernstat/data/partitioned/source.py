@@ -22,7 +22,7 @@ from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
 from kernstat.data.partitioned.survey import Reading, Survey, checksum, hashed
 from kernstat.data.rows import RowsInUse, no_rows
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Table
 from kernstat.exceptions import unsupported
 
 

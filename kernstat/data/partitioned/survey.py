@@ -19,14 +19,13 @@ from kernstat.data.formula.context import reads_other_rows
 from kernstat.data.formula.terms import Term, Terms, Value, variables
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.data.partitioned.lessons import Distribution
 from kernstat.data.rows import complete_rows, read_options
-from kernstat.data.values.columns import cut, is_number
-from kernstat.data.values.table import Table
+from kernstat.data.values.columns import Table, cut, is_number
 from kernstat.exceptions import unsupported
 
 # The sample has so many rows of each level, and so many of each variable's outermost values.
 LEVEL_ROWS, OUTER_VALUES = 8, 16
+_SHARES = np.linspace(0, 1, 4097)
 
 
 @dataclass(frozen=True, eq=False)
@@ -318,3 +317,39 @@ class _Sample:
         np.maximum.at(reach, inverse, limits)
         copies = np.r_[self.counts, np.ones(len(firsts) - len(self.counts))]
         return rows[firsts], copies, self.limit / reach
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """The count, mean, variance and evenly spaced quantiles of some values. These add."""
+
+    count: int
+    mean: float
+    variance: float
+    quantiles: Array
+
+    @classmethod
+    def of(cls, values: Any) -> Distribution:
+        """Summarise some numbers."""
+        x = np.sort(np.asarray(values, dtype=float))
+        return cls(len(x), x.mean(), x.var(), x[np.rint(_SHARES * (len(x) - 1)).astype(int)])
+
+    def __add__(self, other: Distribution) -> Distribution:
+        count = self.count + other.count
+        share, gap = other.count / count, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        values = np.r_[self.quantiles, other.quantiles]
+        order = np.argsort(values, kind="stable")
+        mass = np.repeat([1 - share, share], len(_SHARES))[order]
+        ranks = np.cumsum(mass) - mass / 2
+        quantiles = np.interp(_SHARES, (ranks - ranks[0]) / np.ptp(ranks), values[order])
+        return Distribution(count, self.mean + share * gap, variance, quantiles)
+
+    def like(self, transform: Any) -> Array:
+        """Return values with the same moments, for patsy's scalings; else the same quantiles."""
+        import patsy
+
+        if transform not in (patsy.center, patsy.standardize):
+            return self.quantiles
+        signs = np.resize([-1.0, 1.0], min(self.count // 2 * 2, 100_000))
+        return self.mean + signs * self.variance**0.5

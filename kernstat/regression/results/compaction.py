@@ -17,9 +17,8 @@ from kernstat.exceptions import KernstatWarning, SparseDataWarning, muted, warn
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.families import pack_family
 from kernstat.regression.results.tabulation import Grid, Tabulation
-from kernstat.report.plots.contour import Surface
-from kernstat.report.plots.panels import Look, Picture
-from kernstat.report.plots.scatter import sample
+from kernstat.report.plots.figures import sample
+from kernstat.report.plots.panels import Look, Picture, Surface
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.terms import Term
 

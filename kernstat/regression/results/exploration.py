@@ -27,10 +27,9 @@ from kernstat.regression.results.query import read_deriv
 from kernstat.regression.results.scales import Scale
 from kernstat.regression.results.section import Section
 from kernstat.report.places import columns_along
-from kernstat.report.plots.diagnostics import plot_diagnostics
+from kernstat.report.plots.diagnostics import plot_diagnostics, plot_selection
 from kernstat.report.plots.fit import plot_panels
 from kernstat.report.plots.panels import Look, Picture, pictures
-from kernstat.report.plots.selection import plot_selection
 from kernstat.report.views import Observations, ResidualView
 from kernstat.smoothers.base import VALUE
 

@@ -12,7 +12,7 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import unknown
 from kernstat.data import Dataset
-from kernstat.data.values.table import Table, column_keys
+from kernstat.data.values.columns import Table, column_keys
 from kernstat.inference.covariance import Spread
 from kernstat.inference.family import Response
 from kernstat.inference.margins import AveragePrediction, Scenario

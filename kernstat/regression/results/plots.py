@@ -11,7 +11,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.data.clock import find_clock, has_dates
 from kernstat.inference.grid import trimmed_range
 from kernstat.regression.estimation import Estimation
-from kernstat.report.plots.scatter import predictor_range
+from kernstat.report.plots.figures import predictor_range
 from kernstat.report.views import Observations, Range, ResidualView, SelectionView
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import Fit

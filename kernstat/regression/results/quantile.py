@@ -23,7 +23,7 @@ from kernstat.regression.results.results import LocalResults
 from kernstat.regression.results.scales import Clipped, Scale
 from kernstat.regression.results.state import pack_window
 from kernstat.regression.results.terms import TermResults
-from kernstat.report.plots.chart import plot_chart
+from kernstat.report.plots.fit import plot_chart
 from kernstat.report.summaries.quantiles import summarise_quantiles
 from kernstat.report.summaries.tables import Summary
 from kernstat.report.text import fixed, number

@@ -3,22 +3,75 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points, commonest
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha, choice, flag, whole_number
-from kernstat.data import Numeric
+from kernstat.data import Dataset, Numeric
 from kernstat.report import places
-from kernstat.report.plots.bins import Bins, binned, default_count
-from kernstat.report.plots.contour import Surface, surface_of
-from kernstat.report.plots.scatter import predictor_range
+from kernstat.report.plots.figures import (
+    Bins,
+    binned,
+    default_count,
+    predictor_range,
+    sample,
+)
 from kernstat.report.views import CurveView, Observations, Range
 from kernstat.report.wording import estimate_name, held_caption
+from kernstat.sizes import LARGE_ROWS
 
+if TYPE_CHECKING:
+    pass
+
+# A contour is blank at this distance from the nearest row, as a share of the plot's side.
+TOO_FAR = 0.15
 MAX_GROUPS, SLICE_POINTS = 8, 81
+
+
+class Surface(NamedTuple):
+    """The heights of a fit over a grid, and the places of any rows to draw."""
+
+    variables: list[Numeric]
+    axes: list[Array]
+    heights: Array
+    name: str
+    caption: str
+    x: Array | None = None
+
+
+def _surface(view: CurveView, columns: list[int], data: bool) -> Surface:
+    """Return the fit as two of its predictors vary."""
+    x = view.points.x[:, columns]
+    # Each point of the grid costs a pass over its window.
+    count = 61 if len(x) <= LARGE_ROWS else 31
+    axes = [np.linspace(*view.extent(column), count) for column in columns]
+    variables, heights = [view.data.numeric[j] for j in columns], _heights(view, columns, axes)
+    rows = x[sample(len(x), 2000)] if data else None
+    return Surface(variables, axes, heights, estimate_name(view), held_caption(view, 2), rows)
+
+
+def _heights(view: CurveView, columns: list[int], axes: list[Array]) -> Array:
+    from scipy.spatial import KDTree
+
+    x = view.points.x[:, columns]
+    grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
+    sides = np.ptp(grid, axis=0)
+    tree = KDTree(x[sample(len(x))] / sides)
+    near = tree.query(grid / sides)[0] < max(TOO_FAR, len(x) ** -0.5, _lattice_gap(x))
+    centre = view.at.applied(view.data, places.typical_point(view.points))
+    at = places.varied(centre, "x", columns[0], grid[near, 0])
+    at.x[:, columns[1]] = grid[near, 1]
+    surface = np.full(len(grid), np.nan)
+    surface[near] = view.predict(at)
+    return surface.reshape(len(axes[1]), -1)
+
+
+def _lattice_gap(x: Array) -> float:
+    """Return the spacing of a predictor with few values, between which there is no hole."""
+    return 0.75 / max(min(len(np.unique(column)) for column in x[sample(len(x))].T) - 1, 1)
 
 
 class Look(NamedTuple):
@@ -83,6 +136,12 @@ class _Group(NamedTuple):
     at: Points
 
 
+def group_name(data: Dataset, point: Points) -> str:
+    """Return the levels of a point's factors, as in "g = a, h = b"."""
+    levels = zip(data.factors, point.codes[0], strict=True)
+    return ", ".join(f"{factor.name} = {factor.levels[code]}" for factor, code in levels)
+
+
 def pictures(view: CurveView, columns: list[int], look: Look) -> list[Picture]:
     """Return a contour for two predictors that vary alone, or else a slice along each."""
     grouped = any(factor not in view.at.values for factor in view.data.factors)
@@ -90,7 +149,7 @@ def pictures(view: CurveView, columns: list[int], look: Look) -> list[Picture]:
         if look.bins or look.band == "pointwise":
             name = view.data.numeric[columns[0]].name
             raise ValueError(f"A contour has no bins or band. For a slice add predictor={name!r}.")
-        return [surface_of(view, columns, look.data)]
+        return [_surface(view, columns, look.data)]
     return [_Curves(view, column, look).panel() for column in columns]
 
 
@@ -144,11 +203,9 @@ class _Curves:
             rows = np.flatnonzero(cells == cell) if factors else slice(None)
             point = replace(centre, codes=points.codes[rows][:1])
             low, high = self._ends(point, rows)
-            levels = zip(factors, point.codes[0], strict=True)
-            name = ", ".join(f"{f.name} = {f.levels[j]}" for f, j in levels)
             if low <= high:
                 at = places.varied(point, "x", self.column, np.linspace(low, high, count))
-                groups.append(_Group(name, rows, at))
+                groups.append(_Group(group_name(view.data, point), rows, at))
         if not groups:
             raise ValueError(f"No level shares a range of the predictor with {view.versus}.")
         return groups
