@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,16 +38,13 @@ def build_smoother(
         order, x = sort_values(points.x[:, 0])
         smoother = LineSmoother.of(x, weights=order.sort(weights), **options)
     else:
-        # A copy keeps the sorted columns from staying with the caller's data.
-        own, order, boxes = replace(points), Order(None), None
-        geometry = Geometry.of(own, measured, ordered)
+        geometry, order, boxes = Geometry.of(points, measured, ordered), Order(None), None
         if options["window"].automatic and is_nested(len(points)):
             boxes = Hierarchy.of(points, 1 / geometry.scales, tiebreaks)
             order, boxes = Order(boxes.places.order), boxes.settled()
         elif options["window"].automatic:
             order = sort_rows([*points.x.T, *points.codes.T, *tiebreaks])
         local = Points(order.sort(points.x), order.sort(points.codes), points.x[:, :0])
-        vars(local)["ranked"] = own.ranked
         options |= {"weights": order.sort(weights), "exact": exact}
         smoother = SurfaceSmoother.of(local, geometry, boxes, **options)
     if points.linear.shape[1]:

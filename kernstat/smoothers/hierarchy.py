@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers import backend
-from kernstat.smoothers.order import Order, by_group, sort_rows
+from kernstat.smoothers.order import Order, by_group, ranges, sort_rows
 from kernstat.smoothers.partition import Partition
 
 # A box with so few places is not halved.
@@ -28,12 +27,6 @@ def loops() -> ModuleType:
 def is_nested(nobs: int) -> bool:
     """Return whether so many rows are held in a hierarchy."""
     return nobs > sizes.EXACT_ROWS and backend.can_compile()
-
-
-def ranges(starts: Array, stops: Array) -> Array:
-    """Return the whole numbers from each start up to its stop."""
-    counts = stops - starts
-    return np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,54 +148,24 @@ class Hierarchy:
         """Return the cells of rows that start at some places."""
         return replace(self.places, starts=self.places.starts[starts])
 
-    def distances(self, x: Array) -> Array:
-        """Return the distance from each row of `x` to the nearest place."""
-        boxes = (self.x, self.starts, self.stops, self.upper, self.corners, self.roots)
-        waiting, out = np.empty(len(self.starts), np.intp), np.empty(len(x))
-        loops().nearest(boxes, self.metric, np.array(x, order="C"), waiting, out)
-        return out
+    def radii(self, at_rows: Callable[[Array], Array]) -> Array:
+        """Return about the least window radius in each box, given the radius at any rows.
 
+        It is measured at the middle of a few cells, under the metric of the boxes.
+        """
+        cells = self.about(sizes.SEARCH_CELLS)
+        starts, stops = self.starts[cells], self.stops[cells]
+        measured = at_rows(self.rows_at((starts + stops) // 2))
+        boxes_per_cell = np.diff(self.starts.searchsorted(starts), append=len(self.size))
+        cell = np.repeat(np.arange(len(cells)), boxes_per_cell)
+        radii, outer = measured[cell], np.flatnonzero(self.stops > stops[cell])
+        ends = np.column_stack([cell[outer], starts.searchsorted(self.stops[outer])])
+        radii[outer] = np.minimum.reduceat(np.r_[measured, np.inf], ends.ravel())[::2]
+        return radii
 
-class Reach(NamedTuple):
-    """About how far the windows reach all over a hierarchy, from the middle of a few cells.
-
-    Attributes
-    ----------
-    tree : Hierarchy
-        The boxes.
-    starts, radii : ndarray
-        The first place of each cell, and the radius in it.
-    in_boxes : ndarray
-        The radius in each box; the least, if it holds several cells.
-    """
-
-    tree: Hierarchy
-    starts: Array
-    radii: Array
-    in_boxes: Array
-
-    @classmethod
-    def of(cls, tree: Hierarchy, at_rows: Callable[[Array], Array]) -> Reach:
-        """Measure windows, given their radius under the tree's metric at any rows."""
-        cells = tree.about(sizes.SEARCH_CELLS)
-        starts, stops = tree.starts[cells], tree.stops[cells]
-        radii = at_rows(tree.rows_at((starts + stops) // 2))
-        cell = np.repeat(
-            np.arange(len(cells)), np.diff(tree.starts.searchsorted(starts), append=len(tree.size))
-        )
-        own, outer = radii[cell], np.flatnonzero(tree.stops > stops[cell])
-        ends = np.column_stack([cell[outer], starts.searchsorted(tree.stops[outer])])
-        own[outer] = np.minimum.reduceat(np.r_[radii, np.inf], ends.ravel())[::2]
-        return cls(tree, starts, radii, own)
-
-    def at(self, places: Array) -> Array:
-        """Return the radius at some places."""
-        return self.radii[self.starts.searchsorted(places, "right") - 1]
-
-    def cells(self, resolution: float, radius: float = 0.0) -> Array:
-        """Return the first place of cells that go so many times into their windows, or `radius`."""
-        tree = self.tree
-        small = tree.is_minor & (tree.size * resolution <= np.maximum(self.in_boxes, radius))
-        boxes = tree.cut(small)
-        opened, starts = ~small[boxes] | (tree.counts[boxes] <= len(tree.x) + 1), tree.starts[boxes]
-        return ranges(starts, np.where(opened, tree.stops[boxes], starts + 1))
+    def cells(self, sides: Array) -> Partition:
+        """Return the largest boxes that are no wider than their `sides`, or else their places."""
+        small = self.is_minor & (self.size <= sides)
+        boxes = self.cut(small)
+        opened, starts = ~small[boxes] | (self.counts[boxes] <= len(self.x) + 1), self.starts[boxes]
+        return self.runs(ranges(starts, np.where(opened, self.stops[boxes], starts + 1)))

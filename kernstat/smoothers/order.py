@@ -97,10 +97,7 @@ def sort_values(x: Array) -> tuple[Order, Array]:
     if len(wrong):
         # Values that differ only in the bits given up are sorted again among themselves.
         heads = np.unique(keys[wrong] >> bits)
-        first, stop = np.searchsorted(keys, [heads << bits, (heads + 1) << bits])
-        close = np.repeat(stop - np.cumsum(stop - first), stop - first) + np.arange(
-            (stop - first).sum()
-        )
+        close = ranges(*np.searchsorted(keys, [heads << bits, (heads + 1) << bits]))
         again = close[np.argsort(ranked[close], kind="stable")]
         rows[close], ranked[close] = rows[again], ranked[again]
     return Order(rows), ranked
@@ -121,6 +118,12 @@ def sort_rows(columns: Sequence[Array] | Array) -> Order:
 
 def _dense_ranks(order: Order, ranked: Array) -> Array:
     return order.restore(np.cumsum(np.r_[False, ranked[1:] != ranked[:-1]], dtype=float))
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """Return the whole numbers from each start up to its stop."""
+    counts = stops - starts
+    return np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
 
 
 def distinct(ranked: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, sort_values
+from kernstat.smoothers.order import Order, by_group, distinct, sort_rows
 from kernstat.smoothers.packing import tiles
 
 
@@ -42,24 +42,12 @@ class Partition:
     @classmethod
     def by_key(cls, key: Array) -> Partition:
         """Join the rows that share a key."""
-        order, ranked = sort_values(key)
-        starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
-        return cls(starts, len(key), np.arange(len(key)) if order.rows is None else order.rows)
+        return cls.ties([key])
 
     @classmethod
     def grid(cls, points: Points, sides: Array) -> Partition:
         """Cut the rows by a regular grid that mixes no levels."""
-        key: Array = points.groups() * 1.0
-        for x, side in zip(points.x.T, sides, strict=True):
-            index = np.floor(x / side)
-            index -= index.min()
-            if index.max() * key.max() > 2.0**50:
-                # Far outliers would leave the key too few digits.
-                key, index = (
-                    np.unique(each, return_inverse=True)[1] * 1.0 for each in (key, index)
-                )
-            key = key * (index.max() + 1) + index
-        return cls.by_key(key)
+        return cls.ties([*points.codes.T, *np.floor(points.x / sides).T])
 
     @classmethod
     def ties(cls, columns: Sequence[Array] | Array) -> Partition:
@@ -96,9 +84,7 @@ class Partition:
         """Return the unions of these cells that `outer`, a partition of them, makes."""
         if len(self.starts) == self.nobs and self.order is None:
             return outer
-        return Partition.by_key(
-            self.repeat(outer.repeat(np.arange(len(outer.starts), dtype=float)))
-        )
+        return Partition.by_key(self.repeat(outer.repeat(np.arange(len(outer), dtype=float))))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -127,10 +113,7 @@ class Partition:
 
     def total_columns(self, sparse: Any) -> Any:
         """Sum the columns of a SciPy sparse array, one for each row, into one for each cell."""
-        from scipy.sparse import csr_array
-
-        numbers = self.repeat(np.arange(len(self.starts)))
-        return sparse @ csr_array((np.ones(self.nobs), numbers, np.arange(self.nobs + 1)))
+        return sparse @ self.sums().T
 
     def mean(self, values: Array, weights: Array | None = None) -> Array:
         """Return the weighted mean of each cell."""

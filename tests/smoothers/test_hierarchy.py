@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial import KDTree
 
 from kernstat.common.arrays import Points
 from kernstat.smoothers.hierarchy import Hierarchy
 from kernstat.smoothers.surface.patches import Patches
-from kernstat.smoothers.surface.source import Tier
+from kernstat.smoothers.surface.source import Cubature
 
 
 def rows(d, digits=9, n=4000):
@@ -33,25 +32,23 @@ def test_boxes_are_tight_runs_of_places_that_mix_no_levels(d, digits):
         assert np.ptp(own[:, d]) == 0
     boxes = tree.about(12)
     assert_array_equal(np.r_[tree.starts[boxes], len(tree.places)], np.r_[0, tree.stops[boxes]])
-    at = rng.normal(0, 5, (200, d))
-    assert_allclose(tree.distances(at), KDTree(points.x * metric).query(at * metric)[0])
 
 
 @pytest.mark.parametrize("d", [1, 2, 4])
-def test_a_tier_keeps_the_normal_equations_of_a_plane(d):
+def test_cubature_nodes_keep_the_normal_equations_of_a_plane(d):
     points, rng = rows(d)
     x, y, w = points.x, rng.normal(size=4000), rng.uniform(0.1, 3, 4000)
     x[100:200, 0], x[200:300] = 0.1, 0.7
-    tier = Tier.of(x.T, w, np.r_[0, 1, 3, 6, 100:4001:100])
+    rule = Cubature.of(x.T, w, np.r_[0, 1, 3, 6, 100:4001:100])
 
     def sums(x, y, w):
         design = np.column_stack([np.ones(len(x)), x])
         return (design.T * w) @ np.column_stack([design, y])
 
-    assert_allclose(sums(tier.nodes[:d].T, tier.response(y), tier.nodes[d]), sums(x, y, w), 1e-9)
-    assert np.diff(tier.firsts)[[0, 4, 5, 6]].tolist() == [1, d, 1, d + 1]
-    u = rng.normal(size=tier.firsts[-1])
-    assert u @ tier.response(y) == pytest.approx(tier.transposed(u) @ y)
+    assert_allclose(sums(rule.nodes[:d].T, rule.response(y), rule.nodes[d]), sums(x, y, w), 1e-9)
+    assert np.diff(rule.firsts)[[0, 4, 5, 6]].tolist() == [1, d, 1, d + 1]
+    u = rng.normal(size=rule.firsts[-1])
+    assert u @ rule.response(y) == pytest.approx(rule.transposed(u) @ y)
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])

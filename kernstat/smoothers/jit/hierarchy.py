@@ -1,4 +1,4 @@
-"""The loops that halve boxes, find the nearest place, and put nodes in the place of rows."""
+"""The loops that halve boxes, and put nodes in the place of rows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import entry, inlined
-from kernstat.smoothers.jit.simd import lanes, least, splat, total
 
 
 @inlined
@@ -76,64 +75,6 @@ def halve(
     return box
 
 
-@inlined
-def _gap(corners: Array, point: Array, metric: Array) -> float:
-    square = 0.0
-    for j in range(len(point)):
-        gap = max(corners[j] - point[j], point[j] - corners[len(point) + j], 0.0) * metric[j]
-        square += gap * gap
-    return square
-
-
-@entry
-def nearest(boxes: tuple, metric: Array, points: Array, waiting: Array, out: Array) -> None:
-    """Fill `out` with each point's distance to the nearest place."""
-    x, starts, stops, upper, corners, roots = boxes
-    for k in range(len(points)):
-        point, best, count = points[k], np.inf, len(roots)
-        for j in range(count):
-            waiting[j] = roots[j]
-        while count and best > 0:
-            count -= 1
-            box = waiting[count]
-            if best < np.inf and _gap(corners[box], point, metric) >= best:
-                continue
-            while upper[box]:
-                a, b = box + 1, upper[box]
-                first = _gap(corners[a], point, metric) <= _gap(corners[b], point, metric)
-                box, waiting[count] = (a, b) if first else (b, a)
-                count += 1
-            for i in range(starts[box], stops[box]):
-                square = 0.0
-                for j in range(len(point)):
-                    square += ((x[j, i] - point[j]) * metric[j]) ** 2
-                best = min(best, square)
-        out[k] = math.sqrt(best)
-
-
-@entry
-def blend(anchors: Array, points: Array, squares: Array, out: Array) -> None:
-    """Average the anchors' widths by the inverse cube of their blurred squared distances.
-
-    `anchors` is each coordinate, the blur and then the width, in lanes.
-    """
-    table, own, d = lanes(anchors), lanes(squares), points.shape[1]
-    for k in range(len(points)):
-        closest = splat(np.inf)
-        for i in range(len(own)):
-            square = table[d, i]
-            for j in range(d):
-                offset = table[j, i] - points[k, j]
-                square += offset * offset
-            own[i], closest = square, np.minimum(square, closest)
-        unit, mass, moment = least(closest), splat(0.0), splat(0.0)
-        for i in range(len(own)):
-            closeness = unit / own[i]
-            closeness *= closeness * closeness
-            mass, moment = mass + closeness, moment + closeness * table[d + 1, i]
-        out[k] = total(moment) / total(mass)
-
-
 @entry
 def condense(
     x: Array, weights: Array, starts: Array, simplices: Array, out: tuple, work: Array
@@ -189,9 +130,9 @@ def condense(
 
 
 @entry
-def project(tier: tuple, simplices: Array, rows: Array, nodes: Array, backward: bool) -> None:
+def project(cubature: tuple, simplices: Array, rows: Array, nodes: Array, backward: bool) -> None:
     """Give the nodes the values of each run's plane through `rows`, or apply the transpose."""
-    starts, firsts, maps = tier
+    starts, firsts, maps = cubature
     shares = maps[len(maps) - 1]
     for cell in range(len(starts) - 1):
         start, stop = np.uint64(starts[cell]), np.uint64(starts[cell + 1])

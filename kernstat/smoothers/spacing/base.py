@@ -154,10 +154,6 @@ class Spacing(ABC):
         """Return the windows of the rows of `x` that lie in gaps, if there are any."""
         return None
 
-    def at_rows(self) -> Spacing:
-        """Return the layout for points that are known to be rows, which may be quicker."""
-        return self
-
     def count_windows(self, span: float) -> float:
         """Return about how many windows it takes to cover the rows."""
         (distance, share), widths = self._neighbours, soft_maximum(*self._parts(Size(span)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kernstat import tuning
 from kernstat.common.arrays import Array, order_statistics
@@ -155,7 +156,7 @@ class LineSpacing(Spacing):
         place = np.interp(steps, passed, np.arange(len(anchors)))
         nearest = np.rint(place + 1e-6).astype(int)
         # The floor is first carried to each side, so that smoothing does not wear it down.
-        floor = _running_maximum(floor[nearest], 2 * ahead + 1)
+        floor = sliding_window_view(floor[nearest], 2 * ahead + 1).max(axis=1)
         logs = np.log(soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
         bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
         smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
@@ -163,19 +164,11 @@ class LineSpacing(Spacing):
         self._memo[size] = knots, np.interp(np.interp(knots, anchors, passed), even, smooth)
         return self._memo[size]
 
-    def _steps_over(self, least: float) -> Array:
-        """Return which steps are longer than some; narrower windows seldom need a new pass."""
-        known, steps = self._memo.get("steps", (np.inf, None))
-        if least < known:
-            steps = np.flatnonzero(self._steps > least / 16)
-            self._memo["steps"] = least / 16, steps
-        return steps[self._steps[steps] > least]
-
     def _gaps(self, size: Size) -> tuple[Array, Array]:
         """Return the two edges of each gap, and the half-widths there."""
         if ("gaps", size) not in self._memo:
             values, table = self._values, self._table(size)
-            wide = self._steps_over(tuning.GAP * table[1].min())
+            wide = np.flatnonzero(self._steps > tuning.GAP * table[1].min())
             edges = values[np.array([wide, wide + 1])]
             radii = np.interp(edges, *table)
             kept = self._steps[wide] > tuning.GAP * radii.min(axis=0)
@@ -215,14 +208,6 @@ class LineSpacing(Spacing):
                 own**2 + 4 * (inside**2 / (inside + own / 2)).prod(axis=0)
             )
         return radius
-
-
-def _running_maximum(values: Array, length: int) -> Array:
-    """Return the greatest of each run of so many values."""
-    covered = 1
-    while step := min(covered, length - covered):
-        values, covered = np.maximum(values[step:], values[:-step]), covered + step
-    return values
 
 
 def _doublings(limit: float, per_octave: int = 1) -> Array:

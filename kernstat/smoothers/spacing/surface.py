@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points, count_terms
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.backend import LANES, aligned
-from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested, loops
+from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing.base import (
     Neighbours,
@@ -78,7 +76,8 @@ class SurfaceSpacing(Spacing):
     def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
-        return KDTree(self._scaled(self.x[self._places.firsts]), balanced_tree=False)
+        places = self._scaled(self.x.take(self._places.firsts, axis=0))
+        return KDTree(places, leafsize=128, compact_nodes=False, balanced_tree=False)
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
@@ -122,43 +121,27 @@ class SurfaceSpacing(Spacing):
         )
         return np.maximum(*needs)
 
-    def at_rows(self) -> Spacing:
-        """Return the layout for points that are known to be rows, and so lie in no gap."""
-        twin = copy(self)
-        vars(twin)["_gaps"] = lambda x: np.zeros(len(x))
-        return twin
-
     def _gaps(self, x: Array) -> Array:
         """Return the distance to the nearest row. A selection asks about the same points often."""
         asked, gaps = self._memo.get("gaps", (None, None))
         if not np.array_equal(asked, x):
-            if boxes := self._boxes:
-                gaps = boxes.distances(x[:, self.weights > 0]) / boxes.metric[0]
-            else:
-                gaps = self._tree.query(self._scaled(x))[0]
+            gaps = self._tree.query(self._scaled(x))[0]
             self._memo["gaps"] = x.copy(), gaps
         return gaps
 
     def radius(self, x: Array, size: Size) -> Array:
-        """Return the half-width at each row of `x`."""
+        """Return the anchors' widths, averaged by the inverse cube of blurred squared distances."""
+        from scipy.spatial.distance import cdist
+
         (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
         at, radius = self._scaled(x), np.empty(len(x))
         blur = (widths / 2) ** 2 + radii**2
-        if self._boxes:
-            anchors = aligned(self.axes + 2, -(-len(widths) // LANES), LANES)
-            flat = anchors.reshape(len(anchors), -1)
-            flat[:], flat[-2] = 0.0, np.inf
-            flat[:, : len(widths)] = [*centres.T, blur, widths]
-            loops().blend(anchors, np.ascontiguousarray(at), aligned(*anchors.shape[1:]), radius)
-        else:
-            for start in range(0, len(x), 128):
-                part = slice(start, start + 128)
-                squares = sum(
-                    np.square(a[:, None] - b) for a, b in zip(at[part].T, centres.T, strict=True)
-                )
-                squares += blur
-                closeness = squares.min(axis=1, keepdims=True) / squares
-                closeness *= closeness * closeness
-                radius[part] = closeness @ widths / closeness.sum(axis=1)
+        for start in range(0, len(x), 128):
+            part = slice(start, start + 128)
+            squares = cdist(at[part], centres, "sqeuclidean")
+            squares += blur
+            closeness = np.divide(squares.min(axis=1, keepdims=True), squares, out=squares)
+            closeness *= closeness * closeness
+            radius[part] = closeness @ widths / closeness.sum(axis=1)
         # Away from the rows, a window reaches well into them.
         return soft_maximum(radius, 2.5 * self._gaps(x))

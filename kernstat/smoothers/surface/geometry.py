@@ -49,7 +49,7 @@ class Geometry:
     @classmethod
     def of(cls, points: Points, measured: Array, ordered: tuple[bool, ...]) -> Geometry:
         """Measure the data."""
-        columns = points.ranked
+        columns = [np.sort(x) for x in points.x.T]
         scales = np.array([trimmed_sd(x) for x in columns])
         distinct = tuple(int(np.count_nonzero(x[1:] != x[:-1])) + 1 for x in columns)
         box = np.transpose([x[[0, -1]] for x in columns])
@@ -96,10 +96,7 @@ class Geometry:
         unit, scales = self.unit(window), edge_factor(kernel, window) / radius[:, None] ** 2
         parts: Iterable[Array] = self._squares(at.x, data.x, unit)
         if is_radial(kernel, window):
-            points, rows = self._scaled(unit, at.x.mean(axis=0), at, data)
-            # BLAS is quickest, but loses digits where the points are many windows apart.
-            quick = kernel.inner != 1 and np.abs(points).max() < 15 * radius.min()
-            parts = [_squares_by_blas(points, rows) if quick else reduce(operator.iadd, parts)]
+            parts = [reduce(operator.iadd, parts)]
         scaled = (np.multiply(squares, scales, out=squares) for squares in parts)
         weight = reduce(
             operator.imul, (shape_of_square(each, kernel.inner, kernel.outer) for each in scaled)
@@ -114,11 +111,6 @@ class Geometry:
             apart = at[:, j, None] - np.ascontiguousarray(rows[:, j])
             apart *= 1 / unit[j]
             yield np.square(apart, out=apart)
-
-    def _scaled(self, unit: Array, centre: Array, *sets: Points) -> list[Array]:
-        """Return the measured predictors of each set, one to a row, in `unit` from `centre`."""
-        axes = np.flatnonzero(self.measured)
-        return [np.array([(each.x[:, j] - centre[j]) / unit[j] for j in axes]) for each in sets]
 
     def factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""
@@ -143,10 +135,3 @@ def edge_factor(kernel: Kernel, window: Window) -> float:
     if window.span is not None:
         return 1 + 2 * EDGE * kernel.compact
     return 1 - 2 * EDGE * kernel.flat
-
-
-def _squares_by_blas(points: Array, rows: Array) -> Array:
-    own, theirs = (np.einsum("ij,ij->j", each, each) for each in (points, rows))
-    left = np.vstack([-2 * points, own, np.ones(len(own))])
-    squares = left.T @ np.vstack([rows, np.ones(len(theirs)), theirs])
-    return np.abs(squares, out=squares)

@@ -15,10 +15,10 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
-from kernstat.smoothers.hierarchy import Hierarchy, Reach, is_nested
-from kernstat.smoothers.surface.mesh import Mesh, Probe, Refinement, standard_errors
+from kernstat.smoothers.hierarchy import Hierarchy, is_nested
+from kernstat.smoothers.surface.mesh import Mesh, Refinement, standard_errors
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.surface.source import COARSER, Source
+from kernstat.smoothers.surface.source import CondensedSurface
 
 
 class Accuracy(NamedTuple):
@@ -28,16 +28,16 @@ class Accuracy(NamedTuple):
     ----------
     resolution : float
         How many cells go into a window's radius at first.
-    on_cells : float
+    cell_tolerance : float
         The root mean square error of fits on cells, above which these are made finer.
     tolerance : float
-        The worst miss in a patch.
+        The largest leave-one-out error in a patch.
     work : float
         The most products of a node and a moment that the fit may take.
     """
 
     resolution: float
-    on_cells: float
+    cell_tolerance: float
     tolerance: float
     work: float
 
@@ -52,24 +52,24 @@ ACCURACY = (
 # Where so many exact passes would take a second or so, cells would save little, and a mesh is fine.
 QUICK_PASSES, QUICK = 8, Accuracy(np.inf, 0.0, 0.02, np.inf)
 # So many random rows check the cells, beside the extremes.
-CHECKS = 64
+CHECKED_ROWS = 64
 # Cells are made finer only while the work allowed leaves so many fits for the patches.
-LEAST_FITS = 12_000
-# The worst miss in a patch that serves only for sums over the rows.
-ROUGH = 1.0
+MIN_FITS = 12_000
+# The tolerance of a mesh that serves only for sums over the rows.
+COARSE_TOLERANCE = 1.0
 # Another level's fit is interpolated where its variances over the fit's vary by less than this.
-ERRATIC = 30.0
+MAX_VARIANCE_RATIO = 30.0
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
 CUTOFF = 6.0
 
 
-class Checked(NamedTuple):
-    """A source, the fit on it at any points, its error, and how many fits are affordable."""
+class Validated(NamedTuple):
+    """Cells that were compared with exact fits: the fit on them, its error, the fits affordable."""
 
-    source: Source
-    solve: Callable[[Points, Array], Array]
+    cells: CondensedSurface
+    solve: Callable[[Points], Array]
     error: float
-    fits: float
+    budget: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +83,10 @@ class Plan:
     y : ndarray
         The response.
     fit : callable
-        Given a smoother, its response, some points and `deriv`, returns the table of a `Probe`.
+        Given a smoother, its response, some points and `deriv`, returns a table: the values, their
+        variances when σ² is 1, and the leverages.
     squares : callable
-        As in a `Probe`.
+        Given row numbers and the values there, returns the squared residuals that estimate σ².
     condensable : bool
         Whether the fit may be computed on cells.
     deriv : Deriv
@@ -100,65 +101,55 @@ class Plan:
     deriv: Deriv = VALUE
 
     @cached_property
-    def _reach(self) -> Reach:
-        return self.smoother.reach()
-
-    @property
-    def _tree(self) -> Hierarchy:
-        return self._reach.tree
+    def _boxes(self) -> tuple[Hierarchy, Array]:
+        return self.smoother.boxes()
 
     @cached_property
     def _accuracy(self) -> Accuracy:
         if not is_long(self.smoother, self.smoother.points, QUICK_PASSES):
             return QUICK
-        return ACCURACY[min(len(self._tree.x), len(ACCURACY)) - 1]
+        return ACCURACY[min(self.smoother.points.x.shape[1], len(ACCURACY)) - 1]
 
     def _fit(self, on: SurfaceSmoother, y: Sequence[Array], _: object, at: Points) -> Array:
         return self.fit(on, y[0], at, self.deriv)
 
-    def _sources(self, exact: SurfaceSmoother) -> Iterator[Source]:
+    def _candidates(self, exact: SurfaceSmoother) -> Iterator[CondensedSurface]:
         """Yield ever finer cells, and last the rows."""
-        if (
-            self.condensable
-            and self._accuracy is not QUICK
-            and not callable(exact.window.bandwidth)
-        ):
-            step = 1.4 ** min(3 / len(self._tree.x), 1)
+        (tree, radii), accuracy = self._boxes, self._accuracy
+        if self.condensable and accuracy is not QUICK and not callable(exact.window.bandwidth):
+            step = 1.4 ** min(3 / len(tree.x), 1)
             for power in range(4):
-                yield Source.of(exact, self._reach, self._accuracy.resolution * step**power)
-        yield Source(exact, self._reach, [], [], np.empty(0))
+                yield CondensedSurface.of(exact, tree, radii / (accuracy.resolution * step**power))
+        yield CondensedSurface(exact, tree)
 
     @cached_property
-    def _checked(self) -> Checked:
+    def _validated(self) -> Validated:
         """The coarsest cells that reproduce exact fits, or else the finest that are affordable."""
-        exact, tree, accuracy = self.smoother, self._tree, self._accuracy
-        exact = exact.but(cutoff=CUTOFF, spacing=exact.spacing.at_rows())
-        drawn = np.random.default_rng(0).integers(len(tree.places), size=CHECKS)
-        places = np.r_[drawn, tree.x.argmin(axis=1), tree.x.argmax(axis=1)]
-        rows = tree.rows_at(places)
-        values, variances, _ = self.fit(exact, self.y, exact.points[rows], self.deriv)
+        exact, tree, accuracy = self.smoother.but(cutoff=CUTOFF), self._boxes[0], self._accuracy
+        drawn = np.random.default_rng(0).integers(len(tree.places), size=CHECKED_ROWS)
+        rows = tree.rows_at(np.r_[drawn, tree.x.argmin(axis=1), tree.x.argmax(axis=1)])
+        at, best = exact.points[rows], None
+        values, variances, _ = self.fit(exact, self.y, at, self.deriv)
         scale = np.nan_to_num(self.squares(rows, values)).mean()
-        error, best = standard_errors(values, variances * scale), None
-        for source in self._sources(exact):
-            fits = (
-                accuracy.work / source.work(*source.targets(drawn[:4]))
-                if accuracy.work < np.inf
-                else np.inf
-            )
-            if best is not None and fits < min(LEAST_FITS, len(tree.places)):
+        unit = standard_errors(values, variances * scale)
+        for cells in self._candidates(exact):
+            budget = accuracy.work
+            if budget < np.inf:
+                budget /= (cells.nodes or exact).work(at[:4]) / 4
+            if best is not None and budget < min(MIN_FITS, len(tree.places)):
                 break
-            solve = source.solver([self.y], [], self._fit, self.deriv)
-            misses = np.nan_to_num((solve(*source.targets(places))[0] - values) / error)
-            best = Checked(source, solve, float(np.sqrt(np.mean(misses**2))), fits)
-            if best.error <= accuracy.on_cells:
+            solve = cells.solver([self.y], [], self._fit, self.deriv)
+            errors = np.nan_to_num((solve(at)[0] - values) / unit)
+            best = Validated(cells, solve, float(np.sqrt(np.mean(errors**2))), budget)
+            if best.error <= accuracy.cell_tolerance:
                 break
         assert best is not None
         return best
 
     @property
-    def source(self) -> Source:
-        """What computes fits at the nodes."""
-        return self._checked.source
+    def cells(self) -> CondensedSurface:
+        """What computes the fits at the nodes of a mesh."""
+        return self._validated.cells
 
     @cached_property
     def _meshes(self) -> tuple[Mesh, Mesh, Array, Array]:
@@ -169,20 +160,21 @@ class Plan:
                 f"but there are {rows:,}. Use a sum of smooths, by ks.gam, or a sample."
             )
         with serial_blas(), shared_threads():
-            source, solve = self._checked[:2]
-            probe = Probe(lambda places: solve(*source.targets(places)), self.squares)
-            refinement = Refinement(self._reach, probe, self._checked.fits)
-            rough = refinement.mesh(ROUGH)
-            fine = refinement.mesh(self._accuracy.tolerance, rough)
-            return rough, fine, refinement.probed(fine.nodes), refinement.probed(rough.nodes)[2]
+            cells, solve, _, budget = self._validated
+            refinement = Refinement(
+                *self._boxes, lambda places: solve(cells.points(places)), self.squares, budget
+            )
+            coarse = refinement.mesh(COARSE_TOLERANCE)
+            fine = refinement.mesh(self._accuracy.tolerance, coarse)
+            return coarse, fine, refinement.fits_at(fine.nodes), refinement.fits_at(coarse.nodes)[2]
 
     @property
     def error(self) -> float:
         """In standard errors, about how far the typical row is from its exact fit."""
-        return float(np.hypot(self._checked.error, self.mesh.error))
+        return float(np.hypot(self._validated.error, self.mesh.error))
 
     @property
-    def rough(self) -> Mesh:
+    def coarse_mesh(self) -> Mesh:
         """The mesh for sums over the rows."""
         return self._meshes[0]
 
@@ -190,6 +182,11 @@ class Plan:
     def mesh(self) -> Mesh:
         """The mesh for values at the rows."""
         return self._meshes[1]
+
+    @property
+    def coarse_leverage(self) -> Array:
+        """The leverage at the nodes of the coarse mesh."""
+        return self._meshes[3]
 
     def like(self, smoother: SurfaceSmoother, deriv: Deriv) -> Plan:
         """Return the plan of another estimate from the same rows."""
@@ -199,32 +196,19 @@ class Plan:
         fitted = self.values()
         return replace(plan, squares=lambda rows, _: self.squares(rows, fitted[rows]))
 
-    @property
-    def rough_leverage(self) -> Array:
-        """The leverage at the nodes of the rough mesh."""
-        return self._meshes[3]
-
-    @property
-    def coarsening(self) -> float:
-        """How much coarser the cells must be for a pass of slopes on that mesh to be affordable."""
-        excess = len(self._tree.x) * len(self.rough.nodes) / self._checked.fits
-        return float(np.clip(excess ** (1 / len(self._tree.x)), 1, COARSER))
-
     def at(self, at: Points, y: Sequence[Array], v: Sequence[Array], fit: Callable) -> Array:
         """Return ``fit(smoother, y, v, at)``: on cells, if those have passed their check."""
-        exact = self.smoother
-        if self._checked.error > self._accuracy.on_cells:
-            return fit(exact, y, v, at)
+        if self._validated.error > self._accuracy.cell_tolerance:
+            return fit(self.smoother, y, v, at)
         with serial_blas(), shared_threads():
-            solve = self.source.anywhere(exact.spacing).solver(y, v, fit, self.deriv)
-            return solve(at, exact.problem.radii(at) * exact.kernel.radius)
+            return self.cells.solver(y, v, fit, self.deriv, strict=True)(at)
 
     def values(self) -> Array:
         """Return the fit at the rows."""
         return self.mesh.spread(self._meshes[2][:1])[0]
 
     def table(self) -> Array:
-        """Return the table of a `Probe` at the rows."""
+        """Return the table of `fit` at the rows."""
         return self.mesh.table(self._meshes[2], 1)
 
 
@@ -241,7 +225,7 @@ class MeshSmoother(SurfaceSmoother):
     Attributes
     ----------
     plan : Plan
-        The interpolation of the fit. Smoothers derived from this one borrow it for sums over the
+        The interpolation of the fit. Smoothers derived from this one reuse it for sums over the
         rows, and make their own for values there.
     recent : list of Plan
         The last of those.
@@ -276,12 +260,13 @@ class MeshSmoother(SurfaceSmoother):
         self.recent[:] = [plan, *self.recent[:1]]
         return plan
 
-    def _lender(self) -> Plan:
-        """Return a plan with the same weights, whose cells and rough mesh serve for sums."""
+    def _plan_for_sums(self) -> Plan:
+        """Return a plan with the same weights, whose cells and coarse mesh can be reused."""
         return self.plan if self.weights is self.plan.smoother.weights else self._plan(VALUE)
 
-    def _rough(self) -> tuple[Mesh, Source]:
-        return self._lender().rough, self._lender().source.serving(self, COARSER)
+    def _coarse(self) -> tuple[Mesh, CondensedSurface]:
+        plan = self._plan_for_sums()
+        return plan.coarse_mesh, plan.cells.like(self)
 
     def evaluate(
         self,
@@ -295,14 +280,14 @@ class MeshSmoother(SurfaceSmoother):
             return super().evaluate(at, y, v, deriv)
         plan = self._plan(deriv)
         if at is None:
-            return _fill(plan.mesh, plan.source, y, v, deriv)
+            return _fill(plan.mesh, plan.cells, y, v, deriv)
         table = plan.at(at, y, v, partial(_table, deriv))
         return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         if rough:
-            return _fill(*self._rough(), [y], [self.unit_variance], VALUE)
+            return _fill(*self._coarse(), [y], [self.unit_variance], VALUE)
         if y is not self.plan.y:
             return super().at_rows(y)
         table = self._plan(VALUE).table()
@@ -310,7 +295,7 @@ class MeshSmoother(SurfaceSmoother):
 
     def roughly(self, y: Sequence[Array]) -> Array:
         """Return the fit of each `y` at the rows, well enough for sums over many of them."""
-        return _fill(*self._rough(), y, [], VALUE).values
+        return _fill(*self._coarse(), y, [], VALUE).values
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
@@ -323,47 +308,50 @@ class MeshSmoother(SurfaceSmoother):
         if at is not None:
             return super().transpose(at, u, deriv)
         plan = self._plan(deriv)
-        return self._collected(plan.mesh, plan.source, u, deriv)
+        return _collect(plan.mesh, plan.cells, u, deriv)
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        plan = self._lender()
-        source = plan.source.serving(self, plan.coarsening)
-        return self._collected(plan.rough, source, u, deriv, level, plan.rough_leverage)
+        usual = self._plan_for_sums().coarse_leverage
+        return _collect(*self._coarse(), u, deriv, level, usual)
 
     def slopes_over_rows(self, u: Array) -> Array:
         """Return Σ_j u_j l of the slope at the rows, with a row for each predictor."""
         return self.over_rows(u[None], GRADIENT)
 
-    def _collected(
-        self,
-        mesh: Mesh,
-        source: Source,
-        u: Array,
-        deriv: Deriv,
-        level: tuple[int, int] | None = None,
-        usual: Array | float = 1.0,
-    ) -> Array:
-        def attempt(mesh: Mesh) -> tuple[Array, Array]:
-            at, radii = source.targets(mesh.nodes)
-            shares = np.repeat(mesh.collect(u), at.x.shape[1] if deriv == GRADIENT else 1, axis=0)
-            return source.transpose(at.at_level(level), radii, shares, deriv)
-
-        leverage, back = attempt(mesh)
-        # The mesh knows nothing of where another level has rows.
-        mended = mesh.around(leverage / usual, np.inf if level is None else ERRATIC)
-        return back if mended is mesh else attempt(mended)[1]
-
 
 def _fill(
-    mesh: Mesh, source: Source, y: Sequence[Array], v: Sequence[Array], deriv: Deriv
+    mesh: Mesh, cells: CondensedSurface, y: Sequence[Array], v: Sequence[Array], deriv: Deriv
 ) -> Estimates:
-    solve = source.solver(y, v, partial(_table, deriv), deriv)
-    known = solve(*source.targets(mesh.nodes))
-    if (mended := mesh.around(known[-1])) is not mesh:
-        known = solve(*source.targets(mended.nodes))
-    table = mended.table(known, len(y))
+    """Return the estimates at every row, from fits at the nodes of a mesh."""
+    solve = cells.solver(y, v, partial(_table, deriv), deriv)
+    known = solve(cells.points(mesh.nodes))
+    if (repaired := mesh.repaired(known[-1])) is not mesh:
+        known = solve(cells.points(repaired.nodes))
+    table = repaired.table(known, len(y))
     return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
+
+
+def _collect(
+    mesh: Mesh,
+    cells: CondensedSurface,
+    u: Array,
+    deriv: Deriv,
+    level: tuple[int, int] | None = None,
+    usual_leverage: Array | float = 1.0,
+) -> Array:
+    """Apply the transpose of `_fill`, with one factor set to a `level` if that is given."""
+
+    def attempt(mesh: Mesh) -> tuple[Array, Array]:
+        at = cells.points(mesh.nodes)
+        shares = np.repeat(mesh.collect(u), at.x.shape[1] if deriv == GRADIENT else 1, axis=0)
+        return cells.transpose(at.at_level(level), shares, deriv)
+
+    leverage, back = attempt(mesh)
+    # The mesh was refined without regard to where another level has rows.
+    ratio = np.inf if level is None else MAX_VARIANCE_RATIO
+    repaired = mesh.repaired(leverage / usual_leverage, ratio)
+    return back if repaired is mesh else attempt(repaired)[1]
 
 
 def is_long(smoother: SurfaceSmoother, at: Points, passes: float = 1.0) -> bool:

@@ -8,33 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.smoothers.hierarchy import Hierarchy, Reach, ranges
+from kernstat.smoothers.hierarchy import Hierarchy
+from kernstat.smoothers.order import ranges
 from kernstat.smoothers.surface.patches import Patches, count_nodes
 
 # By the number of axes, the size of the first boxes over their windows' radius.
-FIRST = {1: 3.0, 2: 1.4, 3: 1.8}
-# In standard errors, the root mean square miss that no patch may have.
-WORST = 0.7
-
-
-class Probe(NamedTuple):
-    """What a mesh asks of its fit.
-
-    Attributes
-    ----------
-    fit : callable
-        Given places, returns a table: the values, their variances when σ² is 1, the leverages.
-    squares : callable
-        Given row numbers and the values there, returns the squared residuals that estimate σ².
-    """
-
-    fit: Callable[[Array], Array]
-    squares: Callable[[Array, Array], Array]
+FIRST_SIZE = {1: 3.0, 2: 1.4, 3: 1.8}
+# In standard errors, the root mean square error that no patch may have.
+MAX_RMS_ERROR = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +79,7 @@ class Mesh:
         table[responses:-1] *= table[-1]
         return table
 
-    def around(self, leverage: Array, ratio: float = np.inf) -> Mesh:
+    def repaired(self, leverage: Array, ratio: float = np.inf) -> Mesh:
         """Return the mesh for another estimate, given its leverage at the nodes.
 
         A patch gives way to its places if those are unknown, or differ by more than a `ratio`.
@@ -112,49 +97,64 @@ class Mesh:
 
 
 def standard_errors(values: Array, variances: Array) -> Array:
-    """Return the unit of a miss, which without noise is the rounding of all the `values`."""
+    """Return the unit of an error, which without noise is the rounding of all the `values`."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return np.sqrt(variances) + 1e-8 * (high - low) + 1e-14 * abs(high) + 1e-300
 
 
 class Refinement:
-    """The boxes of one fit as they are made smaller, and the fits that have been computed."""
+    """Adaptive refinement of the boxes of one fit, which keeps the local fits that it computes.
 
-    def __init__(self, reach: Reach, probe: Probe, budget: float) -> None:
-        self.tree, self.radii, self.probe, self.budget = reach.tree, reach.in_boxes, probe, budget
+    Parameters
+    ----------
+    tree, radii
+        The boxes, and the window's radius in each.
+    fit : callable
+        Given places, returns a table: the values, their variances when σ² is 1, the leverages.
+    squares : callable
+        Given row numbers and the values there, returns the squared residuals that estimate σ².
+    budget : float
+        The most local fits to compute.
+    """
+
+    def __init__(
+        self, tree: Hierarchy, radii: Array, fit: Callable, squares: Callable, budget: float
+    ) -> None:
+        self.tree, self.radii, self.budget = tree, radii, budget
+        self.fit, self.squares = fit, squares
         self._known, self._table = np.full(len(self.tree.places), -1), np.empty((3, 0))
 
-    def probed(self, places: Array) -> Array:
+    def fits_at(self, places: Array) -> Array:
         """Return the fit's table at some places, and compute it only where that is new."""
         new = places[self._known[places] < 0]
         if len(new):
             self._known[new] = self._table.shape[1] + np.arange(len(new))
-            self._table = np.hstack([self._table, self.probe.fit(new)])
+            self._table = np.hstack([self._table, self.fit(new)])
         return self._table[:, self._known[places]]
 
     def mesh(self, tolerance: float, coarser: Mesh | None = None) -> Mesh:
         """Return the mesh that meets a tolerance in standard errors, or the best in the budget."""
         tree, count = self.tree, count_nodes(len(self.tree.x))
         if coarser is None:
-            wanted = self.radii * FIRST.get(len(tree.x), 2.0)
+            wanted = self.radii * FIRST_SIZE.get(len(tree.x), 2.0)
             patches, alone = self._cover(tree.cut((tree.size <= wanted) | (tree.counts <= count)))
         else:
             patches, alone = coarser.patches, coarser.alone
         done, squares = [], 0.0
         while patches:
-            worst, typical = self._misses(patches)
+            worst, typical = self._errors(patches)
             excess = np.nan_to_num(worst / tolerance, nan=np.inf, posinf=np.inf)
             # The worst go first. No budget excuses a bad patch, or a node without a fit.
             affordable = (self.budget - self._table.shape[1] - len(alone)) / (count * 2.0)
             ranks = np.argsort(np.argsort(-excess, kind="stable"))
-            fails = (excess > 1) & ((ranks < affordable) | ~(typical < WORST))
+            fails = (excess > 1) & ((ranks < affordable) | ~(typical < MAX_RMS_ERROR))
             if not fails.all():
                 done.append(patches.where(~fails))
                 squares += typical[~fails] ** 2 @ tree.counts[done[-1].boxes]
             if not fails.any():
                 break
             boxes = patches.boxes[fails]
-            # A miss falls with about the third or fourth power of the size.
+            # The error falls with about the third or fourth power of the size.
             shrink = np.clip(0.9 * excess[fails] ** -0.3, 0.5, 0.85) ** min(3 / len(tree.x), 1)
             patches, more = self._cover(tree.within(boxes, tree.size[boxes] * shrink))
             alone = np.r_[alone, more]
@@ -168,17 +168,15 @@ class Refinement:
         patches = None if few.all() else Patches.of(tree, boxes[~few], self._known)
         return patches, ranges(tree.starts[boxes[few]], tree.stops[boxes[few]])
 
-    def _misses(self, patches: Patches) -> tuple[Array, Array]:
+    def _errors(self, patches: Patches) -> tuple[Array, Array]:
         """Return in standard errors how far each patch may be from the fit, and typically is."""
         places = patches.places
-        values, variances, _ = self.probed(places.ravel()).reshape(3, *places.shape)
+        values, variances, _ = self.fits_at(places.ravel()).reshape(3, *places.shape)
         with np.errstate(all="ignore"):
-            misses = np.abs(patches.misses(values))
-            scale = self.probe.squares(self.tree.rows_at(places), values).mean(axis=1)[:, None]
-            error = standard_errors(self._table[0], variances[:, -misses.shape[1] :] * scale)
-            typical = np.sqrt(((misses / error) ** 2).mean(axis=1))
+            errors = np.abs(patches.loo_errors(values))
+            scale = self.squares(self.tree.rows_at(places), values).mean(axis=1)[:, None]
+            errors /= standard_errors(self._table[0], variances[:, -errors.shape[1] :] * scale)
+            typical = np.sqrt((errors**2).mean(axis=1))
             # The variances must be followed too, to a few times the same share of themselves.
-            uneven = np.abs(patches.misses(np.log(variances))).max(axis=1) / 3
-            return np.maximum(
-                np.maximum((misses / error).max(axis=1), 2 * typical), uneven
-            ), typical
+            uneven = np.abs(patches.loo_errors(np.log(variances))).max(axis=1) / 3
+            return np.max([errors.max(axis=1), 2 * typical, uneven], axis=0), typical

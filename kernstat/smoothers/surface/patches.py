@@ -93,8 +93,8 @@ class Patches(NamedTuple):
         """Return those that a mask picks."""
         return self if chosen.all() else Patches(*(each[chosen] for each in self))
 
-    def misses(self, values: Array) -> Array:
-        """Return by how much the other nodes' spline misses each of the last quarter, by Rippa."""
+    def loo_errors(self, values: Array) -> Array:
+        """Return the leave-one-out errors at the last quarter of the nodes, by Rippa's formula."""
         last = np.arange(self.places.shape[1] * 3 // 4, self.places.shape[1])
         centred = values - values[:, :1]
         return (centred[:, None] @ self.inverse)[:, 0, last] / self.inverse[:, last, last]

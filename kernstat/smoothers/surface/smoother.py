@@ -14,7 +14,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN, can_compile
 from kernstat.smoothers.base import GAUSSIAN_NEAR, GRADIENT, VALUE, Deriv, Estimates, Rows, Smoother
-from kernstat.smoothers.hierarchy import LEAF, Hierarchy, Reach, is_nested
+from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import spacing_of
@@ -183,13 +183,6 @@ class SurfaceSmoother(Smoother):
         tree = Tree(points, self.geometry.measured, Order(None))
         return self.but(points=points, weights=weights, tree=tree)
 
-    def at_places(self) -> Smoother:
-        """Return the smoother on one row at each place, without weights."""
-        if self.tree.hierarchy is None:
-            return super().at_places()
-        tree = self.tree.of_places
-        return self._exact().but(points=tree.points, weights=None, tree=tree, ruler=tree)
-
     def _exact(self) -> SurfaceSmoother:
         return SurfaceSmoother(**self.attributes())
 
@@ -205,12 +198,12 @@ class SurfaceSmoother(Smoother):
         boxes = self.tree.hierarchy()
         return boxes.runs(boxes.starts[boxes.about(count)])
 
-    def reach(self) -> Reach:
-        """Return the boxes of large data, and how far the windows reach in them."""
-        problem = self.but(spacing=self.spacing.at_rows()).problem
+    def boxes(self) -> tuple[Hierarchy, Array]:
+        """Return the nested boxes of large data, and about the window's radius in each."""
+        problem = self.problem
         # A fit is a polynomial along a predictor that is smoothed away.
         tree = self.tree.nested(1 / np.minimum(problem.unit, 8 * self.geometry.scales))
-        return Reach.of(tree, lambda rows: problem.radii(self.points[rows]) * self.kernel.radius)
+        return tree, tree.radii(lambda rows: problem.radii(self.points[rows]) * self.kernel.radius)
 
     def work(self, at: Points) -> float:
         """Return about how many products of a row and a moment the fits at some points take."""
@@ -227,9 +220,9 @@ class SurfaceSmoother(Smoother):
         """Return cells that put about `size` in every window, for each predictor."""
         if not can_compile():
             return None
-        reach, d = self.reach(), self.points.x.shape[1]
+        (tree, radii), d = self.boxes(), self.points.x.shape[1]
         ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
-        return reach.tree.runs(reach.cells((size * d / ball) ** (1 / d)))
+        return tree.cells(radii / (size * d / ball) ** (1 / d))
 
     def resolving(self, size: int) -> Partition | None:
         """Return cells that leave a typical local mean `size` for each axis; None if few."""

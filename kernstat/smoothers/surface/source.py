@@ -1,33 +1,28 @@
-"""The rows of large data, as seen through windows that are wide beside cells of them."""
+"""Local fits to large data, on a few cubature nodes in place of the rows of each small cell."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
-from kernstat.smoothers.base import VALUE, Deriv
-from kernstat.smoothers.hierarchy import Hierarchy, Reach, loops
+from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.hierarchy import Hierarchy, loops
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.spacing import Spacing
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
-# The cells of each tier are so many times as wide as those of the one before.
-STEP = 2**0.5
-# Residuals that are wanted only for their size can do with cells that are so many times wider.
-COARSER = 1.5
-# Nodes match only two moments, so they serve estimates as firm as a mean of so many rows.
-FIRM_ROWS = 3
-# More is asked of a window that must count its rows, or that may lie far from them.
-COUNTED_ROWS = 30
+# Nodes match only two moments, so an estimate with fewer effective rows is fitted on the rows.
+MIN_EFFECTIVE_ROWS = 3
+# The same for a window that grows until it holds enough rows, or that may lie far from them.
+MIN_EFFECTIVE_ROWS_STRICT = 30
 
 
-class Tier(NamedTuple):
-    """Nodes in the place of runs of rows, or of a finer tier's nodes.
+class Cubature(NamedTuple):
+    """A cubature rule of degree 2 for each run of rows.
 
     A run's nodes are the corners of a simplex. They have its mean and covariance, and their
     responses lie on its plane. So a kernel that is smooth across the run gives them nearly the same
@@ -49,7 +44,7 @@ class Tier(NamedTuple):
     nodes: Array
 
     @classmethod
-    def of(cls, x: Array, weights: Array, starts: Array) -> Tier:
+    def of(cls, x: Array, weights: Array, starts: Array) -> Cubature:
         """Condense runs of the columns of `x`."""
         (d, n), firsts = x.shape, np.zeros(len(starts), np.intp)
         most = int(np.minimum(np.diff(starts), d + 1).sum())
@@ -92,137 +87,103 @@ def _plain(values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """Fits at places: each on the coarsest tier that resolves its window, or else on the rows.
+class CondensedSurface:
+    """Fits on the nodes of cells, and on the rows wherever an estimate rests on too few of these.
 
     Attributes
     ----------
-    rows : SurfaceSmoother
+    exact : SurfaceSmoother
         The smoother on the rows.
-    reach : Reach
-        Their boxes, and the windows there.
-    tiers : list of Tier
-        Their summaries, from the finest on.
-    fewer : list of SurfaceSmoother
-        The smoother on the nodes of each.
-    least : ndarray
-        The least radius that each serves.
-    firm : float
-        They serve estimates as firm as a mean of so many rows.
+    tree : Hierarchy
+        Their boxes.
+    cubature : Cubature or None
+        The rule of each cell, on the rows in the order of the boxes.
+    nodes : SurfaceSmoother or None
+        The smoother on its nodes.
     """
 
-    rows: SurfaceSmoother
-    reach: Reach
-    tiers: list[Tier]
-    fewer: list[SurfaceSmoother]
-    least: Array
-    firm: float = FIRM_ROWS
-
-    @property
-    def tree(self) -> Hierarchy:
-        """The boxes."""
-        return self.reach.tree
+    exact: SurfaceSmoother
+    tree: Hierarchy
+    cubature: Cubature | None = None
+    nodes: SurfaceSmoother | None = None
 
     @classmethod
-    def of(cls, rows: SurfaceSmoother, reach: Reach, resolution: float) -> Source:
-        """Return tiers whose cells go `resolution` times into a radius."""
-        tree = reach.tree
-        d, places, order = len(tree.x), tree.places, Order(tree.places.order)
+    def of(cls, exact: SurfaceSmoother, tree: Hierarchy, sides: Array) -> CondensedSurface:
+        """Condense the boxes that are no wider than their `sides`, if that saves enough rows."""
+        cells, d, places = tree.cells(sides), len(tree.x), tree.places
+        if len(cells) >= 0.7 * exact.nobs:
+            return cls(exact, tree)
         x = tree.x if len(places) == places.nobs else np.repeat(tree.x, places.counts, axis=1)
-        weights = np.ones(rows.nobs) if rows.weights is None else order.sort(rows.weights)
-        cells, firsts = np.arange(len(places) + 1), np.r_[places.starts, rows.nobs]
-        tiers: list[Tier] = []
-        fewer, least, radius = [], [], float(reach.radii.min())
-        while radius <= reach.radii.max() * COARSER:
-            starts = np.r_[reach.cells(resolution, radius), len(places)]
-            if len(starts) < 0.7 * len(cells) or (not tiers and len(places) < 0.7 * rows.nobs):
-                tier = Tier.of(x, weights, firsts[cells.searchsorted(starts)])
-                x, weights, cells, firsts = tier.nodes[:d], tier.nodes[d], starts, tier.firsts
-                codes = np.empty((len(weights), 0), np.intp)
-                if rows.points.codes.shape[1]:
-                    codes = rows.points.codes[tree.rows_at(cells[:-1])].repeat(np.diff(firsts), 0)
-                fewer.append(rows.condensed(Points(x.T, codes, x.T[:, :0]), weights))
-                tiers.append(tier)
-                least.append(radius)
-            radius *= STEP
-        return cls(rows, reach, tiers, fewer, np.array(least))
+        weights = Order(places.order).sort(exact.weights)
+        weights = np.ones(exact.nobs) if weights is None else weights
+        cubature = Cubature.of(x, weights, np.r_[cells.starts, exact.nobs])
+        codes = exact.points.codes[cells.firsts].repeat(np.diff(cubature.firsts), axis=0)
+        x, weights = cubature.nodes[:d].T, cubature.nodes[d]
+        return cls(exact, tree, cubature, exact.condensed(Points(x, codes, x[:, :0]), weights))
 
-    def serving(self, smoother: SurfaceSmoother, coarser: float) -> Source:
-        """Return the source of another fit to the same rows and weights, on `coarser` cells."""
+    def like(self, smoother: SurfaceSmoother) -> CondensedSurface:
+        """Return the same cells with the local problem of another smoother of the same rows."""
         changes = smoother.options()
-        del changes["weights"], changes["spacing"]
-        fewer = [each.but(**changes) for each in self.fewer]
-        return replace(self, rows=self.rows.but(**changes), fewer=fewer, least=self.least / coarser)
+        del changes["weights"]
+        nodes = self.nodes and self.nodes.but(**changes)
+        return replace(self, exact=self.exact.but(**changes), nodes=nodes)
 
-    def anywhere(self, spacing: Spacing) -> Source:
-        """Return the source for points that need not be rows, under their `spacing`."""
-        rows, *fewer = (each.but(spacing=spacing) for each in (self.rows, *self.fewer))
-        return replace(self, rows=rows, fewer=fewer, firm=COUNTED_ROWS)
+    def points(self, places: Array) -> Points:
+        """Return some places of the boxes as points."""
+        return self.exact.points[self.tree.rows_at(places)]
 
-    def targets(self, places: Array) -> tuple[Points, Array]:
-        """Return some places as points, and about the radius at each."""
-        return self.rows.points[self.tree.rows_at(places)], self.reach.at(places)
-
-    def _routes(self, radii: Array) -> Array:
-        """Return the tier for each radius, counted from 1; the rows are 0."""
-        return np.maximum(
-            self.least.searchsorted(radii * 1.000001, "right"), min(len(self.tiers), 1)
-        )
-
-    def work(self, at: Points, radii: Array) -> float:
-        """Return the mean work of the fits at a few points."""
-        smoothers = [self.rows, *self.fewer]
-        routes = enumerate(self._routes(radii))
-        return float(np.mean([smoothers[route].work(at[j : j + 1]) for j, route in routes]))
-
-    def _is_loose(self, leverage: Array, radii: Array, deriv: Deriv) -> Array:
-        """Return which estimates would magnify the errors of the nodes."""
-        width = radii / self.tree.metric[deriv.axis] / 3
-        firm = COUNTED_ROWS if self.rows.widened else self.firm
-        return ~(leverage * width ** (2 * deriv.order) * self.rows.mean_weight * firm < 1)
+    def _needs_rows(self, at: Points, leverage: Array, deriv: Deriv, strict: bool = False) -> Array:
+        """Return which estimates have so few effective rows that they magnify the nodes' errors."""
+        exact = self.exact
+        least = MIN_EFFECTIVE_ROWS_STRICT if strict or exact.widened else MIN_EFFECTIVE_ROWS
+        if deriv.order:
+            radii = exact.problem.radii(at) * exact.kernel.radius / self.tree.metric[deriv.axis]
+            leverage = leverage * (radii / 3) ** (2 * deriv.order)
+        return ~(leverage * exact.mean_weight * least < 1)
 
     def solver(
-        self, y: Sequence[Array], v: Sequence[Array], fit: Callable, deriv: Deriv = VALUE
-    ) -> Callable[[Points, Array], Array]:
-        """Return ``fit(smoother, y, v, at)``, whose last row is leverage, for points and radii."""
-        order, inputs = Order(self.tree.places.order), [(self.rows, y, v)]
-        y, v = [*map(order.sort, y)], [*map(order.sort, v)]
-        for tier, smoother in zip(self.tiers, self.fewer, strict=True):
-            y, v = [*map(tier.response, y)], [*map(tier.variance, v)]
-            inputs.append((smoother, y, v))
+        self,
+        y: Sequence[Array],
+        v: Sequence[Array],
+        fit: Callable,
+        deriv: Deriv,
+        strict: bool = False,
+    ) -> Callable[[Points], Array]:
+        """Return ``fit(smoother, y, v, at)``, whose last row is leverage, as a function of `at`.
 
-        def solve(at: Points, radii: Array) -> Array:
-            routes, table = self._routes(radii), None
-            for route in range(routes.max(), -1, -1):
-                if len(some := np.flatnonzero(routes == route)):
-                    part = fit(*inputs[route], at[some])
-                    table = np.empty((len(part), len(at))) if table is None else table
-                    table[:, some] = part
-                    routes[some[self._is_loose(part[-1], radii[some], deriv)]] = 0
-            assert table is not None
+        Points that need not be rows of the data call for the `strict` limit on effective rows.
+        """
+        cubature, sort = self.cubature, Order(self.tree.places.order).sort
+        if cubature is None:
+            return partial(fit, self.exact, y, v)
+        node_y = [cubature.response(sort(each)) for each in y]
+        node_v = [cubature.variance(sort(each)) for each in v]
+
+        def solve(at: Points) -> Array:
+            table = fit(self.nodes, node_y, node_v, at)
+            if len(redo := np.flatnonzero(self._needs_rows(at, table[-1], deriv, strict))):
+                table[:, redo] = fit(self.exact, y, v, at[redo])
             return table
 
         return solve
 
-    def transpose(self, at: Points, radii: Array, u: Array, deriv: Deriv) -> tuple[Array, Array]:
+    def transpose(self, at: Points, u: Array, deriv: Deriv) -> tuple[Array, Array]:
         """Return the leverages, and Σ_j u_j l(at_j) for each row of `u`.
 
         The points that no `u` counts get a leverage of 1.
         """
-        routes, leverage = np.where(u.any(axis=0), self._routes(radii), -1), np.ones(len(at))
-        smoothers = [self.rows, *self.fewer]
-        back = np.zeros((len(u), smoothers[-1].nobs))
-        for route in range(len(self.tiers), -1, -1):
-            smoother, some = smoothers[route], np.flatnonzero(routes == route)
-            while len(some):
-                leverage[some], part = smoother.weighed(at[some], u[:, some], deriv)
-                loose = self._is_loose(leverage[some], radii[some], deriv)
-                if not (route and loose.any()):
-                    back += part
-                    break
-                routes[some[loose]], some = 0, some[~loose]
-            if route:
-                back = np.array([*map(self.tiers[route - 1].transposed, back)])
-            if route == 1 and self.tree.places.order is not None:
-                back = np.array([*map(Order(self.tree.places.order).restore, back)])
+        leverage, back = np.ones(len(at)), np.zeros((len(u), self.exact.nobs))
+        on_rows: Array = np.count_nonzero(u, axis=0) > 0
+        some = np.flatnonzero(on_rows)
+        while self.cubature and self.nodes and len(some):
+            leverage[some], part = self.nodes.weighed(at[some], u[:, some], deriv)
+            if not (redo := self._needs_rows(at[some], leverage[some], deriv)).any():
+                restore = Order(self.tree.places.order).restore
+                back[:] = [restore(self.cubature.transposed(row)) for row in part]
+                on_rows[some] = False
+                break
+            some = some[~redo]
+        if on_rows.any():
+            leverage[on_rows], part = self.exact.weighed(at[on_rows], u[:, on_rows], deriv)
+            back += part
         return leverage, back

@@ -109,11 +109,6 @@ class Tree:
         return Partition.ties([*self.points.x.T, *self.points.codes.T])
 
     @cached_property
-    def of_places(self) -> Tree:
-        """The tree of one row at each place, on large data, whose places are in order already."""
-        return Tree(self.points[self.places.firsts], self.measured, Order(None))
-
-    @cached_property
     def untied(self) -> tuple[Tree, Ties] | None:
         """The tree of the distinct places and how the rows share them, if many do."""
         places, repeated = Points.numeric(self.points.x).distinct()
