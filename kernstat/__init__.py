@@ -9,11 +9,8 @@ from kernstat.density.partitioned_results import CompactDensity, PartitionedDens
 from kernstat.density.prediction import DensityPrediction
 from kernstat.density.results import KernelDensityResults
 from kernstat.discontinuity.model import RegressionDiscontinuity
-from kernstat.discontinuity.partitioned_results import (
-    CompactDiscontinuity,
-    PartitionedDiscontinuity,
-)
-from kernstat.discontinuity.results import DiscontinuityResults
+from kernstat.discontinuity.partitioned import PartitionedDiscontinuity
+from kernstat.discontinuity.results import CompactDiscontinuity, DiscontinuityResults
 from kernstat.exceptions import (
     KernstatWarning,
     RemovedDataError,

@@ -48,6 +48,14 @@ def warn(message: str, category: type[KernstatWarning]) -> None:
 class RemovedDataError(AttributeError, ValueError):
     """A member needs the rows, but the fit was saved with ``remove_data=True``."""
 
+    @classmethod
+    def of(cls, what: str) -> RemovedDataError:
+        """Return the error for a member or an option."""
+        return cls(
+            f"{what} needs the rows, but this fit was saved with remove_data=True. Use the "
+            "original fit, or save it with its data."
+        )
+
 
 class UnsupportedError(AttributeError, ValueError, NotImplementedError):
     """An option or a member needs the rows in memory, but they are in a Dask frame."""

@@ -123,10 +123,10 @@ SCORE_KNOTS = 40
 # A density keeps so many distinct values as they are, and past that takes as many cells: for each
 # level, and for all of them. Its cells' rows are spread over so many nodes in all.
 LEVEL_VALUES, ALL_VALUES, DENSITY_NODES = range(512, 16_385), 1 << 17, 1 << 18
-# A discontinuity has as many cells, within a range, as hold so many products of its columns. Those
-# are dense in the covariates, and the sums of its clusters in the cells and columns too.
-JUMP_CELLS, JUMP_PRODUCTS = range(1200, 24_577), 1 << 21
-MAX_JUMP_COVARIATES, MAX_CLUSTER_SUMS = 100, 1 << 25
+# Each side of a cutoff has as many cells, within a range, as hold so many products of its columns,
+# which are dense in the covariates. So many of its nearest scores show how rows are tied.
+JUMP_CELLS, JUMP_PRODUCTS, JUMP_SCORES = (600, 6000), 1 << 21, 8192
+MAX_JUMP_COVARIATES = 100
 
 # Engines
 

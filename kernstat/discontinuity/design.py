@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kernstat import sizes
 from kernstat.data import Dataset, Numeric
-from kernstat.discontinuity.jump import Settings
-from kernstat.discontinuity.sample import Pair, Sample
+from kernstat.data.clock import is_series
+from kernstat.discontinuity.bandwidths import Settings
+from kernstat.discontinuity.sample import InMemory, Pair, Sample
 from kernstat.inference.errors import ErrorModel
 from kernstat.smoothers.kernels import Kernel
 
@@ -27,21 +29,44 @@ class Design:
     settings: Settings
     treatment: str
 
-    def sample(self, errors: ErrorModel) -> Sample:
-        """Return the rows in order of their score, each as often as its frequency."""
+    @property
+    def score(self) -> Numeric:
+        """The running variable."""
+        return self.data.numeric[0]
+
+    def shown(self, widths: Pair | None) -> Any:
+        """Return a bandwidth in the user's terms; a pair if the sides differ."""
+        assert widths
+        below, above = map(self.score.show_width, widths)
+        return below if below == above else (below, above)
+
+    def in_memory(self, errors: ErrorModel) -> InMemory:
+        """Return the rows in order of their score."""
         data, x = self.data, self.data.points.x[:, 0]
         order = np.argsort(x)
-        if data.repeats is not None:
-            order = np.repeat(order, data.repeats[order])
-        groups = None if errors.groups is None else errors.groups[order]
-        return Sample(
-            x[order] - self.cutoff,
-            np.array([each[order] for each in (data.y, data.treatment) if each is not None]),
-            np.asarray(data.points.linear[order]).T,
-            None if data.weights is None else data.weights[order] / data.weights.mean(),
-            replace(errors, groups=groups),
-            self.kernel,
+        responses = [each for each in (data.y, data.treatment) if each is not None]
+        columns = np.array([*responses, *data.points.columns.each()], float).take(order, axis=1)
+        counts = mass = None if data.repeats is None else data.repeats[order] * 1.0
+        if data.weights is not None:
+            mass = data.weights[order] / data.weights.mean() * (1 if counts is None else counts)
+        labels = [] if errors.groups is None else errors.ways()
+        ways = tuple((np.arange(codes.max() + 1), codes[order].astype(np.intp)) for codes in labels)
+        x, count = x[order] - self.cutoff, len(responses)
+        return InMemory(Sample(x, columns, count, self.kernel, errors, mass, counts, ways=ways))
+
+
+def cov_type_for(data: Dataset, cov_type: str | None) -> str:
+    """Return the covariance type that was asked for, or else the default for some rows."""
+    if cov_type is None and is_series(data):
+        # A few dates with many rows each are a coarse score, and too short a series.
+        values = len(np.unique(data.points.x))
+        cov_type = "local" if values < min(sizes.DISCRETE_VALUES, data.nobs) else "HAC"
+    if cov_type == "nonrobust":
+        raise ValueError(
+            "cov_type='nonrobust' takes one variance for both sides, which a treatment may "
+            "change. Leave cov_type out, or use 'HC0'."
         )
+    return cov_type or "local"
 
 
 def read_cutoff(variable: Numeric, value: Any) -> float:

@@ -1,31 +1,39 @@
-"""The effect at the cutoff, conventional and corrected for bias, at given bandwidths."""
+"""The effect at the cutoff, conventional and corrected for bias."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kernstat import tuning
 from kernstat.common.arrays import Array
-from kernstat.common.lazy import cached_property
-from kernstat.discontinuity.coarse import checking_widths, is_tied, misfit
-from kernstat.discontinuity.sample import Pair, Sample, wider
-from kernstat.discontinuity.sides import Adjustment, Sides
-from kernstat.discontinuity.variance import Variance
+from kernstat.data.partitioned.sums import Sums
+from kernstat.discontinuity.bandwidths import Selector, Settings
+from kernstat.discontinuity.sample import Request, Sample, Source, wider
+from kernstat.discontinuity.sides import JUMP, Adjustment, Applied, Sides
+from kernstat.discontinuity.variance import (
+    Variance,
+    measure_errors,
+    measure_ties,
+    misfit,
+    variance,
+)
 from kernstat.inference.effects import Effects
 from kernstat.inference.pointwise import t_quantile
+from kernstat.smoothers.kernels import KERNELS
+
+T = TypeVar("T")
+Errors = tuple[type[Exception], ...]
+KINDS = ("conventional", "corrected")
 
 
-class Settings(NamedTuple):
-    """The degree, the derivative that jumps, and both bandwidths; None for one to select."""
-
-    degree: int
-    deriv: int
-    bandwidth: Pair | None = None
-    bias_bandwidth: Pair | None = None
+class NoFirstStageError(ValueError):
+    """The treatment has no jump at all."""
 
 
 class Estimate(NamedTuple):
@@ -56,114 +64,165 @@ class Estimate(NamedTuple):
         return [*first, self.pvalue, *self.limits(alpha)]
 
 
-class Jump:
-    """Calonico, Cattaneo and Titiunik's estimator. Its jumps are linear in the responses.
+class Estimator:
+    """Calonico, Cattaneo and Titiunik's estimator at given bandwidths, from a sample's moments.
 
     Attributes
     ----------
-    sample : Sample
-        The rows that it reads.
+    widths : pair of float
+        How far the rows that it reads reach.
     fit, finer : Sides
         The fits of the given degree, and those of one degree more that estimate their bias.
-    adjustment : Adjustment or None
+    check : Sides or None
+        Where rows are tied, the unweighted fits in a wider window, which show the misfit.
+    adjustment : Adjustment
         The covariates' part.
-    y : ndarray
-        The response and any treatment, less that part and less a constant.
     """
 
     def __init__(self, sample: Sample, settings: Settings) -> None:
-        degree, _, bandwidth, bias_bandwidth = self.settings = settings
+        degree, deriv, bandwidth, bias_bandwidth = self.settings = settings
         assert bandwidth and bias_bandwidth
         widths = wider(bandwidth, bias_bandwidth)
-        near = sample.part(sample.window(widths))
+        near = sample.within(widths)
         near.require(degree, bandwidth, "bandwidth")
         near.require(degree + 1, bias_bandwidth, "bias_bandwidth, by default the bandwidth,")
-        self.coarse = sample.errors.cov_type in ("local", "cluster") and is_tied(near)
-        if self.coarse:
-            widths = checking_widths(sample, widths, degree + 1)
-            near = sample.part(sample.window(widths))
-        self.sample = near
-        self.fit, self.finer = (
-            Sides(near, degree, bandwidth),
-            Sides(near, degree + 1, bias_bandwidth),
+        self.check = None
+        if sample.errors.cov_type in ("local", "cluster") and near.is_tied:
+            scaled = tuning.CHECKING_WIDTH * widths[0], tuning.CHECKING_WIDTH * widths[1]
+            widths = wider(scaled, sample.reach(degree + 2 + tuning.SPARE_VALUES))
+            near = sample.within(widths)
+            self.check = Sides(replace(near, kernel=KERNELS["uniform"]), degree + 1, widths)
+        self.widths = widths
+        self.fit = Sides(near, degree, bandwidth)
+        self.finer = Sides(near, degree + 1, bias_bandwidth)
+        outer = [Sides(near, degree + 1, widths)] if near.n_covariates else []
+        self.adjustment = Adjustment(near, [self.fit, self.finer, *outer])
+        self.factors = JUMP * math.factorial(deriv)
+        self._leading = self.fit.bias(deriv, self.factors)
+
+    def rows(self, fit: Applied, finer: Applied) -> tuple[Array, Array]:
+        """Return the l of the conventional jump, and that of the corrected one."""
+        plain = fit.row(self.settings.deriv, self.factors)
+        return plain, plain - finer.row(self.settings.degree + 1, self._leading)
+
+    def measure(self, rows: Sample) -> Sums:
+        """Return the sums over a chunk of rows that complete a `Jump`."""
+        (degree, deriv), adjust = self.settings[:2], self.adjustment.apply
+        fit, finer, cov_type = (
+            Applied(self.fit, rows),
+            Applied(self.finer, rows),
+            rows.errors.cov_type,
         )
-        self.y, self.adjustment = near.y - near.y[:, near.split, None], None
-        if len(near.z):
-            outer = [Sides(near, degree + 1, widths)] if widths != bias_bandwidth else []
-            self.adjustment = Adjustment(near.z, self.fit, self.finer, *outer)
-            self.y = self.adjustment.apply(self.y)
-
-    @cached_property
-    def rows(self) -> tuple[Array, Array]:
-        """The l of the conventional jump, and that of the corrected one."""
-        degree, deriv = self.settings[:2]
-        plain = self.fit.row(deriv) * math.factorial(deriv)
-        leading = self.fit.moments(plain, self.sample.x, degree + 1)
-        return plain, plain - self.finer.row(degree + 1, leading)
-
-    def variance(self, y: Array, corrected: bool) -> Variance:
-        """Return the variance of the jump in a combination of the rows of `self.y`."""
-        sides, row = self.finer if corrected else self.fit, self.rows[corrected]
-        errors = replace(self.sample.errors, bias_correction=corrected)
-        spent, adjustment = 2 * (self.settings.degree + 1 + corrected), self.adjustment
-        spent += adjustment.rank if adjustment else 0
+        plain, row = self.rows(fit, finer)
+        resid, finer_resid, hats = adjust(fit.residuals), adjust(finer.residuals), finer.hats()
+        sums = Sums(
+            counts=np.array([rows.within(each.widths).sizes for each in (self.fit, self.finer)]),
+            rests=np.array([resid @ plain, finer_resid @ row]),
+            size=np.abs(plain) @ np.abs(adjust(rows.columns - self.fit.centre)[-1]),
+            # The conventional sandwich of groups allows for no leverage.
+            conventional=measure_errors(
+                rows, plain, resid, [] if rows.ways else fit.hats(), cov_type
+            ),
+        )
         # The HC types are the textbook's, which take the covariates' coefficients as known.
-        if not corrected or errors.cov_type.startswith("HC"):
-            adjustment = None
+        if self.adjustment.rank and not cov_type.startswith("HC"):
+            hats.append(self.adjustment.hat(rows))
+            gaps = self.fit.value(deriv, self.factors) - self.finer.value(degree + 1, self._leading)
+            row = row - gaps[-len(self.adjustment.slopes) :] @ hats[-1].solver
+        sums["corrected"] = measure_errors(rows, row, finer_resid, hats, cov_type)
+        if self.check:
+            check = Applied(self.check, rows)
+            resid = adjust(check.residuals)
+            for name, hat in zip(("below", "above"), check.hats(), strict=True):
+                sums[name] = measure_ties(
+                    rows.part(hat.rows), row[hat.rows], resid[:, hat.rows], hat
+                )
+        return sums
 
-        def leverage(codes: Array | None) -> Array:
-            own = sides.leverage(codes)
-            if adjustment is None:
-                return own
-            # These come from different windows, so that their sum can pass 1.
-            return np.minimum(
-                own + adjustment.leverage(codes), np.maximum(own, tuning.MOST_LEVERAGE)
-            )
 
-        row = adjustment.whole(row) if adjustment else row
-        variance = self.sample.variance(row, sides.residuals(y), errors, leverage, spent)
-        if corrected and self.coarse:
-            return variance.plus(misfit(self.sample, row, y, self.settings.degree + 1))
-        return variance
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """An estimator with its sample, and with its sums over all the rows."""
 
-    def jump(self, index: int, corrected: bool) -> Estimate:
-        """Return the jump in the response, at index 0, or in the treatment."""
-        y = self.y[index]
-        return Estimate(_effect(self.rows[corrected] @ y, self.variance(y, corrected)))
+    sample: Sample
+    estimator: Estimator
+    sums: Sums
+
+    def values(self, corrected: bool) -> Array:
+        """Return each response's jump: that of its polynomial, and l times its residuals."""
+        own = self.estimator
+        jumps = (own.finer if corrected else own.fit).value(own.settings.deriv, own.factors)
+        return own.adjustment.apply(jumps) + self.sums["rests"][int(corrected)]
+
+    def variance(self, mix: Array, corrected: bool) -> Variance:
+        """Return the variance of the jump in a mix of the responses."""
+        degree, errors = self.estimator.settings.degree, self.sample.errors
+        spent = 2 * (degree + 1 + corrected) + self.estimator.adjustment.rank
+        errors = replace(errors, bias_correction=corrected)
+        found = variance(self.sums[KINDS[corrected]], mix, errors, spent)
+        if corrected and self.estimator.check:
+            below, above = (misfit(self.sums[side], mix, degree + 1) for side in ("below", "above"))
+            return found.plus(below.plus(above))
+        return found
+
+    def of(self, index: int, corrected: bool) -> Estimate:
+        """Return the jump in the response, at index 0, or in a later one such as the treatment."""
+        spread = self.variance(np.eye(self.sample.responses)[index], corrected)
+        return Estimate(_effect(self.values(corrected)[index], spread))
 
     def estimate(self, corrected: bool) -> Estimate:
         """Return the jump, or in a fuzzy design its ratio to that of the treatment."""
-        if len(self.y) == 1:
-            return self.jump(0, corrected)
-        response, treatment = self.y @ self.rows[0]
-        if abs(treatment) <= 1e-10 * (np.abs(self.rows[0]) @ np.abs(self.y[1])):
+        if self.sample.responses == 1:
+            return self.of(0, corrected)
+        response, treatment = self.values(False)
+        if abs(treatment) <= 1e-10 * self.sums["size"]:
             raise NoFirstStageError(
                 "The treatment does not change at the cutoff within the bandwidth, so its effect "
                 "is not identified. Check the cutoff and the treatment's column."
             )
         ratio = response / treatment
         # The ratio is linearised, so that its bias and variance are those of one more jump.
-        net = self.y[0] - ratio * self.y[1]
-        spread = self.variance(net, corrected)
-        value = ratio + (self.rows[1] @ net / treatment if corrected else 0)
-        effect = _effect(value, Variance(spread.value / treatment**2, spread.df))
-        return Estimate(effect, self._jumps() if corrected else None)
+        net = np.array([1, -ratio]) / treatment
+        value = ratio + (net @ self.values(True) if corrected else 0)
+        effect = _effect(value, self.variance(net, corrected))
+        return Estimate(effect, self._both() if corrected else None)
 
-    def _jumps(self) -> Effects:
+    def _both(self) -> Effects:
         """Return both corrected jumps. Their covariance follows from the variance of a sum."""
-        first, second = (self.variance(y, True) for y in self.y)
+        first, second = (self.variance(mix, True) for mix in np.eye(2))
         a, b = math.sqrt(first.value), math.sqrt(second.value)
         correlation = 0.0
         if a and b:
-            plus, minus = (self.variance(self.y[0] / a + s * self.y[1] / b, True) for s in (1, -1))
-            correlation = (plus.value - minus.value) / (plus.value + minus.value)
+            plus, minus = (self.variance(np.array([1 / a, s / b]), True).value for s in (1, -1))
+            correlation = (plus - minus) / (plus + minus)
         cov = np.array([[a * a, correlation * a * b], [correlation * a * b, b * b]])
-        return Effects(self.y @ self.rows[1], cov, np.full(2, first.df), 0)
+        return Effects(self.values(True), cov, np.full(2, first.df), 0)
 
 
-class NoFirstStageError(ValueError):
-    """The treatment has no jump at all."""
+def fit_jumps(
+    source: Source, designs: Iterable[tuple[Sample, Settings]], skipped: Errors = ()
+) -> list[Jump]:
+    """Fit several designs in two passes, or in one if their bandwidths are given.
+
+    Those that raise one of the `skipped` errors are left out.
+    """
+
+    def each(make: Callable[..., T], items: Iterable[tuple[Sample, Any]]) -> list[tuple[Sample, T]]:
+        made = []
+        for sample, argument in items:
+            with suppress(*skipped):
+                made.append((sample, make(sample, argument)))
+        return made
+
+    selectors = each(Selector, designs)
+    pilots = iter(source.total([own.request for _, own in selectors if own.request]))
+    chosen = [
+        (s, own.choose(next(pilots)) if own.request else own.settings) for s, own in selectors
+    ]
+    estimators = each(Estimator, chosen)
+    sums = source.total([Request(sample, own.widths, own.measure) for sample, own in estimators])
+    return [Jump(*pair, own) for pair, own in zip(estimators, sums, strict=True)]
 
 
-def _effect(value: float, variance: Variance) -> Effects:
-    return Effects(np.array([value]), np.array([[variance.value]]), np.array([variance.df]), 0)
+def _effect(value: float, spread: Variance) -> Effects:
+    return Effects(np.array([value]), np.array([[spread.value]]), np.array([spread.df]), 0)

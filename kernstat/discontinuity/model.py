@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from kernstat import data as data_layer
-from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.validation import reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.checks import check_varies
-from kernstat.data.clock import is_series
 from kernstat.data.formula.syntax import RUNNING
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
-from kernstat.discontinuity.design import Design, read_cutoff, read_widths
-from kernstat.discontinuity.jump import Settings
-from kernstat.discontinuity.partitioned_model import fit_jump
-from kernstat.discontinuity.partitioned_results import PartitionedDiscontinuity
-from kernstat.discontinuity.results import DiscontinuityResults
+from kernstat.discontinuity.bandwidths import Settings
+from kernstat.discontinuity.design import Design, cov_type_for, read_cutoff, read_widths
+from kernstat.discontinuity.partitioned import PartitionedDiscontinuity, fit_frame
+from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
 from kernstat.regression.errors import error_model, read_cov_type
 from kernstat.regression.options import check_size
 from kernstat.regression.partitioned.model import PartitionedModel
@@ -102,7 +98,7 @@ class RegressionDiscontinuity(Stored):
         env, (reading, own) = data_layer.capture(eval_env), _split(options)
         if is_partitioned(data):
             build = partial(cls.from_formula, formula, eval_env=env)
-            return PartitionedModel(build, data, options, fit_jump, PartitionedDiscontinuity)
+            return PartitionedModel(build, data, options, fit_frame, PartitionedDiscontinuity)
         dataset = data_layer.from_formula(formula, data, env=env, semiparametric=RUNNING, **reading)
         model = object.__new__(cls)
         model._setup(dataset, own)
@@ -129,11 +125,6 @@ class RegressionDiscontinuity(Stored):
 
     def _adopt(self, design: Design) -> None:
         self.specification, self.data = design, design.data
-
-    def _with_dataset(self, data: Dataset) -> Self:
-        model = object.__new__(type(self))
-        model._adopt(replace(self.specification, data=data))
-        return model
 
     @property
     def cutoff(self) -> Any:
@@ -189,22 +180,10 @@ class RegressionDiscontinuity(Stored):
         -------
         DiscontinuityResults
         """
-        cov_type = self._cov_type_for(self.data, read_cov_type(cov_type, None)[0])
+        cov_type = cov_type_for(self.data, read_cov_type(cov_type, None)[0])
         errors = error_model(self.data, cov_type, cov_kwds, bias_correction)
-        return DiscontinuityResults(self, errors, self.specification.settings)
-
-    @staticmethod
-    def _cov_type_for(data: Dataset, cov_type: str | None) -> str:
-        if cov_type is None and is_series(data):
-            # A few dates with many rows each are a coarse score, and too short a series.
-            values = len(np.unique(data.points.x))
-            cov_type = "local" if values < min(sizes.DISCRETE_VALUES, data.nobs) else "HAC"
-        if cov_type == "nonrobust":
-            raise ValueError(
-                "cov_type='nonrobust' takes one variance for both sides, which a treatment may "
-                "change. Leave cov_type out, or use 'HC0'."
-            )
-        return cov_type or "local"
+        design, source = self.specification, self.specification.in_memory(errors)
+        return DiscontinuityResults(self, design, source, fit_jump(source, design.settings))
 
     def _to_state(self) -> dict[str, Any]:
         design = self.specification

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,24 +11,35 @@ import pandas as pd
 from scipy import special
 
 from kernstat.common.validation import check_alpha
-from kernstat.discontinuity import checks, views
-from kernstat.discontinuity.bandwidths import select
-from kernstat.discontinuity.density import density_statistic
+from kernstat.data.outline import from_outline, outline
+from kernstat.data.values.plain import pack, unpack
+from kernstat.discontinuity import checks
+from kernstat.discontinuity.bandwidths import Settings
 from kernstat.discontinuity.design import Design, read_widths
-from kernstat.discontinuity.jump import Estimate, Jump, Settings
-from kernstat.discontinuity.plot import plot_cutoff
-from kernstat.discontinuity.sample import Pair, Sample
-from kernstat.exceptions import KernstatWarning, warn
+from kernstat.discontinuity.jump import KINDS, Estimate, Jump, fit_jumps
+from kernstat.discontinuity.plot import Picture, picture_of, plot_cutoff
+from kernstat.discontinuity.sample import Source
+from kernstat.discontinuity.sorting import density_statistic
+from kernstat.discontinuity.summary import (
+    UNBOUNDED,
+    cautions,
+    estimates_of,
+    estimates_table,
+    summarise,
+)
+from kernstat.exceptions import KernstatWarning, RemovedDataError, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.parameters import ParameterResults
-from kernstat.report.summaries.regression import summarise_discontinuity
 from kernstat.report.summaries.tables import Summary
 from kernstat.storage import Stored
+from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_KEPT = ("nobs", "cov_type", "bandwidth", "bias_bandwidth", "nobs_used", "first_stage")
 
 
 class CutoffEffect(ParameterResults, Stored):
@@ -46,7 +58,7 @@ class CutoffEffect(ParameterResults, Stored):
     @property
     def pvalues(self) -> pd.Series:
         """The two-sided p-value of no effect; in a fuzzy design, Anderson and Rubin's."""
-        return self._series(np.array([self._at_cutoff.pvalue]))
+        return pd.Series([self._at_cutoff.pvalue], self._labels)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the confidence interval of the effect.
@@ -67,8 +79,8 @@ class CutoffEffect(ParameterResults, Stored):
         check_alpha(alpha)
         limits = self._at_cutoff.limits(alpha)
         if np.isinf(limits).any():
-            warn(views.UNBOUNDED, KernstatWarning)
-        return self._table(limits[None], None)
+            warn(UNBOUNDED, KernstatWarning)
+        return pd.DataFrame(limits[None], self._labels)
 
 
 class DiscontinuityResults(CutoffEffect):
@@ -84,45 +96,35 @@ class DiscontinuityResults(CutoffEffect):
         How the variance was estimated.
     """
 
-    def __init__(
-        self, model: Any, errors: ErrorModel, settings: Settings, sample: Sample | None = None
-    ) -> None:
-        self.model, self.nobs, self.cov_type = model, model.data.nobs, errors.cov_type
-        self._plan: Design = model.specification
-        self._error_model, self._sorted = errors, sample or self._plan.sample(errors)
-        self._jump = Jump(self._sorted, select(self._sorted, settings))
-        self._at_cutoff = self._jump.estimate(errors.bias_correction)
-        for caution in views.cautions(self._jump):
-            warn(caution, KernstatWarning)
+    def __init__(self, model: Any, design: Design, source: Source, jump: Jump) -> None:
+        errors, self._plan, self._source, self._jump = jump.sample.errors, design, source, jump
+        self.model, self.nobs, self.cov_type = model, design.data.nobs, errors.cov_type
+        self._fitted = design, source, jump
+        self._settings = jump.estimator.settings
+        self._at_cutoff = jump.estimate(errors.bias_correction)
 
     @property
     def bandwidth(self) -> Any:
         """The bandwidth; a pair, for below and above the cutoff, if the sides differ."""
-        return self._shown(self._jump.settings.bandwidth)
+        return self._plan.shown(self._settings.bandwidth)
 
     @property
     def bias_bandwidth(self) -> Any:
         """The bandwidth of the fit that estimates the bias; a pair if the sides differ."""
-        return self._shown(self._jump.settings.bias_bandwidth)
+        return self._plan.shown(self._settings.bias_bandwidth)
 
     @property
     def nobs_used(self) -> tuple[int, int]:
         """The numbers of rows within the bandwidth, below the cutoff and at or above it."""
-        assert self._jump.settings.bandwidth
-        return self._sorted.counts(self._jump.settings.bandwidth)
+        return tuple(self._jump.sums["counts"][0].tolist())
 
     @property
     def first_stage(self) -> pd.Series | None:
         """The treatment's jump, with its standard error and 95% interval; None if sharp."""
-        if len(self._sorted.y) == 1:
+        if self._jump.sample.responses == 1:
             return None
-        estimate = self._jump.jump(1, self._error_model.bias_correction)
+        estimate = self._jump.of(1, self._jump.sample.errors.bias_correction)
         return pd.Series(checks.columns(estimate, 0.05), name=self._plan.treatment)
-
-    def _shown(self, widths: Pair | None) -> Any:
-        assert widths
-        below, above = map(self._plan.data.numeric[0].show_width, widths)
-        return below if below == above else (below, above)
 
     def test_density(self, bandwidth: Any = None) -> HypothesisTest:
         """Test for sorting: whether the running variable's density jumps at the cutoff.
@@ -137,8 +139,8 @@ class DiscontinuityResults(CutoffEffect):
         HypothesisTest
             A small p-value suggests that units chose their side.
         """
-        variable = self._plan.data.numeric[0]
-        z = density_statistic(self._sorted, read_widths(variable, bandwidth, "bandwidth"))
+        variable = self._plan.score
+        z = density_statistic(self._source, read_widths(variable, bandwidth, "bandwidth"))
         null = f"the density of {variable.name} is continuous at the cutoff"
         return HypothesisTest(null, z * z, 1, float(special.chdtrc(1, z * z)))
 
@@ -157,7 +159,7 @@ class DiscontinuityResults(CutoffEffect):
             and `adjusted_pvalue`, which allows for their number by Holm's method.
         """
         check_alpha(alpha)
-        return checks.balance(self._plan, self._sorted, self._jump.settings, alpha)
+        return checks.balance(self._plan, self._source, self._settings, alpha)
 
     def sensitivity(
         self, bandwidths: Any = None, cutoffs: Any = None, alpha: float = 0.05
@@ -183,21 +185,8 @@ class DiscontinuityResults(CutoffEffect):
             leave too few rows are left out.
         """
         check_alpha(alpha)
-        jumps = checks.by_bandwidth(self._plan, self._sorted, self._jump.settings, bandwidths)
-        jumps += checks.placebos(self._plan, self._sorted, cutoffs)
-        variable = self._plan.data.numeric[0]
-        rows = [
-            {
-                "check": "placebo" if shift else "bandwidth",
-                "cutoff": variable.decode(self._plan.cutoff + shift),
-                "bandwidth": self._shown(widths),
-                "n_below": counts[0],
-                "n_above": counts[1],
-                **checks.columns(estimate, alpha),
-            }
-            for shift, widths, counts, estimate in jumps
-        ]
-        return pd.DataFrame(rows)
+        rows = checks.by_bandwidth(self._plan, self._source, self._settings, bandwidths, alpha)
+        return pd.DataFrame(rows + checks.placebos(self._plan, self._source, cutoffs, alpha))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the corrected and conventional estimates, any first stage, and the rows used.
@@ -213,8 +202,7 @@ class DiscontinuityResults(CutoffEffect):
             It prints as text, and has ``as_html``, ``as_latex`` and ``as_csv``.
         """
         check_alpha(alpha)
-        view = views.summary_view(self._plan, self._sorted, self._jump, alpha)
-        return summarise_discontinuity(view, alpha)
+        return summarise(self._plan, self._jump, self._source.n_clusters, alpha)
 
     def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
         """Draw the means of bins of rows near the cutoff, and the fit on each side.
@@ -233,15 +221,93 @@ class DiscontinuityResults(CutoffEffect):
         -------
         matplotlib.figure.Figure
         """
-        return plot_cutoff(views.cutoff_view(self._plan, self._sorted, self._jump), bins, ax)
+        return plot_cutoff(picture_of(self._plan, self._jump, bins), self._plan.score, ax)
+
+    def _without_rows(self) -> CompactDiscontinuity:
+        estimates = estimates_of(self._jump).items()
+        state = {
+            "data": outline(self._plan.data),
+            "estimates": {
+                name: [list(e) for e in each if e is not None] for name, each in estimates
+            },
+            "reported": f"effect, {KINDS[self._jump.sample.errors.bias_correction]}",
+            "kept": pack({name: getattr(self, name) for name in _KEPT}, str),
+            "summary": self.summary().to_state(),
+            # The mean of a row or two would give them away.
+            "picture": list(picture_of(self._plan, self._jump, None, least_rows=3)),
+        }
+        return rebuild_own(CompactDiscontinuity, state)
 
     def _to_state(self) -> dict[str, Any]:
-        selection = self._jump.settings._asdict()
-        return {"model": self.model, "errors": asdict(self._error_model), "selection": selection}
+        errors, selection = asdict(self._jump.sample.errors), self._settings._asdict()
+        return {"model": self.model, "errors": errors, "selection": selection}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state["model"], ErrorModel(**state["errors"]), Settings(**state["selection"]))
+        design = state["model"].specification
+        source = design.in_memory(ErrorModel(**state["errors"]))
+        return cls(state["model"], design, source, fit_jump(source, Settings(**state["selection"])))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
+        return f"<DiscontinuityResults of {repr(self.model)[1:-1]}>"
+
+
+class CompactDiscontinuity(CutoffEffect):
+    """A discontinuity that was saved from a Dask frame, or with ``remove_data=True``.
+
+    It keeps `params` with its tests, the bandwidths, `nobs_used`, `first_stage`, the summary and
+    the plot. The checks of the design raise `RemovedDataError`.
+    """
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        # All is unpacked now, while it is known whether the file is trusted.
+        self._state, self._kept = state, unpack(state["kept"], {})
+        self._score = from_outline(state["data"]).numeric[0]
+        self._estimates = {
+            name: Estimate(*(Effects(*each) for each in parts))
+            for name, parts in state["estimates"].items()
+        }
+        self._at_cutoff = self._estimates[state["reported"]]
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the summary, with intervals at level 1 - `alpha`."""
+        summary = Summary.from_state(self._state["summary"])
+        if alpha != 0.05:
+            check_alpha(alpha)
+            summary.tables[1], unbounded = estimates_table(self._estimates, alpha)
+            summary.notes = [note for note in summary.notes if note != UNBOUNDED] + unbounded
+        return summary
+
+    def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
+        """Draw the fits, and the means of the default bins but for those of a row or two."""
+        if bins is not None:
+            raise RemovedDataError.of("plot(bins=...)")
+        return plot_cutoff(Picture(*self._state["picture"]), self._score, ax)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _KEPT:
+            return deepcopy(self._kept[name])
+        if name in ("test_density", "test_balance", "sensitivity", "model"):
+            raise RemovedDataError.of(name)
+        raise AttributeError(f"'CompactDiscontinuity' object has no attribute {name!r}")
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return self._state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state)
+
+    def __repr__(self) -> str:
+        return f"<DiscontinuityResults of {self.nobs} rows, saved without them>"
+
+
+def fit_jump(source: Source, settings: Settings) -> Jump:
+    """Return the jump at the true cutoff, and warn of what makes its interval doubtful."""
+    (jump,) = fit_jumps(source, [(source.sample, settings)])
+    for caution in cautions(jump):
+        warn(caution, KernstatWarning)
+    return jump

@@ -1,22 +1,25 @@
-"""The rows of a design, in order of their score, and the windows on each side of the cutoff."""
+"""The data of a design in order of the score, and the passes that sum over its rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, combinations
+from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.discontinuity.variance import Leverage, Variance, variance_of
+from kernstat.data.partitioned.sums import Sums
+from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.smoothers.kernels import Kernel
 
 # One value below the cutoff, and one at or above it.
 Pair = tuple[float, float]
+# The keys of some groups, and each row's number among them.
+Groups = tuple[Array, Array]
 
 
 class TooFewRowsError(ValueError):
@@ -25,166 +28,135 @@ class TooFewRowsError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What a jump is estimated from. Every array runs along the rows in its last axis.
+    """The moments of cells of rows along the score. In memory, each row is a cell.
 
     Attributes
     ----------
     x : ndarray
-        The score less the cutoff, in rising order.
-    y : ndarray
-        The response, and in a fuzzy design the treatment below it.
-    z : ndarray
-        The covariates.
-    weights : ndarray or None
-        The weights.
-    errors : ErrorModel
-        What is assumed about the errors.
+        Each cell's mean score less the cutoff, in rising order.
+    columns : ndarray
+        The means of the response, of any treatment and of the covariates, as rows.
+    responses : int
+        How many of those are not covariates.
     kernel : Kernel
         A compact kernel.
+    errors : ErrorModel
+        What is assumed about the errors.
+    mass, counts, values : ndarray or None
+        Each cell's weight, number of rows and number of distinct scores; None where all are 1.
+    scatter : ndarray or None
+        Each cell's sums of products of the score and the columns about their means; None for rows.
+    ways : tuple
+        The rows' clusters, by each way and by the crossing of two; or for "HAC" their times.
+    is_whole : bool
+        Whether these are all the rows of their groups, and not one of several chunks.
+    shift : float
+        The distance of the cutoff from the true one.
     least_rows : int
         The fewest rows for each coefficient in a selected window.
     """
 
     x: Array
-    y: Array
-    z: Array
-    weights: Array | None
-    errors: ErrorModel
+    columns: Array
+    responses: int
     kernel: Kernel
+    errors: ErrorModel
+    mass: Array | None = None
+    counts: Array | None = None
+    values: Array | None = None
+    scatter: Array | None = None
+    ways: tuple[Groups, ...] = ()
+    is_whole: bool = True
+    shift: float = 0.0
     least_rows: int = tuning.ROWS_PER_COEFFICIENT
-
-    # Whether an entry may stand for many rows.
-    summed: ClassVar[bool] = False
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows."""
-        return len(self.x)
-
-    @property
-    def n_values(self) -> int:
-        """The number of distinct scores."""
-        return sum(map(len, self.distances))
-
-    @property
-    def fitted(self) -> Any:
-        """The index of the entries that the fits rest on."""
-        return slice(None)
-
-    @property
-    def squares(self) -> Array:
-        """The squared weights."""
-        return np.ones(len(self.x)) if self.weights is None else self.weights**2
-
-    @property
-    def deviation(self) -> float:
-        """The standard deviation of the score."""
-        return float(self.x.std())
-
-    @property
-    def known_scores(self) -> Array:
-        """Distinct scores in rising order, with none left out between them."""
-        return np.concatenate([-self.distances[0][::-1], self.distances[1]])
 
     @cached_property
     def split(self) -> int:
-        """The number of rows below the cutoff."""
-        return int(np.searchsorted(self.x, 0.0))
+        """The number of cells below the cutoff."""
+        return int(self.x.searchsorted(0.0))
 
     @property
     def sides(self) -> tuple[slice, slice]:
-        """The rows below the cutoff, and the others."""
+        """The cells below the cutoff, and the others."""
         return slice(0, self.split), slice(self.split, len(self.x))
+
+    @property
+    def weights(self) -> Array:
+        """The weight of each cell."""
+        return np.ones(len(self.x)) if self.mass is None else self.mass
+
+    @property
+    def n_covariates(self) -> int:
+        """The number of columns of covariates."""
+        return len(self.columns) - self.responses
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The number of rows on each side."""
+        if self.counts is None:
+            return np.array([self.split, len(self.x) - self.split])
+        return np.array([round(self.counts[side].sum()) for side in self.sides])
+
+    @property
+    def n_values(self) -> Array:
+        """The number of distinct scores on each side."""
+        if self.values is None:
+            return np.array([len(each) for each in self.distances])
+        return np.array([round(self.values[side].sum()) for side in self.sides])
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether tied rows are so many that what they share matters."""
+        return self.sizes.sum() >= tuning.TIED_ROWS * self.n_values.sum()
 
     @cached_property
     def distances(self) -> tuple[Array, Array]:
-        """How far each side's distinct values lie from the cutoff, nearest first."""
-        below, above = (x[run_starts(x)] for x in (self.x[side] for side in self.sides))
+        """The distinct distances of each side's cells from the cutoff, nearest first."""
+        below, above = (x[is_new(x)] for x in (self.x[side] for side in self.sides))
         return -below[::-1], above
 
+    def per_row(self, totals: Array) -> Array:
+        """Return something for each cell, over its number of rows."""
+        return totals if self.counts is None else totals / self.counts
+
+    def part(self, cells: slice) -> Self:
+        """Return some of the cells."""
+        arrays = {
+            name: getattr(self, name) for name in ("x", "mass", "counts", "values", "scatter")
+        }
+        kept = {name: each[cells] for name, each in arrays.items() if each is not None}
+        ways = tuple((keys, codes[cells]) for keys, codes in self.ways)
+        return replace(self, columns=self.columns[:, cells], ways=ways, **kept)
+
     def window(self, widths: Pair) -> slice:
-        """Return the rows to which the kernel gives weight."""
-        # On a grid of decimals, rounding must not decide about the rows at the edge.
-        reach = 1 + (1e-12 if self.kernel.flat else -1e-12)
-        return slice(*np.searchsorted(self.x, [-widths[0] * reach, widths[1] * reach]).tolist())
+        """Return where the kernel gives weight."""
+        return slice(*self.x.searchsorted(edges(self.kernel, widths)).tolist())
 
-    def part(self, rows: Any) -> Self:
-        """Return some of the rows, in their order."""
-        weights, groups = self.weights, self.errors.groups
-        return replace(
-            self,
-            x=self.x[rows],
-            y=self.y[:, rows],
-            z=self.z[:, rows],
-            weights=None if weights is None else weights[rows],
-            errors=self.errors if groups is None else replace(self.errors, groups=groups[rows]),
-        )
-
-    def placebos(self, shifts: list[float]) -> Iterable[Sample]:
-        """Return the sharp design at each false cutoff, of the rows on its side of the true one."""
-        sides = ((self.part(self.sides[shift > 0]), shift) for shift in shifts)
-        return (replace(side, x=side.x - shift, y=side.y[:1]) for side, shift in sides)
-
-    def for_bins(self, edges: Array) -> Sample:
-        """Return a sample in which the rows between some edges can be counted."""
-        return self
-
-    def snapped(self, widths: Pair) -> Pair:
-        """Return the nearest widths whose rows are known exactly."""
-        return widths
+    def within(self, widths: Pair) -> Self:
+        """Return the cells to which the kernel gives weight."""
+        window = self.window(widths)
+        return self if window == slice(0, len(self.x)) else self.part(window)
 
     def at_ranks(self, ranks: Any) -> Any:
         """Return the scores of the rows with some ranks."""
+        if self.counts is not None:
+            ranks = np.searchsorted(np.cumsum(self.counts), ranks, "right")
         return self.x[ranks]
 
     def quantiles(self, shares: Any) -> list[Array]:
         """Return each side's scores that are nearest to some quantiles."""
-        sides = map(self.part, self.sides)
-        return [s.at_ranks(np.rint(np.array(shares) * (s.nobs - 1)).astype(int)) for s in sides]
+        sides = zip(map(self.part, self.sides), self.sizes, strict=True)
+        return [side.at_ranks(np.rint(np.array(shares) * (n - 1)).astype(int)) for side, n in sides]
 
     def distances_at(self, share: float) -> list[float]:
-        """Return the distance that holds a share of each side's distinct values."""
-        return [float(each[int(share * (len(each) - 1))]) for each in self.distances]
-
-    def runs(self, length: int) -> Array | None:
-        """Return where each side's runs of so many rows start; None if tied rows fill any."""
-        if (self.x[length::length] == self.x[:-length:length]).any():
-            return None
-        return np.concatenate([np.arange(side.start, side.stop, length) for side in self.sides])
-
-    def values_in(self, starts: Array) -> Array | float:
-        """Return the effective number of scores for which each run of equal ones stands."""
-        return 1.0
-
-    def ways(self) -> list[Array]:
-        """Return the clusters of each way."""
-        return self.errors.ways()
-
-    def variance(
-        self, row: Array, resid: Array, errors: ErrorModel, leverage: Leverage, spent: int
-    ) -> Variance:
-        """Return the variance of l'y, as `variance_of` does."""
-        return variance_of(row, resid, errors, leverage, spent)
-
-    def own_squares(self, row: Array) -> float:
-        """Return Σ l_i l_j over the pairs of tied rows that a sandwich counts."""
-        if self.errors.groups is not None:
-            place = np.cumsum(np.r_[False, self.x[1:] != self.x[:-1]])
-            row = np.bincount(combinations([place, self.ways()[0]], len(row)), row)
-        return float(row @ row)
-
-    def of(self, response: Array) -> Sample:
-        """Return the sharp design of another response, without covariates."""
-        return replace(self, y=response[None], z=self.z[:0])
-
-    def counts(self, widths: Pair) -> tuple[int, int]:
-        """Return the numbers of rows that a window holds on each side."""
-        return self.part(self.window(widths)).sizes
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        """The numbers of rows on each side."""
-        return self.split, len(self.x) - self.split
+        """Return the distance that holds a share of each side's distinct scores."""
+        ranks = (share * (self.n_values - 1)).astype(int)
+        if self.values is not None:
+            outwards = self.values[: self.split][::-1], self.values[self.split :]
+            ranks = np.array(
+                [(v.cumsum() <= r).sum() for v, r in zip(outwards, ranks, strict=True)]
+            )
+        return [float(each[rank]) for each, rank in zip(self.distances, ranks, strict=True)]
 
     def reach(self, values: int, rows: int = 1) -> Pair:
         """Return the least widths that hold so many distinct values and rows, or else all."""
@@ -200,10 +172,9 @@ class Sample:
 
     def require(self, degree: int, widths: Pair | None = None, name: str = "") -> None:
         """Refuse sides, or the window called `name`, that leave a polynomial no residual."""
-        near = self if widths is None else self.part(self.window(widths))
-        rows = near.sizes
-        values = [len(each) for each in near.distances]
-        if min(rows) < degree + 2 or min(values) < degree + 1:
+        near = self if widths is None else self.within(widths)
+        rows, values = near.sizes, near.n_values
+        if min(rows) < degree + 2 or min(map(len, near.distances)) < degree + 1:
             where, cure = (f"the {name} holds", "Widen it") if name else ("there are", "Add rows")
             raise TooFewRowsError(
                 f"A fit of degree {degree} needs {degree + 2} rows with {degree + 1} distinct "
@@ -211,15 +182,98 @@ class Sample:
                 f"below the cutoff, and {rows[1]:,} with {values[1]:,} at or above it. {cure}, "
                 "or lower the degree; the correction for bias takes one degree more than the fit."
             )
+        if widths is None or near.scatter is None:
+            return
+        for side in near.sides:
+            # The score must vary far less within the cells than between them.
+            within = near.scatter[side, 0, 0].sum() / near.weights[side].sum()
+            if within > 2e-3 * np.cov(near.x[side], aweights=near.weights[side], ddof=0):
+                unsupported("A bandwidth that holds so little of the score's range", "Widen it")
 
 
-def run_starts(x: Array) -> Array:
-    """Return where each distinct value of a sorted array first occurs."""
+class Request(NamedTuple):
+    """What to sum over the rows that lie within some widths of a sample's cutoff."""
+
+    sample: Sample
+    widths: Pair
+    measure: Callable[[Sample], Sums]
+
+
+class Source(Protocol):
+    """The rows of a design, in memory or in a Dask frame."""
+
+    @property
+    def sample(self) -> Sample:
+        """Their moments about the true cutoff."""
+
+    @property
+    def scores(self) -> Array:
+        """Distinct scores about the cutoff in rising order, with none left out between them."""
+
+    @property
+    def n_clusters(self) -> list[float]:
+        """The number of clusters of each way; infinite if they are too many to count."""
+
+    def placebos(self, shifts: list[float]) -> list[Sample]:
+        """Return the sharp design at each false cutoff, of the rows on its side of the true one."""
+
+    def total(self, requests: Sequence[Request]) -> list[Sums]:
+        """Return the sums of some requests, from one pass."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """The `Source` whose rows are one chunk, which is also its sample."""
+
+    sample: Sample
+
+    @property
+    def scores(self) -> Array:
+        """All the distinct scores."""
+        return self.sample.x[is_new(self.sample.x)]
+
+    @property
+    def n_clusters(self) -> list[float]:
+        """The number of clusters of each way."""
+        return [len(keys) for keys, _ in self.sample.ways]
+
+    def placebos(self, shifts: list[float]) -> list[Sample]:
+        """Return the sharp design at each false cutoff."""
+        sharp, count = self.sample, self.sample.responses
+        sharp = replace(sharp, columns=np.delete(sharp.columns, np.s_[1:count], 0), responses=1)
+        sides = ((sharp.part(sharp.sides[shift > 0]), shift) for shift in shifts)
+        return [replace(side, x=side.x - shift, shift=shift) for side, shift in sides]
+
+    def total(self, requests: Sequence[Request]) -> list[Sums]:
+        """Return the sums of some requests."""
+        return [measure(sample.within(widths)) for sample, widths, measure in requests]
+
+
+def edges(kernel: Kernel, widths: Pair) -> Array:
+    """Return the least score in a window, and the least beyond it."""
+    # On a grid of decimals, rounding must not decide about the rows at the edge.
+    return np.array([-widths[0], widths[1]]) * (1 + (1e-12 if kernel.flat else -1e-12))
+
+
+def is_new(x: Array) -> Array:
+    """Return whether each value of a sorted array differs from the one before."""
     first = np.ones(len(x), dtype=bool)
     np.not_equal(x[1:], x[:-1], out=first[1:])
-    return np.flatnonzero(first)
+    return first
 
 
 def wider(*pairs: Pair) -> Pair:
     """Return the greatest width on each side."""
     return max(pair[0] for pair in pairs), max(pair[1] for pair in pairs)
+
+
+def grid_step(values: Array) -> float:
+    """Return the step of the grid on which sorted values lie, or 0."""
+    gaps = np.diff(values)
+    multiples = gaps / gaps.min(initial=np.inf)
+    if (
+        not 0 < multiples.max(initial=0) <= 1e6
+        or np.abs(multiples - multiples.round()).max() > 0.05
+    ):
+        return 0.0
+    return float(gaps.sum() / multiples.round().sum())

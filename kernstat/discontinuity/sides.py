@@ -1,141 +1,209 @@
-"""The weighted least squares polynomial on each side of the cutoff."""
+"""The weighted least squares polynomial on each side of the cutoff, and the covariates' part.
+
+A fit is made from the moments of a sample, and keeps only coefficients. Applied to any chunk of
+rows, it gives their residuals, their leverage, and their weights l in an estimate l'y.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.polynomial import polynomial
 
 from kernstat.common.arrays import Array
-from kernstat.discontinuity.sample import Pair, Sample
+from kernstat.discontinuity.sample import Pair, Sample, edges
 from kernstat.smoothers.line.direct import newton_basis
 
+# The factors by which the two sides enter a jump.
+JUMP = np.array([-1.0, 1.0])
 # A covariate that keeps less than this share of its square has only rounding errors left.
 _UNEXPLAINED = 1e-11
 
 
+class Hat(NamedTuple):
+    """A part of the hat matrix: ``basis.T @ solver`` among some of the rows."""
+
+    rows: slice
+    basis: Array
+    solver: Array
+
+
 class Polynomial:
-    """One weighted least squares polynomial, as a linear map from the responses.
-
-    Unlike a smoother, which keeps one number from each window, it gives every coefficient, and a
-    residual at each row.
-    """
-
-    def __init__(self, x: Array, weights: Array, degree: int, width: float) -> None:
-        basis, nodes = newton_basis(x[None], np.sqrt(weights)[None], np.array([width]), degree)
-        self._basis, weighted = basis[0], basis[0] * weights
-        gram = weighted @ self._basis.T
-        norm = np.sqrt(np.diag(gram))
-        self._solver = (
-            np.linalg.inv(gram / norm / norm[:, None]) / norm / norm[:, None]
-        ) @ weighted
-        # Column j holds the coefficients of basis polynomial j, in powers of x / width.
-        self._powers = np.eye(degree + 1)
-        for j, node in enumerate(nodes[0] / width):
-            self._powers[1:, j + 1] = self._powers[:-1, j]
-            self._powers[:, j + 1] -= node * self._powers[:, j]
-        self._powers /= (width ** np.arange(degree + 1.0))[:, None]
-
-    def row(self, power: int) -> Array:
-        """Return the l for which l'y is the coefficient of ``x**power``."""
-        return self._powers[power] @ self._solver
-
-    def coefficients(self, y: Array) -> Array:
-        """Return the coefficients, from the constant up."""
-        return self._powers @ (self._solver @ y)
-
-    def residuals(self, y: Array) -> Array:
-        """Return what the polynomial leaves of one response, or of each row of `y`."""
-        return y - (y @ self._solver.T) @ self._basis
-
-    def leverage(self, codes: Array | None = None) -> Array:
-        """Return how much of each fitted value comes from its own row, or its own group."""
-        return own_share(self._basis, self._solver, codes)
-
-
-class Sides:
-    """The polynomials on both sides, over all the rows of a sample, weighted or not.
+    """The weighted least squares polynomial of each of some columns, in Newton's basis.
 
     Attributes
     ----------
-    fits : list of (slice, Polynomial)
-        Each side's rows and its polynomial.
-    weights : ndarray
-        The kernel's weights times the rows' own.
+    inverse : ndarray
+        The inverse of the basis' weighted Gram matrix.
+    powers : ndarray
+        Column j holds the coefficients of basis polynomial j, from the constant up.
+    coefficients : ndarray
+        Those of the basis, in a row for each column.
+    aliases : ndarray
+        What the fit makes of the next power of x, from the constant up.
+    cov : ndarray
+        The covariance of the basis' coefficients, if each cell's variance is 1 over its mass.
     """
 
-    def __init__(self, sample: Sample, degree: int, widths: Pair) -> None:
-        self.weights, self.fits = np.zeros(len(sample.x)), []
-        window = sample.window(widths)
-        inside = slice(window.start, sample.split), slice(sample.split, window.stop)
-        for rows, used, width in zip(sample.sides, inside, widths, strict=True):
-            weight = 1.0 if sample.kernel.flat else sample.kernel.shape(sample.x[used] / width)
-            self.weights[used] = weight if sample.weights is None else weight * sample.weights[used]
-            scale = max(abs(sample.x[used.start]), abs(sample.x[used.stop - 1])) or width
-            self.fits.append((rows, Polynomial(sample.x[rows], self.weights[rows], degree, scale)))
-
-    def row(self, power: int, factors: Pair = (-1.0, 1.0)) -> Array:
-        """Return the l of a sum over the sides of one coefficient; by default, of its jump."""
-        pairs = zip(self.fits, factors, strict=True)
-        return np.concatenate([factor * fit.row(power) for (_, fit), factor in pairs])
-
-    def moments(self, row: Array, x: Array, power: int) -> Pair:
-        """Return what a functional makes of ``x**power`` on each side."""
-        product = row.copy()
-        for _ in range(power):
-            product *= x
-        below, above = (float(product[rows].sum()) for rows, _ in self.fits)
-        return below, above
-
-    def residuals(self, y: Array) -> Array:
-        """Return what the polynomials leave of one response, or of each row of `y`."""
-        return np.concatenate([fit.residuals(y[..., rows]) for rows, fit in self.fits], axis=-1)
-
-    def leverage(self, codes: Array | None = None) -> Array:
-        """Return how much of each fitted value comes from its own row, or its own group."""
-        return np.concatenate(
-            [fit.leverage(None if codes is None else codes[rows]) for rows, fit in self.fits]
+    def __init__(
+        self, x: Array, columns: Array, kernel: Array, weights: Array, degree: int
+    ) -> None:
+        self._scale = scale = max(abs(x[0]), abs(x[-1])) or 1.0
+        (basis,), (self._nodes,) = newton_basis(
+            x[None], np.sqrt(weights)[None], np.array([scale]), degree
         )
+        weighted = basis * weights
+        gram = weighted @ basis.T
+        norm = np.sqrt(np.diag(gram))
+        self.inverse = np.linalg.inv(gram / norm / norm[:, None]) / norm / norm[:, None]
+        self.powers, following = np.eye(degree + 1), x.copy()
+        for j, node in enumerate(self._nodes / scale):
+            self.powers[1:, j + 1] = self.powers[:-1, j]
+            self.powers[:, j + 1] -= node * self.powers[:, j]
+            following *= x
+        self.powers /= (scale ** np.arange(degree + 1.0))[:, None]
+        self.coefficients = columns @ weighted.T @ self.inverse
+        self.cov = self.inverse @ (weighted * kernel @ basis.T) @ self.inverse
+        self.aliases = self.powers @ self.inverse @ (weighted @ following)
+
+    def basis(self, x: Array) -> Array:
+        """Return the basis polynomials at some scores, as rows."""
+        basis = np.ones((len(self._nodes) + 1, len(x)))
+        for j, node in enumerate(self._nodes):
+            np.multiply(basis[j], (x - node) / self._scale, out=basis[j + 1])
+        return basis
+
+
+class Sides:
+    """The polynomials on both sides, of every column less its value at the cutoff, `centre`."""
+
+    def __init__(self, sample: Sample, degree: int, widths: Pair) -> None:
+        near = sample.within(widths)
+        self.kernel, self.widths = sample.kernel, widths
+        self.centre = near.columns[:, near.split, None].copy()
+        columns, kernel = near.columns - self.centre, self.kernel_weights(near)
+        weights = kernel if near.mass is None else kernel * near.mass
+        self.fits = [
+            Polynomial(near.x[side], columns[:, side], kernel[side], weights[side], degree)
+            for side in near.sides
+        ]
+
+    def kernel_weights(self, sample: Sample) -> Array:
+        """Return the kernel's weight of each cell."""
+        weights, split = np.zeros(len(sample.x)), sample.split
+        start, stop = sample.x.searchsorted(edges(self.kernel, self.widths))
+        for used, width in zip((slice(start, split), slice(split, stop)), self.widths, strict=True):
+            weights[used] = 1.0 if self.kernel.flat else self.kernel.shape(sample.x[used] / width)
+        return weights
+
+    def value(self, power: int, factors: Array) -> Array:
+        """Return for each column the sum over the sides of one coefficient times a factor."""
+        return factors @ [fit.coefficients @ fit.powers[power] for fit in self.fits]
+
+    def unit(self, power: int, factors: Array) -> float:
+        """Return the variance of that sum, if that of a row is 1 over its weight."""
+        return factors**2 @ [fit.powers[power] @ fit.cov @ fit.powers[power] for fit in self.fits]
+
+    def bias(self, power: int, factors: Array) -> Array:
+        """Return what that sum makes of the next power of x, on each side."""
+        return factors * [fit.aliases[power] for fit in self.fits]
+
+    def products(self, sample: Sample) -> tuple[Array, float]:
+        """Return the weighted sums of products of the columns' residuals, and their weight."""
+        near = sample.within(self.widths)
+        local = Applied(self, near)
+        products = (local.residuals * local.weights) @ local.residuals.T
+        if near.scatter is not None:
+            # Within a cell, a residual moves with the column, less the fit's slope times the score.
+            slopes = np.hstack(
+                [
+                    polynomial.polyval(
+                        near.x[side], polynomial.polyder(f.powers @ f.coefficients.T)
+                    )
+                    for side, f in zip(near.sides, self.fits, strict=True)
+                ]
+            )
+            scatter, shares = near.scatter, local.weights / near.weights
+            cross = (slopes * shares) @ (scatter[:, 0, 1:] - scatter[:, 0, :1] * slopes.T / 2)
+            products += np.tensordot(shares, scatter, 1)[1:, 1:] - cross - cross.T
+        return products, float(local.weights.sum())
+
+
+class Applied:
+    """Both polynomials at some rows: their `weights` in the fit, and each column's `residuals`."""
+
+    def __init__(self, sides: Sides, rows: Sample) -> None:
+        self.weights, self.residuals = sides.kernel_weights(rows), rows.columns - sides.centre
+        if rows.mass is not None:
+            self.weights *= rows.mass
+        self._parts = [
+            (side, fit, fit.basis(rows.x[side]))
+            for side, fit in zip(rows.sides, sides.fits, strict=True)
+        ]
+        for side, fit, basis in self._parts:
+            self.residuals[:, side] -= fit.coefficients @ basis
+
+    def row(self, power: int, factors: Array) -> Array:
+        """Return the l for which l'y is `Sides.value`."""
+        pairs = zip(self._parts, factors, strict=True)
+        parts = [
+            factor * fit.powers[power] @ fit.inverse @ basis for (_, fit, basis), factor in pairs
+        ]
+        return np.concatenate(parts) * self.weights
+
+    def hats(self) -> list[Hat]:
+        """Return each side's part of the hat matrix."""
+        return [
+            Hat(side, basis, fit.inverse @ basis * self.weights[side])
+            for side, fit, basis in self._parts
+        ]
 
 
 class Adjustment:
-    """The covariates' coefficients, common to both sides, as a linear map from the responses.
+    """The covariates' coefficients, which are common to both sides.
 
     Those that the first fits leave open, as for a level of a factor with no row in their window,
     come from the later ones. The estimate is then the same for any coding of the factor.
+
+    Attributes
+    ----------
+    slopes : ndarray
+        The coefficients, in a column for each response.
+    rank : int
+        How many of them the data identify.
     """
 
-    def __init__(self, z: Array, *fits: Sides) -> None:
-        self.z = z = z - z[:, fits[0].fits[1][0].start, None]
-        self.solver, self.rank = np.zeros(z.shape), 0
-        self.left = fits[0].residuals(z)
-        size = np.abs(z).max(axis=1)
+    def __init__(self, sample: Sample, fits: list[Sides]) -> None:
+        self._count = count = sample.responses
+        self.slopes, self.rank = np.zeros((sample.n_covariates, count)), 0
+        # For each fit, the map from the weighted sums of its residuals times y to the slopes.
+        self._maps: list[tuple[Sides, Array]] = []
+        size = np.ptp(sample.columns[count:], axis=1)
+        if sample.scatter is not None:
+            size += np.sqrt(np.diag(sample.scatter.sum(axis=0))[1 + count :] / sample.weights.sum())
         free = np.diag(1 / np.where(size > 0, size, np.inf))
         for sides in fits:
             if not len(free):
                 break
-            left = free @ (self.left if sides is fits[0] else sides.residuals(z))
-            weighted = left * (sides.weights / sides.weights.sum())
-            values, vectors = np.linalg.eigh(weighted @ left.T)
-            known = values > _UNEXPLAINED * max(values[-1], 1e-6)
-            solver = (vectors[:, known] / values[known]).T @ weighted
-            self.solver += (free.T @ vectors[:, known]) @ (solver - (solver @ z.T) @ self.solver)
+            products, mass = sides.products(sample)
+            cross, gram = np.split(products[count:], [count], axis=1)
+            values, vectors = np.linalg.eigh(free @ gram @ free.T)
+            known = values > _UNEXPLAINED * max(values[-1], 1e-6 * mass)
+            directions = free.T @ vectors[:, known]
+            inverse = directions / values[known] @ directions.T
+            self.slopes += inverse @ (cross - gram @ self.slopes)
+            self._maps = [(s, m - inverse @ gram @ m) for s, m in self._maps] + [(sides, inverse)]
             free = vectors[:, ~known].T @ free
             self.rank += int(known.sum())
 
-    def apply(self, y: Array) -> Array:
-        """Return each row of `y` less the covariates' part."""
-        return y - (y @ self.solver.T) @ self.z
+    def apply(self, columns: Array) -> Array:
+        """Return the responses among some columns, less the covariates' part."""
+        responses, covariates = columns[: self._count], columns[self._count :]
+        return responses - self.slopes.T @ covariates if self.rank else responses
 
-    def whole(self, row: Array) -> Array:
-        """Return the functional of y that equals `row` times the adjusted y."""
-        return row - (self.z @ row) @ self.solver
-
-    def leverage(self, codes: Array | None = None) -> Array:
-        """Return what the covariates add to the polynomials' leverage."""
-        return own_share(self.left, self.solver, codes)
-
-
-def own_share(basis: Array, solver: Array, codes: Array | None) -> Array:
-    """Return the sums of the hat matrix ``basis.T @ solver`` over each row's group."""
-    if codes is not None:
-        solver = np.array([np.bincount(codes, each)[codes] for each in solver])
-    return np.einsum("ji,ji->i", basis, solver)
+    def hat(self, rows: Sample) -> Hat:
+        """Return the covariates' part of the hat matrix, whose solver takes y to the slopes."""
+        fits = [(Applied(sides, rows), matrix) for sides, matrix in self._maps]
+        solver = np.sum([m @ fit.residuals[self._count :] * fit.weights for fit, m in fits], axis=0)
+        return Hat(slice(None), fits[0][0].residuals[self._count :], solver)

@@ -1,19 +1,23 @@
-"""The variance of a jump, from the residuals of the polynomials on each side."""
+"""The variance of a jump l'y, from sums over the rows that add across chunks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import tuning
-from kernstat.common.arrays import Array, combinations
+from kernstat import sizes, tuning
+from kernstat.common.arrays import Array
+from kernstat.data.partitioned.sums import Sums, mixed
+from kernstat.discontinuity.sample import Groups, Sample, is_new
+from kernstat.discontinuity.sides import Hat
+from kernstat.exceptions import unsupported
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 
-Leverage = Callable[[Array | None], Array]
+MOST_GROUPS = sizes.CLUSTER_TABLE[1]
 
 
 class Variance(NamedTuple):
@@ -31,84 +35,178 @@ class Variance(NamedTuple):
         return Variance(total, 1 / shares if shares else np.inf)
 
 
-class Repeats(NamedTuple):
-    """How many like rows each entry sums, the rows in all, and any clusters, where -1 is none."""
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """The totals of some columns over each group of rows.
 
-    counts: Array | float
-    nobs: int
-    ways: list[Array] | None = None
+    When those of several chunks are added, too many groups are merged at random. Their `scores`
+    then get random signs, which leaves the sums of their squares unbiased.
+
+    Attributes
+    ----------
+    keys : ndarray
+        A 64-bit integer for each group, in rising order.
+    scores, sizes : ndarray
+        The totals that get signs, and the others, in a column for each group.
+    merged : bool
+        Whether these are unions of groups.
+    """
+
+    keys: Array
+    scores: Array
+    sizes: Array
+    merged: bool = False
+
+    @property
+    def count(self) -> float:
+        """The number of groups; infinite once they are merged."""
+        return np.inf if self.merged else len(self.keys)
+
+    def __add__(self, other: Totals) -> Totals:
+        parts = [self, other]
+        keys, codes = np.unique(np.r_[self.keys, other.keys], return_inverse=True)
+        if merged := self.merged or other.merged or len(keys) > MOST_GROUPS:
+            parts = [self._in_unions(), other._in_unions()]
+            keys, codes = np.unique(np.r_[parts[0].keys, parts[1].keys], return_inverse=True)
+        scores = _totals((keys, codes), np.hstack([each.scores for each in parts]))
+        return Totals(
+            keys, scores, _totals((keys, codes), np.hstack([p.sizes for p in parts])), merged
+        )
+
+    def _in_unions(self) -> Totals:
+        if self.merged:
+            return self
+        bits = mixed(self.keys).view(np.int64)
+        return Totals((bits >> 32) % MOST_GROUPS, self.scores * np.sign(bits), self.sizes, True)
 
 
-def variance_of(
-    row: Array,
-    resid: Array,
-    errors: ErrorModel,
-    leverage: Leverage,
-    spent: int,
-    repeats: Repeats | None = None,
-) -> Variance:
-    """Return the variance of l'y, from the residuals of a fit with `spent` coefficients."""
-    counts, n, ways = repeats or Repeats(1.0, len(resid))
-    # Its squares then add up to those of the rows.
-    root = counts**0.5
-    row = row / root if repeats else row
-    if errors.cov_type == "cluster":
-        covariance = _clustered(resid * root, errors, leverage, ways or errors.ways(), n, spent)
-    elif errors.cov_type == "HAC":
-        covariance = _serial(resid * root, errors, leverage, root)
+def _totals(groups: Groups, columns: Array | list[Array], rows: slice = slice(None)) -> Array:
+    """Return the totals over each group of some columns, which hold the given rows."""
+    keys, codes = groups
+    table = [np.bincount(codes[rows], column, len(keys)) for column in columns]
+    return np.array(table, float).reshape(len(columns), len(keys))
+
+
+def present(groups: Groups) -> Groups:
+    """Return only the groups that have rows."""
+    keys, codes = groups
+    used = np.bincount(codes, minlength=len(keys)) > 0
+    return keys[used], (np.cumsum(used) - 1)[codes]
+
+
+def crossing(first: Groups, second: Groups) -> Groups:
+    """Return the groups of rows that agree in both of two ways."""
+    pairs, codes = np.unique(first[1] * len(second[0]) + second[1], return_inverse=True)
+    rows, columns = np.divmod(pairs, max(len(second[0]), 1))
+    return mixed(mixed(first[0][rows]) ^ second[0][columns].astype(np.uint64)).view(np.int64), codes
+
+
+def by_value(x: Array) -> Groups:
+    """Return the groups of equal scores among sorted ones, with keys in the same order."""
+    first = is_new(x)
+    return np.abs(x[first]).view(np.int64) * np.sign(x[first]).astype(np.int64), first.cumsum() - 1
+
+
+def measure_errors(rows: Sample, row: Array, resid: Array, hats: list[Hat], cov_type: str) -> Sums:
+    """Return what `variance` needs of a chunk, given its l, residuals and hat matrix."""
+    squares = rows.per_row(row * row)
+    sums = Sums(nobs=rows.sizes.sum(), squares=squares.sum())
+    if cov_type not in ("cluster", "HAC"):
+        meat = squares
+        if cov_type not in ("HC0", "HC1"):
+            kept = np.maximum(1 - leverage(rows, hats), 1e-8)
+            meat = squares / (kept * kept if cov_type == "HC3" else kept)
+        return Sums(sums, meat=(resid * meat) @ resid.T, fourths=squares @ rows.per_row(squares))
+    # A series' lag length follows the totals of its residuals.
+    totals = (
+        list(resid if rows.counts is None else resid * rows.counts) if cov_type == "HAC" else []
+    )
+    for j, way in enumerate(map(present, rows.ways)):
+        scores, table = resid * row, [_totals(way, [squares])]
+        solvers = [_totals(way, hat.solver, hat.rows) for hat in hats]
+        if rows.is_whole:
+            shares = np.zeros(len(row))
+            for hat, solver in zip(hats, solvers, strict=True):
+                shares[hat.rows] += np.einsum("ji,ji->i", hat.basis, solver[:, way[1][hat.rows]])
+            scores = _unshrunk(scores, shares)
+        else:
+            # A row's leverage needs all of its group, so keep the factors of the group's mean one.
+            table += [_totals(way, hat.basis * squares[hat.rows], hat.rows) for hat in hats]
+            table += solvers
+        sums[f"way {j}"] = Totals(way[0], _totals(way, [*scores, *totals]), np.vstack(table))
+    return sums
+
+
+def _unshrunk(scores: Array, shares: Array) -> Array:
+    """Return scores without the shrinkage by the share of their fit that their own group makes."""
+    return scores / np.sqrt(1 - np.clip(shares, 0, tuning.MOST_LEVERAGE))
+
+
+def leverage(rows: Sample, hats: list[Hat]) -> Array:
+    """Return how much of each fitted value comes from its own row."""
+    parts = [np.einsum("ji,ji->i", hat.basis, hat.solver) for hat in hats]
+    own = rows.per_row(np.concatenate(parts[:2]))
+    if len(parts) == 2:
+        return own
+    # That of the covariates comes from another window, so that the sum can pass 1.
+    return np.minimum(own + rows.per_row(parts[2]), np.maximum(own, tuning.MOST_LEVERAGE))
+
+
+def ways_of(sums: Sums) -> list[Totals]:
+    """Return the totals by each way of grouping the rows."""
+    return [each for name, each in sums.items() if name.startswith("way")]
+
+
+def variance(sums: Sums, mix: Array, errors: ErrorModel, spent: int) -> Variance:
+    """Return the variance for a mix of the responses, after a fit with `spent` coefficients."""
+    n, ways = sums["nobs"], ways_of(sums)
+    if not ways:
+        factor = n / max(n - spent, 1) if errors.cov_type == "HC1" else 1
+        # Bell and McCaffrey's: few rows carry most of an estimate at an edge.
+        df = max(sums["squares"] ** 2 / sums["fourths"], 2) if errors.bias_correction else np.inf
+        return Variance(max(float(mix @ sums["meat"] @ mix) * factor, 0.0), df)
+    # Each group is one unit of the sandwich, with the root of its Σl² for its l.
+    scores = np.concatenate([mix @ way.scores[: len(mix)] for way in ways])
+    table = np.hstack([way.sizes for way in ways])
+    squares, (own, solver) = table[0] + 1e-300, np.split(table[1:], 2)
+    scores = _unshrunk(scores, np.einsum("ji,ji->i", own, solver) / squares)
+    row = np.sqrt(squares)
+    if errors.cov_type == "HAC":
+        covariance = _serial(scores / row, ways[0], mix, errors)
     else:
-        df = np.inf
-        if errors.bias_correction:
-            # Bell and McCaffrey's: few rows carry most of an estimate at an edge.
-            shares = (row / (np.abs(row).max() + 1e-300)) ** 2
-            df = max(float(shares.sum() ** 2 / (shares @ (shares / counts) + 1e-300)), 2)
-        covariance = Covariance(_squares(resid, errors.cov_type, leverage, counts, n, spent), df)
+        covariance = _clustered(
+            scores / row, ways, errors.bias_correction, (n - 1) / max(n - spent, 1)
+        )
     value, dfs = covariance.of(row[None])
     return Variance(float(value[0, 0]), float(dfs[0]))
 
 
-def _squares(
-    resid: Array, cov_type: str, leverage: Leverage, counts: Array | float, n: int, spent: int
-) -> Array:
-    if cov_type in ("HC0", "HC1"):
-        return resid**2 * (n / max(n - spent, 1) if cov_type == "HC1" else 1)
-    kept = np.maximum(1 - leverage(None) / counts, 1e-8)
-    return resid**2 / (kept * kept if cov_type == "HC3" else kept)
-
-
-def _clustered(
-    resid: Array, errors: ErrorModel, leverage: Leverage, labelled: list[Array], n: int, spent: int
-) -> Covariance:
-    ways = []
-    for labels in labelled:
-        codes, first = combinations([labels + 1], len(resid)), int(labels.min() < 0)
-        count = int(codes.max()) + 1 - first
-        if errors.bias_correction:
-            own = resid / np.sqrt(1 - np.clip(leverage(codes), 0, tuning.MOST_LEVERAGE))
-            groups = cluster_groups(codes, 1)[first:]
-            ways.append(Sandwich(own, count - 1, True, groups=groups, resid=own))
-        else:
-            factor = count / max(count - 1, 1) * (n - 1) / max(n - spent, 1)
-            groups = cluster_groups(codes, factor)[first:]
-            ways.append(Sandwich(resid, np.inf, groups=groups, resid=resid))
+def _clustered(resid: Array, totals: list[Totals], corrected: bool, factor: float) -> Covariance:
+    ways, start = [], 0
+    for count in (len(each.keys) for each in totals):
+        scale = 1 if corrected else count / max(count - 1, 1) * factor
+        groups = cluster_groups(np.arange(len(resid)), scale)[start : (start := start + count)]
+        df = count - 1 if corrected else np.inf
+        ways.append(Sandwich(resid, df, corrected, groups=groups, resid=resid))
     if len(ways) == 1:
         return ways[0]
-    return TwoWay(resid, max(ways[0].df, ways[1].df), errors.bias_correction, ways=tuple(ways))
+    return TwoWay(resid, max(ways[0].df, ways[1].df), corrected, ways=tuple(ways))
 
 
-def _serial(
-    resid: Array, errors: ErrorModel, leverage: Leverage, root: Array | float
-) -> Covariance:
-    assert errors.groups is not None
-    times = errors.groups - errors.groups.min()
+def _serial(resid: Array, totals: Totals, mix: Array, errors: ErrorModel) -> Covariance:
+    if totals.merged:
+        unsupported(
+            f"cov_type='HAC', the default for a series, with over {MOST_GROUPS:,} distinct times "
+            "near the cutoff,",
+            "Round the times, cluster by blocks of time, or give cov_type='local'",
+        )
+    # Without ranks of their own, the times are the scores, of which a window skips none.
+    times = np.arange(len(resid)) if errors.groups is None else totals.keys - totals.keys[0]
     lags = errors.maxlags
     if lags is None:
-        lags = _lag_length(np.bincount(times, resid * root))
-    groups = bartlett_groups(times, lags)
-    if not errors.bias_correction:
-        return Sandwich(resid, np.inf, groups=groups, resid=resid)
-    resid = resid / np.sqrt(1 - np.clip(leverage(times), 0, tuning.MOST_LEVERAGE))
-    return Sandwich(resid, np.inf, True, groups=groups, resid=resid, overlap=lags + 1)
+        lags = _lag_length(np.bincount(times, mix @ totals.scores[len(mix) :]))
+    groups, corrected = bartlett_groups(times, lags), errors.bias_correction
+    return Sandwich(resid, np.inf, corrected, groups=groups, resid=resid, overlap=lags + 1)
 
 
 def _lag_length(sums: Array) -> int:
@@ -116,3 +214,39 @@ def _lag_length(sums: Array) -> int:
     rho = np.clip(sums[1:] @ sums[:-1] / (sums @ sums or 1.0), 0, 0.97)
     lags = 1.1447 * (len(sums) * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
     return int(min(lags, len(sums) / 4))
+
+
+def measure_ties(rows: Sample, row: Array, resid: Array, hat: Hat) -> Sums:
+    """Return what `misfit` needs of a chunk of one side, given its l, residuals and hat matrix."""
+    values, w = by_value(rows.x), rows.weights
+    squares, own = rows.per_row(w * w), np.einsum("ji,ji->i", hat.basis, hat.solver)
+    totals = Totals(
+        values[0], _totals(values, [w, row, *resid * w]), _totals(values, [squares, own])
+    )
+    sums = Sums(
+        values=totals, products=(resid * squares) @ resid.T, counted=row @ rows.per_row(row)
+    )
+    if rows.ways:
+        pairs = crossing(values, rows.ways[0])
+        sums["pairs"] = Totals(pairs[0], _totals(pairs, [row]), _totals(pairs, []))
+    return sums
+
+
+def misfit(sums: Sums, mix: Array, degree: int) -> Variance:
+    """Return the variance that one side of l'y gains where many rows share each score.
+
+    No window can then be narrow enough for the polynomial to be right, and more rows shrink only
+    the noise (Kolesár and Rothe, 2018). So the misfit of the means at the values is taken as a
+    shock to each value, whose variance is estimated as by DerSimonian and Laird.
+    """
+    (mass, shares, *resid), (squares, hat) = sums["values"].scores, sums["values"].sizes
+    counts, spare = mass**2 / squares, len(mass) - degree - 1
+    if spare < 1:
+        return Variance(0.0, np.inf)
+    between = (mix @ resid) ** 2 @ (1 / squares)
+    within = counts.sum() * (mix @ sums["products"] @ mix) / squares.sum() - between
+    within = max(within, 0) / max(counts.sum() - len(mass), 1)
+    shock = max(between - spare * within, 0) / (counts @ (1 - hat))
+    # The sandwich has counted each row with itself, or with its cluster.
+    counted = np.square(sums["pairs"].scores).sum() if "pairs" in sums else sums["counted"]
+    return Variance(float(shock * max(shares @ shares - counted, 0)), spare)

@@ -48,26 +48,6 @@ class AdditiveView(EffectsView):
 
 
 @dataclass(frozen=True, eq=False)
-class DiscontinuityView(EffectsView):
-    """What the summary of a discontinuity shows."""
-
-    # The name of a figure, and its text below the cutoff and at or above it.
-    sides: list[list[str]]
-
-
-@dataclass(frozen=True, eq=False)
-class CutoffView:
-    """What the plot of a discontinuity shows. Scores are measured from the cutoff."""
-
-    variable: Numeric
-    cutoff: float
-    response: str
-    # For each side: its rows' scores, responses and weights, and its fit.
-    rows: list[tuple[Array, Array, Array]]
-    fits: list[Line]
-
-
-@dataclass(frozen=True, eq=False)
 class SummaryView(EffectsView):
     """What the summary of a model of one smooth shows."""
 

@@ -38,9 +38,18 @@ def _data(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"functions": functions, "unordered_groups": list(state["groups"] or ())}
 
 
+def _compact_discontinuity(state: State) -> State:
+    # Only the reported estimate was kept as numbers, and a note said which it was.
+    corrected = state["summary"][-1][0].startswith("params holds the corrected")
+    name = "effect, corrected" if corrected else "effect, conventional"
+    return state | {"estimates": {name: state["estimate"]}, "reported": name}
+
+
 # From format 2 to 3, for each kind whose state changed. The state is decoded, so it holds arrays,
 # and any model that it nests is already migrated and built.
-_TO_FORMAT_3: dict[str, Callable[[State], State]] = {}
+_TO_FORMAT_3: dict[str, Callable[[State], State]] = {
+    "CompactDiscontinuity": _compact_discontinuity,
+}
 
 
 def current_state(envelope: dict[str, Any]) -> State:

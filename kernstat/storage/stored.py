@@ -13,6 +13,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import flag
+from kernstat.exceptions import unsupported
 from kernstat.storage import archive, pickles, trust
 from kernstat.storage.migration import current_state, upgrade
 from kernstat.storage.tree import READERS, Leaf, decode, describe, describe_distribution, encode
@@ -51,7 +52,7 @@ class Stored:
     def _without_rows(self) -> Stored:
         raise ValueError(
             f"A {type(self).__name__} cannot be saved without its rows. remove_data is for the "
-            "results of one regression curve or additive model."
+            "results of one regression curve, additive model or discontinuity."
         )
 
     def save(self, path: str | os.PathLike, remove_data: bool = False) -> None:
@@ -64,7 +65,7 @@ class Stored:
         path : str or path-like
             The file. If saving fails, a file that was there is left whole.
         remove_data : bool, default False
-            Leave the rows out of a regression's results, which then open as `CompactResults`.
+            Leave the rows out of the results, which then open as `CompactResults` or the like.
         """
         stored = self._without_rows() if flag("remove_data", remove_data) else self
         arrays: dict[str, Array] = {}
@@ -88,6 +89,33 @@ class Stored:
             raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.") from None
         except OSError as error:
             raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+class StoredWithoutRows(Stored):
+    """Results whose rows are in a Dask frame, and so are left out of files, pickles and copies."""
+
+    def save(self, path: str | os.PathLike, remove_data: bool = True) -> None:
+        """Write a file that holds no rows, and that `kernstat.load` opens without Dask.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file.
+        remove_data : bool, default True
+            The rows are always left out.
+        """
+        if not remove_data:
+            unsupported("Saving the rows", "Leave remove_data out")
+        self._without_rows().save(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._without_rows().__reduce__()
+
+    def __copy__(self) -> Any:
+        return self._without_rows()
+
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self._without_rows()
 
 
 def load(path: str | os.PathLike, trusted: bool = False) -> Any:

@@ -1,6 +1,7 @@
 """Awkward data, bad options, tables, plots and files."""
 
 import pickle
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -202,3 +203,22 @@ def test_results_survive_storage(tmp_path):
     for other in (ks.load(tmp_path / "fit"), pickle.loads(pickle.dumps(res))):
         assert str(other.summary()) == str(res.summary())
         pd.testing.assert_frame_equal(other.sensitivity(), res.sensitivity())
+
+
+def test_results_are_saved_without_their_rows(tmp_path):
+    res = fit(treatment="t")
+    res.save(tmp_path / "fit", remove_data=True)
+    opened = ks.load(tmp_path / "fit")
+    assert isinstance(opened, ks.CompactDiscontinuity)
+    assert str(opened.summary(0.1)) == str(res.summary(0.1))
+    assert_allclose(numbers(opened), numbers(res))
+
+
+def test_a_file_of_format_2_without_rows_opens():
+    opened = ks.load(Path(__file__).parents[1] / "saved" / "compact_discontinuity2.kernstat")
+    reported, conventional = opened.summary().tables[1].data[1:3]
+    assert (reported[0], conventional[0]) == ("effect, corrected", "effect, conventional")
+    assert_allclose(numbers(opened), np.array(reported)[[1, 2, 5, 6]].astype(float), rtol=1e-3)
+    limits = np.array(opened.summary(0.2).tables[1].data[1][5:], float)
+    assert_allclose(limits, opened.conf_int(0.2).iloc[0], rtol=1e-3)
+    plt.close(opened.plot())

@@ -25,6 +25,7 @@ def table():
         score=score,
         coarse=np.floor(40 * score),
         fine=score.round(3),
+        donut=score + 0.39 * np.sign(score),
         treated=treated,
         y=data.y + treated + rng.normal(size=N) / data.w**0.5,
         date=data.day.dt.floor("D"),
@@ -114,6 +115,16 @@ def test_the_partitions_do_not_matter(keywords):
     agree(found, wanted, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("formula", "copies", "keywords"),
+    [("y ~ donut", 1, {}), ("y ~ score", 3, {}), ("y ~ score", 2, clusters("pupil"))],
+)
+def test_a_gap_at_the_cutoff_or_copied_rows(formula, copies, keywords):
+    data = pd.concat([table()] * copies, ignore_index=True)
+    fits = (ks.rd(formula, each, bandwidth=0.4).fit(**keywords) for each in (split(data), data))
+    agree(*map(effect, fits))
+
+
 def test_the_summary_counts_the_clusters():
     data = table()
     res = ks.rd("y ~ score", split(data), bandwidth=0.3).fit(**clusters(["school", "town"]))
@@ -129,6 +140,7 @@ def test_a_saved_fit_holds_no_rows(count, tmp_path):
     assert len(pickled) < 15_000
     for opened in (ks.load(path), pickle.loads(pickled)):
         assert opened.summary().as_text() == found.summary().as_text()
+        assert opened.summary(0.2).as_text() == found.summary(0.2).as_text()
         assert (opened.bandwidth, opened.nobs_used) == (found.bandwidth, found.nobs_used)
         pd.testing.assert_frame_equal(opened.conf_int(0.5), found.conf_int(0.5))
         pd.testing.assert_series_equal(opened.first_stage, found.first_stage)
@@ -148,12 +160,9 @@ def test_a_saved_fit_needs_no_dask(tmp_path):
 def test_what_cannot_be_summed_is_refused():
     frame = split(table())
     calls = {
-        "HAC.*distinct times": lambda: ks.rd("y ~ day", frame, **DATED).fit(),
+        "HAC.*distinct times": lambda: ks.rd("y ~ day", frame, bandwidth="400D", **DATED).fit(),
         "HAC.*no time": lambda: ks.rd("y ~ score", frame).fit("HAC"),
         "199 columns": lambda: ks.rd("y ~ score + C(school)", frame).fit(),
-        "a bandwidth under": lambda: (
-            ks.rd("y ~ score", frame).fit(**clusters("pupil")).sensitivity([0.003])
-        ),
     }
     for name, call in calls.items():
         with pytest.raises(ValueError, match=f"{name}.* on a Dask frame"):

@@ -7,9 +7,9 @@ import numpy as np
 from kernstat.common.arrays import Points, commonest
 from kernstat.data import Dataset
 from kernstat.report import places, wording
-from kernstat.report.summaries.tables import Summary, Table
+from kernstat.report.summaries.tables import Summary, Table, effects_table
 from kernstat.report.text import fixed, number, percent
-from kernstat.report.views import AdditiveView, DiscontinuityView, EffectsView, SummaryView
+from kernstat.report.views import AdditiveView, EffectsView, SummaryView
 
 MAX_LEVELS, EXTRAPOLATED = 6, " *"
 
@@ -34,15 +34,6 @@ def summarise_additive(view: AdditiveView, alpha: float) -> Summary:
     return Summary(title, view.settings, view.statistics, tables, view.notes)
 
 
-def summarise_discontinuity(view: DiscontinuityView, alpha: float) -> Summary:
-    """Return the summary of a discontinuity, with intervals at level 1 - `alpha`."""
-    tables = [
-        _coefficients("At the cutoff", view.names, view, alpha),
-        Table("The two sides", ["", "below", "at or above"], view.sides),
-    ]
-    return Summary(f"{view.title} Results", view.settings, view.statistics, tables, view.notes)
-
-
 def _on_scale(title: str, view: EffectsView) -> str:
     return f"{title}, on the {view.scale} scale" if view.scale else title
 
@@ -50,17 +41,9 @@ def _on_scale(title: str, view: EffectsView) -> str:
 def _effects(view: EffectsView, alpha: float) -> Table:
     title = "Average effects (mean slope" + (" or contrast)" if view.data.factors else ")")
     title = "Linear terms" if view.data.linear_names else title
-    return _coefficients(title, _effect_names(view), view, alpha)
-
-
-def _coefficients(title: str, names: list[str], view: EffectsView, alpha: float) -> Table:
-    rows = [
-        [name, number(coef), number(se), fixed(t), fixed(p), number(low), number(high)]
-        for name, (coef, se, t, p, low, high) in zip(names, view.effects, strict=True)
-    ]
-    t = "t" if view.student else "z"
-    heads = ["", "coef", "std err", t, f"P>|{t}|", *wording.limit_names(alpha)]
-    return Table(_on_scale(title, view), heads, rows)
+    return effects_table(
+        _on_scale(title, view), _effect_names(view), view.effects, view.student, alpha
+    )
 
 
 def _effect_names(view: EffectsView) -> list[str]:

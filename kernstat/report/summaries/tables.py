@@ -12,8 +12,9 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from kernstat.report.text import for_csv, for_html, for_latex, one_line
+from kernstat.report.text import fixed, for_csv, for_html, for_latex, number, one_line
 from kernstat.report.views import Pairs
+from kernstat.report.wording import limit_names
 
 WIDTH, GAP = 78, 2
 
@@ -231,3 +232,13 @@ def _csv(rows: Iterable[Sequence[str]]) -> str:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(for_csv, row) for row in rows)
     return buffer.getvalue()
+
+
+def effects_table(title: str, names: list[str], effects: Any, student: bool, alpha: float) -> Table:
+    """Return the table of estimates, each with its standard error, t, p-value and two limits."""
+    rows = [
+        [name, number(coef), number(se), fixed(t), fixed(p), number(low), number(high)]
+        for name, (coef, se, t, p, low, high) in zip(names, effects, strict=True)
+    ]
+    t = "t" if student else "z"
+    return Table(title, ["", "coef", "std err", t, f"P>|{t}|", *limit_names(alpha)], rows)
