@@ -18,24 +18,27 @@ from kernstat.exceptions import (
     SparseDataWarning,
     UnsupportedError,
 )
-from kernstat.regression.additive import AdditiveModel
-from kernstat.regression.local_glm import LocalGLM
-from kernstat.regression.local_polynomial import LocalPolynomial, Loess, NadarayaWatson
 from kernstat.regression.partitioned.model import PartitionedModel
-from kernstat.regression.quantile import LocalQuantile
-from kernstat.regression.results.additive import AdditiveResults
+from kernstat.regression.presets import (
+    AdditiveModel,
+    LocalGLM,
+    LocalPolynomial,
+    LocalQuantile,
+    Loess,
+    NadarayaWatson,
+    Semiparametric,
+)
 from kernstat.regression.results.anova import anova
 from kernstat.regression.results.compact import CompactResults
-from kernstat.regression.results.glm import LocalGLMResults
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit
 from kernstat.regression.results.margins import Margins
+from kernstat.regression.results.mean import AdditiveResults, LocalGLMResults, LocalResults
 from kernstat.regression.results.partitioned import PartitionedRegression
 from kernstat.regression.results.prediction import Prediction
-from kernstat.regression.results.quantile import QuantileCurves, QuantileResults
-from kernstat.regression.results.results import LocalResults
-from kernstat.regression.semiparametric import Semiparametric
+from kernstat.regression.results.quantile import ByQuantile, QuantileCurves, QuantileResults
+from kernstat.regression.results.results import RegressionResults
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 
@@ -54,6 +57,7 @@ rd = RegressionDiscontinuity.from_formula
 __all__ = [
     "AdditiveModel",
     "AdditiveResults",
+    "ByQuantile",
     "CompactDensity",
     "CompactDiscontinuity",
     "CompactResults",
@@ -82,6 +86,7 @@ __all__ = [
     "QuantileCurves",
     "QuantileResults",
     "RegressionDiscontinuity",
+    "RegressionResults",
     "RemovedDataError",
     "SelectionWarning",
     "Semiparametric",

@@ -65,7 +65,7 @@ CV_ROWS = 800
 # more, which keeps interpolation well under a standard error. Past KNOTS_SHARED curves each has
 # fewer, and for a narrow window more, up to MAX_KNOTS.
 KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
-# So many keep a semiparametric fit's coefficients within a twentieth of a standard error or so.
+# One curve beside linear terms has at least so many, which keep it close to the fit on the rows.
 LONE_KNOTS = 200
 # Knots lose twice the digits that collinear columns cost, too many past this variance inflation.
 MOST_INFLATION = 1e9

@@ -295,7 +295,7 @@ def test_a_link_is_not_just_any_name_in_statsmodels():
     state = fitted("glm").model._to_state()
     state["family"]["link"] = ("_link_deprecation_warning", ["a", "b"])
     with pytest.raises(ValueError, match="statsmodels has no link"):
-        ks.restore({"format": 1, "kind": "LocalGLM", "state": state})
+        ks.restore({"format": 3, "kind": "LocalGLM", "state": state})
 
 
 def test_trust_is_not_given_by_any_true_value(path):

@@ -5,7 +5,7 @@ _SANDWICH = (
 )
 _CLUSTER = "Use fit(cov_type='cluster', cov_kwds={'groups': 'id'})."
 _NEGATIVE_BINOMIAL = (
-    "ks.gam('y ~ lo(x)', data, family='negativebinomial') estimates the dispersion. For a known "
+    "In ks.gam or ks.local_glm, family='negativebinomial' estimates the dispersion. For a known "
     "one, give family=sm.families.NegativeBinomial(alpha=...)."
 )
 _QUASI = "Use family={!r}: its default standard errors allow for overdispersion."
@@ -79,8 +79,7 @@ ADVICE = {
         {
             "robust": "For robust standard errors see cov_type in fit(), and for a fit that "
             "resists outliers robust_iter.",
-            "family": "For a likelihood use ks.local_glm, or ks.gam, which also has "
-            "family='negativebinomial'.",
+            "family": "For a likelihood use ks.local_glm or ks.gam.",
             "cluster clusters": _CLUSTER,
             "level": "The confidence level is 1 - alpha, in the methods of the results.",
         }

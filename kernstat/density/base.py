@@ -10,6 +10,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
+from kernstat.inference.observations import score_limits
 
 
 class DensityEstimate(NamedTuple):
@@ -34,15 +35,6 @@ class DensityEstimate(NamedTuple):
         """Return the score interval, which keeps a positive width where no row is near."""
         lower, upper = score_limits(self.value, self.variance, self.dispersion, critical)
         return lower * np.exp(-critical * self.tail), upper
-
-
-def score_limits(
-    value: Array, variance: Array, dispersion: Array, critical: Array | float
-) -> tuple[Array, Array]:
-    """Return Wilson's limits for a rate whose variance grows by `dispersion` for each unit."""
-    shift = critical**2 * dispersion / 2
-    half = np.hypot(critical * np.sqrt(variance), shift)
-    return np.maximum(value + shift - half, 0), value + shift + half
 
 
 class Traits(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array, effective_count
 from kernstat.common.lazy import cached_property
+from kernstat.common.rounding import grid_step
 from kernstat.smoothers.order import sort_values, sorted_copy
 
 
@@ -108,15 +109,15 @@ class Sample:
             nobs = effective_rows(weights[kept], counted and Counted(counts, counted.worth[kept]))
         values, counts, mass = values[~heaped], counts[~heaped], mass[~heaped]
         if counted and counted.stretch:
-            step = _step(counted.stretch[0]) if counted.stretch[1].max() > 1 else 0.0
+            step = grid_step(counted.stretch[0]) if counted.stretch[1].max() > 1 else 0.0
             copies = _copies(*counted.stretch, step)
             return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
-        step = _step(values) if counts.max() > 1 else 0.0
+        step = grid_step(values) if counts.max() > 1 else 0.0
         copies = _copies(values, counts, step)
         common = counts > counts.mean()
         if step and copies > 3 and common.sum() > 8 and counts[common].sum() > 0.7 * counts.sum():
             # Most rows were rounded more coarsely than the rest, as ages are to fives.
-            coarse, origin = _step(values[common]), values[counts.argmax()]
+            coarse, origin = grid_step(values[common]), values[counts.argmax()]
             if coarse > 1.5 * step:
                 return cls.of(origin + np.rint((x - origin) / coarse) * coarse, given, counted)
         return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
@@ -206,27 +207,6 @@ def _point_masses(counts: Array) -> Array:
         beside = counts.take(np.r_[j - 1 if j else 1, j + 1 if j + 1 < len(counts) else j - 1])
         heaped[j] = counts[j] > tuning.HEAP * (max(np.sort(near)[-3:][0], beside.max()) + 2)
     return heaped & (len(counts) - heaped.sum() > 8)
-
-
-def rounding_step(x: Array) -> float:
-    """Return the step to which some values are rounded, or 0."""
-    values = np.unique(x)
-    return _step(values) if 1 < len(values) < len(x) else 0.0
-
-
-def _step(values: Array) -> float:
-    """Return the smallest gap of which most others are whole multiples, or 0."""
-    gaps = np.diff(values[max(len(values) // 2 - 2000, 0) :][:4000])
-    if len(values) < 12:
-        return float(gaps.min()) if len(gaps) else 0.0
-    # A few values off the grid do not unmake it.
-    for step in np.quantile(gaps, [0.3, 0.05, 0], method="lower"):
-        step = np.median(gaps[np.abs(gaps / step - 1) < 0.1])
-        ratios = gaps[gaps < 8.5 * step] / step
-        whole = (np.abs(ratios - np.rint(ratios)) < 0.12) & (ratios > 0.5)
-        if len(ratios) >= 8 and whole.mean() > 0.8:
-            return float(step)
-    return 0.0
 
 
 def _copies(values: Array, counts: Array, step: float) -> float:

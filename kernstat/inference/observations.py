@@ -1,4 +1,4 @@
-"""Intervals for a new observation, from the quantiles of its family."""
+"""Limits that follow a family: for a new observation, and for a rate with few events."""
 
 from __future__ import annotations
 
@@ -54,3 +54,12 @@ def _first_reaching(
         high[unsettled[reached]] = middle[reached]
         low[unsettled[~reached]] = middle[~reached] + 1
     return high
+
+
+def score_limits(
+    value: Array, variance: Array, dispersion: Array, critical: Array | float
+) -> tuple[Array, Array]:
+    """Return Wilson's limits for a rate whose variance grows by `dispersion` for each unit."""
+    shift = critical**2 * dispersion / 2
+    half = np.hypot(critical * np.sqrt(variance), shift)
+    return np.maximum(value + shift - half, 0), value + shift + half

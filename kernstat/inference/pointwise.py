@@ -114,7 +114,7 @@ class Inference:
             return smoother.for_derivative(deriv).unpooled(apart)
         if deriv.order:
             return corrected(self._for_slopes, deriv, apart)
-        return corrected(smoother, deriv, apart) if apart else self._corrected
+        return corrected(smoother, deriv, apart) if apart else self._corrected.for_derivative(deriv)
 
     @cached_property
     def _for_slopes(self) -> Smoother:

@@ -11,10 +11,12 @@ from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.exceptions import SelectionWarning, muted
 from kernstat.inference.errors import ErrorModel
-from kernstat.regression.additive_estimation import Piece, Terms
 from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.base import Loss
 from kernstat.regression.smoothness import choose
+from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.auto import selects_alike
+from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.windows import Window
@@ -32,36 +34,34 @@ class _Partial(LinearFit):
 
 
 def choose_windows(
-    terms: Terms, errors: ErrorModel, least: float
-) -> tuple[list[Window], float | None]:
-    """Return each curve's window, with no default span under `least`, and any α."""
-    pieces, estimates = terms.pieces, terms.specification.estimates_alpha
+    terms: KnotTerms, loss: Loss, errors: ErrorModel, least: float
+) -> tuple[list[Selection], Loss]:
+    """Return each curve's window, with no default span under `least`, and the settled loss."""
+    pieces, start = terms.pieces, None
     windows = [pilot_window(piece) for piece in pieces]
-    alpha, start = 0.5 if estimates else None, None
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
     for j in free:
         windows[j] = terms.limited(j, windows[j], least)
+    selections = [Selection(window) for window in windows]
     last: dict[int, LinearFit] = {}
     for _ in range(3 if free else 0):
-        fit = terms.fit(windows, alpha, tolerance=0.1, start=start)
-        if estimates:
-            fit, alpha = with_alpha(terms, windows, fit, 1)
+        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
+        loss, fit = refitted(terms, loss, windows, 1, fit)
         before, start = list(windows), fit.linear_predictor
         for j in free:
             partial, own = _partial(terms, j, fit, errors)
             if j not in last or not selects_alike(partial, last[j]):
-                last[j] = partial
-                windows[j] = terms.limited(j, term_window(pieces[j], partial, own), least)
+                last[j], selections[j] = partial, term_selection(terms, j, partial, own, least)
+                windows[j] = selections[j].window
         # A pilot that was fine enough for every curve has left none of one in another.
         ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
         large = len(fit.y) > sizes.SMALL_ROWS
         if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
             break
-    if estimates:
-        alpha = with_alpha(
-            terms, windows, terms.fit(windows, alpha, tolerance=0.1, start=start), 8
-        )[1]
-    return windows, alpha
+    if loss.estimated:
+        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
+        loss = refitted(terms, loss, windows, 8, fit)[0]
+    return selections, loss
 
 
 def pilot_window(piece: Piece) -> Window:
@@ -81,21 +81,8 @@ def _ratio(piece: Piece, new: Window, old: Window) -> float:
     return float(np.median(first[:, measured] / second[:, measured]))
 
 
-def with_alpha(
-    terms: Terms, windows: list[Window], fit: AdditiveFit, steps: int
-) -> tuple[AdditiveFit, float]:
-    """Alternate between the dispersion and the fit."""
-    for _ in range(steps):
-        smoother, before = cast(AdditiveSmoother, fit.working.smoother), fit.response.family.alpha
-        alpha = fit.overdispersion(smoother.traces.sum() + smoother.design.rank)
-        if abs(np.log(alpha / before)) < 1e-3:
-            break
-        fit = terms.fit(windows, alpha, tolerance=1e-4, start=fit.linear_predictor)
-    return fit, alpha
-
-
 def _partial(
-    terms: Terms, j: int, fit: AdditiveFit, errors: ErrorModel
+    terms: KnotTerms, j: int, fit: AdditiveFit, errors: ErrorModel
 ) -> tuple[LinearFit, ErrorModel]:
     """Return the fit of one curve to its partial residuals, and the model of their errors."""
     piece, working = terms.pieces[j], fit.working
@@ -120,11 +107,14 @@ def _partial(
     return _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows)), errors
 
 
-def term_window(piece: Piece, partial: LinearFit, errors: ErrorModel) -> Window:
+def term_selection(
+    terms: KnotTerms, j: int, partial: LinearFit, errors: ErrorModel, least: float = 0.0
+) -> Selection:
     """Return the window that a curve's options choose on its partial residuals."""
     # A term's own narrowest window is no sign that the model follows the data.
     with muted(SelectionWarning):
-        return choose(partial, piece.smooth.options, errors).window
+        found = choose(partial, terms.pieces[j].smooth.options, errors)
+    return replace(found, window=terms.limited(j, found.window, least))
 
 
 def _renumbered(groups: Array, needed: bool) -> Array:

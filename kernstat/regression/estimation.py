@@ -1,28 +1,37 @@
-"""A model with its window settled, and the arrays that follow from it."""
+"""Settle a model's windows, and keep the arrays that follow from them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.data.rows import common_offset
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.grid import default_grid
 from kernstat.inference.pointwise import Inference
+from kernstat.regression.additive_windows import choose_windows
+from kernstat.regression.losses.base import Loss
+from kernstat.regression.options import Options
 from kernstat.regression.results.query import Query
+from kernstat.regression.smoothness import choose, warned
 from kernstat.regression.specification import Specification
+from kernstat.regression.terms import KnotTerms, RowTerms, refitted
 from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
-from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.knots.smoother import DivergenceError
 from kernstat.smoothers.line.unsorted import fit_unsorted
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.pilots import pilot
+from kernstat.smoothers.windows import Window
 
 
 class Remarks(NamedTuple):
@@ -51,40 +60,37 @@ class Estimation:
     Attributes
     ----------
     specification : Specification
-        The model.
+        The model, with the parameters of its loss settled.
     errors : ErrorModel
         What is assumed about the errors, with any groups in the caller's order.
-    selection : Selection
-        The window, and how it was found.
-    started : (Fit, Order), optional
-        What ``specification.start`` returned, if a selection has called it already.
+    terms : RowTerms or KnotTerms
+        The terms on the smoother that runs.
+    selections : list of Selection
+        The window of each curve, and how it was found.
     remarks : Remarks, optional
         For a fit to stand-ins.
     """
 
     specification: Specification
     errors: ErrorModel
-    selection: Selection
-    started: tuple[Fit, Order] | None = None
+    terms: RowTerms | KnotTerms
+    selections: list[Selection]
     remarks: Remarks | None = None
 
     def __post_init__(self) -> None:
-        self.data, self.options = self.specification.data, self.specification.options
-        self.window = self.selection.window
+        self.data, self.loss = self.specification.data, self.specification.loss
+        self.windows = [each.window for each in self.selections]
+        self.on_knots = isinstance(self.terms, KnotTerms)
 
     @cached_property
-    def _started(self) -> tuple[Fit, Order]:
-        return self.started or self.specification.start()
-
-    @property
     def order(self) -> Order:
         """The order in which the fit holds the rows."""
-        return self._started[1]
+        return self.terms.order
 
     @cached_property
     def fit(self) -> Fit:
-        """The fit in the settled window."""
-        return self._started[0].with_window(self.window)
+        """The fit in the settled windows."""
+        return self.terms.fit(self.loss, self.windows)
 
     @cached_property
     def ruler(self) -> Smoother:
@@ -94,22 +100,83 @@ class Estimation:
     @cached_property
     def inference(self) -> Inference:
         """The fit with the model of its errors."""
-        return Inference(self.fit, self.errors.in_order(self.order))
+        return self.loss.inference(self.fit, self.errors.in_order(self.order), self.on_knots)
 
     @cached_property
     def effects(self) -> Effects:
-        """The average effects, or the linear coefficients."""
-        return average_effects(self.inference)
+        """The linear coefficients, or the average effects of a lone smooth."""
+        if self.specification.param_names:
+            return average_effects(self.inference)
+        return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)
+
+    @cached_property
+    def null_loss(self) -> float:
+        """The loss of the best constant."""
+        return self.loss.null_loss(self.fit)
+
+    @cached_property
+    def explained(self) -> float:
+        """The share of that which the fit removes; NaN for a constant response."""
+        return self.loss.explained(self.fit, self.null_loss)
+
+    def criterion(self, name: str) -> float:
+        """Return a criterion that counts the loss's parameters. AICc counts a dispersion anyway."""
+        totals, extra = self.fit.criteria, self.loss.estimated * (name in ("aic", "bic"))
+        return replace(totals, trace=totals.trace + extra).value(name)
+
+    # The curves
+
+    @property
+    def options(self) -> Options:
+        """The options of the first smooth term."""
+        return self.specification.smooths[0].options
+
+    @property
+    def window(self) -> Window:
+        """The window of the first curve."""
+        return self.windows[0]
 
     @property
     def lambdas(self) -> dict[str, float]:
-        """The λ of each factor, by name."""
-        names = (factor.name for factor in self.data.factors)
-        return dict(zip(names, self.window.lambdas, strict=True))
+        """The λ of each factor inside a smooth, by name."""
+        return {
+            factor.name: value
+            for (smooth, _), window in zip(self.specification.curves, self.windows, strict=True)
+            for factor, value in zip(smooth.data.factors, window.lambdas, strict=True)
+        }
 
-    def criterion(self, name: str) -> float:
-        """Return an information criterion, or a cross-validation score."""
-        return self.fit.criteria.value(name)
+    def local(self, curve: int = 0) -> Smoother:
+        """Return the smoother of one curve on its own rows."""
+        if isinstance(self.terms, RowTerms):
+            return self.fit.base
+        return self.terms.pieces[curve].smoother.but(window=self.windows[curve])
+
+    def df(self, curve: int) -> float:
+        """Return what a curve adds to tr L, without the common level."""
+        if not self.on_knots:
+            return float(self.fit.hat.sum()) - self.fit.base.linear_terms - 1
+        smoother: Any = self.fit.working.smoother
+        layout = smoother.layout
+        return float(smoother.traces[layout.owned[curve]].sum()) - (not layout.is_centred)
+
+    def one_smooth(self, purpose: str) -> tuple[Fit, Order]:
+        """Return the fit of the one smooth on the rows, and their order.
+
+        On knots it is the least squares fit to the working response less the other terms.
+        """
+        if not self.specification.has_one_window:
+            raise ValueError(f"{purpose} needs a model of one smooth term, without by or period.")
+        if isinstance(self.terms, RowTerms):
+            return self.fit, self.order
+        working, piece = self.fit.working, self.terms.pieces[0]
+        level = np.mean(working.fitted - working.smoother.linear_part(working.y))
+        curve = working.predict(None, Deriv(term=piece.smooth.term.name)) + level
+        own = Order(piece.rows)
+        smoother = self.local().but(weights=own.sort(working.base.weights))
+        fit = LinearFit(smoother, own.sort(working.y - working.fitted + curve))
+        return fit, self.order.then(own)
+
+    # The user's points
 
     def by_row(self, values: Array) -> Any:
         """Return a value of each row in the caller's order, labelled if the rows were."""
@@ -132,16 +199,61 @@ class Estimation:
 
     def without_sorting(self, query: Query) -> tuple[Array, Array] | None:
         """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""
+        if self.on_knots:
+            return None
         data, options, h = self.data, self.options, self.window.bandwidth
         plain = (
-            self.specification.loss is LinearFit
+            type(self.loss) is Loss
             and self.window.constant
             and not options.kernel.compact
             and len(data.names) == 1
             and not data.linear_names
-            and all(each is None for each in (data.weights, data.repeats, data.offset))
+            and all(each is None for each in (data.weights, data.repeats, query.offset))
         )
         if not plain or query.at is None or data.nobs < HUGE_ROWS:
             return None
         assert data.y is not None and isinstance(h, np.ndarray)
         return fit_unsorted(data.points.x[:, 0], data.y, query.at.x[:, 0], h[0], options.degree)
+
+
+def estimate(
+    terms: RowTerms | KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel
+) -> Estimation:
+    """Select each window that is not given, as if the errors were as `assumed`."""
+    model = terms.specification
+    if isinstance(terms, KnotTerms):
+        found = _on_knots(terms, loss, errors, assumed)
+        if not model.allows_rows:
+            return found
+        warned(found.selections[0], found.options)
+        return found if terms.are_accurate(found.windows) else replace(found, terms=RowTerms(model))
+    options = model.smooths[0].options
+    selection = Selection(options.window)
+    if not options.is_settled:
+        if loss.estimated:
+            narrow = pilot(terms.fit(loss, [options.window])).base.window
+            loss = refitted(terms, loss, [narrow], 1)[0]
+        selection = choose(
+            terms.fit(loss, [options.window]), options, assumed.in_order(terms.order)
+        )
+    loss = refitted(terms, loss, [selection.window], 8)[0]
+    return Estimation(replace(model, loss=loss), errors, terms, [selection])
+
+
+@shared_threads()
+@serial_blas()
+def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel) -> Estimation:
+    least = loss.least_span(terms.specification.data.nobs)
+    while True:
+        try:
+            selections, settled = choose_windows(terms, loss, assumed.in_order(terms.order), least)
+            model = replace(terms.specification, loss=settled)
+            found = Estimation(model, errors, terms, selections)
+            # Separation and the like are errors of the fit, and not of whatever is asked first.
+            _ = found.fit.working.fitted
+            return found
+        except DivergenceError:
+            # Wider windows may neither separate the response nor follow each other.
+            if least > 3 or not errors.selected:
+                raise
+            least = max(2 * least, 0.5)

@@ -1,8 +1,9 @@
-"""Validate a model's options against its data."""
+"""Validate a smooth term's options against its data."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -10,25 +11,88 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array, count_terms
-from kernstat.common.validation import choice, flag, positive, whole_number
+from kernstat.common.validation import choice, positive, whole_number
 from kernstat.data import Dataset, Factor, Numeric
-from kernstat.regression.results.bandwidth import BandwidthFunction
-from kernstat.regression.specification import Options
 from kernstat.sizes import MAX_ROWS
 from kernstat.smoothers.base import highest_degree
 from kernstat.smoothers.criteria import CRITERIA
-from kernstat.smoothers.kernels import get_kernel
-from kernstat.smoothers.windows import Nearest, Smooth, Window, window_of
+from kernstat.smoothers.kernels import Kernel, get_kernel
+from kernstat.smoothers.windows import Nearest, Smooth, Widths, Window, window_of
 
 AUTO = "auto"
 RULES = ("rot", "plugin", "adaptive")
 SIZES = ("span", "bandwidth", "target_df")
+TERM_OPTIONS = ("degree", "kernel", *SIZES, "parametric", "factor_bandwidth", "period")
 MAX_PREDICTORS = 6
 MAX_LEVELS = 1000
 
 
-def resolve(data: Dataset, given: dict[str, Any]) -> Options:
-    """Check every option, and that the data can support them."""
+@dataclass(frozen=True, eq=False)
+class Options:
+    """A smooth term's options, checked and in the units of its arrays.
+
+    Attributes
+    ----------
+    degree, kernel, bandwidth, target_df
+        As the user gave them.
+    window : Window
+        The window, with a placeholder for whatever is to be selected.
+    size : str
+        "span" or "bandwidth".
+    selector : str or None
+        What chooses the size, if it is not given.
+    free_lambdas : tuple of int
+        The factors whose λ is to be selected.
+    measured : ndarray
+        Which numeric predictors enter the distance.
+    linear_df : int
+        How many linear coefficients `target_df` counts.
+    """
+
+    degree: int
+    kernel: Kernel
+    bandwidth: Any
+    window: Window
+    size: str
+    selector: str | None
+    target_df: float | None
+    free_lambdas: tuple[int, ...]
+    measured: Array
+    linear_df: int
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the window is given whole, so that there is nothing to choose."""
+        return self.selector is None and self.target_df is None and not self.free_lambdas
+
+
+class BandwidthFunction:
+    """The bandwidth that ``bandwidth="adaptive"`` chose. Call it with values of the predictor."""
+
+    def __init__(self, widths: Widths, variable: Numeric) -> None:
+        self._widths, self._variable = widths, variable
+
+    def __call__(self, x: Any) -> Any:
+        """Return the bandwidth at each value, as durations if the predictor is a date."""
+        widths = self._widths(self._variable.encode(x if np.ndim(x) else [x]))
+        shown = pd.to_timedelta(widths, unit="D") if self._variable.is_time else widths
+        return shown if np.ndim(x) else shown[0]
+
+    def on(self, variable: Numeric) -> Widths:
+        """Return the function in the floats of a model's predictor."""
+        if variable.origin == self._variable.origin:
+            return self._widths
+        return Widths(
+            variable.encode(self._variable.decode(self._widths.knots)), self._widths.widths
+        )
+
+    def __repr__(self) -> str:
+        low, high = map(self._variable.show_width, np.quantile(self._widths.widths, [0, 1]))
+        return f"<bandwidth function of {self._variable.name}, from {low} to {high}>"
+
+
+def resolve(data: Dataset, given: dict[str, Any], linear: int = 0, linear_df: int = 0) -> Options:
+    """Check every option, and that the data can support them beside so many `linear` columns."""
     _check_predictors(data)
     named = [name for name in SIZES if given.get(name) is not None]
     if len(named) > 1:
@@ -54,7 +118,7 @@ def resolve(data: Dataset, given: dict[str, Any]) -> Options:
     if degree != 2:
         window, damped = window.undamped(), False
     # The ridge determines the quadratic terms where the rows do not.
-    _check_rows(data, degree - damped)
+    _check_rows(data, degree - damped, linear)
     return Options(
         degree=degree,
         kernel=get_kernel(given["kernel"]),
@@ -62,11 +126,10 @@ def resolve(data: Dataset, given: dict[str, Any]) -> Options:
         window=window,
         size="bandwidth" if name == "bandwidth" else "span",
         selector=selector,
-        target_df=_target_df(value, data, degree) if name == "target_df" else None,
+        target_df=_target_df(value, data, degree, linear_df) if name == "target_df" else None,
         free_lambdas=tuple(j for j, lam in enumerate(lambdas) if lam is None),
         measured=measured,
-        robust_iter=whole_number("robust_iter", given.get("robust_iter", 0), 0, 100),
-        exact=flag("exact", given.get("exact", False)),
+        linear_df=linear_df,
     )
 
 
@@ -100,14 +163,13 @@ def check_size(data: Dataset) -> None:
         raise ValueError(f"{data.nobs:,} rows are past the limit of {MAX_ROWS:,}. Use a sample.")
 
 
-def _check_rows(data: Dataset, degree: int) -> None:
-    needed = rows_needed(len(data.numeric), len(data.linear_names), degree)
+def _check_rows(data: Dataset, degree: int, linear: int) -> None:
+    needed = rows_needed(len(data.numeric), linear, degree)
     if data.nobs < needed:
         raise ValueError(
             f"A fit of degree {degree} needs at least {needed} rows, but there are {data.nobs}. "
             "Add rows or lower the degree."
         )
-    check_size(data)
     x = data.points.x[:, 0]
     if len(data.numeric) == 1 and degree > 1 and len(set(x[:64].tolist())) <= degree:
         distinct = len(np.unique(x))
@@ -146,9 +208,9 @@ def _span_window(value: Any, nobs: int, lambdas: tuple[float, ...]) -> Window:
     return window
 
 
-def _target_df(value: Any, data: Dataset, degree: int) -> float:
+def _target_df(value: Any, data: Dataset, degree: int, linear_df: int) -> float:
     target = positive("target_df", value)
-    least = count_terms(len(data.numeric), degree) + len(data.linear_names)
+    least = count_terms(len(data.numeric), degree) + linear_df
     if not least <= target < data.nobs:
         raise ValueError(
             f"target_df must be at least {least}, that of the global polynomial, and less than "

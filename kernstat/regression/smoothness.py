@@ -8,7 +8,7 @@ import numpy as np
 
 from kernstat.exceptions import SelectionWarning, warn
 from kernstat.inference.errors import ErrorModel
-from kernstat.regression.specification import Options
+from kernstat.regression.options import Options
 from kernstat.selection import rules
 from kernstat.selection.adaptive import adaptive
 from kernstat.selection.auto import select_auto
@@ -24,10 +24,10 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     if options.target_df is not None:
         return _for_target(fit, options, errors)
     if options.window.automatic:
-        return _warned(select_auto(fit, selector is not None, lambdas, errors), options)
+        return warned(select_auto(fit, selector is not None, lambdas, errors), options)
     if selector in CRITERIA:
         request = Request(selector, options.size, lambdas, options.measured)
-        return _warned(select(fit, request, errors), options)
+        return warned(select(fit, request, errors), options)
     if selector is None:
         return select(fit, Request("aicc", None, lambdas, options.measured), errors)
     if selector == "adaptive":
@@ -40,7 +40,8 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     return Selection(plain.base.with_bandwidth(np.array([rule(plain.base, plain.y)])).window)
 
 
-def _warned(selection: Selection, options: Options) -> Selection:
+def warned(selection: Selection, options: Options) -> Selection:
+    """Return a selection, with a warning if it is the narrowest allowed."""
     if selection.bound == "smallest":
         advice = "If neighbouring rows are dependent, use cov_type='HAC' or 'cluster'; or set"
         advice = "To smooth more, set" if "dependence" in selection.method else advice
@@ -56,9 +57,8 @@ def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     def matched(fit: Fit) -> Fit:
         assert options.target_df is not None
         smoother = fit.base if fit.is_linear else pilot(fit).smoother
-        return fit.with_window(
-            smoother.with_span(rules.span_for_df(smoother, options.target_df)).window
-        )
+        target = options.target_df - options.linear_df + smoother.linear_terms
+        return fit.with_window(smoother.with_span(rules.span_for_df(smoother, target)).window)
 
     fit = matched(fit)
     if options.free_lambdas:

@@ -1,117 +1,168 @@
-"""What a model hands to its results: its data, its options and its loss."""
+"""A regression model before it is fitted: its terms, their options and its loss."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from kernstat.common.arrays import Array, Points
-from kernstat.data import Dataset, factor
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.build import build_smoother
-from kernstat.smoothers.fit import Fit
-from kernstat.smoothers.kernels import Kernel
-from kernstat.smoothers.knots.partial import KnotSmoother
-from kernstat.smoothers.order import Order
-from kernstat.smoothers.windows import Window
+from kernstat.common.validation import reject_unknown, unknown
+from kernstat.data import Dataset, Numeric, factor
+from kernstat.regression.identify import check_curves, check_overlap
+from kernstat.regression.losses.base import Loss
+from kernstat.regression.options import SIZES, TERM_OPTIONS, Options, resolve
+from kernstat.smoothers.knots.terms import Term
 
-# From the smoother, the response and any offset to a fit. Least squares is `LinearFit` itself.
-Loss = Callable[[Smoother, Array, Array | None], Fit]
+# Knots are a grid, whose size is exponential in a term's predictors.
+MAX_SURFACE = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Options:
-    """A model's options, checked and in the units of its arrays.
+class SmoothTerm(NamedTuple):
+    """A smooth term, the dataset of its own predictors, and its options as checked and as given."""
 
-    Attributes
-    ----------
-    degree, kernel, bandwidth, target_df, robust_iter, exact
-        As the user gave them.
-    window : Window
-        The window, with a placeholder for whatever is to be selected.
-    size : str
-        "span" or "bandwidth".
-    selector : str or None
-        What chooses the size, if it is not given.
-    free_lambdas : tuple of int
-        The factors whose λ is to be selected.
-    measured : ndarray
-        Which numeric predictors enter the distance.
-    """
-
-    degree: int
-    kernel: Kernel
-    bandwidth: Any
-    window: Window
-    size: str
-    selector: str | None
-    target_df: float | None
-    free_lambdas: tuple[int, ...]
-    measured: Array
-    robust_iter: int
-    exact: bool
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether the window is given whole, so that there is nothing to choose."""
-        return self.selector is None and self.target_df is None and not self.free_lambdas
+    term: Term
+    data: Dataset
+    options: Options
+    given: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """A regression model before it is fitted.
+    """Smooth, linear and absorbed terms under a loss.
 
     Attributes
     ----------
     name, title : str
         The model's class, and its name in the heading of a summary.
-    data, options, loss
-        What is fitted, and how.
+    data : Dataset
+        The rows, with the linear and absorbed terms.
+    smooths : list of SmoothTerm
+        The smooth terms.
+    loss : Loss
+        What the fit minimises.
+    exact : bool
+        Forbid knots, and the interpolation of fitted values.
     """
 
     name: str
     title: str
     data: Dataset
-    options: Options
+    smooths: list[SmoothTerm]
     loss: Loss
+    exact: bool = False
+
+    @property
+    def has_one_window(self) -> bool:
+        """Whether there is one smooth term, without a `by` or a period."""
+        terms = [each.term for each in self.smooths]
+        return len(terms) == 1 and not terms[0].has_by and terms[0].period is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model is that one smooth, and perhaps linear terms."""
+        return self.has_one_window and not self.data.absorbed
+
+    @property
+    def allows_rows(self) -> bool:
+        """Whether the model can be fitted on the rows."""
+        loss = self.loss
+        return self.is_plain and (loss.has_linear_rows if self.data.linear_names else loss.has_rows)
 
     @property
     def param_names(self) -> list[str]:
-        """The names of the linear coefficients, or else of the slopes and then the contrasts."""
+        """The names of the linear coefficients, or of a lone smooth's slopes and contrasts."""
         data = self.data
-        return list(data.linear_names) or [each.name for each in data.numeric] + contrast_names(
-            data
-        )
+        if data.linear_names or not self.is_plain:
+            return list(data.linear_names)
+        return [each.name for each in data.numeric] + contrast_names(data)
 
-    def start(self) -> tuple[Fit, Order]:
-        """Return the fit with the window as given, and the order of its rows."""
-        data = self.data
-        copies = Order.repeating(data.repeats)
-        points = data.points if copies.rows is None else data.points[copies.rows]
-        tiebreaks = [copies.sort(data.y), *points.columns.sort_keys()]
-        smoother, order = self.smoother(points, copies.sort(data.weights), tiebreaks)
-        if not self.options.exact:
-            smoother = KnotSmoother.serving(smoother)
-        order = copies.then(order)
-        return self.loss(smoother, order.sort(data.y), order.sort(data.offset)), order
+    @property
+    def curves(self) -> list[tuple[SmoothTerm, int]]:
+        """Each curve's term and level. A term with a factor as `by` has a curve at each level."""
+        levels = {None: 1} | dict(enumerate(len(each.levels) for each in self.data.factors))
+        return [(each, j) for each in self.smooths for j in range(levels[each.term.by_factor])]
 
-    def smoother(
-        self, points: Points, weights: Array | None, tiebreaks: Sequence[Array] = ()
-    ) -> tuple[Smoother, Order]:
-        """Return the model's smoother on some rows, and the order in which it holds them."""
-        options = self.options
-        return build_smoother(
-            points,
-            weights,
-            options.measured,
-            tuple(each.ordered for each in self.data.factors),
-            exact=options.exact,
-            tiebreaks=tiebreaks,
-            kernel=options.kernel,
-            degree=options.degree,
-            window=options.window,
-        )
+    def find(self, name: Any) -> SmoothTerm:
+        """Return the smooth term that a user means."""
+        names = [each.term.name for each in self.smooths]
+        if not names:
+            raise ValueError("The model has no smooth term.")
+        return self.smooths[names.index(find_term(name, names))]
+
+    def curves_of(self, smooth: SmoothTerm) -> list[int]:
+        """Return the numbers of a term's curves."""
+        return [j for j, (each, _) in enumerate(self.curves) if each is smooth]
+
+    def check(self) -> None:
+        """Refuse a model that its smoother cannot fit."""
+        self.loss.check(self.data, not self.allows_rows)
+        if self.allows_rows:
+            return
+        if self.exact or not self.loss.has_knots:
+            raise ValueError(
+                "exact and robust_iter are for one smooth term without by, period or absorbed "
+                "effects, and beside linear terms only for least squares. Leave them out."
+            )
+        for term in (terms := [each.term for each in self.smooths]):
+            if term.period is not None and len(term.numeric) > 1:
+                most = "one numeric predictor under a period"
+            elif len(term.numeric) > MAX_SURFACE:
+                most = f"up to {MAX_SURFACE} numeric predictors"
+            else:
+                continue
+            raise ValueError(
+                f"A term takes {most}, but {term.name} has {len(term.numeric)}. Split it."
+            )
+        check_curves(terms, self.data.points)
+        check_overlap(terms, self.data.points)
+
+
+def smooth_terms(
+    data: Dataset, shared: dict[str, Any], own: Sequence[dict[str, Any]], linear_df: int
+) -> list[SmoothTerm]:
+    """Return the smooth terms, from the options of them all and those of each."""
+    shared = {name: value for name, value in shared.items() if name in TERM_OPTIONS}
+    periods = shared.pop("period") if isinstance(shared.get("period"), Mapping) else {}
+    periods = {data.find(name): value for name, value in periods.items()}
+    smooths: list[SmoothTerm] = []
+    for (args, by), given in zip(data.smooths, own or [{}] * len(data.smooths), strict=True):
+        reject_unknown(given, (*TERM_OPTIONS, "by"), "option of lo()")
+        # A size of its own, of any kind, replaces the shared one.
+        sized = any(given.get(name) is not None for name in SIZES)
+        kept = {name: value for name, value in shared.items() if not (sized and name in SIZES)}
+        given = {"period": periods.get(args[0]), **kept, **given}
+        alone = len(data.smooths) == 1
+        part = data if alone and not (by or data.linear_names or data.absorbed) else data.part(args)
+        options = resolve(part, given, len(data.linear_names) * alone, linear_df)
+        term = _term(data, part, by, given["period"], [each.term.name for each in smooths])
+        smooths.append(SmoothTerm(term, part, options, given))
+    return smooths
+
+
+def _term(data: Dataset, own: Dataset, by: Any, period: Any, taken: list[str]) -> Term:
+    name = f"lo({', '.join(own.names)})"
+    if by in (*own.numeric, *own.factors):
+        raise ValueError(f"{by.name} is both a predictor of {name} and its by. Remove one.")
+    if name in taken:
+        name += f":{by.name}" if by else f"[period={period}]" if period else f"[{len(taken) + 1}]"
+    return Term(
+        name,
+        tuple(map(data.numeric.index, own.numeric)),
+        tuple(map(data.factors.index, own.factors)),
+        data.numeric.index(by) if isinstance(by, Numeric) else None,
+        data.factors.index(by) if by in data.factors else None,
+        None if period is None else own.numeric[0].width(period, "period"),
+    )
+
+
+def find_term(name: Any, names: list[str]) -> str:
+    """Return the term that is named with any spacing, or by its predictors alone."""
+    typed = "".join(str(name).split())
+    for spelling in (typed, f"lo({typed})"):
+        for known in names:
+            if spelling == "".join(known.split()):
+                return known
+    raise ValueError(unknown("term", name, names))
 
 
 def contrast_names(data: Dataset) -> list[str]:

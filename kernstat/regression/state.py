@@ -1,20 +1,28 @@
-"""A model's options as plain data."""
+"""Models and their fits as plain data. docs/storage.md has the schema."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernstat.data import Dataset
-from kernstat.regression.options import Options
-from kernstat.regression.results.bandwidth import BandwidthFunction
-from kernstat.regression.results.families import pack_family, unpack_family
-from kernstat.smoothers.windows import Smooth, Widths
+from kernstat.inference.errors import ErrorModel
+from kernstat.regression.estimation import Estimation
+from kernstat.regression.options import BandwidthFunction
+from kernstat.regression.specification import SmoothTerm, Specification
+from kernstat.regression.terms import KnotTerms, RowTerms
+from kernstat.selection.search import Score
+from kernstat.selection.select import Selection
+from kernstat.smoothers.windows import Smooth, Widths, Window, window_of
 
 
-def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict[str, Any]:
-    """Return the keywords that rebuild a model, with any function apart under "functions"."""
+def pack_term(smooth: SmoothTerm) -> dict[str, Any]:
+    """Return the keywords that rebuild a smooth term, with any function apart under "functions"."""
+    term, data, options, given = smooth
     window, size = options.window, options.size
     names = np.array([variable.name for variable in data.numeric])
     keywords: dict[str, Any] = {
@@ -29,10 +37,10 @@ def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict
             for j, factor in enumerate(data.factors)
             if j not in options.free_lambdas
         },
-        "robust_iter": options.robust_iter,
-        "exact": options.exact,
+        "period": term.period,
     }
-    state: dict[str, Any] = {"options": keywords, "functions": {}}
+    # A name can show the period as it was typed, which its number of days does not give back.
+    state: dict[str, Any] = {"name": term.name, "options": keywords, "functions": {}}
     if options.target_df is not None:
         keywords["target_df"] = options.target_df
     elif options.selector or size == "span":
@@ -43,16 +51,80 @@ def pack_options(given: dict[str, Any], options: Options, data: Dataset) -> dict
         state["widths"] = (window.bandwidth.knots, window.bandwidth.widths)
     else:
         state["functions"][size] = given[size]
-    if "family" in given:
-        state["family"] = pack_family(given["family"])
     return state
 
 
-def unpack_options(state: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """Return the keywords that `pack_options` stored."""
-    keywords = {**state["options"], **state["functions"]}
-    if "widths" in state:
-        keywords["bandwidth"] = BandwidthFunction(Widths(*state["widths"]), data.numeric[0])
-    if "family" in state:
-        keywords["family"] = unpack_family(state["family"])
-    return keywords
+def unpack_terms(states: Sequence[dict[str, Any]], data: Dataset) -> list[dict[str, Any]]:
+    """Return the keywords that `pack_term` stored for each smooth term."""
+    found = []
+    for state, (args, _) in zip(states, data.smooths, strict=True):
+        found.append({**state["options"], **state["functions"]})
+        if "widths" in state:
+            variable = next(each for each in args if each in data.numeric)
+            found[-1]["bandwidth"] = BandwidthFunction(Widths(*state["widths"]), variable)
+    return found
+
+
+def pack_fits(model: Any, fits: Sequence[Estimation]) -> dict[str, Any]:
+    """Return the state of one fit of a model, or of several that differ in their loss."""
+    terms = fits[0].terms
+    return {
+        "model": model,
+        "errors": asdict(fits[0].errors),
+        "knots": terms.least_knots if isinstance(terms, KnotTerms) else None,
+        "fits": [
+            {"loss": fit.loss.parameters(), "selections": [*map(_pack_selection, fit.selections)]}
+            for fit in fits
+        ],
+    }
+
+
+def unpack_fits(state: dict[str, Any]) -> list[Estimation]:
+    """Return the fits that `pack_fits` stored."""
+    model: Specification = state["model"].specification
+    terms = RowTerms(model) if state["knots"] is None else KnotTerms(model, state["knots"])
+    errors, given = ErrorModel(**state["errors"]), [each.options.window for each, _ in model.curves]
+    return [
+        Estimation(
+            replace(model, loss=replace(model.loss, **fit["loss"])),
+            errors,
+            terms,
+            [_unpack_selection(*pair) for pair in zip(fit["selections"], given, strict=True)],
+        )
+        for fit in state["fits"]
+    ]
+
+
+def _pack_selection(selection: Selection) -> dict[str, Any]:
+    return {
+        "window": _pack_window(selection.window),
+        "tried": [
+            (_pack_window(window), tuple(map(float, score))) for window, score in selection.tried
+        ],
+        "bound": selection.bound,
+        "method": dict(selection.method),
+    }
+
+
+def _unpack_selection(state: dict[str, Any], given: Window) -> Selection:
+    """Return the stored selection. A user's bandwidth function comes from the `given` window."""
+    window = partial(_unpack_window, given=given)
+    tried = [(window(packed), Score(*score)) for packed, score in state["tried"]]
+    return Selection(window(state["window"]), tried, state["bound"], state["method"])
+
+
+def _unpack_window(packed: dict[str, Any], given: Window) -> Window:
+    """Return a stored window. A user's bandwidth function comes from the `given` one."""
+    bandwidth = packed["bandwidth"]
+    if isinstance(bandwidth, tuple):
+        bandwidth = Widths(*bandwidth)
+    elif bandwidth is None and packed["span"] is None:
+        bandwidth = given.bandwidth
+    return window_of(packed["span"], bandwidth, tuple(packed["lambdas"]))
+
+
+def _pack_window(window: Window) -> dict[str, Any]:
+    width = window.bandwidth
+    plain = width if isinstance(width, np.ndarray) else None
+    bandwidth = (width.knots, width.widths) if isinstance(width, Widths) else plain
+    return {"span": window.span, "bandwidth": bandwidth, "lambdas": list(window.lambdas)}

@@ -11,8 +11,7 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.data.numeric import from_days
 from kernstat.exceptions import SparseDataWarning, warn
-from kernstat.regression.local_glm import LocalGLM
-from kernstat.regression.local_polynomial import LocalPolynomial
+from kernstat.regression.presets import LocalGLM, LocalPolynomial
 from kernstat.report.plots.panels import Look
 
 # A group with fewer rows or values than these may be too small for the options given.

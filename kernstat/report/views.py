@@ -23,7 +23,7 @@ Line = tuple[Array, Array]
 
 @dataclass(frozen=True, eq=False)
 class EffectsView:
-    """What the summary of any regression shows."""
+    """What the summary of any model with `params` shows."""
 
     title: str
     data: Dataset
@@ -39,24 +39,24 @@ class EffectsView:
     notes: list[str]
 
 
-@dataclass(frozen=True, eq=False)
-class AdditiveView(EffectsView):
-    """What the summary of an additive model shows."""
+class CurveSummary(NamedTuple):
+    """What a summary shows of a model's one smooth."""
 
-    # For each smooth term, as text: its name, window, df, χ² and p-value.
-    terms: list[list[str]]
+    points: Points
+    # χ², df and the p-value, for no effect and for linearity.
+    tests: Sequence[tuple[float, float, float]]
+    # The columns of a prediction's ``summary_frame`` that concern the mean.
+    pointwise: Callable[[Points], dict[str, Array]]
+    bias_correction: bool
 
 
 @dataclass(frozen=True, eq=False)
 class SummaryView(EffectsView):
-    """What the summary of a model of one smooth shows."""
+    """What the summary of a regression shows: its smooth `terms`, or its one `curve`."""
 
-    points: Points
-    # χ², df and the p-value, for no effect and for linearity.
-    tests: list[tuple[float, float, float]]
-    # The columns of a prediction's ``summary_frame`` that concern the mean.
-    pointwise: Callable[[Points], dict[str, Array]]
-    bias_correction: bool
+    # For each smooth term, as text: its name, window, df, and its test's χ², df and p-value.
+    terms: list[list[str]]
+    curve: CurveSummary | None
 
 
 class Observations(NamedTuple):
@@ -135,6 +135,8 @@ class ResidualView:
 class SelectionView:
     """A search for the window."""
 
+    # The curve that it is for.
+    title: str
     # As ``results.selection``.
     table: pd.DataFrame
     # Each candidate's score in units of -2 log-likelihood.

@@ -154,8 +154,7 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
     settled = fit.is_linear and not fit.base.linear_terms
     if span and not settled:
         # Real features must not pass for outliers, or for the linear terms.
-        least = pilot_span(fit.base.nobs) if fit.is_linear and fit.base.least_pilot else 0.0
-        window = window.resized(max(pilot(fit).base.window.span or 1.0, least))
+        window = window.resized(pilot(fit).base.window.span or 1.0)
     last = None
     for _ in range(3):
         plain = smooth_part(fit.with_window(window).linearised())

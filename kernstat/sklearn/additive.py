@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernstat.common.arrays import Array
 from kernstat.common.validation import choice
 from kernstat.exceptions import KernstatWarning, warn
-from kernstat.regression.additive import AdditiveModel
-from kernstat.regression.results.additive import AdditiveResults
+from kernstat.regression.presets import AdditiveModel
+from kernstat.regression.results.mean import AdditiveResults
 from kernstat.sklearn.inputs import (
     Categories,
     feature_names,

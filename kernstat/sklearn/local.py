@@ -14,9 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernstat.common.arrays import Array
 from kernstat.common.validation import whole_number
 from kernstat.exceptions import KernstatWarning, warn
-from kernstat.regression.local_polynomial import LocalPolynomial
 from kernstat.regression.options import MAX_PREDICTORS, rows_needed
-from kernstat.regression.semiparametric import Semiparametric
+from kernstat.regression.presets import LocalPolynomial, Semiparametric
 from kernstat.sklearn.inputs import (
     feature_names,
     independent,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from kernstat.common.arrays import Array, Points, count_terms
+from kernstat.common.lazy import cached_property
 from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Spacing
@@ -33,6 +34,11 @@ class Deriv(NamedTuple):
     order: int = 0
     axis: int = 0
     term: str | None = None
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether it is the value of one term, which has mean 0 over the rows."""
+        return self.term is not None and not self.order
 
 
 VALUE = Deriv()
@@ -278,11 +284,6 @@ class Smoother(ABC):
         """Return the fit of the linear terms at each row."""
         return self.points.linear @ self.coefficients(y) if self.linear_terms else 0.0
 
-    @property
-    def least_pilot(self) -> float:
-        """The least span in which a pilot fit is quick."""
-        return 0.0
-
     def at_rows(self, y: Array, rough: bool = False) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1.
 
@@ -298,10 +299,10 @@ class Smoother(ABC):
         """Return the smoother of the local part alone, without any linear terms."""
         return self
 
-    def for_derivative(self, deriv: Deriv) -> Self:
-        """Return the smoother that estimates a derivative, which needs at least its degree."""
+    def for_derivative(self, deriv: Deriv) -> Smoother:
+        """Return the smoother of a centred term, or of a derivative, which needs its degree."""
         if not deriv.order:
-            return self
+            return CentredSmoother.of(self) if deriv.is_centred else self
         window = self.window if deriv.order < self.degree else self.window.undamped()
         return self.but(degree=max(deriv.order, self.degree), window=window.for_slopes())
 
@@ -365,3 +366,99 @@ class Smoother(ABC):
         blocks = list(self.rows(at, deriv))
         stacked = vstack([block.sparse(self.nobs) for block in blocks], format="csr")
         return stacked[np.argsort(np.concatenate([block.points for block in blocks]))]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CentredSmoother(Smoother):
+    """The one smooth term of another smoother, with mean 0 over the rows.
+
+    Its l is the whole fit's at the mean of any linear terms, less the mean of the rows of L.
+
+    Attributes
+    ----------
+    whole : Smoother
+        The smoother of the whole fit.
+    shares : ndarray
+        The weight of each row in that mean.
+    """
+
+    whole: Smoother
+    shares: Array
+
+    @classmethod
+    def of(cls, whole: Smoother, shares: Array | None = None) -> Self:
+        """Centre a smoother, by default with every row counted alike."""
+        shares = np.full(whole.nobs, 1 / whole.nobs) if shares is None else shares
+        return cls(whole=whole, shares=shares, points=whole.points, **whole.options())
+
+    @cached_property
+    def _level(self) -> Array:
+        """The l of the mean of the fit."""
+        return self.whole.transpose(None, self.shares[None])[0]
+
+    def _at(self, at: Points | None) -> Any:
+        if not self.linear_terms:
+            return at
+        at = self.points if at is None else at
+        return replace(at, linear=np.tile(self.shares @ self.points.linear, (len(at), 1)))
+
+    def evaluate(
+        self,
+        at: Points | None,
+        y: Sequence[Array] = (),
+        v: Sequence[Array] = (),
+        deriv: Deriv = VALUE,
+    ) -> Estimates:
+        """Return l'y for each `y`, and Σ l_i² v_i for each `v`."""
+        columns = [*y, *(self._level * each for each in v)]
+        values, variances, leverage = self.whole.evaluate(self._at(at), columns, v)
+        levels = np.reshape([self._level @ each for each in columns], (-1, 1))
+        variances = variances - 2 * values[len(y) :] + levels[len(y) :]
+        return Estimates((values - levels)[: len(y)], variances, leverage)
+
+    def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
+        """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
+        return self.whole.transpose(self._at(at), u) - np.outer(u.sum(axis=1), self._level)
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        step = 1 + (1 << 20) // self.nobs
+        for where in np.split(np.arange(len(at)), range(step, len(at), step)):
+            l = self.whole.matrix(self._at(at[where])) - self._level
+            yield Rows(where, np.arange(self.nobs)[None], l)
+
+    def but(self, **changes: Any) -> Self:
+        """Return the term of a copy with some attributes changed."""
+        return self.of(self.whole.but(**changes), self.shares)
+
+    def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
+        """Return the term of a cheaper smoother, and any cells that it is on."""
+        whole, cells = self.whole.coarse(size)
+        return self.of(whole, self.shares if cells is None else cells.total(self.shares)), cells
+
+    def local(self) -> Smoother:
+        """Return the smoother of the local part alone."""
+        return self.whole.local()
+
+    @property
+    def places(self) -> Partition:
+        """The sets of rows that share their predictors and levels."""
+        return self.whole.places
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the data as a whole identify."""
+        return self.whole.max_degree
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether results at the rows of the data are interpolated."""
+        return self.whole.interpolated
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the bandwidths of the smooth."""
+        return self.whole.bandwidths(at)
+
+    def unbridged(self, at: Points) -> Array:
+        """Return which points lie in a gap that their window does not bridge."""
+        return self.whole.unbridged(at)

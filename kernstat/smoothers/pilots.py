@@ -10,7 +10,7 @@ def pilot(fit: Fit) -> Fit:
     """Return a fit with a small window, whose residuals hold little signal."""
     base = fit.base
     rows = max(2 * base.nobs**0.5, 20) * (1 + base.local().terms(base.degree)) / 3
-    rows = max(rows, base.nobs * max(fit.least_pilot, base.least_pilot if base.on_line else 1 / 25))
+    rows = max(rows, base.nobs * max(fit.least_pilot, 0.0 if base.on_line else 1 / 25))
     return fit.with_window(Nearest(min(rows / base.nobs, 1.0), base.window.lambdas))
 
 

@@ -27,9 +27,12 @@ class PartialSmoother(Smoother):
     ----------
     template : Smoother
         A smoother on the predictors of the smooth term, whose options this one overrides.
+    kept_rows : ndarray, optional
+        The B of a coarser fit, which serves this one too.
     """
 
     template: Smoother
+    kept_rows: Array | None = None
 
     @classmethod
     def around(cls, template: Smoother, linear: Columns) -> PartialSmoother:
@@ -58,22 +61,22 @@ class PartialSmoother(Smoother):
     @cached_property
     def coefficient_rows(self) -> Array:
         """B, with a row for each linear coefficient."""
+        if self.kept_rows is not None:
+            return self.kept_rows
         return self._solver - self.local().transpose(None, self._solver)
 
     def coefficients(self, y: Array) -> Array:
         """Return β, for which B itself is not needed."""
         return self._solver @ (y - self.local().apply(None, y))
 
-    def _combined(self, gaps: Array) -> Array:
-        """Return some combinations of the rows of B."""
-        return gaps @ self.coefficient_rows
-
     def refined(self, **changes: Any) -> Self:
         """Return a copy with a finer local fit, which on large data keeps this one's β."""
-        finer = self.but(**changes)
-        if self.nobs > sizes.LARGE_ROWS:
-            vars(finer)["coefficient_rows"] = self.coefficient_rows
-        return finer
+        kept = self.coefficient_rows if self.nobs > sizes.LARGE_ROWS else None
+        return replace(self, kept_rows=kept, **changes)
+
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed, which has a β of its own."""
+        return replace(self, kept_rows=None, **changes)
 
     @property
     def places(self) -> Partition:
@@ -114,7 +117,7 @@ class PartialSmoother(Smoother):
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         back = self.local().transpose(at, u, deriv)
         own = 0.0 if deriv.order else u @ (self.points if at is None else at).linear
-        return back + self._combined(own - back @ self.points.linear)
+        return back + (own - back @ self.points.linear) @ self.coefficient_rows
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
         """Yield l at every point, in blocks of bounded size."""
@@ -122,7 +125,7 @@ class PartialSmoother(Smoother):
         for start in range(0, len(at), step):
             where = np.arange(start, min(start + step, len(at)))
             l = local.matrix(at[where], deriv)
-            l += self._combined(self._linear(at[where], deriv).T - l @ self.points.linear)
+            l += (self._linear(at[where], deriv).T - l @ self.points.linear) @ self.coefficient_rows
             yield Rows(where, np.arange(self.nobs)[None], l)
 
     def bandwidths(self, at: Points) -> Array:

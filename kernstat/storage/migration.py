@@ -45,10 +45,63 @@ def _compact_discontinuity(state: State) -> State:
     return state | {"estimates": {name: state["estimate"]}, "reported": name}
 
 
+def _term(state: State, period: float | None) -> State:
+    options = {k: v for k, v in state["options"].items() if k not in ("robust_iter", "exact")}
+    kept: State = {key: state[key] for key in ("functions", "widths") if key in state}
+    return {"name": None, "options": options | {"period": period}, **kept}
+
+
+def _one_smooth(state: State) -> State:
+    whole = {key: state["options"][key] for key in ("robust_iter", "exact")}
+    loss = {"family": state.get("family"), "alpha": None}
+    return {"data": state["data"], "terms": [_term(state, None)], **loss, **whole}
+
+
+def _sum_of_terms(state: State) -> State:
+    terms = [_term(each, each["period"]) for each in state["terms"]]
+    # An α that is to be estimated is now stored as the value to start from.
+    loss = {"family": state["family"], "alpha": 0.5 if state["alpha"] else None}
+    return {"data": state["data"], "terms": terms, **loss, "robust_iter": 0, "exact": False}
+
+
+def _fits(state: State, knots: int | None, fits: list[State]) -> State:
+    kept = {key: state[key] for key in ("model", "errors", "own") if key in state}
+    return kept | {"knots": knots, "fits": fits}
+
+
+def _on_knots(loss: State, windows: list[State]) -> State:
+    """Return a fit whose searches were not kept."""
+    search: State = {"tried": [], "bound": None, "method": {}}
+    selections = [{"window": each, **search} for each in windows]
+    return {"loss": loss, "selections": selections}
+
+
+def _local_results(state: State) -> State:
+    return _fits(state, None, [{"loss": {}, "selections": [state["selection"]]}])
+
+
+def _additive_results(state: State) -> State:
+    # Every additive model ran on knots, and keeps its curves there.
+    loss = {} if state["alpha"] is None else {"alpha": state["alpha"]}
+    return _fits(state, 0, [_on_knots(loss, state["windows"])])
+
+
+def _quantile_results(state: State) -> State:
+    pairs = zip(state["q"], state["windows"], strict=True)
+    return _fits(state, 0, [_on_knots({"q": q}, windows) for q, windows in pairs])
+
+
 # From format 2 to 3, for each kind whose state changed. The state is decoded, so it holds arrays,
 # and any model that it nests is already migrated and built.
 _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
     "CompactDiscontinuity": _compact_discontinuity,
+    **dict.fromkeys(
+        ("LocalPolynomial", "NadarayaWatson", "Loess", "Semiparametric", "LocalGLM"), _one_smooth
+    ),
+    **dict.fromkeys(("AdditiveModel", "LocalQuantile"), _sum_of_terms),
+    **dict.fromkeys(("LocalResults", "LocalGLMResults"), _local_results),
+    "AdditiveResults": _additive_results,
+    **dict.fromkeys(("QuantileResults", "QuantileCurves"), _quantile_results),
 }
 
 

@@ -14,6 +14,7 @@ import kernstat as ks
 from kernstat import sizes
 from kernstat.common.lazy import cached_property
 from kernstat.inference.family import Response
+from kernstat.regression.losses.family import FamilyLoss
 from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.smoothers.base import VALUE
 from kernstat.smoothers.fit import LinearFit
@@ -62,14 +63,9 @@ class Scored(LikelihoodFit):
 def partial_logit(formula, data):
     res = ks.semipar(formula, data, **WIDE).fit(**PLAIN)
     response = Response(sm.families.Binomial())
-    estimation = replace(
-        res._estimation,
-        errors=replace(res._estimation.errors, scale=1.0),
-        started=(
-            Scored(res._fit.base, res._fit.y, response=response, exact=True),
-            res._estimation.order,
-        ),
-    )
+    estimation = replace(res._estimation, errors=replace(res._estimation.errors, scale=1.0))
+    estimation.fit = Scored(res._fit.base, res._fit.y, response=response, exact=True)
+    estimation.loss = FamilyLoss(response.family)
     return ks.LocalGLMResults(res.model, estimation)
 
 

@@ -29,7 +29,6 @@ def test_robust_errors_and_formulas(model):
 @pytest.mark.parametrize(
     ("build", "formula", "family"),
     [
-        (ks.local_glm, "y ~ x", "negativebinomial"),
         (ks.local_glm, "y ~ x", "nb"),
         (ks.gam, "y ~ lo(x)", "nb"),
         (ks.locpoly, "y ~ x", "negativebinomial"),

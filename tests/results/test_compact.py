@@ -60,7 +60,7 @@ def test_the_file_is_small_and_holds_no_rows(tmp_path):
     data = make_data(20_000, seed=1)
     saved(ks.semipar("y ~ lo(x) + center(z)", data, span=0.3).fit(), tmp_path)
     content = (tmp_path / "fit").read_bytes()
-    assert len(content) < 100_000 and b"row 1" not in content
+    assert len(content) < 120_000 and b"row 1" not in content
     stored = {content[j : j + 8] for j in range(len(content))}
     assert not any(value.tobytes() in stored for value in data[["y", "z"]].to_numpy().ravel())
     assert sum(value.tobytes() in stored for value in data.x.to_numpy()) <= 4

@@ -1,7 +1,6 @@
 """A new loss or window needs no edit to the results, the tables or the plots."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat.common.lazy import cached_property
-from kernstat.regression import estimation
+from kernstat.regression import estimation, options, terms
+from kernstat.regression.losses.base import Loss
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.windows import Window
 from tests.kinds import assert_usable, at, kinds, sample
@@ -42,9 +42,16 @@ class ExpectileFit(Fit):
         return self.working.fitted
 
 
+class ExpectileLoss(Loss):
+    has_knots = is_likelihood = False
+
+    def on_rows(self, smoother, y, offset, exact):
+        return ExpectileFit(smoother, y, level=0.9)
+
+
 class Expectile(ks.LocalPolynomial):
-    def _loss(self, options):
-        return partial(ExpectileFit, level=0.9)
+    def _loss(self, data, options):
+        return ExpectileLoss()
 
 
 def widening(x):
@@ -64,8 +71,8 @@ def new_window(monkeypatch):
     def window_of(span, bandwidth, lambdas):
         return Widening(bandwidth, lambdas) if np.ndim(bandwidth) else old(span, bandwidth, lambdas)
 
-    old = ks.models.options.window_of
-    monkeypatch.setattr(ks.models.options, "window_of", window_of)
+    old = options.window_of
+    monkeypatch.setattr(options, "window_of", window_of)
 
 
 @pytest.fixture(autouse=True)
@@ -85,9 +92,9 @@ def assert_shown(res):
     return text
 
 
-@pytest.mark.parametrize("options", [{}, {"span": 0.2}, {"span": "aicc"}], ids=str)
-def test_a_new_loss_has_a_summary_a_band_and_plots(options):
-    res = Expectile.from_formula("y ~ x", sample(n=1000), **options).fit()
+@pytest.mark.parametrize("keywords", [{}, {"span": 0.2}, {"span": "aicc"}], ids=str)
+def test_a_new_loss_has_a_summary_a_band_and_plots(keywords):
+    res = Expectile.from_formula("y ~ x", sample(n=1000), **keywords).fit()
     assert "Expectile" in assert_shown(res)
     band = res.conf_band()
     above = band["corrected"] - 10 - np.sin(2 * np.pi * band.x)
@@ -104,13 +111,13 @@ def test_a_new_window_has_a_summary_a_band_and_plots():
 
 
 def gaussian_on_large_data(build, bandwidth=0.02):
-    model = build("y ~ x", sample(n=100_000), kernel="gaussian", bandwidth=bandwidth)
+    model = build("y ~ x", sample(n=110_000), kernel="gaussian", bandwidth=bandwidth)
     return model.fit(cov_type="local").predict(at([0.25, 0.75])).to_numpy()
 
 
 def test_only_least_squares_predicts_without_sorting(monkeypatch):
     expectile = gaussian_on_large_data(Expectile.from_formula)
-    monkeypatch.setattr(estimation.Specification, "start", lambda *_: pytest.fail("It sorted."))
+    monkeypatch.setattr(terms, "local_smoother", lambda *_: pytest.fail("It sorted."))
     assert_allclose(expectile - gaussian_on_large_data(ks.locpoly), 0.3 * EXPECTILE, atol=0.02)
 
 
@@ -120,7 +127,7 @@ def test_a_new_window_is_not_taken_for_a_fixed_one_on_large_data():
     assert_allclose(gaussian_on_large_data(ks.locpoly), same)
 
 
-@kinds(but=["gam"])
+@kinds()
 def test_a_plot_does_not_compute_the_effects(model, monkeypatch):
     monkeypatch.setattr(estimation, "average_effects", lambda _: pytest.fail("It did."))
     res = model(sample()).fit()

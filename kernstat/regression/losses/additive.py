@@ -7,7 +7,6 @@ from itertools import product
 from typing import cast
 
 import numpy as np
-from scipy import special
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
@@ -122,28 +121,15 @@ class AdditiveFit(LikelihoodFit):
         """The influence of each row on its own fitted value."""
         return self.working.hat
 
+    @property
+    def trace(self) -> float:
+        """Tr L, with no pass over the rows."""
+        smoother = cast(AdditiveSmoother, self.working.smoother)
+        return float(smoother.traces.sum() + smoother.design.rank)
+
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate on the scale of the link, without any offset."""
         return self.working.predict(at, deriv)
 
-    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> None:  # type: ignore[override]
+    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> None:
         """Return None, since no window is a model by itself."""
-
-    def overdispersion(self, fitted: float) -> float:
-        """Return the negative binomial's α by maximum likelihood, after so many `fitted` df."""
-        from scipy.optimize import minimize_scalar
-
-        y, mean, weights = self.y, self.fitted, 1 / self.base.unit_variance
-        values, index = np.unique(y, return_inverse=True)
-        counts = np.bincount(index, weights)
-
-        def cost(log: float) -> float:
-            alpha, size = np.exp(log), np.exp(-log)
-            gammas = counts @ (
-                special.gammaln(values + size) - special.gammaln(size) + values * log
-            )
-            logs = np.log1p(alpha * mean)
-            # Cox and Reid's adjustment, with the degrees of freedom spread evenly over the rows.
-            return float(weights @ ((y + size) * logs) - gammas - fitted * logs.mean() / 2)
-
-        return float(np.exp(minimize_scalar(cost, bounds=(-12, 6), method="bounded").x))

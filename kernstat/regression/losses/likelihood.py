@@ -149,6 +149,11 @@ class LikelihoodFit(Fit):
         """The influence of each row on its own fitted value."""
         return np.clip(self.base.weighted(self._at_rows[2] * self._linearised[0]), 0, 1)
 
+    @property
+    def trace(self) -> float:
+        """Tr L."""
+        return float(self.hat.sum())
+
     @cached_property
     def pearson(self) -> float:
         """The sum of the squared Pearson residuals."""
@@ -173,13 +178,17 @@ class LikelihoodFit(Fit):
 
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate on the scale of the link, without any offset."""
-        return self.sandwich(at, deriv)[0]
+        values = self._in_windows(at, deriv._replace(term=None))[0]
+        return values - self._at_rows[0].mean() if deriv.is_centred else values
 
-    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
+    def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array | None:
         """Return the estimates and their variances at a dispersion of 1, as two rows."""
+        return None if deriv.is_centred else self._in_windows(at, deriv)
+
+    def _in_windows(self, at: Points | None, deriv: Deriv) -> Array:
         if at is None and deriv == VALUE:
             return self._at_rows[:2]
-        windows = self._windows.for_derivative(deriv)
+        windows = cast(SurfaceSmoother, self._windows.for_derivative(deriv))
         if at is None and self.interpolated:
             return self._plan.like(windows, deriv).table()[:2]
         if (

@@ -12,15 +12,115 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
+from kernstat.data import Dataset
 from kernstat.inference.covariance import Covariance, Spread
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.family import Response
+from kernstat.inference.pointwise import Inference
 from kernstat.regression.additive_inference import AdditiveInference
 from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.base import Knots, Loss, Particulars, working_residuals
 from kernstat.regression.losses.check import CheckLoss, check, spread_of
 from kernstat.regression.losses.exact_quantile import local_quantiles
+from kernstat.regression.losses.scales import Affine, Clipped, Place, Scale
+from kernstat.report.text import fixed, number
+from kernstat.report.views import Observations
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.criteria import Criteria
-from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.windows import Window
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileLoss(Loss):
+    """The check loss of the quantile `q`, for a response that is rounded to a `step` or not."""
+
+    has_rows = has_linear_rows = is_likelihood = False
+    step: float
+    q: float = 0.5
+
+    def check(self, data: Dataset, on_knots: bool) -> None:
+        """Refuse absorbed effects."""
+        if data.absorbed:
+            raise ValueError(
+                "Effects cannot be absorbed from a quantile. Write the factor as C(g), which needs "
+                "many rows at each level."
+            )
+
+    def on_knots(self, terms: Knots, windows: Sequence[Window], **options: Any) -> QuantileFit:
+        """Return the fit of the quantile."""
+        return QuantileFit(
+            terms.smoother(windows),
+            terms.y,
+            response=Response(self.family),
+            exact=True,
+            q=self.q,
+            step=self.step,
+            of_spread=terms.pilot(windows),
+            windows=terms.given_window(windows),
+            **{"tolerance": 1e-8, **options},
+        )
+
+    def least_span(self, nobs: int) -> float:
+        """Return the span that holds enough rows beyond the quantile."""
+        return tuning.ROWS_BEYOND / (nobs * min(self.q, 1 - self.q))
+
+    def parameters(self) -> dict[str, float]:
+        """Return the quantile."""
+        return {"q": self.q}
+
+    def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
+        """Take the working weights as precisions, unless the user's own multiply them."""
+        return replace(errors, scale=1.0) if data.weights is None else replace(errors, sampled=True)
+
+    def inference(self, fit: Fit, errors: ErrorModel, on_knots: bool) -> Inference:
+        """Return a fit with the model of its errors."""
+        return QuantileInference(fit, errors)
+
+    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
+        """Return the scale of the response, within any limits that it has."""
+        if deriv.order:
+            return Affine()
+        if place.offset is not None and place.offset.any():
+            return Affine(place.offset)
+        return Clipped(cast(QuantileFit, fit).confined)
+
+    def null_loss(self, fit: Fit) -> float:
+        """Return the check loss of the best constant."""
+        order = np.argsort(fit.y)
+        upto = np.cumsum(1 / fit.base.unit_variance[order])
+        best = fit.y[order[np.searchsorted(upto, self.q * upto[-1])]]
+        return cast(QuantileFit, fit).loss_of(best)
+
+    def particulars(self, fit: Fit, errors: ErrorModel, explained: float) -> Particulars:
+        """Return the quantile's part of the summary."""
+        below = np.average(fit.y < fit.fitted, weights=fit.base.weights)
+        note = f"The response is rounded, so each value is spread over its step of {self.step:.4g}."
+        return Particulars(
+            statistics=[
+                ("Pseudo R-squared", fixed(explained)),
+                ("Check Loss", number(fit.criteria.loss, 5)),
+                ("Share Below", fixed(float(below))),
+            ],
+            settings=[("Quantile", f"{self.q:g}")],
+            notes=[note] * bool(self.step),
+            weights="weights of the loss",
+            known="a spread that changes smoothly",
+        )
+
+    def residuals(self, fit: Fit) -> tuple[str, Array]:
+        """Return the residuals over their spread."""
+        spread = cast(QuantileFit, fit).spread(None)
+        return "Residual over the spread", (fit.y - fit.fitted) / spread
+
+    def pulls(self, fit: Fit) -> Array:
+        """Return the working residuals at a weight of 1."""
+        return fit.working.resid / np.sqrt(fit.working.base.unit_variance)
+
+    def observations(self, fit: Fit) -> Observations:
+        """Return the rows. Bins take working residuals, as a mean is not the quantile."""
+        return super().observations(fit)._replace(in_bins=working_residuals(fit))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +259,11 @@ class QuantileFit(AdditiveFit):
 
         return Criteria(n, float(self.hat.sum()), loss, float(llf), left_out)
 
+    @property
+    def pearson(self) -> float:  # type: ignore[override]
+        """The sum of the squared working residuals."""
+        return self.working.ssr
+
     def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
         """Fit a global design to the working response; return its weights and residuals."""
         return self.working.null_residuals(design)
@@ -166,13 +271,6 @@ class QuantileFit(AdditiveFit):
     def loss_of(self, values: Array | float) -> float:
         """Return the weighted check loss of some estimates."""
         return float(self.base.weighted(check(self.y - values, self.q)).sum())
-
-    @cached_property
-    def null_loss(self) -> float:
-        """The check loss of the best constant."""
-        order = np.argsort(self.y)
-        upto = np.cumsum(1 / self.base.unit_variance[order])
-        return self.loss_of(self.y[order[np.searchsorted(upto, self.q * upto[-1])]])
 
 
 class QuantileInference(AdditiveInference):

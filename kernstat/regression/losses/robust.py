@@ -10,6 +10,9 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
+from kernstat.inference.errors import ErrorModel
+from kernstat.regression.losses.base import Loss, Particulars
+from kernstat.report.wording import counted
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.criteria import Criteria
@@ -19,6 +22,30 @@ from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14
+# The summary counts the rows under this weight as outliers.
+LOW_WEIGHT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class RobustLoss(Loss):
+    """Least squares after some `steps` of reweighting."""
+
+    has_knots = is_likelihood = False
+    steps: int
+
+    def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
+        """Return the robust fit."""
+        return RobustFit(smoother, y, steps=self.steps)
+
+    def particulars(self, fit: Fit, errors: ErrorModel, explained: float) -> Particulars:
+        """Return the statistics of least squares, with the steps and the outliers."""
+        low = counted(int(np.count_nonzero(fit.robust_weights < LOW_WEIGHT)), "row")
+        note = (
+            f"The robust fit gave {low} a weight below {LOW_WEIGHT} (see robust_weights). "
+            "R-squared, sigma and the criteria discount outliers too."
+        )
+        found = super().particulars(fit, errors, explained)
+        return replace(found, settings=[("Robust Steps", self.steps)], notes=[note])
 
 
 class Step(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import serial_blas
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.errors import ErrorModel
-from kernstat.regression.additive_estimation import AdditiveEstimation, Piece, Terms
-from kernstat.regression.additive_windows import pilot_window, term_window, with_alpha
+from kernstat.regression.additive_windows import pilot_window, term_selection
+from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.base import Loss
 from kernstat.regression.partitioned.cells import Cells, Pooling
 from kernstat.regression.partitioned.curve import CellVariance
 from kernstat.regression.partitioned.dependence import Dependence
@@ -22,68 +23,66 @@ from kernstat.regression.partitioned.knots import Predictor, Report, Step, Summe
 from kernstat.regression.partitioned.model import Job
 from kernstat.regression.partitioned.scores import Likelihood
 from kernstat.regression.partitioned.stand_ins import errors_on, remarks
-from kernstat.regression.results.additive import AdditiveResults
 from kernstat.regression.results.partitioned import Carried
+from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother, DivergenceError
-from kernstat.smoothers.windows import Nearest, Window
 
 MAX_PASSES = 15
 
 
 def fit_terms(
-    job: Job, model: Any, errors: ErrorModel, dependence: Dependence | None
-) -> tuple[AdditiveResults, Carried]:
-    """Return the results on the sample's rows, with the sums of all, and what predicts."""
-    weighted, is_sum = job.rows.weighted(model.data), model is job.model
-    terms = Terms(replace(model.specification, data=weighted))
-    errors = replace(errors, selected=any(each.smooth.options.selector for each in terms.pieces))
+    job: Job, errors: ErrorModel, dependence: Dependence | None
+) -> tuple[Estimation, Carried]:
+    """Return the fit on the sample's rows, with the sums of all, and what predicts."""
+    model = job.model.specification
+    # The knots are those of memory, and finer for a lone smooth, which memory fits on the rows.
+    is_sum = not model.allows_rows or bool(model.data.linear_names)
+    least = sizes.LONE_KNOTS * (model.allows_rows and is_sum)
+    terms = KnotTerms(replace(model, data=job.rows.weighted(model.data)), least)
     pilot = _pilot(job, terms)
     terms = _on_cells(terms, pilot.cells, 1 if is_sum else sizes.LONE_FINER)
-    windows = [_window(terms, j, pilot, errors, dependence) for j in range(len(terms.pieces))]
+    selections = [_selection(terms, j, pilot, errors, dependence) for j in range(len(terms.pieces))]
 
-    fit = terms.fit(windows, pilot.alpha)
+    fit = terms.fit(pilot.loss, [each.window for each in selections])
     step = Step(pilot.step.likelihood, pilot.predictor.on(_smoother(fit).layout))
     fit, step, sums = _scored(job, fit, step, Report(errors, dependence, is_sum))
 
-    specification = replace(model.specification, data=job.data(sums["nobs"]))
-    parts = (specification, errors, Selection(Nearest(1.0)))
-    estimation = AdditiveEstimation(*parts, terms=terms, windows=windows, alpha=pilot.alpha)
+    model = replace(model, data=job.data(sums["nobs"]), loss=pilot.loss)
+    estimation = Estimation(model, errors, terms, selections)
     noise = None if is_sum else _noise(terms.pieces[0], pilot.cells[0], errors)
-    null = _settle(estimation, fit, step, sums, noise)
-    results = AdditiveResults(model, estimation)
-    vars(results)["null_deviance"] = null
+    estimation.null_loss = _settle(estimation, fit, step, sums, noise)
     predictor = Predictor.of(fit.working)
-    return results, Carried(predictor, predictor)
+    return estimation, Carried(predictor, predictor)
 
 
 class _Pilot(NamedTuple):
-    """The first pass and its sums, the fit that it leads to, each curve's cells, and any α."""
+    """The first pass and its sums, the fit that it leads to, each curve's cells, and the loss."""
 
     step: Step
     sums: Sums
     predictor: Predictor
     cells: list[Cells]
-    alpha: float | None
+    loss: Loss
 
 
-def _pilot(job: Job, terms: Terms) -> _Pilot:
+def _pilot(job: Job, terms: KnotTerms) -> _Pilot:
     """Fit the sample, and take one step from there on all the rows, in narrow windows."""
-    sample, (start, alpha) = terms.specification.data, _on_sample(terms)
+    sample, (loss, start) = terms.specification.data, _on_sample(terms)
     assert sample.y is not None
     likelihood = Likelihood.near(start.response, sample.y, sample.weights, sample.offset)
     share = job.source.survey.nobs / len(sample.points)
     terms = _with_pieces(terms, [p._replace(nobs=share * p.nobs) for p in terms.pieces])
-    fit = terms.fit([terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)], alpha)
+    fit = terms.fit(loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)])
     poolings = tuple(_pooling(piece, len(terms.pieces)) for piece in terms.pieces)
     step = Step(likelihood, Predictor.of(start.working).on(_smoother(fit).layout), True, poolings)
     sums = job.rows.total(step)
     cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(poolings)]
-    return _Pilot(step, sums, Predictor.of(summed(fit, step.predictor, sums).working), cells, alpha)
+    return _Pilot(step, sums, Predictor.of(summed(fit, step.predictor, sums).working), cells, loss)
 
 
-def _on_cells(terms: Terms, cells: list[Cells], finer: int) -> Terms:
+def _on_cells(terms: KnotTerms, cells: list[Cells], finer: int) -> KnotTerms:
     """Return the terms with spans measured as among all the rows, and `finer` times the knots."""
     pieces = []
     for piece, own in zip(terms.pieces, cells, strict=True):
@@ -94,7 +93,7 @@ def _on_cells(terms: Terms, cells: list[Cells], finer: int) -> Terms:
 
 
 def _settle(
-    estimation: AdditiveEstimation,
+    estimation: Estimation,
     fit: AdditiveFit,
     step: Step,
     sums: Sums,
@@ -133,20 +132,18 @@ def _smoother(fit: AdditiveFit) -> AdditiveSmoother:
     return cast(AdditiveSmoother, fit.base)
 
 
-def _on_sample(terms: Terms) -> tuple[AdditiveFit, float | None]:
-    """Return a fit to start from, and any negative binomial's α."""
+def _on_sample(terms: KnotTerms) -> tuple[Loss, AdditiveFit]:
+    """Return the loss with any negative binomial's α, and a fit to start from."""
     windows = [terms.limited(j, p.pilot(2 * p.pilot_span)) for j, p in enumerate(terms.pieces)]
-    if not terms.specification.estimates_alpha:
-        return terms.fit(windows, None, tolerance=0.1), None
-    return with_alpha(terms, windows, terms.fit(windows, 0.5, tolerance=0.1), 8)
+    loss = terms.specification.loss
+    return refitted(terms, loss, windows, 8, terms.fit(loss, windows, tolerance=0.1))
 
 
-def _with_pieces(terms: Terms, pieces: list[Piece]) -> Terms:
+def _with_pieces(terms: KnotTerms, pieces: list[Piece]) -> KnotTerms:
     """Return the terms with other pieces, whose knots are few enough for a worker to sum over."""
     most = (min(sizes.PARTITIONED_KNOTS / max(len(pieces), 1), sizes.MAX_KNOTS) / sizes.KNOTS) ** 4
-    other = Terms(terms.specification)
-    vars(other)["pieces"] = [piece._replace(nobs=min(piece.nobs, most)) for piece in pieces]
-    return other
+    pieces = [piece._replace(nobs=min(piece.nobs, most)) for piece in pieces]
+    return KnotTerms(terms.specification, terms.least_knots, pieces)
 
 
 def _pooling(piece: Piece, curves: int) -> Pooling:
@@ -166,19 +163,19 @@ def _partial_fit(j: int, pilot: _Pilot, at: Points) -> Array:
 
 
 @serial_blas()
-def _window(
-    terms: Terms, j: int, pilot: _Pilot, errors: ErrorModel, dependence: Dependence | None
-) -> Window:
+def _selection(
+    terms: KnotTerms, j: int, pilot: _Pilot, errors: ErrorModel, dependence: Dependence | None
+) -> Selection:
     """Return one curve's window, which if it is not given is chosen on the nodes of its cells."""
     piece, cells = terms.pieces[j], pilot.cells[j]
     if piece.smooth.options.is_settled:
-        return terms.limited(j, piece.smooth.options.window)
+        return Selection(terms.limited(j, piece.smooth.options.window))
     nodes = cells.nodes(sampled=errors.sampled)
     base = piece.smoother.reduced(nodes.points, nodes.weights)
     partial = LinearFit(base, nodes.y + _partial_fit(j, pilot, nodes.points))
     timed = dependence and dependence.time and piece.smooth.term.numeric == dependence.time[:1]
     assumed = errors_on(cells, nodes, errors, dependence if timed else None)
-    return terms.limited(j, term_window(piece, partial, assumed))
+    return term_selection(terms, j, partial, assumed)
 
 
 def _scored(

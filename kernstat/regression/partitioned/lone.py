@@ -12,9 +12,10 @@ from kernstat import sizes
 from kernstat.common.arrays import Chunk, Points
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.family import Response, as_family
+from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.base import is_binary
 from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling
 from kernstat.regression.partitioned.curve import PooledInference, Residuals, knots_for
@@ -23,24 +24,21 @@ from kernstat.regression.partitioned.model import Job
 from kernstat.regression.partitioned.scores import Likelihood
 from kernstat.regression.partitioned.stand_ins import errors_on, remarks
 from kernstat.regression.results.partitioned import Carried
-from kernstat.regression.results.plots import is_binary
 from kernstat.regression.smoothness import choose
+from kernstat.regression.specification import Specification
+from kernstat.regression.terms import RowTerms, local_smoother
 from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
 from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.order import Order
 
 
-def _response(model: Any) -> Response:
-    return Response(getattr(model, "family", None) or as_family("gaussian"))
-
-
-def fits_on_cells(model: Any) -> bool:
+def fits_on_cells(model: Specification) -> bool:
     """Return whether the cells of a model's one smooth hold all that its fit needs."""
-    response, data = _response(model), model.data
+    response, data = Response(model.loss.family), model.data
     rates = response.name == "Poisson" and response.is_log
-    return not data.linear_names and (data.offset is None or rates)
+    alone = model.is_plain and not (data.linear_names or model.loss.estimated)
+    return alone and (data.offset is None or rates)
 
 
 def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
@@ -53,21 +51,22 @@ def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
 
 
 def fit_smooth(
-    job: Job, kind: Any, errors: ErrorModel, dependence: Dependence | None
-) -> tuple[Any, Carried]:
-    """Return results of some `kind` on the cells' nodes, and what predicts on the workers."""
-    specification, sample, response = job.model.specification, job.model.data, _response(job.model)
-    options, d = specification.options, len(sample.numeric)
+    job: Job, errors: ErrorModel, dependence: Dependence | None
+) -> tuple[Estimation, Carried]:
+    """Return the fit on the cells' nodes, and what predicts on the workers."""
+    specification, sample = job.model.specification, job.model.data
+    (smooth,), response = specification.smooths, Response(specification.loss.family)
+    options, d = smooth.options, len(sample.numeric)
     pooling = Pooling.over(sample.points, sizes.PARTITIONED_CELLS << (d - 1))
     centre = float(np.median(sample.y)) if response.is_least_squares else 0.0
     cells = pooling.cells(job.rows.total(partial(_measure, pooling, centre)))
 
     nodes = cells.nodes(_limits(response, sample.y), errors.sampled)
     nodes = nodes._replace(y=nodes.y + centre)
-    ruler = specification.smoother(cells.ruler(), None, True)[0]
-    fit: Fit = specification.loss(ruler.reduced(nodes.points, nodes.weights), nodes.y, None)
+    ruler = local_smoother(smooth, cells.ruler(), exact=False)[0]
+    on_nodes = ruler.reduced(nodes.points, nodes.weights)
+    fit = specification.loss.on_rows(on_nodes, nodes.y, None, False)
     fit = replace(fit, on_cells=True) if isinstance(fit, LikelihoodFit) else fit
-    errors = replace(errors, selected=options.selector is not None)
     assumed, selection = errors_on(cells, nodes, errors, dependence), Selection(options.window)
     if assumed.cov_type == "HAC":
         # The nodes of a trend are a series of their own, which needs no blocks.
@@ -89,13 +88,12 @@ def fit_smooth(
         fit, errors, cells=cells, nodes=nodes, ruler=ruler, residuals=residuals, sums=sums
     )
     specification = replace(specification, data=job.data(sums["nobs"]))
-    estimation = Estimation(specification, errors, selection, (fit, Order(None)))
+    estimation = Estimation(specification, errors, RowTerms(specification), [selection])
     estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
     said = remarks(inference.note, f"{len(cells.counts):,} cells", "points are means of cells")
     estimation.remarks = said._replace(shown=_means(cells, centre, residuals, sample.y))
-    results = kind(job.model, estimation)
-    vars(results)["null_deviance"] = null
-    return results, Carried(residuals.fitted, replace(fit).predict)
+    estimation.order, estimation.null_loss = Order(None), null
+    return estimation, Carried(residuals.fitted, replace(fit).predict)
 
 
 def _residuals(

@@ -13,13 +13,11 @@ from scipy import special
 from kernstat.common.arrays import Array
 from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
-from kernstat.regression.additive_estimation import AdditiveEstimation
 from kernstat.regression.additive_inference import OnKnots
-from kernstat.regression.additive_tests import test_curves
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.partitioned import PartitionedResults
-from kernstat.regression.results.results import LocalResults
-from kernstat.regression.specification import Options
+from kernstat.regression.results.results import RegressionResults
 
 
 def anova(*results: Any) -> pd.DataFrame:
@@ -85,7 +83,7 @@ def _has_own_alphas(results: Sequence[Any]) -> bool:
     """Return whether the fits are negative binomials whose deviances are at different α."""
     families = [getattr(result.model, "family", None) for result in results]
     alphas = {getattr(family, "alpha", None) for family in families}
-    if all(getattr(getattr(r, "_estimation", None), "alpha", None) for r in results):
+    if all(isinstance(r, RegressionResults) and r._estimation.loss.estimated for r in results):
         return True
     if len(alphas) > 1:
         raise ValueError(
@@ -97,7 +95,7 @@ def _has_own_alphas(results: Sequence[Any]) -> bool:
 
 def _departure(result: Any) -> str | None:
     """Return what a fit allows for, if anything, that the classical test does not."""
-    local = isinstance(result, LocalResults)
+    local = isinstance(result, RegressionResults)
     if local and result.model.data.sampled:
         return "sampling weights"
     if result.cov_type in ("nonrobust", "fixed scale"):
@@ -113,7 +111,7 @@ def _departure(result: Any) -> str | None:
 
 def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, float]:
     """Return the χ², df and p-value of the terms that one fit adds, under its covariance."""
-    if isinstance(first, LocalResults) and isinstance(second, LocalResults):
+    if isinstance(first, RegressionResults) and isinstance(second, RegressionResults):
         for small, large in permutations([first._estimation, second._estimation]):
             few, many = _smooths(small), _smooths(large)
             names, known = list(large.data.linear_names), set(small.data.linear_names)
@@ -123,8 +121,8 @@ def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, floa
             curves = [j for j, smooth in enumerate(many) if smooth not in few]
             if columns and not curves:
                 return large.effects.wald(columns)
-            if curves and not columns and isinstance(large, AdditiveEstimation):
-                return test_curves(large.inference, curves, "absent")
+            if curves and not columns:
+                return test_smooth(large, curves, "absent")
     raise ValueError(
         f"anova's F test does not hold for {cause}, unless fits with the same cov_type differ "
         "only by added linear terms, or only by added smooths. Use test_term, test_form or "
@@ -146,20 +144,13 @@ def _alike(one: Estimation, other: Estimation) -> bool:
 
 def _smooths(estimation: Estimation) -> list[tuple[Any, ...]]:
     """Return for each curve what was asked of it, in a form that can be compared."""
-
-    def asked(options: Options) -> tuple[Any, ...]:
-        window = options.window.span, str(options.window.bandwidth)
-        return options.degree, options.kernel.name, options.selector, options.target_df, *window
-
-    data = estimation.data
-    if not isinstance(estimation, AdditiveEstimation):
-        return [(tuple(data.names), *asked(estimation.options))]
-    found = []
-    for piece in estimation.terms.pieces:
-        term, own, options = piece.smooth
+    data, found = estimation.data, []
+    for (term, own, options, _), _ in estimation.specification.curves:
         by = [] if term.by_factor is None else [data.factors[term.by_factor].name]
         by += [] if term.by_number is None else [data.numeric[term.by_number].name]
-        found.append((tuple(own.names), tuple(by), term.period, *asked(options)))
+        asked = options.degree, options.kernel.name, options.selector, options.target_df
+        window = options.window.span, str(options.window.bandwidth)
+        found.append((tuple(own.names), tuple(by), term.period, *asked, *window))
     return found
 
 
@@ -172,9 +163,7 @@ def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
     if isinstance(result, PartitionedResults):
         unsupported("anova", "Use test_form or test_term")
-    if isinstance(result, LocalResults) and not (
-        result._estimation.fit.is_linear or hasattr(result, "deviance")
-    ):
+    if isinstance(result, RegressionResults) and not result._estimation.loss.is_likelihood:
         raise TypeError(
             "anova is for least squares and likelihood fits. For others use test_form or test_term."
         )
@@ -187,7 +176,7 @@ def _rows(result: Any) -> Array:
         )
     y, weights = np.ravel(result.model.endog), getattr(result.model, "weights", None)
     weights = getattr(result.model, "iweights", weights)
-    if isinstance(result, LocalResults):
+    if isinstance(result, RegressionResults):
         y, weights = result._estimation.fit.y, result._estimation.fit.base.weights
         if weights is not None and result.model.data.sampled:
             weights = weights / weights.mean()

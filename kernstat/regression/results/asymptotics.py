@@ -20,7 +20,8 @@ from kernstat.smoothers.pilots import smooth_part
 def asymptotic_table(estimation: Estimation, exog: Any, design: str) -> pd.DataFrame:
     """Estimate them from a pilot of higher degree, whose span is selected."""
     random = choice("design", design, ("random", "fixed")) == "random"
-    plain, inference = smooth_part(estimation.fit.working), estimation.inference
+    (fit, rows), inference = estimation.one_smooth("asymptotics()"), estimation.inference
+    plain = smooth_part(fit.working)
     order = equivalent_kernel(estimation.options.kernel, estimation.options.degree)[0]
     if not plain.base.on_line or plain.base.max_degree <= order + 1:
         raise ValueError(
@@ -30,7 +31,8 @@ def asymptotic_table(estimation: Estimation, exog: Any, design: str) -> pd.DataF
     query = estimation.grid(exog)
     assert query.at is not None
     rough = replace(plain, base=plain.base.with_span(1.0, degree=order + 1, widened=True))
-    chosen = select(rough, Request("aicc", "span", (), np.array([True])), inference.errors)
+    request = Request("aicc", "span", (), np.array([True]))
+    chosen = select(rough, request, estimation.errors.in_order(rows))
     variance = inference.noise_variance(query.at)[0] * inference.covariance.inflation
     pilot = rough.base.but(window=chosen.window)
     terms = leading_terms(plain.base, pilot, plain.y, query.at, np.asarray(variance), random)

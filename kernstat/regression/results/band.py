@@ -16,8 +16,8 @@ from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.scales import Scale
 from kernstat.regression.results.query import Query
-from kernstat.regression.results.scales import Scale
 from kernstat.smoothers.base import Deriv
 
 COLUMNS = ("mean", "corrected", "lower", "upper")

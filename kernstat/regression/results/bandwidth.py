@@ -2,40 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data import Dataset, Numeric
+from kernstat.data import Dataset
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.options import BandwidthFunction
+from kernstat.regression.specification import SmoothTerm
 from kernstat.smoothers.windows import Widths
-
-
-class BandwidthFunction:
-    """The bandwidth that ``bandwidth="adaptive"`` chose. Call it with values of the predictor."""
-
-    def __init__(self, widths: Widths, variable: Numeric) -> None:
-        self._widths, self._variable = widths, variable
-
-    def __call__(self, x: Any) -> Any:
-        """Return the bandwidth at each value, as durations if the predictor is a date."""
-        widths = self._widths(self._variable.encode(x if np.ndim(x) else [x]))
-        shown = pd.to_timedelta(widths, unit="D") if self._variable.is_time else widths
-        return shown if np.ndim(x) else shown[0]
-
-    def on(self, variable: Numeric) -> Widths:
-        """Return the function in the floats of a model's predictor."""
-        if variable.origin == self._variable.origin:
-            return self._widths
-        return Widths(
-            variable.encode(self._variable.decode(self._widths.knots)), self._widths.widths
-        )
-
-    def __repr__(self) -> str:
-        low, high = map(self._variable.show_width, np.quantile(self._widths.widths, [0, 1]))
-        return f"<bandwidth function of {self._variable.name}, from {low} to {high}>"
 
 
 def shown_widths(data: Dataset, widths: Array) -> Any:
@@ -46,20 +24,41 @@ def shown_widths(data: Dataset, widths: Array) -> Any:
     return pd.Series(shown) if len(widths) > 1 else shown.popitem()[1]
 
 
-def shown_bandwidth(estimation: Estimation) -> Any:
-    """Return a regression's bandwidth, which may be a function or None."""
-    width = estimation.window.bandwidth
-    if isinstance(width, Widths):
-        return BandwidthFunction(width, estimation.data.numeric[0])
-    if isinstance(width, np.ndarray):
-        return shown_widths(estimation.data, width)
-    return width and estimation.options.bandwidth
+def window_size(estimation: Estimation, curve: int, kind: str) -> Any:
+    """Return a curve's "span" or its "bandwidth", which may be a function. One of them is None."""
+    (_, data, options, _), window = (
+        estimation.specification.curves[curve][0],
+        estimation.windows[curve],
+    )
+    if kind == "span":
+        return window.span
+    if isinstance(window.bandwidth, Widths):
+        return BandwidthFunction(window.bandwidth, data.numeric[0])
+    if isinstance(window.bandwidth, np.ndarray):
+        return shown_widths(data, window.bandwidth)
+    return window.bandwidth and options.bandwidth
 
 
-def candidates(estimation: Estimation) -> pd.DataFrame | None:
-    """Return the windows that a search tried, with their scores."""
-    tried, data = estimation.selection.tried, estimation.data
-    if not tried:
+def by_level(estimation: Estimation, smooth: SmoothTerm, of_curve: Callable[[int], Any]) -> Any:
+    """Return something of a term's one curve, or a dict of it by level."""
+    values, by = [*map(of_curve, estimation.specification.curves_of(smooth))], smooth.term.by_factor
+    if by is None or values[0] is None:
+        return values[0]
+    return dict(zip(estimation.data.factors[by].levels, values, strict=True))
+
+
+def by_term(estimation: Estimation, of_curve: Callable[[int], Any]) -> Any:
+    """Return the same for the one smooth term, or a dict of it by term."""
+    smooths = estimation.specification.smooths
+    found = {each.term.name: by_level(estimation, each, of_curve) for each in smooths}
+    return found.popitem()[1] if len(found) == 1 else found
+
+
+def candidates(estimation: Estimation, curve: int) -> Any:
+    """Return a table of the windows that a curve's search tried, with their scores, or None."""
+    (_, data, options, _), _ = estimation.specification.curves[curve]
+    selection = estimation.selections[curve]
+    if not (tried := selection.tried):
         return None
     windows, scores = zip(*tried, strict=True)
     columns: dict[str, Any] = {}
@@ -69,11 +68,11 @@ def candidates(estimation: Estimation) -> pd.DataFrame | None:
         data.numeric if isinstance(windows[-1].bandwidth, np.ndarray) else ()
     ):
         name = "bandwidth" if len(data.numeric) == 1 else f"bandwidth[{variable.name}]"
-        if estimation.options.measured[j]:
+        if options.measured[j]:
             columns[name] = [variable.show_width(window.bandwidth[j]) for window in windows]
     for j, factor in enumerate(data.factors):
         columns[f"factor_bandwidth[{factor.name}]"] = [window.lambdas[j] for window in windows]
-    columns[estimation.selection.method["criterion"]] = [score.value for score in scores]
+    columns[selection.method["criterion"]] = [score.value for score in scores]
     table = pd.DataFrame({**columns, "hat_trace": [score.trace for score in scores]})
-    table.attrs.update(estimation.selection.method)
+    table.attrs.update(selection.method)
     return table

@@ -20,7 +20,7 @@ from kernstat.regression.results.families import unpack_family
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.tabulation import Grid, Tabulation
-from kernstat.regression.results.term_names import find_term
+from kernstat.regression.specification import find_term
 from kernstat.report.plots.fit import plot_panels
 from kernstat.report.plots.panels import Look, Panel, Picture, Surface, Trace
 from kernstat.report.summaries.tables import Summary

@@ -13,10 +13,10 @@ from kernstat.inference.contrasts import contrast
 from kernstat.inference.family import Response
 from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.scales import Affine, Scale
 from kernstat.regression.results.band import aligned
 from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.query import Query
-from kernstat.regression.results.scales import Affine, Scale
 from kernstat.smoothers.base import Deriv
 
 

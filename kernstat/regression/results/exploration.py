@@ -2,57 +2,43 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
-from kernstat.data.setting import Setting, with_absorbed
-from kernstat.inference.grid import default_grid
+from kernstat.data.setting import Setting
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.asymptotics import asymptotic_table
-from kernstat.regression.results.bandwidth import candidates
+from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
 from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit, local_fit
-from kernstat.regression.results.plots import partial_residuals, residual_view, selection_view
-from kernstat.regression.results.query import read_deriv
-from kernstat.regression.results.scales import Scale
-from kernstat.regression.results.section import Section
+from kernstat.regression.results.plots import residual_view, selection_views
+from kernstat.regression.results.section import Section, section_of
+from kernstat.regression.results.statistics import FitStatistics
 from kernstat.report.places import columns_along
 from kernstat.report.plots.diagnostics import plot_diagnostics, plot_selection
 from kernstat.report.plots.fit import plot_panels
 from kernstat.report.plots.panels import Look, Picture, pictures
-from kernstat.report.views import Observations, ResidualView
-from kernstat.smoothers.base import VALUE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class CurveResults(ABC):
-    """The members of `LocalResults` that draw and examine the fit."""
+class CurveResults(FitStatistics):
+    """The members of `RegressionResults` that draw and examine the fit."""
 
-    _estimation: Estimation
     _data: Dataset
-    _scale: Callable[..., Scale]
-
-    @property
-    @abstractmethod
-    def scale(self) -> float:
-        """The variance of an error, or the dispersion."""
 
     def plot(
         self,
         ax: Any = None,
         *,
+        term: str | None = None,
         predictor: str | None = None,
         at: Any = None,
         versus: Any = None,
@@ -70,6 +56,10 @@ class CurveResults(ABC):
         slice, with the others at their median. Where other terms are held fixed, the points are
         partial residuals. A local GLM is drawn on the scale of the response.
 
+        Several smooths, or one with `by` or a period beside other terms, get a panel for each
+        `term`. A least squares fit then shows its partial residuals, a 0/1 response their binned
+        means, and others a rug. A term with a numeric `by` shows its coefficient.
+
         The corrected fit, on which the band is centred, is dashed in if the fit leaves the band.
         Far outliers are marked on the edge, and more than 10,000 rows are shaded by their
         density, or sampled if they are in groups.
@@ -77,11 +67,14 @@ class CurveResults(ABC):
         Parameters
         ----------
         ax : matplotlib.axes.Axes or sequence of them, optional
-            Where to draw, with one for each slice. By default, a new figure.
+            Where to draw, with one for each panel. By default, a new figure.
+        term : str, optional
+            Draw only this smooth term.
         predictor : str, optional
-            Draw only the slice along this numeric predictor.
+            Draw only the slice of the whole fit, or of `term`, along this numeric predictor.
         at : dict, optional
-            Hold some columns at these values, as in ``{"z": 0}``.
+            Hold some columns at these values, as in ``{"z": 0}``. The whole fit is then drawn,
+            unless a `term` reads them all.
         versus : dict, optional
             Draw differences, on the link scale: each level's from one, as in
             ``{"sex": "Female"}``, or the curve's from its height at one value.
@@ -105,7 +98,7 @@ class CurveResults(ABC):
         matplotlib.figure.Figure
         """
         look = Look.of(band, alpha, show_data, bins)
-        return plot_panels(self._pictures(look, predictor, at, versus, deriv), ax, style)
+        return plot_panels(self._pictures(look, predictor, at, versus, deriv, term), ax, style)
 
     def plot_diagnostics(self, fig: Figure | None = None) -> Figure:
         """Plot the residuals in four ways.
@@ -126,14 +119,21 @@ class CurveResults(ABC):
         -------
         matplotlib.figure.Figure
         """
-        return plot_diagnostics(self._diagnostics(), fig)
+        estimation, loss = self._estimation, self._estimation.loss
+        view = residual_view(estimation, *loss.residuals(self._fit))
+        return plot_diagnostics(
+            loss.diagnostics(view, self._fit, estimation.errors, self.scale), fig
+        )
 
     @cached_property
-    def selection(self) -> pd.DataFrame | None:
-        """The candidates tried, with their criterion and tr L; None if there was no search."""
-        return candidates(self._estimation)
+    def selection(self) -> Any:
+        """The candidates tried, with their criterion and tr L; None if there was no search.
 
-    def plot_selection(self, ax: Any = None) -> Figure:
+        It is a DataFrame, or a dict of them by term or by level, as `span` is.
+        """
+        return by_term(self._estimation, partial(candidates, self._estimation))
+
+    def plot_selection(self, ax: Any = None, *, term: str | None = None) -> Figure:
         """Plot the criterion of each candidate in `selection`, and mark the choice.
 
         A search over several bandwidths or λ is drawn against the trace of L. With
@@ -142,7 +142,10 @@ class CurveResults(ABC):
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
-            Where to draw; two of them for both panels of an adaptive bandwidth.
+            Where to draw: one for each curve that had a search, or two for both panels of an
+            adaptive bandwidth.
+        term : str, optional
+            Draw only the searches of this smooth term.
 
         Returns
         -------
@@ -153,12 +156,13 @@ class CurveResults(ABC):
         ValueError
             If the smoothness was given, or came from a formula and not a search.
         """
-        return plot_selection(selection_view(self._estimation, self.selection), ax)
+        return plot_selection(selection_views(self._estimation, term), ax)
 
     def extremum(
         self,
         kind: str = "max",
         *,
+        term: str | None = None,
         predictor: str | None = None,
         at: Any = None,
         alpha: float = 0.05,
@@ -171,6 +175,9 @@ class CurveResults(ABC):
         ----------
         kind : {"max", "min"}
             Which to find.
+        term : str, optional
+            A smooth term, whose own height is then the `value`. The interval of a periodic term
+            may run past an end of the period.
         predictor : str, optional
             The numeric predictor that varies, if there are several.
         at : dict, optional
@@ -185,10 +192,15 @@ class CurveResults(ABC):
             above (or below); and `value`, the fit there. If the place may be an end of the data,
             there is a warning, and ``attrs["at_end"]`` is True.
         """
-        return extremum(self._section(), kind, predictor, Setting.read(self._data, at, "at"), alpha)
+        section, held = section_of(self._estimation, term), Setting.read(self._data, at, "at")
+        if term is not None and not held.within(section.data):
+            raise ValueError(f"With term, at sets only {', '.join(section.data.names)}.")
+        return extremum(section, kind, predictor, held, alpha)
 
     def local_fit(self, x0: Any) -> LocalFit:
         """Return the weighted least squares problem at one point.
+
+        It is for a model of one smooth, without `by` or period, and takes other terms as known.
 
         Parameters
         ----------
@@ -219,11 +231,6 @@ class CurveResults(ABC):
         """
         return asymptotic_table(self._estimation, exog, design)
 
-    @cached_property
-    def resid_pearson(self) -> Any:
-        """The residuals at a weight of 1, over their estimated standard deviation."""
-        return self._estimation.by_row(self._residuals()[1] / (self.scale**0.5 or np.nan))
-
     def get_influence(self) -> Influence:
         """Return each row's leverage, studentised residual and Cook's distance.
 
@@ -231,28 +238,8 @@ class CurveResults(ABC):
         -------
         Influence
         """
-        known = self._estimation.errors.scale is not None
-        return Influence(self._estimation, self._pulls(), self.scale, known)
-
-    # What a kind of model overrides
-
-    def _observations(self) -> Observations:
-        """Return the rows to draw beside a curve."""
-        return partial_residuals(self._estimation.fit)
-
-    def _residuals(self) -> tuple[str, Array]:
-        """Return the name and values of the residuals at a weight of 1, in the fit's order."""
-        fit = self._estimation.fit
-        name = "Residual" if fit.base.weights is None else "Weighted residual"
-        return name, (fit.y - fit.fitted) / fit.base.unit_variance**0.5
-
-    def _pulls(self) -> Array:
-        """Return the residuals by which the rows pull on the fit, whose variance is `scale`."""
-        return self._residuals()[1]
-
-    def _diagnostics(self) -> ResidualView:
-        """Return what `plot_diagnostics` shows."""
-        return residual_view(self._estimation, *self._residuals())
+        estimation, known = self._estimation, self._estimation.errors.scale is not None
+        return Influence(estimation, estimation.loss.pulls(self._fit), self.scale, known)
 
     def _pictures(
         self,
@@ -261,39 +248,60 @@ class CurveResults(ABC):
         at: Any = None,
         versus: Any = None,
         deriv: Any = 0,
+        term: str | None = None,
     ) -> list[Picture]:
         """Return what each panel of `plot` shows."""
-        held, reference = self._settings(at, versus)
-        columns = columns_along(self._data, predictor, held)
-        if len(columns) == 1 and isinstance(deriv, Integral):
-            deriv = (self._data.numeric[columns[0]].name, deriv)
-        return pictures(self._section(deriv).view(held, reference), columns, look)
-
-    # What every kind shares
-
-    def _settings(self, at: Any, versus: Any) -> tuple[Setting, Setting]:
-        return Setting.read(self._data, at, "at"), Setting.read(self._data, versus, "versus")
-
-    @property
-    def _link(self) -> Any:
-        """The family whose link bends the scale of the response, if any."""
-        return self._scale(self._estimation.query(None), VALUE).curved
-
-    def _section(self, deriv: Any = 0) -> Section:
-        base = self._estimation.fit.base
-        wanted, remarks = read_deriv(self._data, base, deriv), self._estimation.remarks
-        shown = remarks and remarks.shown
-        return Section(
-            self._estimation,
-            self._data,
-            shown[0] if shown else base.points,
-            wanted,
-            order=wanted.order,
-            axis=wanted.axis,
-            scale=self._scale,
-            grid=partial(default_grid, self._estimation.ruler),
-            observations=(lambda: shown[1]) if shown else self._observations,
-            embed=partial(with_absorbed, self._data),
-            linked=self._link is not None,
-            spread=self._estimation.ruler.points,
+        held, reference = (
+            Setting.read(self._data, at, "at"),
+            Setting.read(self._data, versus, "versus"),
         )
+        return panels(self._estimation, look, predictor, held, reference, deriv, term)
+
+
+def panels(
+    estimation: Estimation,
+    look: Look,
+    predictor: str | None,
+    held: Setting,
+    reference: Setting,
+    deriv: Any,
+    term: str | None,
+) -> list[Picture]:
+    """Return the panels of the whole fit, or one for each term that is asked for."""
+    model, data = estimation.specification, estimation.data
+
+    def whole(predictor: str | None) -> list[Picture]:
+        columns, wanted = columns_along(data, predictor, held), deriv
+        if len(columns) == 1 and isinstance(deriv, Integral):
+            wanted = (data.numeric[columns[0]].name, deriv)
+        return pictures(Section(estimation, wanted).view(held, reference), columns, look)
+
+    if not model.smooths:
+        raise ValueError("The model has no smooth term to plot.")
+    alone = len(model.smooths) == 1 and not (data.linear_names or data.absorbed)
+    is_whole = model.is_plain or (alone and model.smooths[0].term.by_number is None)
+    if term is None and (is_whole or predictor is not None):
+        return whole(predictor)
+    names = [each.term.name for each in model.smooths] if term is None else [term]
+    sections = [section_of(estimation, name, deriv) for name in names]
+    if term is None and reference.given:
+        sections = [each for each in sections if reference.within(each.data)] or sections
+    # Terms that share a factor split its level between them, so only their sum has meaning.
+    summed = (held.given or (reference.given and len(sections) > 1)) and term is None
+    if summed or not held.within(sections[0].data):
+        read = (v for each in sections for v in each.data.numeric if v not in held.values)
+        chosen: list[Any] = [predictor] if predictor else [*dict.fromkeys(v.name for v in read)]
+        return [picture for name in chosen or [None] for picture in whole(name)]
+    found = []
+    for section in sections:
+        view, own = section.view(held, reference), look
+        columns = columns_along(view.data, predictor, held)
+        if term is None and len(view.data.numeric) > 1:
+            # One panel for each term, and no refusal for the sake of a contour among them.
+            contour = len(columns) == 2 and not (view.data.factors or reference.given)
+            own = look._replace(band=None, bins=0) if contour else look
+            columns = columns if contour else columns[:1]
+        elif term is None and section.drawn != section.deriv:
+            own = look._replace(bins=0)
+        found += pictures(view, columns, own)
+    return found

@@ -42,7 +42,7 @@ def extremum(
     sign *= _direction(section, section.embed(peak))
 
     def possible(values: Array) -> Array:
-        target = Target(section.embed(line(values)), section.deriv)
+        target = Target(section.embed(line(values)), section.drawn)
         return possible_peaks(section.estimation.inference, target, sign, alpha)
 
     (lower, upper), ends = _interval(possible, low, high, location)
@@ -100,7 +100,7 @@ def _highest(curve: Callable[[Array], Array], low: float, high: float) -> float:
 
 def _direction(section: Section, at: Points) -> int:
     """Return -1 where the mean falls as the linear predictor rises, and otherwise 1."""
-    response = section.scale(Query(at), section.deriv).curved
+    response = section.scale(Query(at)).curved
     falls = response is not None and response.slope(section.estimation.fit.predict(at))[0] < 0
     return -1 if falls else 1
 

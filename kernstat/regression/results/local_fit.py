@@ -42,10 +42,10 @@ class LocalFit:
 
 def local_fit(estimation: Estimation, x0: Any) -> LocalFit:
     """Build and solve the problem at a user's point."""
-    at = estimation.data.encode(x0).points
+    (fit, order), at = estimation.one_smooth("local_fit()"), estimation.data.encode(x0).points
     if len(at) != 1:
         raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
-    fit, order, smoother = estimation.fit, estimation.order, estimation.fit.base
+    smoother = fit.base
     # A span's kernel is round; a bandwidth's has a factor for each predictor.
     axes = 1 if smoother.window.span else estimation.options.measured.sum()
     x, degree = smoother.points.x, smoother.degree

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,99 +13,54 @@ from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.sandwich import clusters_text
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.base import Particulars
 from kernstat.report import places
-from kernstat.report.views import Pairs
 from kernstat.report.wording import counted, held_text, selector_name
 from kernstat.selection.select import narrower_gain
 
 # In units of AICc, a difference that chance does not explain.
 CLEAR_GAIN = 10
-LOW_WEIGHT, POOLED, FEW_DF = 0.1, 0.95, 10
+POOLED, FEW_DF = 0.95, 10
 
 # The covariances that model the variance, and how.
 MODELLED = {"local": "a {} that changes smoothly", "nonrobust": "a constant {}"}
 
 
-@dataclass(frozen=True)
-class Particulars:
-    """What a summary says that depends on the kind of model.
+def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> list[str]:
+    """Return the notes: how to read the tables, and then anything unusual.
 
-    Attributes
-    ----------
-    statistics : pairs
-        The first lines of the statistics.
-    rsquared : float
-        The share explained: 1 for an exact fit, and NaN for a constant response.
-    settings : pairs
-        The lines after the model's name.
-    notes : sequence of str
-        Further notes.
-    scale : str
-        The scale of the effects and the tests, if it is not the response's.
-    variance, weights : str
-        What σ² is called, and what the weights stand for.
-    known : str
-        What a known σ² means.
+    A summary that is not `by_term` shows one window and its curve, and has notes on those.
     """
-
-    statistics: Pairs
-    rsquared: float
-    settings: Pairs = ()
-    notes: Sequence[str] = ()
-    scale: str = ""
-    variance: str = "variance"
-    weights: str = "precisions, as in WLS"
-    known: str = "a dispersion of {:g}"
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether nothing is left to explain."""
-        return not self.rsquared < 1 - 1e-15
-
-
-def notes(estimation: Estimation, particulars: Particulars) -> list[str]:
-    """Return the notes: how to read the tables, and then anything unusual."""
+    of_curve = (_contrasts, _held, _selection, _oversmoothing, _smoothed_away)
     return [
-        *_centre(estimation),
-        *_dependence(estimation, particulars.variance),
+        *(_terms if by_term else _centre)(estimation),
+        *_dependence(estimation, particulars.variance, particulars.known),
         *_weights(estimation.data, particulars.weights),
-        *_contrasts(estimation),
-        *_held(estimation),
         *_dropped(estimation.data),
-        *_selection(estimation),
-        *(() if particulars.is_exact else _oversmoothing(estimation)),
-        *_smoothed_away(estimation),
+        *(note for each in (() if by_term else of_curve) for note in each(estimation)),
         *_computation(estimation),
-        *_outliers(estimation),
         *particulars.notes,
-        *_little_information(estimation, particulars),
+        *_little_information(estimation),
     ]
 
 
-def additive_notes(estimation: Estimation, particulars: Particulars, smooth: bool) -> list[str]:
-    """Return those of the notes that hold for a sum of terms."""
-    how = (
-        "centred on a finer fit, to allow for" if estimation.errors.bias_correction else "silent on"
-    )
-    terms = (
-        "Smooth terms are centred, so their df leave out the common level. A term's test is of no "
-        f"effect, given the other terms. Its intervals are {how} smoothing bias."
-    )
-    independent = "with a variance that changes smoothly", "each with its own variance"
-    dependence = _dependence(estimation, "variance", particulars.known)
-    return [
-        *[terms] * smooth,
-        *(note.replace(*independent) for note in dependence),
-        *_weights(estimation.data, particulars.weights),
-        *_dropped(estimation.data),
-        *([estimation.remarks.computation] if estimation.remarks else []),
-        *particulars.notes,
-        *_little_information(estimation, particulars),
-    ]
+def _is_exact(estimation: Estimation) -> bool:
+    """Return whether nothing is left to explain."""
+    return not estimation.explained < 1 - 1e-15
+
+
+def _terms(estimation: Estimation) -> Iterator[str]:
+    corrects = estimation.errors.bias_correction
+    how = "centred on a finer fit, to allow for" if corrects else "silent on"
+    if estimation.windows:
+        yield (
+            "Smooth terms are centred, so their df leave out the common level. A term's test is of "
+            f"no effect, given the other terms. Its intervals are {how} smoothing bias."
+        )
 
 
 def _centre(estimation: Estimation) -> Iterator[str]:
-    base = estimation.fit.base
+    base = estimation.local()
     finer = corrected(base)
     narrower = finer.window.narrowing < 1
     if not estimation.errors.bias_correction:
@@ -121,9 +75,7 @@ def _centre(estimation: Estimation) -> Iterator[str]:
         )
 
 
-def _dependence(
-    estimation: Estimation, variance: str, known: str = Particulars.known
-) -> Iterator[str]:
+def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[str]:
     errors = estimation.inference.errors
     if estimation.remarks and estimation.remarks.dependence:
         yield estimation.remarks.dependence
@@ -209,11 +161,8 @@ def _dropped(data: Dataset) -> Iterator[str]:
 
 
 def _selection(estimation: Estimation) -> Iterator[str]:
-    method, bound, options = (
-        estimation.selection.method,
-        estimation.selection.bound,
-        estimation.options,
-    )
+    (selection,), options = estimation.selections, estimation.options
+    method, bound = selection.method, selection.bound
     auto, inflation = method.get("criterion") == "auto", method.get("inflation", 1)
     if auto:
         if abs(inflation - 1) > 0.005:
@@ -231,7 +180,7 @@ def _selection(estimation: Estimation) -> Iterator[str]:
         return
     chose = f"{selector_name(method['criterion'])} chose the {bound} {options.size} allowed"
     chose = f"The {bound} span allowed scores best" if auto else chose
-    degree = options.degree - (auto and bool(estimation.fit.base.ridge))
+    degree = options.degree - (auto and bool(estimation.local().ridge))
     shape = {0: "a constant", 1: "linear"}.get(degree, "one polynomial")
     if bound == "smallest":
         yield f"{chose}, so the fit follows the data closely."
@@ -243,8 +192,12 @@ def _selection(estimation: Estimation) -> Iterator[str]:
 
 def _oversmoothing(estimation: Estimation) -> Iterator[str]:
     options = estimation.options
+    # The knots of a Dask frame keep no rows to try narrower windows on.
+    if _is_exact(estimation) or (estimation.remarks and estimation.on_knots):
+        return
     if options.selector is None and not options.window.automatic:
-        gain = narrower_gain(estimation.fit, estimation.inference.errors)
+        fit, order = estimation.one_smooth("This")
+        gain = narrower_gain(fit, estimation.errors.in_order(order))
         if gain > CLEAR_GAIN:
             by = f" by {gain:,.0f}" if gain < np.inf else ""
             name = "the cross-validated error" if estimation.errors.cov_type == "cluster" else ""
@@ -290,21 +243,12 @@ def _computation(estimation: Estimation) -> Iterator[str]:
         )
 
 
-def _outliers(estimation: Estimation) -> Iterator[str]:
-    if estimation.options.robust_iter:
-        low = np.count_nonzero(estimation.fit.robust_weights < LOW_WEIGHT)
-        yield (
-            f"The robust fit gave {counted(int(low), 'row')} a weight below {LOW_WEIGHT} (see "
-            "robust_weights). R-squared, sigma and the criteria discount outliers too."
-        )
-
-
-def _little_information(estimation: Estimation, particulars: Particulars) -> Iterator[str]:
+def _little_information(estimation: Estimation) -> Iterator[str]:
     df_resid, errors = estimation.fit.df_fit.delta1, estimation.errors
     if not df_resid:
         yield "The fit passes through every row, so it cannot estimate sigma. Use a wider window."
-    elif particulars.is_exact:
-        cause = "The response is constant" if np.isnan(particulars.rsquared) else "The fit is exact"
+    elif _is_exact(estimation):
+        cause = "The response is constant" if np.isnan(estimation.explained) else "The fit is exact"
         known = errors.scale or errors.least_scale
         effect = "" if known else ", so intervals have zero width and the tests mean little"
         yield f"{cause}{effect}."

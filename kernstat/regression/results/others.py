@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array, Points
-from kernstat.common.validation import unknown
+from kernstat.common.validation import choice, unknown
 from kernstat.data import Dataset
 from kernstat.data.values.columns import Table, column_keys
 from kernstat.inference.covariance import Spread
@@ -18,8 +18,10 @@ from kernstat.inference.family import Response
 from kernstat.inference.margins import AveragePrediction, Scenario
 from kernstat.inference.pointwise import Pointwise
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.query import Query
-from kernstat.smoothers.base import Smoother
+from kernstat.regression.results.section import Section
+from kernstat.smoothers.base import VALUE, Smoother
 
 # So many of a scenario's points tell whether most of them are extrapolated.
 _PROBES = 101
@@ -36,7 +38,31 @@ class _Averaged(Query):
         return np.array([Query(at).extrapolated(smoother).mean() for at in self.probes]) > 0.5
 
 
-def average_predictions(
+def with_others(
+    section: Section,
+    exog: Any,
+    others: str,
+    which: str,
+    offsets: dict[str, Any],
+    intervals: bool,
+    weights: Any = None,
+) -> Any:
+    """Return what `get_prediction` does under `others`, or without `intervals`, `predict`."""
+    estimation, averaged = section.estimation, choice("others", others, ("mean", "average"))
+    if section.asked != 0 or weights is not None:
+        raise ValueError(
+            "others takes neither deriv nor weights. For average slopes, use get_margeff()."
+        )
+    curved = estimation.loss.link if averaged == "average" and which == "mean" else None
+    query, values, spreads = _average_predictions(estimation, exog, offsets, curved, intervals)
+    scale = section.scale(query, which).for_averages()
+    if intervals:
+        return Prediction(estimation.inference, query, VALUE, scale, 1.0, spreads)
+    query.warn_if_sparse(estimation.fit.base, values)
+    return query.series(scale.value(values))
+
+
+def _average_predictions(
     estimation: Estimation,
     exog: Any,
     offsets: dict[str, Any],

@@ -101,7 +101,7 @@ class PartitionedRegression(PartitionedResults):
     def __init__(self, model: Any, rows: Rows, inner: Any, carried: Carried | None = None) -> None:
         super().__init__(model, rows, inner)
         self._carried = carried or Carried(*[replace(inner._estimation.fit).predict] * 2)
-        self._family = Response(inner.family) if hasattr(inner, "family") else None
+        self._family = inner._estimation.loss.link
 
     @cached_property
     def fittedvalues(self) -> Any:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
-import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.data.clock import find_clock, has_dates
 from kernstat.inference.grid import trimmed_range
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.options import RULES
+from kernstat.regression.results.bandwidth import candidates
 from kernstat.report.plots.figures import predictor_range
-from kernstat.report.views import Observations, Range, ResidualView, SelectionView
+from kernstat.report.views import Range, ResidualView, SelectionView
 from kernstat.selection.select import Selection
-from kernstat.smoothers.fit import Fit
 
 
 def extent(points: Points, column: int) -> Range:
@@ -22,41 +20,6 @@ def extent(points: Points, column: int) -> Range:
     x = points.x[:, column]
     (low, high), (least, most) = trimmed_range(x, bool((x[1:] >= x[:-1]).all())), predictor_range(x)
     return max(low, least), min(high, most)
-
-
-def is_binary(y: Array) -> bool:
-    """Return whether a response is 0 or 1."""
-    return y[0] in (0, 1) and not (y * (1 - y)).any()
-
-
-def partial_residuals(fit: Fit) -> Observations:
-    """Return the response, less the effect of the terms that a curve holds fixed."""
-    points = fit.base.points
-    rows = Observations(
-        fit.y, "points are partial residuals", weights=fit.base.weights, binary=is_binary(fit.y)
-    )
-    if points.x.shape[1] > 1 or points.absorbed is not None or fit.offset is not None:
-        return rows._replace(values=fit.y - fit.fitted, about_curve=True)
-    if not points.linear.shape[1]:
-        return rows
-    # The coefficients alone are wanted, without the cost of their covariance.
-    working = fit.working
-    params = working.smoother.coefficients(working.y)
-    effect = points.linear @ params
-    return rows._replace(values=fit.y - effect + effect.mean())
-
-
-def working_residuals(fit: Fit) -> Observations:
-    """Return the residuals on the scale of the link, of which only a bin's mean is telling."""
-    working = fit.working
-    return Observations(
-        working.y - fit.predict(None),
-        "means are of partial residuals",
-        about_curve=True,
-        weights=working.base.weights,
-        binary=is_binary(fit.y),
-        singly=False,
-    )
 
 
 def residual_view(estimation: Estimation, name: str, resid: Array) -> ResidualView:
@@ -85,28 +48,39 @@ def residual_view(estimation: Estimation, name: str, resid: Array) -> ResidualVi
     )
 
 
-def selection_view(estimation: Estimation, table: pd.DataFrame | None) -> SelectionView:
-    """Return the view of the search whose candidates are in `table`."""
-    options, selection, widths = estimation.options, estimation.selection, None
-    if table is None:
-        cause = f"came from the {options.selector!r} formula" if options.selector else "was given"
-        raise ValueError(
-            f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
-            f"such as {options.size}='aicc'."
-        )
+def selection_views(estimation: Estimation, term: str | None) -> list[SelectionView]:
+    """Return the view of each search for a term's windows, or for those of all the terms."""
+    model = estimation.specification
+    smooths = model.smooths if term is None else [model.find(term)]
+    curves = [
+        j for each in smooths for j in model.curves_of(each) if estimation.selections[j].tried
+    ]
+    if curves:
+        return [_selection_view(estimation, j) for j in curves]
+    if not smooths:
+        raise ValueError("The model has no smooth term.")
+    options, cause = smooths[0].options, "was given"
+    if options.selector:
+        by_rule = options.selector in RULES
+        cause = f"came from the {options.selector!r} formula" if by_rule else "was saved without it"
+    raise ValueError(
+        f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
+        f"such as {options.size}='aicc'."
+    )
+
+
+def _selection_view(estimation: Estimation, curve: int) -> SelectionView:
+    ((term, data, options, _), level), widths = estimation.specification.curves[curve], None
+    selection, table, title = estimation.selections[curve], candidates(estimation, curve), term.name
     if options.selector == "adaptive" and callable(function := selection.window.bandwidth):
-        grid = np.linspace(*extent(estimation.fit.base.points, 0), 401)
+        grid = np.linspace(*extent(estimation.local(curve).points, 0), 401)
         widths = grid, function(grid)
+    if term.by_factor is not None:
+        by = estimation.data.factors[term.by_factor]
+        title += f", {by.name} = {by.levels[level]}"
     deviances = np.array([score.deviance for _, score in selection.tried])
     chosen = _chosen(selection, deviances)
-    return SelectionView(table, deviances, chosen, estimation.data.numeric[0], widths)
-
-
-def standard_view(view: ResidualView) -> ResidualView:
-    """Return the view for residuals that the model makes standard normal."""
-    line = view.sigma_line and (view.sigma_line[0], np.ones(len(view.sigma_line[0])))
-    sigma, name = np.ones(len(view.resid)), "Standard deviation under the family"
-    return replace(view, sigma=sigma, sigma_line=line, standardised=view.resid, sigma_name=name)
+    return SelectionView(title, table, deviances, chosen, data.numeric[0], widths)
 
 
 def _chosen(selection: Selection, deviances: Array) -> int:

@@ -14,8 +14,8 @@ from kernstat.data.values.columns import as_column
 from kernstat.inference.covariance import Spread
 from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.scales import Scale
 from kernstat.regression.results.query import Query
-from kernstat.regression.results.scales import Scale
 from kernstat.smoothers.base import Deriv
 
 

@@ -3,65 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.inference.errors import ErrorModel
 from kernstat.regression.losses.quantile import QuantileFit, centiles
-from kernstat.regression.quantile_estimation import QuantileEstimation, QuantileTerms
-from kernstat.regression.results.additive_terms import additive_view
-from kernstat.regression.results.hypothesis import HypothesisTest
-from kernstat.regression.results.notes import Particulars
-from kernstat.regression.results.plots import working_residuals
-from kernstat.regression.results.query import Query
-from kernstat.regression.results.results import LocalResults
-from kernstat.regression.results.scales import Clipped, Scale
-from kernstat.regression.results.state import pack_window
-from kernstat.regression.results.terms import TermResults
+from kernstat.regression.results.results import RegressionResults
+from kernstat.regression.results.section import Section
+from kernstat.regression.results.summary import summary_view
+from kernstat.regression.state import pack_fits, unpack_fits
 from kernstat.report.plots.fit import plot_chart
 from kernstat.report.summaries.quantiles import summarise_quantiles
 from kernstat.report.summaries.tables import Summary
-from kernstat.report.text import fixed, number
 from kernstat.report.views import Observations
-from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.windows import Nearest, Window
 from kernstat.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class QuantileResults(TermResults):
+class QuantileResults(RegressionResults):
     """The results of a quantile regression at one `q`.
 
-    It has what `LocalResults` has, with the quantile wherever they say "mean", and the `terms` of
-    `AdditiveResults`. `params` are the average effects of a lone smooth, or else the linear
-    coefficients. `llf` is that of the asymmetric Laplace distribution. There are no intervals for
-    new observations.
+    They are those of any regression, with the quantile wherever those say "mean". `llf` is that of
+    the asymmetric Laplace distribution. There are no intervals for new observations.
     """
 
-    _estimation: QuantileEstimation
     _fit: QuantileFit
     _together: QuantileCurves | None = None
-
-    @classmethod
-    def of(
-        cls, model: Any, terms: Any, errors: ErrorModel, windows: list[Window], alpha: float | None
-    ) -> Self:
-        """Return the results of a model whose windows are settled."""
-        parts = (terms.specification, errors, Selection(Nearest(1.0)))
-        return cls(model, QuantileEstimation(*parts, terms=terms, windows=windows, alpha=None))
 
     @property
     def q(self) -> float:
         """The quantile."""
-        return self._estimation.terms.q
+        return self._estimation.loss.parameters()["q"]
 
     @property
     def check_loss(self) -> float:
@@ -71,9 +48,7 @@ class QuantileResults(TermResults):
     @property
     def prsquared(self) -> float:
         """Koenker and Machado's pseudo R²: the share of a constant's check loss that is removed."""
-        return 1 - self.check_loss / self._fit.null_loss if self._fit.null_loss else np.nan
-
-    rsquared = prsquared
+        return self.rsquared
 
     def centile(self, rows: Any = None, endog: Any = None) -> Any:
         """Return where each row's response lies in its conditional distribution, from 0 to 1.
@@ -101,80 +76,50 @@ class QuantileResults(TermResults):
             y = y if query.valid is None else y[query.valid]
         return query.series(centiles(fit.peers or [fit], query.at, y))
 
-    def test_term(self, name: str) -> HypothesisTest:
-        """Test whether a term matters, or one of the predictors of a lone smooth.
-
-        Parameters
-        ----------
-        name : str
-            Such as "lo(age)", "z" or "C(g)".
-
-        Returns
-        -------
-        HypothesisTest
-        """
-        joint = self._estimation.terms.specification.is_lone and len(self._data.names) > 1
-        inside = joint and (name in self._data.names or not str(name).startswith("lo("))
-        return (LocalResults if inside else TermResults).test_term(self, name)
-
-    def _scale(
-        self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
-    ) -> Scale:
-        return Clipped() if deriv.order or difference else Clipped(self._fit.confined)
-
-    def _particulars(self) -> Particulars:
-        below = np.average(self._fit.y < self._fit.fitted, weights=self._fit.base.weights)
-        statistics = [
-            ("Pseudo R-squared", fixed(self.prsquared)),
-            ("Check Loss", number(self.check_loss, 5)),
-            ("Share Below", fixed(float(below))),
-        ]
-        step = self._fit.step
-        notes = [f"The response is rounded, so each value is spread over its step of {step:.4g}."]
-        settings = [("Quantile", f"{self.q:g}")]
-        words = {"weights": "weights of the loss", "known": "a spread that changes smoothly"}
-        return Particulars(statistics, self.prsquared, settings, notes * bool(step), **words)
-
-    def _observations(self) -> Observations:
-        # The mean of a bin's responses would not estimate the quantile.
-        return super()._observations()._replace(in_bins=working_residuals(self._fit))
-
-    def _pulls(self) -> Array:
-        working = self._fit.working
-        return working.resid / np.sqrt(working.base.unit_variance)
-
-    def _residuals(self) -> tuple[str, Array]:
-        return "Residual over the spread", (self._fit.y - self._fit.fitted) / self._fit.spread(None)
-
     def _to_state(self) -> dict[str, Any]:
         # Its curve depends on those that it must not cross.
-        return {**_pack([self] if self._together is None else [*self._together]), "own": self.q}
+        fits = [each._estimation for each in self._together or [self]]
+        return pack_fits(self.model, fits) | {"own": self.q}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Any:
-        fits = _unpack(state)
+        fits = [cls(state["model"], each) for each in unpack_fits(state)]
         return fits[0] if len(fits) == 1 else QuantileCurves(fits)[state["own"]]
 
 
-def _pack(fits: Sequence[QuantileResults]) -> dict[str, Any]:
-    return {
-        "model": fits[0].model,
-        "errors": asdict(fits[0]._estimation.errors),
-        "q": [each.q for each in fits],
-        "windows": [[pack_window(w) for w in each._estimation.windows] for each in fits],
-    }
+class ByQuantile(dict[float, Any]):
+    """The predictions or the margins of each quantile, by `q`.
+
+    An attribute of theirs, such as `se_mean` or `margeff`, is a frame with a column for each.
+    """
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _side_by_side({q: getattr(each, name) for q, each in self.items()})
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return their tables one under another, with `q` as the first level of the index."""
+        return _stacked({q: each.summary_frame(alpha) for q, each in self.items()})
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return their lower and upper limits in the same way."""
+        return _stacked({q: each.conf_int(alpha) for q, each in self.items()})
 
 
-def _unpack(state: dict[str, Any]) -> list[QuantileResults]:
-    model, errors, fits = state["model"], ErrorModel(**state["errors"]), []
-    terms = QuantileTerms(model.specification)
-    for q, packed in zip(state["q"], state["windows"], strict=True):
-        fits.append(QuantileResults.of(model, terms.at(q), errors, terms.unpacked(packed), None))
-    return fits
+def _side_by_side(columns: dict[float, Any]) -> pd.DataFrame:
+    return pd.DataFrame(columns).rename_axis(columns="q")
+
+
+def _stacked(tables: dict[float, Any]) -> pd.DataFrame:
+    return pd.concat({q: pd.DataFrame(table) for q, table in tables.items()}, names=["q"])
 
 
 class QuantileCurves(Stored):
     """The results at several quantiles, whose curves never cross. ``res[0.9]`` is one of them.
+
+    Where one quantile gives a column, these give a column for each. Where it gives a table, these
+    give one under another, with `q` as the first level of the index.
 
     Attributes
     ----------
@@ -201,8 +146,10 @@ class QuantileCurves(Stored):
     def __len__(self) -> int:
         return len(self._fits)
 
-    def _side_by_side(self, columns: Any) -> pd.DataFrame:
-        return pd.DataFrame(dict(zip(self.q, columns, strict=True))).rename_axis(columns="q")
+    def _each(self, member: str, *args: Any, **options: Any) -> dict[float, Any]:
+        """Return a member of each quantile's results; for a method, what it returns."""
+        found = {each.q: getattr(each, member) for each in self}
+        return {q: one(*args, **options) if callable(one) else one for q, one in found.items()}
 
     @property
     def nobs(self) -> int:
@@ -211,18 +158,60 @@ class QuantileCurves(Stored):
 
     @property
     def params(self) -> pd.DataFrame:
-        """The average effects or the linear coefficients, with a column for each quantile."""
-        return self._side_by_side(each.params for each in self)
+        """The average effects or the linear coefficients."""
+        return _side_by_side(self._each("params"))
 
     @property
     def bse(self) -> pd.DataFrame:
         """Their standard errors."""
-        return self._side_by_side(each.bse for each in self)
+        return _side_by_side(self._each("bse"))
+
+    @property
+    def tvalues(self) -> pd.DataFrame:
+        """`params` over `bse`."""
+        return _side_by_side(self._each("tvalues"))
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """The two-sided p-values of `tvalues`."""
+        return _side_by_side(self._each("pvalues"))
 
     @cached_property
     def fittedvalues(self) -> pd.DataFrame:
         """The quantiles at each row."""
-        return self._side_by_side(each.fittedvalues for each in self)
+        return _side_by_side(self._each("fittedvalues"))
+
+    @cached_property
+    def resid(self) -> pd.DataFrame:
+        """The response less the quantiles."""
+        return _side_by_side(self._each("resid"))
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """Each smooth's window, degrees of freedom and test."""
+        return _stacked(self._each("terms"))
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return confidence intervals for `params`, at the level 1 - `alpha`."""
+        return _stacked(self._each("conf_int", alpha))
+
+    def get_margeff(self, *args: Any, **options: Any) -> ByQuantile:
+        """Return the margins, with the arguments of `RegressionResults.get_margeff`."""
+        return ByQuantile(self._each("get_margeff", *args, **options))
+
+    def get_prediction(self, exog: Any = None, **options: Any) -> ByQuantile:
+        """Return the predictions, with the arguments of `RegressionResults.get_prediction`."""
+        return ByQuantile(self._each("get_prediction", exog, **options))
+
+    def conf_band(self, exog: Any = None, **options: Any) -> pd.DataFrame:
+        """Return a band for each quantile, with the arguments of `RegressionResults.conf_band`.
+
+        Each holds by itself. ``attrs["critical_value"]`` is a dict by `q`.
+        """
+        bands = self._each("conf_band", exog, **options)
+        table, critical = _stacked(bands), {q: b.attrs["critical_value"] for q, b in bands.items()}
+        table.attrs.update(bands[self.q[0]].attrs, critical_value=critical)
+        return table
 
     def predict(self, exog: Any = None, **options: Any) -> pd.DataFrame:
         """Return the quantiles at some points.
@@ -230,14 +219,14 @@ class QuantileCurves(Stored):
         Parameters
         ----------
         exog, **options
-            As in `AdditiveResults.predict`.
+            As in `RegressionResults.predict`.
 
         Returns
         -------
         DataFrame
             A column for each quantile.
         """
-        return self._side_by_side(each.predict(exog, **options) for each in self)
+        return _side_by_side(self._each("predict", exog, **options))
 
     def centile(self, rows: Any = None, endog: Any = None) -> Any:
         """Return where each row's response lies in its conditional distribution, from 0 to 1.
@@ -265,7 +254,7 @@ class QuantileCurves(Stored):
         -------
         Summary
         """
-        views = [additive_view(r._estimation, r._particulars(), r.terms, alpha) for r in self]
+        views = [summary_view(each._estimation, alpha, by_term=True) for each in self]
         return summarise_quantiles(self.q, views, alpha)
 
     def plot(self, ax: Any = None, *, show_data: bool = True, **style: Any) -> Figure:
@@ -286,18 +275,18 @@ class QuantileCurves(Stored):
         """
         if not self.model.data.numeric:
             raise ValueError("The model has no smooth term to plot.")
-        views = [r._section().view() for r in self]
+        views = [Section(each._estimation, 0).view() for each in self]
         middle = self._fits[int(np.abs(np.subtract(self.q, 0.5)).argmin())]
         rows = Observations(middle._fit.y - middle._fit.fitted, about_curve=True)
         views = [replace(view, observations=lambda: rows) for view in views]
         return plot_chart(self.q, views, ax, show_data, style)
 
     def _to_state(self) -> dict[str, Any]:
-        return _pack(self._fits)
+        return pack_fits(self.model, [each._estimation for each in self])
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(_unpack(state))
+        return cls([QuantileResults(state["model"], each) for each in unpack_fits(state)])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at q={self.q} of {repr(self.model)[1:-1]}>"

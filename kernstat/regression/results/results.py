@@ -1,57 +1,53 @@
-"""The results of a local regression."""
+"""The results of any regression."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.common.validation import choice
-from kernstat.data.setting import completed
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.inference.effects import Effects
-from kernstat.inference.errors import ErrorModel
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results import hypothesis
 from kernstat.regression.results.band import band_table, paired, read_method
-from kernstat.regression.results.bandwidth import shown_bandwidth
+from kernstat.regression.results.bandwidth import by_term, window_size
 from kernstat.regression.results.compact import CompactResults
 from kernstat.regression.results.compaction import compact_state
 from kernstat.regression.results.comparison import check_alone, compared
 from kernstat.regression.results.exploration import CurveResults
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.margins import Margins, check_options, marginal_effects
-from kernstat.regression.results.notes import Particulars
-from kernstat.regression.results.others import average_predictions
+from kernstat.regression.results.others import with_others
 from kernstat.regression.results.parameters import ParameterResults
-from kernstat.regression.results.plots import is_binary
 from kernstat.regression.results.prediction import Prediction, new_weights
-from kernstat.regression.results.query import Query, read_deriv
-from kernstat.regression.results.scales import Proportion, Scale
-from kernstat.regression.results.state import pack_selection, unpack_selection
-from kernstat.regression.results.statistics import FitStatistics
-from kernstat.regression.results.summary import summary_view
+from kernstat.regression.results.section import section_of
+from kernstat.regression.results.summary import summary_view, term_table
 from kernstat.regression.specification import contrast_names
+from kernstat.regression.state import pack_fits, unpack_fits
 from kernstat.report.summaries.regression import summarise
 from kernstat.report.summaries.tables import Summary
-from kernstat.report.text import fixed, number
-from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.storage import Stored
 from kernstat.storage.trust import rebuild_own
 
 
-class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
-    """The results of a local regression, as ``fit()`` returns them.
+class RegressionResults(CurveResults, ParameterResults, Stored):
+    """What ``fit()`` returns for any regression.
 
     pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
-    on first use.
+    on first use. Under a link, intervals are built on its scale and mapped back; `params` and the
+    tests refer to that scale, and L to the working response.
+
+    A smooth term is named without its options, as ``"lo(age)"``, even in a formula without
+    ``lo()``. It is on the scale of the link, and centred to mean 0 over the rows.
 
     Attributes
     ----------
-    model : LocalPolynomial
+    model : LocalPolynomial or LocalQuantile
         The model that was fitted.
     """
 
@@ -71,22 +67,31 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         return self._estimation.errors.bias_correction
 
     @property
-    def span(self) -> float | None:
-        """The span used, or None if a bandwidth was."""
-        return self._estimation.window.span
+    def span(self) -> Any:
+        """The span used, or None if a bandwidth was; with several smooths, a dict by term."""
+        return by_term(self._estimation, lambda j: window_size(self._estimation, j, "span"))
 
     @property
     def bandwidth(self) -> Any:
-        """The bandwidth used, or None if a span was.
+        """The bandwidth used, or None if a span was; with several smooths, a dict by term.
 
         It is a number or a duration, a Series with several predictors, or a function.
         """
-        return shown_bandwidth(self._estimation)
+        return by_term(self._estimation, lambda j: window_size(self._estimation, j, "bandwidth"))
 
     @property
     def factor_bandwidth(self) -> dict[str, float]:
-        """The λ of each factor, by name."""
+        """The λ of each factor inside a smooth, by name."""
         return self._estimation.lambdas
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """Each smooth's `span` or `bandwidth`, its degrees of freedom, and the test of no effect.
+
+        `df` is the curve's, and `chi2_df` the test's. A term with a curve for each level has a
+        dict of windows, by level.
+        """
+        return term_table(self._estimation)
 
     # Average effects
 
@@ -97,7 +102,11 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
     @property
     def _labels(self) -> list[str] | None:
         named = self._data.index is not None or self._data.formula is not None
-        return self._estimation.specification.param_names if named else None
+        return (
+            self._estimation.specification.param_names[: len(self._effects.params)]
+            if named
+            else None
+        )
 
     @property
     def _plain_f(self) -> bool:
@@ -105,7 +114,7 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
 
     @property
     def params(self) -> Any:
-        """The mean slopes and mean contrasts, or a semiparametric model's linear coefficients."""
+        """The linear coefficients, or the mean slopes and mean contrasts of a lone smooth."""
         if not self._data.linear_names:
             self._warn_of_lost_contrasts(self._effects)
         return super().params
@@ -131,7 +140,7 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         Margins
         """
         check_options(at, method, options)
-        effects = marginal_effects(self._estimation, self._link, at)
+        effects = marginal_effects(self._estimation, self._estimation.loss.link, at)
         self._warn_of_lost_contrasts(effects)
         return Margins(effects, self._data, at, self.cov_type)
 
@@ -148,67 +157,106 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
 
     # Predictions and tests
 
-    def predict(self, exog: Any = None, *, deriv: Any = 0, others: str | None = None) -> Any:
-        """Return the fit at some points.
+    def predict(
+        self,
+        exog: Any = None,
+        *,
+        deriv: Any = 0,
+        term: str | None = None,
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
+        others: str | None = None,
+    ) -> Any:
+        """Return the fit at some points, or one term of it.
 
         Parameters
         ----------
         exog : DataFrame, dict or array_like, optional
             The points; by default the rows of the data. An incomplete row gives NaN.
         deriv : int, str or (str, int)
-            The order of a derivative; with several predictors, the name of one.
+            The order of a derivative; with several predictors, the name of one. Under a link,
+            the mean has only a first derivative.
+        term : str, optional
+            A smooth term, whose columns are then all that `exog` needs. It takes none of the
+            options below.
+        which : {"mean", "linear"}
+            The scale of the response, or of the link.
+        offset, exposure : float, array_like or str, optional
+            By default the columns of `exog` that the model's own were named after, or none.
         others : {"mean", "average"}, optional
             Let `exog` name only some of the variables. Each of its rows is set in all the rows of
             the data, over which "mean" averages the linear predictor, so that the other terms
             are at their means, and "average" the response's mean. Only a link makes them differ.
+            The rows keep their own offsets, unless one is given.
 
         Returns
         -------
         Series or ndarray
             One value for each row of `exog`.
         """
+        estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
+        section = section_of(estimation, term, deriv, others=others, **offsets)
         if others is not None:
-            return self._with_others(exog, others, deriv, intervals=False)
-        query = self._estimation.query(exog)
-        quick = self._estimation.without_sorting(query) if deriv == 0 else None
-        if quick is None:
-            return self._predict(query, deriv)
-        query.warn_if_lost(*quick, fixed=True)
-        return query.series(quick[0])
+            return with_others(section, exog, others, which, offsets, intervals=False)
+        query = section.query(exog, **offsets)
+        plain = deriv == 0 and term is None and which == "mean"
+        if plain and (quick := estimation.without_sorting(query)) is not None:
+            query.warn_if_lost(*quick, fixed=True)
+            return query.series(quick[0])
+        values = self._fit.predict(query.at, section.deriv)
+        query.warn_if_sparse(self._fit.base, values)
+        return query.series(section.scale(query, which).value(values))
 
     def get_prediction(
         self,
         exog: Any = None,
         *,
         deriv: Any = 0,
+        term: str | None = None,
         weights: Any = None,
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
         others: str | None = None,
         versus: Any = None,
+        compare: str = "link",
     ) -> Prediction:
-        """Return the fit at some points, with standard errors and pointwise intervals.
+        """Return the fit, or one term of it, with standard errors and pointwise intervals.
 
         Parameters
         ----------
-        exog, deriv, others
+        exog, deriv, term, which, offset, exposure, others
             As in `predict`.
         weights : float or array_like, optional
-            The weights of the new observations, for their intervals. By default 1, or the
-            model's own at the rows of the data.
+            The weights of the new observations, such as a proportion's number of trials, for their
+            intervals. By default 1, or the model's own at the rows of the data.
         versus : DataFrame, dict or array_like, optional
             A second `exog`, or one row, whose fit is subtracted. Columns that it leaves out are
             those of `exog`, so ``{"sex": "Female"}`` changes that one alone.
+        compare : {"link", "difference", "ratio"}
+            With `versus`, the difference on the link scale, or the difference or ratio of the
+            two means.
 
         Returns
         -------
         Prediction
         """
-        check_alone(versus, others=others, weights=weights)
-        if versus is not None:
-            return self._compared(exog, versus, deriv)
+        estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
+        check_alone(versus, compare, others=others, weights=weights)
+        whole = {"others": others, "weights": weights, "compare": compare != "link" or None}
+        section = section_of(estimation, term, deriv, **whole, **offsets)
         if others is not None:
-            return self._with_others(exog, others, deriv, weights, intervals=True)
-        query = self._estimation.query(exog)
-        return self._prediction(query, deriv, new_weights(self._estimation, query, weights))
+            return with_others(section, exog, others, which, offsets, True, weights)
+        query = section.query(exog, **offsets)
+        if versus is None:
+            scale, weights = section.scale(query, which), new_weights(estimation, query, weights)
+            return Prediction(estimation.inference, query, section.deriv, scale, weights)
+        if exog is None:
+            raise ValueError("versus needs exog, the points to compare with it.")
+        choice("which", which, ("mean", "linear"))
+        other = section.reference(versus, exog, **offsets)
+        return compared(estimation, query, other, section.compared, compare, estimation.loss.link)
 
     def conf_band(
         self,
@@ -216,12 +264,16 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         *,
         alpha: float = 0.05,
         deriv: Any = 0,
+        term: str | None = None,
         method: str = "tube",
         versus: Any = None,
         seed: Any = None,
         draws: int = 999,
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
     ) -> pd.DataFrame:
-        """Return a simultaneous confidence band.
+        """Return a simultaneous confidence band for the fit, or for one term of it.
 
         With one predictor it holds over the whole interval that `exog` spans, and with several
         at all the points of `exog` at once.
@@ -229,15 +281,16 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         Parameters
         ----------
         exog : DataFrame, dict or array_like, optional
-            The points; by default a grid over the data, without its sparse ends.
+            The points; by default a grid over the data, without its sparse ends. With several
+            smooths, that needs a `term`.
         alpha : float
             One less the confidence level.
-        deriv : int, str or (str, int)
+        deriv, term, which, offset, exposure
             As in `predict`.
         method : {"tube", "bootstrap"}
             The volume-of-tube formula, or a wild bootstrap.
         versus : DataFrame, dict or array_like, optional
-            As in `get_prediction`. The band is then for the difference.
+            As in `get_prediction`. The band is then for the difference, on the link scale.
         seed : int or numpy.random.Generator, optional
             For the bootstrap.
         draws : int
@@ -249,32 +302,45 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
             The predictors, `mean` (the fit), `corrected` (the centre), `lower` and `upper`, with
             ``attrs["critical_value"]``.
         """
-        return self._band(exog, alpha, deriv, method, versus, seed, draws)
+        bootstrap = read_method(method, alpha, seed, draws)
+        offsets = {"offset": offset, "exposure": exposure}
+        section = section_of(self._estimation, term, deriv, **offsets)
+        query, other, wanted = section.band_query(exog, **offsets), None, section.deriv
+        if versus is not None:
+            query, other = paired(query, section.reference(versus, exog, query.at, **offsets))
+            wanted = section.compared
+        scale = section.scale(query, which, other is not None)
+        table = band_table(self._estimation, query, wanted, scale, alpha, other, bootstrap)
+        return section.narrowed(table)
 
-    def test_form(self, null: str = "linear") -> HypothesisTest:
+    def test_form(self, null: str = "linear", term: str | None = None) -> HypothesisTest:
         """Test whether a parametric form is enough.
 
         The test does not depend on the span, and allows for unequal variances and for the
-        dependence that `cov_type` names. Any linear terms stay in the null model.
+        dependence that `cov_type` names. The other terms stay in the null model.
 
         Parameters
         ----------
         null : str
             "constant", "linear", or an OLS formula in the predictors, such as "x + I(x**2)".
+        term : str, optional
+            A smooth term; by default, all of them at once.
 
         Returns
         -------
         HypothesisTest
         """
-        return hypothesis.test_form(self._estimation, null)
+        return hypothesis.test_form(self._estimation, null, term)
 
     def test_term(self, name: str) -> HypothesisTest:
-        """Test whether a predictor matters, given the others; for a factor, whether groups differ.
+        """Test whether a term matters, given the others; for a factor, whether groups differ.
+
+        A smooth with `by` is tested whole: its level, unless another term holds it, and its shape.
 
         Parameters
         ----------
         name : str
-            A predictor of the smooth, or a linear term.
+            A smooth term such as "lo(age)", a linear term, or a predictor of the one smooth.
 
         Returns
         -------
@@ -296,132 +362,31 @@ class LocalResults(FitStatistics, ParameterResults, CurveResults, Stored):
         -------
         Summary
             It prints as text, and has ``as_text``, ``as_html``, ``as_latex`` and ``as_csv``. Its
-            ``tables`` are the settings and statistics, `params`, the tests of no effect and of
-            linearity, and the fit at a few quantiles of each predictor. Its ``notes`` say what
-            the intervals assume, and what is unusual about this fit.
+            ``tables`` are the settings and statistics, `params`, and the smooth `terms`. One
+            smooth without `by`, period or absorbed effects has in their place the tests of no
+            effect and of linearity, and the fit at a few quantiles of each predictor. The
+            ``notes`` say what the intervals assume, and what is unusual about this fit.
         """
         with shared_threads(), serial_blas():
-            view = summary_view(self._estimation, self._particulars(), self._prediction, alpha)
-            return summarise(view, alpha)
+            return summarise(summary_view(self._estimation, alpha), alpha)
 
-    # What a kind of model overrides
-
-    def _scale(
-        self, query: Query, deriv: Deriv, which: str = "mean", difference: bool = False
-    ) -> Scale:
-        """Return the way from the scale of the local polynomial to the one shown."""
-        binary = is_binary(self._fit.y)
-        return Proportion() if binary and not (deriv.order or difference) else Scale()
-
-    def _particulars(self) -> Particulars:
-        """Return the model's own part of the summary."""
-        statistics = [
-            ("R-squared", fixed(self.rsquared)),
-            ("Adj. R-squared", fixed(self.rsquared_adj)),
-            ("Sigma", number(self.scale**0.5)),
-            ("Sigma (trace)", number(self.estimate_scale("trace") ** 0.5)),
-        ]
-        return Particulars(statistics, self.rsquared)
-
-    # What every kind shares
-
-    def _deriv(self, deriv: Any) -> Deriv:
-        return read_deriv(self._data, self._fit.base, deriv)
-
-    def _predict(self, query: Query, deriv: Any, which: str = "mean") -> Any:
-        order = self._deriv(deriv)
-        values = self._fit.predict(query.at, order)
-        query.warn_if_sparse(self._fit.base, values)
-        return query.series(self._scale(query, order, which).value(values))
-
-    def _prediction(
-        self, query: Query, deriv: Any = 0, weights: Any = 1.0, which: str = "mean"
-    ) -> Prediction:
-        order, inference = self._deriv(deriv), self._estimation.inference
-        return Prediction(inference, query, order, self._scale(query, order, which), weights)
-
-    def _compared(
-        self, exog: Any, versus: Any, deriv: Any, compare: str = "link", **offsets: Any
-    ) -> Prediction:
-        estimation = self._estimation
-        if exog is None:
-            raise ValueError("versus needs exog, the points to compare with it.")
-        first = estimation.query(exog, **offsets)
-        second = estimation.query(completed(self._data, versus, exog), **offsets)
-        return compared(estimation, first, second, self._deriv(deriv), compare, self._link)
-
-    def _with_others(
-        self,
-        exog: Any,
-        others: str,
-        deriv: Any = 0,
-        weights: Any = None,
-        which: str = "mean",
-        *,
-        intervals: bool,
-        **offsets: Any,
-    ) -> Any:
-        """Return what `get_prediction` does under `others`, or without `intervals`, `predict`."""
-        estimation, averaged = self._estimation, choice("others", others, ("mean", "average"))
-        if deriv != 0 or weights is not None:
-            raise ValueError(
-                "others takes neither deriv nor weights. For average slopes, use get_margeff()."
-            )
-        curved = self._scale(estimation.query(None), VALUE, which).curved
-        query, values, spreads = average_predictions(
-            estimation, exog, offsets, curved if averaged == "average" else None, intervals
-        )
-        scale = self._scale(query, VALUE, which).for_averages()
-        if intervals:
-            return Prediction(estimation.inference, query, VALUE, scale, 1.0, spreads)
-        query.warn_if_sparse(self._fit.base, values)
-        return query.series(scale.value(values))
-
-    def _band(
-        self,
-        exog: Any,
-        alpha: float,
-        deriv: Any,
-        method: str,
-        versus: Any,
-        seed: Any,
-        draws: int,
-        which: str = "mean",
-        **offsets: Any,
-    ) -> pd.DataFrame:
-        bootstrap = read_method(method, alpha, seed, draws)
-        query, other = self._estimation.grid(exog, **offsets), None
-        if versus is not None:
-            versus = completed(self._data, versus, exog, query.at)
-            query, other = paired(query, self._estimation.query(versus, **offsets))
-        order = self._deriv(deriv)
-        scale = self._scale(query, order, which, other is not None)
-        return band_table(self._estimation, query, order, scale, alpha, other, bootstrap)
-
-    def _smooth_terms(self) -> list[Any]:
-        """Return the terms that `term=` can name."""
-        return []
+    # Storage
 
     def _without_rows(self) -> Stored:
-        terms = self._smooth_terms()
-        state = compact_state(self, self._estimation, terms, self._pictures, self._link)
+        estimation = self._estimation
+        whole = estimation.remarks and not estimation.on_knots
+        terms = [] if whole else [each.term for each in estimation.specification.smooths]
+        state = compact_state(self, estimation, terms, self._pictures, estimation.loss.link)
         return rebuild_own(
             CompactResults, state | {"labels": self._labels, "plain_f": self._plain_f}
         )
 
     def _to_state(self) -> dict[str, Any]:
-        return {
-            "model": self.model,
-            "errors": asdict(self._estimation.errors),
-            "selection": pack_selection(self._estimation.selection),
-        }
+        return pack_fits(self.model, [self._estimation])
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = state["model"]
-        selection = unpack_selection(state["selection"], model.specification.options.window)
-        errors = ErrorModel(**state["errors"])
-        return cls(model, Estimation(model.specification, errors, selection))
+        return cls(state["model"], *unpack_fits(state))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"

@@ -1,84 +1,174 @@
-"""The curve that a plot draws or `extremum` searches: the whole fit, or one term of it."""
+"""What is predicted, drawn or searched: the whole fit, or one smooth term of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array, Points, share_of_turn
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
-from kernstat.data.setting import Setting
+from kernstat.data.setting import Setting, completed, with_absorbed
+from kernstat.exceptions import unsupported
 from kernstat.inference.contrasts import contrast
+from kernstat.inference.grid import default_grid, grid_over
 from kernstat.inference.pointwise import t_quantile
 from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.base import working_residuals
+from kernstat.regression.losses.scales import Affine, Scale
 from kernstat.regression.results.band import COLUMNS, band_table
 from kernstat.regression.results.plots import extent
-from kernstat.regression.results.query import Query
-from kernstat.regression.results.scales import Affine, Scale
+from kernstat.regression.results.query import Query, read_deriv
+from kernstat.regression.specification import SmoothTerm
 from kernstat.report.views import CurveView, Observations, Range
 from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.knots.terms import Curve
+
+
+def section_of(estimation: Estimation, term: Any = None, deriv: Any = 0, **whole: Any) -> Section:
+    """Return the fit, or a term of it. `whole` holds the options that only the fit takes."""
+    if term is None:
+        return Section(estimation, deriv)
+    given = {name: value for name, value in whole.items() if value is not None}
+    reject_unknown(given, ["deriv", "versus"], "keyword beside term:")
+    if estimation.remarks and not estimation.on_knots:
+        unsupported("term=, for a lone smooth,", "Leave term out")
+    return TermSection(estimation, deriv, estimation.specification.find(term))
 
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """An estimate as a function of some predictors.
-
-    Attributes
-    ----------
-    estimation : Estimation
-        The fit.
-    data, points : Dataset, Points
-        Those predictors, and their rows in the fit's order.
-    deriv : Deriv
-        The estimate.
-    order, axis : int
-        The derivative that this is, in the terms of `data`.
-    scale, grid, observations : callable
-        The scale that is shown, the points of the default band, and the rows to draw.
-    embed : callable
-        Turns points of `data` into those of the model.
-    linked : bool
-        Whether differences are on the scale of a link.
-    turn : (float, float) or None
-        One period, if the curve repeats.
-    knot_gap : callable
-        The distance between any knots of the curve, near a value of a predictor.
-    spread : Points, optional
-        Rows that are spread as the data are, if `points` need not be.
-    """
+    """The whole fit, or the derivative that a user `asked` for, as a function of its predictors."""
 
     estimation: Estimation
-    data: Dataset
-    points: Points
-    deriv: Deriv
-    order: int
-    axis: int
-    scale: Callable[[Query, Deriv], Scale]
-    grid: Callable[[], Points]
-    observations: Callable[[], Observations]
-    embed: Callable[[Points], Points]
-    linked: bool = False
-    turn: Range | None = None
-    knot_gap: Callable[[Numeric, float], float] = lambda variable, value: 0.0
-    spread: Points | None = None
+    asked: Any
+
+    # What is estimated
+
+    @cached_property
+    def deriv(self) -> Deriv:
+        """The estimate."""
+        return read_deriv(self.data, self.estimation.fit.base, self.asked)
+
+    @property
+    def compared(self) -> Deriv:
+        """The estimate whose differences are wanted."""
+        return self.deriv
+
+    @property
+    def drawn(self) -> Deriv:
+        """The estimate that is drawn."""
+        return self.deriv
+
+    def scale(self, query: Query, which: str = "mean", difference: bool = False) -> Scale:
+        """Return the way from the scale of the local polynomial to the one shown."""
+        estimation = self.estimation
+        if choice("which", which, ("mean", "linear")) == "linear" or difference:
+            return Affine(0.0 if self.deriv.order or query.offset is None else query.offset)
+        # Wilson-type limits assume a single window, so fits on knots use Wald limits.
+        use_score = estimation.errors.bias_correction and not estimation.on_knots
+        return estimation.loss.scale(estimation.fit, query, self.deriv, use_score)
+
+    # The user's points
+
+    def query(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points; None is the rows of the data."""
+        return self.estimation.query(exog, **offsets)
+
+    def band_query(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points; None is a grid over the data."""
+        smooths = self.estimation.specification.smooths
+        if exog is None and (len(smooths) != 1 or self.data.absorbed):
+            example = f", as in term={smooths[0].term.name!r}" if smooths else ""
+            raise ValueError(f"A band needs its points in exog, or a smooth term{example}.")
+        return self.estimation.grid(exog, **offsets)
+
+    def reference(self, versus: Any, exog: Any, at: Points | None = None, **offsets: Any) -> Query:
+        """Return the points of `versus`, whose other columns are those of `exog` or a grid."""
+        return self.query(completed(self.estimation.data, versus, exog, at), **offsets)
+
+    def narrowed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a band with only the predictors that it depends on."""
+        return table
+
+    # The curve
+
+    @property
+    def data(self) -> Dataset:
+        """The predictors along which it is drawn."""
+        return self.estimation.data
+
+    @property
+    def points(self) -> Points:
+        """Their rows, in the fit's order."""
+        remarks = self.estimation.remarks
+        return remarks.shown[0] if remarks and remarks.shown else self.estimation.fit.base.points
+
+    @property
+    def spread(self) -> Points:
+        """Rows that are spread as the data are, which `points` need not be."""
+        return self.estimation.ruler.points
+
+    @property
+    def turn(self) -> Range | None:
+        """One period, if the curve repeats."""
+        return None
+
+    @property
+    def axis(self) -> int:
+        """The column of `points` along which any derivative is taken."""
+        return self.deriv.axis
+
+    def embed(self, at: Points) -> Points:
+        """Return points of `data` as those of the model."""
+        return with_absorbed(self.data, at)
+
+    def grid(self) -> Points:
+        """Return the points of the default band."""
+        return default_grid(self.estimation.ruler)
+
+    def observations(self) -> Observations:
+        """Return the rows to draw beside the curve."""
+        estimation, remarks = self.estimation, self.estimation.remarks
+        if remarks and remarks.shown:
+            return remarks.shown[1]
+        return estimation.loss.observations(estimation.fit)
 
     def extent(self, column: int) -> Range:
         """Return how far a curve along one predictor reaches."""
-        return self.turn or extent(self.spread or self.points, column)
+        return self.turn or extent(self.spread, column)
+
+    @property
+    def _curves(self) -> tuple[Curve, ...]:
+        """The curves that are on knots."""
+        smoother: Any = self.estimation.fit.base
+        return smoother.curves if self.estimation.on_knots else ()
+
+    def knot_gap(self, variable: Numeric, value: float) -> float:
+        """Return the widest distance between the knots around a value of a predictor."""
+        column, gaps = self.estimation.data.numeric.index(variable), [0.0]
+        for curve in self._curves:
+            if column in curve.term.numeric:
+                knots, period = curve.axes[curve.term.numeric.index(column)], curve.term.period
+                place = np.searchsorted(knots[1:-1], value if period is None else value % period)
+                gaps.append(float(np.diff(knots)[max(place - 1, 0) : place + 2].max()))
+        return max(gaps)
 
     def predict(self, at: Points) -> Array:
         """Return the estimate on the scale that is shown."""
         at = self.embed(at)
-        return self.scale(Query(at), self.deriv).value(self.estimation.fit.predict(at, self.deriv))
+        return self.scale(Query(at)).value(self.estimation.fit.predict(at, self.drawn))
 
     def _band(self, at: Points, versus: Points | None, alpha: float, kind: str) -> pd.DataFrame:
-        at, versus, deriv = self.embed(at), versus and self.embed(versus), self.deriv
-        scale = self.scale(Query(at), deriv) if versus is None else Affine()
+        at, versus, deriv = self.embed(at), versus and self.embed(versus), self.drawn
+        deriv = deriv if versus is None or self.estimation.on_knots else self.compared
+        scale = self.scale(Query(at), difference=versus is not None)
         if kind == "simultaneous":
             return band_table(self.estimation, Query(at), deriv, scale, alpha, versus)
         inference = self.estimation.inference
@@ -101,7 +191,7 @@ class Section:
         return CurveView(
             data=self.data,
             points=self.points,
-            order=self.order,
+            order=self.deriv.order,
             axis=self.axis,
             predict=self.predict,
             band=self._band,
@@ -110,7 +200,7 @@ class Section:
             observations=partial(self._observations, at),
             at=at,
             versus=versus,
-            linked=self.linked,
+            linked=self.estimation.loss.link is not None,
             periodic=self.turn is not None,
         )
 
@@ -122,3 +212,152 @@ class Section:
             return rows
         caption = "points are partial residuals"
         return rows._replace(values=fit.y - fit.fitted, caption=caption, about_curve=True)
+
+
+@dataclass(frozen=True, eq=False)
+class TermSection(Section):
+    """One `smooth` term, on the scale of the link and centred to mean 0 over the rows."""
+
+    smooth: SmoothTerm
+
+    @cached_property
+    def deriv(self) -> Deriv:
+        """The term, or its derivative."""
+        estimation, (term, own, *_) = self.estimation, self.smooth
+        own = self._read if term.by_number is not None and isinstance(self.asked, str) else own
+        local = estimation.local(estimation.specification.curves_of(self.smooth)[0])
+        order, axis, _ = read_deriv(own, local, self.asked)
+        # On the rows there is one term, whose slope is the whole fit's.
+        name = term.name if estimation.on_knots or not order else None
+        return Deriv(order, estimation.data.numeric.index(own.numeric[axis]), name)
+
+    @property
+    def compared(self) -> Deriv:
+        """The same, but on the rows without the centring, which cancels."""
+        return self.deriv if self.estimation.on_knots else self.deriv._replace(term=None)
+
+    @property
+    def drawn(self) -> Deriv:
+        """The same, but for a term with a numeric `by` its coefficient."""
+        term = self.smooth.term
+        plain = term.by_number is None or self.deriv.order
+        return self.deriv if plain else Deriv(1, term.by_number or 0, term.name)
+
+    def scale(self, query: Query, which: str = "mean", difference: bool = False) -> Scale:
+        """Return the scale of the link."""
+        return Affine()
+
+    def query(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points, which need only the term's columns."""
+        if exog is None:
+            return self.estimation.query(None)
+        query = Query.of(self._read, exog)
+        assert query.at is not None
+        return replace(query, at=self._among_all(self._read, query.at), offset=None)
+
+    def band_query(self, exog: Any, **offsets: Any) -> Query:
+        """Return the user's points; None is a grid, with any multiplier at 1."""
+        return Query(self.embed(self.grid())) if exog is None else self.query(exog)
+
+    def reference(self, versus: Any, exog: Any, at: Points | None = None, **offsets: Any) -> Query:
+        """Return the points of `versus`, whose other columns are those of `exog` or a grid."""
+        if exog is None and at is not None:
+            exog = self.estimation.data.decode(at)[list(self._read.names)]
+        return super().reference(versus, exog)
+
+    def narrowed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a band with the term's own predictors alone."""
+        own = [f"{each}_exog" if each in COLUMNS else each for each in self._read.names]
+        return table[[*own, *COLUMNS]]
+
+    @cached_property
+    def data(self) -> Dataset:  # type: ignore[override]
+        """The term's predictors and any factor `by`, with the term as the response."""
+        (term, own, *_), data = self.smooth, self.estimation.data
+        by = [] if term.by_factor is None else [data.factors[term.by_factor]]
+        label = term.name
+        if self.asked == 0 and term.by_number is not None:
+            label = f"Coefficient of {data.numeric[term.by_number].name}"
+        return data.part((*own.numeric, *own.factors, *by)).but(response=label)
+
+    @cached_property
+    def _read(self) -> Dataset:
+        """The same with any multiplier."""
+        data, by = self.estimation.data, self.smooth.term.by_number
+        own: Any = (*self.data.numeric, *self.data.factors)
+        return self.data if by is None else data.part((*own, data.numeric[by]))
+
+    @cached_property
+    def points(self) -> Points:  # type: ignore[override]
+        """The term's rows in the fit's order; under a period, within one turn."""
+        points, turn, rows = self.data.points, self.turn, self.estimation.order.rows
+        points = points if rows is None else points[rows]
+        if turn is None:
+            return points
+        share = share_of_turn(points.x - turn[0], turn[1] - turn[0])
+        return replace(points, x=turn[0] + share * (turn[1] - turn[0]))
+
+    @cached_property
+    def spread(self) -> Points:  # type: ignore[override]
+        """Rows that are spread as the term's are, even if the fit's own are only a sample."""
+        estimation, term = self.estimation, self.smooth.term
+        if estimation.remarks is None or term.period is not None:
+            return self.points
+        parts = [
+            estimation.local(j).points for j in estimation.specification.curves_of(self.smooth)
+        ]
+        if term.by_factor is not None:
+            parts = [
+                replace(p, codes=np.c_[p.codes, np.full(len(p), j)]) for j, p in enumerate(parts)
+            ]
+        return Points.joined(parts)
+
+    @cached_property
+    def turn(self) -> Range | None:  # type: ignore[override]
+        """The period to show: from 0, or from the first row for dates and a single turn."""
+        term, own, *_ = self.smooth
+        if term.period is None:
+            return None
+        (variable,), low, high = own.numeric, own.points.x.min(), own.points.x.max()
+        # Such as months from 1 to 12, or angles from -π to π.
+        single = high - low <= term.period and (low < 0 or high >= term.period)
+        start = float(low) if single or variable.is_time or variable.origin else 0.0
+        return start, start + term.period
+
+    @property
+    def axis(self) -> int:
+        """The column of `points` along which any derivative is taken."""
+        return self.smooth.term.numeric.index(self.deriv.axis)
+
+    def _among_all(self, own: Dataset, at: Points) -> Points:
+        """Return a term's points among all the columns; the others do not matter."""
+        data = self.estimation.data
+        points = data.points[np.zeros(len(at), dtype=np.intp)]
+        points.x[:, [data.numeric.index(each) for each in own.numeric]] = at.x
+        points.codes[:, [data.factors.index(each) for each in own.factors]] = at.codes
+        return points
+
+    def embed(self, at: Points) -> Points:
+        """Return points of `data` as those of the model, with any multiplier at 1."""
+        points = self._among_all(self.data, at)
+        if (by := self.smooth.term.by_number) is not None:
+            points.x[:, by] = 1.0
+        return points
+
+    def grid(self) -> Points:
+        """Return a grid over the term's predictors."""
+        term, turn = self.smooth.term, self.turn
+        if not self.estimation.on_knots:
+            return term.inner(super().grid())
+        knots = max(curve.size for curve in self._curves if curve.term == term)
+        grid = grid_over(self.spread, lambda low, high: max(201, knots | 1), term.period)
+        return grid if turn is None else replace(grid, x=grid.x - grid.x.min() + turn[0])
+
+    def observations(self) -> Observations:
+        """Return the partial residuals, which a coefficient does not have."""
+        fit = self.estimation.fit
+        if self.smooth.term.by_number is not None:
+            return Observations(None)
+        rows = working_residuals(fit)
+        values = fit.predict(None, self.deriv) + rows.values
+        return rows._replace(values=values, about_curve=False, singly=fit.is_linear)

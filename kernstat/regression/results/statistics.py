@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class FitStatistics:
-    """The members of `LocalResults` that are, or sum, a value for each row."""
+    """The members of `RegressionResults` that are, or sum, a value for each row."""
 
     _estimation: Estimation
 
@@ -45,6 +45,12 @@ class FitStatistics:
     def resid(self) -> Any:
         """The response less the fit."""
         return self._estimation.by_row(self._fit.y - self._fit.fitted)
+
+    @cached_property
+    def resid_pearson(self) -> Any:
+        """The residuals over their standard deviation; under a family, at a dispersion of 1."""
+        estimation = self._estimation
+        return estimation.by_row(estimation.loss.pearson_residuals(self._fit, self.scale))
 
     @cached_property
     def hat_diag(self) -> Any:
@@ -104,13 +110,13 @@ class FitStatistics:
 
     @property
     def ssr(self) -> float:
-        """The weighted sum of squared residuals; for a robust fit, of its pseudo-values."""
-        return self._fit.working.ssr
+        """The weighted sum of squared residuals: Pearson's, or those of any pseudo-values."""
+        return self._fit.pearson
 
     @property
     def scale(self) -> float:
-        """σ² = ssr / δ1."""
-        return self.ssr / self.df_resid if self.df_resid else np.nan
+        """σ², or the dispersion: ssr / δ1, unless it is taken as known."""
+        return self._estimation.errors.scale or self.ssr / (self.df_resid or np.nan)
 
     def estimate_scale(self, method: str = "unbiased") -> float:
         """Estimate the error variance σ².
@@ -136,11 +142,13 @@ class FitStatistics:
         df = self.df_resid if method == "unbiased" else self.nobs - self.hat_trace
         return self.ssr / df
 
-    @cached_property
+    @property
     def rsquared(self) -> float:
-        """1 - ssr / the sum of squares about the mean; NaN for a constant response."""
-        total = self._fit.working.total_squares
-        return 1 - self.ssr / total if total else np.nan
+        """The share of a constant's loss that the fit removes; NaN for a constant response.
+
+        The loss is the sum of squares, the deviance or the check loss.
+        """
+        return self._estimation.explained
 
     @property
     def rsquared_adj(self) -> float:

@@ -2,79 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import thread_map
+from kernstat.data import Dataset
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.hypothesis import test_form
-from kernstat.regression.results.notes import Particulars, notes
+from kernstat.regression.results.bandwidth import by_level, window_size
+from kernstat.regression.results.hypothesis import test_smooth
+from kernstat.regression.results.notes import notes
 from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.query import Query
+from kernstat.regression.results.section import Section
+from kernstat.regression.specification import SmoothTerm
 from kernstat.report import wording
 from kernstat.report.text import fixed, number
-from kernstat.report.views import Pairs, SummaryView
+from kernstat.report.views import CurveSummary, Pairs, SummaryView
 from kernstat.sizes import HUGE_ROWS
+from kernstat.smoothers.base import VALUE
 from kernstat.smoothers.windows import Nearest
 
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
 
 
-def summary_view(
-    estimation: Estimation,
-    particulars: Particulars,
-    prediction: Callable[[Query], Prediction],
-    alpha: float,
-) -> SummaryView:
-    """Return the view, with intervals at level 1 - `alpha`."""
-    data, base, effects = estimation.data, estimation.fit.base, estimation.effects
+def summary_view(estimation: Estimation, alpha: float, by_term: bool = False) -> SummaryView:
+    """Return what the summary shows, with intervals at level 1 - `alpha`.
+
+    One plain smooth shows its window, tests and curve, unless the table `by_term` is asked for.
+    """
+    model, data, effects = estimation.specification, estimation.data, estimation.effects
     columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues, effects.limits(alpha)]
-
-    def test(null: str) -> tuple[float, float, float]:
-        outcome = test_form(estimation, null)
-        return outcome.statistic, outcome.df, outcome.pvalue
-
-    def pointwise(at: Points) -> dict[str, Array]:
-        query = Query(at, quiet=True)
-        mean, corrected = prediction(query)._mean_columns(alpha)
-        return mean | corrected | {"extrapolated": query.extrapolated(base)}
-
+    particulars = estimation.loss.particulars(
+        estimation.fit, estimation.errors, estimation.explained
+    )
+    by_term = by_term or not model.is_plain
     return SummaryView(
-        title=estimation.specification.title,
+        title=model.title,
         data=data,
-        points=estimation.ruler.points,
-        names=estimation.specification.param_names,
+        settings=[
+            ("Dep. Variable", data.response),
+            ("Model", model.name),
+            *particulars.settings,
+            *([] if by_term else _smoother(estimation)),
+            *((f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed),
+            *_row_counts(estimation),
+        ],
+        statistics=[*particulars.statistics, *_criteria(estimation)],
+        names=model.param_names[: len(effects.params)],
         effects=np.column_stack(columns),
         student=bool((effects.df < np.inf).any()),
-        tests=list((thread_map if data.nobs > HUGE_ROWS else map)(test, ["constant", "linear"])),
         scale=particulars.scale,
-        pointwise=pointwise,
-        bias_correction=estimation.errors.bias_correction,
-        notes=notes(estimation, particulars),
-        settings=_settings(estimation, particulars.settings),
-        statistics=[*particulars.statistics, *criteria(estimation)],
+        terms=_term_rows(estimation) if by_term else [],
+        curve=None if by_term else _curve(estimation, alpha),
+        notes=notes(estimation, particulars, by_term),
     )
 
 
-def _settings(estimation: Estimation, particular: Pairs) -> Pairs:
-    data, options, fit = estimation.data, estimation.options, estimation.fit
+def term_table(estimation: Estimation) -> pd.DataFrame:
+    """Return each smooth term's window, its degrees of freedom and its test of no effect."""
+
+    def size(kind: str, curve: int) -> Any:
+        found = window_size(estimation, curve, kind)
+        return "varying" if callable(found) else found
+
+    model, rows = estimation.specification, {}
+    for smooth in model.smooths:
+        curves = model.curves_of(smooth)
+        sizes = [by_level(estimation, smooth, partial(size, k)) for k in ("span", "bandwidth")]
+        test = test_smooth(estimation, curves, "absent")
+        rows[smooth.term.name] = [*sizes, sum(map(estimation.df, curves)), *test]
+    columns = ["span", "bandwidth", "df", "chi2", "chi2_df", "pvalue"]
+    return pd.DataFrame(list(rows.values()), list(rows), columns)
+
+
+def _term_rows(estimation: Estimation) -> list[list[str]]:
+    pairs = zip(estimation.specification.smooths, term_table(estimation).iterrows(), strict=True)
     return [
-        ("Dep. Variable", data.response),
-        ("Model", estimation.specification.name),
-        *particular,
-        ("Method", f"{'Damped' if fit.base.ridge else 'Local'} {_DEGREES[options.degree]}"),
-        ("Kernel", options.kernel.name),
-        *([("Robust Steps", options.robust_iter)] if options.robust_iter else []),
-        *_window(estimation),
-        ("Smoothness", _how_set(estimation)),
-        *_lambdas(estimation),
-        *row_counts(estimation),
+        [
+            f"{name}{_by_text(smooth, estimation.data)}",
+            _window_text(row),
+            *map(fixed, row[["df", "chi2", "chi2_df", "pvalue"]], (2, 3, 2, 3)),
+        ]
+        for smooth, (name, row) in pairs
     ]
 
 
-def row_counts(estimation: Estimation) -> Pairs:
+def _by_text(smooth: SmoothTerm, data: Dataset) -> str:
+    term = smooth.term
+    if not term.name.endswith(")") or not term.has_by:
+        return ""
+    if term.by_factor is not None:
+        return f" by {data.factors[term.by_factor].name}"
+    return f" times {data.numeric[term.by_number or 0].name}"
+
+
+def _window_text(row: pd.Series) -> str:
+    kind = "span" if isinstance(row["span"], dict) or pd.notna(row["span"]) else "bandwidth"
+    values = row[kind]
+    values = list(values.values()) if isinstance(values, dict) else [values]
+    texts = [
+        f"{x:.3g}" if isinstance(x, float) else str(x)
+        for each in values
+        for x in np.ravel(each).tolist()
+    ]
+    return f"{kind} {', '.join(texts[:4])}{', ...' * (len(texts) > 4)}"
+
+
+def _curve(estimation: Estimation, alpha: float) -> CurveSummary:
+    def pointwise(at: Points) -> dict[str, Array]:
+        query = Query(at, quiet=True)
+        scale = Section(estimation, 0).scale(query)
+        mean, corrected = Prediction(estimation.inference, query, VALUE, scale, 1.0)._mean_columns(
+            alpha
+        )
+        return mean | corrected | {"extrapolated": query.extrapolated(estimation.fit.base)}
+
+    each = thread_map if estimation.data.nobs > HUGE_ROWS else map
+    tests = list(each(partial(test_smooth, estimation, [0]), ["constant", "linear"]))
+    return CurveSummary(
+        estimation.ruler.points, tests, pointwise, estimation.errors.bias_correction
+    )
+
+
+def _smoother(estimation: Estimation) -> Pairs:
+    options, kind = estimation.options, "Damped" if estimation.local().ridge else "Local"
+    return [
+        ("Method", f"{kind} {_DEGREES[options.degree]}"),
+        ("Kernel", options.kernel.name),
+        *_window(estimation),
+        ("Smoothness", _how_set(estimation)),
+        *_lambdas(estimation),
+    ]
+
+
+def _row_counts(estimation: Estimation) -> Pairs:
     """Return the settings that concern the rows and their errors."""
     data, fit = estimation.data, estimation.fit
     weights = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
@@ -124,7 +189,7 @@ def _how_set(estimation: Estimation) -> str:
         return "given"
     if options.selector == "adaptive":
         return "adaptive"
-    criterion = estimation.selection.method.get("criterion", options.selector)
+    criterion = estimation.selections[0].method.get("criterion", options.selector)
     return f"chosen by {wording.selector_name(criterion)}"
 
 
@@ -136,7 +201,7 @@ def _lambdas(estimation: Estimation) -> Pairs:
     ]
 
 
-def criteria(estimation: Estimation) -> Pairs:
+def _criteria(estimation: Estimation) -> Pairs:
     """Return the statistics that compare models."""
     fit, totals = estimation.fit, estimation.fit.criteria
     return [

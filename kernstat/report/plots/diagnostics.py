@@ -128,13 +128,17 @@ def _autocorrelation(ax: Axes, view: ResidualView) -> None:
     ax.set(title="Autocorrelation", xlabel="Lag", ylabel="Correlation of residuals")
 
 
-def plot_selection(view: SelectionView, ax: Any) -> Figure:
-    """Draw the criterion with the choice marked, and beside it any adaptive bandwidth."""
-    widths = view.widths if ax is None or np.size(ax) > 1 else None
-    fig, axes = get_panels(1 if widths is None else 2, ax)
-    _draw_criterion(axes[0], view)
+def plot_selection(views: list[SelectionView], ax: Any) -> Figure:
+    """Draw each criterion with the choice marked, and beside a lone one any adaptive bandwidth."""
+    alone = len(views) == 1 and (ax is None or np.size(ax) > 1)
+    widths = views[0].widths if alone else None
+    fig, axes = get_panels(len(views) + (widths is not None), ax)
+    for view, panel in zip(views, axes, strict=False):
+        _draw_criterion(panel, view)
+        if len(views) > 1:
+            panel.set_title(label(view.title))
     if widths is not None:
-        _draw_widths(axes[1], view.variable, *widths)
+        _draw_widths(axes[1], views[0].variable, *widths)
     return fig
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kernstat.report.summaries.regression import summarise_additive
+from kernstat.report.summaries.regression import summarise
 from kernstat.report.summaries.tables import Summary, Table
-from kernstat.report.views import AdditiveView
+from kernstat.report.views import SummaryView
 
 
-def summarise_quantiles(q: Sequence[float], views: Sequence[AdditiveView], alpha: float) -> Summary:
+def summarise_quantiles(q: Sequence[float], views: Sequence[SummaryView], alpha: float) -> Summary:
     """Return one summary from those of each quantile, with intervals at level 1 - `alpha`."""
     heads, first, tables = ["", *(f"q = {each:g}" for each in q)], views[0], []
-    for own in zip(*(summarise_additive(view, alpha).tables[1:] for view in views), strict=True):
+    for own in zip(*(summarise(view, alpha).tables[1:] for view in views), strict=True):
         rows = []
         for cells in zip(*(table.data[1:] for table in own), strict=True):
             for j, name in list(enumerate(own[0].data[0]))[1:]:

@@ -9,29 +9,25 @@ from kernstat.data import Dataset
 from kernstat.report import places, wording
 from kernstat.report.summaries.tables import Summary, Table, effects_table
 from kernstat.report.text import fixed, number, percent
-from kernstat.report.views import AdditiveView, EffectsView, SummaryView
+from kernstat.report.views import CurveSummary, EffectsView, SummaryView
 
 MAX_LEVELS, EXTRAPOLATED = 6, " *"
 
 
 def summarise(view: SummaryView, alpha: float) -> Summary:
     """Return the summary of a fit, with intervals at level 1 - `alpha`."""
-    tables, notes = [_effects(view, alpha), _tests(view), _curve(view, alpha)], list(view.notes)
-    if any(str(row[0]).endswith(EXTRAPOLATED) for row in tables[-1].data):
-        notes.append("* marks a row that is extrapolated: no data lie near it.")
-    if any("nan" in row for row in tables[-1].data):
-        notes.append("nan marks a value that too few rows in its window leave unidentified.")
+    tables, notes = [_effects(view, alpha)] if view.names else [], list(view.notes)
+    if view.terms:
+        heads = ["", "window", "df", "chi2", "chi2 df", "p-value"]
+        tables.append(Table(_on_scale("Smooth terms", view), heads, view.terms))
+    if view.curve:
+        tables += [_tests(view, view.curve), _curve(view.data, view.curve, alpha)]
+        if any(str(row[0]).endswith(EXTRAPOLATED) for row in tables[-1].data):
+            notes.append("* marks a row that is extrapolated: no data lie near it.")
+        if any("nan" in row for row in tables[-1].data):
+            notes.append("nan marks a value that too few rows in its window leave unidentified.")
     title = f"{view.title} Regression Results"
     return Summary(title, view.settings, view.statistics, tables, notes)
-
-
-def summarise_additive(view: AdditiveView, alpha: float) -> Summary:
-    """Return the summary of an additive model, with intervals at level 1 - `alpha`."""
-    heads = ["", "window", "df", "chi2", "chi2 df", "p-value"]
-    tables = [_effects(view, alpha)] if view.names else []
-    tables += [Table(_on_scale("Smooth terms", view), heads, view.terms)] if view.terms else []
-    title = f"{view.title} Regression Results"
-    return Summary(title, view.settings, view.statistics, tables, view.notes)
 
 
 def _on_scale(title: str, view: EffectsView) -> str:
@@ -54,24 +50,24 @@ def _effect_names(view: EffectsView) -> list[str]:
     return [f"{name} (per day)" if name in dated else name for name in view.names]
 
 
-def _tests(view: SummaryView) -> Table:
+def _tests(view: SummaryView, curve: CurveSummary) -> Table:
     linear = "Linear and additive" if len(view.data.names) > 1 else "Linear"
     rows = [
         [name, fixed(statistic), fixed(df, 1), fixed(pvalue)]
-        for name, (statistic, df, pvalue) in zip(("No effect", linear), view.tests, strict=True)
+        for name, (statistic, df, pvalue) in zip(("No effect", linear), curve.tests, strict=True)
     ]
     title = f"Tests of the {'smooth term' if view.data.linear_names else 'mean'}"
     return Table(_on_scale(title, view), ["Null hypothesis", "chi2", "df", "p-value"], rows)
 
 
-def _curve(view: SummaryView, alpha: float) -> Table:
-    names, at = _curve_points(view.data, view.points)
-    estimates = view.pointwise(at)
+def _curve(data: Dataset, curve: CurveSummary, alpha: float) -> Table:
+    names, at = _curve_points(data, curve.points)
+    estimates = curve.pointwise(at)
     far = estimates["extrapolated"]
     names = [name + EXTRAPOLATED * bool(mark) for name, mark in zip(names, far, strict=True)]
     heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
     heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], wording.limit_names(alpha), strict=True))
-    if not view.bias_correction:
+    if not curve.bias_correction:
         del heads["corrected"]
     # A response far from 0 needs more digits, or every limit would print the same.
     digits = wording.digits_for(estimates["mean"], np.fmax.reduce(estimates["corrected_se"]))

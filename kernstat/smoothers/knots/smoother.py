@@ -223,13 +223,6 @@ class AdditiveSmoother(Smoother):
             out[:, part] = [quadratic(rows, each) for each in matrices]
         return out
 
-    def factored_forms(self, at: Points | None, lefts: list[Array], right: Array) -> Array:
-        """Return c'LR'c at each point for each L, where c is its row of X."""
-        if at is None or len(at) > len(right):
-            return self.forms(at, VALUE, [product(left, right.T) for left in lefts])
-        basis = self.layout.basis(at)
-        return np.array([(times(basis, left) * times(basis, right)).sum(axis=1) for left in lefts])
-
     @serial_blas()
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""

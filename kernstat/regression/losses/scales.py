@@ -4,19 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
-from kernstat.common.arrays import Array
-from kernstat.density.base import score_limits
+from kernstat.common.arrays import Array, Points
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
 from kernstat.inference.family import Response
-from kernstat.inference.observations import family_quantile
+from kernstat.inference.observations import family_quantile, score_limits
 from kernstat.inference.pointwise import t_quantile
 from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
-from kernstat.regression.results.query import Query
+
+
+class Place(Protocol):
+    """Where estimates are wanted."""
+
+    @property
+    def at(self) -> Points | None:
+        """The points, or None for the rows of the data."""
+
+    @property
+    def offset(self) -> Array | None:
+        """The offset at each."""
 
 
 class Scale:
@@ -104,7 +115,7 @@ class InverseLink(Scale):
     """The scale of the response. With `use_score`, a window with few events gets a score limit."""
 
     fit: LikelihoodFit
-    query: Query
+    place: Place
     use_score: bool
 
     @property
@@ -118,7 +129,7 @@ class InverseLink(Scale):
 
     @property
     def _offset(self) -> Array | float:
-        return 0.0 if self.query.offset is None else self.query.offset
+        return 0.0 if self.place.offset is None else self.place.offset
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
@@ -158,7 +169,7 @@ class InverseLink(Scale):
     def _ceiling(self) -> Array:
         """Return the most that a mean can well be: between rows, not far above every response."""
         points = self.fit.base.points
-        x = (points if self.query.at is None else self.query.at).x
+        x = (points if self.place.at is None else self.place.at).x
         inside = ((x >= points.x.min(axis=0)) & (x <= points.x.max(axis=0))).all(axis=1)
         return np.where(inside, 2 * REACH * self.fit.y.max() * np.exp(self._offset), np.inf)
 
@@ -196,7 +207,7 @@ class InverseLink(Scale):
 
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
         """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
-        fit, at = self.fit, self.query.at
+        fit, at = self.fit, self.place.at
         offset = fit.offset if fit.response.is_log else None
         smoother = corrected(fit.base if offset is None else fit.base.reweighted(np.exp(offset)))
         rows = 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]

@@ -1,0 +1,238 @@
+"""What a loss tells the model and its results, with the answers of least squares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from kernstat.common.arrays import Array
+from kernstat.data import Dataset
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.family import Response, as_family
+from kernstat.inference.pointwise import Inference
+from kernstat.regression.additive_inference import AdditiveInference
+from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.scales import Affine, Place, Proportion, Scale
+from kernstat.report.text import fixed, number
+from kernstat.report.views import Observations, Pairs, ResidualView
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.windows import Window
+
+
+@dataclass(frozen=True)
+class Particulars:
+    """What a summary says that depends on the loss.
+
+    Attributes
+    ----------
+    statistics : pairs
+        The first lines of the statistics.
+    settings : pairs
+        The lines after the model's name.
+    notes : sequence of str
+        Further notes.
+    scale : str
+        The scale of the effects and the tests, if it is not the response's.
+    variance, weights : str
+        What σ² is called, and what the weights stand for.
+    known : str
+        What a known σ² means.
+    """
+
+    statistics: Pairs
+    settings: Pairs = ()
+    notes: Sequence[str] = ()
+    scale: str = ""
+    variance: str = "variance"
+    weights: str = "precisions, as in WLS"
+    known: str = "a dispersion of {:g}"
+
+
+class Knots(Protocol):
+    """What a loss may ask of a model's terms on knots."""
+
+    y: Array
+    offset: Array | None
+
+    def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
+        """Return the smoother with a window for each curve."""
+
+    def pilot(self, windows: Sequence[Window]) -> AdditiveSmoother:
+        """Return a smoother in default windows, for a nuisance function such as the spread."""
+
+    def given_window(self, windows: Sequence[Window]) -> tuple[Smoother, Array] | None:
+        """Return the smoother and the response on the rows, for a lone smooth in a given window."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """Least squares. Another loss is a subclass that overrides what differs.
+
+    Attributes
+    ----------
+    has_rows, has_knots : bool
+        Whether it can be fitted on the rows, and on knots.
+    has_linear_rows : bool
+        Whether it can be fitted on the rows beside linear terms.
+    is_likelihood : bool
+        Whether it is a deviance, by which nested fits can be compared.
+    """
+
+    has_rows: ClassVar[bool] = True
+    has_linear_rows: ClassVar[bool] = True
+    has_knots: ClassVar[bool] = True
+    is_likelihood: ClassVar[bool] = True
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family."""
+        return as_family("gaussian")
+
+    @property
+    def link(self) -> Response | None:
+        """The family, if its link bends the scale of the response."""
+        return None
+
+    # The fit
+
+    def check(self, data: Dataset, on_knots: bool) -> None:
+        """Refuse data that cannot be fitted."""
+
+    def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
+        """Return the fit of one smooth, and any linear terms, on the rows."""
+        return LinearFit(smoother, y)
+
+    def on_knots(self, terms: Knots, windows: Sequence[Window], **options: Any) -> AdditiveFit:
+        """Return the fit of a sum of terms. `options` are the tolerance and start of scoring."""
+        smoother, response = terms.smoother(windows), Response(self.family)
+        return AdditiveFit(
+            smoother, terms.y, terms.offset, response=response, exact=True, **options
+        )
+
+    def least_span(self, nobs: int) -> float:
+        """Return the least span that a selector on knots may choose."""
+        return 0.0
+
+    @property
+    def least_information(self) -> float:
+        """The weight that a default window on knots is made up to."""
+        return 0.0
+
+    # Parameters of the loss itself
+
+    @property
+    def estimated(self) -> int:
+        """How many of its parameters are estimated with the fit."""
+        return 0
+
+    def updated(self, fit: Fit) -> Loss:
+        """Return the loss with those estimated from a fit; itself, once they have settled."""
+        return self
+
+    def parameters(self) -> dict[str, float]:
+        """Return the fields in which two fits of one model can differ."""
+        return {}
+
+    # Inference
+
+    def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
+        """Return the model of the errors with what is known of their `scale`."""
+        if scale is None or (isinstance(scale, str) and scale.upper() == "X2"):
+            return errors
+        if not (isinstance(scale, Real) and 0 < float(scale) < np.inf):
+            raise ValueError(f"scale must be a positive number or 'X2', not {scale!r}.")
+        return replace(errors, scale=float(scale))
+
+    def inference(self, fit: Fit, errors: ErrorModel, on_knots: bool) -> Inference:
+        """Return a fit with the model of its errors."""
+        return (AdditiveInference if on_knots else Inference)(fit, errors)
+
+    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
+        """Return the way from the scale of the local polynomial to that of the response."""
+        if deriv.order:
+            return Scale()
+        if place.offset is not None and place.offset.any():
+            return Affine(place.offset)
+        return Proportion() if is_binary(fit.y) else Scale()
+
+    # Goodness of fit
+
+    def null_loss(self, fit: Fit) -> float:
+        """Return the loss of the best constant."""
+        return fit.working.total_squares
+
+    def explained(self, fit: Fit, null: float) -> float:
+        """Return the share of the `null` loss that a fit removes; NaN for a constant response."""
+        return 1 - fit.criteria.loss / null if null > 0 else np.nan
+
+    def particulars(self, fit: Fit, errors: ErrorModel, explained: float) -> Particulars:
+        """Return the loss's own part of the summary."""
+        totals, df = fit.criteria, fit.df_fit.delta1 or np.nan
+        by_trace = totals.nobs - totals.trace if fit.working.delta1 else np.nan
+        statistics = [
+            ("R-squared", fixed(explained)),
+            ("Adj. R-squared", fixed(1 - (1 - explained) * (totals.nobs - 1) / df)),
+            ("Sigma", number((fit.pearson / df) ** 0.5)),
+            ("Sigma (trace)", number((fit.pearson / by_trace) ** 0.5)),
+        ]
+        return Particulars(statistics)
+
+    # Residuals, each in the fit's order
+
+    def residuals(self, fit: Fit) -> tuple[str, Array]:
+        """Return the name and the values of the residuals at a weight of 1."""
+        name = "Residual" if fit.base.weights is None else "Weighted residual"
+        return name, (fit.y - fit.fitted) / fit.base.unit_variance**0.5
+
+    def pearson_residuals(self, fit: Fit, scale: float) -> Array:
+        """Return statsmodels' `resid_pearson`."""
+        return self.residuals(fit)[1] / (scale**0.5 or np.nan)
+
+    def deviance_residuals(self, fit: Fit) -> Array:
+        """Return the signed root of each row's deviance."""
+        return self.residuals(fit)[1]
+
+    def pulls(self, fit: Fit) -> Array:
+        """Return the residuals by which the rows pull on the fit, whose variance is the scale."""
+        return self.residuals(fit)[1]
+
+    def diagnostics(
+        self, view: ResidualView, fit: Fit, errors: ErrorModel, scale: float
+    ) -> ResidualView:
+        """Return what `plot_diagnostics` shows, given the view of the `residuals`."""
+        return view
+
+    def observations(self, fit: Fit) -> Observations:
+        """Return the response, less the effect of the terms that a curve holds fixed."""
+        points, caption = fit.base.points, "points are partial residuals"
+        rows = Observations(fit.y, caption, weights=fit.base.weights, binary=is_binary(fit.y))
+        if points.x.shape[1] > 1 or points.absorbed is not None or fit.offset is not None:
+            return rows._replace(values=fit.y - fit.fitted, about_curve=True)
+        if not points.linear.shape[1]:
+            return rows
+        effect = fit.working.smoother.linear_part(fit.working.y)
+        return rows._replace(values=fit.y - effect + np.mean(effect))
+
+
+def is_binary(y: Array) -> bool:
+    """Return whether a response is 0 or 1."""
+    return y[0] in (0, 1) and not (y * (1 - y)).any()
+
+
+def working_residuals(fit: Fit) -> Observations:
+    """Return the residuals on the scale of the link, of which only a bin's mean is telling."""
+    working = fit.working
+    return Observations(
+        working.y - fit.predict(None),
+        "means are of partial residuals",
+        about_curve=True,
+        weights=working.base.weights,
+        binary=is_binary(fit.y),
+        singly=False,
+    )

@@ -1,0 +1,275 @@
+"""The likelihood of a statsmodels family, as a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy import special
+
+from kernstat import tuning
+from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
+from kernstat.common.validation import choice
+from kernstat.data import Dataset
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.family import FAMILY_NAMES, Response, as_family, is_overdispersed
+from kernstat.regression.identify import check_separation
+from kernstat.regression.losses.base import Loss, Particulars, is_binary, working_residuals
+from kernstat.regression.losses.likelihood import LikelihoodFit
+from kernstat.regression.losses.scales import Affine, InverseLink, Place, Scale
+from kernstat.report.text import fixed, number
+from kernstat.report.views import Observations, ResidualView
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyLoss(Loss):
+    """The deviance of a family.
+
+    Attributes
+    ----------
+    given : statsmodels family
+        The family.
+    alpha : float or None
+        The estimate of a negative binomial's dispersion, unless the family's own is kept.
+    """
+
+    has_linear_rows = False
+    given: Any
+    alpha: float | None = None
+
+    @classmethod
+    def of(cls, family: Any) -> Self:
+        """Return the loss of a family that is given as an instance, a class or a name."""
+        from statsmodels.genmod.families import NegativeBinomial
+
+        name = family.lower().replace("_", "").replace(" ", "") if isinstance(family, str) else ""
+        if name:
+            choice("family", name, (*FAMILY_NAMES, "negativebinomial"))
+        if family is NegativeBinomial or name == "negativebinomial":
+            return cls(NegativeBinomial(alpha=1.0), alpha=0.5)
+        return cls(as_family(family))
+
+    @cached_property
+    def response(self) -> Response:
+        """The family and its link, at any estimate of α."""
+        given = self.given
+        return Response(given if self.alpha is None else type(given)(given.link, self.alpha))
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family."""
+        return self.response.family
+
+    @property
+    def link(self) -> Response | None:
+        """The family, unless its link is the identity."""
+        return None if self.response.link_name == "Identity" else self.response
+
+    def check(self, data: Dataset, on_knots: bool) -> None:
+        """Refuse a response outside the family's range, or one that linear terms separate."""
+        assert data.y is not None
+        self.response.check(data.y, str(data.response))
+        if on_knots:
+            check_separation(self.response, data.y, data.points.columns, data.linear_names)
+
+    def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
+        """Return the local likelihood fit."""
+        return LikelihoodFit(smoother, y, offset, response=self.response, exact=exact)
+
+    @property
+    def least_information(self) -> float:
+        """The weight that a default window on knots is made up to, where events are counted."""
+        return tuning.LEAST_INFORMATION * (self.response.known_scale and self.response.is_unitless)
+
+    @property
+    def estimated(self) -> int:
+        """1 if α is estimated."""
+        return int(self.alpha is not None)
+
+    def updated(self, fit: Fit) -> Loss:
+        """Return the loss with α estimated from a fit; itself, once that has settled."""
+        if self.alpha is None:
+            return self
+        alpha = _overdispersion(cast(LikelihoodFit, fit))
+        return self if abs(np.log(alpha / self.alpha)) < 1e-3 else replace(self, alpha=alpha)
+
+    def parameters(self) -> dict[str, float]:
+        """Return any estimate of α."""
+        return {} if self.alpha is None else {"alpha": self.alpha}
+
+    def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
+        """Return the model of the errors. That of counts has a dispersion of 1, or at least 1."""
+        if scale is not None or not self.response.known_scale or errors.sampled:
+            return super().errors(errors, data, scale)
+        assert data.y is not None
+        known = self.response.is_binary(data.y) or errors.cov_type == "nonrobust"
+        return replace(errors, scale=1.0 if known else None, least_scale=1.0)
+
+    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
+        """Return the inverse link, or for a slope the chain rule."""
+        if not deriv.order:
+            return InverseLink(cast(LikelihoodFit, fit), place, use_score)
+        if deriv.order > 1 and self.link:
+            raise ValueError(
+                "Derivatives past the first are on the link scale: use which='linear'."
+            )
+        shift = 0.0 if place.offset is None else place.offset
+        return Affine(0.0, self.response.slope(fit.predict(place.at) + shift))
+
+    def null_loss(self, fit: Fit) -> float:
+        """Return the deviance of a constant, with the offset."""
+        return cast(LikelihoodFit, fit).null_deviance()
+
+    def explained(self, fit: Fit, null: float) -> float:
+        """Return the share of the `null` deviance that is explained."""
+        # A constant at the edge of its range is only approached, so the deviance is not quite 0.
+        constant = not np.ptp(fit.y) and (fit.offset is None or null < 1e-9 * fit.criteria.nobs)
+        return np.nan if constant else super().explained(fit, null)
+
+    def particulars(self, fit: Fit, errors: ErrorModel, explained: float) -> Particulars:
+        """Return the family's part of the summary."""
+        response = self.response
+        settings = [("Model Family", response.name), ("Link Function", response.link_name)]
+        settings += [] if self.alpha is None else [("Alpha (estimated)", f"{self.alpha:.4g}")]
+        return Particulars(
+            statistics=[
+                ("Deviance Explained", fixed(explained)),
+                ("Deviance", number(fit.criteria.loss, 5)),
+                ("Pearson chi2", number(fit.pearson, 5)),
+                ("Pearson chi2 / df" if errors.scale else "Dispersion", number(fit.dispersion)),
+            ],
+            settings=settings,
+            notes=list(self._dispersion_notes(fit, errors)),
+            scale="link" if self.link else "",
+            variance="dispersion",
+            weights="numbers of trials" if response.name == "Binomial" else Particulars.weights,
+        )
+
+    def _dispersion_notes(self, fit: Fit, errors: ErrorModel) -> Iterator[str]:
+        response, df, ratio = self.response, fit.df_fit.delta1, fit.dispersion / (errors.scale or 1)
+        counts = response.known_scale and df and not response.is_binary(fit.y)
+        if counts and ratio > 1.1 and is_overdispersed(ratio, df):
+            ignored = errors.scale and errors.is_modelled
+            effect = (
+                "ignore this, and are too small; use scale='X2'" if ignored else "allow for this"
+            )
+            yield (
+                f"The response is overdispersed: its variance is {fit.dispersion:.3g} times the "
+                f"{response.name} family's. Standard errors {effect}."
+            )
+        floored = errors.cov_type == "local" and not errors.scale
+        if floored and fit.dispersion < 0.9 * errors.least_scale:
+            yield f"Standard errors take the dispersion as at least {errors.least_scale:g}."
+
+    def residuals(self, fit: Fit) -> tuple[str, Array]:
+        """Return the Pearson residuals."""
+        return "Pearson residual", _signed_root(fit, self.response.pearson)
+
+    def pearson_residuals(self, fit: Fit, scale: float) -> Array:
+        """Return them undivided by the dispersion, as statsmodels' GLM does."""
+        return self.residuals(fit)[1]
+
+    def deviance_residuals(self, fit: Fit) -> Array:
+        """Return the signed root of each row's deviance."""
+        return _signed_root(fit, self.response.deviance)
+
+    def diagnostics(
+        self, view: ResidualView, fit: Fit, errors: ErrorModel, scale: float
+    ) -> ResidualView:
+        """Return the view of residuals that are standard normal if the family is right."""
+        if self.response.is_least_squares:
+            return view
+        weights, line = fit.base.weights, view.sigma_line
+        # A sampling weight says nothing of a row's distribution.
+        trials = 1.0 if weights is None or errors.sampled else weights
+        resid = _quantile_residuals(self.response, fit.y, fit.fitted, trials, scale)
+        return replace(
+            view,
+            name="Quantile residual",
+            resid=resid,
+            standardised=resid,
+            sigma=np.ones(len(resid)),
+            sigma_line=line and (line[0], np.ones(len(line[0]))),
+            sigma_name="Standard deviation under the family",
+            calibration=(fit.fitted, fit.y, weights) if self.response.name == "Binomial" else None,
+        )
+
+    def observations(self, fit: Fit) -> Observations:
+        """Return the response if nothing is held fixed, and else the working residuals."""
+        response, points, weights = self.link, fit.base.points, fit.base.weights
+        if response is None:
+            return super().observations(fit)
+        alone = points.x.shape[1] == 1 and not points.linear.shape[1] and points.absorbed is None
+        if alone and fit.offset is None:
+            return Observations(fit.y, weights=weights, binary=is_binary(fit.y))
+        # On the response's scale, only an exposure can be taken out of a row.
+        if alone and fit.offset is not None and response.is_log:
+            exposure, caption = np.exp(fit.offset), "points are per unit of exposure"
+            return Observations(fit.y / exposure, caption, weights=fit.base.weighted(exposure))
+        return working_residuals(fit)._replace(link=(response.family.link, response.mean))
+
+
+def _signed_root(fit: Fit, squares: Callable[[Array, Array], Array]) -> Array:
+    return np.sign(fit.y - fit.fitted) * np.sqrt(fit.base.weighted(squares(fit.y, fit.fitted)))
+
+
+def _overdispersion(fit: LikelihoodFit) -> float:
+    """Return the negative binomial's α by maximum likelihood."""
+    from scipy.optimize import minimize_scalar
+
+    y, mean, weights, trace = fit.y, fit.fitted, 1 / fit.base.unit_variance, fit.trace
+    values, index = np.unique(y, return_inverse=True)
+    counts = np.bincount(index, weights)
+
+    def cost(log: float) -> float:
+        alpha, size = np.exp(log), np.exp(-log)
+        gammas = counts @ (special.gammaln(values + size) - special.gammaln(size) + values * log)
+        logs = np.log1p(alpha * mean)
+        # Cox and Reid's adjustment, with the degrees of freedom spread evenly over the rows.
+        return float(weights @ ((y + size) * logs) - gammas - trace * logs.mean() / 2)
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-12, 6), method="bounded").x))
+
+
+def _quantile_residuals(
+    response: Response, y: Array, mean: Array, weights: Array | float, scale: float
+) -> Array:
+    """Return Dunn and Smyth's residuals: the normal quantile of each row in its distribution.
+
+    Counts and proportions are numbers of events over their weight, and are spread at random over
+    the jump of the distribution function. `scale` is the dispersion of the other families.
+    """
+    scale = max(scale, 1e-300) if np.isfinite(scale) else 1.0
+    if response.name == "Gaussian":
+        return (y - mean) * np.sqrt(weights / scale)
+    law = _distribution(response, np.maximum(mean, 1e-100), weights, scale)
+    if response.known_scale:
+        events = np.rint(y * weights)
+        jump, share = law.pmf(events), np.random.default_rng(0).uniform(size=len(y))
+        below, above = law.cdf(events - 1) + share * jump, law.sf(events) + (1 - share) * jump
+    else:
+        below, above = law.cdf(y), law.sf(y)
+    # The smaller tail keeps its digits.
+    size = special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
+    return np.where(below < above, size, -size)
+
+
+def _distribution(response: Response, mean: Array, weights: Array | float, scale: float) -> Any:
+    from scipy import stats
+
+    if response.name == "Binomial":
+        return stats.binom(np.maximum(np.rint(weights), 1), np.minimum(mean, 1))
+    if response.name == "Poisson":
+        return stats.poisson(mean * weights)
+    if response.name == "NegativeBinomial":
+        alpha = max(response.family.alpha, 1e-8)
+        return stats.nbinom(weights / alpha, 1 / (1 + alpha * mean))
+    shape = weights / scale
+    if response.name == "Gamma":
+        return stats.gamma(shape, scale=mean / shape)
+    return stats.invgauss(mean / shape, scale=shape)
