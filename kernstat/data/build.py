@@ -11,15 +11,14 @@ from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.context import Context
-from kernstat.data.formula.expressions import make_terms
 from kernstat.data.formula.scope import resolve, smooth_options
 from kernstat.data.formula.syntax import RUNNING, parse, quoting_hint
-from kernstat.data.formula.terms import Terms
+from kernstat.data.formula.terms import Terms, make_terms
 from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
-from kernstat.data.rows import WEIGHTS, read_options, select
+from kernstat.data.rows import read_options, select
 from kernstat.data.values.columns import Column, Table, as_array, column_keys, cut, library
 from kernstat.data.values.text import warn_of_twins
 from kernstat.exceptions import KernstatWarning, warn
@@ -33,14 +32,9 @@ def from_arrays(
     absorb: Any = None,
     additive: bool = False,
     running: bool = False,
-    weights: Any = None,
-    freq_weights: Any = None,
-    sampling_weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    treatment: Any = None,
     missing: str = "drop",
     subset: Any = None,
+    **per_row: Any,
 ) -> Dataset:
     """Make a dataset from arrays, Series or frames.
 
@@ -58,12 +52,12 @@ def from_arrays(
         Whether each predictor has a smooth of its own.
     running : bool
         Whether the predictor is the running variable of a discontinuity.
-    weights, freq_weights, sampling_weights, offset, exposure, treatment : array_like, optional
-        One value per row.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
     subset : array_like, optional
         The rows to use: a mask, or labels (positions, where there is no index).
+    **per_row : array_like, optional
+        Any of weights, freq_weights, sampling_weights, offset, exposure and treatment.
 
     Returns
     -------
@@ -87,11 +81,10 @@ def from_arrays(
     names = (list(smooth), list(extra), unnamed, additive, list(effects))
     terms = array_terms(next(iter(response), None), *names)
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
-    kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
-    options = read_options(table, **kinds, offset=offset, exposure=exposure, treatment=treatment)
+    options = read_options(table, **per_row)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
-    dataset = Dataset(
+    dataset = Dataset.learn(
         _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
     )
     _warn_of_levels(dataset)
@@ -108,14 +101,9 @@ def from_formula(
     env: Any,
     semiparametric: bool | str = False,
     response_optional: bool = False,
-    weights: Any = None,
-    freq_weights: Any = None,
-    sampling_weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    treatment: Any = None,
     missing: str = "drop",
     subset: Any = None,
+    **per_row: Any,
 ) -> Dataset:
     """Make a dataset from a formula.
 
@@ -132,14 +120,8 @@ def from_formula(
         its first term is a running variable.
     response_optional : bool
         Whether the left side may be empty.
-    weights, freq_weights, sampling_weights, offset, exposure : str or array_like, optional
-        A column's name, or one value per row.
-    treatment : str or array_like, optional
-        The same, for a fuzzy discontinuity.
-    missing : {"drop", "raise"}
-        What to do with rows that have a missing value.
-    subset : array_like, optional
-        The rows to use: a mask, or labels (positions, where there is no index).
+    missing, subset, **per_row
+        As in `from_arrays`, or the name of a column in place of its values.
 
     Returns
     -------
@@ -159,24 +141,22 @@ def from_formula(
         raise ValueError(f"{error}{quoting_hint(formula, table.keys)}") from None
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
-    kinds = dict(zip(WEIGHTS, (weights, freq_weights, sampling_weights), strict=True))
-    kinds |= {"offset": offset, "exposure": exposure, "treatment": treatment}
     terms, made = make_terms(formula, parsed, columns, scope), 0
     if semiparametric == RUNNING:
         check_one_jump(terms)
     if isinstance(data, Source):
-        table, made = data.sample(terms, kinds, subset, missing), data.n_made_missing
+        table, made = data.sample(terms, per_row, subset, missing), data.n_made_missing
         columns = {name: table.read(name) for name in columns}
-    options = read_options(table, **kinds)
+    options = read_options(table, **per_row)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
     inputs.semiparametric = semiparametric
     keywords = [curve.options for curve in parsed.curves] or [parsed.options] * bool(parsed.smooth)
     inputs.smooth_options = [smooth_options(each, columns, env.namespace) for each in keywords]
-    named = {"offset": offset, "exposure": exposure}
+    named = {key: per_row.get(key) for key in ("offset", "exposure")}
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys
-    dataset = Dataset(inputs, missing)
+    dataset = Dataset.learn(inputs, missing)
     _warn_of_levels(dataset)
     if made := made + dataset.n_missing - inputs.rows.n_missing:
         warn(
@@ -195,7 +175,7 @@ def _warn_of_levels(data: Dataset) -> None:
 
 
 def _refuse_steps(data: Dataset) -> None:
-    """Refuse a jump beside a smooth. Only new models are checked, so that old files still open."""
+    """Refuse a linear term that is a jump in a predictor of a smooth."""
     inside = {variable for args, _ in data.smooths for variable in args}
     for name, columns in data.linear_terms.items():
         for variable, x in zip(data.numeric, data.points.x.T, strict=True):

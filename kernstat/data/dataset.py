@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,20 @@ import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import unknown
+from kernstat.data.constraints import null_design
 from kernstat.data.design import Design, learn_values, one_column
 from kernstat.data.factor import Factor
-from kernstat.data.formula.terms import Term, Terms, Value, variables
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Term, variables
 from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
-from kernstat.data.null import null_design
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.data.values.columns import Column
+from kernstat.data.values.columns import Column, cut
 from kernstat.storage.trust import rebuild_own
 
 
+@dataclass(eq=False, repr=False)
 class Dataset:
     """The rows that a model uses, as numbers, and the way back to the user's terms.
 
@@ -29,6 +32,8 @@ class Dataset:
 
     Attributes
     ----------
+    inputs, design : Inputs, Design
+        What it was computed from, and how the terms turn any rows into points.
     y : ndarray or None
         The response.
     points : Points
@@ -67,78 +72,74 @@ class Dataset:
         The labels of the rows used, if pandas objects came in.
     """
 
-    def __init__(self, inputs: Inputs, missing: str = "drop") -> None:
-        terms = inputs.terms
-        values, complete = learn_values(inputs, missing)
-        self._inputs, self._complete = inputs, complete
-        self._rows = rows = inputs.rows.only(complete)
-        self.y = _response(terms.response, values[terms.response]) if terms.response else None
-        design = Design(terms, values, inputs.raw)
-        self._computed = {term: values[term].column for term in terms.predictors() if term.computed}
-        self.weights: Array | None = self._cut(inputs.weights)
-        self.offset: Array | None = self._cut(inputs.offset)
-        self.treatment: Array | None = self._cut(inputs.treatment)
-        self.sampled, repeats = inputs.sampled, self._cut(inputs.repeats)
-        self.nobs = len(design.points) if repeats is None else round(float(repeats.sum()))
-        self.repeats = None if repeats is None else np.rint(np.minimum(repeats, 1e15)).astype(int)
-        self.n_missing, self.n_zero_weight = rows.n_missing, rows.n_zero_weight
-        self.formula = terms.formula
-        self.response = terms.response.name if terms.response else None
-        self._adopt(design)
-        self.smooth_options = inputs.smooth_options
-        self.index: pd.Index | None = None if rows.labels is None else rows.within(rows.labels)
+    inputs: Inputs
+    design: Design
+    points: Points
+    response: str | None
+    y: Array | None = None
+    weights: Array | None = None
+    repeats: Array | None = None
+    offset: Array | None = None
+    treatment: Array | None = None
+    nobs: int = 0
+    n_missing: int = 0
+    n_zero_weight: int = 0
+    index: pd.Index | None = None
+    # The mask of the rows of `inputs` in which no term is missing, and the computed terms there.
+    _complete: Array | None = None
+    _computed: dict[Term, Column] = field(default_factory=dict)
 
-    def _adopt(self, design: Design) -> None:
-        self._design, self.points, terms = design, design.points, design.terms
-        self.names = tuple([term.name for term in terms.smooth])
+    def __post_init__(self) -> None:
+        inputs, design = self.inputs, self.design
+        self.terms, self.formula = inputs.terms, inputs.terms.formula
+        self.sampled, self.smooth_options = inputs.sampled, inputs.smooth_options
+        self.names = tuple([term.name for term in design.terms.smooth])
         self.numeric = tuple(design.numeric.values())
         self.factors = tuple(design.factors.values())
         self.absorbed = tuple(design.absorbed.values())
         self.linear_names = tuple(design.coding.names) if design.coding else ()
         self.linear_terms = design.coding.columns if design.coding else {}
-        known = design.numeric | design.factors
-        curves = [(terms.smooth, None)] if terms.curves is None else terms.curves
         self.smooths = [
-            (tuple(known[t] for t in args), known[by] if by else None) for args, by in curves
+            (tuple(design.smooth[term] for term in args), design.smooth[by] if by else None)
+            for args, by in design.terms.smooths()
         ]
 
     @classmethod
-    def of_no_rows(cls, inputs: Inputs, design: Design) -> Dataset:
-        """Return a dataset that only reads and shows new rows, by a design that is learnt."""
-        data = object.__new__(cls)
-        data._inputs, data._complete, data.formula = inputs, None, inputs.terms.formula
-        data.response = inputs.terms.response.name if inputs.terms.response else None
-        data._adopt(design)
-        return data
+    def learn(cls, inputs: Inputs, missing: str = "drop") -> Dataset:
+        """Evaluate the terms of some inputs, and return the rows in which none is missing."""
+        terms, response = inputs.terms, inputs.terms.response
+        values, complete = learn_values(inputs, missing)
+        rows, repeats = inputs.rows.only(complete), cut(inputs.repeats, complete)
+        y = _response(response, values[response]) if response else None
+        return cls(
+            inputs,
+            *Design.learn(terms, values, inputs.raw),
+            response=response.name if response else None,
+            y=y,
+            weights=cut(inputs.weights, complete),
+            repeats=None if repeats is None else np.rint(np.minimum(repeats, 1e15)).astype(int),
+            offset=cut(inputs.offset, complete),
+            treatment=cut(inputs.treatment, complete),
+            nobs=len(rows) if repeats is None else round(float(repeats.sum())),
+            n_missing=rows.n_missing,
+            n_zero_weight=rows.n_zero_weight,
+            index=None if rows.labels is None else rows.within(rows.labels),
+            _complete=complete,
+            _computed={term: values[term].column for term in terms.predictors() if term.computed},
+        )
 
     def but(self, **changes: Any) -> Dataset:
-        """Return a shallow copy with some attributes changed."""
-        other = object.__new__(Dataset)
-        vars(other).update(vars(self), **changes)
-        return other
-
-    @property
-    def terms(self) -> Terms:
-        """The terms."""
-        return self._inputs.terms
+        """Return a shallow copy with some fields changed."""
+        return replace(self, **changes)
 
     def in_use(self, values: Array) -> Array:
         """Cut one value for each row that was given down to those in use."""
-        return self._rows.within(values)
-
-    def points_of(self, values: dict[Term, Column]) -> Points:
-        """Return the points of other rows, given the terms' values there."""
-        return self._design.encode(values)
+        return self.inputs.rows.only(self._complete).within(values)
 
     def part(self, variables: Sequence[Numeric | Factor]) -> Dataset:
         """Return the dataset of some of the smooth's predictors alone, to read and show them."""
-        other = self.but()
-        other._adopt(self._design.part(variables))
-        other.offset = None
-        return other
-
-    def _cut(self, column: Any) -> Any:
-        return column if column is None or self._complete is None else column[self._complete]
+        design, points = self.design.part(variables, self.points)
+        return replace(self, design=design, points=points, offset=None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return rebuild_own, (Dataset.from_state, self.to_state())
@@ -149,8 +150,7 @@ class Dataset:
         It may be spelt as in the formula, with any spacing or quotes, or by the one column
         that it reads: "g" finds "C(g)".
         """
-        known: dict[Term, Numeric | Factor] = {**self._design.numeric, **self._design.factors}
-        typed = _squeeze(name)
+        known, typed = self.design.smooth, _squeeze(name)
         rules = (
             lambda term: term.name == name,
             lambda term: typed in (_squeeze(term.code), _squeeze(term.name)),
@@ -177,39 +177,34 @@ class Dataset:
         -------
         NewData
         """
-        inputs = self._inputs
-        reader = Reader(self._design, inputs.raw, exog, inputs.uses_index)
-        return reader.read({"offset": offset, "exposure": exposure}, inputs.option_columns)
+        return Reader(self.design, self.inputs, exog).points(offset=offset, exposure=exposure)
 
     def encode_own(self, changes: dict[str, Any], **offsets: Any) -> NewData:
         """Return the rows in use with some columns changed. Other terms keep their values."""
-        inputs = self._inputs
         known = {t: v for t, v in self._computed.items() if changes.keys().isdisjoint(t.variables)}
-        exog = self.columns() | changes
-        reader = Reader(self._design, inputs.raw, exog, inputs.uses_index, known)
-        return reader.read(offsets, inputs.option_columns)
+        return Reader(self.design, self.inputs, self.columns() | changes).points(known, **offsets)
 
     def all_factors(self) -> list[Factor]:
         """Return the factors of the smooth, of the linear terms and after the bar."""
-        linear = self._design.coding.variables.values() if self._design.coding else ()
+        linear = self.design.coding.variables.values() if self.design.coding else ()
         return [v for v in (*self.factors, *linear, *self.absorbed) if isinstance(v, Factor)]
 
     def encode_response(self, rows: Any) -> Array:
         """Return the response of new rows, with NaN where it is missing."""
-        return Reader(self._design, self._inputs.raw, rows, self._inputs.uses_index).response()
+        return Reader(self.design, self.inputs, rows).response()
 
     def columns(self) -> dict[str, Any]:
         """Return the columns that the predictors read, as the user gave them, in the rows used."""
-        inputs = self._inputs
-        return {name: self._cut(inputs.raw[name]) for name in variables(inputs.terms.predictors())}
+        raw, complete = self.inputs.raw, slice(None) if self._complete is None else self._complete
+        return {name: raw[name][complete] for name in variables(self.terms.predictors())}
 
     def decode(self, points: Points) -> pd.DataFrame:
         """Return the smooth's predictors in the user's terms, and then the linear columns."""
         smooth = {v.name: v.decode(x) for v, x in zip(self.numeric, points.x.T, strict=True)}
         smooth |= {v.name: v.decode(c) for v, c in zip(self.factors, points.codes.T, strict=True)}
         columns = {name: smooth[name] for name in self.names}
-        if self._design.coding and points.linear.shape[1]:
-            coding = self._design.coding
+        if self.design.coding and points.linear.shape[1]:
+            coding = self.design.coding
             for name, column in zip(coding.names, np.asarray(points.linear).T, strict=True):
                 columns[name] = coding.variable(name).decode(column)
         return pd.DataFrame(columns)
@@ -224,14 +219,14 @@ class Dataset:
         ordered : bool
             Whether the values are times, whose codes rise with them.
         """
-        inputs, name = self._inputs, values if isinstance(values, str) else None
+        inputs, name = self.inputs, values if isinstance(values, str) else None
         if name in inputs.raw:
-            values, name = self._cut(inputs.raw[values]), None
+            values, name = cut(inputs.raw[values], self._complete), None
         if ordered and name in inputs.unordered_groups:
             raise ValueError(
                 f"kernstat 0.1.0 saved {name!r} without its order. Give the time's values."
             )
-        codes = group_codes(values, inputs.source, self._rows, ordered)
+        codes = group_codes(values, inputs.source, inputs.rows.only(self._complete), ordered)
         if name is not None:
             inputs.group_columns.add(name)
         return codes
@@ -246,17 +241,16 @@ class Dataset:
         env : patsy.EvalEnvironment, optional
             Where to find the names that the model's own formula did not use.
         """
-        columns = null_design(formula, self._inputs, self._complete, env)
-        return np.column_stack([np.empty((len(self.points), 0)), *columns])
+        return null_design(formula, self.inputs, self._complete, env)
 
     def to_state(self) -> dict[str, Any]:
         """Return the dataset as plain data, with the formula's functions under "functions"."""
-        return self._inputs.to_state()
+        return self.inputs.to_state()
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> Dataset:
         """Return the dataset that `to_state` stored."""
-        return Dataset(Inputs.from_state(state))
+        return Dataset.learn(Inputs.from_state(state))
 
 
 def _response(term: Term, value: Value) -> Array:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import Columns
 from kernstat.data import checks
 from kernstat.data.factor import Factor
-from kernstat.data.formula.terms import Term, Terms, Value, parts
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Term, Terms, parts
 from kernstat.data.inputs import Inputs
 from kernstat.data.linear import Coding, FormulaCoding
 from kernstat.data.numeric import Numeric
-from kernstat.data.rows import complete_rows
+from kernstat.data.rows import complete_terms
 from kernstat.data.values.columns import Column, missing_rows
 
 
@@ -27,10 +27,9 @@ def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array
     """
     terms, rows = inputs.terms.all(), inputs.rows
     values = {term: inputs.learn(term, None) for term in terms}
-    computed = [(term.name, values[term].column) for term in terms if term.computed]
-    if not computed:
+    if not any(term.computed for term in terms):
         return values, None
-    complete = complete_rows(computed, rows, missing, cut=True)
+    complete = complete_terms(values, rows, missing)
     if complete is not None:
         rows.only(complete).require()
         for term in terms:
@@ -77,6 +76,7 @@ def one_column(term: Term, value: Value) -> Column:
     return value.column
 
 
+@dataclass(eq=False)
 class Design:
     """The predictors of a model.
 
@@ -84,70 +84,73 @@ class Design:
     ----------
     terms : Terms
         The model's terms.
-    numeric, factors : dict
-        The variable of each term of the smooth, in the order of the columns of `points`.
+    smooth : dict
+        The variable of each predictor of the smooths.
+    absorbed : dict
+        That of each absorbed factor.
     coding : Coding or None
         The coding of the linear terms.
-    points : Points
-        The rows that the design was learnt from.
+    numeric, factors : dict
+        The two kinds in `smooth`, in the order of the columns of points.
     """
 
-    def __init__(self, terms: Terms, values: dict[Term, Value], raw: dict[str, Column]) -> None:
-        self.terms = terms
-        self.numeric: dict[Term, Numeric] = {}
-        self.factors: dict[Term, Factor] = {}
-        self.coding: Coding | None = None
-        encoded = {term: self._learn(term, values[term]) for term in terms.smooth}
-        self.absorbed: dict[Term, Factor] = {}
-        levels, linear = [], None
+    terms: Terms
+    smooth: dict[Term, Numeric | Factor]
+    absorbed: dict[Term, Factor]
+    coding: Coding | None
+
+    def __post_init__(self) -> None:
+        self.numeric = {t: v for t, v in self.smooth.items() if isinstance(v, Numeric)}
+        self.factors = {t: v for t, v in self.smooth.items() if isinstance(v, Factor)}
+
+    @classmethod
+    def learn(
+        cls, terms: Terms, values: dict[Term, Value], raw: dict[str, Column]
+    ) -> tuple[Design, Points]:
+        """Return the design that the values of some terms define, and their points."""
+        smooth, absorbed, encoded, levels = {}, {}, {}, []
+        for term in terms.smooth:
+            smooth[term], encoded[term] = _learn_smooth(term, values[term])
         for term in terms.absorbed:
             one_column(term, values[term])
-            self.absorbed[term], codes = Factor.learn(term.name, values[term]._replace(marked=True))
+            absorbed[term], codes = Factor.learn(term.name, values[term]._replace(marked=True))
             levels.append(codes)
-        smooths = [terms.smooth] if terms.curves is None else [args for args, _ in terms.curves]
+        coding = linear = None
         if terms.linear:
-            for smooth in smooths:
-                checks.check_outside_smooth(replace(terms, smooth=smooth), values, raw)
-            self.coding, linear = learn_coding(terms, values)
-        self.points = self.assemble(encoded, linear, levels)
+            for args, _ in terms.smooths():
+                checks.check_outside_smooth(replace(terms, smooth=args), values, raw)
+            coding, linear = learn_coding(terms, values)
+        design = cls(terms, smooth, absorbed, coding)
+        points = design._assemble(encoded, linear, levels)
         if len(terms.smooth) > 1 or terms.linear:
-            self._check_identified({term for smooth in smooths for term in smooth})
+            design._check_identified(points)
+        return design, points
 
-    def part(self, variables: Sequence[Numeric | Factor]) -> Design:
-        """Return the design of some of the smooth's predictors alone."""
-        part = copy.copy(self)
-        known = {v: term for term, v in (self.numeric | self.factors).items()}
-        part.numeric = {known[v]: v for v in variables if isinstance(v, Numeric)}
-        part.factors = {known[v]: v for v in variables if isinstance(v, Factor)}
-        part.terms = replace(
-            self.terms, smooth=[known[v] for v in variables], linear=[], curves=None, absorbed=[]
-        )
-        part.coding, part.absorbed = None, {}
-        x = self.points.x[:, [list(self.numeric).index(term) for term in part.numeric]]
-        codes = self.points.codes[:, [list(self.factors).index(term) for term in part.factors]]
-        part.points = Points(x, codes, x[:, :0])
-        return part
+    def part(self, variables: Sequence[Numeric | Factor], points: Points) -> tuple[Design, Points]:
+        """Return the design of some of the smooth's predictors alone, and their points."""
+        known = {variable: term for term, variable in self.smooth.items()}
+        smooth = {known[variable]: variable for variable in variables}
+        terms = replace(self.terms, smooth=list(smooth), linear=[], curves=None, absorbed=[])
+        part = Design(terms, smooth, {}, None)
+        x = points.x[:, [list(self.numeric).index(term) for term in part.numeric]]
+        codes = points.codes[:, [list(self.factors).index(term) for term in part.factors]]
+        return part, Points(x, codes, x[:, :0])
 
-    def _learn(self, term: Term, value: Value) -> Array:
-        one_column(term, value)
-        variable, encoded = learn_variable(term, value)
-        if isinstance(variable, Numeric):
-            checks.check_varies(encoded, term.name)
-            self.numeric[term] = variable
-        elif value.contrast is None:
-            self.factors[term] = variable
-        else:
-            self.factors[term], encoded = variable.with_reference(value.contrast, encoded)
-        return encoded
+    def no_points(self) -> Points:
+        """Return points of no rows."""
+        empty = np.empty(0, np.intp)
+        linear = np.empty((0, len(self.coding.names) if self.coding else 0))
+        encoded = {t: empty if t in self.factors else np.empty(0) for t in self.smooth}
+        return self._assemble(encoded, linear, [empty] * len(self.absorbed))
 
     def encode(self, values: dict[Term, Column], linear: Array | Columns | None = None) -> Points:
         """Return the points of other rows from their terms' values, and any `linear` design."""
         if self.coding and linear is None:
             linear = self.coding.matrix(_encode(self.coding.variables, values))
         levels = list(_encode(self.absorbed, values).values())
-        return self.assemble(_encode({**self.numeric, **self.factors}, values), linear, levels)
+        return self._assemble(_encode(self.smooth, values), linear, levels)
 
-    def assemble(
+    def _assemble(
         self, encoded: dict[Term, Array], linear: Array | Columns | None, levels: list[Array]
     ) -> Points:
         """Return points from the smooths' floats or codes, and the linear and absorbed columns."""
@@ -159,12 +162,13 @@ class Design:
             np.column_stack(levels) if levels else None,
         )
 
-    def _check_identified(self, inside: set[Term]) -> None:
-        """Refuse redundant terms. A `by` is not `inside` its smooth, and may be linear too."""
-        own = self
-        if len(inside) < len(self.terms.smooth):
-            own = self.part([v for t, v in (self.numeric | self.factors).items() if t in inside])
-        points, factors = replace(own.points, linear=self.points.linear), list(own.factors.values())
+    def _check_identified(self, rows: Points) -> None:
+        """Refuse redundant terms. A `by` is not inside its smooth, and may be linear too."""
+        own, points = self, rows
+        inside = {term for args, _ in self.terms.smooths() for term in args}
+        if len(inside) < len(self.smooth):
+            own, points = self.part([v for t, v in self.smooth.items() if t in inside], rows)
+        points, factors = replace(points, linear=rows.linear), list(own.factors.values())
         checks.check_distinct(factors, points.codes)
         design, names = Columns.of(points.x), [term.name for term in own.numeric]
         if len(names) > 1:
@@ -173,6 +177,16 @@ class Design:
             design = design.beside(points.columns)
             checks.check_independent(design, names + self.coding.names, len(names))
             checks.check_outside_factors(points, factors, self.coding.names)
+
+
+def _learn_smooth(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
+    one_column(term, value)
+    variable, encoded = learn_variable(term, value)
+    if isinstance(variable, Numeric):
+        checks.check_varies(encoded, term.name)
+    elif value.contrast is not None:
+        return variable.with_reference(value.contrast, encoded)
+    return variable, encoded
 
 
 def _encode(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import unknown
-from kernstat.data.formula.terms import Value
+from kernstat.data.formula.expressions import Value
 from kernstat.data.values import text
 from kernstat.data.values.columns import Column, as_column, is_text
 

@@ -10,10 +10,9 @@ from typing import Any
 from kernstat.common.arrays import Array
 from kernstat.data import groups
 from kernstat.data.formula.context import Context
-from kernstat.data.formula.expressions import make_terms
-from kernstat.data.formula.safety import check_safe
+from kernstat.data.formula.expressions import Value, check_safe
 from kernstat.data.formula.syntax import parse
-from kernstat.data.formula.terms import Term, Terms, Value, parts, required
+from kernstat.data.formula.terms import Term, Terms, make_terms, parts, required
 from kernstat.data.rows import WEIGHTS, RowsInUse, complete_rows, select, total_offset
 from kernstat.data.values.columns import Column, Table, take
 from kernstat.data.values.plain import pack, unpack

@@ -11,7 +11,8 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.common.columns import Block, Columns
 from kernstat.data.factor import Factor, contrast_names
-from kernstat.data.formula.terms import Term, Value, parts
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Term, parts
 from kernstat.data.numeric import Numeric
 
 

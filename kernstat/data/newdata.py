@@ -14,6 +14,7 @@ from kernstat.data.design import Design
 from kernstat.data.factor import Factor
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.terms import Term, required, variables
+from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import as_floats, conform_times
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values.columns import (
@@ -22,6 +23,7 @@ from kernstat.data.values.columns import (
     as_array,
     as_column,
     column_keys,
+    cut,
     is_number,
     is_time,
     take,
@@ -51,72 +53,44 @@ class NewData:
 
 
 class Reader:
-    """Reads one set of new rows as a design read its own.
+    """Reads the new rows `exog` as a design read the model's own `inputs`."""
 
-    Parameters
-    ----------
-    design : Design
-        The model's predictors.
-    raw : dict
-        The columns that they were computed from.
-    exog : object
-        The new rows.
-    uses_index : bool
-        Whether the name `index` meant the row labels in the fit.
-    known : dict, optional
-        The values of some terms in the new rows, which are then not evaluated.
-    """
+    def __init__(self, design: Design, inputs: Inputs, exog: Any) -> None:
+        self.design, self.inputs, self.exog = design, inputs, exog
+        self.table = _as_table(exog, design.terms.predictors(), design.terms.positional)
 
-    def __init__(
-        self,
-        design: Design,
-        raw: dict[str, Column],
-        exog: Any,
-        uses_index: bool,
-        known: dict[Term, Column] | None = None,
-    ) -> None:
-        self.known = known or {}
-        self.design, self.raw, self.uses_index = design, raw, uses_index
-        wanted = design.terms.predictors()
-        self.table = _as_table(exog, wanted, design.terms.positional)
-        self.numbered = design.terms.formula is not None and column_keys(exog) is not None
-        self.labels = exog if isinstance(exog, pd.Index) else None
-        self.coded = self._coded_columns()
-        if self.coded:
-            wanted = [*design.terms.smooth, *self.coded, *design.absorbed]
-        self.terms = {term: self._source(term) for term in wanted}
-
-    def read(self, options: dict[str, Any], option_columns: dict[str, str]) -> NewData:
-        """Return the points, with an offset from `options` or else from `option_columns`."""
-        columns = {name: self.table.read(name) for name in variables(self.terms.values())}
-        floats = self._options(options, option_columns)
-        rows = select(self.table, None, {})
-        needed = [*required(self.terms.values(), columns), *floats.items()]
-        rows = rows.only(complete_rows(needed, rows, "keep"))
-        values, rows = self._evaluate(columns, rows)
-        index = self.labels if rows.labels is None else rows.labels
-        if index is None and self.numbered:
+    def points(self, known: dict[Term, Column] | None = None, **offsets: Any) -> NewData:
+        """Return the points. Terms whose values are `known` are not evaluated."""
+        design, coded = self.design, self._coded_columns()
+        terms = design.terms
+        wanted = [*terms.smooth, *coded, *terms.absorbed] if coded else terms.predictors()
+        values, rows, floats = self._read(wanted, known or {}, offsets)
+        if not len(rows):
+            points = design.no_points()
+        elif design.coding and coded:
+            linear = [design.coding.variable(term.name).encode(values[term]) for term in coded]
+            points = design.encode(values, np.column_stack(linear))
+        else:
+            points = design.encode(values)
+        index = rows.labels
+        if index is None and isinstance(self.exog, pd.Index):
+            index = self.exog
+        elif index is None and terms.formula is not None and column_keys(self.exog) is not None:
             index = pd.RangeIndex(rows.total)
-        points = self._points(values) if len(rows) else self.design.points[:0]
         return NewData(points, rows.mask(), index, total_offset(floats, rows))
 
     def response(self) -> Array:
         """Return the response in each row, or NaN."""
         term = self.design.terms.response
         assert term is not None
-        self.terms = {term: self._source(term)}
-        columns = {name: self.table.read(name) for name in variables(self.terms.values())}
-        rows = select(self.table, None, {})
-        values, rows = self._evaluate(
-            columns, rows.only(complete_rows(required(self.terms.values(), columns), rows, "keep"))
-        )
-        found, kept = np.full(rows.total, np.nan), rows.mask()
-        found[slice(None) if kept is None else kept] = as_floats(values[term], term.name)
-        return found
+        values, rows, _ = self._read([term], {}, None)
+        y = np.full(rows.total, np.nan)
+        y[rows.mask()] = as_floats(values[term], term.name)
+        return y
 
     def _has(self, name: str) -> bool:
         return name in self.table.keys or (
-            name in self.table and (name != "index" or self.uses_index)
+            name in self.table and (name != "index" or self.inputs.uses_index)
         )
 
     def _source(self, term: Term) -> Term:
@@ -138,43 +112,46 @@ class Reader:
             return []
         return [Term(name, (name,), name) for name in coding.names]
 
-    def _options(self, given: dict[str, Any], columns: dict[str, str]) -> dict[str, Array]:
-        options: dict[str, Any] = {key: name for key, name in columns.items() if self._has(name)}
+    def _offsets(self, given: dict[str, Any]) -> dict[str, Array]:
+        """Return the offset and exposure as given, or else from the columns that the fit named."""
+        named = self.inputs.option_columns
+        options: dict[str, Any] = {key: name for key, name in named.items() if self._has(name)}
         for option, value in given.items():
             if value is not None:
                 scalar = not isinstance(value, str) and np.ndim(value) == 0
                 options[option] = np.full(self.table.nrows or 0, value) if scalar else value
         return read_options(self.table, **options)
 
-    def _evaluate(
-        self, columns: dict[str, Column], rows: RowsInUse
-    ) -> tuple[dict[Term, Column], RowsInUse]:
+    def _read(
+        self, wanted: list[Term], known: dict[Term, Column], offsets: dict[str, Any] | None
+    ) -> tuple[dict[Term, Column], RowsInUse, dict[str, Array]]:
+        """Return the values of some terms in the complete rows, those rows, and all offsets."""
+        sources, raw = {term: self._source(term) for term in wanted}, self.inputs.raw
+        given = {name: self.table.read(name) for name in variables(sources.values())}
+        floats = {} if offsets is None else self._offsets(offsets)
+        rows = select(self.table, None, {})
+        needed = [*required(sources.values(), given), *floats.items()]
+        rows = rows.only(complete_rows(needed, rows, "keep"))
         if not len(rows):
-            return {term: np.empty(0) for term in self.terms}, rows
-        terms = {term: source for term, source in self.terms.items() if term not in self.known}
-        computed = [term for term, source in terms.items() if source.computed]
-        given = columns
-        context = Context.of(computed, lambda v: _like(given[v], self.raw[v], v), rows.kept)
+            return {term: np.empty(0) for term in wanted}, rows, floats
+        sources = {term: source for term, source in sources.items() if term not in known}
+        computed = [term for term, source in sources.items() if source.computed]
+        context = Context.of(computed, lambda v: _like(given[v], raw[v], v), rows.kept)
         columns = {name: take(column, rows.kept) for name, column in given.items()}
-        typed = {name: _like(columns[name], self.raw[name], name) for name in variables(computed)}
+        typed = {name: _like(columns[name], raw[name], name) for name in variables(computed)}
         values = {
             term: source.evaluate(context.columns).column[context.kept]
             if context and term.code in context.codes
             else source.evaluate(typed if source.computed else columns).column
-            for term, source in terms.items()
+            for term, source in sources.items()
         }
-        values |= {term: rows.within(column) for term, column in self.known.items()}
+        values |= {term: rows.within(column) for term, column in known.items()}
         complete = complete_rows([(t.name, values[t]) for t in computed], rows, "keep", cut=True)
-        if computed:
-            values = {term: take(column, complete) for term, column in values.items()}
-        return values, rows.only(complete)
-
-    def _points(self, values: dict[Term, Column]) -> Points:
-        coding = self.design.coding
-        if not (coding and self.coded):
-            return self.design.encode(values)
-        columns = [coding.variable(term.name).encode(values[term]) for term in self.coded]
-        return self.design.encode(values, np.column_stack(columns))
+        return (
+            {t: cut(column, complete) for t, column in values.items()},
+            rows.only(complete),
+            floats,
+        )
 
 
 def _like(column: Column, model: Column, name: str) -> Column:

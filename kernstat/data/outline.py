@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.common.arrays import Points
 from kernstat.data.dataset import Dataset
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
-from kernstat.data.formula.expressions import expression
-from kernstat.data.formula.terms import Term, Value
+from kernstat.data.formula.expressions import Value, expression
+from kernstat.data.formula.terms import Term
 from kernstat.data.inputs import Inputs
 from kernstat.data.linear import Coding, FormulaCoding
 from kernstat.data.numeric import Numeric
@@ -22,28 +21,15 @@ from kernstat.data.values.plain import pack, unpack
 
 def outline(data: Dataset) -> dict[str, Any]:
     """Return the terms of a dataset and what they have learnt, as plain data."""
-    inputs, design = data._inputs, data._design
-    empty = replace(
-        inputs,
-        raw={name: column[:0] for name, column in inputs.raw.items()},
-        rows=RowsInUse(0, None),
-        weights=None,
-        offset=None,
-        source=None,
-        context=None,
-        repeats=None,
-        treatment=None,
-        group_columns=set(),
-    )
+    inputs, design = data.inputs, data.design
+    raw = {name: column[:0] for name, column in inputs.raw.items()}
+    by_row: Any = dict.fromkeys(["weights", "offset", "source", "context", "repeats", "treatment"])
+    empty = replace(inputs, raw=raw, rows=RowsInUse(0, None), group_columns=set(), **by_row)
     linear = design.coding.variables if design.coding else {}
-    roles: dict[str, Any] = {
-        "smooth": design.numeric | design.factors,
-        "linear": linear,
-        "absorbed": design.absorbed,
-    }
+    roles: dict[str, Any] = {"smooth": design.smooth, "linear": linear, "absorbed": design.absorbed}
     return {
         "inputs": empty.to_state(),
-        "learnt": {term.code: pack(term.learnt(), str) for term in inputs.terms.all()},
+        "learnt": {term.code: _pack_state(term.state) for term in inputs.terms.computed()},
         "widths": {term.code: list(term.evaluate(inputs.raw).column.shape[1:]) for term in linear},
         **{
             role: {term.code: _pack_variable(variable) for term, variable in known.items()}
@@ -57,25 +43,16 @@ def from_outline(state: dict[str, Any]) -> Dataset:
     inputs = Inputs.from_state(state["inputs"])
     terms = inputs.terms
     by_code = {term.code: term for term in terms.predictors()}
-    for term in terms.all():
-        if term.computed:
-            term.recall(unpack(state["learnt"][term.code], {}))
+    for term in terms.computed():
+        term.state = unpack(state["learnt"][term.code], {})
     smooth, linear, absorbed = (
         {by_code[code]: _unpack_variable(by_code[code], each) for code, each in state[role].items()}
         for role in ("smooth", "linear", "absorbed")
     )
-    design = object.__new__(Design)
-    design.terms, design.absorbed = terms, absorbed
-    design.numeric = {term: v for term, v in smooth.items() if isinstance(v, Numeric)}
-    design.factors = {term: v for term, v in smooth.items() if isinstance(v, Factor)}
-    design.coding = _coding(inputs, linear, state["widths"]) if linear else None
-    design.points = Points(
-        np.empty((0, len(design.numeric))),
-        np.empty((0, len(design.factors)), np.intp),
-        np.empty((0, len(design.coding.names) if design.coding else 0)),
-        np.empty((0, len(absorbed)), np.intp) if absorbed else None,
-    )
-    return Dataset.of_no_rows(inputs, design)
+    coding = _coding(inputs, linear, state["widths"]) if linear else None
+    design = Design(terms, smooth, absorbed, coding)
+    response = terms.response.name if terms.response else None
+    return Dataset(inputs, design, design.no_points(), response)
 
 
 def _coding(inputs: Inputs, variables: dict[Term, Any], widths: dict[str, list[int]]) -> Coding:
@@ -94,6 +71,15 @@ def _coding(inputs: Inputs, variables: dict[Term, Any], widths: dict[str, list[i
         for term, v in variables.items()
     }
     return FormulaCoding(terms.linear, terms.smooth, variables, values, row)
+
+
+def _pack_state(state: dict[str, dict[str, Any]]) -> Any:
+    def portable(value: Any) -> Any:
+        return value.astype(float) if getattr(value, "dtype", None) == np.longdouble else value
+
+    return pack(
+        {slot: {k: portable(v) for k, v in own.items()} for slot, own in state.items()}, str
+    )
 
 
 def _pack_variable(variable: Numeric | Factor) -> dict[str, Any]:

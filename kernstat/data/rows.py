@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
+from kernstat.common.validation import reject_unknown
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Term
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import Column, Table, as_column, missing_rows, row_name, take
 
 WEIGHTS = ("weights", "freq_weights", "sampling_weights")
+PER_ROW = (*WEIGHTS, "offset", "exposure", "treatment")
 
 
 @dataclass(eq=False)
@@ -130,6 +134,12 @@ def complete_rows(
     return None if complete.all() else complete
 
 
+def complete_terms(values: dict[Term, Value], rows: RowsInUse, missing: str) -> Array | None:
+    """Return `complete_rows` for the values of terms in the rows in use."""
+    computed = [(term.name, value.column) for term, value in values.items() if term.computed]
+    return complete_rows(computed, rows, missing, cut=True)
+
+
 def refuse(flagged: Array, rows: RowsInUse, name: str, fault: str, cure: str) -> None:
     """Raise an error that names the first of the flagged rows, if there are any."""
     count = np.count_nonzero(flagged)
@@ -139,7 +149,8 @@ def refuse(flagged: Array, rows: RowsInUse, name: str, fault: str, cure: str) ->
 
 
 def read_options(table: Table, **options: Any) -> dict[str, Array]:
-    """Return those of the weights, offset and exposure that were given, as floats."""
+    """Return those of the weights, offset, exposure and treatment that were given, as floats."""
+    reject_unknown(options, PER_ROW)
     return {
         name: as_floats(table.option(value, name), value if isinstance(value, str) else name)
         for name, value in options.items()

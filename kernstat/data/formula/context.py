@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.formula.terms import Term, Value, variables
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Computed, Term, variables
 from kernstat.data.values.columns import Column, cut, is_number, missing_rows, take
 
 _PIECE_ROWS = 200
@@ -19,7 +20,7 @@ _PIECE_ROWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """The rows as they were given, for the terms that would otherwise jump over dropped ones.
+    """The rows as given, on which such terms are evaluated before any rows are dropped.
 
     Attributes
     ----------
@@ -43,14 +44,14 @@ class Context:
         if kept is None or kept.all():
             return None
 
-        def needs(term: Term) -> bool:
+        def needs(term: Computed) -> bool:
             # A term may be undefined in the dropped rows, as x.astype(int) is at NaN.
             for rows in (None, kept):
                 with suppress(ValueError, TypeError):
                     return reads_other_rows(term, {v: cut(read(v), rows) for v in term.variables})
             return False
 
-        found = [term for term in terms if term.computed and needs(term)]
+        found = [term for term in terms if isinstance(term, Computed) and needs(term)]
         columns = {name: take(read(name), None) for name in variables(found)}
         return cls([term.code for term in found], columns, kept) if found else None
 
@@ -61,12 +62,14 @@ class Context:
         return term.learn(self.columns, rows).take(self.kept)
 
 
-def reads_other_rows(term: Term, columns: dict[str, Column], loose: Container[str] = ()) -> bool:
+def reads_other_rows(
+    term: Computed, columns: dict[str, Column], loose: Container[str] = ()
+) -> bool:
     """Return whether a term changes when rows are evaluated alone, reordered or among others.
 
     The categories of the `loose` columns are those that occur in the rows at hand.
     """
-    term, columns = term.trial(), {name: columns[name] for name in term.variables}
+    term, columns = term.copy(), {name: columns[name] for name in term.variables}
     whole = term.evaluate(columns).column
     for rows, piece in _pieces(columns, whole):
         for name in filter(loose.__contains__, columns):
@@ -82,16 +85,16 @@ def _pieces(columns: dict[str, Column], whole: Column) -> Iterator[tuple[Array, 
     """Yield row numbers, and columns that begin with those rows."""
     count = len(whole)
     drawn = np.random.default_rng(0).choice(count, min(count, _PIECE_ROWS), replace=False)
-    alone = {row for each in (whole, *columns.values()) for row in _outstanding(each, drawn)}
+    alone = {row for each in (whole, *columns.values()) for row in _extreme_rows(each, drawn)}
     for rows in (drawn, *np.array(sorted(alone), dtype=int)[:, None]):
         yield rows, {name: column[rows] for name, column in columns.items()}
-    # Rows that differ in one column give company to groups of one, as in y.groupby(id).
+    # Add rows that differ in one column, so that y.groupby(id) shows even if each id is unique.
     twice, mixed = np.r_[drawn, drawn], np.r_[drawn, drawn[::-1]]
     for changed in columns:
         yield drawn, {name: c[mixed if name == changed else twice] for name, c in columns.items()}
 
 
-def _outstanding(column: Column, drawn: Array) -> list[int]:
+def _extreme_rows(column: Column, drawn: Array) -> list[int]:
     """Return a row that is missing, and those of the extremes or else of two drawn values."""
     absent = missing_rows(column)
     rows = [*drawn[:1], *np.flatnonzero(absent)[:1]]

@@ -1,27 +1,61 @@
-"""Terms that a formula computes from columns, with patsy's stateful transforms."""
+"""The Python expressions of a formula: compiling them, and checking those from a file."""
 
 from __future__ import annotations
 
 import ast
-import copy
-from collections.abc import Callable, Container, Iterator
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Container, Iterator
+from functools import lru_cache
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.formula.syntax import Formula, parse_expression
-from kernstat.data.formula.terms import Term, Terms, Value
-from kernstat.data.values import text
-from kernstat.data.values.columns import Column, as_column, is_text, missing_rows
-from kernstat.exceptions import unsupported
+from kernstat.data.formula.syntax import parse_expression
+from kernstat.data.values.columns import (
+    Column,
+    is_number,
+    is_time,
+    take,
+)
+from kernstat.storage.trust import SAFE, refusal
 
 _BINDING = (ast.Lambda, ast.comprehension, ast.NamedExpr)
-# These give a row a value though its own is missing. Elsewhere, as in x > 0, that is an accident.
+# Methods that accept missing values. Any other term is missing where its columns are, even x > 0.
 _TAKE_MISSING = """shift rolling expanding ewm fillna ffill bfill interpolate nan_to_num
     isna isnull isnan notna notnull"""
+# What an expression from an untrusted file may use.
+_SYNTAX = (
+    *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Subscript, ast.Slice),
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call, ast.keyword),
+    *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.Load),
+)
+# Of columns, arrays and dates. apply, agg and transform are absent: they call a method by name.
+_ATTRIBUTES = """abs astype between clip cumsum diff fillna isin isna map mask max mean median min
+    notna quantile rank round shift std sum to_numpy values var where cat codes str contains
+    endswith len lower startswith strip upper dt date day day_name day_of_week day_of_year
+    dayofweek dayofyear days days_in_month floor hour isocalendar minute month month_name normalize
+    quarter second seconds total_seconds tz_convert tz_localize week weekday year"""
+_FUNCTIONS = SAFE["builtins"] | SAFE["patsy.builtins"] | {"C", "np", "pd"}
+
+
+class Value(NamedTuple):
+    """A term's column, and what C() declared about it. A spline basis has several columns."""
+
+    column: Column
+    marked: bool = False
+    contrast: Any = None
+    levels: Any = None
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether the values are levels rather than quantities."""
+        return self.marked or not (is_number(self.column) or is_time(self.column))
+
+    def take(self, rows: Array | None) -> Value:
+        """Return the value in some rows."""
+        return self._replace(column=take(self.column, rows))
 
 
 class Expression(ast.NodeTransformer):
@@ -40,6 +74,8 @@ class Expression(ast.NodeTransformer):
     calls : dict
         The function that each call names. Calls are renamed apart, so that each has its own
         state and no column can shadow a function.
+    required : set of str
+        The names outside the calls that accept missing values, such as fillna().
     bare : bool
         Whether it is nothing but a name.
     """
@@ -54,6 +90,7 @@ class Expression(ast.NodeTransformer):
         tree = parse_expression(code)
         _check(tree, code)
         self.tree = tree = self.visit(tree)
+        self.required = set(_required(tree))
         self.bare = isinstance(tree, ast.Name)
         self.compiled = compile(ast.fix_missing_locations(ast.Expression(tree)), code, "eval")
 
@@ -169,169 +206,28 @@ def builtin_names() -> dict[str, Any]:
     return vars(builtins) | provided | {"C": mark, "np": np, "pd": pd}
 
 
-def _is_stateful(function: Any) -> bool:
-    return hasattr(function, "__patsy_stateful_transform__")
+def check_safe(code: str, columns: Container[str], scope: dict[str, Any]) -> None:
+    """Ask for trust unless an expression is safe, whatever values its columns take later.
+
+    The functions and modules in `scope` were checked as the file was read.
+    """
+    parsed, known = expression(code), builtin_names() | scope
+    # A column hides a built-in that is read, but not one that is called.
+    read = [name for name in parsed.names if name in known and name not in columns]
+    unsafe = [n for n in (*read, *parsed.calls.values()) if n not in scope and n not in _FUNCTIONS]
+    # This is the tree that is compiled, in which a name that is read begins with $.
+    for node in ast.walk(parsed.tree):
+        if isinstance(node, ast.Attribute):
+            name = node.value.id[1:] if isinstance(node.value, ast.Name) else ""
+            if node.attr not in _attributes(known[name] if name in read else None):
+                unsafe.append(f".{node.attr}")
+        elif not isinstance(node, _SYNTAX):
+            unsafe.append(type(node).__name__)
+    if unsafe:
+        raise refusal(f"{unsafe[0]} in {code}")
 
 
-class _Stateful:
-    """One call of a stateful transform, which learns when first made and skips missing rows."""
-
-    def __init__(self, function: Any, rows: Array | None, lesson: Callable | None) -> None:
-        self._state = function.__patsy_stateful_transform__()
-        self._rows, self._learnt, self._lesson = rows, False, lesson and lesson(function)
-
-    def __call__(self, first: Any, *others: Any, **options: Any) -> Any:
-        def within(rows: Array) -> list[Any]:
-            given = [first, *others]
-            if rows.all():
-                return given
-            return [a[rows] if np.shape(a)[:1] == rows.shape else a for a in given]
-
-        usable = used = ~missing_rows(first)
-        if not self._learnt:
-            used = usable if self._rows is None else usable & self._rows
-            taught = self._lesson is not None and not others
-            self._state.memorize_chunk(*[self._lesson] if taught else within(used), **options)
-            self._state.memorize_finish()
-            self._learnt = True
-        try:
-            result = self._state.transform(*within(usable), **options)
-        except NotImplementedError:  # Dropped rows may lie beyond a spline's outer knots.
-            usable, result = used, self._state.transform(*within(used), **options)
-        if usable.all():
-            return result
-        padded = np.full((len(usable), *np.shape(result)[1:]), np.nan)
-        padded[usable] = result
-        return pd.Series(padded) if padded.ndim == 1 else padded
-
-
-class Computed(Term):
-    """A term that is an expression in columns and in names from the caller."""
-
-    computed = True
-
-    def __init__(self, code: str, columns: Container[str], scope: dict[str, Any]) -> None:
-        self._expression = parsed = expression(code)
-        super().__init__(code, tuple(name for name in parsed.names if name in columns), code)
-        known = builtin_names() | scope
-        self._constants = {name: known[name] for name in parsed.names if name not in columns}
-        self._functions = {slot: known[name] for slot, name in parsed.calls.items()}
-        self._calls = self._functions
-        self._lessons: dict[str, Callable] = {}
-        self.optional = frozenset(self.variables).difference(_required(parsed.tree))
-        outermost = getattr(getattr(parsed.tree, "func", None), "id", None)
-        self.wraps_state = any(_is_stateful(f) and k != outermost for k, f in self._calls.items())
-
-    def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
-        """Return the value in all rows, after stateful transforms have learnt from `rows`."""
-        self._start(rows)
-        return self.evaluate(columns)
-
-    def _start(self, rows: Array | None) -> None:
-        self._calls = {
-            slot: _Stateful(f, rows, self._lessons.get(slot)) if _is_stateful(f) else f
-            for slot, f in self._functions.items()
-        }
-
-    def trial(self) -> Term:
-        """Return the term if it has learnt, or else a copy that learns when first evaluated."""
-        if self._calls is not self._functions:
-            return self
-        other = copy.copy(self)
-        other._start(None)
-        return other
-
-    def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
-        """Return the value were stateful transforms to do nothing, and what each was given."""
-        given: dict[str, Any] = {}
-
-        def noted(slot: str, first: Any, *others: Any, **options: Any) -> Any:
-            given[slot] = np.asarray(first, dtype=float)
-            return first
-
-        stateful = {slot for slot, f in self._functions.items() if _is_stateful(f)}
-        if self._expression.nests(stateful):
-            unsupported(f"A stateful transform inside another, as in {self.code},", "Keep one")
-        calls = {k: partial(noted, k) if k in stateful else f for k, f in self._functions.items()}
-        return self._evaluate(columns, calls), given
-
-    def teach(self, lessons: dict[str, Callable[[Any], Array]]) -> None:
-        """Have those transforms learn from what a function gives for each, and not from rows."""
-        self._lessons = lessons
-
-    def learnt(self) -> dict[str, dict[str, Any]]:
-        """Return the attributes of each stateful transform."""
-
-        def portable(value: Any) -> Any:
-            return value.astype(float) if getattr(value, "dtype", None) == np.longdouble else value
-
-        return {
-            slot: {name: portable(value) for name, value in vars(call._state).items()}
-            for slot, call in self._calls.items()
-            if isinstance(call, _Stateful)
-        }
-
-    def recall(self, learnt: dict[str, dict[str, Any]]) -> None:
-        """Give the stateful transforms what `learnt` returned, in place of learning."""
-        self._start(None)
-        for slot, call in self._calls.items():
-            if isinstance(call, _Stateful):
-                vars(call._state).update(learnt[slot])
-                call._learnt = True
-
-    def evaluate(self, columns: dict[str, Column]) -> Value:
-        """Return the value, with the state learnt before."""
-        return self._evaluate(columns, self._calls)
-
-    def _evaluate(self, columns: dict[str, Column], calls: dict[str, Any]) -> Value:
-        series = {name: pd.Series(columns[name], name=name, copy=True) for name in self.variables}
-        try:
-            result = self._expression.run(self._constants | series, calls)
-        except Exception as error:  # The expression can call any function of the user's.
-            raise self._failure(error, columns) from error
-        value = result if isinstance(result, Value) else Value(result)
-        nrows = len(columns[self.variables[0]])
-        if np.shape(value.column)[:1] != (nrows,):
-            raise ValueError(f"{self.code} must give one value for each of the {nrows} rows.")
-        if np.ndim(value.column) == 2 and np.shape(value.column)[1] > 1 and not value.marked:
-            return Value(np.asarray(value.column, dtype=np.float64))
-        return value._replace(column=as_column(value.column, self.code))
-
-    def _failure(self, error: Exception, columns: dict[str, Column]) -> Exception:
-        for name in self.variables:
-            problem = is_text(columns[name]) and text.misread(columns[name], name)
-            if problem:
-                return TypeError(f"Cannot evaluate {self.code}: {problem}.")
-        if "outermost knots" in str(error):
-            return ValueError(
-                f"{self.code} is undefined beyond its outer knots. Stay within the range of the "
-                "fit, widen it with lower_bound= and upper_bound=, or use cr()."
-            )
-        return ValueError(f"Cannot evaluate {self.code}: {str(error).rstrip('.')}.")
-
-
-def make_term(code: str, columns: Container[str], scope: dict[str, Any]) -> Term:
-    """Return the term for an expression; Q("a b") alone is named after its column."""
-    parsed = expression(code)
-    if parsed.bare:
-        return Term(parsed.names[0], (parsed.names[0],), code)
-    return Computed(code, columns, scope)
-
-
-def make_terms(
-    formula: str, parsed: Formula, columns: Container[str], scope: dict[str, Any]
-) -> Terms:
-    """Return the terms of a parsed formula whose names have been found."""
-    terms = {code: make_term(code, columns, scope) for code in parsed.codes()}
-    curves = [
-        ([terms[c] for c in args], terms[by] if by else None) for args, by, _ in parsed.curves
-    ]
-    return Terms(
-        terms[parsed.response] if parsed.response else None,
-        [terms[code] for code in parsed.smooth],
-        [tuple(terms[code] for code in product) for product in parsed.linear],
-        formula,
-        scope,
-        curves=curves if parsed.curves or not parsed.smooth else None,
-        absorbed=[terms[code] for code in parsed.absorbed],
-    )
+def _attributes(owner: Any) -> Container[str]:
+    if not isinstance(owner, ModuleType):
+        return _ATTRIBUTES.split()
+    return SAFE.get("patsy.builtins" if owner.__name__ == "patsy" else owner.__name__, ())

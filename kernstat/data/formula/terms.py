@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.values.columns import Column, is_number, is_time, take
-
-
-class Value(NamedTuple):
-    """A term's column, and what C() declared about it. A spline basis has several columns."""
-
-    column: Column
-    marked: bool = False
-    contrast: Any = None
-    levels: Any = None
-
-    @property
-    def is_factor(self) -> bool:
-        """Whether the values are levels rather than quantities."""
-        return self.marked or not (is_number(self.column) or is_time(self.column))
-
-    def take(self, rows: Array | None) -> Value:
-        """Return the value in some rows."""
-        return self._replace(column=take(self.column, rows))
+from kernstat.data.formula.expressions import Value, builtin_names, expression
+from kernstat.data.formula.syntax import Formula
+from kernstat.data.values import text
+from kernstat.data.values.columns import (
+    Column,
+    as_column,
+    is_text,
+    missing_rows,
+)
+from kernstat.exceptions import unsupported
 
 
 class Term:
@@ -41,11 +37,9 @@ class Term:
         How a formula spells it.
     optional : set of str
         The columns that may be missing in a row where the term is not, as in x.shift(1).
-    wraps_state : bool
-        Whether it is a function of what a stateful transform returns.
     """
 
-    computed = wraps_state = False
+    computed = False
     optional: frozenset[str] = frozenset()
 
     def __init__(self, name: str, variables: tuple[str, ...], code: str) -> None:
@@ -59,23 +53,126 @@ class Term:
         """Return the value, with the state learnt before."""
         return Value(columns[self.variables[0]])
 
-    def trial(self) -> Term:
-        """Return the term if it has learnt, or else a copy that learns when first evaluated."""
-        return self
-
     def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
-        """Return the value were stateful transforms to do nothing, and what each was given."""
+        """Return the value with stateful transforms as identities, and each one's argument."""
         return self.evaluate(columns), {}
 
-    def teach(self, lessons: dict[str, Callable[[Any], Array]]) -> None:
-        """Have those transforms learn from what a function gives for each, and not from rows."""
 
-    def learnt(self) -> dict[str, dict[str, Any]]:
-        """Return the attributes of each stateful transform."""
-        return {}
+class Computed(Term):
+    """A term that is an expression in columns and in names from the caller.
 
-    def recall(self, learnt: dict[str, dict[str, Any]]) -> None:
-        """Give the stateful transforms what `learnt` returned, in place of learning."""
+    Attributes
+    ----------
+    state : dict
+        The attributes that each call of a stateful transform, such as center(), has learnt. A call
+        that has none learns when it is next evaluated.
+    lessons : dict
+        For a Dask frame: functions of those transforms that give the values to learn from.
+    wraps_state : bool
+        Whether it is a function of what a stateful transform returns.
+    """
+
+    computed = True
+
+    def __init__(self, code: str, columns: Container[str], scope: dict[str, Any]) -> None:
+        self._expression = parsed = expression(code)
+        super().__init__(code, tuple(name for name in parsed.names if name in columns), code)
+        known = builtin_names() | scope
+        self._constants = {name: known[name] for name in parsed.names if name not in columns}
+        self._functions = {slot: known[name] for slot, name in parsed.calls.items()}
+        self._stateful = {
+            s for s, f in self._functions.items() if hasattr(f, "__patsy_stateful_transform__")
+        }
+        self.state: dict[str, dict[str, Any]] = {}
+        self.lessons: dict[str, Callable[[Any], Array]] = {}
+        self.optional = frozenset(self.variables) - parsed.required
+        outermost = getattr(getattr(parsed.tree, "func", None), "id", None)
+        self.wraps_state = bool(self._stateful - {outermost})
+
+    def learn(self, columns: dict[str, Column], rows: Array | None) -> Value:
+        """Return the value in all rows, after stateful transforms have learnt from `rows`."""
+        self.state = {}
+        return self._evaluate(columns, partial(self._transform, rows))
+
+    def evaluate(self, columns: dict[str, Column]) -> Value:
+        """Return the value, with the state learnt before."""
+        return self._evaluate(columns, partial(self._transform, None))
+
+    def copy(self) -> Computed:
+        """Return a copy that can learn without changing this term."""
+        other = copy.copy(self)
+        other.state = dict(self.state)
+        return other
+
+    def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
+        """Return the value with stateful transforms as identities, and each one's argument."""
+        arguments: dict[str, Any] = {}
+
+        def identity(slot: str, first: Any, *others: Any, **options: Any) -> Any:
+            arguments[slot] = np.asarray(first, dtype=float)
+            return first
+
+        if self._expression.nests(self._stateful):
+            unsupported(f"A stateful transform inside another, as in {self.code},", "Keep one")
+        return self._evaluate(columns, identity), arguments
+
+    def _transform(self, rows: Array | None, slot: str, /, *given: Any, **options: Any) -> Any:
+        """Apply a stateful transform to the rows that are not missing."""
+
+        def within(mask: Array) -> Sequence[Any]:
+            if mask.all():
+                return given
+            return [a[mask] if np.shape(a)[:1] == mask.shape else a for a in given]
+
+        function = self._functions[slot]
+        transform = function.__patsy_stateful_transform__()
+        usable = used = ~missing_rows(given[0])
+        if slot in self.state:
+            # patsy's transforms refuse to be pickled, and have no other way to be restored.
+            vars(transform).update(self.state[slot])
+        else:
+            used = usable if rows is None else usable & rows
+            taught = slot in self.lessons and len(given) == 1
+            sample = [self.lessons[slot](function)] if taught else within(used)
+            transform.memorize_chunk(*sample, **options)
+            transform.memorize_finish()
+            self.state[slot] = vars(transform)
+        try:
+            result = transform.transform(*within(usable), **options)
+        except NotImplementedError:  # Dropped rows may lie beyond a spline's outer knots.
+            usable, result = used, transform.transform(*within(used), **options)
+        if usable.all():
+            return result
+        padded = np.full((len(usable), *np.shape(result)[1:]), np.nan)
+        padded[usable] = result
+        return pd.Series(padded) if padded.ndim == 1 else padded
+
+    def _evaluate(self, columns: dict[str, Column], transform: Callable[..., Any]) -> Value:
+        calls = self._functions | {slot: partial(transform, slot) for slot in self._stateful}
+        series = {name: pd.Series(columns[name], name=name, copy=True) for name in self.variables}
+        try:
+            result = self._expression.run(self._constants | series, calls)
+        except Exception as error:  # The expression can call any function of the user's.
+            raise self._failure(error, columns) from error
+        value = result if isinstance(result, Value) else Value(result)
+        nrows = len(columns[self.variables[0]])
+        if np.shape(value.column)[:1] != (nrows,):
+            raise ValueError(f"{self.code} must give one value for each of the {nrows} rows.")
+        if np.ndim(value.column) == 2 and np.shape(value.column)[1] > 1 and not value.marked:
+            return Value(np.asarray(value.column, dtype=np.float64))
+        return value._replace(column=as_column(value.column, self.code))
+
+    def _failure(self, error: Exception, columns: dict[str, Column]) -> Exception:
+        for name in self.variables:
+            problem = is_text(columns[name]) and text.misread(columns[name], name)
+            if problem:
+                return TypeError(f"Cannot evaluate {self.code}: {problem}.")
+        if "outermost knots" in str(error):
+            return ValueError(
+                f"{self.code} is undefined beyond its outer knots. Stay within the range of the "
+                "fit, widen it with lower_bound= and upper_bound=, or use cr()."
+            )
+        return ValueError(f"Cannot evaluate {self.code}: {str(error).rstrip('.')}.")
 
 
 @dataclass(eq=False)
@@ -120,6 +217,41 @@ class Terms:
     def all(self) -> list[Term]:
         """Return every term."""
         return [self.response, *self.predictors()] if self.response else self.predictors()
+
+    def computed(self) -> list[Computed]:
+        """Return the terms that are expressions."""
+        return [term for term in self.all() if isinstance(term, Computed)]
+
+    def smooths(self) -> list[tuple[list[Term], Term | None]]:
+        """Return the predictors and the `by` of each smooth, whether there is one or a sum."""
+        return [(self.smooth, None)] if self.curves is None else self.curves
+
+
+def make_terms(
+    formula: str, parsed: Formula, columns: Container[str], scope: dict[str, Any]
+) -> Terms:
+    """Return the terms of a parsed formula whose names have been found."""
+    terms = {code: _make_term(code, columns, scope) for code in parsed.codes()}
+    curves = [
+        ([terms[c] for c in args], terms[by] if by else None) for args, by, _ in parsed.curves
+    ]
+    return Terms(
+        terms[parsed.response] if parsed.response else None,
+        [terms[code] for code in parsed.smooth],
+        [tuple(terms[code] for code in product) for product in parsed.linear],
+        formula,
+        scope,
+        curves=curves if parsed.curves or not parsed.smooth else None,
+        absorbed=[terms[code] for code in parsed.absorbed],
+    )
+
+
+def _make_term(code: str, columns: Container[str], scope: dict[str, Any]) -> Term:
+    """Return the term for an expression; Q("a b") alone is named after its column."""
+    parsed = expression(code)
+    if parsed.bare:
+        return Term(parsed.names[0], (parsed.names[0],), code)
+    return Computed(code, columns, scope)
 
 
 def parts(products: list[tuple[Term, ...]]) -> list[Term]:

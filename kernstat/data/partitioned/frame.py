@@ -1,4 +1,4 @@
-"""All that is asked of Dask: to map over the partitions, and to add up in a tree."""
+"""Every call to Dask: mapping over the partitions, and summing them by a tree reduction."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import pandas as pd
 from kernstat.data.values.columns import Column, Table, is_partitioned
 from kernstat.exceptions import unsupported
 
-# A partition is read in runs of so many rows, which bounds the memory beside it.
+# Rows of a partition that are processed at once, which bounds the working memory.
 RUN = 1 << 19
-# Each task of the tree holds so many sums at once.
+# Partial sums that each task of the reduction tree adds.
 FAN_IN = 4
 
 
@@ -84,7 +84,7 @@ def _runs(part: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _measured(part: pd.DataFrame, shared: list[Callable]) -> Any:
-    return reduce(operator.add, map(shared[0], _runs(part)))
+    return _sum(*map(shared[0], _runs(part)))
 
 
 def _joined(part: pd.DataFrame, shared: list[Callable]) -> pd.Series:

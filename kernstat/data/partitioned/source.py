@@ -22,7 +22,7 @@ from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
 from kernstat.data.partitioned.survey import Reading, Survey, checksum, hashed
 from kernstat.data.rows import RowsInUse, no_rows
-from kernstat.data.values.columns import Table
+from kernstat.data.values.columns import Table, cut
 from kernstat.exceptions import unsupported
 
 
@@ -68,21 +68,14 @@ class Source:
             return Table(self.collected())
         if not len(survey.rows):
             no_rows(*survey.tally[:3].tolist())
-        for term in terms.all():
-            term.teach(
-                {
-                    slot: each.like
-                    for (code, slot), each in survey.taught.items()
-                    if code == term.code
-                }
-            )
-        if wrapped := [term.trial() for term in terms.all() if term.wraps_state]:
-            # Which rows these leave valid shows only now that their transforms can learn.
+        for term in terms.computed():
+            term.lessons = {s: d.like for (c, s), d in survey.taught.items() if c == term.code}
+        if wrapped := [term for term in terms.computed() if term.wraps_state]:
+            # Which rows these leave valid is known only once their transforms have learnt.
             raw = self.reading.inputs(survey.rows).raw
             for term in wrapped:
                 term.evaluate(raw)
-            reading = replace(self.reading, learnt={t.code: t.learnt() for t in wrapped})
-            self.survey = frames.total(self._narrowed(), partial(Survey.of, reading))
+            self.survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
             _check_unchanged(self.survey.checksum, survey.checksum)
             if not len(self.survey.rows):
                 no_rows(*self.survey.tally[:3].tolist())
@@ -206,22 +199,22 @@ def _check_unchanged(found: int, expected: int) -> None:
 
 
 @dataclass(frozen=True)
-class _Maybe:
+class _CheckedSum:
     """A sum, or None for that of no rows, with their checksum."""
 
     value: Any
     checksum: int
 
-    def __add__(self, other: _Maybe) -> _Maybe:
+    def __add__(self, other: _CheckedSum) -> _CheckedSum:
         both = self.checksum + other.checksum
         if self.value is None or other.value is None:
-            return _Maybe(other.value if self.value is None else self.value, both)
-        return _Maybe(self.value + other.value, both)
+            return _CheckedSum(other.value if self.value is None else self.value, both)
+        return _CheckedSum(self.value + other.value, both)
 
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    """What a worker needs of a dataset, which is none of its rows."""
+    """Turns a partition into numbers on a worker, from the outline of a dataset."""
 
     outline: dict[str, Any]
     reading: Reading
@@ -246,25 +239,21 @@ class _Reader:
         weights = inputs.weights
         if inputs.sampled and weights is not None:
             weights = weights / self.sampling_unit
-        weights, counts, offset, treatment = (
-            column if column is None or complete is None else column[complete]
-            for column in (weights, inputs.repeats, inputs.offset, inputs.treatment)
-        )
         ways = (group_labels(name, part, rows) for name in self.clusters)
         chunk = Chunk(
-            self.data.points_of({term: value.column for term, value in values.items()}),
+            self.data.design.encode({term: value.column for term, value in values.items()}),
             terms.response and as_floats(values[terms.response].column, terms.response.name),
-            weights,
-            counts,
-            offset,
-            treatment,
+            cut(weights, complete),
+            cut(inputs.repeats, complete),
+            cut(inputs.offset, complete),
+            cut(inputs.treatment, complete),
             tuple((hashed(labels), codes) for labels, codes in ways),
         )
         return chunk, rows, inputs
 
-    def measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> _Maybe:
+    def measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> _CheckedSum:
         chunk, _, inputs = self._read(part)
-        return _Maybe(chunk and measure(chunk), checksum(inputs))
+        return _CheckedSum(chunk and measure(chunk), checksum(inputs))
 
     def labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
         chunk, rows, _ = self._read(part)

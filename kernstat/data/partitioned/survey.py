@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,17 @@ import pandas as pd
 from kernstat import sizes
 from kernstat.common.arrays import Array, combinations
 from kernstat.data.formula.context import reads_other_rows
-from kernstat.data.formula.terms import Term, Terms, Value, variables
+from kernstat.data.formula.expressions import Value
+from kernstat.data.formula.terms import Computed, Term, Terms, variables
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.numeric import Numeric, as_floats
-from kernstat.data.rows import complete_rows, read_options
+from kernstat.data.rows import complete_terms, read_options
 from kernstat.data.values.columns import Table, cut, is_number
 from kernstat.exceptions import unsupported
 
-# The sample has so many rows of each level, and so many of each variable's outermost values.
+# The sample's least number of rows of each level, and of each variable's values at either end.
 LEVEL_ROWS, OUTER_VALUES = 8, 16
-_SHARES = np.linspace(0, 1, 4097)
+_QUANTILES = np.linspace(0, 1, 4097)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,6 @@ class Reading:
         "drop" or "raise".
     loose : frozenset of str
         The columns of which each partition has categories of its own.
-    learnt : dict
-        The state of each term that is a function of a stateful transform, once it is known.
     """
 
     terms: Terms
@@ -53,7 +52,6 @@ class Reading:
     subset: str | None
     missing: str
     loose: frozenset[str]
-    learnt: dict[str, Any] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -75,14 +73,14 @@ class Reading:
 
     def check(self, raw: dict[str, Any]) -> None:
         """Refuse a term whose value in a row depends on the other rows."""
-        for term in self.terms.all():
-            if term.computed and self._reads_other_rows(term, raw):
+        for term in self.terms.computed():
+            if self._reads_other_rows(term, raw):
                 unsupported(
                     f"{term.code}, whose value in a row depends on the other rows,",
                     "Use center() or standardize(), or make it a column of the frame first",
                 )
 
-    def _reads_other_rows(self, term: Term, raw: dict[str, Any]) -> bool:
+    def _reads_other_rows(self, term: Computed, raw: dict[str, Any]) -> bool:
         with suppress(ValueError, TypeError):
             return reads_other_rows(term, raw, self.loose)
         # Quantiles fail on the ties of a sorted partition. Other errors recur when it is read.
@@ -98,14 +96,13 @@ class Reading:
         if not len(inputs.rows):
             return {}, None
         values = {term: evaluate(term, inputs.raw) for term in self.terms.all()}
-        computed = [(term.name, value.column) for term, value in values.items() if term.computed]
-        complete = complete_rows(computed, inputs.rows, self.policy, cut=True)
+        complete = complete_terms(values, inputs.rows, self.policy)
         return {t: v._replace(column=cut(v.column, complete)) for t, v in values.items()}, complete
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What some rows show. Those of different rows add.
+    """A sample and counts of some rows. The surveys of different partitions can be added.
 
     Attributes
     ----------
@@ -114,8 +111,8 @@ class Survey:
     rows : DataFrame
         The distinct rows with the lowest hashes, some of every level, and the outermost.
     copies, shares : ndarray
-        How often each of the first kind occurs; and that kind's chance of being drawn, over each
-        row's own.
+        How often each row occurs in the frame, and its inverse probability weight, which is 1
+        unless it was added for a rare level or an extreme value.
     tally : ndarray
         The numbers of rows: given, missing, of weight 0, made NaN by the formula, and in use.
     taught : dict
@@ -141,8 +138,7 @@ class Survey:
         given: dict[tuple[str, str], Any] = {}
 
         def peek(term: Term, raw: Any) -> Value:
-            if term.code in reading.learnt:
-                (term := term.trial()).recall(reading.learnt[term.code])
+            if not isinstance(term, Computed) or term.state:
                 return term.evaluate(raw)
             value, arguments = term.peek(raw)
             given.update({(term.code, slot): each for slot, each in arguments.items()})
@@ -249,8 +245,8 @@ def _hashes(columns: list[Any]) -> Array:
 def _strata(terms: Terms, values: dict[Term, Value]) -> list[tuple[str, Array]]:
     """Return the levels of each factor, and of each set of them that a term crosses."""
     codes = {term: pd.factorize(v.column)[0] for term, v in values.items() if v.is_factor}
-    curves = [(terms.smooth, None)] if terms.curves is None else terms.curves
-    sets = [*([term] for term in codes), *terms.linear, *([*args, by] for args, by in curves)]
+    smooths = ([*args, by] for args, by in terms.smooths())
+    sets = [*([term] for term in codes), *terms.linear, *smooths]
     crossed = dict.fromkeys(tuple(term for term in each if term in codes) for each in sets)
     return [
         (
@@ -265,7 +261,7 @@ def _strata(terms: Terms, values: dict[Term, Value]) -> list[tuple[str, Array]]:
 
 
 class _Sample:
-    """Row numbers, of which each is the row with the lowest hash among those that it stands for."""
+    """A bottom-k sample: the row numbers with the lowest hashes, overall and within strata."""
 
     def __init__(self, hashes: Array, copies: Array | None) -> None:
         share = 1.3 * sizes.SAMPLE_ROWS / len(hashes)
@@ -280,7 +276,7 @@ class _Sample:
         self.hashes, self.drawn = hashes, firsts[order]
         self.is_whole = len(distinct) < sizes.SAMPLE_ROWS
         self.limit = 2.0**64 if self.is_whole else float(distinct[order[-1]])
-        # Each row that was added, and the hash up to which its kind are taken.
+        # The rows of each draw, and the highest hash that their stratum admits.
         self.others = [(self.drawn, np.full(len(order), self.limit))]
 
     def _add_lowest(self, rows: Array, labels: Array, count: int) -> None:
@@ -332,7 +328,7 @@ class Distribution:
     def of(cls, values: Any) -> Distribution:
         """Summarise some numbers."""
         x = np.sort(np.asarray(values, dtype=float))
-        return cls(len(x), x.mean(), x.var(), x[np.rint(_SHARES * (len(x) - 1)).astype(int)])
+        return cls(len(x), x.mean(), x.var(), x[np.rint(_QUANTILES * (len(x) - 1)).astype(int)])
 
     def __add__(self, other: Distribution) -> Distribution:
         count = self.count + other.count
@@ -340,9 +336,9 @@ class Distribution:
         variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
         values = np.r_[self.quantiles, other.quantiles]
         order = np.argsort(values, kind="stable")
-        mass = np.repeat([1 - share, share], len(_SHARES))[order]
+        mass = np.repeat([1 - share, share], len(_QUANTILES))[order]
         ranks = np.cumsum(mass) - mass / 2
-        quantiles = np.interp(_SHARES, (ranks - ranks[0]) / np.ptp(ranks), values[order])
+        quantiles = np.interp(_QUANTILES, (ranks - ranks[0]) / np.ptp(ranks), values[order])
         return Distribution(count, self.mean + share * gap, variance, quantiles)
 
     def like(self, transform: Any) -> Array:

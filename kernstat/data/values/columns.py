@@ -104,8 +104,8 @@ def take(column: Column, rows: Array | None) -> Column:
 
 
 def cut(column: Column, rows: Array | None) -> Column:
-    """Return the same as `take` does, but no copy for all the rows."""
-    column = column if rows is None else column[rows]
+    """Return some rows of a column or of None, like `take` but without a copy of all the rows."""
+    column = column if rows is None or column is None else column[rows]
     if type(column) is not np.ndarray and isinstance(column, NULLABLE) and not column.isna().any():
         return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
     return column
