@@ -17,6 +17,26 @@ from kernstat.common.parallel import halves, serial_blas, thread_map
 RUN = 1 << 13
 
 
+def sparse_rows(columns: ndarray, values: ndarray, width: int) -> Any:
+    """Return a CSR array, given the columns and the values of equally many entries in each row."""
+    from scipy.sparse import csr_array
+
+    count, length = columns.shape
+    starts = np.arange(count + 1, dtype=np.int32 if columns.size < 2**31 else np.int64) * length
+    return csr_array((values.ravel(), columns.ravel(), starts), (count, width))
+
+
+def scaled(sparse: Any, factors: ndarray) -> Any:
+    """Return a CSR array with each row multiplied."""
+    values = sparse.data * np.repeat(factors, np.diff(sparse.indptr))
+    return type(sparse)((values, sparse.indices, sparse.indptr), sparse.shape)
+
+
+def sparse_gram(x: Any, weights: ndarray) -> ndarray:
+    """Return X'WX for a CSR array."""
+    return (x.T @ scaled(x, weights)).toarray()
+
+
 class Block(NamedTuple):
     """Some columns, of which at most one is not 0 in each row.
 
@@ -50,28 +70,141 @@ class Block(NamedTuple):
         out = np.subtract(self.values[rows], self.centre, out=out)
         return out if self.scale == 1 else np.multiply(out, 1 / self.scale, out=out)
 
-    def totals(self, u: ndarray | None) -> ndarray:
-        """Return u' times each column, with None for ones."""
-        if self.values is not None:
-            u = self.floats() if u is None else u * self.floats()
+    def entries(self) -> tuple[ndarray, ndarray]:
+        """Return the column and the value in each row. A row that has none adds 0 to column 0."""
         if self.codes is None:
-            return np.sum(u, keepdims=True)  # type: ignore[arg-type]
-        return np.bincount(self.codes, u, len(self.places) + 1)[1:]
+            return self.places, self.floats()
+        return np.r_[0, self.places].take(self.codes), self.floats() * (self.codes > 0)
 
-    def crossed(self, other: Block, weights: ndarray | None) -> ndarray:
-        """Return the weighted products of this factor's columns with another block's."""
-        assert self.codes is not None
-        if other.values is not None:
-            weights = other.floats() if weights is None else weights * other.floats()
-        if other.codes is None:
-            return self.totals(weights)[:, None]
-        if other is self:
-            return np.diag(self.totals(weights))
-        shape = len(self.places) + 1, len(other.places) + 1
-        both = self._replace(
-            places=np.arange(1, shape[0] * shape[1]), codes=self.codes * shape[1] + other.codes
-        )
-        return np.r_[0, both.totals(weights)].reshape(shape)[1:, 1:]
+
+@dataclass(frozen=True, eq=False)
+class SplitMatrix:
+    """A SciPy sparse array with some dense columns held apart, for BLAS and without a copy.
+
+    It is multiplied and cut into rows as a sparse array is.
+
+    Attributes
+    ----------
+    sparse : CSR array
+        The stored rows, with the dense columns empty.
+    dense : list of Block
+        Those columns.
+    rows : ndarray or None
+        The stored row at each of the matrix's own.
+    """
+
+    sparse: Any
+    dense: list[Block]
+    rows: ndarray | None
+    # An array leaves its products with this class to `__rmatmul__`.
+    __array_priority__ = 20.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return self.sparse.shape if self.rows is None else (len(self.rows), self.sparse.shape[1])
+
+    @cached_property
+    def _places(self) -> ndarray:
+        return np.array([block.places[0] for block in self.dense], dtype=np.intp)
+
+    def _totalled(self, u: ndarray) -> ndarray:
+        """Return the total of one value for each row in each stored row."""
+        return u if self.rows is None else np.bincount(self.rows, u, self.sparse.shape[0])
+
+    def _in_order(self, values: ndarray) -> ndarray:
+        return values if self.rows is None else values.take(self.rows)
+
+    def _by_runs(self, work: Callable[[slice, ndarray], Any]) -> Any:
+        """Sum some work on each run of stored rows, which is given the dense columns as rows."""
+        stored = self.sparse.shape[0] * bool(self.dense)
+
+        def run(half: slice) -> Any:
+            rows, total = range(stored)[half], 0
+            room = np.empty((len(self.dense), min(RUN, len(rows))))
+            for start in rows[::RUN]:
+                part = slice(start, min(start + RUN, rows.stop))
+                numbers = room[:, : part.stop - start]
+                for block, row in zip(self.dense, numbers, strict=True):
+                    block.floats(part, row)
+                total = total + work(part, numbers)
+            return total
+
+        large = stored * len(self.dense) > 10 * sizes.HUGE_ROWS
+        with serial_blas():
+            return sum(thread_map(run, halves(stored // 2 * large)))
+
+    def _times_dense(self, left: Any) -> ndarray:
+        """Return a sparse array, with a column for each stored row, times the dense columns."""
+        spread = thread_map if left.shape[1] > sizes.HUGE_ROWS else map
+        products = list(spread(lambda block: left @ block.floats(), self.dense))
+        return np.reshape(products, (len(self.dense), left.shape[0])).T
+
+    def _filled(self, sparse: Any, dense: ndarray) -> Any:
+        """Return some rows of the sparse array with their dense columns put in."""
+        return sparse + sparse_rows(np.tile(self._places, (len(dense), 1)), dense, sparse.shape[1])
+
+    def __getitem__(self, rows: ndarray | slice) -> Any:
+        stored = rows if self.rows is None else self.rows[rows]
+        dense = np.column_stack([block.part(stored).floats() for block in self.dense])
+        return self._filled(self.sparse[stored], dense)
+
+    def __matmul__(self, beta: ndarray) -> ndarray:
+        if beta.ndim > 1:
+            return np.array([self @ column for column in beta.T]).T
+        out, slopes = self.sparse @ beta, beta[self._places]
+
+        def add(part: slice, numbers: ndarray) -> int:
+            out[part] += slopes @ numbers
+            return 0
+
+        self._by_runs(add)
+        return self._in_order(out)
+
+    def __rmatmul__(self, u: Any) -> Any:
+        if not isinstance(u, ndarray):
+            if self.rows is not None:
+                u = u.tocsr()
+                parts = u.data, self.rows.take(u.indices), u.indptr
+                u = type(u)(parts, (u.shape[0], self.sparse.shape[0]))
+            return self._filled(u @ self.sparse, self._times_dense(u))
+        if u.ndim > 1:
+            return np.reshape([row @ self for row in u], (len(u), self.shape[1]))
+        own = self._totalled(u)
+        out = own @ self.sparse
+        out[self._places] = self._by_runs(lambda part, numbers: numbers @ own[part])
+        return out
+
+    def gram(self, weights: ndarray, of_sparse: Callable = sparse_gram) -> ndarray:
+        """Return X'WX, given what computes it for a sparse array."""
+        stored, places = self._totalled(weights), self._places
+
+        def products(part: slice, numbers: ndarray) -> ndarray:
+            if stored[part].min() < 0:
+                return (numbers * stored[part]) @ numbers.T
+            numbers *= np.sqrt(stored[part])
+            return numbers @ numbers.T
+
+        gram = of_sparse(self.sparse, stored)
+        if self.dense and self.sparse.nnz:
+            gram[:, places] = self._times_dense(scaled(self.sparse, stored).T)
+            gram[places] = gram[:, places].T
+        gram[np.ix_(places, places)] = self._by_runs(products)
+        return gram
+
+    def quadratic(self, matrix: ndarray, of_sparse: Callable) -> ndarray:
+        """Return x'Mx for each row x, given what computes it for a sparse array."""
+        out, places = of_sparse(self.sparse, matrix), self._places
+        cross, own = matrix[:, places] + matrix[places].T, matrix[np.ix_(places, places)].T
+
+        def add(part: slice, numbers: ndarray) -> int:
+            images = numbers.T @ own
+            images += self.sparse[part] @ cross
+            out[part] += np.einsum("ij,ji->i", images, numbers)
+            return 0
+
+        self._by_runs(add)
+        return self._in_order(out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +226,7 @@ class Columns:
     blocks: tuple[Block, ...]
     stored: int
     rows: ndarray | None = None
-    # An array leaves its products with this class to `__rmatmul__`.
-    __array_priority__ = 20.0
+    __array_priority__ = SplitMatrix.__array_priority__
 
     @classmethod
     def of(cls, matrix: ndarray | Columns) -> Columns:
@@ -164,10 +296,10 @@ class Columns:
         """Return one column, which is not to be written to."""
         block = next(block for block in self.blocks if j in block.places)
         plain = block.values is not None and (block.centre, block.scale) == (0, 1)
-        found = block.values if plain else block.floats()
+        found: Any = block.values if plain else block.floats()
         if block.codes is not None:
             found = found * (block.codes == 1 + (block.places == j).argmax())
-        return self.in_order(found)  # type: ignore[arg-type]
+        return found if self.rows is None else found.take(self.rows)
 
     def each(self) -> Iterator[ndarray]:
         """Yield the columns."""
@@ -178,7 +310,7 @@ class Columns:
         for block in self.blocks:
             for key in (block.codes, block.values):
                 if key is not None:
-                    yield self.in_order(key)
+                    yield key if self.rows is None else key.take(self.rows)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> ndarray:
         dense = np.zeros(self.shape, order="F")
@@ -186,8 +318,8 @@ class Columns:
             if block.codes is None:
                 dense[:, block.places[0]] = block.floats()
             else:
-                rows = np.flatnonzero(block.codes)
-                dense[rows, block.places[block.codes[rows] - 1]] = block.part(rows).floats()
+                columns, values = block.entries()
+                dense[np.arange(len(self)), columns] += values
         return dense
 
     def standardised(self, centres: ndarray, scales: ndarray) -> Columns:
@@ -214,67 +346,19 @@ class Columns:
             scales[block.places] = np.abs(values - centre).max() or abs(centre) or 1.0
         return self.standardised(centres, scales)
 
-    # Products
-
-    def by_runs(self, work: Callable[[slice, ndarray], Any]) -> Any:
-        """Sum some work on each run of stored rows, which is given their numbers as rows."""
-
-        def run(half: slice) -> Any:
-            rows, total = range(self.stored)[half], 0
-            room = np.empty((len(self.numbers), min(RUN, len(rows))))
-            for start in rows[::RUN]:
-                part = slice(start, min(start + RUN, rows.stop))
-                numbers = room[:, : part.stop - start]
-                for block, row in zip(self.numbers, numbers, strict=True):
-                    block.floats(part, row)
-                total = total + work(part, numbers)
-            return total
-
-        large = self.stored * len(self.numbers) > 10 * sizes.HUGE_ROWS
-        with serial_blas():
-            return sum(thread_map(run, halves(self.stored // 2 * large)))
-
     @cached_property
-    def _at(self) -> ndarray:
-        return np.array([block.places[0] for block in self.numbers], dtype=np.intp)
-
-    def totalled(self, u: ndarray | None) -> Any:
-        """Return the total of one value for each row, or of ones, in each stored row."""
-        if self.rows is None:
-            return u
-        return np.bincount(self.rows, u, self.stored).astype(float, copy=False)
-
-    def in_order(self, values: ndarray) -> ndarray:
-        """Return one value for each row, given one for each stored row."""
-        return values if self.rows is None else values.take(self.rows)
-
-    def on_stored(self, sums: Any) -> Any:
-        """Return a SciPy sparse array whose columns are the rows, with the stored rows instead."""
-        if self.rows is None:
-            return sums
-        sums = sums.tocsr()
-        parts = sums.data, self.rows.take(sums.indices), sums.indptr
-        return type(sums)(parts, (sums.shape[0], self.stored))
+    def _split(self) -> SplitMatrix:
+        size = self.stored, len(self.factors)
+        columns, values = np.empty(size, np.int32), np.empty(size)
+        for j, block in enumerate(self.factors):
+            columns[:, j], values[:, j] = block.entries()
+        return SplitMatrix(sparse_rows(columns, values, self.shape[1]), self.numbers, self.rows)
 
     def __matmul__(self, beta: ndarray) -> ndarray:
-        out, slopes = np.zeros(self.stored), beta[self._at]
-        if self.numbers:
-            self.by_runs(lambda part, numbers: len(np.dot(slopes, numbers, out=out[part])))
-        for block in self.factors:
-            out += np.r_[0, beta[block.places]].take(block.codes) * block.floats()  # type: ignore[arg-type]
-        return self.in_order(out)
+        return self._split @ beta
 
     def __rmatmul__(self, u: ndarray) -> ndarray:
-        if u.ndim > 1 and len(u) >= self.shape[1]:
-            return u @ np.asarray(self)
-        if u.ndim > 1:
-            return np.reshape([row @ self for row in u], (len(u), self.shape[1]))
-        out, own = np.empty(self.shape[1]), self.totalled(u)
-        if self.numbers:
-            out[self._at] = self.by_runs(lambda part, numbers: numbers @ own[part])
-        for block in self.factors:
-            out[block.places] = block.totals(own)
-        return out
+        return u @ (np.asarray(self) if u.ndim > 1 and len(u) >= self.shape[1] else self._split)
 
     def mean(self, axis: int = 0) -> ndarray:
         """Return the mean of each column."""
@@ -286,46 +370,12 @@ class Columns:
 
     def summed(self, sums: Any) -> ndarray:
         """Return a SciPy sparse array times the matrix."""
-        from scipy.sparse import csr_array
-
-        sums = self.on_stored(sums)
-
-        def product(block: Block) -> ndarray:
-            if block.codes is None:
-                return (sums @ block.floats())[:, None]
-            # Entries that fall in the same place are summed.
-            own, shape = block.part(by_rows.indices), (sums.shape[0], len(block.places) + 1)
-            parts = by_rows.data * own.floats(), own.codes, by_rows.indptr
-            return csr_array(parts, shape).toarray()[:, 1:]
-
-        by_rows = sums.tocsr() if self.factors else sums
-        out, large = np.empty((sums.shape[0], self.shape[1])), self.stored > sizes.HUGE_ROWS
-        products = (thread_map if large else map)(product, self.blocks)
-        for block, found in zip(self.blocks, products, strict=True):
-            out[:, block.places] = found
-        return out
+        return (sums @ self._split).toarray()
 
     def gram(self, weights: ndarray | None = None) -> ndarray:
         """Return Z'WZ."""
-        return self._unweighted if weights is None else self._gram(self.totalled(weights))
+        return self._unweighted if weights is None else self._split.gram(weights)
 
     @cached_property
     def _unweighted(self) -> ndarray:
-        return self._gram(self.totalled(None))
-
-    def _gram(self, weights: ndarray | None) -> ndarray:
-        def products(part: slice, numbers: ndarray) -> ndarray:
-            if weights is not None:
-                if weights[part].min() < 0:
-                    return (numbers * weights[part]) @ numbers.T
-                numbers *= np.sqrt(weights[part])
-            return numbers @ numbers.T
-
-        gram = np.empty((self.shape[1],) * 2)
-        if self.numbers:
-            gram[np.ix_(self._at, self._at)] = self.by_runs(products)
-        for j, factor in enumerate(self.factors):
-            for other in (*self.factors[j:], *self.numbers):
-                gram[np.ix_(factor.places, other.places)] = both = factor.crossed(other, weights)
-                gram[np.ix_(other.places, factor.places)] = both.T
-        return gram
+        return self.gram(np.ones(len(self)))

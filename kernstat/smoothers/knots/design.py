@@ -11,30 +11,15 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
+from kernstat.common.columns import SplitMatrix, scaled, sparse_gram, sparse_rows
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import halves, serial_blas, thread_map
 from kernstat.smoothers import backend
-from kernstat.smoothers.knots.wide import Wide
-
-
-def sparse_rows(columns: Array, values: Array, width: int) -> Any:
-    """Return a CSR array, given the columns and the values of equally many entries in each row."""
-    from scipy.sparse import csr_array
-
-    count, length = columns.shape
-    starts = np.arange(count + 1, dtype=np.int32 if columns.size < 2**31 else np.int64) * length
-    return csr_array((values.ravel(), columns.ravel(), starts), (count, width))
 
 
 def indicators(codes: Array, counts: list[int]) -> Any:
     """Return the sparse dummies of the factors in some columns, given their numbers of levels."""
     return sparse_rows(codes + np.cumsum([0, *counts])[:-1], np.ones(codes.shape), sum(counts))
-
-
-def scaled(sparse: Any, factors: Array) -> Any:
-    """Return a CSR array with each row multiplied."""
-    values = sparse.data * np.repeat(factors, np.diff(sparse.indptr))
-    return type(sparse)((values, sparse.indices, sparse.indptr), sparse.shape)
 
 
 def _by_halves(name: str, x: Any, others: Any) -> None:
@@ -50,10 +35,10 @@ def _by_halves(name: str, x: Any, others: Any) -> None:
 
 def gram(x: Any, weights: Array) -> Array:
     """Return X'WX."""
-    if isinstance(x, Wide):
+    if isinstance(x, SplitMatrix):
         return x.gram(weights, gram)
     if not backend.SWEEP.suits(x.shape[0]):
-        return (x.T @ scaled(x, weights)).toarray()
+        return sparse_gram(x, weights)
     weights, parts = np.require(weights, float, ["C", "W"]), np.zeros((2, x.shape[1], x.shape[1]))
     _by_halves("half_gram", x, lambda part: (weights[part], parts[int(bool(part.start))]))
     parts[0] += parts[1]
@@ -64,7 +49,7 @@ def quadratic(x: Any, matrix: Array) -> Array:
     """Return x'Mx for each row of a sparse or dense array."""
     if isinstance(x, np.ndarray):
         return np.einsum("ij,ij->i", product(x, matrix), x)
-    if isinstance(x, Wide):
+    if isinstance(x, SplitMatrix):
         return x.quadratic(matrix, quadratic)
     out = np.empty(x.shape[0])
     if backend.SWEEP.suits(x.shape[0]):
@@ -272,19 +257,17 @@ class AbsorbingDesign(Design):
         """Solve the other factors' equations for each column; if many, by conjugate gradients."""
         if self._inverse is not None:
             return self._inverse[0] @ targets
-        matrix, mass = self._equations[2].tocsr(), (self._own[1].T @ self.weights)[:, None]
-        found, left = np.zeros_like(targets), targets.copy()
-        direction = left / mass
-        size = start = (left * direction).sum(axis=0)
-        for _ in range(10 * len(mass)):
-            if not (active := size > 1e-20 * start + 1e-26 * start.max()).any():
-                return found
-            image = matrix @ direction
-            step = active * size / np.where(active, (direction * image).sum(axis=0), 1)
-            found, left = found + step * direction, left - step * image
-            size, before = (left * left / mass).sum(axis=0), size
-            direction = left / mass + active * size / (before + 1e-300) * direction
-        raise ValueError("The absorbed effects did not converge. Absorb fewer factors.")
+        from scipy.sparse import diags_array
+        from scipy.sparse.linalg import cg
+
+        scale = diags_array((self._own[1].T @ self.weights) ** -0.5)
+        matrix, columns = (scale @ self._equations[2] @ scale).tocsr(), (scale @ targets).T
+        # A column that the main factor absorbs is only rounding, beside the others.
+        least = 1e-13 * np.linalg.norm(columns, axis=1).max()
+        solved, failed = zip(*(cg(matrix, b, rtol=1e-10, atol=least) for b in columns), strict=True)
+        if any(failed):
+            raise ValueError("The absorbed effects did not converge. Absorb fewer factors.")
+        return scale @ np.transpose(solved)
 
     @cached_property
     def _slopes(self) -> Array:

@@ -10,12 +10,12 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
+from kernstat.common.columns import SplitMatrix, sparse_rows
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import thread_map
 from kernstat.smoothers.base import VALUE, Deriv
-from kernstat.smoothers.knots.design import pieces, sparse_rows
+from kernstat.smoothers.knots.design import pieces
 from kernstat.smoothers.knots.terms import Curve
-from kernstat.smoothers.knots.wide import Wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,15 @@ class Layout:
         linear = self.points.columns
         if len(linear.numbers) < sizes.WIDE_COLUMNS or len(linear) <= sizes.SMALL_ROWS:
             return self._basis(self.points, None)
-        return Wide.of(self.points, self.linear.start, lambda at: self._basis(at, None))
+        # Many columns of numbers stay out of the sparse array, whose rows then take their order.
+        linear = linear.centred()
+        dense = [each._replace(places=each.places + self.linear.start) for each in linear.numbers]
+        others = replace(self.points, linear=replace(linear, blocks=tuple(linear.factors)))
+        if linear.rows is not None:
+            back = np.zeros(linear.stored, dtype=np.intp)
+            back[linear.rows] = np.arange(len(linear))
+            others = others[back]
+        return SplitMatrix(self._basis(others, None), dense, linear.rows)
 
     @cached_property
     def means(self) -> Array:
@@ -161,13 +169,7 @@ class Layout:
             if term.by_number not in (None, unit):
                 values[:, knots.start : j] *= at.x[:, term.by_number, None]
         numbers[:, j] = self.one
-        for k, block in enumerate(
-            at.columns.gathered().standardised(*self._standard).blocks, j + 1
-        ):
-            places, values[:, k] = block.places + self.linear.start, block.floats()
-            if block.codes is None:
-                numbers[:, k] = places[0]
-            else:
-                # A row at the reference level adds 0 to the column of ones.
-                numbers[:, k] = np.r_[self.one, places].take(block.codes)
-                values[:, k] *= block.codes > 0
+        linear = at.columns.gathered().standardised(*self._standard)
+        for k, block in enumerate(linear.blocks, j + 1):
+            numbers[:, k], values[:, k] = block.entries()
+        numbers[:, j + 1 :] += self.linear.start
