@@ -114,7 +114,7 @@ def test_labels_of_format_1_are_clusters_but_not_times():
     res = ks.load(SAVED / "format1" / "cluster.pickle")
     assert res.model.fit("cluster", {"groups": "firm"}).span == pytest.approx(res.span)
     for model in (res.model, copy.deepcopy(res.model)):
-        with pytest.raises(ValueError, match="without its order"):
+        with pytest.raises(ValueError, match="order is unclear"):
             model.fit("HAC", {"time": "firm"})
 
 

@@ -12,7 +12,7 @@ from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.scope import resolve, smooth_options
-from kernstat.data.formula.syntax import RUNNING, parse, quoting_hint
+from kernstat.data.formula.syntax import Syntax, parse, quoting_hint
 from kernstat.data.formula.terms import Terms, make_terms
 from kernstat.data.groups import snapshot
 from kernstat.data.inputs import Inputs, array_terms, gather
@@ -99,7 +99,7 @@ def from_formula(
     data: Any,
     *,
     env: Any,
-    semiparametric: bool | str = False,
+    syntax: Syntax = "joint",
     response_optional: bool = False,
     missing: str = "drop",
     subset: Any = None,
@@ -110,14 +110,14 @@ def from_formula(
     Parameters
     ----------
     formula : str
-        A patsy formula. Its terms form one joint surface, unless `semiparametric` is set.
+        A patsy formula.
     data : DataFrame, dict or table
         The columns, or their `Source`. A DataFrame's index can be used by its name, or as `index`.
     env : patsy.EvalEnvironment
         Where the formula's other names are found; see `capture`.
-    semiparametric : bool, "additive" or "running"
-        Whether the formula has one lo() term beside linear terms, or any number; or else whether
-        its first term is a running variable.
+    syntax : {"joint", "additive", "running"}
+        Whether its terms form one joint smooth; are lo() terms beside linear and absorbed ones; or
+        are a running variable and then linear terms.
     response_optional : bool
         Whether the left side may be empty.
     missing, subset, **per_row
@@ -135,14 +135,14 @@ def from_formula(
     data = data.to_frame() if isinstance(data, pd.Series) else data
     table = Header(data.frame) if isinstance(data, Source) else Table(data)
     try:
-        parsed = parse(formula, semiparametric)
+        parsed = parse(formula, syntax)
         columns, scope = resolve(parsed, table, env.namespace)
     except ValueError as error:
         raise ValueError(f"{error}{quoting_hint(formula, table.keys)}") from None
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
     terms, made = make_terms(formula, parsed, columns, scope), 0
-    if semiparametric == RUNNING:
+    if syntax == "running":
         check_one_jump(terms)
     if isinstance(data, Source):
         table, made = data.sample(terms, per_row, subset, missing), data.n_made_missing
@@ -150,8 +150,8 @@ def from_formula(
     options = read_options(table, **per_row)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
-    inputs.semiparametric = semiparametric
-    keywords = [curve.options for curve in parsed.curves] or [parsed.options] * bool(parsed.smooth)
+    inputs.syntax = syntax
+    keywords = [curve.options for curve in parsed.curves]
     inputs.smooth_options = [smooth_options(each, columns, env.namespace) for each in keywords]
     named = {key: per_row.get(key) for key in ("offset", "exposure")}
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
@@ -164,7 +164,7 @@ def from_formula(
             "row(s) that had no missing value; they were dropped.",
             KernstatWarning,
         )
-    if semiparametric != RUNNING:
+    if syntax != "running":
         _refuse_steps(dataset)
     return dataset
 

@@ -222,10 +222,6 @@ class Dataset:
         inputs, name = self.inputs, values if isinstance(values, str) else None
         if name in inputs.raw:
             values, name = cut(inputs.raw[values], self._complete), None
-        if ordered and name in inputs.unordered_groups:
-            raise ValueError(
-                f"kernstat 0.1.0 saved {name!r} without its order. Give the time's values."
-            )
         codes = group_codes(values, inputs.source, inputs.rows.only(self._complete), ordered)
         if name is not None:
             inputs.group_columns.add(name)

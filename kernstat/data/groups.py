@@ -76,19 +76,29 @@ def _sortable(column: Column, name: str) -> Any:
 def stored_labels(source: Any, used: set[str]) -> dict[str, Array]:
     """Return the columns that were `used` as groups or times, as codes; 0 is a missing value.
 
-    Codes group and order the rows as the values did, and keep the values out of saved files.
+    Codes group and order the rows as the values did, and keep the values out of saved files. They
+    are negative where the values are text that has no order.
     """
     table, stored = Table(source), {}
     for name in sorted(used):
-        column = as_column(table.lookup(name), name)
+        column, sign = as_column(table.lookup(name), name), 1
+        try:
+            column = _sortable(column, name)
+        except ValueError:
+            sign = -1
         codes = pd.factorize(column, sort=True)[0] + 1
-        stored[name] = codes.astype(np.min_scalar_type(codes.max()))
+        stored[name] = (sign * codes).astype(np.min_scalar_type(sign * codes.max()))
     return stored
 
 
 def restored_labels(stored: dict[str, Array]) -> dict[str, Any]:
     """Return the columns that `stored_labels` stored."""
-    return {name: np.ma.masked_equal(codes, 0) for name, codes in stored.items()}
+    return {
+        name: pd.Series(codes).map("group {}".format).where(codes != 0).to_numpy(object)
+        if codes.min() < 0
+        else np.ma.masked_equal(codes, 0)
+        for name, codes in stored.items()
+    }
 
 
 def _has_length(values: Any, nrows: int | None) -> bool:

@@ -11,7 +11,7 @@ from kernstat.common.arrays import Array
 from kernstat.data import groups
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.expressions import Value, check_safe
-from kernstat.data.formula.syntax import parse
+from kernstat.data.formula.syntax import Syntax, parse
 from kernstat.data.formula.terms import Term, Terms, make_terms, parts, required
 from kernstat.data.rows import WEIGHTS, RowsInUse, complete_rows, select, total_offset
 from kernstat.data.values.columns import Column, Table, take
@@ -35,8 +35,8 @@ class Inputs:
         Their values in `rows`.
     source : object
         A snapshot of the user's data, for the groups of clustered errors.
-    semiparametric : bool
-        Whether the formula has lo() terms.
+    syntax : str
+        How the formula is read.
     smooth_options : list of dict
         The keywords of each. They are not stored: a model stores its own options.
     option_columns : dict
@@ -45,8 +45,6 @@ class Inputs:
         Whether the name `index` in the formula means the row labels.
     group_columns : set
         The columns that have been asked for as groups or times.
-    unordered_groups : list of str
-        The stored columns whose codes have lost the order of their values.
     repeats : ndarray or None
         The frequency weights in `rows`.
     sampled : bool
@@ -63,12 +61,11 @@ class Inputs:
     weights: Array | None
     offset: Array | None
     source: Any = None
-    semiparametric: bool | str = False
+    syntax: Syntax = "joint"
     smooth_options: list[dict[str, Any]] = field(default_factory=list)
     option_columns: dict[str, str] = field(default_factory=dict)
     uses_index: bool = False
     group_columns: set[str] = field(default_factory=set)
-    unordered_groups: list[str] = field(default_factory=list)
     repeats: Array | None = None
     sampled: bool = False
     treatment: Array | None = None
@@ -99,11 +96,10 @@ class Inputs:
             "weights": self.weights,
             "offset": self.offset,
             "groups": self._stored_groups(),
-            "semiparametric": self.semiparametric,
+            "syntax": self.syntax,
             "option_columns": dict(self.option_columns),
             "uses_index": self.uses_index,
             "group_columns": sorted(self.group_columns),
-            "unordered_groups": sorted(self.group_columns.intersection(self.unordered_groups)),
             "repeats": self.repeats,
             "sampled": self.sampled,
             "treatment": self.treatment,
@@ -133,9 +129,10 @@ class Inputs:
         if formula is None:
             terms = array_terms(**state["names"])
         else:
-            parsed, scope = parse(formula, state["semiparametric"]), read_named("scope")
+            parsed, scope = parse(formula, state["syntax"]), read_named("scope")
             if not is_trusted():
-                for code in [*parsed.codes(), *(code for _, code in parsed.options)]:
+                options = [code for curve in parsed.curves for _, code in curve.options]
+                for code in [*parsed.codes(), *options]:
                     check_safe(code, raw, scope)
             terms = make_terms(formula, parsed, raw, scope)
         return cls(
@@ -145,13 +142,12 @@ class Inputs:
             read("weights"),
             read("offset"),
             None if state["groups"] is None else groups.restored_labels(state["groups"]),
-            state["semiparametric"],
+            state["syntax"],
             [],
             dict(state["option_columns"]),
             state["uses_index"],
             # A pickle of a bare dataset has no format, so no migration adds these.
             set(state.get("group_columns", ())),
-            state.get("unordered_groups", []),
             state.get("repeats"),
             state.get("sampled", False),
             state.get("treatment"),

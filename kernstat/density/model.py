@@ -218,7 +218,7 @@ def _as_joint(formula: str) -> tuple[str, int]:
             "use ks.KernelDensity(x)."
         )
     try:
-        parsed = parse(formula, False)
+        parsed = parse(formula, "joint")
     except ValueError:
         # The data layer repeats the error, with advice drawn from the names of the columns.
         return formula, 0

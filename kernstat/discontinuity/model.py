@@ -13,7 +13,6 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.checks import check_varies
-from kernstat.data.formula.syntax import RUNNING
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
 from kernstat.discontinuity.bandwidths import Settings
@@ -99,7 +98,7 @@ class RegressionDiscontinuity(Stored):
         if is_partitioned(data):
             build = partial(cls.from_formula, formula, eval_env=env)
             return PartitionedModel(build, data, options, fit_frame, PartitionedDiscontinuity)
-        dataset = data_layer.from_formula(formula, data, env=env, semiparametric=RUNNING, **reading)
+        dataset = data_layer.from_formula(formula, data, env=env, syntax="running", **reading)
         model = object.__new__(cls)
         model._setup(dataset, own)
         return model

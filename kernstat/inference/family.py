@@ -36,13 +36,10 @@ class Response:
         The family.
     limits : tuple or None
         The linear predictors past which the likelihood goes on as a parabola.
-    newton : bool
-        Whether a probability's link takes Newton's steps, which settle sooner on rare events.
     """
 
     family: Any
     limits: tuple[float, float] | None = None
-    newton: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -65,7 +62,8 @@ class Response:
             return None
         variance = _VARIANCES.get(self.name) or (0.0, 1.0, float(self.family.alpha), 0.0)
         low, high = self.limits or LIMITS.get(link, (-np.inf, np.inf))
-        newton = self.bounded or (self.newton and link in ("Probit", "CLogLog", "LogLog"))
+        # For a probability's link, Newton's steps settle sooner than Fisher's on rare events.
+        newton = self.bounded or link in ("Probit", "CLogLog", "LogLog")
         return ClosedForm(
             LINKS.get(link, POWER), float(power or 0), variance, low, high, self.bounded, newton
         )
@@ -198,11 +196,7 @@ class Response:
                 return closed_form(y, eta, self.form)
         eta = self._tame(eta)
         mean = self.mean(eta)
-        # statsmodels' own derivative of this link is several times slower.
-        if self.link_name == "Probit":
-            slope = np.exp(eta * eta * -0.5) * (2 * np.pi) ** -0.5
-        else:
-            slope = self.family.link.inverse_deriv(eta)
+        slope = self.family.link.inverse_deriv(eta)
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
         information = slope * slope / self.family.variance(mean)
         score = information * (y - mean) / slope

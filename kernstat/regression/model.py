@@ -12,6 +12,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import flag, reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.clock import has_dates
+from kernstat.data.formula.syntax import Syntax
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
 from kernstat.inference.errors import ErrorModel
@@ -81,16 +82,16 @@ class RegressionModel(Stored):
                 partial(cls.from_formula, formula, eval_env=env), data, options
             )
         reading, options = cls._split(options)
-        kind = cls._formula_kind(str(formula))
-        dataset = data_layer.from_formula(formula, data, env=env, semiparametric=kind, **reading)
+        syntax = cls._syntax(str(formula))
+        dataset = data_layer.from_formula(formula, data, env=env, syntax=syntax, **reading)
         model = object.__new__(cls)
         model._setup(dataset, options, dataset.smooth_options)
         return model
 
     @classmethod
-    def _formula_kind(cls, formula: str) -> Any:
+    def _syntax(cls, formula: str) -> Syntax:
         """Return how a formula is read."""
-        return False
+        return "joint"
 
     def _from_arrays(self, endog: Any, exog: Any, keywords: dict[str, Any], **arrays: Any) -> None:
         reading, options = self._split(keywords)

@@ -12,7 +12,7 @@ from kernstat import tuning
 from kernstat.common.rounding import rounding_step
 from kernstat.common.validation import reject_unknown
 from kernstat.data import Dataset
-from kernstat.data.formula.syntax import ADDITIVE, has_terms
+from kernstat.data.formula.syntax import Syntax, has_terms
 from kernstat.exceptions import unsupported
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.quantile import QuantileLoss
@@ -247,8 +247,8 @@ class Semiparametric(LocalPolynomial):
         self._from_arrays(endog, exog, options, linear=linear)
 
     @classmethod
-    def _formula_kind(cls, formula: str) -> Any:
-        return ADDITIVE
+    def _syntax(cls, formula: str) -> Syntax:
+        return "additive"
 
     def _setup(self, data: Dataset, options: dict[str, Any], own: Sequence[dict[str, Any]]) -> None:
         if len(data.smooths) > 1:
@@ -309,8 +309,8 @@ class AdditiveModel(LocalPolynomial):
         self._from_arrays(endog, exog, options | {"family": family}, **arrays)
 
     @classmethod
-    def _formula_kind(cls, formula: str) -> Any:
-        return ADDITIVE
+    def _syntax(cls, formula: str) -> Syntax:
+        return "additive"
 
 
 class LocalQuantile(RegressionModel):
@@ -339,8 +339,8 @@ class LocalQuantile(RegressionModel):
         self._from_arrays(endog, exog, options, linear=linear)
 
     @classmethod
-    def _formula_kind(cls, formula: str) -> Any:
-        return ADDITIVE if has_terms(formula) else False
+    def _syntax(cls, formula: str) -> Syntax:
+        return "additive" if has_terms(formula) else "joint"
 
     @classmethod
     def _on_partitions(cls, build: Any, frame: Any, options: dict[str, Any]) -> Any:

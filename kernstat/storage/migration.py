@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kernstat.storage.tree import encode
 
 State = dict[str, Any]
@@ -43,6 +45,16 @@ def _compact_discontinuity(state: State) -> State:
     corrected = state["summary"][-1][0].startswith("params holds the corrected")
     name = "effect, corrected" if corrected else "effect, conventional"
     return state | {"estimates": {name: state["estimate"]}, "reported": name}
+
+
+def _inputs(state: State) -> State:
+    syntax = {False: "joint", True: "additive"}.get(
+        state["semiparametric"], state["semiparametric"]
+    )
+    groups = state["groups"] and dict(state["groups"])
+    for name in state.get("unordered_groups", ()):
+        groups[name] = -groups[name].astype(np.int64)
+    return state | {"syntax": syntax, "groups": groups}
 
 
 def _term(state: State, period: float | None) -> State:
@@ -107,5 +119,11 @@ _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
 
 def current_state(envelope: dict[str, Any]) -> State:
     """Return the state of a decoded envelope of format 2 or later, in the current format."""
-    migrate = _TO_FORMAT_3.get(envelope["kind"]) if envelope["format"] == 2 else None
-    return migrate(envelope["state"]) if migrate else envelope["state"]
+    state = envelope["state"]
+    if envelope["format"] > 2:
+        return state
+    if data := state.get("data"):
+        # Without its rows, a dataset is an outline around inputs of no rows.
+        data = data | {"inputs": _inputs(data["inputs"])} if "inputs" in data else _inputs(data)
+        state = state | {"data": data}
+    return _TO_FORMAT_3.get(envelope["kind"], dict)(state)

@@ -23,7 +23,7 @@ ERRORS = (ValueError, TypeError)
 
 
 def build(formula, data, eval_env=None, **options):
-    options.setdefault("semiparametric", "lo(" in formula)
+    options.setdefault("syntax", "additive" if "lo(" in formula else "joint")
     return from_formula(formula, data, env=capture(eval_env), **options)
 
 
@@ -418,7 +418,6 @@ def test_what_a_smooth_cannot_follow_may_be_linear(frame):
         ("y ~ x + C(g, levels=['a', 'b'])", "level 'c'"),
         ("g ~ x", "must be numeric"),
         ("t ~ x", "holds times"),
-        ("y ~ lo(x) + lo(z)", "only one lo"),
         ("y ~ lo(x):g", "term of its own"),
         ("y ~ lo(x + z)", "commas"),
         ("y ~ lo(x, 0.5)", "span=0.5"),
@@ -437,9 +436,7 @@ def test_bad_formulas_are_explained(frame, formula, message):
 
 def test_lo_belongs_to_semipar(frame):
     with pytest.raises(ValueError, match=r"ks\.semipar"):
-        build("y ~ lo(x)", frame, semiparametric=False)
-    with pytest.raises(ValueError, match="needs one smooth term"):
-        build("y ~ x", frame, semiparametric=True)
+        build("y ~ lo(x)", frame, syntax="joint")
     assert build("~ x + z", frame, response_optional=True).y is None
 
 

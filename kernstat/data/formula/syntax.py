@@ -9,16 +9,15 @@ import tokenize
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-# In place of True for `semiparametric`: any number of lo() terms.
-ADDITIVE = "additive"
-# In its place too: the first term is a running variable, and the rest are linear.
-RUNNING = "running"
+# What a formula's terms are: the predictors of one joint smooth; any lo() terms beside linear and
+# absorbed ones; or a running variable and then linear terms.
+Syntax = Literal["joint", "additive", "running"]
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'""")
 
 
-class Curve(NamedTuple):
+class SmoothCall(NamedTuple):
     """The predictors of a lo() term, its `by`, and its other keywords with their expressions."""
 
     args: tuple[str, ...]
@@ -38,9 +37,7 @@ class Formula:
         The predictors of the smooth.
     linear : tuple of tuple of str
         The linear terms, each a product of expressions.
-    options : tuple of (str, str)
-        The keywords of lo(), with their expressions.
-    curves : tuple of Curve
+    curves : tuple of SmoothCall
         The lo() terms of an additive model, whose predictors together are `smooth`.
     absorbed : tuple of str
         Its factors after the bar.
@@ -49,8 +46,7 @@ class Formula:
     response: str | None
     smooth: tuple[str, ...]
     linear: tuple[tuple[str, ...], ...] = ()
-    options: tuple[tuple[str, str], ...] = ()
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[SmoothCall, ...] = ()
     absorbed: tuple[str, ...] = ()
 
     def codes(self) -> list[str]:
@@ -60,14 +56,9 @@ class Formula:
 
 
 @lru_cache(maxsize=256)
-def parse(formula: str, semiparametric: bool | str) -> Formula:
-    """Parse the formula of a joint surface, of one lo() term and linear terms, or `ADDITIVE`."""
-    if semiparametric == ADDITIVE:
-        result = _additive(formula)
-    elif semiparametric == RUNNING:
-        result = _running(formula)
-    else:
-        result = (_split_smooth if semiparametric else _joint)(parse_linear(formula))
+def parse(formula: str, syntax: Syntax) -> Formula:
+    """Parse a formula into the roles that its `syntax` gives the terms."""
+    result = {"joint": _joint, "additive": _additive, "running": _running}[syntax](formula)
     if result.response in replace(result, response=None).codes():
         raise ValueError(f"{result.response!r} is on both sides of the formula; remove one.")
     return result
@@ -149,7 +140,8 @@ def _smooth_calls(code: str) -> list[ast.Call]:
     return [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == "lo"]
 
 
-def _joint(flat: Formula) -> Formula:
+def _joint(formula: str) -> Formula:
+    flat = parse_linear(formula)
     if any(map(_smooth_calls, flat.codes())):
         raise ValueError(
             "lo() marks the smooth terms of ks.gam and ks.semipar. Here all "
@@ -179,22 +171,7 @@ def _running(formula: str) -> Formula:
     return Formula(flat.response, flat.linear[0], flat.linear[1:])
 
 
-def _split_smooth(flat: Formula) -> Formula:
-    codes = [code for code in flat.codes() for _ in _smooth_calls(code)]
-    if not codes:
-        _refuse_mgcv(flat)
-        raise ValueError("The formula needs one smooth term, as in 'y ~ lo(x) + z'.")
-    if len(codes) > 1:
-        raise ValueError(
-            f"The formula can have only one lo() term, but has {' and '.join(codes)}. For a "
-            "sum of curves use ks.gam, and for a joint surface write lo(x, z)."
-        )
-    curve = _curve(flat, codes[0])
-    linear = tuple(term for term in flat.linear if term != (codes[0],))
-    return Formula(flat.response, curve.args, linear, curve.options)
-
-
-def _curve(flat: Formula, code: str) -> Curve:
+def _curve(flat: Formula, code: str) -> SmoothCall:
     call = _smooth_calls(code)[0]
     alone = [term for term in flat.linear if code in term] == [(code,)]
     if not alone or ast.get_source_segment(code, call) != code:
@@ -207,13 +184,7 @@ def _curve(flat: Formula, code: str) -> Curve:
         raise ValueError(f"{code} must list each predictor once, as in lo(x, z, span=0.5).")
     by = next((_by_argument(code, k.value) for k in call.keywords if k.arg == "by"), None)
     options = tuple((str(k.arg), ast.unparse(k.value)) for k in call.keywords if k.arg != "by")
-    return Curve(args, by, options)
-
-
-def is_additive(formula: str) -> bool:
-    """Return whether a formula absorbs effects, or has a lo() with `by` or `period`."""
-    keywords = re.search(r",\s*(by|period)\s*=(?!=)", _unquoted(formula))
-    return bool(keywords) or _at_bar(formula)[1] is not None
+    return SmoothCall(args, by, options)
 
 
 def has_terms(formula: str) -> bool:
@@ -257,8 +228,7 @@ def _additive(formula: str) -> Formula:
     linear = tuple(term for term in flat.linear if term[0] not in codes)
     if not (curves or linear):
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
-    options, absorbed = sum((curve.options for curve in curves), ()), sum(effects, ())
-    return Formula(flat.response, tuple(smooth), linear, options, curves, absorbed)
+    return Formula(flat.response, tuple(smooth), linear, curves, sum(effects, ()))
 
 
 def _refuse_mgcv(flat: Formula) -> None:

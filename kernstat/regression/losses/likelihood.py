@@ -50,10 +50,7 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _limited(self) -> Response:
-        if self.base.window.automatic:
-            return replace(self.response, newton=True).limited(self.y, REACH)
-        # Fisher's steps decide, by their number, which windows of a saved fit count as separated.
-        return self.response.limited(self.y, FARTHEST)
+        return self.response.limited(self.y, REACH if self.base.window.automatic else FARTHEST)
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
