@@ -19,6 +19,7 @@ from kernstat.common.arrays import Array
 
 # The engines work on this many points, or rows, at once.
 LANES = 32
+RAMP = np.arange(float(LANES))
 
 _importing, _forking = threading.RLock(), ExitStack()
 
@@ -60,7 +61,7 @@ class Engine:
     Attributes
     ----------
     name : str
-        The module that drives it.
+        The module that holds it.
     threshold : float
         The size of the largest job that is left to plain NumPy.
     """
@@ -78,12 +79,12 @@ class Engine:
         return self.name in sys.modules and can_compile()
 
     def load(self) -> ModuleType:
-        """Return the module that drives the engine."""
+        """Return the module of the engine."""
         return load(self.name)
 
 
-SWEEP = Engine("kernstat.smoothers.line.sweep.tiles", sizes.HUGE_ROWS)
-SCAN = Engine("kernstat.smoothers.surface.scan.driver", sizes.PLAIN_PAIRS)
+SWEEP = Engine("kernstat.smoothers.jit.sweep", sizes.HUGE_ROWS)
+SCAN = Engine("kernstat.smoothers.jit.scan", sizes.PLAIN_PAIRS)
 
 
 def aligned(*shape: int) -> Array:

@@ -13,8 +13,8 @@ from kernstat.smoothers.hierarchy import Hierarchy, is_nested
 from kernstat.smoothers.line.smoother import LineSmoother
 from kernstat.smoothers.order import Order, sort_rows, sort_values
 from kernstat.smoothers.semiparametric import PartialSmoother
-from kernstat.smoothers.surface.geometry import Geometry
 from kernstat.smoothers.surface.interpolation import may_interpolate, meshed
+from kernstat.smoothers.surface.problem import Geometry
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 

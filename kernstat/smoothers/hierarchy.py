@@ -21,7 +21,7 @@ LEAF = 16
 
 def loops() -> ModuleType:
     """Return the compiled loops."""
-    return backend.load("kernstat.smoothers.jit.hierarchy")
+    return backend.load("kernstat.smoothers.jit.boxes")
 
 
 def is_nested(nobs: int) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.order import Order, by_group, distinct, sort_rows
-from kernstat.smoothers.packing import tiles
+from kernstat.smoothers.order import Order, by_group, distinct, sort_rows, tiles
 
 
 def group_rows(points: Points) -> list[Array]:

@@ -129,7 +129,7 @@ ks.locpoly("y ~ x", sample(n=40_000)).fit().conf_band()
 ks.locpoly("y ~ x + z", sample(n=300)).fit().conf_band()
 print("numba" in sys.modules)
 ks.loess("y ~ x + z", sample(n=20_000), span=0.3).fit().fittedvalues
-print("kernstat.smoothers.surface.scan.driver" in sys.modules)
+print("kernstat.smoothers.surface.scan" in sys.modules)
 """
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kernstat.common.arrays import Points
 from kernstat.smoothers.hierarchy import Hierarchy
-from kernstat.smoothers.surface.patches import Patches
-from kernstat.smoothers.surface.source import Cubature
+from kernstat.smoothers.surface.condensed import Cubature
+from kernstat.smoothers.surface.mesh import Patches
 
 
 def rows(d, digits=9, n=4000):

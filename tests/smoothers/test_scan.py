@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat.common.arrays import Points
-from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.kernels import KERNELS
@@ -107,7 +106,7 @@ def test_the_tree_finds_the_exact_neighbour(rank, decimals):
     distances = np.sort(np.linalg.norm(x - at[:, None], axis=2), axis=1)
     # Where ties leave a window no width, the next value sets it.
     least = np.where(distances > 0, distances, np.inf).min(axis=1)
-    found = SCAN.load().nearest(Tree(Points.numeric(x), np.ones(2, bool)), at, np.ones(2), rank)
+    found = Tree(Points.numeric(x), np.ones(2, bool)).nearest(at, np.ones(2), rank)
     assert_allclose(found, np.maximum(distances[:, rank - 1], least), rtol=1e-14)
 
 

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 import kernstat as ks
 from kernstat.common.arrays import Points
 from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.jit import sweep as loops
 from kernstat.smoothers.kernels import KERNELS
-from kernstat.smoothers.line import direct, passes, walks
+from kernstat.smoothers.line import direct, plain
+from kernstat.smoothers.line import windows as walks
+from kernstat.smoothers.line.passes import Sweep
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.line.sweep import walks as loops
-from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values, sorted_copy
 from kernstat.smoothers.windows import Fixed, Nearest, Varying
 from tests.engines import by_both, engine
@@ -39,7 +40,7 @@ def smoother(x, kernel, degree, window, weights=None):
 def sweeping(pays):
     """Make plain NumPy take the sweep for every pass, or for none."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(passes, "OVERHEAD", 0)
+        patch.setattr(plain, "OVERHEAD", 0)
         patch.setattr(Sweep, "pays", lambda self, *_: self.compiled or pays)
         yield
 

@@ -13,29 +13,28 @@ from kernstat.common.arrays import Array
 from kernstat.inference.links import LOG, POWER, ClosedForm, closed_form
 from kernstat.regression.losses.scoring import CONVERGED, OVERSHOOT
 from kernstat.smoothers.backend import aligned
-from kernstat.smoothers.jit.cholesky import solve
-from kernstat.smoothers.jit.compiler import announce, entry, inlined, merged
-from kernstat.smoothers.jit.simd import lanes, splat, total
-from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space
-from kernstat.smoothers.surface.scan.windows import (
+from kernstat.smoothers.jit.compiler import inlined, merged, slow_entry, solve
+from kernstat.smoothers.jit.scan import (
     LEAST_PIVOT,
     add_up,
     find_window,
     leverage_of,
     polynomial,
 )
+from kernstat.smoothers.jit.simd import lanes, splat, total
+from kernstat.smoothers.surface.scan import Monomials, ScanData, ScanKernel, ScanSpace
 
 _closed_form = inlined(closed_form)
 
 
 @merged
 def _maximise(
-    data: Data,
-    shape: Shape,
-    layout: Layout,
+    data: ScanData,
+    shape: ScanKernel,
+    layout: Monomials,
     point: Array,
     count: int,
-    space: Space,
+    space: ScanSpace,
     form: ClosedForm,
     own: tuple,
 ) -> bool:
@@ -85,7 +84,7 @@ def _maximise(
 
 
 @merged
-def _local_start(data: Data, count: int, space: Space, form: ClosedForm) -> float:
+def _local_start(data: ScanData, count: int, space: ScanSpace, form: ClosedForm) -> float:
     """Return the link of a window's mean less its offset, or NaN at an end of the range."""
     mass = events = shift = splat(0.0)
     for i in range(np.uint64(count)):
@@ -99,13 +98,14 @@ def _local_start(data: Data, count: int, space: Space, form: ClosedForm) -> floa
     return (np.log(mean) if form.link == LOG else mean**form.power) - total(shift) / total(mass)
 
 
+@slow_entry
 def _scan(
-    data: Data,
-    shape: Shape,
-    layout: Layout,
+    data: ScanData,
+    shape: ScanKernel,
+    layout: Monomials,
     target: Array,
     windows: tuple,
-    space: Space,
+    space: ScanSpace,
     out: Array,
     form: ClosedForm,
     start: float,
@@ -137,16 +137,12 @@ def _scan(
         out[j, 3] = total(filling)
 
 
-_compiled = entry(_scan)
-announce(_compiled)
-
-
 def scanner(form: ClosedForm, start: float) -> Any:
     """Return what takes the place of the least squares scan, on the columns y and offset."""
 
-    def scan(data: Data, shape: Shape, layout: Layout, *rest: Any) -> None:
+    def scan(data: ScanData, shape: ScanKernel, layout: Monomials, *rest: Any) -> None:
         buffers = (aligned(*data.x.shape[1:]) for _ in range(2))
         own = (*buffers, *np.zeros((3, len(layout.pair))))
-        _compiled(data, shape, layout, *rest[:4], form, start, own)
+        _scan(data, shape, layout, *rest[:4], form, start, own)
 
     return scan

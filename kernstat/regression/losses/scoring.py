@@ -6,9 +6,9 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.family import Response
-from kernstat.smoothers.backend import SCAN, load
+from kernstat.smoothers.backend import load
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.surface import direct
+from kernstat.smoothers.surface import direct, scan
 from kernstat.smoothers.surface.polynomials import LocalDesign, solve_grams
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
@@ -40,12 +40,11 @@ def solve_windows(
         scanner = load("kernstat.regression.losses.compiled").scanner
         columns = np.array([y, np.zeros(len(y)) if offset is None else offset])
         start = float(response.start(y) - columns[1].mean())
-        scan, none = scanner(response.form, start), np.empty((0, len(at)))
-        table = SCAN.load().solve(problem, at, radius, deriv, [*columns], np.zeros(1), none, scan)[
-            0
-        ][[1, 2, 0]]
+        loop, none = scanner(response.form, start), np.empty((0, len(at)))
+        table, _ = scan.solve(problem, at, radius, deriv, [*columns], np.zeros(1), none, loop)
+        table = table[[1, 2, 0]]
 
-    def solve(block: direct.Block) -> Array:
+    def solve(block: direct.SolvedPoints) -> Array:
         near, design, prior = block.near, block.solution.design, block.solution.weight
         kernel = prior if windows.weights is None else prior / windows.weights[near]
         own = None if offset is None else offset[near]

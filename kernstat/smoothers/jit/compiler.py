@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import sys
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numba
 from numba.core import caching, event
 
 from kernstat.common.progress import is_watched
+from kernstat.smoothers import cholesky
 
 # Nothing compiled here allocates, and it all runs much faster without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -23,12 +23,14 @@ inlined = numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)
 # For large steps that are called once: compiling them apart would optimise them twice.
 merged = numba.njit(**_OPTIONS, inline="always")
 
+solve = helper(cholesky.solve)
+
 
 # Every file whose functions or constants end up in compiled code.
 SOURCES = (
     "smoothers/jit/*.py",
-    "smoothers/line/sweep/*.py",
-    "smoothers/surface/scan/*.py",
+    "smoothers/line/sweep.py",
+    "smoothers/surface/scan.py",
     "smoothers/backend.py",
     "smoothers/cholesky.py",
     "smoothers/kernels.py",
@@ -67,10 +69,6 @@ class _Cache(caching.FunctionCache):
                     path.unlink()
 
 
-_entries: list[Any] = []
-_slow: list[Any] = []
-
-
 def entry(function: Callable) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
     # Numba watches only the function's own file, but names the cached files after the function.
@@ -79,33 +77,20 @@ def entry(function: Callable) -> Any:
     # With nowhere to write, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError, OSError):
         compiled._cache = _Cache(function)
-    _entries.append(compiled)
     return compiled
 
 
-def announce(compiled: Any) -> None:
-    """Mark an entry as one that takes seconds to compile."""
-    _slow.append(compiled)
+def slow_entry(function: Callable) -> Any:
+    """Do the same for a function that takes seconds to compile, and tell anyone who is waiting."""
+    compiled = entry(function)
 
-
-class _Pause(event.Listener):
-    """Tell whoever is watching why a fit pauses, and hold back the garbage collector meanwhile.
-
-    It would take a sixth of the time. Numba's lock lets only one thread, and no fork, in here.
-    """
-
-    collecting = False
-
-    def on_start(self, started: Any) -> None:
-        if (compiled := started.data["dispatcher"]) in _entries:
-            if compiled in _slow and is_watched():
+    class Notice(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"] is compiled and is_watched():
                 print("kernstat: compiling for large data, once; a few seconds.", file=sys.stderr)
-            self.collecting = gc.isenabled()
-            gc.disable()
 
-    def on_end(self, ended: Any) -> None:
-        if ended.data["dispatcher"] in _entries and self.collecting:
-            gc.enable()
+        def on_end(self, ended: Any) -> None:
+            pass
 
-
-event.register("numba:compile", _Pause())
+    event.register("numba:compile", Notice())
+    return compiled

@@ -15,7 +15,7 @@ from kernstat.smoothers.line.windows import WindowRule, Windows
 BLOCK = 1 << 15
 
 
-class Block(NamedTuple):
+class SolvedWindows(NamedTuple):
     """Solved windows: distinct value ``near[j, k]`` gets ``l[j, k]`` per unit of its weight."""
 
     points: slice
@@ -97,7 +97,7 @@ def solve(
 
 def blocks(
     rule: WindowRule, w: Array, windows: Windows, order: int, own: Array | None = None
-) -> Iterator[Block]:
+) -> Iterator[SolvedWindows]:
     """Solve every window. With `own`, each point's own value takes that weight instead."""
     x, kernel, lo, hi = rule.line.x, rule.kernel, windows.lo, windows.hi
     if bridges := rule.bridges(windows.at):
@@ -114,5 +114,5 @@ def blocks(
             lift[some.points] = 1.0
         with np.errstate(over="ignore", invalid="ignore"):
             polynomial, leverage = solve(near, weight * mass, at, h, rule.degree, order, rule.ridge)
-            solved = Block(part, index, weight * polynomial, leverage * lift)
+            solved = SolvedWindows(part, index, weight * polynomial, leverage * lift)
         yield solved

@@ -21,10 +21,10 @@ from kernstat.smoothers.base import (
 )
 from kernstat.smoothers.line import direct
 from kernstat.smoothers.line.passes import Pass
+from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing import spacing_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +46,7 @@ class LineSmoother(Smoother):
     def of(cls, x: Array, **options: Any) -> LineSmoother:
         """Return a smoother for the sorted values `x`."""
         points, line = Points.numeric(x), Line.of(x)
-        spacing = spacing_of(points.x, np.ones(1))
+        spacing = LineSpacing(points.x, np.ones(1))
         return cls(points=points, line=line, ruler=line, spacing=spacing, **options)
 
     @property
@@ -264,7 +264,7 @@ def typical(values: Array) -> float:
     return few[len(few) // 2]
 
 
-def _untie(line: Line, block: direct.Block) -> tuple[Array, Array]:
+def _untie(line: Line, block: direct.SolvedWindows) -> tuple[Array, Array]:
     """Spread a block from the distinct values to the rows."""
     first, stop = line.before[block.near[:, 0]], line.before[block.near[:, -1] + 1]
     width = (stop - first).max()

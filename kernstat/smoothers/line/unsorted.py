@@ -11,8 +11,8 @@ from kernstat.common.parallel import halves, shared_threads, thread_map
 from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.kernels import KERNELS
+from kernstat.smoothers.line.passes import Sweep
 from kernstat.smoothers.line.smoother import LineSmoother, typical
-from kernstat.smoothers.line.sweep.driver import Sweep
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed
 
@@ -24,7 +24,7 @@ def fit_unsorted(
     """Return the fit at some points, and which lie in a gap; None if that would be no quicker."""
     if not SWEEP.suits(len(x)):
         return None
-    condense, centre = load("kernstat.smoothers.line.sweep.condense").condense, typical(y)
+    condense, centre = load("kernstat.smoothers.jit.cells").condense, typical(y)
     fewer = condense(x, (x.min(), x.max()), [y], h, centre)
     if fewer is None or not len(at):
         return None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
 from kernstat.smoothers.kernels import Kernel
-from kernstat.smoothers.line import walks
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Bridges, Spacing
 from kernstat.smoothers.windows import Ties, Window
@@ -162,9 +162,7 @@ class WindowRule:
         least = needed * np.where(tight, margin, 1.5)
         least = np.where(needed > 0, least, alone)
         if values > distinct:
-            beyond = np.empty(len(short))
-            self._loops(len(short)).nearest_radius(line.x, at[short], values, beyond)
-            least = np.maximum(least, beyond)
+            least = np.maximum(least, self._nearest(line.x, at[short], values))
         return short, least
 
     def _separated(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
@@ -203,18 +201,18 @@ class WindowRule:
         """Return whether a pass over so many points is for compiled code."""
         return SWEEP.suits(max(count, self.nobs))
 
-    def _loops(self, count: int) -> Any:
-        """Return the module whose window loops suit this many points."""
-        return SWEEP.load() if self.compiles(count) else walks
-
     def radius(self, at: Array) -> Array:
         """Return the half-width of the window at each point, before any growth."""
         return self.window.radius(self, at[:, None])
 
     def nearest(self, x: Array, rank: int) -> Array:
         """Return the distance from each sorted point to its `rank`-th nearest row."""
-        radius = np.empty(len(x))
-        self._loops(len(x)).nearest_radius(self.ruler, x[:, 0], rank, radius)
+        return self._nearest(self.ruler, x[:, 0], rank)
+
+    def _nearest(self, ranked: Array, at: Array, rank: int) -> Array:
+        radius = np.empty(len(at))
+        find = SWEEP.load().nearest_radius if self.compiles(len(at)) else nearest_radius
+        find(ranked, at, rank, radius)
         return radius
 
     def _enclose(self, at: Array, radius: Array, slack: float, x: Array | None = None) -> Array:
@@ -224,7 +222,8 @@ class WindowRule:
             edges[:, 0] = x.searchsorted((at[0] - radius[0], at[0], at[0] + radius[0]))
             # A walk passes every row, and a search only some for each point.
             few = len(x) > 100 * len(at) + 20_000
-            (walks if few else self._loops(len(at))).enclose(x, at, radius, slack, edges)
+            find = SWEEP.load().enclose if self.compiles(len(at)) and not few else enclose
+            find(x, at, radius, slack, edges)
         return edges
 
 
@@ -262,3 +261,32 @@ def _spaced_distance(x: Array, at: Array, step: Array, count: int) -> Array:
         left, right = left - step, right + step
     nearest = np.partition(distances, count - 1, axis=0)[count - 1]
     return np.minimum(nearest, np.maximum(at - x[0], x[-1] - at))
+
+
+def _first(guess: Array, total: int, before: Callable[[Array], Array]) -> Array:
+    """Return the first index that is not `before` each answer, which rounding may have moved."""
+    low, high = np.maximum(guess - 1, 0), np.minimum(guess, total - 1)
+    if not total or (((guess == 0) | before(low)) & ((guess == total) | ~before(high))).all():
+        return guess
+    found = np.zeros(len(guess), dtype=np.intp)
+    for bit in reversed(range(total.bit_length())):
+        probe = np.minimum(found + 2**bit, total)
+        found = np.where(before(probe - 1), probe, found)
+    return found
+
+
+# These two give the very results of the compiled walks of the same names.
+def nearest_radius(ranked: Array, at: Array, rank: int, radius: Array) -> None:
+    """Fill `radius` with the distance from each sorted point to its `rank`-th nearest row."""
+    left, right = ranked[: len(ranked) - rank], ranked[rank:]
+    guess = np.searchsorted(left / 2 + right / 2, at)
+    first = _first(guess, len(left), lambda i: at - left[i] > right[i] - at)
+    np.maximum(at - ranked[first], ranked[first + rank - 1] - at, out=radius)
+
+
+def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> None:
+    """Fill the rows of `edges` with lo, mid and hi."""
+    reach, mid = radius * slack, x.searchsorted(at)
+    lo = _first(x.searchsorted(at - reach, "right"), len(x), lambda i: at - x[i] >= reach)
+    hi = _first(x.searchsorted(at + reach), len(x), lambda i: x[i] - at < reach)
+    edges[:] = np.minimum(lo, mid), mid, np.maximum(hi, mid)

@@ -13,27 +13,27 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import get_num_threads, serial_blas, thread_map
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.cholesky import SUPPORT_WEIGHT
-from kernstat.smoothers.packing import tiles
-from kernstat.smoothers.surface.polynomials import LocalDesign, Solution
+from kernstat.smoothers.order import tiles
+from kernstat.smoothers.surface.polynomials import LocalDesign, LocalSolution
 from kernstat.smoothers.surface.problem import GROWTH, Problem
 
 Outcome = TypeVar("Outcome")
 
 
-class Block(NamedTuple):
+class SolvedPoints(NamedTuple):
     """The solved problems of some points, on the rows `near` them."""
 
     points: Array
     near: Array
     radius: Array
-    solution: Solution
+    solution: LocalSolution
 
 
 def blocks(
     problem: Problem,
     at: Points,
     deriv: Deriv,
-    work: Callable[[Block], Outcome],
+    work: Callable[[SolvedPoints], Outcome],
     radius: Array | None = None,
     deleted: Array | None = None,
 ) -> Iterator[tuple[Array, Outcome]]:
@@ -80,7 +80,7 @@ def _close_together(problem: Problem, at: Points, where: Array, radii: Array) ->
 
 def _solve(
     problem: Problem, at: Points, where: Array, radius: Array, deriv: Deriv, deleted: Array | None
-) -> Iterator[Block]:
+) -> Iterator[SolvedPoints]:
     """Solve one block, growing windows and at last lowering the degree where that is due."""
     may_grow, degree = problem.may_grow or deleted is not None, problem.degree
     while True:
@@ -110,9 +110,9 @@ def _solve(
                 again &= problem.widened and degree > deriv.order
                 degree -= 1
             if not again.any():
-                yield Block(where, near, radius, solution)
+                yield SolvedPoints(where, near, radius, solution)
                 return
             if not again.all():
-                yield Block(where[~again], near, radius[~again], solution.at(~again))
+                yield SolvedPoints(where[~again], near, radius[~again], solution.at(~again))
             where, radius = where[again], radius[again]
         radius = radius * GROWTH

@@ -16,9 +16,9 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, is_nested
+from kernstat.smoothers.surface.condensed import CondensedSurface
 from kernstat.smoothers.surface.mesh import Mesh, Refinement, standard_errors
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
-from kernstat.smoothers.surface.source import CondensedSurface
 
 
 class Accuracy(NamedTuple):

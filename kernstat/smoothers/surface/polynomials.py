@@ -127,7 +127,7 @@ class LocalDesign:
         values = (points.T[:, None] ** lowered).prod(axis=2)
         return values * factor / self.unit[deriv.axis] ** deriv.order
 
-    def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> Solution:
+    def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> LocalSolution:
         """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
         inverse, loss = _invert(self.penalised(self.gram(weight)))
@@ -138,7 +138,7 @@ class LocalDesign:
         for j in np.flatnonzero((~(loss < 1e5) | np.isnan(leverage)) & ~unwanted).tolist():
             special[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
             row[j] = 0.0
-        return Solution(self, weight, row, leverage, special)
+        return LocalSolution(self, weight, row, leverage, special)
 
     def _solve_alone(self, j: int, weight: Array, deriv: Deriv) -> tuple[Array | float, float]:
         """Solve one ill-conditioned window about its own point, by the SVD."""
@@ -164,7 +164,7 @@ class LocalDesign:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class LocalSolution:
     """The solved problems of some points.
 
     Attributes
@@ -185,13 +185,13 @@ class Solution:
     leverage: Array
     special: dict[int, Array | float]
 
-    def at(self, chosen: Array) -> Solution:
+    def at(self, chosen: Array) -> LocalSolution:
         """Return the solution for the points that a mask picks."""
         place = np.cumsum(chosen) - 1
         special = {int(place[j]): l for j, l in self.special.items() if chosen[j]}
         design = self.design
         design = replace(design, points=design.points[:, chosen], ridges=design.ridges[chosen])
-        return Solution(
+        return LocalSolution(
             design, self.weight[chosen], self.row[chosen], self.leverage[chosen], special
         )
 

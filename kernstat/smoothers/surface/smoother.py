@@ -12,15 +12,14 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
-from kernstat.smoothers.backend import SCAN, can_compile
+from kernstat.smoothers.backend import can_compile
 from kernstat.smoothers.base import GAUSSIAN_NEAR, GRADIENT, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing import spacing_of
-from kernstat.smoothers.surface import direct
-from kernstat.smoothers.surface.geometry import Geometry
-from kernstat.smoothers.surface.problem import Problem
+from kernstat.smoothers.surface import direct, scan
+from kernstat.smoothers.surface.problem import Geometry, Problem
+from kernstat.smoothers.surface.spacing import spacing_of
 from kernstat.smoothers.surface.tree import Tree
 
 NO_CENTRES = np.empty(0)
@@ -129,7 +128,7 @@ class SurfaceSmoother(Smoother):
         mean, least = self.but(degree=0), 3e-4 * (not self.kernel.compact) * self.mean_weight
         radius, suspect = mean._pass(at, VALUE)[2], np.ones(len(at), dtype=bool)
 
-        def one_sided(block: direct.Block) -> Array:
+        def one_sided(block: direct.SolvedPoints) -> Array:
             held, design = block.solution.weight > least, block.solution.design
             offsets = design.rows[:, None] - design.points[:, :, None]
             # Beside the axes, try the direction that best parts the point from correlated rows.
@@ -252,13 +251,13 @@ class SurfaceSmoother(Smoother):
         shares, problem = np.empty((0, len(at))) if u is None else u, self.problem
         radius = problem.radii(at)
         if problem.uses_scan(len(at)):
-            table, back = SCAN.load().solve(problem, at, radius, deriv, columns, centres, shares)
+            table, back = scan.solve(problem, at, radius, deriv, columns, centres, shares)
         else:
             table = np.full((1 + len(columns), len(at)), np.nan)
             back = np.zeros((len(shares), self.nobs))
         rest = np.flatnonzero(np.isnan(table[0]))
 
-        def apply(block: direct.Block) -> tuple[Array, Array, Array, Array]:
+        def apply(block: direct.SolvedPoints) -> tuple[Array, Array, Array, Array]:
             l, near = block.solution.rows(), np.empty((len(columns), len(block.near)))
             for row, column in zip(near, columns, strict=True):
                 row[:] = column[block.near]

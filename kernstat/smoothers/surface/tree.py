@@ -12,10 +12,10 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.backend import LANES, aligned
+from kernstat.common.parallel import thread_map
+from kernstat.smoothers.backend import LANES, RAMP, SCAN, aligned
 from kernstat.smoothers.hierarchy import Hierarchy
-from kernstat.smoothers.order import Order, by_group
-from kernstat.smoothers.packing import packed, slabs
+from kernstat.smoothers.order import Order, by_group, packed, slabs
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Ties
 
@@ -157,6 +157,32 @@ class Tree:
         """The boxes of the branches and of the leaves, LANES at a time."""
         both = (_enclose(self.boxes), self.boxes)
         return tuple(_in_lanes(list(boxes), boxes.shape[1]) for boxes in both)
+
+    def parts(self, at: Array, rows: float, most: int) -> list[Array]:
+        """Share out neighbouring points by the sizes alone, so that threads change no result."""
+        work = len(at) * (rows + 200)
+        count = 2 * math.ceil(work**0.5 / 5000) if work > 5e5 else 1
+        order = packed(at.T[self.measured], slabs(len(at), self.measured.sum(), 1))
+        return np.array_split(order, min(count, most, len(at)))
+
+    def nearest(self, at: Array, metric: Array, rank: int) -> Array:
+        """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
+        question, (asked, points, known) = (rank, *metric), self.memo.get("nearest", (None,) * 3)
+        if asked == question and np.array_equal(points, at):
+            return known
+        x, levels, radius = self.x, self.levels, np.empty(len(at))
+        guess = 2 * (rank / len(self.points)) ** (1 / self.measured.sum())
+
+        def work(part: Array) -> None:
+            own, found = np.ascontiguousarray(at[part]), np.full(len(part), guess)
+            leaves, gradient = np.empty(x.shape[1], dtype=np.uint64), np.zeros(len(x))
+            space = (leaves, RAMP[None], aligned(*x.shape[1:]), gradient)
+            SCAN.load().nearest(x, levels, own, metric, rank, space, found)
+            radius[part] = found
+
+        list(thread_map(work, self.parts(at, 20 * rank**0.5, len(at))))
+        self.memo["nearest"] = question, at.copy(), radius
+        return radius
 
     def near(self, at: Array, metric: Array, reach: float, radial: bool, beyond: bool) -> Array:
         """Return the rows of the leaves within `reach` of the box around some `coordinates`.

@@ -1,4 +1,4 @@
-"""Prefix sums of the terms of each series in a `Layout`, and their transpose."""
+"""The sweep's prefix sums of the terms of each series in a `SumPlan`, and their transpose."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.smoothers.jit.compiler import helper, inlined
 from kernstat.smoothers.jit.simd import LANES, eights, folded, lanes, load, total
-from kernstat.smoothers.line.sweep.layout import BLOCKS, STRIDE, Data, Frame, Work
+from kernstat.smoothers.line.sweep import BLOCKS, STRIDE, SweepData, TileFrame, Work
 
 
 @inlined
@@ -26,8 +26,8 @@ def take(values: Array, start: int, stop: int, fill: float, scratch: Array) -> A
 
 @inlined
 def _powers(
-    data: Data,
-    frame: Frame,
+    data: SweepData,
+    frame: TileFrame,
     series: Array,
     start: int,
     stop: int,
@@ -64,7 +64,7 @@ def _powers(
 
 @helper
 def _add_up(
-    data: Data, frame: Frame, series: Array, work: Work, start: int, stop: int, out: Array
+    data: SweepData, frame: TileFrame, series: Array, work: Work, start: int, stop: int, out: Array
 ) -> None:
     """Put in `out` the sums over some rows."""
     sums = eights(work.terms)[:, 0, 0]
@@ -77,7 +77,7 @@ def _add_up(
 
 
 @helper
-def tabulate(data: Data, frame: Frame, series: Array, work: Work, table: Array) -> None:
+def tabulate(data: SweepData, frame: TileFrame, series: Array, work: Work, table: Array) -> None:
     """Fill a table, and put in its last row a bound on each sum of absolute values."""
     strides, carry = (frame.stop - frame.start) // STRIDE + 1, table[len(table) - 1]
     for f in range(len(carry)):
@@ -110,8 +110,8 @@ def _put(out: Array, first: int, group: int, a: Any, b: Any, c: Any, d: Any) -> 
 
 @helper
 def gather(
-    data: Data,
-    frame: Frame,
+    data: SweepData,
+    frame: TileFrame,
     series: Array,
     work: Work,
     table: Array,
@@ -168,7 +168,7 @@ def gather(
 
 @inlined
 def _polynomial(
-    coefficients: Any, series: Array, nodes: Array, frame: Frame, x: Any, zero: Any
+    coefficients: Any, series: Array, nodes: Array, frame: TileFrame, x: Any, zero: Any
 ) -> Any:
     """Return the sum of every series' terms at `x`, times their coefficients, by Horner's rule."""
     t, value = (x - frame.centre) * (1 / frame.scale), zero
@@ -183,8 +183,8 @@ def _polynomial(
 
 @helper
 def _spread(
-    data: Data,
-    frame: Frame,
+    data: SweepData,
+    frame: TileFrame,
     series: Array,
     coefficients: Array,
     start: int,
@@ -205,8 +205,8 @@ def _spread(
 
 @helper
 def scatter(
-    data: Data,
-    frame: Frame,
+    data: SweepData,
+    frame: TileFrame,
     series: Array,
     work: Work,
     table: Array,
@@ -240,7 +240,9 @@ def scatter(
 
 
 @helper
-def flush(data: Data, frame: Frame, series: Array, work: Work, table: Array, back: Array) -> None:
+def flush(
+    data: SweepData, frame: TileFrame, series: Array, work: Work, table: Array, back: Array
+) -> None:
     """Hand what `scatter` left in the table to the whole blocks below, and clear it."""
     for b in range((frame.stop - frame.start) // LANES, -1, -1):
         start = frame.start + b * LANES

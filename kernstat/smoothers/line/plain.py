@@ -10,8 +10,15 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.smoothers.cholesky import solve
 from kernstat.smoothers.line.direct import padded
-from kernstat.smoothers.line.sweep import algebra
-from kernstat.smoothers.line.sweep.layout import Data, Frame, Layout, Shape
+from kernstat.smoothers.line.sweep import (
+    SumPlan,
+    SweepData,
+    SweepKernel,
+    TileFrame,
+    combine,
+    expand,
+    functional,
+)
 from kernstat.smoothers.line.windows import Windows
 
 # Prefix sums start afresh after so many rows, which keeps their rounding errors from adding up.
@@ -33,7 +40,7 @@ class Tiles(NamedTuple):
 class Side(NamedTuple):
     """The rows of a block of tiles in one frame, padded to one length, a row for each tile."""
 
-    data: Data
+    data: SweepData
     rows: Array
     factor: Array  # 0 outside the frame; inside, 1 or the Gaussian's exp(-t²/2).
     t: Array
@@ -41,7 +48,7 @@ class Side(NamedTuple):
     centre: Array
 
     @classmethod
-    def of(cls, data: Data, index: Array, frame: Any) -> Side:
+    def of(cls, data: SweepData, index: Array, frame: Any) -> Side:
         """Return the rows at `index`, which may run past the data."""
         start, stop, centre, scale = (each[:, None] for each in frame)
         inside, x = (index >= start) & (index < stop), data.x.take(index, mode="clip")
@@ -95,7 +102,7 @@ class Side(NamedTuple):
         np.add.at(back, self.rows.clip(0, len(back) - 1).ravel(), (value * self.factor).ravel())
 
 
-def tiles_of(windows: Windows, shape: Shape) -> Tiles:
+def tiles_of(windows: Windows, shape: SweepKernel) -> Tiles:
     """Cut the points by their place in bandwidths, and halve the tiles that are still too wide."""
     at, h = windows.at, windows.h
     steps = np.minimum((at[1:] - at[:-1]) / (0.9 * shape.width * np.minimum(h[1:], h[:-1])), 2)
@@ -111,13 +118,13 @@ def tiles_of(windows: Windows, shape: Shape) -> Tiles:
         first = np.sort(np.append(first, (first + last)[wide] // 2))
 
 
-def cost(tiles: Tiles, layout: Layout, gaussian: bool) -> float:
+def cost(tiles: Tiles, layout: SumPlan, gaussian: bool) -> float:
     """Return the cost of a pass, in the direct solver's (point, row) pairs."""
     rows = (tiles.stop - tiles.start + RUN).sum()
     return OVERHEAD + layout.series[-1, -1] * (rows / (25 if gaussian else 5) + tiles.last[-1])
 
 
-def _frames(data: Data, windows: Windows, tiles: Tiles) -> list[tuple]:
+def _frames(data: SweepData, windows: Windows, tiles: Tiles) -> list[tuple]:
     """Return the frame of each side, or one for both, as the compiled sweep chooses them."""
     x, (at, _, lo, mid, hi), (first, last, start, stop, scale) = data.x, windows, tiles
     middle = (at[first] + at[last - 1]) / 2
@@ -140,7 +147,7 @@ def _bounds(whole: Array, series: Array) -> Array:
     return bound
 
 
-def _contract(shape: Shape, plan: Array, kernel: Array, sums: Array, bound: Array) -> Array:
+def _contract(shape: SweepKernel, plan: Array, kernel: Array, sums: Array, bound: Array) -> Array:
     """Return one side's share of each moment, and of what cancels in it."""
     out, size = np.zeros((2, len(plan), sums.shape[1])), np.abs(kernel)
     if shape.inner == 0:
@@ -155,10 +162,10 @@ def _contract(shape: Shape, plan: Array, kernel: Array, sums: Array, bound: Arra
 
 
 def _solve_block(
-    data: Data,
+    data: SweepData,
     windows: Windows,
-    shape: Shape,
-    layout: Layout,
+    shape: SweepKernel,
+    layout: SumPlan,
     tiles: Tiles,
     index: Array,
     order: int,
@@ -183,17 +190,17 @@ def _solve_block(
         window = whole[:, own] if data.gaussian else found[:, number + 1] - found[:, number]
         signed = (2.0 * number - 1.0) / h
         kernels.append(np.empty((shape.powers, shape.terms[shape.powers], len(at))))
-        algebra.expand(shape, signed * scale, signed * (side.centre[own] - at), kernels[-1])
+        expand(shape, signed * scale, signed * (side.centre[own] - at), kernels[-1])
         bound = _bounds(whole, layout.series)[:, own]
         sums += _contract(shape, layout.plan, kernels[-1], window, bound)
     size, out = len(layout.pair), np.empty((len(data.columns), len(at)))
     target, factor, row = (np.empty((*each, len(at))) for each in ([size], [size, size], [size]))
-    frame = Frame(0, 0, sides[0].centre[own], scale)  # type: ignore[arg-type]
-    algebra.functional(at, data.nodes, frame, np.empty((order + 1, len(at))), target)
+    frame = TileFrame(0, 0, sides[0].centre[own], scale)  # type: ignore[arg-type]
+    functional(at, data.nodes, frame, np.empty((order + 1, len(at))), target)
     ridge = (shape.ridges, sums[0, 0] * (h / scale) ** (2 * size - 2))
     solve(sums[0], layout.pair, ridge, target, factor, row, 0.0)
     solved = (target, factor, row)
-    held = algebra.combine(sums, layout.pair, layout.responses, solved, shape.tail, out)
+    held = combine(sums, layout.pair, layout.responses, solved, shape.tail, out)
     out[0, ~held] = np.nan
     if u is None or back is None:
         return out
@@ -207,10 +214,10 @@ def _solve_block(
 
 
 def sweep(
-    data: Data,
+    data: SweepData,
     windows: Windows,
-    shape: Shape,
-    layout: Layout,
+    shape: SweepKernel,
+    layout: SumPlan,
     order: int,
     u: Array | None,
     back: Array | None,

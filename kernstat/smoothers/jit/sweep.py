@@ -1,4 +1,4 @@
-"""Walk through the points in tiles, and through each tile in batches of LANES."""
+"""The compiled sweep: it finds the windows, and walks through tiles in batches of LANES points."""
 
 from __future__ import annotations
 
@@ -7,21 +7,65 @@ from typing import Any
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.smoothers.jit.cholesky import solve
-from kernstat.smoothers.jit.compiler import announce, entry, helper, merged
+from kernstat.smoothers.jit.compiler import entry, helper, merged, slow_entry, solve
 from kernstat.smoothers.jit.simd import LANES, lanes, where
-from kernstat.smoothers.line.sweep import algebra, walks
-from kernstat.smoothers.line.sweep.layout import (
+from kernstat.smoothers.jit.sums import flush, gather, scatter, tabulate, take
+from kernstat.smoothers.line import sweep as algebra
+from kernstat.smoothers.line.sweep import (
     BLOCKS,
-    Data,
-    Frame,
-    Layout,
-    Shape,
-    Space,
+    SumPlan,
+    SweepData,
+    SweepKernel,
+    SweepSpace,
     Tile,
+    TileFrame,
 )
-from kernstat.smoothers.line.sweep.sums import flush, gather, scatter, tabulate, take
 from kernstat.smoothers.line.windows import Windows
+
+
+@entry
+def nearest_radius(ranked: Array, at: Array, rank: int, radius: Array) -> None:
+    """Fill `radius` with the distance from each sorted point to its `rank`-th nearest row."""
+    last, first = len(ranked) - rank, 0
+    for j in range(len(at)):
+        point, stride = at[j], 4
+        # Gallop, then halve. The last steps add comparisons, which spares mispredicted branches.
+        while stride >= 4:
+            probe = first + stride - 1
+            if probe < last and point - ranked[probe] > ranked[probe + rank] - point:
+                first, stride = probe + 1, stride * 2
+            else:
+                stride >>= 2 if stride > 8 else 1
+        start = first
+        for probe in range(start, start + 3):
+            if probe < last:
+                first += point - ranked[probe] > ranked[probe + rank] - point
+        radius[j] = max(point - ranked[first], ranked[first + rank - 1] - point)
+
+
+@entry
+def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> None:
+    """Fill the rows of `edges` with lo, mid and hi, walking from the guess in its first column."""
+    n = len(x)
+    lo, mid, hi = edges[0, 0], edges[1, 0], edges[2, 0]
+    for j in range(len(at)):
+        point, reach = at[j], radius[j] * slack
+        while mid < n and x[mid] < point:
+            mid += 1
+        while lo > 0 and point - x[lo - 1] < reach:
+            lo -= 1
+        while hi > 0 and x[hi - 1] - point >= reach:
+            hi -= 1
+        while lo + 3 < n and point - x[lo + 3] >= reach:
+            lo += 4
+        while hi + 3 < n and x[hi + 3] - point < reach:
+            hi += 4
+        left, right = lo, hi
+        for step in range(3):
+            lo += left + step < n and point - x[left + step] >= reach
+            hi += right + step < n and x[right + step] - point < reach
+        edges[0, j], edges[1, j], edges[2, j] = min(lo, mid), mid, max(hi, mid)
+
 
 expand, contract = helper(algebra.expand), helper(algebra.contract)
 functional, combine = helper(algebra.functional), helper(algebra.combine)
@@ -48,7 +92,7 @@ def _extent(cuts: Array) -> tuple[int, int]:
 
 
 @helper
-def _frames(data: Data, at: Array, edges: tuple, first: int, last: int, scale: float) -> tuple:
+def _frames(data: SweepData, at: Array, edges: tuple, first: int, last: int, scale: float) -> tuple:
     """Return, for each side of a tile, the rows that it covers and the centre and scale of t."""
     x, middle = data.x, (at[first] + at[last - 1]) / 2
     (start, inner_lo), (inner_hi, stop) = (
@@ -57,16 +101,18 @@ def _frames(data: Data, at: Array, edges: tuple, first: int, last: int, scale: f
     )
     if not data.gaussian and len(data.nodes):
         # About its edge, the kernel keeps its digits on a clump that it barely reaches.
-        left = Frame(start, edges[1][last - 1], x[min(inner_lo, len(x) - 1)], scale)
-        return left, Frame(edges[1][first], stop, x[max(inner_hi - 1, 0)], scale)
+        left = TileFrame(start, edges[1][last - 1], x[min(inner_lo, len(x) - 1)], scale)
+        return left, TileFrame(edges[1][first], stop, x[max(inner_hi - 1, 0)], scale)
     # The centre of a compact kernel's weights lies between the rows' median and the points.
     median = middle if data.gaussian else x[min((start + stop) // 2, len(x) - 1)]
-    both = Frame(start, stop, median + 0.25 * (middle - median), scale)
+    both = TileFrame(start, stop, median + 0.25 * (middle - median), scale)
     return both, both
 
 
 @helper
-def _batch(edges: tuple, start: int, stop: int, frame: Frame, gaussian: bool, cuts: Array) -> int:
+def _batch(
+    edges: tuple, start: int, stop: int, frame: TileFrame, gaussian: bool, cuts: Array
+) -> int:
     """Return the end of a batch whose cuts rise slowly, and put them in the rows of `cuts`."""
     stop = min(stop, start + LANES)
     if gaussian:
@@ -92,7 +138,9 @@ def _batch(edges: tuple, start: int, stop: int, frame: Frame, gaussian: bool, cu
 
 
 @merged
-def _add_side(tile: Tile, side: int, resume: bool, points: Any, inverse: Any, space: Space) -> None:
+def _add_side(
+    tile: Tile, side: int, resume: bool, points: Any, inverse: Any, space: SweepSpace
+) -> None:
     """Add to the moments what the rows on one side of a batch's points give."""
     data, shape, layout, frames, sides, separate = tile
     work, prefixes, window, cuts, kernels, sums = space[:6]
@@ -113,7 +161,7 @@ def _add_side(tile: Tile, side: int, resume: bool, points: Any, inverse: Any, sp
 
 
 @merged
-def _hand_back(tile: Tile, share: Any, held: Any, space: Space, back: Array) -> None:
+def _hand_back(tile: Tile, share: Any, held: Any, space: SweepSpace, back: Array) -> None:
     """Add a batch's transposed product, for the lanes that `held` their digits."""
     data, shape, layout, frames, sides, separate = tile
     work, window, cuts, tables = space.work, space.window, space.cuts, space.back_tables
@@ -137,7 +185,7 @@ def _hand_back(tile: Tile, share: Any, held: Any, space: Space, back: Array) -> 
 
 
 @merged
-def _solve_batch(tile: Tile, points: Any, inverse: Any, resume: bool, space: Space) -> Any:
+def _solve_batch(tile: Tile, points: Any, inverse: Any, resume: bool, space: SweepSpace) -> Any:
     """Leave a batch's estimates in the workspace, and return which lanes held their digits."""
     data, shape, (_, plan, pair, responses, _, _), frames, sides, _ = tile
     result, sums, taylor = lanes(space.result), lanes(space.sums), lanes(space.taylor)
@@ -157,12 +205,13 @@ def _solve_batch(tile: Tile, points: Any, inverse: Any, resume: bool, space: Spa
     return held
 
 
-def _sweep(
-    data: Data,
+@slow_entry
+def sweep(
+    data: SweepData,
     windows: Windows,
-    shape: Shape,
-    layout: Layout,
-    space: Space,
+    shape: SweepKernel,
+    layout: SumPlan,
+    space: SweepSpace,
     out: Array,
     u: Array,
     back: Array,
@@ -196,9 +245,3 @@ def _sweep(
         for side in range(1 + separate if len(u) else 0):
             flush(data, frames[side], layout.back_series, work, back_tables[side], back)
         first = last
-
-
-sweep = entry(_sweep)
-nearest_radius = entry(walks.nearest_radius)
-enclose = entry(walks.enclose)
-announce(sweep)

@@ -10,13 +10,7 @@ from kernstat.common.arrays import Array, order_statistics
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.order import distinct
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing.base import (
-    Bridges,
-    Neighbours,
-    Size,
-    Spacing,
-    soft_maximum,
-)
+from kernstat.smoothers.spacing import Bridges, Neighbours, Size, Spacing, soft_maximum
 
 
 class LineSpacing(Spacing):

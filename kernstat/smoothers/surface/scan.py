@@ -1,47 +1,112 @@
-"""Drive the compiled scan."""
+"""Drive the compiled scan: local fits on several predictors, a leaf of the tree at a time.
+
+Each point finds the leaves that its window reaches, sums Z'WZ over them in powers of the
+offset from the point, solves, and passes over them again with l in hand. A point whose problem is
+ill-conditioned is handed back, to be solved directly.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import thread_map
-from kernstat.smoothers.backend import LANES, aligned, scratch
+from kernstat.smoothers.backend import LANES, SCAN, aligned, scratch
 from kernstat.smoothers.base import GRADIENT, Deriv
 from kernstat.smoothers.cholesky import left_out
-from kernstat.smoothers.packing import packed, slabs
-from kernstat.smoothers.surface.geometry import edge_factor, is_radial
-from kernstat.smoothers.surface.problem import GROWTH, Problem
-from kernstat.smoothers.surface.scan import search, windows
-from kernstat.smoothers.surface.scan.layout import Data, Layout, Shape, Space, plan_layout
-from kernstat.smoothers.surface.tree import Tree, coordinates
-
-_RAMP = np.arange(float(LANES))[None]
+from kernstat.smoothers.surface.polynomials import exponents
+from kernstat.smoothers.surface.problem import GROWTH, Problem, edge_factor, is_radial
+from kernstat.smoothers.surface.tree import coordinates
 
 
-def nearest(tree: Tree, at: Array, metric: Array, rank: int) -> Array:
-    """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
-    question, (asked, points, known) = (rank, *metric), tree.memo.get("nearest", (None,) * 3)
-    if asked == question and np.array_equal(points, at):
-        return known
-    x, levels, radius = tree.x, tree.levels, np.empty(len(at))
-    guess = 2 * (rank / len(tree.points)) ** (1 / tree.measured.sum())
+class ScanData(NamedTuple):
+    """The rows, by leaf and lane."""
 
-    def work(part: Array) -> None:
-        found = np.full(len(part), guess)
-        leaves, gradient = np.empty(x.shape[1], dtype=np.uint64), np.zeros(len(x))
-        space = (leaves, _RAMP, aligned(*x.shape[1:]), gradient)
-        search.nearest(x, levels, np.ascontiguousarray(at[part]), metric, rank, space, found)
-        radius[part] = found
+    x: Array
+    codes: Array
+    columns: Array  # The weights, each y and then each v.
+    responses: int
+    levels: tuple
 
-    list(thread_map(work, _parts(tree, at, 20 * rank**0.5, len(at))))
-    tree.memo["nearest"] = question, at.copy(), radius
-    return radius
+
+class ScanKernel(NamedTuple):
+    """The kernel."""
+
+    inner: int
+    outer: int
+    radial: bool
+    edge: float
+    reach: float  # In radii, how far a window looks.
+    tail: Array  # A bound on what this leaves out of each diagonal entry of Z'WZ, in roundings.
+    per_unit: Array  # What each predictor's differences are multiplied by at a radius of 1.
+    measured: Array
+    log_lambdas: Array
+    most_apart: Array  # The greatest distance between two levels of each factor.
+    ridges: Array  # The penalty on each squared coefficient, per unit of a window's weight.
+
+
+class Monomials(NamedTuple):
+    """The monomials, in runs that differ only in the power of the first predictor.
+
+    Attributes
+    ----------
+    basis, products : ndarray
+        A row for each run of Z's columns, and of their products: an earlier run, the axis that
+        multiplies it, and the first and last slot.
+    pair : ndarray
+        The slot of the product of columns j and k.
+    powers : ndarray
+        The exponents of Z's columns.
+    """
+
+    basis: Array
+    products: Array
+    pair: Array
+    powers: Array
+
+
+class ScanSpace(NamedTuple):
+    """Scratch. Up to `weights`, the last axis is the lanes."""
+
+    offsets: Array
+    runs: Array
+    sums: Array
+    weights: Array
+    leaves: Array
+    metric: Array
+    moments: Array
+    factor: Array
+    row: Array
+
+
+def _runs(powers: set[tuple[int, ...]]) -> tuple[Array, dict[tuple[int, ...], int]]:
+    """Return the table of runs for some monomials, and the slot of each."""
+    slots = {power: slot for slot, power in enumerate(sorted(powers, key=lambda p: p[::-1]))}
+    heads = [power for power in slots if not power[0]]
+    ends = [*(slots[head] for head in heads[1:]), len(slots)]
+    table = []
+    for head, end in zip(heads, ends, strict=True):
+        axis = int(np.argmax(head))
+        earlier = (*head[:axis], max(head[axis] - 1, 0), *head[axis + 1 :])
+        table.append((heads.index(earlier), axis, slots[head], end))
+    return np.array(table, dtype=np.uint64), slots
+
+
+@cache
+def plan_monomials(degree: int, highest: tuple[int, ...]) -> Monomials:
+    """Lay out the monomials of a local polynomial."""
+    basis, slots = _runs(set(map(tuple, exponents(degree, highest).tolist())))
+    powers = np.array(list(slots))
+    sums = list(map(tuple, (powers[:, None] + powers).reshape(-1, len(highest)).tolist()))
+    products, slots = _runs(set(sums))
+    pair = np.array([slots[power] for power in sums]).reshape(len(powers), -1)
+    return Monomials(basis, products, pair, powers)
 
 
 def solve(
@@ -52,7 +117,7 @@ def solve(
     columns: Sequence[Array],
     centres: Array,
     u: Array,
-    scan: Callable = windows.scan,
+    scan: Callable | None = None,
 ) -> tuple[Array, Array]:
     """Return the table of `Estimates`, and Σ_j u_j l(at_j) for each row of `u`.
 
@@ -60,12 +125,13 @@ def solve(
     so in `radius`. A point that lost its digits, or lies in a gap, has a NaN leverage and is left
     out of the sum.
     """
+    scan = scan or SCAN.load().scan
     tree, nobs, responses = problem.tree, len(problem.tree.points), len(centres)
     weights = np.broadcast_to(1.0, nobs) if problem.weights is None else problem.weights
     arranged = tree.arranged([weights, *columns])
     arranged[1 : 1 + responses] -= centres[:, None, None]
-    data = Data(tree.x, tree.codes, arranged, responses, tree.levels)
-    layout = plan_layout(problem.degree, problem.geometry.highest)
+    data = ScanData(tree.x, tree.codes, arranged, responses, tree.levels)
+    layout = plan_monomials(problem.degree, problem.geometry.highest)
     shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
     # Coefficient j is the derivative over its factorial, in units of the radius.
     axes = np.arange(len(tree.x)) if deriv == GRADIENT else np.array([deriv.axis])
@@ -94,7 +160,7 @@ def solve(
         return back
 
     # Each part of a transposed product has its own copy of the rows.
-    parts = _parts(tree, at.x, problem.share(radius) * nobs, 4 if len(u) else len(at))
+    parts = tree.parts(at.x, problem.share(radius) * nobs, 4 if len(u) else len(at))
     if bridges := problem.bridges(at):
         parts = [part[~np.isin(part, bridges.points)] for part in parts]
     back = reduce(operator.iadd, thread_map(work, parts))
@@ -104,18 +170,10 @@ def solve(
     return out.T[1:].copy(), tree.restored(back)
 
 
-def _parts(tree: Tree, at: Array, rows: float, most: int) -> list[Array]:
-    """Share out neighbouring points by the sizes alone, so that threads change no result."""
-    count = 2 * math.ceil((len(at) * (rows + 200)) ** 0.5 / 5000)
-    count = count if len(at) * (rows + 200) > 5e5 else 1
-    order = packed(at.T[tree.measured], slabs(len(at), tree.measured.sum(), 1))
-    return np.array_split(order, min(count, most, len(at)))
-
-
-def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
+def _shape(problem: Problem, layout: Monomials, weights: Array) -> ScanKernel:
     kernel, window, geometry = problem.kernel, problem.window, problem.geometry
     tail = 0.0 if kernel.compact else left_out(weights.sum())
-    return Shape(
+    return ScanKernel(
         kernel.inner,
         kernel.outer,
         is_radial(kernel, window),
@@ -130,9 +188,9 @@ def _shape(problem: Problem, layout: Layout, weights: Array) -> Shape:
     )
 
 
-def _space(data: Data, layout: Layout, metric: Array) -> Space:
+def _space(data: ScanData, layout: Monomials, metric: Array) -> ScanSpace:
     (d, leaves, _), size, slots = data.x.shape, len(layout.pair), int(layout.products[-1, -1])
     offsets, runs, sums = scratch(((d,), (len(layout.products),), (max(slots, len(data.columns)),)))
     window = (aligned(leaves, LANES), np.empty(leaves, dtype=np.uint64), np.tile(metric, (2, 1)))
     solving = (np.empty(slots), np.empty((size, size)), np.empty(size))
-    return Space(offsets, runs, sums, *window, *solving)
+    return ScanSpace(offsets, runs, sums, *window, *solving)

@@ -10,14 +10,9 @@ import numpy as np
 from kernstat.common.arrays import Array, Points, count_terms
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
+from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing.base import (
-    Neighbours,
-    Size,
-    Spacing,
-    interpolate,
-    soft_maximum,
-)
+from kernstat.smoothers.spacing import Neighbours, Size, Spacing, interpolate, soft_maximum
 
 ANCHORS = 256
 
@@ -145,3 +140,10 @@ class SurfaceSpacing(Spacing):
             radius[part] = closeness @ widths / closeness.sum(axis=1)
         # Away from the rows, a window reaches well into them.
         return soft_maximum(radius, 2.5 * self._gaps(x))
+
+
+def spacing_of(x: Array, per_unit: Array, boxes: Hierarchy | None = None) -> Spacing:
+    """Return the layout of rows, and any `boxes`, whose differences are times `per_unit`."""
+    used = np.flatnonzero(per_unit)
+    weights = per_unit / per_unit[used[0]]
+    return LineSpacing(x, weights) if len(used) == 1 else SurfaceSpacing(x, weights, given=boxes)
