@@ -105,6 +105,19 @@ def test_kept_files_open_and_can_be_saved_again(file, tmp_path):
     assert b"scipy" not in (tmp_path / "again").read_bytes() + pickle.dumps(found[0])
 
 
+def test_lags_and_means_of_format_2_keep_their_rows(path):
+    """Format 2 evaluated terms after dropping rows with missing values, and its fits stay so."""
+    data = make_data(60, seed=0).query("z >= 0.1")
+    data = data.assign(growth=data.y.diff(), lag=data.z.shift(1), gap=data.w - data.w.mean())
+    made = ks.semipar("growth ~ lo(x, span=0.8) + lag + gap", data).fit()
+    old = ks.load(SAVED / "lagged2.kernstat")  # Of y.diff(), z.shift(1) and I(w - w.mean()).
+    old.save(path)
+    for res in (old, ks.load(path)):
+        assert_array_equal(res.fittedvalues.index, data.index[1:])
+        assert_allclose(res.fittedvalues, made.fittedvalues)
+        assert_allclose(res.params, [-0.882620, -0.320682], atol=0.01)
+
+
 def test_a_model_of_format_1_selects_as_it_did():
     res = ks.load(SAVED / "format1" / "locpoly.pickle")
     assert (res.model.degree, res.model.fit().span) == (1, pytest.approx(res.span))

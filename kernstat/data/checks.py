@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -101,25 +102,37 @@ def check_one_jump(terms: Terms) -> None:
 
 def warn_of_totals(columns: dict[str, Column], rows: RowsInUse) -> None:
     """Warn if the last row is in use, and in some column is the sum of the others."""
-    if rows.total < 4 or (rows.kept is not None and not rows.kept[-1]):
-        return
-    names = [name for name, c in columns.items() if is_number(c) and _ends_in_total(c, name)]
+    if rows.total >= 4 and (rows.kept is None or rows.kept[-1]):
+        names = [name for name, c in columns.items() if is_number(c) and ends_in_total(c)]
+        name_totals(names, rows.labels, rows.total - 1)
+
+
+def name_totals(names: list[str], labels: Any, position: int) -> None:
+    """Warn that the last row holds the totals of the columns `names`, if there are any."""
     if names:
         warn(
-            f"The last row ({row_name(rows.labels, -1 % rows.total)}) holds the sum of the others "
+            f"The last row ({row_name(labels, position)}) holds the sum of the others "
             f"in {', '.join(map(repr, names))}. If it is a row of totals, remove it.",
             KernstatWarning,
         )
 
 
-def _ends_in_total(column: Column, name: str) -> bool:
-    last = as_floats(column[-1:], name)[0]
-    # Each of 1, 2, 4, 8, ... is nearly the sum of those before, but only twice the greatest.
-    for rows in (slice(min(len(column) - 1, _SAMPLE)), slice(-1)):
-        others = as_floats(column[rows], name)
-        if not abs(last) > 2 * np.fmax.reduce(np.abs(others)):
+def ends_in_total(column: Column, total: float | None = None) -> bool:
+    """Return whether the last number is the sum of the others, and lies beyond them.
+
+    With the `total` of a whole column, `column` may be a sample that includes its extremes.
+    """
+    last = as_floats(column[-1:], "")[0]
+    # The nearest rows rule out most columns, sorted ones included.
+    for rows in (slice(-_SAMPLE, -1), slice(-1)):
+        others = as_floats(column[rows], "")
+        largest = np.fmax.reduce(np.abs(others), initial=0)
+        if not abs(last) > 1.01 * largest:
             return False
-    return math.isclose(np.nansum(others), last, rel_tol=1e-3)
+    # Each of 1, 2, 4, 8, ... is nearly the sum of those before it, as 3 is after 0, 1, 2.
+    if np.count_nonzero(np.abs(others) > 0) < 3 or last == 2 * others[-1] == 4 * others[-2]:
+        return False
+    return math.isclose(np.nansum(others) if total is None else total - last, last, rel_tol=1e-3)
 
 
 def check_outside_factors(points: Points, factors: Sequence[Factor], names: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Formulas mean what they say beside missing values, quoted names and untidy tables."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -89,10 +90,10 @@ def test_quoted_names_are_not_syntax(data, name):
     assert_allclose(res.fittedvalues, ks.quantreg("y ~ x", data, span=0.5).fit().fittedvalues)
 
 
-@pytest.mark.parametrize("twin", ["A", "a.", "\uff41"])
+@pytest.mark.parametrize("twin", ["A", "a.", "\uff41", "a\u200b"])
 @pytest.mark.parametrize("formula", ["y ~ lo(x, g)", "y ~ lo(x) + C(g)", "y ~ lo(x) | g"])
 def test_levels_that_are_nearly_the_same_are_named(data, formula, twin):
-    with pytest.warns(ks.KernstatWarning, match=f"'{twin}'.*only in case"):
+    with pytest.warns(ks.KernstatWarning, match=f"{re.escape(repr(twin))}.*only in case"):
         ks.gam(formula, data.assign(g=data.g.replace("b", twin)))
 
 
@@ -104,6 +105,13 @@ def test_a_row_of_totals_is_named(data):
         ks.locpoly("y ~ t", data)
     ks.locpoly("y ~ t", data, subset=data.index != "Total")
     ks.LocalPolynomial(np.arange(15.0), 2.0 ** np.arange(15))
+    ks.LocalPolynomial([2.0, 1, 5, 3], np.arange(4), degree=0)
+
+
+def test_a_total_is_named_where_one_row_holds_most_of_it():
+    y = np.r_[np.arange(20.0), 900]
+    with pytest.warns(ks.KernstatWarning, match="sum of the others in 'y'"):
+        ks.LocalPolynomial(np.r_[y, y.sum()], np.arange(22))
 
 
 @pytest.mark.parametrize("term", ["z.shift(1)", "I(z - z.mean())"])

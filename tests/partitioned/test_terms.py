@@ -83,3 +83,14 @@ def test_the_order_of_the_rows_may_change_between_passes():
 def test_quantiles_are_refused_where_a_partition_is_all_ties():
     with pytest.raises(ks.UnsupportedError, match="other rows"):
         ks.gam("y ~ lo(x) + pd.qcut(times, 2)", split(rows().sort_values("times"), 9))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_of_totals_is_named():
+    data = rows()[["cost", "x", "times"]]
+    data.loc[N] = data.sum()
+    data = data.assign(real=data.index < N)
+    with pytest.warns(ks.KernstatWarning, match=f"row {N}.*'cost', 'x', 'times'"):
+        ks.locpoly("cost ~ x", split(data, 7), weights="times")
+    ks.locpoly("cost ~ x", split(data, 7), subset="real")
+    ks.locpoly("cost ~ x", split(data[:N], 7))

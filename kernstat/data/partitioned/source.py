@@ -68,6 +68,7 @@ class Source:
             return Table(self.collected())
         if not len(survey.rows):
             no_rows(*survey.tally[:3].tolist())
+        survey.warn_of_totals()
         for term in terms.computed():
             term.lessons = {s: d.like for (c, s), d in survey.taught.items() if c == term.code}
         if wrapped := [term for term in terms.computed() if term.wraps_state]:

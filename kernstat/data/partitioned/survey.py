@@ -15,6 +15,7 @@ import pandas as pd
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, combinations
+from kernstat.data.checks import ends_in_total, name_totals
 from kernstat.data.formula.context import reads_other_rows
 from kernstat.data.formula.expressions import Value
 from kernstat.data.formula.terms import Computed, Term, Terms, variables
@@ -119,6 +120,8 @@ class Survey:
         The values that each stateful transform was given, by its term's code and its slot.
     checksum : int
         That of the usable rows, which every pass must find again.
+    sums, last : Series, DataFrame
+        The sum of each numeric column over the rows given, and the last of those rows.
     crowded : frozenset of str
         The factors with too many levels.
     """
@@ -130,6 +133,8 @@ class Survey:
     tally: Array
     taught: dict[tuple[str, str], Distribution]
     checksum: int
+    sums: pd.Series
+    last: pd.DataFrame
     crowded: frozenset[str] = frozenset()
 
     @classmethod
@@ -153,10 +158,9 @@ class Survey:
         used = inputs.rows.only(complete)
         made = used.n_missing - inputs.rows.n_missing
         tally = np.array([len(part), used.n_missing, used.n_zero_weight, made, len(used)])
+        whole = checksum(inputs), _column_sums(part), part.iloc[-1:].copy()
         if not len(used):
-            return cls(
-                reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {}, checksum(inputs)
-            )
+            return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {}, *whole)
         given = {key: cut(each, complete) for key, each in given.items()}
         hashes = _hashes([cut(column, complete) for column in _columns(inputs)])
         sample = _Sample(hashes, None if copies is None else used.within(copies))
@@ -176,14 +180,22 @@ class Survey:
         chosen, counts, shares = sample.chosen()
         rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
         taught = {key: Distribution.of(each) for key, each in given.items()}
-        return cls(
-            reading, rows, counts, shares, tally, taught, checksum(inputs), frozenset(crowded)
-        )
+        return cls(reading, rows, counts, shares, tally, taught, *whole, frozenset(crowded))
 
     @property
     def nobs(self) -> int:
         """The number of rows in use."""
         return int(self.tally[4])
+
+    def warn_of_totals(self) -> None:
+        """Warn if the last row is in use, and in some column is the sum of the others."""
+
+        def holds_total(key: Any) -> bool:
+            x, last = (f[key].to_numpy(float, na_value=np.nan) for f in (self.rows, self.last))
+            return ends_in_total(np.r_[x[x != last], last], self.sums[key])
+
+        if len(self.reading.inputs(self.last).rows):
+            name_totals([str(k) for k in self.sums.index if holds_total(k)], self.last.index, 0)
 
     def __add__(self, other: Survey) -> Survey:
         from dask.dataframe.dispatch import concat
@@ -199,6 +211,8 @@ class Survey:
             tally=self.tally + other.tally,
             taught=self.taught | other.taught | shared,
             checksum=self.checksum + other.checksum,
+            sums=self.sums.add(other.sums, fill_value=0),
+            last=other.last if len(other.last) else self.last,
             crowded=merged.crowded | self.crowded | other.crowded,
         )
 
@@ -227,6 +241,13 @@ def checksum(inputs: Inputs) -> int:
         total *= np.uint32(0x9E3779B9)
         total ^= total >> np.uint32(15)
     return int(total.sum(dtype=np.uint64))
+
+
+def _column_sums(part: pd.DataFrame) -> pd.Series:
+    numeric = ((key, column) for key, column in part.items() if column.dtype.kind in "fiu")
+    with np.errstate(all="ignore"):  # Rows outside the subset may be infinite.
+        sums = {key: np.nansum(c.to_numpy(float, na_value=np.nan)) for key, c in numeric}
+    return pd.Series(sums, dtype=float)
 
 
 def _columns(inputs: Inputs) -> list[Any]:

@@ -87,18 +87,20 @@ def check_spelling(levels: Sequence[Any], name: str) -> None:
 
 
 def warn_of_twins(levels: Sequence[Any], name: str) -> None:
-    """Warn of levels that differ only in case, in width or by a final full stop."""
+    """Warn of levels that differ only in case, width, invisible characters or a final stop."""
     alike: dict[str, list[str]] = {}
     for level in (level for level in levels if isinstance(level, str)):
-        key = unicodedata.normalize("NFKC", level).casefold().strip().rstrip(".。")
-        alike.setdefault(key, []).append(level)
+        key = unicodedata.normalize("NFKC", level).casefold()
+        key = key if key.isprintable() else "".join(filter(str.isprintable, key))
+        alike.setdefault(key.strip().rstrip(".。"), []).append(level)
     twins = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
     if twins:
         more = f" (and {len(twins) - 3} more such sets)" if twins[3:] else ""
         warn(
             f"{name!r} has the levels {'; '.join(twins[:3])}{more}, which differ only in case, "
-            "width or a final full stop, and are kept apart. If they are the same, merge them "
-            "with .str.normalize('NFKC').str.casefold().str.rstrip('.').",
+            "width, invisible characters or a final full stop, and are kept apart. If they are "
+            "the same, merge them with .replace, or with "
+            ".str.normalize('NFKC').str.casefold().str.rstrip('.').",
             KernstatWarning,
         )
 
