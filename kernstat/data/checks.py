@@ -1,4 +1,4 @@
-"""Refuse predictors whose effects cannot be told apart, and warn of rows that are no data."""
+"""Refuse predictors whose effects cannot be told apart, and warn of a row of totals."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def check_varies(x: Array, name: str) -> None:
 
 
 def check_levels(factor: Factor, nrows: int) -> None:
-    """Refuse a factor that has nothing to compare."""
+    """Refuse a factor with one level."""
     if len(factor.levels) < 2:
         raise ValueError(
             f"{factor.name!r} has only the level {factor.levels[0]!r} in the {nrows} row(s) "
@@ -59,7 +59,7 @@ def check_distinct(factors: Sequence[Factor], codes: Array) -> None:
 def check_outside_smooth(terms: Terms, values: dict[Term, Value], raw: dict[str, Column]) -> None:
     """Refuse a linear term that is a smooth function of the smooth's own predictors.
 
-    Factors, such as the seasons of a date, are what a smooth cannot follow, so they pass.
+    Factors, such as the seasons of a date, are not smooth functions, so they are allowed.
     """
     inside = {term.variables[0] for term in terms.smooth if len(term.variables) == 1}
     names = {term.name for term in terms.smooth}
@@ -73,7 +73,7 @@ def check_outside_smooth(terms: Terms, values: dict[Term, Value], raw: dict[str,
 
 def check_no_step(column: Array, name: str, x: Array, predictor: str) -> None:
     """Refuse a linear term that is one step in a smooth's predictor, however it was made."""
-    # Most columns show in a few rows that they are no step.
+    # A subsample rules out most columns cheaply.
     for rows in (slice(None, None, len(x) // _SAMPLE + 1), slice(None)):
         first = column[rows] == column[0]
         one, other, rest = x[rows][first], x[rows][~first], column[rows][~first]

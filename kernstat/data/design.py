@@ -62,7 +62,10 @@ def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Colum
     if terms.formula is None:
         coding = Coding(variables)
     else:
-        coding = FormulaCoding(terms.linear, terms.smooth, variables, values, encoded)
+        contrasts = {term: values[term].contrast for term in variables}
+        coding = FormulaCoding(
+            terms, variables, contrasts, {t: e.shape[1:] for t, e in encoded.items()}
+        )
     return coding, coding.matrix(encoded)
 
 

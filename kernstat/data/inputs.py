@@ -116,7 +116,7 @@ class Inputs:
         """Return the inputs that `to_state` stored."""
 
         def read(key: str) -> Any:
-            # Unpacking what was not packed would let a file hide a tag from all but its copies.
+            # Only labels are packed. A tag unpacked elsewhere could escape the check of trust.
             return unpack(state[key], state["functions"]) if key == "labels" else copy(state[key])
 
         def read_named(key: str) -> dict[str, Any]:
@@ -164,7 +164,7 @@ def gather(
     subset: Any,
     take: Callable[[Column, Array | None], Column] = take,
 ) -> Inputs:
-    """Return the usable rows of every column; as a copy, unless another way is given to `take`."""
+    """Return the usable rows of every column, as `take` extracts them: by default, a copy."""
     rows = select(table, subset, options)
     rows = rows.only(
         complete_rows([*required(terms.all(), columns), *options.items()], rows, missing)

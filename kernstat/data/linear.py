@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.common.columns import Block, Columns
 from kernstat.data.factor import Factor, contrast_names
-from kernstat.data.formula.expressions import Value
-from kernstat.data.formula.terms import Term, parts
+from kernstat.data.formula.terms import Term, Terms
 from kernstat.data.numeric import Numeric
 
 
@@ -63,31 +61,32 @@ class Coding:
 class FormulaCoding(Coding):
     """patsy's coding, order and names, for terms that are already evaluated.
 
-    The terms in `implied` are in the model without having columns here. They decide how
-    interactions are coded: beside a smooth of x, x:C(g) has no slope for the first level.
+    The smooth's predictors have no columns here, but decide how interactions are coded: beside a
+    smooth of x, x:C(g) has no slope for the first level. `shapes` has that of each term in one row.
     """
 
     def __init__(
         self,
-        products: list[tuple[Term, ...]],
-        implied: list[Term],
+        terms: Terms,
         variables: dict[Term, Numeric | Factor],
-        values: dict[Term, Value],
-        encoded: dict[Term, Array],
+        contrasts: dict[Term, Any],
+        shapes: dict[Term, Sequence[int]],
     ) -> None:
         import patsy.builtins
 
         super().__init__({})
-        self.variables = variables
-        shared = [(term,) for term in implied if term in variables and (term,) not in products]
+        self.variables, products = variables, terms.linear
+        shared = [(term,) for term in terms.smooth if term in variables and (term,) not in products]
         described = {
             product: patsy.Term([patsy.LookupFactor(term.code) for term in product])
             for product in [(), *shared, *products]
         }
-        sample = self._data({term: encoded[term][:1] for term in variables})
-        for term in parts(products):
-            if values[term].contrast is not None:
-                sample[term.code] = patsy.builtins.C(sample[term.code], values[term].contrast)
+        sample = {
+            term.code: patsy.builtins.C(variable.decode([0]), contrasts.get(term))
+            if isinstance(variable, Factor)
+            else np.zeros((1, *shapes[term]))
+            for term, variable in variables.items()
+        }
         info = _design_info(list(described.values()), sample)
         wanted = [described[product] for product in products]
         self._products: list[Any] = []
@@ -95,14 +94,6 @@ class FormulaCoding(Coding):
             if term in wanted:
                 self._add(term.name(), info.column_names[where])
                 self._products += info.term_codings[term]
-
-    def _data(self, encoded: dict[Term, Array]) -> dict[str, Any]:
-        return {
-            term.code: variable.decode(encoded[term])
-            if isinstance(variable, Factor)
-            else encoded[term]
-            for term, variable in self.variables.items()
-        }
 
     def _blocks(self, encoded: dict[Term, Array]) -> Iterator[Block]:
         by_code, start = {term.code: values for term, values in encoded.items()}, 0
@@ -145,7 +136,7 @@ def _times(one: Block, other: Block, stride: int) -> Block:
     return Block(np.add.outer(stride * other.places, one.places).ravel(), codes, values)
 
 
-def _design_info(terms: list[Any], sample: dict[str, pd.Categorical | Array]) -> Any:
+def _design_info(terms: list[Any], sample: dict[str, Any]) -> Any:
     import patsy
 
     try:

@@ -191,7 +191,7 @@ def from_days(days: Array, origin: int, model: Column) -> pd.Index:
     absent = ~np.isfinite(days)
     seconds = np.where(absent, 0.0, days) * DAY
     whole = np.floor(seconds)
-    # Digits below the rounding error of the days would turn midnight into 23:59:59.9999998.
+    # Round off the floating-point error, which would turn midnight into 23:59:59.9999998.
     noise = 4 * np.spacing(np.abs(seconds).max(initial=0.0)) * _TICKS[unit]
     step = 10 ** math.ceil(math.log10(max(noise, 1)))
     ticks = np.rint((seconds - whole) * _TICKS[unit] / step).astype(np.int64) * step

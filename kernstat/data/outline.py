@@ -10,7 +10,7 @@ import numpy as np
 from kernstat.data.dataset import Dataset
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
-from kernstat.data.formula.expressions import Value, expression
+from kernstat.data.formula.expressions import expression
 from kernstat.data.formula.terms import Term
 from kernstat.data.inputs import Inputs
 from kernstat.data.linear import Coding, FormulaCoding
@@ -56,21 +56,11 @@ def from_outline(state: dict[str, Any]) -> Dataset:
 
 
 def _coding(inputs: Inputs, variables: dict[Term, Any], widths: dict[str, list[int]]) -> Coding:
-    terms = inputs.terms
-    if terms.formula is None:
+    if inputs.terms.formula is None:
         return Coding(variables)
-    # The coding needs only each factor's contrast, and a row of the right shape.
-    values = {
-        term: term.evaluate(inputs.raw)
-        if "C" in expression(term.code).calls.values()
-        else Value(np.empty(0))
-        for term in variables
-    }
-    row = {
-        term: np.zeros((1, *widths[term.code]), np.intp if isinstance(v, Factor) else float)
-        for term, v in variables.items()
-    }
-    return FormulaCoding(terms.linear, terms.smooth, variables, values, row)
+    marked = (term for term in variables if "C" in expression(term.code).calls.values())
+    contrasts = {term: term.evaluate(inputs.raw).contrast for term in marked}
+    return FormulaCoding(inputs.terms, variables, contrasts, {t: widths[t.code] for t in variables})
 
 
 def _pack_state(state: dict[str, dict[str, Any]]) -> Any:

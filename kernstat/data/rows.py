@@ -72,7 +72,7 @@ class RowsInUse:
 
 
 def no_rows(total: int, missing: int, weightless: int) -> NoReturn:
-    """Say what became of all the rows."""
+    """Raise the error for no usable rows, with the number lost to each cause."""
     causes = {
         "have missing values": missing,
         "have weight 0": weightless,

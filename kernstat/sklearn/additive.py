@@ -36,7 +36,7 @@ _POWERS = {"gaussian": 0, "poisson": 1, "negativebinomial": 1, "gamma": 2}
 
 
 class _AdditiveEstimator(BaseEstimator):
-    """What the regressor and the classifier share: their terms, and a fit that always answers."""
+    """What the regressor and the classifier share: their terms, and the linear fallback."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ class _Record:
         self.state = state
 
     def _ignore(self, *items: Any) -> None:
-        """Only a call that is refused later can be given items."""
+        """Ignore items that the pickle adds: no call that `_call` allows takes any."""
 
     __setitem__ = append = __call__ = _ignore
 

@@ -67,7 +67,7 @@ def decode(node: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
 
 
 def _is_flat(items: list[Any]) -> bool:
-    """A million row labels must not be visited one at a time."""
+    """Return whether all items are JSON atoms, so that long lists need no recursion."""
     return set(map(type, items)) <= _ATOMS
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,14 +29,14 @@ from kernstat.exceptions import unsupported
 
 @dataclass(eq=False)
 class Source:
-    """A Dask frame, which `from_formula` takes in place of a table and has surveyed.
+    """A Dask frame, which `from_formula` takes in place of a table, and its survey.
 
     Attributes
     ----------
     frame : Dask DataFrame
         The user's, with any options that came as Series.
     most_axes : (int, str, str)
-        The most numeric variables of a smooth; what to call one with more, and what to do.
+        The limit on the numeric variables of a smooth, and the cause and cure for its error.
     """
 
     frame: Any
@@ -83,7 +84,7 @@ class Source:
         return Table(self.survey.rows)
 
     def check(self) -> None:
-        """Refuse what only all the rows could show."""
+        """Refuse factors that have too many levels in the whole frame."""
         for name in sorted(self.survey.crowded):
             unsupported(
                 f"{name}, with over {sizes.MAX_PARTITIONED_LEVELS:,} levels,", "Merge the rare ones"
@@ -121,8 +122,7 @@ class Source:
 
     def with_columns(self, values: Sequence[Any], role: str) -> tuple[Source, list[str]]:
         """Return a source that has some columns, given by name or as Series, and their names."""
-        other, names = replace(self), []
-        other.reading, other.survey = self.reading, self.survey
+        other, names = copy.copy(self), []
         for value in values:
             other.frame, name = frames.with_column(other.frame, value, role)
             frames.Header(other.frame).option(name, role)
@@ -184,7 +184,7 @@ class Rows:
             frame, offsets[role] = frames.with_column(frame, value, role)
             given = reader.reading.options.get(role) if value is None else offsets[role]
             names += [given] if isinstance(given, str) else []
-        # Its header meets the same checks as a table would.
+        # Check the columns now, on the empty header, since the result is lazy.
         reader.data.encode(frame._meta, **offsets)
         predictors = reader.data.terms.predictors()
         names += [*variables(predictors), *(term.name for term in predictors)]

@@ -62,7 +62,7 @@ class Reading:
 
     @property
     def policy(self) -> str:
-        """What to do with missing values, of which one partition may have nothing else."""
+        """The `missing` of `complete_rows`; a partition may be missing in every row."""
         return "raise" if self.missing == "raise" else "keep"
 
     def inputs(self, part: pd.DataFrame) -> Inputs:
@@ -147,7 +147,7 @@ class Survey:
                 return term.evaluate(raw)
             value, arguments = term.peek(raw)
             given.update({(term.code, slot): each for slot, each in arguments.items()})
-            # A function of the untransformed values says nothing of which rows are valid.
+            # Until its transforms have learnt, such a term may be NaN in rows that are valid.
             return (
                 Value(next(iter(arguments.values()))) if term.wraps_state and arguments else value
             )
@@ -165,7 +165,7 @@ class Survey:
         hashes = _hashes([cut(column, complete) for column in _columns(inputs)])
         sample = _Sample(hashes, None if copies is None else used.within(copies))
         response, crowded = values.get(reading.terms.response), set()  # type: ignore[arg-type]
-        # A level's rare events must be there too, or the sample would show separation.
+        # Stratify by the response too, or a level with rare events would look separated.
         events = 0 if response is None or not is_number(response.column) else response.column > 0
         for name, levels in _strata(reading.terms, values):
             if levels.max() < sizes.MAX_PARTITIONED_LEVELS:
