@@ -131,7 +131,7 @@ MAX_JUMP_COVARIATES = 100
 # Engines
 
 # Past so many pairs of a point and a row, a surface is worth compiling; a curve, past HUGE_ROWS.
-PLAIN_PAIRS = 3000**2
+PLAIN_PAIRS = 5000**2
 # Up to so many levels of the smaller absorbed factors are solved directly, in about a second.
 DENSE_LEVELS = 1500
 # From so many linear columns, their products are quicker as blocks than row by row.
