@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from kernstat.common.parallel import get_num_threads, set_num_threads
 from kernstat.density.model import KernelDensity
-from kernstat.density.partitioned_results import CompactDensity, PartitionedDensity
+from kernstat.density.partitioned import PartitionedDensity
 from kernstat.density.prediction import DensityPrediction
-from kernstat.density.results import KernelDensityResults
+from kernstat.density.results import CompactDensity, KernelDensityResults
 from kernstat.discontinuity.model import RegressionDiscontinuity
 from kernstat.discontinuity.partitioned import PartitionedDiscontinuity
 from kernstat.discontinuity.results import CompactDiscontinuity, DiscontinuityResults

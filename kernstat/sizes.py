@@ -121,8 +121,8 @@ CLUSTER_TABLE = 3000, 16_384, 4_000_000
 # The clusters' scores for one smooth are kept at so many knots, or more if its window needs them.
 SCORE_KNOTS = 40
 # A density keeps so many distinct values as they are, and past that takes as many cells: for each
-# level, and for all of them. Its cells' rows are spread over so many nodes in all.
-LEVEL_VALUES, ALL_VALUES, DENSITY_NODES = range(512, 16_385), 1 << 17, 1 << 18
+# level, and for all of them.
+LEVEL_VALUES, ALL_VALUES = (512, 16_384), 1 << 17
 # Each side of a cutoff has as many cells, within a range, as hold so many products of its columns,
 # which are dense in the covariates. So many of its nearest scores show how rows are tied.
 JUMP_CELLS, JUMP_PRODUCTS, JUMP_SCORES = (600, 6000), 1 << 21, 8192

@@ -14,9 +14,9 @@ from numpy.polynomial.hermite_e import hermeval
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, effective_count
 from kernstat.density.plain import Density, shares_of
-from kernstat.density.sample import Counted, effective_rows
+from kernstat.density.tally import Tally
 from kernstat.exceptions import SelectionWarning, warn
-from kernstat.smoothers.kernels import amse_bandwidth, get_kernel
+from kernstat.smoothers.kernels import Kernel, amse_bandwidth, get_kernel
 from kernstat.smoothers.order import sort_rows
 from kernstat.smoothers.partition import Partition
 
@@ -27,60 +27,54 @@ NARROWEST = 1 / 100
 MAX_BINS = 1 << 20
 
 
-def select_bandwidth(density: Density, selector: str, counted: Counted | None = None) -> Array:
-    """Return the bandwidth of each column that one of `SELECTORS` chooses."""
-    rows = counted.counts if counted else None
-    shares = density.shares * np.min([_heap_discount(x, rows) for x in density.x.T], axis=0)
-    shares = shares_of(shares, len(shares))
-    total = counted.counts.sum() if counted and not counted.stretch else len(shares)
-    margins = [Margin.of(x, shares, total) for x in density.x.T]
-    nobs, count = effective_rows(shares, counted), len(margins)
-    widths = np.array([margin.scale for margin in margins]) * normal_reference(nobs, count)
-    steps = np.array([margin.step for margin in margins])
+def select_bandwidth(tally: Tally, kernel: Kernel, selector: str) -> Array:
+    """Return the bandwidth that one of `SELECTORS` chooses for one variable."""
+    tally = tally.scaled(_heap_discount(tally.ties))
+    scale, step = _scale(tally), _step(tally)
+    h = normal_reference(tally.nobs, 1)
     if selector == "plugin":
-        widths = np.array([sheather_jones(margins[0], nobs)])
-    elif selector == "cv" and count == 1:
-        widths = np.array([least_squares_cv(margins[0], nobs)])
+        h = sheather_jones(tally, scale)
     elif selector == "cv":
+        h = least_squares_cv(tally, scale, step)
+    return _converted(np.array([h * scale]), np.array([step]), kernel)
+
+
+def select_bandwidths(density: Density, selector: str) -> Array:
+    """Return the bandwidth of each of several columns, by "rot" or "cv"."""
+    counted = (np.unique(x, return_inverse=True, return_counts=True) for x in density.x.T)
+    shares = density.shares * np.min([_heap_discount(n)[own] for _, own, n in counted], axis=0)
+    shares = shares_of(shares, len(shares))
+    margins = [Tally.of(x, shares) for x in density.x.T]
+    nobs, count = effective_count(shares), len(margins)
+    widths = np.array([_scale(margin) for margin in margins]) * normal_reference(nobs, count)
+    steps = np.array([_step(margin) for margin in margins])
+    if selector == "cv":
         pilot = replace(density, weights=shares, kernel=GAUSSIAN, bandwidth=widths)
         widths = likelihood_cv(pilot, steps / 2)
-    convert = amse_bandwidth(density.kernel, 0, 1.0, 1.0) / amse_bandwidth(GAUSSIAN, 0, 1.0, 1.0)
+    return _converted(widths, steps, density.kernel)
+
+
+def _converted(widths: Array, steps: Array, kernel: Kernel) -> Array:
+    """Return a Gaussian's bandwidths as those of another kernel."""
+    convert = amse_bandwidth(kernel, 0, 1.0, 1.0) / amse_bandwidth(GAUSSIAN, 0, 1.0, 1.0)
     # Any narrower, and the estimate would show the rounding of the data as a comb.
     return np.maximum(widths, steps / 2) * convert
 
 
-@dataclass(frozen=True, eq=False)
-class Margin:
-    """One variable on its own.
+def _scale(tally: Tally) -> float:
+    """Return the lesser of the standard deviation and that of a normal with the quartiles."""
+    values, mass = tally.values, shares_of(tally.mass, len(tally.values))
+    low, high = np.interp([0.25, 0.75], np.cumsum(mass) - mass / 2, values)
+    return min(math.sqrt(mass @ (values - mass @ values) ** 2), (high - low) / 1.349)
 
-    Attributes
-    ----------
-    values, mass : ndarray
-        Its distinct values in order, and their shares of the weight.
-    scale : float
-        The lesser of its standard deviation and that of a normal with its quartiles.
-    step : float
-        The unit that it was rounded to, or 0 if most rows are not tied.
-    """
 
-    values: Array
-    mass: Array
-    scale: float
-    step: float
-
-    @classmethod
-    def of(cls, x: Array, shares: Array, rows: float = 0) -> Margin:
-        """Measure a column, which may stand for more `rows`."""
-        values, place = np.unique(x, return_inverse=True)
-        mass, gaps = np.bincount(place, shares), np.diff(values)
-        sd = math.sqrt(mass @ (values - mass @ values) ** 2)
-        low, high = np.interp([0.25, 0.75], np.cumsum(mass) - mass / 2, values)
-        step = 0.0
-        if 2 * len(values) <= max(len(x), rows):
-            order = np.argsort(gaps)
-            held = np.cumsum(np.minimum(mass[1:], mass[:-1])[order])
-            step = gaps[order[np.searchsorted(held, held[-1] / 2)]]
-        return cls(values, mass, min(sd, (high - low) / 1.349), step)
+def _step(tally: Tally) -> float:
+    """Return the unit to which the values were rounded, or 0 if most rows are not tied."""
+    if tally.mass is None or tally.stretch or 2 * len(tally.values) > tally.rows.sum():
+        return 0.0
+    order = np.argsort(gaps := np.diff(tally.values))
+    held = np.cumsum(np.minimum(tally.mass[1:], tally.mass[:-1])[order])
+    return gaps[order[np.searchsorted(held, held[-1] / 2)]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,18 +85,23 @@ class Pairs:
     mass: Array
 
     @classmethod
-    def of(cls, margin: Margin, narrowest: float, widest: float) -> Pairs:
+    def of(cls, tally: Tally, scale: float, narrowest: float, widest: float) -> Pairs:
         """Bin finely enough for Gaussians with standard deviations in a range."""
         from scipy.fft import irfft, next_fast_len, rfft
 
         # Closing the gaps that no kernel spans keeps outliers from using up the bins.
-        gaps = np.minimum(np.diff(margin.values) / margin.scale, 10 * widest)
+        mass, cells = shares_of(tally.mass, len(tally.values)), tally.deviations
+        places = tally.values if cells is None else tally.ends
+        gaps = np.minimum(np.diff(places) / scale, 10 * widest)
         width = max(narrowest / 4, gaps.sum() / MAX_BINS)
-        fraction, left = np.modf(np.r_[0, np.cumsum(gaps)] / width)
-        bins = np.bincount(
-            np.r_[left, left + 1].astype(np.intp),
-            np.r_[margin.mass * (1 - fraction), margin.mass * fraction],
-        )
+        places = np.r_[0, np.cumsum(gaps)] / width
+        if cells is None:
+            fraction, left = np.modf(places)
+            shares = np.r_[mass * (1 - fraction), mass * fraction]
+            bins = np.bincount(np.r_[left, left + 1].astype(np.intp), shares)
+        else:
+            upto = np.repeat(np.r_[0, np.cumsum(mass)], 2)[1:-1]
+            bins = np.diff(np.interp(np.arange(-0.5, places[-1] + 1), places, upto))
         size = next_fast_len(2 * len(bins), real=True)
         mass = irfft(np.abs(rfft(bins, size)) ** 2, size)[: len(bins)]
         mass[1:] *= 2
@@ -116,13 +115,13 @@ class Pairs:
         return float(self.mass[:near] @ derivative) / h ** (order + 1)
 
 
-def sheather_jones(margin: Margin, nobs: float) -> float:
-    """Return Sheather and Jones' solve-the-equation bandwidth; of several roots, the widest."""
+def sheather_jones(tally: Tally, scale: float) -> float:
+    """Return Sheather and Jones' solve-the-equation bandwidth over the scale: the widest root."""
     from scipy.optimize import brentq
 
-    rule = normal_reference(nobs, 1)
+    rule = normal_reference(nobs := tally.nobs, 1)
     a, b = 1.24 * nobs ** (-1 / 7), 1.23 * nobs ** (-1 / 9)
-    pairs = Pairs.of(margin, rule * NARROWEST, 3 * b)
+    pairs = Pairs.of(tally, scale, rule * NARROWEST, 3 * b)
     pilot = 1.357 * (pairs.psi(4, a) / -pairs.psi(6, b)) ** (1 / 7)
 
     def excess(h: float) -> float:
@@ -132,16 +131,16 @@ def sheather_jones(margin: Margin, nobs: float) -> float:
     grid = np.geomspace(3 * rule, rule * NARROWEST, 30)
     root = next((j for j, h in enumerate(grid) if excess(h) < 0), -1)
     h = brentq(excess, grid[root], grid[root - 1], xtol=1e-14) if root > 0 else grid[root]
-    return h * margin.scale
+    return h
 
 
-def least_squares_cv(margin: Margin, nobs: float) -> float:
-    """Return the bandwidth with the lowest unbiased estimate of the integrated squared error."""
-    rule = normal_reference(nobs, 1)
-    # Below the rounding step, ties make the criterion fall without bound.
-    least = max(rule * NARROWEST, margin.step / margin.scale)
+def least_squares_cv(tally: Tally, scale: float, step: float) -> float:
+    """Return the bandwidth, over the scale, with the lowest estimated integrated squared error."""
+    rule = normal_reference(nobs := tally.nobs, 1)
+    pairs = Pairs.of(tally, scale, rule * NARROWEST, 2 * max(2 * rule, step / scale))
+    # Below the rounding step or the bins' width, ties make the criterion fall without bound.
+    least = max(rule * NARROWEST, step / scale, 4 * pairs.distance[1])
     grid = np.geomspace(least, max(2 * rule, least), 400)
-    pairs = Pairs.of(margin, rule * NARROWEST, 2 * grid[-1])
 
     def criterion(h: float) -> float:
         others = (nobs * pairs.psi(0, h) - GAUSSIAN.peak / h) / max(nobs - 1, 1)
@@ -154,7 +153,7 @@ def least_squares_cv(margin: Margin, nobs: float) -> float:
             "repeated. Use bandwidth='plugin', or set it yourself.",
             SelectionWarning,
         )
-    return grid[best] * margin.scale
+    return grid[best]
 
 
 def likelihood_cv(pilot: Density, least: Array) -> Array:
@@ -210,12 +209,10 @@ def normal_reference(nobs: float, count: int) -> float:
     return (4 / ((count + 2) * nobs)) ** (1 / (count + 4))
 
 
-def _heap_discount(x: Array, rows: Array | None) -> Array:
-    """Return a factor on each row's weight that cuts point masses down to their surroundings.
+def _heap_discount(counts: Array) -> Array:
+    """Return a factor on each value's weight that cuts point masses down to their surroundings.
 
     A point mass has no density, and would drive any bandwidth to 0.
     """
-    _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
-    counts = counts if rows is None else np.bincount(place, rows)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-    return np.minimum(tuning.HEAP * beside / counts, 1)[place]
+    return np.minimum(tuning.HEAP * beside / counts, 1)

@@ -117,6 +117,14 @@ class Univariate(Estimator):
     def tube_length(self, low: float, high: float) -> float:
         """Return the length of the path of l/‖l‖ between two values."""
 
+    def margin(self, columns: list[int]) -> Estimator:
+        """Return the density itself."""
+        return self
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Return random points."""
+        return self.ppf(rng.random(count))[:, None]
+
     @cached_property
     def _table(self) -> tuple[Array, Any, Array]:
         """The knots, the cubic through the density at them, and its integral up to each."""

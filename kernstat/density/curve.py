@@ -235,14 +235,6 @@ class Curve(Univariate):
             return replace(self, places=cells.centres, bandwidths=narrow)
         return replace(self, bandwidths=narrow)
 
-    def margin(self, columns: list[int]) -> Curve:
-        """Return the density itself."""
-        return self
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Return random points."""
-        return self.ppf(rng.random(count))[:, None]
-
     def knots(self) -> Array:
         """Return rising values that cover the density."""
         count = len(self._knots)
@@ -278,9 +270,13 @@ def _unrolled(sample: Sample, circle: tuple[float, float], turns: int) -> tuple[
     """Lay out the values of a circle on a line, with some more turns on each side."""
     period, count = circle[1] - circle[0], 2 * turns + 1
     values = (sample.values + period * np.arange(-turns, turns + 1)[:, None]).ravel()
-    mass = None if sample.mass is None else np.tile(sample.mass, count)
+    mass, deviations = (
+        v if v is None else np.tile(v, count) for v in (sample.mass, sample.deviations)
+    )
     reach = turns * period + sample.step / 2
-    unrolled = replace(sample, values=values, mass=mass, nobs=count * sample.nobs)
+    unrolled = replace(
+        sample, values=values, mass=mass, deviations=deviations, nobs=count * sample.nobs
+    )
     return unrolled, Axis(
         circle[0] - reach, circle[1] + reach - sample.step * (sample.values[0] == circle[0])
     )

@@ -54,70 +54,15 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Joint(Estimator):
-    """A mixture of tilted normal kernels, on the variables or on their normal scores.
-
-    The scores come from each variable's own density, and so carry its edges, tails and modes.
-
-    Attributes
-    ----------
-    rows, weights : ndarray
-        The rows and their weights.
-    curves : list of Curve
-        The density of each variable.
-    scored : bool
-        Whether the kernel is on the normal scores.
-    kernel : ndarray
-        Its covariance matrix.
-    """
+class Units:
+    """The rows, their weights and the density of each variable, which all kernels share."""
 
     rows: Array
     weights: Array | None
     curves: list[Curve]
-    scored: bool
-    kernel: Array
-
-    @classmethod
-    def chosen(cls, rows: Array, weights: Array | None, curves: list[Curve]) -> Joint:
-        """Return the density on the scale, and with the kernel, that cross-validate best."""
-        edged = any(
-            traits.atoms or (np.isfinite(traits.support) & ~np.array(traits.logged)).any()
-            for (traits,) in (curve.traits for curve in curves)
-        )
-        units, found = cls(rows, weights, curves, False, np.eye(len(curves)))._units, []
-        some = search_rows(*units)
-        x, shares = units[0][some], shares_of(units[1][some], len(some))
-        rate = normal_reference(effective_count(units[1]), len(curves))
-        rate /= normal_reference(effective_count(shares), len(curves))
-        for scored in (True,) if edged else (False, True):
-            z = _scores(curves, x) if scored else x
-            kernel, score = _cross_validated(z, shares)
-            if scored:
-                margins = sum(curve.criterion for curve in curves)
-                score += shares @ (z * z + np.log(2 * np.pi)).sum(axis=1) / 2 - margins / 2
-            found.append((score, scored, kernel * rate**2))
-        return cls(rows, weights, curves, *max(found, key=lambda each: each[0])[1:])
-
-    @property
-    def window(self) -> dict[str, Any]:
-        """All that was chosen, as plain data."""
-        margins = [curve.window for curve in self.curves]
-        return {"margins": margins, "scored": self.scored, "kernel": self.kernel}
-
-    @property
-    def traits(self) -> list[Traits]:
-        """What is allowed for in each variable."""
-        found = [curve.traits[0] for curve in self.curves]
-        return found if self.scored else [Traits(step=t.step, copies=t.copies) for t in found]
-
-    @property
-    def widths(self) -> Array:
-        """The kernel's standard deviation along each variable, near the middle of the rows."""
-        spreads = [curve.histogram.sample.spread if self.scored else 1 for curve in self.curves]
-        return np.sqrt(np.diag(self.kernel)) * spreads
 
     @cached_property
-    def _units(self) -> tuple[Array, Array]:
+    def independent(self) -> tuple[Array, Array]:
         """The independent rows and their shares, with rounded values spread over their steps."""
         x, shares = self.rows, shares_of(self.weights, len(self.rows))
         samples = [curve.histogram.sample for curve in self.curves]
@@ -138,25 +83,87 @@ class Joint(Estimator):
         spread = np.where((spread < low) | (spread > high), 2 * x - spread, spread)
         return spread, order.sort(shares)
 
-    def _scale(self, x: Array) -> Array:
-        return _scores(self.curves, x) if self.scored else x
-
     @cached_property
-    def _scaled(self) -> Array:
-        return self._scale(self._units[0])
+    def scores(self) -> Array:
+        """The normal scores of the independent rows."""
+        return _scores(self.curves, self.independent[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Joint(Estimator):
+    """A mixture of tilted normal kernels, on the variables or on their normal scores.
+
+    The scores come from each variable's own density, and so carry its edges, tails and modes.
+
+    Attributes
+    ----------
+    units : Units
+        The rows.
+    scored : bool
+        Whether the kernel is on the normal scores.
+    kernel : ndarray
+        Its covariance matrix.
+    """
+
+    units: Units
+    scored: bool
+    kernel: Array
+
+    @classmethod
+    def chosen(cls, rows: Units) -> Joint:
+        """Return the density on the scale, and with the kernel, that cross-validate best."""
+        curves, units, found = rows.curves, rows.independent, []
+        edged = any(
+            traits.atoms or (np.isfinite(traits.support) & ~np.array(traits.logged)).any()
+            for (traits,) in (curve.traits for curve in curves)
+        )
+        some = search_rows(*units)
+        x, shares = units[0][some], shares_of(units[1][some], len(some))
+        rate = normal_reference(effective_count(units[1]), len(curves))
+        rate /= normal_reference(effective_count(shares), len(curves))
+        for scored in (True,) if edged else (False, True):
+            z = _scores(curves, x) if scored else x
+            kernel, score = _cross_validated(z, shares)
+            if scored:
+                margins = sum(curve.criterion for curve in curves)
+                score += shares @ (z * z + np.log(2 * np.pi)).sum(axis=1) / 2 - margins / 2
+            found.append((score, scored, kernel * rate**2))
+        return cls(rows, *max(found, key=lambda each: each[0])[1:])
+
+    @property
+    def window(self) -> dict[str, Any]:
+        """All that was chosen, as plain data."""
+        margins = [curve.window for curve in self.units.curves]
+        return {"margins": margins, "scored": self.scored, "kernel": self.kernel}
+
+    @property
+    def traits(self) -> list[Traits]:
+        """What is allowed for in each variable."""
+        found = [curve.traits[0] for curve in self.units.curves]
+        return found if self.scored else [Traits(step=t.step, copies=t.copies) for t in found]
+
+    @property
+    def widths(self) -> Array:
+        """The kernel's standard deviation along each variable, near the middle of the rows."""
+        spreads = [
+            curve.histogram.sample.spread if self.scored else 1 for curve in self.units.curves
+        ]
+        return np.sqrt(np.diag(self.kernel)) * spreads
 
     @cached_property
     def _mixture(self) -> tuple[Frame, Density]:
-        frame = Frame.of(self._scaled, shares := self._units[1], self.kernel)
-        centres, count = frame.shrunk(self._scaled), len(self.curves)
+        x, shares = self.units.independent
+        x = self.units.scores if self.scored else x
+        frame = Frame.of(x, shares, self.kernel)
+        centres, count = frame.shrunk(x), x.shape[1]
         pairs = sizes.ROUGH_DENSITY_PAIRS
         return frame, Density(centres, shares, GAUSSIAN, frame.widths, count, pairs)
 
     def _located(self, at: Array) -> tuple[Array, Array]:
         """Return the points' coordinates, and the density's factor for the change of scale."""
-        frame, z = self._mixture[0], self._scale(at)
+        frame, z = self._mixture[0], _scores(self.units.curves, at) if self.scored else at
         factor = np.full(len(at), abs(np.linalg.det(frame.basis)))
-        for j, curve in enumerate(self.curves if self.scored else ()):
+        for j, curve in enumerate(self.units.curves if self.scored else ()):
             factor *= curve.pdf(at[:, j, None]) / GAUSSIAN(z[:, j])
         return frame.coordinates(z), factor
 
@@ -170,10 +177,10 @@ class Joint(Estimator):
         coordinates, factor = self._located(at)
         value, variance, dispersion, tail = self._mixture[1].estimate(coordinates)
         # Wide kernels leave the error of the estimated mean and covariance, and of any scores.
-        squares, nobs = (coordinates**2).sum(axis=1), effective_count(self._units[1])
+        squares, nobs = (coordinates**2).sum(axis=1), effective_count(self._mixture[1].shares)
         fitted = np.minimum((squares**2 + at.shape[1]) / 2, 50) / nobs
         relative = fitted * np.mean(self._mixture[0].widths ** 2)
-        for j, curve in enumerate(self.curves if self.scored else ()):
+        for j, curve in enumerate(self.units.curves if self.scored else ()):
             own = curve.estimate(at[:, j, None])
             relative += np.minimum(own.variance / (own.value**2 + 1e-300), 1)
         variance = (variance + value**2 * relative) * factor**2
@@ -183,13 +190,11 @@ class Joint(Estimator):
         """Return the density with a narrower kernel, on which intervals are built."""
         frame = self._mixture[0]
         back = np.linalg.inv(frame.basis) * (frame.widths[:, None] * tuning.UNDERSMOOTHING)
-        narrow = replace(self, kernel=back.T @ back)
-        vars(narrow).update(_units=self._units, _scaled=self._scaled)
-        return narrow
+        return replace(self, kernel=back.T @ back)
 
     def margin(self, columns: list[int]) -> Estimator:
         """Return the density of one column, or of all."""
-        return self.curves[columns[0]] if len(columns) == 1 else self
+        return self.units.curves[columns[0]] if len(columns) == 1 else self
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return random points."""
@@ -197,7 +202,7 @@ class Joint(Estimator):
         z = mixture.draw(rng, count) @ np.linalg.inv(frame.basis) + frame.centre
         if not self.scored:
             return z
-        pairs = zip(self.curves, special.ndtr(z.T), strict=True)
+        pairs = zip(self.units.curves, special.ndtr(z.T), strict=True)
         return np.column_stack([curve.ppf(shares) for curve, shares in pairs])
 
 

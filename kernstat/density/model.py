@@ -17,10 +17,9 @@ from kernstat.data.formula.syntax import parse
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
 from kernstat.density.bandwidths import SELECTORS
-from kernstat.density.partitioned_model import density_model
-from kernstat.density.results import KernelDensityResults, grouped_rows
-from kernstat.density.specification import DensitySpecification
-from kernstat.density.support import read_bounds, read_circle
+from kernstat.density.partitioned import density_model
+from kernstat.density.results import KernelDensityResults, fit_in_memory
+from kernstat.density.specification import DensitySpecification, read_bounds, read_circle
 from kernstat.regression.options import MAX_PREDICTORS, check_size, is_duration, read_bandwidth
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.smoothers.partition import group_rows
@@ -178,9 +177,7 @@ class KernelDensity(Stored):
         KernelDensityResults
         """
         reject_unknown(others, ("bias_correction",), "keyword of fit()")
-        bias_correction = flag("bias_correction", bias_correction)
-        densities = [self.specification.choose(*rows) for rows in grouped_rows(self.data)]
-        return KernelDensityResults(self, densities, bias_correction)
+        return fit_in_memory(self, flag("bias_correction", bias_correction))
 
     def _to_state(self) -> dict[str, Any]:
         specification = self.specification
@@ -199,7 +196,7 @@ class KernelDensity(Stored):
         model = cls.__new__(cls)
         model.data, model.formula = Dataset.from_state(state["data"]), state["formula"]
         model.kernel, count = get_kernel(state["kernel"]), len(model.data.numeric)
-        bounds = read_bounds(model.data, None) if state["bounds"] is None else state["bounds"]
+        bounds = np.broadcast_to(state["bounds"], (count, 2)).copy()
         model.specification = DensitySpecification(
             count - state["given"], model.kernel, state["bandwidth"], bounds, state["circle"]
         )

@@ -11,6 +11,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.density.base import DensityEstimate, Traits, Univariate
+from kernstat.density.tally import Tally
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.kernels import KERNELS, Kernel
@@ -39,7 +40,9 @@ class Density(Univariate):
     exact_pairs : float
         Past so many pairs of a point and a row, a joint Gaussian density is computed on cells.
     worth : ndarray or float
-        With one column, the number of rows of equal weight for which each stands.
+        With one column, the number of rows of equal weight that each value has.
+    cells : Tally or None
+        For the uniform kernel, any cells, which are cut where its windows end.
     """
 
     x: Array
@@ -49,6 +52,22 @@ class Density(Univariate):
     dimension: int
     exact_pairs: float = sizes.DENSITY_PAIRS
     worth: Array | float = 1.0
+    cells: Tally | None = None
+
+    @classmethod
+    def of(cls, tally: Tally, kernel: Kernel, bandwidth: Array) -> Density:
+        """Return the density of one variable."""
+        (x, mass, squares, _, deviations, _), cells = tally, None
+        if deviations is not None:
+            # Gauss' two-point rule integrates a continuous kernel over each cell.
+            x, cells = np.r_[x - deviations, x + deviations], tally if kernel.flat else None
+            mass, squares = (v if v is None else np.tile(v / 2, 2) for v in (mass, squares))
+        worth = 1.0 if mass is None or squares is None else mass * mass / squares
+        return cls(x[:, None], mass, kernel, bandwidth, 1, worth=worth, cells=cells)
+
+    def _cut_for(self, cells: Tally, at: Array) -> Density:
+        pieces = cells.split((at + self.bandwidth * [-1, 1]).ravel())
+        return Density.of(pieces._replace(deviations=None), self.kernel, self.bandwidth)
 
     @property
     def conditional(self) -> bool:
@@ -62,6 +81,8 @@ class Density(Univariate):
 
     def pdf(self, at: Array) -> Array:
         """Return the density; NaN where no row is near the values that it is conditional on."""
+        if self.cells:
+            return self._cut_for(self.cells, at).pdf(at)
         if self._is_large(at):
             return self._peak * _sums_on_cells(self.x, self.shares, self.bandwidth, at)
         joint, given = self._masses(at)
@@ -79,6 +100,8 @@ class Density(Univariate):
         The variance is f² Σ (l_i − m_i)², where l_i and m_i are the shares of row i in the kernel
         sums above and below the fraction.
         """
+        if self.cells:
+            return self._cut_for(self.cells, at).estimate(at)
         if self.conditional and self.kernel.compact:
             # The variance reads every row at every point.
             _check_pairs(len(at), len(self.x))

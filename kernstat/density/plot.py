@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.common.arrays import Array, commonest, order_statistics
+from kernstat.common.arrays import Array, order_statistics
+from kernstat.density.prediction import Level
 from kernstat.report import wording
 from kernstat.report.places import along
 from kernstat.report.plots.figures import (
@@ -21,126 +22,125 @@ from kernstat.report.plots.figures import (
 )
 from kernstat.report.plots.panels import MAX_GROUPS
 from kernstat.report.text import percent
-from kernstat.report.views import DensityView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def plot_density(views: list[DensityView], ax: Any, alpha: float, levels: Array) -> Figure:
+def plot_density(levels: list[Level], ax: Any, alpha: float, shares: Array) -> Figure:
     """Draw a density, or that of each level, in the way that suits its variables."""
-    first = views[0]
-    together = first.dimension == first.x.shape[1] <= 2
-    fig, panels = get_panels(1 if together else first.dimension, ax)
-    largest = commonest(np.repeat(np.arange(len(views)), [len(v.x) for v in views]), MAX_GROUPS)
-    views = [views[j] for j in largest]
-    if together and first.dimension == 2:
-        _draw_contours(panels[0], views, np.unique(levels)[::-1])
+    first = levels[0]
+    together = first.specification.dimension == first.x.shape[1] <= 2
+    fig, panels = get_panels(1 if together else first.specification.dimension, ax)
+    largest = np.argsort([-level.nobs for level in levels], kind="stable")[:MAX_GROUPS]
+    levels = [levels[j] for j in sorted(largest)]
+    if together and first.specification.dimension == 2:
+        _draw_contours(panels[0], levels, np.unique(shares)[::-1])
         return fig
     for column, panel in enumerate(panels):
         tops = [
-            _draw_curve(panel, view, alpha) if together else _draw_margin(panel, view, column)
-            for view in views
+            _draw_curve(panel, level, alpha) if together else _draw_margin(panel, level, column)
+            for level in levels
         ]
         _finish(panel, first, column, max(tops))
     return fig
 
 
-def _grid(view: DensityView, column: int, count: int) -> Array:
+def _grid(level: Level, column: int, count: int) -> Array:
     """Return values that cover the mass of one variable, without its far outliers."""
-    x, (start, stop) = view.x[:, column], view.traits[column][0]
+    x, own, traits = level.x[:, column], level.specification, level.density.traits[column]
     low, high = bulk_range(x, keep=order_statistics(x, [0.01, 0.99]))
-    reach = view.reach[column]
-    reach = (
-        min(reach, (high - low) / 12 + view.traits[column][2]) if view.selector == "auto" else reach
-    )
-    low, high = (
-        (start, stop) if view.periodic else (max(low - reach, start), min(high + reach, stop))
-    )
+    reach = margin = level.density.widths[column] * own.kernel.radius
+    if own.selector == "auto":
+        margin = min(reach, (high - low) / 12 + traits.step)
+    low, high = own.circle or np.clip([low - margin, high + margin], *traits.support)
     even = np.linspace(low, high, count)
     # Narrow peaks, as when the modes lie far apart, need points of their own.
     near = order_statistics(x[sample(len(x))], np.linspace(0, 1, count // 3))
-    near = near[:, None] + np.array([-1, 0, 1]) * view.reach[column]
-    fine = 8 * (even[1] - even[0]) > view.reach[column]
+    near = near[:, None] + np.array([-1, 0, 1]) * reach
+    fine = 8 * (even[1] - even[0]) > reach
     return np.union1d(even, np.clip(near, low, high)) if fine else even
 
 
-def _top(view: DensityView, column: int, grid: Array, heights: Array) -> float:
+def _top(level: Level, column: int, grid: Array, heights: Array) -> float:
     """Return how high the picture must reach; a point mass or a pole may run off its top."""
-    kept, atoms = np.isfinite(heights), view.traits[column][4]
+    kept, (_, logged, step, _, atoms) = np.isfinite(heights), level.density.traits[column]
     for place, _ in atoms:
-        kept &= np.abs(grid - place) > max(np.ptp(grid) / 50, view.traits[column][2])
-    if any(view.traits[column][1]):
+        kept &= np.abs(grid - place) > max(np.ptp(grid) / 50, step)
+    if any(logged):
         inner = np.abs(grid - np.mean(grid[[0, -1]])) < 0.495 * np.ptp(grid)
         kept &= heights <= 3 * heights[inner].max()
     return float(heights[kept].max(initial=0)) * (1.3 if atoms else 1.05)
 
 
-def _draw_curve(ax: Axes, view: DensityView, alpha: float) -> float:
-    (variable,) = view.data.numeric
-    grid = _grid(view, 0, 801)
-    table = view.pointwise(grid[:, None], alpha)
+def _draw_curve(ax: Axes, level: Level, alpha: float) -> float:
+    (variable,) = level.data.numeric
+    grid = _grid(level, 0, 801)
+    table = level.pointwise(grid[:, None], alpha)
     shown = axis_values(variable, grid)
-    (line,) = ax.plot(shown, table["mean"].to_numpy(), label=label(view.level or "Density"))
+    (line,) = ax.plot(shown, table["mean"].to_numpy(), label=label(level.name or "Density"))
     style: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "lw": 0}
-    name = None if view.level else label(f"{percent(1 - alpha)} pointwise interval")
+    name = None if level.name else label(f"{percent(1 - alpha)} pointwise interval")
     ax.fill_between(shown, table["mean_ci_lower"], table["mean_ci_upper"], label=name, **style)
-    if len(view.x) <= view.data.nobs <= 1000:
-        x = view.x[:, 0]
+    if len(level.x) <= level.data.nobs <= 1000:
+        x = level.x[:, 0]
         rug(ax, axis_values(variable, x[(x >= grid[0]) & (x <= grid[-1])]), line.get_color())
     upper = np.minimum(table["mean_ci_upper"].to_numpy(), 1.5 * table["mean"].max())
-    return _top(view, 0, grid, np.maximum(upper, table["mean"].to_numpy()))
+    return _top(level, 0, grid, np.maximum(upper, table["mean"].to_numpy()))
 
 
-def _draw_contours(ax: Axes, views: list[DensityView], levels: Array) -> None:
+def _draw_contours(ax: Axes, levels: list[Level], shares: Array) -> None:
     """Draw the contours that enclose some falling probabilities."""
-    numeric = views[0].data.numeric
-    for view in views:
-        axes = [_grid(view, column, 101) for column in range(2)]
+    numeric = levels[0].data.numeric
+    for level in levels:
+        axes = [_grid(level, column, 101) for column in range(2)]
         grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
-        surface = view.margin([0, 1])(grid).reshape(len(axes[1]), -1)
+        surface = level.density.margin([0, 1]).pdf(grid).reshape(len(axes[1]), -1)
         shown = [axis_values(*pair) for pair in zip(numeric, axes, strict=True)]
-        rows = zip(numeric, view.x[sample(len(view.x), 2000 // len(views))].T, strict=True)
+        rows = zip(numeric, level.x[sample(len(level.x), 2000 // len(levels))].T, strict=True)
         style: dict[str, Any] = {"ms": 4, "mew": 0, "alpha": 0.45, "scalex": False, "scaley": False}
         (dots,) = ax.plot(*(axis_values(*pair) for pair in rows), ".", **style)
-        dots.set_label(label(view.level) if view.level else None)
-        heights, first = np.unique(view.heights(levels), return_index=True)
+        dots.set_label(label(level.name) if level.name else None)
+        heights, first = np.unique(level.density.heights(shares), return_index=True)
         colour = dots.get_color()
-        for height in heights if len(views) == 1 else ():
+        for height in heights if len(levels) == 1 else ():
             ax.contourf(*shown, surface, [height, np.inf], colors=[colour], alpha=0.12)
         lines = ax.contour(*shown, surface, heights, colors=[colour], linewidths=1)
-        names = {h: label(percent(p)) for h, p in zip(heights, levels[first], strict=True)}
+        names = {h: label(percent(p)) for h, p in zip(heights, shares[first], strict=True)}
         ax.clabel(lines, fmt=names, fontsize="x-small")
-    ax.use_sticky_edges = len(views) == 1
+    ax.use_sticky_edges = len(levels) == 1
     ax.autoscale_view()
     name_axis(ax.xaxis, numeric[0])
     name_axis(ax.yaxis, numeric[1])
     add_legend(ax)
 
 
-def _draw_margin(ax: Axes, view: DensityView, column: int) -> float:
+def _draw_margin(ax: Axes, level: Level, column: int) -> float:
     """Draw one variable's density, at a few values of the first that it is conditional on."""
-    numeric, x = view.data.numeric, view.x[:, [column, *range(view.dimension, view.x.shape[1])]]
-    grid = _grid(view, column, 401)
+    numeric, x = (
+        level.data.numeric,
+        level.x[:, [column, *range(level.specification.dimension, level.x.shape[1])]],
+    )
+    grid = _grid(level, column, 401)
     if x.shape[1] > 1:
-        given, points = numeric[view.dimension], along(x, 1, (0.1, 0.5, 0.9))
+        given, points = numeric[level.specification.dimension], along(x, 1, (0.1, 0.5, 0.9))
         names = [f"{given.name} = {text}" for text in wording.value_texts(given, points[:, 1])]
     else:
         points, names = x[:1], [""]
-    pdf, top = view.margin([column]), 0.0
+    pdf, top = level.density.margin([column]).pdf, 0.0
     for point, name in zip(points, names, strict=True):
         at = np.column_stack([grid, np.tile(point[1:], (len(grid), 1))])
-        heights, name = pdf(at), ", ".join(filter(None, [view.level, name]))
+        heights, name = pdf(at), ", ".join(filter(None, [level.name, name]))
         ax.plot(axis_values(numeric[column], grid), heights, label=label(name) if name else None)
-        top = max(top, _top(view, column, grid, heights))
+        top = max(top, _top(level, column, grid, heights))
     return top
 
 
-def _finish(ax: Axes, view: DensityView, column: int, top: float) -> None:
-    variable = view.data.numeric[column]
+def _finish(ax: Axes, level: Level, column: int, top: float) -> None:
+    variable = level.data.numeric[column]
     name_axis(ax.xaxis, variable)
-    name = wording.density_name(view, [variable.name])
+    name = level.label([variable.name])
     ax.set_ylabel(label(name + ", per day" * variable.is_time))
     ax.set_ylim(0, top)
     add_legend(ax)

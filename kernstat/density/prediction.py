@@ -1,14 +1,68 @@
-"""A density at some points, with its intervals."""
+"""A fitted density at some points, with its intervals."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.density.base import DensityEstimate
+from kernstat.common.lazy import cached_property
+from kernstat.data import Dataset
+from kernstat.density.base import DensityEstimate, Estimator
+from kernstat.density.specification import DensitySpecification
 from kernstat.inference.pointwise import t_quantile
 from kernstat.regression.results.query import Query
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The density of one level of the factor, or of all the rows.
+
+    Attributes
+    ----------
+    data, specification, density, bias_correction
+        The fit.
+    name : str
+        Such as "sex = F", or empty without a factor.
+    x : ndarray
+        Its rows, or evenly spaced quantiles of them, for tables and plots.
+    nobs, effective_rows : float
+        The number of its rows, and of rows of equal weight that they are worth.
+    """
+
+    data: Dataset
+    specification: DensitySpecification
+    density: Estimator
+    bias_correction: bool
+    name: str
+    x: Array
+    nobs: float
+    effective_rows: float
+
+    @cached_property
+    def centre(self) -> Estimator:
+        """The density on which intervals are built."""
+        return self.density.undersmoothed() if self.bias_correction else self.density
+
+    def estimates(self, at: Array) -> Array:
+        """Return the `DensityEstimate`, and then that of the intervals' centre."""
+        fit = self.density.estimate(at)
+        centre = self.centre.estimate(at) if self.bias_correction else fit
+        # Where the narrower window holds none of the given values, the fit's own must do.
+        return np.array([fit, np.where(np.isnan(centre.value), fit, centre)])
+
+    def pointwise(self, at: Array, alpha: float) -> pd.DataFrame:
+        """Return the `summary_frame` at some points."""
+        return DensityPrediction(Query(None), self.estimates(at)).summary_frame(alpha)
+
+    def label(self, names: list[str] | None = None) -> str:
+        """Return a name such as "f(y | x)", of some variables or of all."""
+        every = [each.name for each in self.data.numeric] + [f.name for f in self.data.factors]
+        count = self.specification.dimension
+        sides = (names or every[:count], every[count:])
+        return f"f({' | '.join(', '.join(side) for side in sides if side)})"
 
 
 class DensityPrediction:
@@ -17,8 +71,8 @@ class DensityPrediction:
     As in statsmodels, the attributes are arrays and `summary_frame` is labelled.
     """
 
-    def __init__(self, query: Query, fit: DensityEstimate, centre: DensityEstimate) -> None:
-        self._query, self._fit, self._centre = query, fit, centre
+    def __init__(self, query: Query, estimates: Array) -> None:
+        self._query, (self._fit, self._centre) = query, map(DensityEstimate._make, estimates)
 
     @property
     def predicted_mean(self) -> Array:

@@ -10,40 +10,32 @@ import pandas as pd
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points, effective_count
-from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha, probabilities, whole_number
 from kernstat.data import Dataset
+from kernstat.data.outline import from_outline, outline
 from kernstat.density.base import DensityEstimate, Estimator, Univariate
 from kernstat.density.plot import plot_density
-from kernstat.density.prediction import DensityPrediction
-from kernstat.density.specification import DensitySpecification
-from kernstat.density.summary import summarise_density
-from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.density.prediction import DensityPrediction, Level
+from kernstat.density.specification import DensitySpecification, Window
+from kernstat.density.summary import summarise_density, values_table
+from kernstat.density.tabulated import Tabulated
+from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.critical import tube_critical_value
 from kernstat.inference.grid import trimmed_range
 from kernstat.regression.results.band import with_predictors
 from kernstat.regression.results.bandwidth import shown_widths
 from kernstat.regression.results.query import Query
 from kernstat.report.summaries.tables import Summary
-from kernstat.report.views import DensityView
+from kernstat.smoothers.kernels import get_kernel
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import group_rows
 from kernstat.storage import Stored
+from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CONTOURS = (0.25, 0.5, 0.75, 0.95)
-
-
-def grouped_rows(data: Dataset) -> list[tuple[Array, Array | None]]:
-    """Return the values and weights of each level's rows, or of all; frequencies are repeated."""
-    copies = Order.repeating(data.repeats)
-    x, weights = copies.sort(data.points.x), copies.sort(data.weights)
-    if not data.factors:
-        return [(x, weights)]
-    points = data.points if copies.rows is None else data.points[copies.rows]
-    return [(x[rows], None if weights is None else weights[rows]) for rows in group_rows(points)]
 
 
 class KernelDensityResults(Stored):
@@ -60,11 +52,23 @@ class KernelDensityResults(Stored):
         Whether intervals are built on the estimate with the narrower window.
     """
 
-    def __init__(self, model: Any, densities: list[Estimator], bias_correction: bool) -> None:
+    def __init__(
+        self,
+        model: Any,
+        data: Dataset,
+        specification: DensitySpecification,
+        densities: Sequence[Estimator],
+        rows: Sequence[tuple[Array, float, float]],
+        bias_correction: bool,
+    ) -> None:
         self.model, self.bias_correction = model, bias_correction
-        self._densities = densities
-        self._data: Dataset = model.data
-        self._specification: DensitySpecification = model.specification
+        self._data, self._specification, self._densities = data, specification, densities
+        self._made_of = data, specification, densities, rows, bias_correction
+        names = [f"{self._levels.name} = {each}" for each in self._levels] if data.factors else [""]
+        self._fits = [
+            Level(data, specification, density, bias_correction, name, *own)
+            for density, name, own in zip(densities, names, rows, strict=True)
+        ]
 
     @property
     def nobs(self) -> int:
@@ -120,9 +124,9 @@ class KernelDensityResults(Stored):
         DensityPrediction
         """
         query, at = self._query(exog)
-        both = self._by_level(at, self._estimates)
+        both = self._estimates(at)
         _warn_if_lost(both[0, 0])
-        return DensityPrediction(query, DensityEstimate(*both[0]), DensityEstimate(*both[1]))
+        return DensityPrediction(query, both)
 
     def conf_band(self, exog: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
         """Return a simultaneous confidence band for the density of one variable.
@@ -143,19 +147,19 @@ class KernelDensityResults(Stored):
             built), `lower` and `upper`, with ``attrs["critical_value"]``.
         """
         check_alpha(alpha)
-        self._univariate("conf_band")
+        self._univariate("conf_band()")
         query = Query(self._grid()) if exog is None else Query.of(self._data, exog)
         if not (at := query.at):
             raise ValueError("A band needs at least one complete row in exog.")
         lengths = [
             centre.tube_length(x.min(), x.max())
-            for j, centre in enumerate(self._centres)
+            for j, centre in enumerate(each.centre for each in self._fits)
             if isinstance(centre, Univariate) and len(x := at.x[(at.codes == j).all(axis=1)])
         ]
-        selected = self.bias_correction and isinstance(self._specification.bandwidth, str)
+        selected = self.bias_correction and self._specification.selector
         level = 1 - (1 - alpha) ** (1 / tuning.DENSITY_CURVES) if selected else alpha
         critical = tube_critical_value(sum(lengths), len(lengths), np.inf, level)
-        fit, centre = self._by_level(at, self._estimates)
+        fit, centre = self._estimates(at)
         lower, upper = DensityEstimate(*centre).limits(critical)
         columns = {"mean": fit[0], "corrected": centre[0], "lower": lower, "upper": upper}
         table = with_predictors(self._data, query, columns)
@@ -174,7 +178,7 @@ class KernelDensityResults(Stored):
         -------
         Series or ndarray
         """
-        self._univariate("cdf")
+        self._univariate("cdf()")
         query, at = self._query(exog)
         return query.series(self._cdf_at(at))
 
@@ -182,7 +186,7 @@ class KernelDensityResults(Stored):
         return self._by_level(at, lambda j, x: self._densities[j].pdf(x))
 
     def _cdf_at(self, at: Points) -> Array:
-        densities = self._univariate("cdf")
+        densities = self._univariate("cdf()")
         circle = self._specification.circle or (-np.inf, np.inf)
 
         def cdf(j: int, x: Array) -> Array:
@@ -205,7 +209,7 @@ class KernelDensityResults(Stored):
             Of the variable's own kind. With a factor, a DataFrame with a column for each level.
         """
         shares, decode = probabilities("q", q, closed=True), self._data.numeric[0].decode
-        found = [decode(density.ppf(shares)) for density in self._univariate("ppf")]
+        found = [decode(density.ppf(shares)) for density in self._univariate("ppf()")]
         if not self._data.factors:
             return found[0] if np.ndim(q) else found[0][0]
         return pd.DataFrame(dict(enumerate(found)), shares).set_axis(self._levels, axis=1)
@@ -243,7 +247,7 @@ class KernelDensityResults(Stored):
         array
             Of the variable's own kind. With a factor, a Series that is indexed by level.
         """
-        found = [density.modes() for density in self._univariate("modes")]
+        found = [density.modes() for density in self._univariate("modes()")]
         values = self._data.numeric[0].decode(np.concatenate(found))
         if not self._data.factors:
             return values
@@ -283,7 +287,7 @@ class KernelDensityResults(Stored):
         Summary
             It prints as text, and has `as_text`, `as_html`, `as_latex` and `as_csv`.
         """
-        return summarise_density(self._views(), alpha)
+        return summarise_density(self._fits, alpha)
 
     def plot(self, ax: Any = None, *, alpha: float = 0.05, levels: Any = CONTOURS) -> Figure:
         """Draw the density.
@@ -305,55 +309,10 @@ class KernelDensityResults(Stored):
         -------
         Figure
         """
-        return plot_density(self._views(), ax, alpha, probabilities("levels", levels))
+        return plot_density(self._fits, ax, alpha, probabilities("levels", levels))
 
-    def _views(self) -> list[DensityView]:
-        specification, data = self._specification, self._data
-        given = specification.bandwidth
-
-        def view(j: int, x: Array, effective: float | None) -> DensityView:
-            density = self._densities[j]
-
-            def pointwise(at: Array, alpha: float) -> pd.DataFrame:
-                fit, centre = (DensityEstimate(*each) for each in self._estimates(j, at))
-                return DensityPrediction(Query(None), fit, centre).summary_frame(alpha)
-
-            return DensityView(
-                data=data,
-                level=f"{data.factors[0].name} = {self._levels[j]}" if data.factors else "",
-                x=specification.wrapped(x),
-                dimension=specification.dimension,
-                kernel=specification.kernel.name,
-                bandwidth=density.widths,
-                reach=density.widths * specification.kernel.radius,
-                selector=given if isinstance(given, str) else None,
-                bias_correction=self.bias_correction,
-                effective_rows=effective,
-                bounds=specification.bounds,
-                periodic=specification.circle is not None,
-                traits=density.traits,
-                pointwise=pointwise,
-                margin=lambda columns: density.margin(columns).pdf,
-                heights=density.heights,
-            )
-
-        return [view(j, *rows) for j, rows in enumerate(self._level_rows())]
-
-    def _level_rows(self) -> list[tuple[Array, float | None]]:
-        """Return each level's rows, and under weights their effective number."""
-        return [(x, w if w is None else effective_count(w)) for x, w in grouped_rows(self._data)]
-
-    @cached_property
-    def _centres(self) -> list[Estimator]:
-        """The densities on which intervals are built."""
-        return [each.undersmoothed() if self.bias_correction else each for each in self._densities]
-
-    def _estimates(self, j: int, x: Array) -> Array:
-        """Return one level's `DensityEstimate`, and then that of its intervals' centre."""
-        fit = self._densities[j].estimate(x)
-        centre = self._centres[j].estimate(x) if self.bias_correction else fit
-        # Where the narrower window holds none of the given values, the fit's own must do.
-        return np.array([fit, np.where(np.isnan(centre.value), fit, centre)])
+    def _estimates(self, at: Points) -> Array:
+        return self._by_level(at, lambda j, x: self._fits[j].estimates(x))
 
     def _query(self, exog: Any) -> tuple[Query, Points]:
         query = Query(None, index=self._data.index) if exog is None else Query.of(self._data, exog)
@@ -376,8 +335,8 @@ class KernelDensityResults(Stored):
     def _grid(self) -> Points:
         """Return for each level a grid that follows both the range and the quantiles."""
         parts, shares = [], np.linspace(0, 1, sizes.GRID_POINTS)
-        for density, (x, _) in zip(self._univariate(""), self._level_rows(), strict=True):
-            low, high = self._specification.circle or trimmed_range(x[:, 0])
+        for density, fit in zip(self._univariate(""), self._fits, strict=True):
+            low, high = self._specification.circle or trimmed_range(fit.x[:, 0])
             quantiles = density.ppf(np.interp(shares, [0, 1], density.cdf(np.array([low, high]))))
             even = low + shares * (high - low)
             # An even grid will do, unless it steps over much of the probability.
@@ -388,10 +347,25 @@ class KernelDensityResults(Stored):
     def _univariate(self, method: str) -> list[Univariate]:
         if len(self._data.numeric) > 1:
             raise ValueError(
-                f"{method}() is for the density of one variable, but this one has "
+                f"{method} is for the density of one variable, but this one has "
                 f"{len(self._data.numeric)}. Estimate that variable's own."
             )
         return [density for density in self._densities if isinstance(density, Univariate)]
+
+    def _without_rows(self) -> CompactDensity:
+        densities, own = self._univariate("save(remove_data=True)"), self._specification
+        centres: list[Any] = [each.centre for each in self._fits]
+        grid = self._grid()
+        state = {
+            "data": outline(self._data),
+            "nobs": self.nobs,
+            "specification": [own.kernel.name, own.bandwidth, own.bounds, own.circle],
+            "bias_correction": self.bias_correction,
+            "tables": [each.window for each in map(Tabulated.of, densities, centres)],
+            "grid": [grid.x, grid.codes],
+            "summary": self.summary().to_state(),
+        }
+        return rebuild_own(CompactDensity, state)
 
     def _to_state(self) -> dict[str, Any]:
         return {
@@ -401,14 +375,76 @@ class KernelDensityResults(Stored):
         }
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = state["model"]
-        groups = zip(grouped_rows(model.data), state["windows"], strict=True)
-        densities = [model.specification.build(*rows, window) for rows, window in groups]
-        return cls(model, densities, state["bias_correction"])
+    def _from_state(cls, state: dict[str, Any]) -> Any:
+        return fit_in_memory(state["model"], state["bias_correction"], state["windows"])
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
+        return f"<KernelDensityResults of {repr(self.model)[1:-1]}>"
+
+
+class CompactDensity(KernelDensityResults):
+    """A density of one variable that was saved from a Dask frame, or with ``remove_data=True``.
+
+    It has the members of `KernelDensityResults`, which interpolate in a fine table, and need their
+    points given. Its `model` is None.
+    """
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state, (kernel, *options) = state, state["specification"]
+        data = from_outline(state["data"]).but(nobs=state["nobs"])
+        specification = DensitySpecification(1, get_kernel(kernel), *options)
+        densities = [Tabulated(**each) for each in state["tables"]]
+        # Plots take these quantiles for the rows. They are too many to be drawn as a rug.
+        shares = (np.arange(1001) + 0.5) / 1001
+        rows = [(each.ppf(shares)[:, None], 1, 1) for each in densities]
+        super().__init__(None, data, specification, densities, rows, state["bias_correction"])
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the summary. At an `alpha` other than 0.05, its quantiles are the density's."""
+        summary = Summary.from_state(self._state["summary"])
+        if alpha != 0.05:
+            summary.tables[-1] = values_table(self._fits, alpha)
+        return summary
+
+    def _grid(self) -> Points:
+        x, codes = self._state["grid"]
+        return Points(x, codes, x[:, :0])
+
+    def _query(self, exog: Any) -> tuple[Query, Points]:
+        if exog is None:
+            raise RemovedDataError.of("A density without exog")
+        return super()._query(exog)
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return self._state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state)
+
+    def __repr__(self) -> str:
+        return f"<KernelDensityResults of {self.nobs} rows, saved without them>"
+
+
+def fit_in_memory(
+    model: Any, bias_correction: bool, windows: list[Window] | None = None
+) -> KernelDensityResults:
+    """Fit a model of rows in memory, at any `windows` that were chosen earlier."""
+    data, own, copies = model.data, model.specification, Order.repeating(model.data.repeats)
+    x, weights = copies.sort(data.points.x), copies.sort(data.weights)
+    groups: list[Any] = [slice(None)]
+    if data.factors:
+        groups = group_rows(data.points if copies.rows is None else data.points[copies.rows])
+    densities, rows = [], []
+    for j, group in enumerate(groups):
+        values, w = own.wrapped(x[group]), None if weights is None else weights[group]
+        densities.append(own.fit(values, w, windows[j] if windows else None))
+        effective = len(values) if w is None else effective_count(w)
+        rows.append((values, len(values), effective))
+    return KernelDensityResults(model, data, own, densities, rows, bias_correction)
 
 
 def _warn_if_lost(values: Array) -> None:

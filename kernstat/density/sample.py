@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, effective_count
+from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.rounding import grid_step
-from kernstat.smoothers.order import sort_values, sorted_copy
+from kernstat.density.tally import Tally
 
 
 class End(NamedTuple):
@@ -33,29 +33,6 @@ class End(NamedTuple):
     error: float
 
 
-class Counted(NamedTuple):
-    """The rows for which some weighted values, in rising order, stand.
-
-    Attributes
-    ----------
-    counts, worth : ndarray
-        The number of rows at each, and of rows of equal weight that those are worth.
-    stretch : (ndarray, ndarray) or None
-        Where the values are not the rows' own, a run of those that are, and their counts.
-    """
-
-    counts: Array
-    worth: Array
-    stretch: tuple[Array, Array] | None = None
-
-
-def effective_rows(weights: Array, counted: Counted | None) -> float:
-    """Return the number of rows of equal weight that some weighted values are worth."""
-    if counted is None:
-        return effective_count(weights)
-    return 1 / float(((weights / weights.sum()) ** 2 / counted.worth).sum())
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The values of one variable, apart from any point masses.
@@ -74,6 +51,8 @@ class Sample:
         How many times the typical row is repeated, beyond what rounding explains.
     atoms : tuple of (float, float)
         Each point mass, with its share of all the weight.
+    deviations : ndarray or None
+        As in a `Tally`, where the values are the means of cells.
     """
 
     values: Array
@@ -82,52 +61,34 @@ class Sample:
     step: float = 0.0
     copies: float = 1.0
     atoms: tuple[tuple[float, float], ...] = ()
+    deviations: Array | None = None
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None, counted: Counted | None = None) -> Sample:
-        """Examine some values."""
-        if (given := weights) is None:
-            ranked = sorted_copy(x)
-        else:
-            order, ranked = sort_values(np.ascontiguousarray(x))
-            weights = order.sort(given)
-        if (new := ranked[1:] != ranked[:-1]).all() and counted is None:
-            return cls(ranked, weights, len(x) if weights is None else effective_count(weights))
-        starts = np.r_[0, np.flatnonzero(new) + 1]
-        # Sums of decimals differ in their last bits, and are still the same value.
-        starts = starts[np.r_[True, np.diff(ranked[starts]) > 4e-16 * np.abs(ranked[starts[1:]])]]
-        values, counts = ranked[starts], np.diff(starts, append=len(x))
-        mass = counts * 1.0 if weights is None else np.add.reduceat(weights, starts)
-        lengths, counts = counts, np.add.reduceat(counted.counts, starts) if counted else counts
-        heaped = _point_masses(counts)
-        atoms = tuple(
-            zip(values[heaped].tolist(), (mass[heaped] / mass.sum()).tolist(), strict=True)
-        )
-        nobs = counts[~heaped].sum()
-        if weights is not None:
-            kept = ~np.repeat(heaped, lengths)
-            nobs = effective_rows(weights[kept], counted and Counted(counts, counted.worth[kept]))
-        values, counts, mass = values[~heaped], counts[~heaped], mass[~heaped]
-        if counted and counted.stretch:
-            step = grid_step(counted.stretch[0]) if counted.stretch[1].max() > 1 else 0.0
-            copies = _copies(*counted.stretch, step)
-            return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
+    def of(cls, tally: Tally) -> Sample:
+        """Examine some rows."""
+        if tally.counts is None or tally.mass is None:
+            return cls.as_given(tally)
+        heaped = _point_masses(tally.ties, tally.counts.sum())
+        shares = tally.mass[heaped] / tally.mass.sum()
+        atoms = tuple(zip(tally.values[heaped].tolist(), shares.tolist(), strict=True))
+        rest = tally.part(~heaped)
+        known = rest.stretch or rest
+        values, counts = known.values, known.rows
         step = grid_step(values) if counts.max() > 1 else 0.0
-        copies = _copies(values, counts, step)
-        common = counts > counts.mean()
+        copies, common = _copies(values, counts, step), counts > counts.mean()
         if step and copies > 3 and common.sum() > 8 and counts[common].sum() > 0.7 * counts.sum():
             # Most rows were rounded more coarsely than the rest, as ages are to fives.
             coarse, origin = grid_step(values[common]), values[counts.argmax()]
-            if coarse > 1.5 * step:
-                return cls.of(origin + np.rint((x - origin) / coarse) * coarse, given, counted)
-        return cls(values, mass, max(nobs / copies, 2.0), step, copies, atoms)
+            if coarse > 1.5 * step and known is rest:
+                rounded = origin + np.rint((tally.values - origin) / coarse) * coarse
+                return cls.of(tally._replace(values=rounded).merged())
+        nobs = max(rest.nobs / copies, 2.0)
+        return cls(rest.values, rest.mass, nobs, step, copies, atoms, rest.deviations)
 
     @classmethod
-    def as_given(cls, x: Array, weights: Array | None, counted: Counted | None = None) -> Sample:
-        """Take some values as they are, allowing for nothing."""
-        values, inverse = np.unique(x, return_inverse=True)
-        nobs = len(x) if weights is None else effective_rows(weights, counted)
-        return cls(values, np.bincount(inverse, weights) * 1.0, nobs)
+    def as_given(cls, tally: Tally) -> Sample:
+        """Take some rows as they are, allowing for nothing."""
+        return cls(tally.values, tally.mass, tally.nobs, deviations=tally.deviations)
 
     def at_shares(self, shares: Array) -> Array:
         """Return quantiles, with each rounded value spread over its step."""
@@ -145,6 +106,10 @@ class Sample:
         upto, values, half = np.cumsum(shares), self.values, self.step / 2
         if not half:
             return upto - shares / 2, values
+        if self.deviations is not None:
+            return np.c_[upto - shares, upto].ravel(), Tally(
+                values, deviations=self.deviations
+            ).ends
         return np.c_[upto - shares, upto].ravel(), np.c_[values - half, values + half].ravel()
 
     @cached_property
@@ -198,10 +163,10 @@ class Sample:
         return float(nearest + 0.0 if near else last + side * usual)
 
 
-def _point_masses(counts: Array) -> Array:
+def _point_masses(counts: Array, nobs: float) -> Array:
     """Return which values have far more rows than any near them, so long as others are left."""
     heaped = np.zeros(len(counts), dtype=bool)
-    for j in np.flatnonzero(counts > max(counts.sum() / 50, 8)) if len(counts) > 9 else ():
+    for j in np.flatnonzero(counts > max(nobs / 50, 8)) if len(counts) > 9 else ():
         near = np.r_[counts[max(j - 12, 0) : j], counts[j + 1 : j + 13]]
         # Two more point masses may lie nearby, but not next to it.
         beside = counts.take(np.r_[j - 1 if j else 1, j + 1 if j + 1 < len(counts) else j - 1])

@@ -1,21 +1,28 @@
-"""A density before it is fitted, and the estimator that its options call for."""
+"""A density's checked options, and the estimator that they call for."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kernstat.common.arrays import Array
+from kernstat.data import Dataset, Numeric
 from kernstat.density.axis import Axis
-from kernstat.density.bandwidths import select_bandwidth
+from kernstat.density.bandwidths import select_bandwidth, select_bandwidths
 from kernstat.density.base import Estimator
 from kernstat.density.curve import Curve, wrap
-from kernstat.density.joint import Joint
+from kernstat.density.joint import Joint, Units
 from kernstat.density.plain import Density
-from kernstat.density.sample import Counted, Sample
+from kernstat.density.sample import Sample
+from kernstat.density.tally import Tally
 from kernstat.smoothers.kernels import Kernel
+
+# All that an estimator chose, as plain data.
+Window = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,45 +48,100 @@ class DensitySpecification:
     bounds: Array
     circle: tuple[float, float] | None
 
+    @property
+    def selector(self) -> str | None:
+        """The name of the selector, or None for a given bandwidth."""
+        return self.bandwidth if isinstance(self.bandwidth, str) else None
+
     def wrapped(self, x: Array) -> Array:
         """Return rows within one turn of any circle."""
         return x if self.circle is None else wrap(x, self.circle)
 
-    def choose(self, x: Array, weights: Array | None, counted: Counted | None = None) -> Estimator:
-        """Return the density of some rows, choosing whatever is not given."""
-        x, widths = self.wrapped(x), self.bandwidth
-        if isinstance(widths, str) and widths == "auto":
-            curves = [
-                Curve.chosen(Sample.of(column, weights, counted), Axis(*bounds), self.circle)
-                for column, bounds in zip(x.T, self.bounds.tolist(), strict=True)
-            ]
-            return curves[0] if len(curves) == 1 else Joint.chosen(x, weights, curves)
+    def fit(self, x: Array, weights: Array | None, window: Window | None = None) -> Estimator:
+        """Return the density of some `wrapped` rows, at the `window` of an estimator if given."""
+        if x.shape[1] == 1:
+            return self.univariate(Tally.of(x[:, 0], weights), window)
+        widths = window.get("bandwidth", "auto") if window else self.bandwidth
+        if str(widths) == "auto":
+            margins = window["margins"] if window else [None] * x.shape[1]
+            columns = zip(x.T, self.bounds, margins, strict=True)
+            curves = [self._curve(Tally.of(v, weights), ends, own) for v, ends, own in columns]
+            units = Units(x, weights, curves)
+            return (
+                Joint(units, window["scored"], window["kernel"]) if window else Joint.chosen(units)
+            )
         if isinstance(widths, str):
             pilot = Density(x, weights, self.kernel, np.ones(x.shape[1]), self.dimension)
-            widths = select_bandwidth(pilot, widths, counted)
-        return self.build(x, weights, {"bandwidth": widths}, counted)
+            widths = select_bandwidths(pilot, widths)
+        return Density(x, weights, self.kernel, widths, self.dimension)
 
-    def build(
-        self,
-        x: Array,
-        weights: Array | None,
-        window: dict[str, Any],
-        counted: Counted | None = None,
-    ) -> Estimator:
-        """Return the density of some rows, given the `window` of an estimator."""
-        x = self.wrapped(x)
-        if "bandwidth" not in window:
-            curves = [
-                Curve.restored(Sample.of(column, weights), self.circle, margin)
-                for column, margin in zip(x.T, window.get("margins", [window]), strict=True)
-            ]
-            if len(curves) == 1:
-                return curves[0]
-            return Joint(x, weights, curves, window["scored"], window["kernel"])
-        widths = window["bandwidth"]
+    def univariate(self, tally: Tally, window: Window | None = None) -> Estimator:
+        """Return the density of one variable, as `fit` does."""
+        widths = window.get("bandwidth", "auto") if window else self.bandwidth
+        if str(widths) == "auto":
+            return self._curve(tally, self.bounds[0], window)
+        if isinstance(widths, str):
+            widths = select_bandwidth(tally, self.kernel, widths)
         if self.circle is None and not np.isfinite(self.bounds).any():
-            worth = counted.worth if counted else 1.0
-            return Density(x, weights, self.kernel, widths, self.dimension, worth=worth)
+            return Density.of(tally, self.kernel, widths)
         bounds = np.where(np.isnan(self.bounds[0]), [-np.inf, np.inf], self.bounds[0])
-        sample = Sample.as_given(x[:, 0], weights, counted)
-        return Curve.given(sample, Axis(*bounds.tolist()), self.circle, widths[0])
+        return Curve.given(Sample.as_given(tally), Axis(*bounds.tolist()), self.circle, widths[0])
+
+    def _curve(self, tally: Tally, bounds: Array, window: Window | None) -> Curve:
+        if window:
+            return Curve.restored(Sample.of(tally), self.circle, window)
+        return Curve.chosen(Sample.of(tally), Axis(*bounds.tolist()), self.circle)
+
+
+def read_bounds(data: Dataset, value: Any) -> Array:
+    """Return each variable's bounds as two columns: infinite if open, NaN if they are not given."""
+    bounds = np.full((len(data.numeric), 2), np.nan)
+    if value is not None and not isinstance(value, Mapping):
+        if len(data.numeric) > 1:
+            example = {data.numeric[0].name: (0, None)}
+            raise TypeError(f"With several variables, bounds must be a dict, such as {example}.")
+        value = {data.numeric[0].name: value}
+    for name, pair in (value or {}).items():
+        variable = data.find(name)
+        if not (
+            isinstance(variable, Numeric) and pd.api.types.is_list_like(pair) and len(pair) == 2
+        ):
+            raise TypeError(f"bounds must be a pair (low, high) of numbers or dates, not {pair!r}.")
+        j = data.numeric.index(variable)
+        low, high = bounds[j] = [_end(variable, *each) for each in zip(pair, (-1, 1), strict=True)]
+        if not low < high:
+            raise ValueError(f"bounds must rise from low to high, not {pair!r}.")
+        x = data.points.x[:, j]
+        if outside := np.count_nonzero((x < low) | (x > high)):
+            first, last = variable.decode(np.array([x.min(), x.max()]))
+            raise ValueError(
+                f"{variable.name} runs from {first} to {last}, with {outside} rows outside the "
+                f"bounds {pair!r}. Widen the bounds, or drop those rows."
+            )
+    return bounds
+
+
+def _end(variable: Numeric, value: Any, side: int) -> float:
+    if value is None or (isinstance(value, float) and np.isinf(value)):
+        return side * np.inf if value is None else value
+    return float(variable.encode([value])[0])
+
+
+def read_circle(data: Dataset, value: Any) -> tuple[float, float] | None:
+    """Return the ends of the turn in which a periodic variable is shown."""
+    if value is None:
+        return None
+    if len(data.numeric) > 1:
+        raise ValueError("period is for the density of one variable.")
+    (variable,), x = data.numeric, data.points.x[:, 0]
+    period, first = variable.width(value, "period"), variable.decode(x.min())
+    if isinstance(first, pd.Timestamp):
+        start = float(variable.encode([first.normalize()])[0])
+    elif -period / 2 <= x.min() < 0 and x.max() <= period / 2:
+        start = -period / 2
+    else:
+        # Months run from 1 to 12, where hours run from 0 to 23.
+        start = x.min() if x.max() >= period > np.ptp(x) else 0.0
+    if np.ptp(np.round((x - start) / period % 1, 10) % 1) == 0:
+        raise ValueError(f"Every {variable.name} is at the same point of the period {value!r}.")
+    return float(start), float(start + period)

@@ -7,49 +7,49 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kernstat.common.arrays import order_statistics
+from kernstat.density.prediction import Level
 from kernstat.report import wording
 from kernstat.report.places import along
 from kernstat.report.summaries.tables import Summary, Table
 from kernstat.report.text import number, percent
-from kernstat.report.views import DensityView
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 SIDES = (("lower", "above"), ("upper", "below"))
 
 
-def summarise_density(views: list[DensityView], alpha: float) -> Summary:
+def summarise_density(levels: list[Level], alpha: float) -> Summary:
     """Return the summary of a density, or of each level's, with intervals at 1 - `alpha`."""
-    view, data = views[0], views[0].data
+    level, data = levels[0], levels[0].data
     left: list[tuple[str, object]] = [
-        ("Density", wording.density_name(view)),
-        ("Method", _method(view)),
-        ("Kernel", view.kernel),
-        ("Smoothness", _how_set(view.selector)),
+        ("Density", level.label()),
+        ("Method", _method(level)),
+        ("Kernel", level.specification.kernel.name),
+        ("Smoothness", _how_set(level.specification.selector)),
     ]
     right: list[tuple[str, object]] = [
         ("No. Observations", data.nobs),
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
     ]
-    if view.effective_rows is not None:
-        right.append(("Effective Rows", f"{sum(each.effective_rows or 0 for each in views):.1f}"))
-    first, *others = data.numeric
+    if data.weights is not None:
+        right.append(("Effective Rows", f"{sum(each.effective_rows for each in levels):.1f}"))
+    heads = ["", "bandwidth", "min", "median", "max"]
+    tables = [Table("Variables", heads, _rows(levels, _variables)), values_table(levels, alpha)]
+    return Summary("Kernel Density Results", left, right, tables, _notes(levels))
+
+
+def values_table(levels: list[Level], alpha: float) -> Table:
+    """Return the table of the density at a few quantiles, with intervals at 1 - `alpha`."""
+    first, *others = levels[0].data.numeric
     title = f"Density at quantiles of {first.name}"
     title += ", with other variables at their median" if others else ""
-    tables = [
-        Table("Variables", ["", "bandwidth", "min", "median", "max"], _rows(views, _variables)),
-        Table(
-            title,
-            [first.name, "density", "std err", *wording.limit_names(alpha)],
-            _rows(views, lambda each: _values(each, alpha)),
-        ),
-    ]
-    return Summary("Kernel Density Results", left, right, tables, _notes(views))
+    heads = [first.name, "density", "std err", *wording.limit_names(alpha)]
+    return Table(title, heads, _rows(levels, lambda each: _values(each, alpha)))
 
 
-def _method(view: DensityView) -> str:
-    if view.selector != "auto":
+def _method(level: Level) -> str:
+    if level.specification.selector != "auto":
         return "Kernel sum"
-    return "Local log-quadratic" if view.dimension == 1 else "Tilted kernel"
+    return "Local log-quadratic" if level.specification.dimension == 1 else "Tilted kernel"
 
 
 def _how_set(selector: str | None) -> str:
@@ -59,66 +59,70 @@ def _how_set(selector: str | None) -> str:
     return "cross-validated" if selector == "auto" else f"chosen by {name}"
 
 
-def _rows(views: list[DensityView], rows: Callable[[DensityView], list[list[str]]]) -> list[list]:
+def _rows(levels: list[Level], rows: Callable[[Level], list[list[str]]]) -> list[list]:
     return [
-        [f"{view.level}: {name}" if view.level else name, *rest]
-        for view in views
-        for name, *rest in rows(view)
+        [f"{level.name}: {name}" if level.name else name, *rest]
+        for level in levels
+        for name, *rest in rows(level)
     ]
 
 
-def _variables(view: DensityView) -> list[list[str]]:
+def _variables(level: Level) -> list[list[str]]:
     return [
         [
             v.name,
             wording.width_text(v, h),
             *wording.value_texts(v, order_statistics(x, [0, 0.5, 1])),
         ]
-        for v, h, x in zip(view.data.numeric, view.bandwidth, view.x.T, strict=True)
+        for v, h, x in zip(level.data.numeric, level.density.widths, level.x.T, strict=True)
     ]
 
 
-def _values(view: DensityView, alpha: float) -> list[list[str]]:
-    at = along(view.x, 0, QUANTILES[1:-1] if view.level else QUANTILES)
-    frame, names = view.pointwise(at, alpha), wording.value_texts(view.data.numeric[0], at[:, 0])
+def _values(level: Level, alpha: float) -> list[list[str]]:
+    at = along(level.x, 0, QUANTILES[1:-1] if level.name else QUANTILES)
+    frame, names = level.pointwise(at, alpha), wording.value_texts(level.data.numeric[0], at[:, 0])
     return [[name, *map(number, row[:4])] for name, row in zip(names, frame.values, strict=True)]
 
 
-def _notes(views: list[DensityView]) -> list[str]:
-    view, data = views[0], views[0].data
+def _notes(levels: list[Level]) -> list[str]:
+    level, data = levels[0], levels[0].data
     notes = ["Intervals are pointwise, and take the rows as independent."]
-    if view.bias_correction:
+    if level.bias_correction:
         notes[0] += " They are built on a narrower window, to allow for the bias of smoothing."
     else:
         notes[0] += " They do not allow for the bias of smoothing, which lowers peaks."
-    for each in views:
-        for column in range(view.dimension):
+    for each in levels:
+        for column in range(level.specification.dimension):
             found = _findings(each, column)
-            notes += [f"For {each.level}: {text}" if each.level else text for text in found]
-    timed = (variable for variable in data.numeric[: view.dimension] if variable.is_time)
+            notes += [f"For {each.name}: {text}" if each.name else text for text in found]
+    timed = (
+        variable for variable in data.numeric[: level.specification.dimension] if variable.is_time
+    )
     notes += [f"The density is per day of {variable.name}." for variable in timed]
-    if view.selector == "auto":
+    if level.specification.selector == "auto":
         notes.append("The bandwidth varies from place to place; the table has a typical one.")
     if data.weights is not None:
         notes.append("Weights are taken as sampling weights. The quantiles are unweighted.")
     return notes
 
 
-def _findings(view: DensityView, column: int) -> Iterator[str]:
-    variable, x = view.data.numeric[column], view.x[:, column]
-    (support, logged, step, copies, atoms), name = view.traits[column], variable.name
+def _findings(level: Level, column: int) -> Iterator[str]:
+    variable, x = level.data.numeric[column], level.x[:, column]
+    (support, logged, step, copies, atoms), name = level.density.traits[column], variable.name
 
     def text(value: float) -> str:
         short = not variable.is_time and float(f"{value:.4g}") == value and not variable.origin
         ends = order_statistics(x, [0.05, 0.95])
         return f"{value:g}" if short else wording.value_texts(variable, np.r_[value, ends])[0]
 
-    if view.periodic:
+    if level.specification.circle:
         yield f"{name} is periodic: {text(support[1])} joins {text(support[0])}."
-    for side, end, given, log in zip(SIDES, support, view.bounds[column], logged, strict=True):
+    for side, end, given, log in zip(
+        SIDES, support, level.specification.bounds[column], logged, strict=True
+    ):
         if log:
             yield f"{name} is smoothed on the log scale of its distance {side[1]} {text(end)}."
-        elif np.isfinite(end) and not view.periodic:
+        elif np.isfinite(end) and not level.specification.circle:
             how = "was given" if end == given else "was found in the data"
             yield f"{name} has a hard edge: its {side[0]} bound of {text(end)} {how}."
     if step:
@@ -129,7 +133,7 @@ def _findings(view: DensityView, column: int) -> Iterator[str]:
             f"Values of {name} are repeated or heaped, so that {copies:.2g} rows count as one "
             "independent row."
         )
-    if not atoms and view.selector != "auto":
+    if not atoms and level.specification.selector != "auto":
         values, counts = np.unique(x, return_counts=True)
         heaped = counts.max() > max(len(x) / 5, 5)
         atoms = ((values[counts.argmax()], counts.max() / len(x)),) * bool(heaped)

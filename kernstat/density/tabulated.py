@@ -102,14 +102,6 @@ class Tabulated(Univariate):
         """Return the density with narrower windows, on which intervals are built."""
         return replace(self, tables=self.tables[-1:])
 
-    def margin(self, columns: list[int]) -> Tabulated:
-        """Return the density itself."""
-        return self
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Return random points."""
-        return self.ppf(rng.random(count))[:, None]
-
     def knots(self) -> Array:
         """Return rising values that cover the density."""
         return self.x

@@ -21,7 +21,7 @@ from kernstat.data.partitioned.nearest import Nearest
 from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.design import Design, cov_type_for
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
-from kernstat.discontinuity.sample import Groups, Request, Sample, edges, grid_step
+from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, edges, grid_step
 from kernstat.discontinuity.variance import Totals, by_value, crossing, ways_of
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
@@ -44,7 +44,7 @@ class Reader(NamedTuple):
     unit: float
     shift: float = 0.0
 
-    def pieces(self, chunk: Chunk, ends: Array | None = None) -> Iterator[Sample]:
+    def pieces(self, chunk: Chunk, ends: Pair | None = None) -> Iterator[Sample]:
         """Yield the rows in use. Those between some `ends` come sorted, and with their groups."""
         x = chunk.points.x[:, 0] - self.cutoff
         used = (x >= 0) == (self.shift > 0) if self.shift else np.ones(len(x), bool)
@@ -119,7 +119,7 @@ def _each(measures: list[Callable[[Chunk], Sums]], chunk: Chunk) -> Sums:
     return Sums({str(j): measure(chunk) for j, measure in enumerate(measures)})
 
 
-def _near(reader: Reader, ends: Array, measure: Callable[[Sample], Sums], chunk: Chunk) -> Sums:
+def _near(reader: Reader, ends: Pair, measure: Callable[[Sample], Sums], chunk: Chunk) -> Sums:
     return reduce(operator.add, map(measure, reader.pieces(chunk, ends)))
 
 

@@ -48,9 +48,7 @@ def picture_of(design: Design, jump: Jump, bins: int | None, least_rows: int = 1
         sample.within((SHOWN_WIDTHS * below, SHOWN_WIDTHS * above)),
         sample.within(sides.widths),
     )
-    typical = np.average(near.columns, axis=1, weights=sides.kernel_weights(near) * near.weights)[
-        :, None
-    ]
+    typical = np.average(near.columns, axis=1, weights=sides.weights(near))[:, None]
     typical[: sample.responses] = 0
     y, level = (adjustment.apply(each - typical)[0] for each in (shown.columns, sides.centre))
     fits, ends = [], (max(-below, sample.x[0]), min(above, sample.x[-1]))

@@ -249,10 +249,11 @@ class InMemory:
         return [measure(sample.within(widths)) for sample, widths, measure in requests]
 
 
-def edges(kernel: Kernel, widths: Pair) -> Array:
+def edges(kernel: Kernel, widths: Pair) -> Pair:
     """Return the least score in a window, and the least beyond it."""
     # On a grid of decimals, rounding must not decide about the rows at the edge.
-    return np.array([-widths[0], widths[1]]) * (1 + (1e-12 if kernel.flat else -1e-12))
+    reach = 1 + (1e-12 if kernel.flat else -1e-12)
+    return -widths[0] * reach, widths[1] * reach
 
 
 def is_new(x: Array) -> Array:

@@ -6,6 +6,7 @@ rows, it gives their residuals, their leverage, and their weights l in an estima
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -55,8 +56,8 @@ class Polynomial:
         )
         weighted = basis * weights
         gram = weighted @ basis.T
-        norm = np.sqrt(np.diag(gram))
-        self.inverse = np.linalg.inv(gram / norm / norm[:, None]) / norm / norm[:, None]
+        norm = np.sqrt(gram.diagonal() * gram.diagonal()[:, None])
+        self.inverse = np.linalg.inv(gram / norm) / norm
         self.powers, following = np.eye(degree + 1), x.copy()
         for j, node in enumerate(self._nodes / scale):
             self.powers[1:, j + 1] = self.powers[:-1, j]
@@ -79,22 +80,25 @@ class Sides:
     """The polynomials on both sides, of every column less its value at the cutoff, `centre`."""
 
     def __init__(self, sample: Sample, degree: int, widths: Pair) -> None:
-        near = sample.within(widths)
-        self.kernel, self.widths = sample.kernel, widths
-        self.centre = near.columns[:, near.split, None].copy()
-        columns, kernel = near.columns - self.centre, self.kernel_weights(near)
-        weights = kernel if near.mass is None else kernel * near.mass
-        self.fits = [
-            Polynomial(near.x[side], columns[:, side], kernel[side], weights[side], degree)
-            for side in near.sides
-        ]
+        self.kernel, self.widths, self.fits = sample.kernel, widths, []
+        self.centre = sample.columns[:, sample.split, None].copy()
+        for used, kernel in self._windows(sample):
+            weights = kernel if sample.mass is None else kernel * sample.mass[used]
+            columns = sample.columns[:, used] - self.centre
+            self.fits.append(Polynomial(sample.x[used], columns, kernel, weights, degree))
 
-    def kernel_weights(self, sample: Sample) -> Array:
-        """Return the kernel's weight of each cell."""
-        weights, split = np.zeros(len(sample.x)), sample.split
-        start, stop = sample.x.searchsorted(edges(self.kernel, self.widths))
+    def _windows(self, sample: Sample) -> Iterator[tuple[slice, Array]]:
+        """Yield each side's cells within the window, and the kernel's weights of them."""
+        (start, stop), split = sample.x.searchsorted(edges(self.kernel, self.widths)), sample.split
         for used, width in zip((slice(start, split), slice(split, stop)), self.widths, strict=True):
-            weights[used] = 1.0 if self.kernel.flat else self.kernel.shape(sample.x[used] / width)
+            u = sample.x[used] / width
+            yield used, np.ones(len(u)) if self.kernel.flat else self.kernel.shape(u)
+
+    def weights(self, sample: Sample) -> Array:
+        """Return the kernel's weights times the cells' own."""
+        weights = np.zeros(len(sample.x))
+        for used, kernel in self._windows(sample):
+            weights[used] = kernel if sample.mass is None else kernel * sample.mass[used]
         return weights
 
     def value(self, power: int, factors: Array) -> Array:
@@ -134,9 +138,7 @@ class Applied:
     """Both polynomials at some rows: their `weights` in the fit, and each column's `residuals`."""
 
     def __init__(self, sides: Sides, rows: Sample) -> None:
-        self.weights, self.residuals = sides.kernel_weights(rows), rows.columns - sides.centre
-        if rows.mass is not None:
-            self.weights *= rows.mass
+        self.weights, self.residuals = sides.weights(rows), rows.columns - sides.centre
         self._parts = [
             (side, fit, fit.basis(rows.x[side]))
             for side, fit in zip(rows.sides, sides.fits, strict=True)

@@ -145,37 +145,3 @@ class SelectionView:
     variable: Numeric
     # The adaptive bandwidth that the choice led to, if any.
     widths: Line | None
-
-
-# What a density allows for in a variable: its support, which ends of that are on a log scale, the
-# step of rounding, how often rows repeat, and each point mass with its share.
-Traits = tuple[Range, tuple[bool, bool], float, float, tuple[Range, ...]]
-
-
-@dataclass(frozen=True, eq=False)
-class DensityView:
-    """A density of the first `dimension` columns of `x`, given the others."""
-
-    data: Dataset
-    # Such as "sex = F", or empty without a factor.
-    level: str
-    x: Array
-    dimension: int
-    kernel: str
-    bandwidth: Array
-    # How far the kernel reaches along each column.
-    reach: Array
-    selector: str | None
-    bias_correction: bool
-    # None without weights.
-    effective_rows: float | None
-    # The bounds that were given, as two columns.
-    bounds: Array
-    periodic: bool
-    traits: Sequence[Traits]
-    # A prediction's ``summary_frame``, given the points and alpha.
-    pointwise: Callable[[Array, float], pd.DataFrame]
-    # The density of some of its columns, given the same others, to the accuracy of a picture.
-    margin: Callable[[list[int]], Callable[[Array], Array]]
-    # The heights of the contours that enclose some probabilities.
-    heights: Callable[[Array], Array]

@@ -9,7 +9,7 @@ from kernstat.common.arrays import Array
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
 from kernstat.report.text import number
-from kernstat.report.views import CurveView, DensityView
+from kernstat.report.views import CurveView
 
 _SELECTORS = {
     "auto": "auto",
@@ -96,13 +96,6 @@ def estimate_name(view: CurveView) -> str:
     if view.versus.given:
         name += f" vs. {view.versus}" + " (link scale)" * view.linked
     return name
-
-
-def density_name(view: DensityView, names: list[str] | None = None) -> str:
-    """Return a name such as "f(y | x)", of some variables or of all."""
-    every = [each.name for each in view.data.numeric] + [each.name for each in view.data.factors]
-    sides = (names or every[: view.dimension], every[view.dimension :])
-    return f"f({' | '.join(', '.join(side) for side in sides if side)})"
 
 
 def limit_names(alpha: float) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ def upgrade(envelope: dict[str, Any]) -> dict[str, Any]:
     if "data" in state:
         state["data"] = _data(state["data"])
     if envelope["kind"] == "KernelDensity":
-        state |= {"bounds": None, "circle": None}
+        state |= {"bounds": [math.nan, math.nan], "circle": None}
     if envelope["kind"] == "KernelDensityResults":
         state["windows"] = [{"bandwidth": state.pop("bandwidth")}]
     tree = encode(state, lambda value, key: value)

@@ -52,7 +52,7 @@ class Stored:
     def _without_rows(self) -> Stored:
         raise ValueError(
             f"A {type(self).__name__} cannot be saved without its rows. remove_data is for the "
-            "results of one regression curve, additive model or discontinuity."
+            "results of one regression curve, additive model, density or discontinuity."
         )
 
     def save(self, path: str | os.PathLike, remove_data: bool = False) -> None:

@@ -307,3 +307,9 @@ def test_plots(frame, formula, axes, lines):
     assert fig.axes[0].get_xlabel() == res.model.endog_names[0]
     assert "nan" not in res.summary().as_text()
     plt.close(fig)
+
+
+def test_cross_validation_does_not_mistake_its_bins_for_ties():
+    x = np.random.default_rng(0).standard_cauchy(1_000_000)
+    cv, plugin = (ks.KernelDensity(x, bandwidth=name).fit().bandwidth for name in ("cv", "plugin"))
+    assert 0.5 < cv / plugin < 2

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import dask.dataframe as dd
 import matplotlib.pyplot as plt
@@ -135,6 +136,7 @@ def test_a_saved_density_holds_no_rows(formula, options, count, tmp_path):
     for opened in (ks.load(path), pickle.loads(pickled)):
         agree(opened, found, points(data))
         assert opened.summary().as_text() == found.summary().as_text()
+        assert isinstance(opened, ks.CompactDensity)
         band = found.conf_band()
         assert (
             (opened.conf_band().upper - band.upper) / (band.upper - band.lower)
@@ -145,6 +147,26 @@ def test_a_saved_density_holds_no_rows(formula, options, count, tmp_path):
     for each in (opened, found):
         assert len(each.rvs(3)) and len(each.modes()) and len(each.contour_levels())
         plt.close(each.plot())
+
+
+def test_a_density_in_memory_is_saved_without_rows_and_gives_any_level(tmp_path):
+    res = ks.kde("~ z", rows()[:2000]).fit()
+    res.save(tmp_path / "fit", remove_data=True)
+    opened = ks.load(tmp_path / "fit")
+    agree(opened, res, points(rows()))
+    heads, *body = opened.summary(0.2).tables[-1].data
+    table = np.array(body, float)
+    assert heads[-2:] == ["[0.1", "0.9]"]
+    assert_allclose(table[:, 3:], res.get_prediction(table[:, 0]).conf_int(0.2), rtol=0.005)
+    with pytest.raises(ValueError, match=r"remove_data.* one variable"):
+        ks.kde("~ z + x", rows()[:200]).fit().save(tmp_path / "fit", remove_data=True)
+
+
+def test_a_file_of_format_2_without_rows_opens():
+    opened = ks.load(Path(__file__).parents[1] / "saved" / "compact_density2.kernstat")
+    table = np.array(opened.summary().tables[-1].data[1:], float)
+    assert_allclose(opened.get_prediction(table[:, 0]).conf_int(), table[:, 3:], rtol=1e-3)
+    assert (opened.conf_band(alpha=0.2).upper < opened.conf_band().upper).all()
 
 
 def test_a_saved_density_needs_no_dask(tmp_path):
