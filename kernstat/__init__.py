@@ -34,11 +34,15 @@ from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit
 from kernstat.regression.results.margins import Margins
-from kernstat.regression.results.mean import AdditiveResults, LocalGLMResults, LocalResults
 from kernstat.regression.results.partitioned import PartitionedRegression
 from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.quantile import ByQuantile, QuantileCurves, QuantileResults
-from kernstat.regression.results.results import RegressionResults
+from kernstat.regression.results.results import (
+    AdditiveResults,
+    LocalGLMResults,
+    LocalResults,
+    RegressionResults,
+)
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 

@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 
 import kernstat as ks
+from kernstat.regression.losses.base import Loss
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,17 @@ class Kind:
         return self.build(self.template.format(x=x, y=y), data, **self.options, **options)
 
 
+class KnotsOnly(Loss):
+    has_rows = has_linear_rows = False
+
+
+class OnKnots(ks.AdditiveModel):
+    """Least squares on knots at any size, as several smooths and large data are fitted."""
+
+    def _loss(self, data, options):
+        return KnotsOnly()
+
+
 GAMMA = sm.families.Gamma(sm.families.links.Log())
 KINDS = {
     "locpoly": Kind(ks.locpoly, "{y} ~ {x}"),
@@ -30,7 +42,7 @@ KINDS = {
     "factor": Kind(ks.locpoly, "{y} ~ {x} + C(g)"),
     "semipar": Kind(ks.semipar, "{y} ~ lo({x}) + z + C(g)"),
     "local_glm": Kind(ks.local_glm, "{y} ~ {x}", {"family": GAMMA}),
-    "gam": Kind(ks.gam, "{y} ~ lo({x}) + z + C(g)"),
+    "gam": Kind(OnKnots.from_formula, "{y} ~ lo({x}) + z + C(g)"),
 }
 
 

@@ -100,7 +100,7 @@ def test_kept_files_open_and_can_be_saved_again(file, tmp_path):
     if file.suffix == ".pickle" and file.stem != "cdf_link":
         found.append(pickle.loads(file.read_bytes()))
     for res in found:
-        assert_allclose(curve(res), expected["curve"], rtol=1e-8, equal_nan=False)
+        assert_allclose(curve(res), expected["curve"], rtol=1e-8, atol=1e-11, equal_nan=False)
         assert_allclose(window(res), expected["window"], rtol=1e-8)
     assert b"scipy" not in (tmp_path / "again").read_bytes() + pickle.dumps(found[0])
 

@@ -18,8 +18,8 @@ from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.quantile import QuantileLoss
 from kernstat.regression.model import SHARED_KEYWORDS, RegressionModel
 from kernstat.regression.options import TERM_OPTIONS
-from kernstat.regression.results.mean import AdditiveResults, LocalGLMResults, LocalResults
 from kernstat.regression.results.quantile import QuantileCurves, QuantileResults
+from kernstat.regression.results.results import AdditiveResults, LocalGLMResults, LocalResults
 from kernstat.smoothers.kernels import Kernel
 
 _FAMILY = ("family", "offset", "exposure")

@@ -19,7 +19,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import choice
 from kernstat.exceptions import KernstatWarning, warn
 from kernstat.regression.presets import AdditiveModel
-from kernstat.regression.results.mean import AdditiveResults
+from kernstat.regression.results.results import AdditiveResults
 from kernstat.sklearn.inputs import (
     Categories,
     feature_names,

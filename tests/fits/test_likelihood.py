@@ -128,3 +128,14 @@ def test_an_inverse_gaussian_fit_ignores_what_lies_outside_its_window(rng):
     glm = sm.GLM(y[near], sm.add_constant(x[near]), family, var_weights=weights).fit(tol=1e-13)
     assert res.predict([0.15]) == pytest.approx(glm.predict([[1, 0.15]]), rel=1e-6)
     assert np.isfinite(res.fittedvalues).all()
+
+
+def test_a_probit_window_with_one_event_reaches_its_maximum():
+    x = np.linspace(0, 1, 60)
+    y, family = 1.0 * (np.arange(60) == 50), sm.families.Binomial(sm.families.links.Probit())
+    res = ks.LocalGLM(y, x, family, bandwidth=0.3).fit()
+    for x0 in (0.6, 0.62, 0.64):
+        weights = np.maximum(1 - np.abs((x - x0) / 0.3) ** 3, 0) ** 3
+        model = sm.GLM(y, sm.add_constant(x - x0), family, var_weights=weights)
+        level = model.fit(maxiter=999, tol=1e-14).params[0]
+        assert res.predict([x0], which="linear")[0] == pytest.approx(level, rel=1e-4)

@@ -161,7 +161,7 @@ def test_every_member(model, tmp_path):
     assert res.estimate_scale("unbiased") == pytest.approx(res.scale)
     assert res.ssr / res.df_resid == pytest.approx(res.scale)
     assert res.estimate_scale("difference") == pytest.approx(res.scale, rel=0.6)
-    assert isinstance(res, ks.AdditiveResults) or res.local_fit(NEW[:1]).design.shape[0] == 100
+    assert res.local_fit(NEW[:1]).design.shape[0] == 100
     assert list(res.get_prediction(NEW).summary_frame()) == [
         *("mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"),
         *("corrected", "corrected_se", "n_eff", "extrapolated"),
@@ -331,7 +331,7 @@ def test_bad_calls_are_explained(res, call, message):
 
 
 def test_a_large_smoother_matrix_is_refused(monkeypatch):
-    monkeypatch.setattr("kernstat.regression.results.matrix.MAX_MATRIX_ROWS", 99)
+    monkeypatch.setattr("kernstat.regression.results.statistics.MAX_MATRIX_ROWS", 99)
     res = ks.locpoly("y ~ x", DATA, span=0.4).fit()
     with pytest.raises(ValueError, match=r"the limit is 99\. Use `smoother`"):
         _ = res.smoother_matrix

@@ -20,8 +20,7 @@ from kernstat.inference.pointwise import Inference
 from kernstat.regression.additive_inference import AdditiveInference
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.base import Knots, Loss, Particulars, working_residuals
-from kernstat.regression.losses.check import CheckLoss, check, spread_of
-from kernstat.regression.losses.exact_quantile import local_quantiles
+from kernstat.regression.losses.check import CheckLoss, check, local_quantiles, spread_of
 from kernstat.regression.losses.scales import Affine, Clipped, Place, Scale
 from kernstat.report.text import fixed, number
 from kernstat.report.views import Observations

@@ -15,8 +15,8 @@ from kernstat.data.values.plain import unpack
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.family import Response
+from kernstat.regression.losses.family import unpack_family
 from kernstat.regression.results.compaction import ALPHA
-from kernstat.regression.results.families import unpack_family
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.tabulation import Grid, Tabulation

@@ -15,7 +15,7 @@ from kernstat.data.outline import outline
 from kernstat.data.values.plain import pack
 from kernstat.exceptions import KernstatWarning, SparseDataWarning, muted, warn
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.families import pack_family
+from kernstat.regression.losses.family import pack_family
 from kernstat.regression.results.tabulation import Grid, Tabulation
 from kernstat.report.plots.figures import sample
 from kernstat.report.plots.panels import Look, Picture, Surface

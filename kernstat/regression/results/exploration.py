@@ -12,11 +12,10 @@ from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
 from kernstat.data.setting import Setting
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.asymptotics import asymptotic_table
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
 from kernstat.regression.results.influence import Influence
-from kernstat.regression.results.local_fit import LocalFit, local_fit
+from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
 from kernstat.regression.results.plots import residual_view, selection_views
 from kernstat.regression.results.section import Section, section_of
 from kernstat.regression.results.statistics import FitStatistics

@@ -1,4 +1,4 @@
-"""The results of any regression."""
+"""The results of any regression, and what those of a mean add."""
 
 from __future__ import annotations
 
@@ -18,13 +18,12 @@ from kernstat.regression.results.band import band_table, paired, read_method
 from kernstat.regression.results.bandwidth import by_term, window_size
 from kernstat.regression.results.compact import CompactResults
 from kernstat.regression.results.compaction import compact_state
-from kernstat.regression.results.comparison import check_alone, compared
 from kernstat.regression.results.exploration import CurveResults
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.margins import Margins, check_options, marginal_effects
 from kernstat.regression.results.others import with_others
 from kernstat.regression.results.parameters import ParameterResults
-from kernstat.regression.results.prediction import Prediction, new_weights
+from kernstat.regression.results.prediction import Prediction, check_alone, compared, new_weights
 from kernstat.regression.results.section import section_of
 from kernstat.regression.results.summary import summary_view, term_table
 from kernstat.regression.specification import contrast_names
@@ -390,3 +389,48 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
+
+
+class LocalResults(RegressionResults):
+    """The results of a model of the mean: those of any regression, and the members of a GLM.
+
+    Least squares counts as the Gaussian family.
+    """
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family."""
+        return self._estimation.loss.family
+
+    @property
+    def deviance(self) -> float:
+        """The deviance."""
+        return self._fit.criteria.loss
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of a constant, with the offset."""
+        return self._estimation.null_loss
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return self._fit.pearson
+
+    @property
+    def dispersion(self) -> float:
+        """`pearson_chi2` over δ1; well above 1 for overdispersed counts."""
+        return self._fit.dispersion
+
+    @cached_property
+    def resid_deviance(self) -> Any:
+        """The deviance residuals."""
+        return self._estimation.by_row(self._estimation.loss.deviance_residuals(self._fit))
+
+
+class LocalGLMResults(LocalResults):
+    """The results of a `LocalGLM`, which are those of `LocalResults`."""
+
+
+class AdditiveResults(LocalResults):
+    """The results of an `AdditiveModel`, which are those of `LocalResults`."""

@@ -30,11 +30,15 @@ class Layout:
         The smooths, term by term.
     constants : tuple of int
         The columns of ones and constants that the linear and absorbed terms do not span.
+    known_x, known_standard : optional
+        X, and the centres and scales of the linear columns, from the layout that this is a copy of.
     """
 
     points: Points
     curves: tuple[Curve, ...]
     constants: tuple[int, ...] = ()
+    known_x: Any = None
+    known_standard: tuple[Array, Array] | None = None
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -77,6 +81,8 @@ class Layout:
 
     @cached_property
     def _standard(self) -> tuple[Array, Array]:
+        if self.known_standard is not None:
+            return self.known_standard
         centres, scales = (
             np.zeros(self.points.linear.shape[1]),
             np.ones(self.points.linear.shape[1]),
@@ -93,6 +99,8 @@ class Layout:
     @cached_property
     def x(self) -> Any:
         """X, as a sparse array or what acts as one."""
+        if self.known_x is not None:
+            return self.known_x
         linear = self.points.columns
         if len(linear.numbers) < sizes.WIDE_COLUMNS or len(linear) <= sizes.SMALL_ROWS:
             return self._basis(self.points, None)
@@ -113,16 +121,12 @@ class Layout:
 
     def with_constants(self, constants: tuple[int, ...]) -> Layout:
         """Return the layout with the columns of ones and constants that are to be fitted."""
-        other = replace(self, constants=constants)
-        vars(other)["x"] = self.x
-        return other
+        return replace(self, constants=constants, known_x=self.x, known_standard=self._standard)
 
     def portable(self) -> Layout:
         """Return the layout without its rows, which still gives the `basis` at other points."""
         curves = tuple(curve.portable() for curve in self.curves)
-        other = replace(self, points=self.points[np.arange(0)], curves=curves)
-        vars(other)["_standard"] = self._standard
-        return other
+        return Layout(self.points[np.arange(0)], curves, self.constants, None, self._standard)
 
     def basis(self, at: Points | None, deriv: Deriv = VALUE) -> Any:
         """Return the rows of X at some points; for a slope in a multiplier, with that at 1."""

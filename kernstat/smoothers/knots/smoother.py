@@ -48,10 +48,13 @@ class AdditiveSmoother(Smoother):
         The columns of X.
     curves : tuple of Curve
         The smooths, whose knots are the layout's.
+    known_design : Design, optional
+        That of the smoother that this is a copy of, under the same weights.
     """
 
     layout: Layout
     curves: tuple[Curve, ...]
+    known_design: Design | None = None
 
     @classmethod
     def of(cls, points: Points, weights: Array | None, curves: tuple[Curve, ...]) -> Self:
@@ -68,15 +71,14 @@ class AdditiveSmoother(Smoother):
     @cached_property
     def design(self) -> Design:
         """X with the weights."""
+        if self.known_design is not None:
+            return self.known_design
         parts, codes = (self.layout.x, 1 / self.unit_variance), self.points.absorbed
         return Design(*parts) if codes is None else AbsorbingDesign(*parts, codes)
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
-        other = replace(self, **changes)
-        if "weights" not in changes:
-            vars(other)["design"] = self.design
-        return other
+        return replace(self, known_design=None if "weights" in changes else self.design, **changes)
 
     def termwise(self, change: Callable[[Smoother], Smoother]) -> Self:
         """Return the smoother with a change to each smooth."""

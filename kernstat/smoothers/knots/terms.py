@@ -109,6 +109,8 @@ class Curve:
         The knots along each predictor.
     least : float
         The weight that a default window is made up to, by rows on the curve's straight line.
+    known_levels : tuple of int, optional
+        How many levels each of its factors has, for a curve without its rows.
     """
 
     term: Term
@@ -116,6 +118,7 @@ class Curve:
     local: Smoother
     axes: tuple[Array, ...] = ()
     least: float = 0.0
+    known_levels: tuple[int, ...] | None = None
 
     def with_window(self, window: Window, budget: int) -> Curve:
         """Return the curve in a window, with `budget` knots or as many more as that needs."""
@@ -132,8 +135,7 @@ class Curve:
     def portable(self) -> Curve:
         """Return the curve without its rows, which still gives its `basis`."""
         other = replace(self, local=cast(Smoother, None))
-        vars(other)["_shape"] = self._shape
-        return other
+        return replace(other, known_levels=self._shape[: len(self.term.factors)])
 
     def _axes(self, count: int) -> tuple[Array, ...]:
         """Return knots that follow both the quantiles and the range, or hold every value."""
@@ -172,6 +174,8 @@ class Curve:
     @cached_property
     def _shape(self) -> tuple[int, ...]:
         sides = [len(knots) - (self.term.period is not None) for knots in self.axes]
+        if self.known_levels is not None:
+            return (*self.known_levels, *sides)
         return (*(int(codes.max()) + 1 for codes in self.local.points.codes.T), *sides)
 
     @property
