@@ -93,10 +93,12 @@ GRID_POINTS, MAX_GRID_POINTS = 201, 4001
 COMPARED_PLACES = 1500
 # The serial process of so many groups stands for that of all.
 SERIAL_GROUPS = 8
+# The totals of a design at each time have at most so many entries; past that, times form blocks.
+SERIES_TOTALS = 1 << 22
 # No model of the errors remembers further back than this.
 MAX_LAG = 4096
 # So many random sums of clusters estimate their effect on the criterion to a fifth.
-CLUSTER_PROBES = 48
+UNIONS = 48
 
 # On each side of a cutoff, so many means of rows give a wide polynomial, or a histogram, in full.
 CUTOFF_CELLS = 2000
@@ -107,14 +109,10 @@ CUTOFF_CELLS = 2000
 SAMPLE_ROWS = 10_000
 # A curve is summed in so many cells, and each further predictor, up to the limit, doubles them.
 PARTITIONED_CELLS, MAX_PARTITIONED_AXES = 8192, 3
-# Fewer nodes than this would leave variances, and so the choice of a window, uncertain.
-NODES = 16_384
 # Spans are measured among so many evenly spaced quantiles: on a line, and on a surface.
 RULER_ROWS = 1 << 20, 1 << 17
 # A partition sends matrices that are dense in the knots of all the curves, and in the levels.
 PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 800, 2000
-# A lone smooth is exact in memory, and so needs this many times the knots to come as near.
-LONE_FINER = 4
 # Clusters are merged at random into between the first two numbers, which leaves standard errors
 # good to 1.3% and 0.6%, so that their table has about as many entries as the third.
 CLUSTER_TABLE = 3000, 16_384, 4_000_000

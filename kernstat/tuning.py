@@ -140,11 +140,6 @@ STEP_ROWS = 5
 FEW_CLUSTERS = 20
 # Weights are no precisions if counting the rows by them raises the mean square by this factor.
 HEAVY = 1.1
-# A series on Dask is cut in so many blocks for each degree of freedom, within limits: enough to
-# estimate a variance in each window, and no more, so that they outlast the dependence.
-BLOCKS_PER_DF, TIME_BLOCKS = 20, (100, 10_000)
-# Its cells' means show dependence if they vary by so much more than those of independent rows.
-SHORT_DEPENDENCE = 0.1
 # With fewer clusters near the cutoff, even the t distribution cannot make up for the variance.
 FEW_CUTOFF_CLUSTERS = 6
 

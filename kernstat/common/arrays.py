@@ -62,7 +62,8 @@ class Points:
         linear: list[Any] = [each.linear for each in parts]
         join: Any = Columns.joined if all(isinstance(z, Columns) for z in linear) else np.vstack
         x, codes = np.vstack([each.x for each in parts]), np.vstack([each.codes for each in parts])
-        return cls(x, codes, join(linear))
+        levels = [each.absorbed for each in parts if each.absorbed is not None]
+        return cls(x, codes, join(linear), np.vstack(levels) if levels else None)
 
     @property
     def columns(self) -> Columns:
@@ -159,6 +160,13 @@ def _ranks(keys: Array) -> Array:
     if keys.max(initial=0) > 4 * len(keys) + 100:
         return np.unique(keys, return_inverse=True)[1]
     return (np.cumsum(np.bincount(keys) > 0) - 1).take(keys)
+
+
+def mixed(keys: Array) -> Array:
+    """Return 64 random-looking bits for each of some whole numbers."""
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    bits = (keys.astype(np.uint64) + np.uint64(1)) * odd
+    return (bits ^ (bits >> np.uint64(29))) * odd
 
 
 def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:

@@ -26,7 +26,8 @@ from kernstat.density.results import CompactDensity, KernelDensityResults
 from kernstat.density.specification import DensitySpecification
 from kernstat.density.tally import Tally
 from kernstat.exceptions import KernstatWarning, unsupported, warn
-from kernstat.regression.partitioned.model import Job, PartitionedModel
+from kernstat.regression.partitioned.job import Job
+from kernstat.regression.partitioned.model import PartitionedModel
 from kernstat.smoothers.grid import CellGrid, locate
 from kernstat.smoothers.partition import group_rows
 from kernstat.storage import StoredWithoutRows

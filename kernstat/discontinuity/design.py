@@ -12,7 +12,7 @@ import pandas as pd
 
 from kernstat import sizes
 from kernstat.data import Dataset, Numeric
-from kernstat.data.clock import is_series
+from kernstat.data.clock import find_series
 from kernstat.discontinuity.bandwidths import Settings
 from kernstat.discontinuity.sample import InMemory, Pair, Sample
 from kernstat.inference.errors import ErrorModel
@@ -57,7 +57,7 @@ class Design:
 
 def cov_type_for(data: Dataset, cov_type: str | None) -> str:
     """Return the covariance type that was asked for, or else the default for some rows."""
-    if cov_type is None and is_series(data):
+    if cov_type is None and find_series(data):
         # A few dates with many rows each are a coarse score, and too short a series.
         values = len(np.unique(data.points.x))
         cov_type = "local" if values < min(sizes.DISCRETE_VALUES, data.nobs) else "HAC"

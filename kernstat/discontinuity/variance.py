@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array
-from kernstat.data.partitioned.sums import Sums, mixed
+from kernstat.common.arrays import Array, mixed
+from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.sample import Groups, Sample, is_new
 from kernstat.discontinuity.sides import Hat
 from kernstat.exceptions import unsupported

@@ -10,11 +10,9 @@ from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import shared_threads
 from kernstat.inference.contrasts import both_sides
-from kernstat.inference.critical import bootstrap_critical_value, critical_value
+from kernstat.inference.critical import Bootstrap, bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.target import Target
-
-Bootstrap = tuple[np.random.Generator, int]
 
 
 class Band(NamedTuple):
@@ -44,7 +42,7 @@ def simultaneous_band(
     problem = (inference, smoother, target, _typical_df(df), _working_alpha(inference, alpha))
     if bootstrap is None:
         return Band(mean, centre, np.sqrt(variance), critical_value(*problem))
-    return Band(mean, centre, np.sqrt(variance), bootstrap_critical_value(*problem, *bootstrap))
+    return Band(mean, centre, np.sqrt(variance), bootstrap_critical_value(*problem, bootstrap))
 
 
 def _working_alpha(inference: Inference, alpha: float) -> float:

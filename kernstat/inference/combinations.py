@@ -9,7 +9,8 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.inference.covariance import Covariance, rescaled
-from kernstat.smoothers.knots.design import Design, indicators, pieces, quadratic, scaled
+from kernstat.inference.sandwich import TwoWay
+from kernstat.smoothers.knots.design import Design, pieces, quadratic
 from kernstat.smoothers.order import sort_values
 
 # So many rows for each estimate give its degrees of freedom to about a fifth.
@@ -32,27 +33,13 @@ class Combinations:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return self.design.lift(self.weights)
 
-    def __matmul__(self, y: Array) -> Array:
-        return self.weights @ self.design.totals(y)
-
-    def gram(self, v: Array) -> Array:
-        """Return their covariance matrix, were the rows independent with variances `v`."""
-        return self.under(Covariance(v, np.inf))[0]
-
-    def totals(self, groups: Array, factors: Array) -> Array:
-        """Return the totals by group of each l times some `factors`."""
-        sums = indicators(groups[:, None], [groups.max() + 1])
-        sums = scaled(sums, factors * self.design.weights).T.tocsr()
-        runs = pieces(sums.shape[0], self.weights.shape[1])
-        return np.hstack([self.weights @ self.design.summed(sums[run]).T for run in runs])
-
     def under(self, covariance: Covariance) -> tuple[Array, Array]:
         """Return their covariance matrix and degrees of freedom, as ``covariance.of`` would."""
-        meat = covariance.of_design(self.design)
-        if meat is None:
-            return covariance.of_combinations(self)
+        meat = covariance.meat(self.design)
         cov = self.weights @ meat @ self.weights.T
-        if covariance.is_diagonal and not covariance.raw:
+        if self.design.nobs != len(covariance.v) or not (
+            covariance.raw or isinstance(covariance, TwoWay)
+        ):
             return cov, np.full(len(self), covariance.df)
         if covariance.is_diagonal and not self.design.rank:
             return cov, np.minimum(self._effective_rows(covariance.v, np.diag(cov)), covariance.df)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.covariance import Covariance, Spread, borrowed, rescaled
-from kernstat.inference.sandwich import Sandwich, cluster_groups
+from kernstat.inference.sandwich import cluster_groups, greatest
 from kernstat.inference.ties import Components
-from kernstat.inference.times import Timeline, blocks
+from kernstat.inference.times import Timeline, series_meat
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.partition import Partition
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,6 +24,8 @@ class Serial(Covariance):
     ----------
     lines : list of Timeline
         The ways in which the rows form a series; an estimate takes its greatest variance.
+    resid : ndarray
+        The residuals.
     in_time : bool
         Whether time is a predictor.
     seasonality : ndarray or None
@@ -31,12 +33,13 @@ class Serial(Covariance):
     """
 
     lines: list[Timeline]
+    resid: Array
     in_time: bool
     seasonality: Array | None = None
 
-    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
-        plain = super().spread(smoother, at, y, deriv)
+        plain = super().by_rows(smoother, at, y, deriv)
         points, step = smoother.points if at is None else at, (1 << 22) // smoother.nobs + 1
         count = int(
             np.clip(1e6 / smoother.nobs, 5 if self.in_time and smoother.on_line else 25, 400)
@@ -50,8 +53,28 @@ class Serial(Covariance):
             return plain
         return plain._replace(variance=plain.variance * borrowed(points, count, ratios))
 
-    def of_design(self, design: Any) -> None:
-        """Return None, since each series must be whole."""
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a sparse design."""
+        roots = design.weights * np.sqrt(self.v / self.inflation)
+        independent, meats = design.weighted_gram(roots**2), []
+        for times, process in self.lines:
+            step = process.length * len(independent) // sizes.SERIES_TOTALS + 1
+            groups = cluster_groups(times // step, 1.0)
+
+            def totals(values: Array, groups: Any = groups) -> Array:
+                return np.c_[groups @ values, design.summed(groups.multiply(values[None]).tocsr())]
+
+            scores = totals(design.weights * self.resid) if step > 1 else None
+            sums = groups.sum(axis=1), totals(roots), scores
+            meats.append(series_meat(process.in_blocks(step), independent, *sums))
+        if self.seasonality is None:
+            return greatest(*meats)
+        leak = design.summed(
+            cluster_groups(0 * times, 1.0)
+            .multiply((design.weights * self.seasonality)[None])
+            .tocsr()
+        )
+        return greatest(*meats) + leak.T @ leak
 
     def _leak(self, rows: Array) -> Array | float:
         return 0.0 if self.seasonality is None else rows @ self.seasonality
@@ -67,16 +90,7 @@ class Serial(Covariance):
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, for rows that may vary at any frequency."""
         scaled = rows * np.sqrt(self.v / self.inflation)
-        return self._of(scaled @ scaled.T, [line.excess(scaled) for line in self.lines], rows)
-
-    def of_combinations(self, rows: Any) -> tuple[Array, Array]:
-        """Return the same for rows that give only their products, and their totals by group."""
-        v = self.v / self.inflation
-        excess = [line.of_totals(rows.totals(line.times, np.sqrt(v))) for line in self.lines]
-        return self._of(rows.gram(v), excess, rows)
-
-    def _of(self, plain: Array, excess: list[Array], rows: Any) -> tuple[Array, Array]:
-        options = [plain + each for each in excess]
+        options = [scaled @ scaled.T + line.excess(scaled) for line in self.lines]
         variances = np.max([np.diag(each) for each in options], axis=0)
         return rescaled(options[0], variances + self._leak(rows) ** 2), np.full(len(rows), self.df)
 
@@ -84,36 +98,27 @@ class Serial(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return super().contrast(rows) * self._ratios(rows.toarray())
 
-    def for_tests(self) -> Covariance:
-        """Return the covariance that sums the scores of a test."""
-        if not self.in_time:
-            groups = cluster_groups(blocks(self.lines[0].times), 1.0)
-            return Sandwich(self.v, self.df, groups=groups, resid=np.sqrt(self.v))
-        # The scores hold each row's whole variance, though not what its date's rows share.
-        ratios = [
-            line.process.fitted_share(8)
-            / (line.process.autocov[0] if line.process.length == len(self.v) else 1)
-            for line in self.lines
-        ]
-        return Covariance(self.v, self.df, inflation=max(*ratios, 1.0))
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shared(Covariance):
-    """Errors that are equally correlated within each place, which `v` includes for a smooth.
+    """Errors that are equally correlated within each place of a curve.
+
+    `v` includes that, for an estimate whose l is the same within a place.
 
     Attributes
     ----------
-    places : Partition
-        The rows of each place.
-    plain : ndarray
-        The variance of each row.
-    parts : Components
-        What the rows of a place share.
+    plain, own : ndarray
+        The variance of each row, and the part that it shares with none but its copies.
+    groups : sparse array
+        One row for each place, holding the root of the variance that each of its rows shares.
+    curve, parts : int, Components
+        The curve at whose places most is shared, and how much.
     """
 
-    places: Partition
     plain: Array
+    own: Array
+    groups: Any
+    curve: int
     parts: Components
 
     @property
@@ -121,20 +126,28 @@ class Shared(Covariance):
         """The rows' variances."""
         return self.plain
 
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        plain = super().by_rows(smoother, at, y, deriv)
+        if not smoother.is_sum or deriv.order:
+            return plain
+        for block in smoother.rows(smoother.points if at is None else at, deriv):
+            plain.variance[block.points] = self._variances(block.sparse(smoother.nobs))
+        return plain
+
+    def _variances(self, rows: Any) -> Array:
+        return rows**2 @ self.own + ((rows @ self.groups.T) ** 2).sum(axis=1)
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return self._variances(rows)
+
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, for rows that may vary within a place."""
-        scaled = rows * np.sqrt(self.plain)
-        totals, share = self.places.total(scaled.T), self.parts.correlation
-        own = (1 - share) * self.parts.copies * scaled @ scaled.T
-        return own + share * totals.T @ totals, np.full(len(rows), self.df)
+        totals = self.groups @ rows.T
+        return (rows * self.own) @ rows.T + totals.T @ totals, np.full(len(rows), self.df)
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a sparse design."""
-        scaled, share = design.weights * np.sqrt(self.plain), self.parts.correlation
-        own = (1 - share) * self.parts.copies * design.weighted_gram(scaled**2)
-        return own + share * design.summed_gram(self.places.sums(scaled))
-
-    def for_tests(self) -> Covariance:
-        """Return the covariance that takes each place as a cluster."""
-        groups = cluster_groups(self.places.repeat(np.arange(len(self.places.starts))), 1.0)
-        return Sandwich(self.v, self.df, groups=groups, resid=np.sqrt(self.plain))
+        shared = design.summed_gram(self.groups.multiply(design.weights[None]).tocsr())
+        return design.weighted_gram(design.weights**2 * self.own) + shared

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import tuning
 from kernstat.common.arrays import Array, Points, effective_count
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.common.lazy import cached_property
+from kernstat.common.parallel import serial_blas
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.partition import Partition
 
 
@@ -39,6 +41,8 @@ class Covariance:
         The factor for serial dependence that `v` includes.
     scale : float or None
         σ², where `v` is that over each row's weight.
+    pulled : bool
+        Whether raw squares are drawn the more to the variance function, the fewer they are.
     """
 
     v: Array
@@ -46,9 +50,39 @@ class Covariance:
     raw: bool = False
     inflation: float = 1.0
     scale: float | None = None
+    pulled: bool = False
+
+    @cached_property
+    def _meats(self) -> dict[Any, Array]:
+        return {}
+
+    def meat(self, design: Any) -> Array:
+        """Return `of_design`, computed once."""
+        if design not in self._meats:
+            with serial_blas():
+                self._meats[design] = self.of_design(design)
+        return self._meats[design]
 
     def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
+        if (design := smoother.design) is None:
+            return self.by_rows(smoother, at, y, deriv)
+        knots: Any = smoother
+        variance, norm = knots.variances(at, deriv, [self.meat(design), design.gram])
+        if deriv == VALUE:
+            codes = None if at is None else at.absorbed
+            variance += design.own_variance(self.v, codes)
+            norm += design.own_variance(smoother.unit_variance, codes)
+        # One term rests on about as many rows as its share of the degrees of freedom.
+        traces = (knots.traces[own].sum() for own in knots.layout.slices)
+        rows = design.nobs / (max(traces, default=0) + 1)
+        n_eff = effective_rows(smoother, np.maximum(norm, 1e-300))
+        n_eff = np.full(len(norm), rows) if deriv.order else np.minimum(n_eff, design.nobs)
+        df = self.df_for(np.minimum(n_eff, rows))
+        return Spread(smoother.apply(at, y, deriv), np.maximum(variance, 0), df, n_eff)
+
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return the same from the weights l of the rows."""
         v = [smoother.unit_variance, self.v] if self.scale is None else [smoother.unit_variance]
         (value,), (norm, *own), _ = smoother.evaluate(at, [y], v, deriv)
         variance = own[0] if self.scale is None else self.scale * norm
@@ -61,10 +95,11 @@ class Covariance:
         """Return the degrees of freedom of estimates that rest on so many rows."""
         if not self.raw:
             return np.full(len(n_eff), self.df)
-        return np.minimum(np.maximum(0.5 * n_eff, 2), self.df)
+        steadier = (1 + self.pulled * tuning.LEVERAGE_PULL / np.maximum(n_eff, 1)) ** 2
+        return np.minimum(np.maximum(0.5 * n_eff * steadier, 2), self.df)
 
-    def of_design(self, design: Any) -> Array | None:
-        """Return the covariance matrix of X'Wy for a sparse design; None if it takes dense rows."""
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a sparse design."""
         if self.scale is not None:
             return self.scale * design.gram
         return design.weighted_gram(design.weights**2 * self.v)
@@ -75,10 +110,6 @@ class Covariance:
         df = effective_count(weighted * rows) if self.raw else np.full(len(rows), np.inf)
         return weighted @ rows.T, np.minimum(self.df, df)
 
-    def of_combinations(self, rows: Any) -> tuple[Array, Array]:
-        """Return the same for rows that are not held, where `of_design` does not serve."""
-        return self.of(np.asarray(rows))
-
     @property
     def is_diagonal(self) -> bool:
         """Whether the errors are independent, as in no subclass that does not say so."""
@@ -87,43 +118,30 @@ class Covariance:
     @property
     def smooth(self) -> Array | None:
         """The rows' variances, if they come from a function of the smooth's predictors alone."""
-        return None if self.raw or self.scale is not None else self.v / self.inflation
+        return (
+            None if self.raw or self.pulled or self.scale is not None else self.v / self.inflation
+        )
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
         return rows.multiply(rows) @ self.v
 
-    def of_differences(
-        self, smoother: Smoother, sides: tuple[Points, Points], deriv: Deriv, slopes: Array | None
-    ) -> Array | None:
-        """Return the variance of one side less the other, if that needs no rows l."""
-        return None
-
-    def for_tests(self) -> Covariance:
-        """Return the covariance that sums the scores of a test."""
-        return self
-
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
-        return replace(self, v=resid**2 * self.inflation, scale=None)
+        return Covariance(resid**2 * self.inflation, self.df)
 
     def pooled(self, cells: Partition, weights: Array | None) -> Covariance:
         """Return the covariance of the weighted means of cells of rows."""
         return replace(self, v=cells.variance(self.v, weights))
 
-    def noise(self, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` draws of errors with this covariance."""
-        return rng.standard_normal((count, len(self.v))) * np.sqrt(self.v)
+    @property
+    def root(self) -> Any:
+        """The standard deviation of each row; or a sparse matrix whose square is the covariance."""
+        return np.sqrt(self.v)
 
-    def contributions(self, design: Any, scores: Array) -> Array | None:
-        """Return each independent unit's share of ``design.T @ scores``; None if they are many."""
-        if len(scores) > sizes.MEDIUM_ROWS:
-            return None
-        return (design.columns() * (scores * self.inflation**0.5)).T
-
-    def of_scores(self, design: Any, scores: Array) -> Array:
-        """Return the covariance matrix of ``design.T @ scores``."""
-        return design.gram(scores * scores * self.inflation)
+    def units(self, design: Any) -> Array | None:
+        """Return each cluster's share of X'W times the residuals, if there are a few clusters."""
+        return None
 
 
 def rescaled(cov: Array, variances: Array) -> Array:

@@ -24,14 +24,14 @@ def delta2(fit: LinearFit) -> float:
         smoother = smoother.coarse(80)[0]
     elif n > sizes.DENSE_ROWS and (cells := smoother.following(sizes.DELTA_CELLS)):
         smoother = smoother.on(cells) if len(cells) < n / 2 else smoother
-    dimension, dense = n - fit.delta1, smoother.nobs <= sizes.DENSE_ROWS
+    dimension, dense = fit.nobs - fit.delta1, smoother.nobs <= sizes.DENSE_ROWS
     ratio = _dense_ratio(smoother) if dense else _probed_ratio(smoother, dimension)
-    return n - (2 - ratio) * dimension
+    return fit.nobs - (2 - ratio) * dimension
 
 
 def interval_df(fit: LinearFit) -> float:
     """Return δ1²/δ2, skipping δ2 where a guess moves no t interval by 1e-6 of its width."""
-    n, dimension = fit.base.nobs, fit.base.nobs - fit.delta1
+    n, dimension = fit.nobs, fit.nobs - fit.delta1
     # tr M² / tr M lies within 0.15 of 0.95, and a t quantile moves by under 3/df² for each df.
     if n > sizes.SMALL_ROWS and 0.15 * dimension * 3 < 1e-6 * fit.delta1**2:
         return fit.delta1**2 / (n - 1.05 * dimension)

@@ -7,31 +7,34 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import get_num_threads
 from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.order import Order
 
 PIECE = 1 << 13
 
 
-def difference_scale(smoother: Smoother, y: Array) -> float:
+def difference_scale(fit: Fit) -> float:
     """Return σ² from the differences between neighbouring rows.
 
     With one predictor, each row is compared with the line through its two neighbours (Gasser,
     Sroka and Jennen-Steinmetz), and tied rows with their mean. With several, each is compared
     with its nearest neighbour.
     """
+    smoother, y = fit.base, fit.y
     if not smoother.on_line:
         return _nearest_neighbour(smoother, y)
-    x, w, within = smoother.points.x[:, 0], smoother.weights, 0.0
-    if len((places := smoother.places).starts) < len(y):
+    x, w = smoother.points.x[:, 0], smoother.weights
+    within = 0.0 if fit.within is None else float(fit.within.squares.sum())
+    if len(places := smoother.places) < len(y):
         rows, x, y, w = y, x[places.starts], places.mean(y, w), places.mass(w)
-        within = float(smoother.weighted((rows - places.repeat(y)) ** 2).sum())
-        if 2 * len(y) < len(rows):
-            # Few values lie far apart, where the curve bends; the pure error is enough.
-            return within / (len(rows) - len(y))
+        within += float(smoother.weighted((rows - places.repeat(y)) ** 2).sum())
+    if 2 * len(y) < fit.nobs:
+        # Few values lie far apart, where the curve bends; the pure error is enough.
+        return within / (fit.nobs - len(y))
     # In pieces, so that the temporaries stay in the cache.
     pieces = (slice(start, start + PIECE + 2) for start in range(0, len(y) - 2, PIECE))
     between = sum(_off_line(x[part], y[part], None if w is None else w[part]) for part in pieces)
-    return (within + between) / max(smoother.nobs - 2, 1)
+    return (within + between) / max(fit.nobs - 2, 1)
 
 
 def _off_line(x: Array, y: Array, w: Array | None) -> float:

@@ -11,6 +11,7 @@ from scipy import special
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import serial_blas
+from kernstat.inference.combinations import Combinations
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.levels import SparseRows, comparable, sparse_contrasts
@@ -151,8 +152,12 @@ def average_effects(inference: Inference) -> Effects:
     """Return the linear coefficients if there are any, or else the slopes and then contrasts."""
     averages, smoother = Averages(inference), inference.fit.working.smoother
     if smoother.linear_terms:
-        if isinstance(rows := smoother.coefficient_map, np.ndarray):
-            return averages.estimate(rows, 0.0, 0, 0)
+        knots: Any = smoother
+        # The l of many coefficients on many rows are too large to hold, and Dask has no rows.
+        wide = smoother.linear_terms >= sizes.WIDE_COLUMNS and smoother.nobs > sizes.EXACT_ROWS
+        if smoother.design is None or not (wide or inference.given):
+            return averages.estimate(smoother.coefficient_rows, 0.0, 0, 0)
+        rows = Combinations(smoother.design, knots.slopes)
         with serial_blas():
             params = smoother.coefficients(inference.fit.working.y)
             return Effects(params, *_robust(inference, rows, 0), 0)
@@ -191,9 +196,12 @@ def _robust(inference: Inference, rows: Any, first: int) -> tuple[Array, Array]:
     smooth = covariance.smooth
     if smooth is None or first == len(rows) or inference.errors.cov_type.startswith("HC"):
         return cov, df
-    source = inference.variance.fit
+    source = inference.residuals.source
     # A row that its own level fits leaves no residual, and keeps the smooth variance.
-    own = (np.nan_to_num(source.resid) ** 2 + 0.02 * smooth) / (np.nan_to_num(source.shares) + 0.02)
+    squares = (
+        source.squares * source.base.unit_variance * (source.within.heavy if source.within else 1)
+    )
+    own = (np.nan_to_num(squares) + 0.02 * smooth) / (np.nan_to_num(source.shares) + 0.02)
     robust = _under(Covariance(own, np.inf), rows[first:])[0]
     plain, rows_df = _under(Covariance(smooth, max(source.delta1, 1), raw=True), rows[first:])
     variances = np.diag(cov).copy()

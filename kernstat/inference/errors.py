@@ -1,25 +1,18 @@
-"""Estimate the covariance of the errors in the way that `cov_type` asks."""
+"""What is assumed about the errors."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from kernstat import tuning
 from kernstat.common.arrays import Array, combinations
-from kernstat.inference.correlated import Serial, Shared
-from kernstat.inference.covariance import Covariance
-from kernstat.inference.delta import interval_df
-from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
-from kernstat.inference.ties import count_copies, has_ties, variance_components
-from kernstat.inference.times import is_trend, seasonality_of, time_axis, timelines
-from kernstat.inference.variance import VarianceFunction
-from kernstat.smoothers.base import Smoother
+from kernstat.inference.ties import Distinct, has_ties
+from kernstat.inference.times import Trend
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.order import Order
-from kernstat.smoothers.pilots import smooth_part
-
-COV_TYPES = ("local", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +22,7 @@ class ErrorModel:
     Attributes
     ----------
     cov_type : str
-        One of `COV_TYPES`.
+        How their covariance is estimated.
     bias_correction : bool
         Whether intervals are centred on the corrected fit, and allow for small samples.
     groups : ndarray or None
@@ -46,8 +39,8 @@ class ErrorModel:
         What orders the rows under "HAC", in words.
     sampled : bool
         Whether the weights are sampling weights, which say nothing of a row's variance.
-    counts : ndarray or None
-        How many real rows each stands for, if it is only a stand-in.
+    copies : float or None
+        How often the typical row occurs, once that has been counted.
     """
 
     cov_type: str
@@ -59,72 +52,30 @@ class ErrorModel:
     least_scale: float = 0.0
     time: str | None = None
     sampled: bool = False
-    counts: Array | None = None
+    copies: float | None = None
 
     def in_order(self, order: Order) -> ErrorModel:
         """Return the model with its groups in the smoother's order."""
         return replace(self, groups=order.sort(self.groups))
 
-    def estimate(
-        self, whole: Fit, variance: VarianceFunction, seasonality: Array | None
-    ) -> Covariance:
-        """Return the covariance. `variance` is that of the residuals, less any `seasonality`."""
-        fit, source = whole.working, variance.fit
-        unit = fit.base.unit_variance
-        if self.scale is not None and self.cov_type in ("local", "nonrobust"):
-            return self.with_ties(whole, Covariance(self.scale * unit, np.inf, scale=self.scale))
-        if self.cov_type == "nonrobust":
-            return Covariance(fit.scale * unit, interval_df(fit), scale=fit.scale)
-        if self.cov_type.startswith("HC"):
-            return self._squared_residuals(source)
-        v = variance(None)
-        if self.least_scale:
-            v = np.maximum(v, self.least_scale)
-        v = v if fit.base.weights is None else v * unit
-        if self.cov_type == "local":
-            return self.with_ties(whole, Covariance(v, variance.df))
-        assert self.groups is not None
-        if self.cov_type == "cluster":
-            ways = [self._clustered(source, v, codes) for codes in self.ways()]
-            if len(ways) == 1:
-                return ways[0]
-            return TwoWay(v, max(ways[0].df, ways[1].df), self.bias_correction, ways=tuple(ways))
-        if self.maxlags is not None:
-            groups = bartlett_groups(self.groups, self.maxlags)
-            resid = source.resid / self._kept_share(source, self.maxlags + 1)
-            df = source.delta1 if self.bias_correction else np.inf
-            return Sandwich(
-                v, df, self.bias_correction, groups=groups, resid=resid, overlap=self.maxlags + 1
-            )
-        steady = fit if seasonality is None else replace(fit, y=fit.y - seasonality)
-        lines, in_time = timelines(steady, source, self.groups, v), time_axis(fit.base, self.groups)
-        plain = all(line.process.is_white and line.process.autocov[0] == 1 for line in lines)
-        if plain and seasonality is None:
-            return Covariance(v, variance.df)
-        df = max(1 / (1 / max(variance.df, 1) + 1 / min(line.process.df for line in lines)), 2)
-        ratio = 1.0
-        if in_time is not None:
-            trace = max(float(source.hat.sum()) / (fit.base.points.groups().max() + 1), 3.0)
-            ratio = max(max(line.process.fitted_share(trace) for line in lines), 1e-3)
-        return Serial(
-            v * ratio,
-            df,
-            inflation=ratio,
-            lines=lines,
-            in_time=in_time is not None,
-            seasonality=seasonality,
-        )
+    def counted(self, fit: Fit) -> ErrorModel:
+        """Return the model with the `copies` of a fit's rows. Groups count them by themselves."""
+        if self.copies is not None:
+            return self
+        smooths = fit.base.smooths()
+        tied = self.groups is None and smooths and all(map(has_ties, smooths))
+        return replace(self, copies=Distinct.of(fit.base.points, fit.y).copies() if tied else 1.0)
 
-    def is_trend(self, smoother: Smoother) -> bool:
-        """Return whether the rows are a series whose time is the one numeric predictor."""
-        return (
-            self.cov_type == "HAC" and self.groups is not None and is_trend(smoother, self.groups)
-        )
+    def trend(self, fit: LinearFit) -> Trend | None:
+        """Return the rows as a series, if they are one and time has a curve of its own."""
+        if self.cov_type != "HAC" or self.groups is None:
+            return None
+        return Trend.of(fit, self.groups)
 
     def seasonality(self, fit: LinearFit) -> Array | None:
         """Return at each row any short pattern of a series, unless a lag length is given."""
-        wanted = self.maxlags is None and self.is_trend(fit.base)
-        return seasonality_of(smooth_part(fit)) if wanted else None
+        trend = self.trend(fit) if self.maxlags is None else None
+        return trend and trend.seasonality()
 
     @property
     def is_modelled(self) -> bool:
@@ -138,73 +89,23 @@ class ErrorModel:
             return [self.groups]
         return [*self.groups.T, combinations(self.groups.T, len(self.groups))]
 
-    def looks_for_ties(self, fit: Fit) -> bool:
-        """Return whether there are ties, and what they share is allowed for, as by default."""
-        return self.cov_type == "local" and fit.base.window.automatic and has_ties(fit.base)
+    def row_variances(self, squares: Array, shares: Array, hat: Array, smooth: Any) -> Array:
+        """Return each row's own variance at a weight of 1, from its squared residual.
 
-    def with_ties(self, whole: Fit, independent: Covariance) -> Covariance:
-        """Return a covariance with what tied rows share."""
-        fit = whole.working
-        if not self.looks_for_ties(fit):
-            return independent
-        base, v, copies = fit.base.local(), independent.v, count_copies(fit.base, whole.observed)
-        parts = variance_components(base, smooth_part(fit).y, base.weighted(v), copies, self.counts)
-        if not parts.shared and copies == 1:
-            return independent
-        # The fit has taken some of what is shared out of the residuals.
-        v = v * np.clip(parts.own + parts.shared, 1.0, 1.5)
-        places, inflation = base.places, parts.inflation(base.places, base.weights, self.counts)
-        # Each place gives about 0.4 of a degree of freedom to the part that is shared.
-        typical = float(np.median(inflation[places.firsts]))
-        part = max(1 - copies / typical, 0)
-        # The variance function too rests on fewer independent rows.
-        rows = copies + max(typical - copies, 0) * parts.correlation
-        df = max(1 / (rows / independent.df + part**2 / (0.4 * len(places.starts)) + 1e-300), 4)
-        return Shared(v * inflation, float(df), places=places, plain=v, parts=parts)
+        Under "local" that is drawn a little to the `smooth` variance function.
+        """
+        if self.cov_type.startswith("HC"):
+            return squares / np.maximum(1 - hat, 1e-8) ** max(int(self.cov_type[2]) - 1, 0)
+        pull = self.pull + (0 if self.sampled else tuning.LEVERAGE_PULL * np.maximum(hat, 0))
+        return (squares + pull * np.maximum(smooth, self.least_scale)) / (shares + pull)
 
-    def _squared_residuals(self, fit: LinearFit) -> Covariance:
-        v = fit.resid**2
+    @property
+    def pull(self) -> float:
+        """The rows at the variance function that join each squared residual."""
+        return tuning.POOLED_PULL[2 if self.sampled else int(self.least_scale > 0)]
+
+    def level(self, mean: float, nobs: float, df: float) -> float:
+        """Return what multiplies the `row_variances`, given their mean and the residual df."""
         if self.cov_type == "HC1":
-            v *= fit.base.nobs / fit.delta1 if fit.delta1 else np.nan
-        elif self.cov_type != "HC0":
-            v /= np.maximum(1 - fit.hat, 1e-8) ** (1 if self.cov_type == "HC2" else 2)
-        return Covariance(v, fit.delta1 if self.bias_correction else np.inf, self.bias_correction)
-
-    def _clustered(self, fit: LinearFit, v: Array, codes: Array) -> Sandwich:
-        count, n, smoother = codes.max() + 1, fit.base.nobs, fit.smoother
-        # Effects nested in the clusters take nothing from a cluster's score.
-        nested = sum(
-            np.ptp(codes[column != 0]) == 0
-            for column in smoother.points.columns.each()
-            if column.any()
-        )
-        absorbed = nested >= count / 2
-        left = fit.delta1 + nested * absorbed
-        groups = cluster_groups(codes, count / max(count - 1, 1) * (n - 1) / max(left, 1))
-        if not self.bias_correction:
-            return Sandwich(v, np.inf, groups=groups, resid=fit.resid)
-        if count == n:
-            leverage = fit.hat
-        elif absorbed:
-            # The level of each cluster has gone, which leaves the curve's shape.
-            leverage = np.minimum(_cluster_leverage(smoother.local(), codes), 3 / count)
-        else:
-            leverage = _cluster_leverage(smoother, codes)
-        resid = fit.resid / np.sqrt(1 - np.clip(leverage, 0, 0.8))
-        return Sandwich(v, count - 1, True, groups=groups, resid=resid)
-
-    def _kept_share(self, fit: LinearFit, run: int) -> Array | float:
-        """Return the factor by which the fit shrinks the sum of a run of residuals."""
-        return np.sqrt(1 - np.clip(fit.hat * run, 0, 0.5)) if self.bias_correction else 1.0
-
-
-def _cluster_leverage(smoother: Smoother, codes: Array) -> Array:
-    """Return about how much of each row's fitted value comes from its own cluster."""
-    # Signs that are constant within clusters cancel what the other clusters give.
-    probes = int(np.clip(2e6 / len(codes), 2, 24))
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (probes, codes.max() + 1))
-    # Numbering clusters by their first row keeps their names from mattering.
-    rank = np.argsort(np.argsort(np.unique(codes, return_index=True)[1]))
-    signs = signs[:, rank[codes]]
-    own = (smoother.roughly(list(signs)) * signs).mean(axis=0)
-    return (np.bincount(codes, own) / np.bincount(codes))[codes]
+            return nobs / df if df else np.nan
+        return max(self.least_scale / max(mean, 1e-300), 1) if self.cov_type[:2] != "HC" else 1.0

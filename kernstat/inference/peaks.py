@@ -9,6 +9,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
 from kernstat.inference.covariance import rescaled
+from kernstat.inference.critical import steady_correlations
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.target import Target
 from kernstat.smoothers.base import Smoother
@@ -54,14 +55,9 @@ def possible_peaks(inference: Inference, target: Target, sign: float, alpha: flo
 
 
 def _covariance(inference: Inference, smoother: Smoother, target: Target, variance: Array) -> Array:
-    """Return the covariance matrix of the estimates; on large data, from a cheaper root."""
-    if len(target.at) * smoother.nobs <= _MOST_ENTRIES:
+    """Return the covariance matrix of the estimates; on large data, from cells."""
+    if smoother.design is None and len(target.at) * smoother.nobs <= _MOST_ENTRIES:
         return inference.covariance.of(smoother.matrix(target.at, target.deriv))[0]
-    if inference.has_root:
-        root = inference.root(smoother, target)
-        return rescaled(root @ root.T, variance)
-    coarse, cells = smoother.coarse(sizes.BAND_CELLS)
-    v = inference.covariance.v
-    rows = target.rows(coarse)
-    weighted = rows.multiply(v if cells is None else cells.variance(v, smoother.weights))
-    return rescaled(np.nan_to_num((weighted @ rows.T).toarray()), variance)
+    return rescaled(
+        steady_correlations(inference, smoother, sizes.BAND_CELLS).matrix(target), variance
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,11 +15,11 @@ from kernstat.common.validation import check_alpha
 from kernstat.inference.correction import corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.estimators import Residuals
 from kernstat.inference.slopes import stretched
-from kernstat.inference.target import Target
-from kernstat.inference.variance import VarianceFunction, design_effect
+from kernstat.inference.variance import VarianceFunction, linear_factor
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.fit import Fit, LinearFit, ResidualFit
+from kernstat.smoothers.fit import Fit, ResidualFit
 from kernstat.smoothers.pilots import smooth_part
 
 
@@ -47,49 +47,37 @@ class Inference:
         The fit.
     errors : ErrorModel
         What is assumed about the errors.
-    has_root : bool
-        Whether `root` serves, in place of the rows l.
+    given : Covariance, optional
+        Their covariance, where it has been summed over rows that are not at hand.
     """
 
-    has_root: ClassVar[bool] = False
     fit: Fit
     errors: ErrorModel
+    given: Covariance | None = None
 
     @cached_property
+    def residuals(self) -> Residuals:
+        """What the variances are estimated from."""
+        working = source = self.fit.working
+        # On knots a second pass over the rows would cost more than it corrects.
+        if self.errors.bias_correction and working.base.design is None:
+            source = ResidualFit(self._corrected, working.y, within=working.within)
+        return Residuals(self.fit, source, self.errors)
+
+    @property
     def variance(self) -> VarianceFunction:
-        """σ²(x), from the residuals of the fit on which intervals are centred."""
-        working, source = self.fit.working, self.source
-        if self.seasonality is not None:
-            source = replace(source, y=source.y - self.seasonality)
-        plain = VarianceFunction(source)
-        if self.errors.sampled:
-            return VarianceFunction(source, weighted=True)
-        if self.fit.base.weights is None or not working.base.window.automatic:
-            return plain
-        squares = source.squares / (plain(None) * np.maximum(source.shares, 0.05) + 1e-300)
-        heavy = design_effect(working.base, np.nan_to_num(squares), False) > 1
-        return VarianceFunction(source, weighted=True) if heavy else plain
+        """σ²(x)."""
+        return self.residuals.variance
 
     @property
     def mass(self) -> Array | None:
         """Each row's weight in a mean, which under sampling weights is over the population."""
-        return self.fit.base.weights if self.errors.sampled else None
-
-    @cached_property
-    def source(self) -> LinearFit:
-        """The fit whose residuals give the variances."""
-        working = self.fit.working
-        return ResidualFit(self._corrected, working.y) if self.errors.bias_correction else working
-
-    @cached_property
-    def seasonality(self) -> Array | None:
-        """Any short pattern of a series, at each row."""
-        return self.errors.seasonality(self.fit.working)
+        return self.fit.base.weights if self.errors.sampled else self.fit.counts
 
     @cached_property
     def _corrected(self) -> Smoother:
         """Kept, since with linear terms each smoother takes a pass over the data to build."""
-        return corrected(self.fit.working.smoother)
+        return self.fit.for_intervals(corrected(self.fit.working.smoother))
 
     @cached_property
     def bands(self) -> dict:
@@ -99,17 +87,18 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
-        return self.errors.estimate(self.fit, self.variance, self.seasonality)
+        found = self.given or self.residuals.covariance()
+        return replace(found, df=min(found.df, self.fit.variance_df)) if self._is_loose else found
 
-    def dependence(self) -> Covariance:
-        """Return a covariance with the errors' dependence, whose variances do not matter."""
-        if self.errors.groups is None and not self.errors.looks_for_ties(self.fit):
-            return Covariance(self.fit.base.unit_variance, np.inf)
-        return self.covariance.for_tests()
+    @property
+    def _is_loose(self) -> bool:
+        return self.errors.bias_correction and self.fit.variance_df < np.inf
 
     def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
         """Return the smoother on which intervals are centred."""
         smoother = self.fit.working.smoother
+        # On knots the curves of a factor's levels are apart already.
+        apart = apart if smoother.design is None else ()
         if not self.errors.bias_correction:
             return smoother.for_derivative(deriv).unpooled(apart)
         if deriv.order:
@@ -119,7 +108,7 @@ class Inference:
     @cached_property
     def _for_slopes(self) -> Smoother:
         smoother = self.fit.working.smoother
-        if not (smoother.window.automatic and smoother.on_line):
+        if not (smoother.on_line and smoother.window.automatic):
             return smoother
         window = stretched(smooth_part(self.fit.working), self._variances)
         return smoother.refined(window=window)
@@ -142,6 +131,9 @@ class Inference:
         spread = self.covariance.spread(smoother, at, y, deriv)
         if deriv == VALUE:
             spread = spread._replace(value=self.fit.guarded(at, spread.value, spread.variance))
+        if errors.bias_correction:
+            extra = self.fit.nonlinearity(at, deriv, spread.n_eff)
+            spread = spread._replace(variance=spread.variance * (1 + extra))
         if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
         sparsity = sparseness(smoother, smoother.points if at is None else at)
@@ -157,14 +149,6 @@ class Inference:
         bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 3 * variance[some])
         variance[some] += sparsity[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
-
-    def root(self, smoother: Smoother, target: Target, factor: Array | None = None) -> Array:
-        """Return a small dense R for which RR' has the estimates' correlations."""
-        raise NotImplementedError
-
-    def factor_of(self, covariance: Covariance) -> Array | None:
-        """Return the `factor` with which `root` follows another covariance, if there is one."""
-        return None
 
     def pointwise(self, at: Points | None, deriv: Deriv = VALUE) -> Pointwise:
         """Return the estimates at some points, or at the rows."""
@@ -196,8 +180,10 @@ class Inference:
             return errors.scale, np.inf
         if errors.cov_type == "nonrobust":
             return self.fit.working.scale, self.covariance.df
-        same = self.seasonality is None and not self.variance.weighted
-        plain = self.variance if same else VarianceFunction(self.source)
-        # A sampling weight says nothing of a row's variance.
-        usual = plain.nearby(1 / self.fit.base.unit_variance, at) if errors.sampled else 1.0
-        return np.maximum(plain(at) / usual, errors.least_scale), plain.df
+        variance = self.residuals.of_new_rows
+        factor = (
+            linear_factor(self.residuals.raw, variance(None), at)
+            if self.fit.base.linear_terms
+            else 1
+        )
+        return np.maximum(variance(at) * factor, errors.least_scale), variance.df

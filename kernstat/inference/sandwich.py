@@ -37,9 +37,9 @@ class Sandwich(Covariance):
     resid: Array
     overlap: int = 1
 
-    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
-        plain = super().spread(smoother, at, y, deriv)
+        plain = super().by_rows(smoother, at, y, deriv)
         points = smoother.points if at is None else at
         if smoother.interpolated and not smoother.linear_terms:
             ratio, df = borrowed(points, sizes.BAND_POINTS, self._on_cells(smoother, points, deriv))
@@ -121,7 +121,10 @@ class Sandwich(Covariance):
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a sparse design."""
-        return design.summed_gram(self.groups.multiply((design.weights * self.resid)[None]).tocsr())
+        return design.summed_gram(self._scores(design))
+
+    def _scores(self, design: Any) -> Any:
+        return self.groups.multiply((design.weights * self.resid)[None]).tocsr()
 
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
@@ -141,19 +144,14 @@ class Sandwich(Covariance):
         v = cells.variance(self.v, weights)
         return replace(self, v=v, groups=groups, resid=np.ones(len(v)))
 
-    def noise(self, rng: np.random.Generator, count: int) -> Array:
-        """Return `count` draws of the residuals, with one multiplier for each group."""
-        return (rng.standard_normal((count, self.groups.shape[0])) @ self.groups) * self.resid
+    def units(self, design: Any) -> Array | None:
+        """Return each group's share of X'W times the residuals; None if they are many."""
+        few = self.groups.shape[0] <= sizes.SMALL_ROWS
+        return design.summed(self._scores(design)) if few else None
 
-    def contributions(self, design: Any, scores: Array) -> Array | None:
-        """Return each group's share of ``design.T @ scores``; None if they are many."""
-        if self.groups.shape[0] > sizes.MEDIUM_ROWS * self.overlap:
-            return None
-        return design.premultiplied(self.groups.multiply(scores[None]).tocsr())
-
-    def of_scores(self, design: Any, scores: Array) -> Array:
-        """Return the covariance matrix of ``design.T @ scores``."""
-        return design.premultiplied_gram(self.groups.multiply(scores[None]).tocsr())
+    def wild(self, resid: Array) -> Covariance:
+        """Return itself, since its own residuals allow for their leverage."""
+        return self
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -181,9 +179,9 @@ class TwoWay(Covariance):
         with np.errstate(divide="ignore"):
             return np.minimum(1 / (shares[0] / df[0] + shares[1] / df[1]), max(self.df, 2))
 
-    def spread(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
-        parts = [way.spread(smoother, at, y, deriv) for way in self.ways]
+        parts = [way.by_rows(smoother, at, y, deriv) for way in self.ways]
         variances = [part.variance for part in parts]
         df = self._df(variances, [part.df for part in parts])
         return parts[0]._replace(variance=self._total(variances), df=df)
@@ -215,16 +213,10 @@ class TwoWay(Covariance):
         """Return the covariance of a wild bootstrap, by the way with fewer clusters."""
         return min(self.ways[:2], key=lambda way: way.groups.shape[0]).wild(resid)
 
-    def contributions(self, design: Any, scores: Array) -> Array | None:
+    def units(self, design: Any) -> Array | None:
         """Return the share of each cluster of either way; None if they are many."""
-        parts = [way.contributions(design, scores) for way in self.ways[:2]]
-        few = [part for part in parts if part is not None]
+        few = [part for way in self.ways[:2] if (part := way.units(design)) is not None]
         return np.vstack(few) if few else None
-
-    def of_scores(self, design: Any, scores: Array) -> Array:
-        """Return the covariance matrix of ``design.T @ scores``."""
-        first, second, both = (way.of_scores(design, scores) for way in self.ways)
-        return first + second - both
 
 
 def cluster_df(effective: Any, most: float) -> Array:
@@ -247,6 +239,11 @@ def two_way_meat(first: Array, second: Array, both: Array) -> Array:
     norm = np.sqrt(np.diag(first + second)) + 1e-150
     values, vectors = np.linalg.eigh((first + second - both) / norm / norm[:, None])
     return (vectors * np.maximum(values, 0)) @ vectors.T * norm * norm[:, None]
+
+
+def greatest(first: Array, *others: Array) -> Array:
+    """Return a covariance under which each estimate has about the greatest of its variances."""
+    return first + sum(two_way_meat(each, 0 * each, first) for each in others)
 
 
 def _positive(cov: Array, fallback: Array) -> Array:

@@ -42,6 +42,15 @@ class Process(NamedTuple):
         """Return the process with its variance multiplied."""
         return self._replace(autocov=self.autocov * factor)
 
+    def in_blocks(self, step: int) -> Process:
+        """Return the process of the sums of so many times, over the root of their number."""
+        both, triangle = (
+            np.r_[self.autocov[:0:-1], self.autocov],
+            1 - np.abs(np.r_[1 - step : step]) / step,
+        )
+        autocov = np.convolve(both, triangle)[len(self.autocov) + step - 2 :: step]
+        return Process(autocov, -(-self.length // step), self.df)
+
     def fitted_share(self, trace: float) -> float:
         """Return the variance of the noise that each degree of freedom of a smooth in time fits."""
         u = (

@@ -62,8 +62,8 @@ class Series:
 
     Attributes
     ----------
-    dense : ndarray
-        The given columns, one to a row.
+    weights, dense : ndarray
+        The diagonal of W, and the given columns, one to a row.
     cells : Partition
         Sets of rows on which the waves are constant.
     bins, codes : ndarray
@@ -76,6 +76,7 @@ class Series:
         Given columns that are too many to be dense.
     """
 
+    weights: Array
     dense: Array
     cells: Partition
     bins: Array
@@ -85,7 +86,9 @@ class Series:
     linear: Columns | None = None
 
     @classmethod
-    def on(cls, points: Points, count: int, dense: Array, chosen: list[Wave]) -> Series:
+    def on(
+        cls, points: Points, weights: Array, count: int, dense: Array, chosen: list[Wave]
+    ) -> Series:
         """Build the design on some rows, with each predictor's ranks in about `count` bins."""
         margins, cosines = [], []
         for axis, (x, ranked) in enumerate(zip(points.x.T, points.ranked, strict=True)):
@@ -105,7 +108,7 @@ class Series:
             labels = combinations([*found, *points.codes.T], len(points))
             cells = Partition(np.r_[0, np.bincount(labels).cumsum()[:-1]], len(x), by_group(labels))
             bins = np.array([each[cells.firsts] for each in found])
-        return cls(dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
+        return cls(weights, dense, cells, bins, points.codes[cells.firsts], cosines, chosen)
 
     @property
     def given(self) -> int:
@@ -117,14 +120,8 @@ class Series:
         """The number of columns."""
         return self.given + len(self.waves)
 
-    def first(self, size: int) -> Series:
-        """Return the first columns."""
-        return replace(self, waves=self.waves[: size - self.given])
-
     def _block(self, part: slice) -> Array:
         block = np.ones((len(self.waves), len(self.codes[part])))
-        if not self.waves:
-            return block
         frequencies = np.array([wave.frequencies for wave in self.waves]).T
         for cosines, bins, wanted in zip(self.cosines, self.bins, frequencies, strict=True):
             block *= cosines[wanted].take(bins[part], axis=1)
@@ -147,22 +144,22 @@ class Series:
     def _totals(self, values: Array) -> Array:
         return np.array([self.cells.total(row) for row in values])
 
-    def columns(self) -> Array:
-        """Return D', for small data."""
-        return np.vstack(
-            [self.dense, self._whole[:, self.cells.repeat(np.arange(len(self.codes)))]]
-        )
-
-    def transposed_times(self, values: Array) -> Array:
-        """Return D' times a vector."""
+    def totals(self, y: Array) -> Array:
+        """Return D'W(y - y₀)."""
+        values = (y - y[0]) * self.weights
         totals = self.cells.total(values)
         lower = sum(block @ totals[part] for part, block in self._blocks())
         linear = () if self.linear is None else values @ self.linear
         return np.concatenate([self.dense @ values, linear, lower])
 
-    def gram(self, weights: Array | None) -> Array:
-        """Return D'WD."""
-        weighted = self.dense if weights is None else self.dense * weights
+    @cached_property
+    def gram(self) -> Array:
+        """D'WD."""
+        return self.weighted_gram(self.weights)
+
+    def weighted_gram(self, weights: Array) -> Array:
+        """Return D'VD for some weights V."""
+        weighted = self.dense * weights
         # The first column is the intercept.
         totals, k = self._totals(weighted), len(self.dense)
         gram = np.zeros((self.size, self.size))
@@ -175,8 +172,6 @@ class Series:
                 weighted @ self.linear,
             )
             gram[own, : own.start] = gram[: own.start, own].T
-            if not self.waves:
-                return gram
             totals = np.vstack([totals, self.linear.summed(self.cells.sums(weights)).T])
         for part, block in self._blocks():
             gram[k:, :k] += block @ totals[:, part].T
@@ -188,12 +183,12 @@ class Series:
         upper = sparse @ self.dense.T
         return upper if self.linear is None else np.hstack([upper, self.linear.summed(sparse)])
 
-    def premultiplied(self, sparse: Any) -> Array:
+    def summed(self, sparse: Any) -> Array:
         """Return a sparse matrix times D."""
         upper, sparse = self._given(sparse), self.cells.total_columns(sparse).tocsc()
         return np.hstack([upper, sum(sparse[:, part] @ block.T for part, block in self._blocks())])
 
-    def premultiplied_gram(self, sparse: Any) -> Array:
+    def summed_gram(self, sparse: Any) -> Array:
         """Return (SD)'SD for a sparse S, which may have too many rows to hold SD."""
         upper, pooled = self._given(sparse), self.cells.total_columns(sparse)
         cross, pooled = self._whole @ (pooled.T @ upper), pooled.tocsr()
@@ -205,23 +200,6 @@ class Series:
             parts = (pooled[j : j + step] @ waves for j in range(0, pooled.shape[0], step))
             lower = sum(part.T @ part for part in parts)
         return np.block([[upper.T @ upper, cross.T], [cross, lower]])
-
-    def project(self, y: Array, weights: Array | None) -> Array:
-        """Return the fitted values of the weighted least squares fit of `y`."""
-        basis, _ = orthonormalise(self.gram(weights))
-        shifted = y - y[0]
-        beta = basis.T @ (
-            basis @ self.transposed_times(shifted if weights is None else shifted * weights)
-        )
-        k = len(self.dense)
-        beta[0] += y[0]
-        fitted = np.dot(beta[:k], self.dense)
-        if self.linear is not None:
-            fitted += self.linear @ beta[k : self.given]
-        if self.waves:
-            lower = np.concatenate([beta[self.given :] @ block for _, block in self._blocks()])
-            fitted += self.cells.repeat(lower)
-        return fitted
 
 
 def _bin(cuts: Array, x: Array) -> Array:

@@ -1,8 +1,7 @@
 """Tests of a parametric form, and of whether a term matters.
 
-The residuals of the null model are scored against cosines of rising frequency. Each test asks
-about any linear effects, then about ever more cosines, and combines the answers, so it needs no
-span. The scores' covariance comes from the null residuals, so it needs no equal variances.
+What the null model leaves of the working response is scored against cosines of rising frequency.
+Each test asks about any linear effects, then about ever more cosines, and combines the answers.
 """
 
 from __future__ import annotations
@@ -10,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -18,7 +17,7 @@ from scipy import special
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points, wide_svd
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.pointwise import Inference
+from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
 
@@ -38,7 +37,7 @@ def test_form(inference: Inference, null: Array) -> Outcome:
     points = inference.fit.base.points
     rows = informative_rows(inference.fit.y)
     first = [] if null.shape[1] else _linear_waves(points)
-    return _score_test(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
+    return _against_waves(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
 
 
 def test_linear(inference: Inference) -> Outcome:
@@ -49,7 +48,7 @@ def test_linear(inference: Inference) -> Outcome:
         # They would crowd out every wave that tests something.
         others = (wave for wave in others if any(wave.frequencies) or len(wave.levels) > 1)
     chosen = _led_by([], others, informative_rows(inference.fit.y))
-    return _score_test(inference, points.x, levels, *chosen)
+    return _against_waves(inference, points.x, levels, *chosen)
 
 
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
@@ -66,7 +65,7 @@ def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     chosen = _led_by(first, filter(involved, waves(points, MAX_WAVES)), rows)
     others = np.delete(points.x, column, axis=1) if kind == "numeric" else points.x
     others = others - others.mean(axis=0)
-    return _score_test(inference, np.hstack([others, others**2]), null, *chosen)
+    return _against_waves(inference, np.hstack([others, others**2]), null, *chosen)
 
 
 def informative_rows(y: Array) -> int:
@@ -104,10 +103,11 @@ def _bins(points: Points, in_null: bool) -> int:
 
 
 @serial_blas()
-def _score_test(
+def _against_waves(
     inference: Inference, null: Array, rest: list[Wave], chosen: list[Wave], lead: int
 ) -> Outcome:
-    fit, points = inference.fit, inference.fit.base.points
+    base = inference.fit.working.base
+    points = base.points
     wide = points.linear.shape[1] >= sizes.WIDE_COLUMNS and len(points) > sizes.EXACT_ROWS
     given = [*null.T, *(() if wide else points.columns.each())]
     dense = np.ones((1 + len(given), len(points)))
@@ -119,27 +119,34 @@ def _score_test(
         _, singular, right = wide_svd(dense[1:] / norms)
         dense = np.vstack([dense[:1], right[singular > 1e-11 * singular[0]]])
     count = _bins(points, any(any(wave.frequencies) for wave in rest))
-    design = Series.on(points, count, dense, rest + chosen)
+    design = Series.on(points, 1 / base.unit_variance, count, dense, rest + chosen)
     design = replace(design, linear=points.columns.centred()) if wide else design
     size = design.given + len(rest)
-    weights, resid = fit.null_residuals(design.first(size))
-    basis, kept = orthonormalise(design.gram(weights))
-    fitted, tested = basis[kept < size], basis[kept >= size]
-    scores = resid if weights is None else resid * weights
-    exact = np.einsum("i,i", scores, resid) <= 1e-20 * fit.working.total_squares
-    if exact or not len(tested) or len(points) - len(fitted) < 2:
-        return Outcome(0.0, 0.0, 1.0)
-    totals = tested @ design.transposed_times(scores)
-    if len(points) <= sizes.MEDIUM_ROWS:
-        hat = ((fitted @ design.columns()) ** 2).sum(axis=0) * (1 if weights is None else weights)
-        scores = scores / np.sqrt(np.maximum(1 - hat, 0.01))
-    dependence = inference.dependence()
-    cov = tested @ dependence.of_scores(design, scores) @ tested.T
-    units = dependence.contributions(design, scores)
-    units = np.empty((0, len(tested))) if units is None else units @ tested.T
-    scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
+    basis, kept = orthonormalise(design.gram)
     lead = int(((kept >= size) & (kept < size + lead)).sum())
-    return combine(totals / scale, cov / scale**2, units / scale, lead)
+    enough = inference.fit.nobs - np.count_nonzero(kept < size) >= 2
+    return score_test(inference, design, basis[(kept >= size) & enough], lead)
+
+
+def score_test(inference: Inference, design: Any, weights: Array, lead: int) -> Outcome:
+    """Test that some orthonormal combinations of X'Wy have mean 0; the `lead` are linear."""
+    fit, covariance = inference.fit.working, inference.covariance
+    if not len(weights):
+        return Outcome(0.0, 0.0, 1.0)
+    scores = weights @ design.totals(fit.y)
+    if not fit.ssr > 1e-20 * fit.total_squares:
+        matters = scores @ scores > 1e-12 * fit.total_squares > 0
+        return Outcome(np.inf, len(scores), 0.0) if matters else Outcome(0.0, 0.0, 1.0)
+    cov, units = weights @ covariance.meat(design) @ weights.T, covariance.units(design)
+    scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
+    units = np.empty((0, len(cov))) if units is None else units @ weights.T
+    # The covariance comes from the fit's own residuals, and so has degrees of freedom.
+    df = covariance.df_for(np.array([fit.nobs / 2]))[0]
+    if covariance.is_diagonal and not covariance.raw:
+        # A cosine averages the variance function over all the rows.
+        df = max(df, min(fit.delta1, inference.fit.variance_df))
+    scores *= -special.ndtri(0.01) / t_quantile(df, 0.02)
+    return _combine(scores / scale, cov / scale**2, units / scale, lead)
 
 
 def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]:
@@ -156,7 +163,7 @@ def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]
     return max(df + (scores @ scores - np.trace(cov)) * np.sqrt(df / second), 0.0), df
 
 
-def combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
+def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
     """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p."""
     counts = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
     counts = np.unique(np.r_[lead, counts]) if lead else counts

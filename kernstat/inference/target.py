@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.covariance import Covariance
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.knots.design import quadratic
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,13 @@ class Target:
 
     def __getitem__(self, index: Array | slice) -> Target:
         return Target(self.at[index], self.deriv, self.versus and self.versus[index])
+
+    @classmethod
+    def joined(cls, parts: list[Target]) -> Target:
+        """Return the points of several targets of one kind."""
+        others = [each.versus for each in parts if each.versus is not None]
+        at = Points.joined([each.at for each in parts])
+        return cls(at, parts[0].deriv, Points.joined(others) if others else None)
 
     @property
     def apart(self) -> list[int]:
@@ -52,12 +60,13 @@ class Target:
                 side.data *= np.repeat(factor, np.diff(side.indptr))
         return rows - other
 
-    def apply(self, smoother: Smoother, y: list[Array]) -> Array:
-        """Return l'y for each `y`."""
-        values = smoother.evaluate(self.at, y, deriv=self.deriv).values
+    def on_knots(self, smoother: Any, slopes: Array | None = None) -> Array:
+        """Return the same as what takes a design's X'Wy to the estimates."""
+        first, second = np.ones((2, 1, 1)) if slopes is None else slopes[:, :, None]
+        rows = smoother.solved_basis(self.at, self.deriv) * first
         if self.versus is None:
-            return values
-        return values - smoother.evaluate(self.versus, y, deriv=self.deriv).values
+            return rows
+        return rows - smoother.solved_basis(self.versus, self.deriv) * second
 
     def variance(
         self, covariance: Covariance, smoother: Smoother, slopes: Array | None = None
@@ -65,9 +74,8 @@ class Target:
         """Return the variance of l'y."""
         if self.versus is None:
             return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
-        found = covariance.of_differences(smoother, (self.at, self.versus), self.deriv, slopes)
-        if found is not None:
-            return found
+        if smoother.design is not None and smoother.points.absorbed is None:
+            return quadratic(self.on_knots(smoother, slopes), covariance.meat(smoother.design))
         step = 1 + (1 << 23) // smoother.nobs
         parts = (slice(start, start + step) for start in range(0, len(self.at), step))
         rows = (self[k].rows(smoother, None if slopes is None else slopes[:, k]) for k in parts)
@@ -92,48 +100,38 @@ class Target:
             labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
         return labels if labels.max() < sizes.BAND_CURVES else None
 
-    def traced(self) -> Target | None:
-        """Return the points with an even grid along each curve; None if they are not curves."""
-        if (labels := self.curve_labels()) is None:
-            return None
-        ends = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
-        order = (self.at.x - self.at.x[0]).sum(axis=1)
-        ends = [each[[order[each].argmin(), order[each].argmax()]] for each in ends]
-        count = sizes.GRID_POINTS
-        kept = np.arange(0, len(labels), len(labels) // sizes.BAND_POINTS + 1)
-        target = self[np.r_[kept, np.repeat([each[0] for each in ends], count)]]
-        for own, points in ((self.at, target.at), (self.versus, target.versus)):
-            if own is not None and points is not None:
-                lines = [np.linspace(own.x[a], own.x[b], count) for a, b in ends]
-                points.x[len(kept) :] = np.concatenate(lines)
-        return target
-
     def curves(self, smoother: Smoother) -> list[Target] | None:
         """Return each curve that the points lie on, traced finely; None if they are not curves."""
-        at = self.at
-        if at.x.shape[1] != 1 or (labels := self.curve_labels()) is None:
+        if (labels := self.curve_labels()) is None:
             return None
-        curves = []
+        axis, curves = int((self.at.x != self.at.x[0]).any(axis=0).argmax()), []
+        x, moves = (
+            self.at.x[:, axis],
+            self.versus and np.array_equal(self.at.x[:, axis], self.versus.x[:, axis]),
+        )
         for label in range(labels.max() + 1):
             members = np.flatnonzero(labels == label)
-            x = _trace(smoother, at[members[:1]], at.x[members].min(), at.x[members].max())
-            one = self[np.full(len(x), members[0])]
-            curves.append(
-                Target(replace(one.at, x=x), self.deriv, one.versus and replace(one.versus, x=x))
+            values = _trace(
+                smoother, self.at[members[:1]], axis, x[members].min(), x[members].max()
             )
+            curves.append(curve := self[np.full(len(values), members[0])])
+            for side in (curve.at, curve.versus if moves else None):
+                if side is not None:
+                    side.x[:, axis] = values
         return curves
 
 
-def _trace(smoother: Smoother, like: Points, low: float, high: float) -> Array:
-    """Return points from `low` to `high` at steps that are small beside the local window."""
+def _trace(smoother: Smoother, like: Points, axis: int, low: float, high: float) -> Array:
+    """Return values from `low` to `high` at steps that are small beside the local window."""
     if low == high:
-        return np.array([[low]])
-    data = smoother.points.x[:: smoother.nobs // 64 + 1, 0]
+        return np.array([low])
+    data, local = smoother.points.x[:: smoother.nobs // 64 + 1, axis], smoother.smooths()[0]
     probes = np.unique(np.r_[np.linspace(low, high, 33), data[(data > low) & (data < high)]])
-    widths = smoother.bandwidths(replace(like[np.zeros(len(probes), int)], x=probes[:, None]))[:, 0]
-    widths = np.minimum(widths * smoother.kernel.radius, (high - low) / 2)
+    at = like[np.zeros(len(probes), int)]
+    at.x[:, axis] = probes
+    widths = np.minimum(smoother.bandwidths(at)[:, axis] * local.kernel.radius, (high - low) / 2)
     # A kernel with a jump makes a rough curve, which needs finer steps.
-    density = (40 if smoother.kernel.flat else 6) * (1 + smoother.degree / 3)
+    density = (40 if local.kernel.flat else 6) * (1 + local.degree / 3)
     steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
     count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
-    return np.interp(np.linspace(0, steps[-1], count), steps, probes)[:, None]
+    return np.interp(np.linspace(0, steps[-1], count), steps, probes)

@@ -10,10 +10,8 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, combinations, commonest
 from kernstat.inference.seasonality import find_seasonality
 from kernstat.inference.serial import Process, estimate_process
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.fit import LinearFit, Within
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.pilots import smooth_part
 
 
 class Timeline(NamedTuple):
@@ -30,29 +28,52 @@ class Timeline(NamedTuple):
     times: Array
     process: Process
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are independent."""
+        return self.process.is_white and self.process.autocov[0] == 1
+
     def excess(self, scaled: Array) -> Array:
         """Return what dependence adds to ``scaled @ scaled.T``, for rows of l times each sd."""
-        return self.of_totals(np.array([np.bincount(self.times, row) for row in scaled]))
-
-    def of_totals(self, totals: Array) -> Array:
-        """Return the same, given the totals of those rows at each time."""
+        totals = np.array([np.bincount(self.times, row) for row in scaled])
         series = totals / np.sqrt(np.bincount(self.times))
         return series @ (self.process.covariance(series) - series).T
 
 
-def time_axis(smoother: Smoother, times: Array) -> int | None:
-    """Return the numeric predictor that rises with time, if one does."""
-    for axis, x in enumerate(smoother.points.x.T):
+def series_meat(
+    process: Process, independent: Array, counts: Array, totals: Array, scores: Array | None
+) -> Array:
+    """Return the covariance of X'Wy, given that of `independent` rows and some sums at each time.
+
+    The `totals` are of [1, X] times each row's weight and standard deviation. Where a time is a
+    block of several, the `scores` are the same with its residual in place of that deviation.
+    """
+    series = totals[:, 1:].T / np.sqrt(counts.clip(1))
+    between = series @ process.covariance(series).T
+    if scores is None:
+        return independent + between - series @ series.T
+    # What varies within a block sees dependence that the process does not, but a sandwich does.
+    within = scores[:, 1:] - totals[:, 1:] * (scores[:, :1] / (totals[:, :1] + 1e-300))
+    return between + within.T @ within
+
+
+def time_axis(x: Array, times: Array) -> int | None:
+    """Return the column of `x` that rises with time, if one does."""
+    for axis, column in enumerate(x.T):
         values = np.empty(times.max() + 1)
-        values[times] = x
-        if (values[1:] > values[:-1]).all() and np.array_equal(values[times], x):
+        values[times] = column
+        # Time may be coarser than the column, which then lies between its neighbours' values.
+        ends = np.r_[-np.inf, values, np.inf]
+        if (np.diff(values) > 0).all() and (
+            (ends[times] < column) & (column < ends[times + 2])
+        ).all():
             return axis
     return None
 
 
-def is_trend(smoother: Smoother, times: Array) -> bool:
-    """Return whether time is the smooth's one numeric predictor."""
-    return smoother.has_one_axis and time_axis(smoother, times) is not None
+def serial_df(df: float, lines: list[Timeline]) -> float:
+    """Return the degrees of freedom of a long-run variance, given those of the rows' own."""
+    return max(1 / (1 / max(df, 1) + 1 / min(line.process.df for line in lines)), 2)
 
 
 def blocks(times: Array) -> Array:
@@ -60,98 +81,133 @@ def blocks(times: Array) -> Array:
     return times // max(int((times.max() + 1) ** 0.5), 1)
 
 
-def trend_process(fit: LinearFit, v: Array) -> Process:
-    """Return the process about a smooth of time, relative to the variances `v`.
+class Trend(NamedTuple):
+    """Rows whose mean is a curve in time, for each of some `groups`, once other terms are out.
 
-    It comes from the response itself, since a fit that follows the noise would hide it. With
-    factors it is the mean of those of the largest groups, for the groups' series in turn.
+    The errors' process comes from `y` itself, since a fit that follows the noise would hide it.
     """
-    plain = smooth_part(fit)
-    cells = plain.base.points.groups()
-    if not cells.any():
-        return _about_trend(plain, v, slice(None))
-    found = [
-        _about_trend(plain, v, cells == cell) for cell in commonest(cells, sizes.SERIAL_GROUPS)
-    ]
-    autocov = np.zeros(max(len(each.autocov) for each in found))
-    for each in found:
-        autocov[: len(each.autocov)] += each.autocov / len(found)
-    count = round(np.mean([each.length for each in found]) * (cells.max() + 1))
-    return Process(autocov, count, len(found) ** 0.5 * min(each.df for each in found))
 
+    x: Array
+    times: Array
+    groups: Array
+    y: Array
+    weights: Array | None
+    within: Within | None
 
-def seasonality_of(fit: LinearFit) -> Array | None:
-    """Return at each row any short pattern, such as a week's, about a smooth of time."""
-    places = _dates(fit.base, slice(None))
-    gaps = np.diff(fit.base.points.x[places.firsts, 0])
-    steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
-    pattern = find_seasonality(places.mean(fit.y, fit.base.weights), steps)
-    return None if pattern is None else places.repeat(pattern)
+    @classmethod
+    def of(cls, fit: LinearFit, times: Array) -> Trend | None:
+        """Return the trend of a fit, if time has a curve of its own."""
+        points = fit.base.points
+        axis = time_axis(points.x, times)
+        if axis is None or (y := fit.smoother.along(axis, fit.y)) is None:
+            return None
+        return cls(points.x[:, axis], times, points.groups(), y, fit.base.weights, fit.within)
 
+    def _dates(self, rows: Array | slice = slice(None)) -> Partition:
+        times = self.times[rows]
+        if (times[1:] < times[:-1]).any():
+            return Partition.by_key(times * 1.0)
+        return Partition(np.flatnonzero(np.diff(times, prepend=-1)), len(times))
 
-def _dates(base: Smoother, rows: Array | slice) -> Partition:
-    return base.places if base.on_line else Partition.by_key(base.points.x[rows, 0])
+    def is_dated(self) -> bool:
+        """Return whether each time is one value, and not a block of a longer series."""
+        dates = self._dates()
+        return bool(np.array_equal(dates.repeat(self.x[dates.firsts]), self.x))
 
+    def seasonality(self) -> Array | None:
+        """Return at each row any short pattern, such as a week's."""
+        if not self.is_dated():
+            return None
+        dates = self._dates()
+        gaps = np.diff(self.x[dates.firsts])
+        steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
+        pattern = find_seasonality(dates.mean(self.y, self.weights), steps)
+        return None if pattern is None else dates.repeat(pattern)
 
-def _about_trend(fit: LinearFit, v: Array, rows: Array | slice) -> Process:
-    places = _dates(fit.base, rows)
-    if (length := len(places.starts)) < 4:
-        return Process(np.ones(1), length)
-    weights = None if fit.base.weights is None else fit.base.weights[rows]
-    pooled = bool(places.counts.max() > 1)
-    process = estimate_process(places.mean(fit.y[rows], weights), 1, length, pooled)
-    return _relative(process, float(places.variance(v[rows], weights).mean()), not pooled)
+    def _process(self, v: Array, rows: Array | slice = slice(None)) -> Process:
+        dates = self._dates(rows)
+        if (length := len(dates)) < 4:
+            return Process(np.ones(1), length)
+        weights = None if self.weights is None else self.weights[rows]
+        pooled = bool(dates.counts.max() > 1 or self.within is not None)
+        process = estimate_process(dates.mean(self.y[rows], weights), 1, length, pooled)
+        return _relative(process, float(dates.variance(v[rows], weights).mean()), not pooled)
+
+    def process(self, v: Array) -> Process:
+        """Return the process relative to the variances `v`.
+
+        With groups it is the mean of those of the largest, for the groups' series in turn.
+        """
+        if not self.groups.any():
+            return self._process(v)
+        largest = commonest(self.groups, sizes.SERIAL_GROUPS)
+        found = [self._process(v, self.groups == group) for group in largest]
+        autocov = np.zeros(max(len(each.autocov) for each in found))
+        for each in found:
+            autocov[: len(each.autocov)] += each.autocov / len(found)
+        count = round(np.mean([each.length for each in found]) * (self.groups.max() + 1))
+        return Process(autocov, count, len(found) ** 0.5 * min(each.df for each in found))
+
+    def timelines(self, v: Array, standard: Array) -> list[Timeline]:
+        """Return the series of all the rows and, with groups, that of each group's rows in turn."""
+        if self.groups.any():
+            level = np.bincount(self.groups, self.y) / np.bincount(self.groups)
+            whole = self._replace(y=self.y - level[self.groups])._process(v)
+            apart = combinations([self.groups, self.times], len(self.times))
+            return [Timeline(self.times, whole), Timeline(apart, self.process(v))]
+        process = self.process(v)
+        if process.length < len(v) and self._units_last(process, v, standard):
+            autocov = np.ones(min(process.length, sizes.MAX_LAG))
+            autocov[: len(process.autocov)] += process.autocov
+            process = process._replace(autocov=autocov)
+        return [Timeline(self.times, process)]
+
+    def _units_last(self, process: Process, v: Array, standard: Array) -> bool:
+        """Return whether the rows of each date seem to be the same units, with lasting offsets.
+
+        Then the dates' means, or else their spreads, vary less than those of fresh rows would.
+        """
+        if not self.is_dated():
+            return False
+        dates = self._dates()
+        if process.autocov[0] < 1 - 2.5 * (2 / process.length) ** 0.5:
+            return True
+        within, squares = self.within, (standard - dates.repeat(dates.mean(standard))) ** 2
+        counts = dates.mass(None if within is None else within.counts)
+        if (full := counts > 2).sum() < 12:
+            return False
+        if within is None:
+            spread = squares[dates.repeat(full)].var()
+        else:
+            squares = within.squares / (v * self.weights)
+            spread = np.sum(within.spread * squares**2 / within.counts) / within.counts.sum()
+        counts = counts[full]
+        changes = np.mean(np.diff(dates.total(squares)[full] / (counts - 1)) ** 2) / 2
+        fresh = spread * np.mean(counts**2 / (counts - 1.0) ** 3)
+        return bool(changes < fresh * np.exp(-2.5 * (3 / full.sum()) ** 0.5))
 
 
 def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> list[Timeline]:
     """Return the series of all the rows and, with factors, that of each group's rows in turn."""
-    base, cells = fit.base, fit.base.points.groups()
-    standard = np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
-    trend = is_trend(base, times)
-    if trend and cells.any():
-        plain = smooth_part(fit)
-        level = np.bincount(cells, plain.y) / np.bincount(cells)
-        whole = _about_trend(LinearFit(plain.base, plain.y - level[cells]), v, slice(None))
-        apart = combinations([cells, times], len(times))
-        return [Timeline(times, whole), Timeline(apart, trend_process(fit, v))]
-    if trend:
-        process = trend_process(fit, v)
-        if process.length < base.nobs and _units_last(process, base.places, standard):
-            autocov = np.ones(min(process.length, sizes.MAX_LAG))
-            autocov[: len(process.autocov)] += process.autocov
-            process = process._replace(autocov=autocov)
-        return [Timeline(times, process)]
-    axis, taken = time_axis(base, times), 1.0
+    base, standard = fit.base, np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
+    if trend := Trend.of(fit, times):
+        return trend.timelines(v, standard)
+    axis, taken = time_axis(base.points.x, times), 1.0
     if axis is not None:
         # The fit has taken the slowest cosines out of its residuals.
         smoother = residuals.base.local()
         widths = smoother.bandwidths(smoother.points[:: base.nobs // 16 + 1])[:, axis]
-        taken = 3 + 1.7 * np.ptp(base.points.x[:, axis]) / (np.median(widths) * base.kernel.radius)
-    lines = [(times, taken)]
+        radius = np.median(widths) * base.smooths()[0].kernel.radius
+        taken = 3 + 1.7 * np.ptp(base.points.x[:, axis]) / radius
+    lines, groups = [(times, taken)], base.points.groups()
     if base.points.codes.shape[1]:
-        lines.append((combinations([cells, times], len(times)), taken * (cells.max() + 1)))
+        lines.append((combinations([groups, times], len(times)), taken * (groups.max() + 1)))
     found = []
     for index, known in lines:
         series = np.bincount(index, standard) / np.sqrt(np.bincount(index))
         process = estimate_process(series, int(known), 0, len(series) < base.nobs)
         found.append(Timeline(index, _relative(process, 1.0, len(series) == base.nobs)))
     return found
-
-
-def _units_last(process: Process, dates: Partition, standard: Array) -> bool:
-    """Return whether the rows of each date seem to be the same units, with lasting offsets.
-
-    Then the dates' means, or else their spreads, vary less than those of fresh rows would.
-    """
-    if process.autocov[0] < 1 - 2.5 * (2 / process.length) ** 0.5:
-        return True
-    squares, full = (standard - dates.repeat(dates.mean(standard))) ** 2, dates.counts > 2
-    if full.sum() < 12:
-        return False
-    counts = dates.counts[full]
-    changes = np.mean(np.diff(dates.total(squares)[full] / (counts - 1)) ** 2) / 2
-    fresh = squares[dates.repeat(full)].var() * np.mean(counts**2 / (counts - 1.0) ** 3)
-    return bool(changes < fresh * np.exp(-2.5 * (3 / full.sum()) ** 0.5))
 
 
 def _relative(process: Process, unit: float, single: bool) -> Process:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from kernstat import tuning
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import Smoother
@@ -22,31 +23,36 @@ def has_point_mass(y: Array) -> bool:
 
 
 def relative_weights(smoother: Smoother) -> Array:
-    """Return each row's weight over the mean weight of its neighbours."""
+    """Return each row's weight over the mean weight of its neighbours, or on knots of all rows."""
     assert smoother.weights is not None
+    if smoother.design is not None:
+        return smoother.weights / smoother.mean_weight
     cells = variance_cells(smoother)
     usual = neighbourhood(smoother, cells).apply(None, cells.mean(smoother.weights))
     return smoother.weights / cells.repeat(np.maximum(usual, 1e-12 * smoother.mean_weight))
 
 
-def design_effect(smoother: Smoother, squares: Array, sampled: bool) -> float:
+def design_effect(fit: LinearFit, squares: Array, sampled: bool) -> float:
     """Return by how much the heavier rows' standardised `squares` exceed the others'.
 
     That is 1 for precisions, and is taken as 1 unless the weights are `sampled` or it is clear.
     """
-    if smoother.weights is None or not squares.any():
+    if fit.within is not None:
+        effect, error = np.average(fit.within.heavy, weights=fit.within.squares + 1e-300), 0.0
+    elif fit.base.weights is None or not squares.any():
         return 1.0
-    weights = relative_weights(smoother)
-    effect = float(np.average(squares, weights=weights) / squares.mean())
-    error = (
-        np.std(weights) / weights.mean() * np.std(squares) / squares.mean() / len(squares) ** 0.5
-    )
+    else:
+        weights = relative_weights(fit.base)
+        effect = float(np.average(squares, weights=weights) / squares.mean())
+        error = (
+            weights.std() / weights.mean() * squares.std() / squares.mean() / len(squares) ** 0.5
+        )
     return max(effect, 1.0) if sampled or effect > max(1 + 3 * error, tuning.HEAVY) else 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class VarianceFunction:
-    """Squared residuals, smoothed over a multiple of √n neighbours.
+class LocalVariance:
+    """Squared residuals, smoothed over a multiple of √n neighbours along one smooth.
 
     The smooth is divided by that of diag[(I - L)(I - L)'], which makes it unbiased. Heavy tails
     or a discrete response can leave a stretch of residuals misleadingly small, so some
@@ -54,49 +60,43 @@ class VarianceFunction:
 
     Attributes
     ----------
-    fit : LinearFit
-        The fit whose residuals are used.
-    weighted : bool
-        Count each row as much as it counts in the fit, since its weight is not its precision.
+    smoother : Smoother
+        One on the rows.
+    squares, shares : ndarray
+        Each row's squared residual, and its degrees of freedom.
+    point_mass : bool
+        Whether one value makes up much of the response.
+    counts : ndarray or None
+        How many real rows each stands for.
     """
 
-    fit: LinearFit
-    weighted: bool = False
+    smoother: Smoother
+    squares: Array
+    shares: Array
+    point_mass: bool
+    counts: Array | None = None
 
     @cached_property
-    def _rows(self) -> tuple[Array, Array]:
-        """Each row's squared residual, and its degrees of freedom."""
-        fit = self.fit
-        if not self.weighted:
-            return fit.squares, fit.shares
-        weights = relative_weights(fit.base)
-        weights *= weights.sum() / (weights @ weights)
-        return fit.squares * weights, fit.shares * np.clip(1 - fit.hat, 0.2, 1) * weights
-
-    @cached_property
-    def _scale(self) -> float:
-        squares, shares = self._rows
-        return (
-            float(squares.sum() / shares.sum())
-            if self.weighted and shares.any()
-            else self.fit.scale
-        )
+    def _pooled(self) -> float:
+        total = self.shares.sum()
+        return float(self.squares.sum() / total) if total > 1e-9 * len(self.shares) else np.nan
 
     @cached_property
     def _cells(self) -> Partition:
-        return variance_cells(self.fit.base)
+        return variance_cells(self.smoother, self.counts)
 
     @cached_property
-    def _smoother(self) -> Smoother:
-        return neighbourhood(self.fit.base, self._cells)
+    def _mean(self) -> Smoother:
+        return neighbourhood(self.smoother, self._cells, self.counts)
 
     @cached_property
     def _columns(self) -> list[Array]:
-        return [self._cells.mean(each) for each in self._rows]
+        rows = self._cells.mass(self.counts)
+        return [self._cells.total(each) / rows for each in (self.squares, self.shares)]
 
     def _smooth(self, at: Points | None) -> tuple[Array, Array]:
         """Return the sum of squares near each point, and its degrees of freedom."""
-        smoother = self._smoother
+        smoother = self._mean
         values, norms, _ = smoother.evaluate(at, self._columns, [smoother.unit_variance])
         squares, df = np.maximum(values, 0)
         if smoother.on_line and smoother.nobs > 20:
@@ -111,33 +111,18 @@ class VarianceFunction:
 
     @cached_property
     def kurtosis(self) -> float:
-        """The kurtosis of the residuals over their local standard deviation."""
+        """The kurtosis of the residuals over their local standard deviation, if they are held."""
         squares, df = self._at_cells
-        pooled = self._scale
-        if not pooled > 0:
+        if not self._pooled > 0 or self.counts is not None:
             return 3.0
         # A wild residual inflates its own local variance, which would hide it.
-        local = (squares + 1e-3 * pooled) / (df + 1e-3)
-        standard = self._rows[0] / self._cells.repeat(local)
+        local = (squares + 1e-3 * self._pooled) / (df + 1e-3)
+        standard = self.squares / self._cells.repeat(local)
         return float(np.einsum("i,i", standard, standard) * len(standard) / standard.sum() ** 2)
 
-    @cached_property
-    def _has_point_mass(self) -> bool:
-        return has_point_mass(self.fit.y)
-
-    @property
-    def _pseudo_rows(self) -> float:
-        return max(
-            (self.kurtosis - 4) / 2, tuning.POINT_MASS_ROWS if self._has_point_mass else 1e-3
-        )
-
     def _shrink(self, squares: Array, df: Array) -> Array:
-        return (squares + self._pseudo_rows * self._scale) / (df + self._pseudo_rows)
-
-    def nearby(self, values: Array, at: Points | None) -> Array:
-        """Return the mean of some values of the rows near some points, or near the rows."""
-        usual = self._smoother.apply(at, self._cells.mean(values))
-        return self._cells.repeat(usual) if at is None else usual
+        pseudo = max((self.kurtosis - 4) / 2, tuning.POINT_MASS_ROWS if self.point_mass else 1e-3)
+        return (squares + pseudo * self._pooled) / (df + pseudo)
 
     def __call__(self, at: Points | None) -> Array:
         """Return σ²(x), the variance of a row of weight 1, at some points or at the rows."""
@@ -146,11 +131,127 @@ class VarianceFunction:
         return self._shrink(*self._smooth(at))
 
     @cached_property
+    def rows(self) -> float:
+        """The number of rows that a typical value of the function rests on."""
+        return 1 / np.average(1 / (self._at_cells[1] + 1), weights=self._cells.mass(self.counts))
+
+    @property
     def df(self) -> float:
         """Satterthwaite's degrees of freedom for a typical value of the function."""
-        typical = 1 / np.average(1 / (self._at_cells[1] + 1), weights=self._cells.counts)
         # A large residual widens its own interval, so only part of the kurtosis counts against
         # coverage; but where rare events are missing, the mean and the variance fall together.
-        share = 1.0 if self._has_point_mass else 0.125
-        df = typical / (1 + share * max(self.kurtosis - 3, 0))
-        return min(max(df, min(typical, 6.0)), self.fit.delta1)
+        share = 1.0 if self.point_mass else 0.125
+        df = self.rows / (1 + share * max(self.kurtosis - 3, 0))
+        return min(max(df, min(self.rows, 6.0)), float(self.shares.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class ProductVariance:
+    """A `LocalVariance` along each curve of a sum, multiplied: exp(Xγ), within its rows' range."""
+
+    layout: Any
+    logs: Array
+    limits: tuple[float, float]
+    df: float
+
+    @classmethod
+    def of(cls, fit: LinearFit, squares: Array, shares: Array) -> ProductVariance:
+        """Fit the factors in turn to a sample of the rows, each to what the others leave."""
+        smoother: Any = fit.base
+        layout, some = smoother.layout, _sample(len(squares))
+        points, squares, shares = smoother.points[some], squares[some], shares[some]
+        logs, rest = np.zeros(layout.linear.stop), np.zeros(len(squares))
+        point_mass, noise = has_point_mass(fit.y), 1 / max(fit.delta1, 1e-300)
+        for curve, own in zip(smoother.curves, layout.slices, strict=True):
+            rows = np.arange(len(points))[curve.term.rows(points, curve.level)]
+            if curve.term.by_number is not None or len(rows) < 20 or not squares[rows].sum() > 0:
+                continue
+            rows = rows[np.argsort(curve.term.inner(points).x[rows, 0], kind="stable")]
+            inner = curve.term.inner(points[rows])
+            local = curve.local.moved(inner, None)
+            factor = LocalVariance(local, (squares / np.exp(rest))[rows], shares[rows], point_mass)
+            values = np.log(np.nan_to_num(factor(curve.knots)) + 1e-9 * factor.squares.mean())
+            values -= (at_rows := curve.interpolate(inner, values)).mean()
+            kept = _beyond_chance(at_rows.var(), (factor.kurtosis - 1) / factor.rows)
+            logs[own], noise = kept * values, noise + kept / factor.df
+            rest[rows] += kept * (at_rows - at_rows.mean())
+        level = (squares / np.exp(rest)).sum() / shares.sum() if fit.delta1 else np.nan
+        logs[layout.one] = centre = np.log(level + 1e-300)
+        return cls(layout, logs, (centre + rest.min(), centre + rest.max()), 1 / noise)
+
+    def given(self, x: Any) -> Array:
+        """Return σ² at some rows of X."""
+        return np.exp(np.clip(x @ self.logs, *self.limits))
+
+    def __call__(self, at: Points | None) -> Array:
+        """Return σ²(x), the variance of a row of weight 1, at some points or at the rows."""
+        return self.given(self.layout.basis(at))
+
+
+VarianceFunction = LocalVariance | ProductVariance
+
+
+def variance_function(fit: LinearFit, weights: str = "precisions") -> VarianceFunction:
+    """Return σ²(x), given what the `weights` are.
+
+    They are "precisions"; or "heavy", where each row counts as much as it does in the fit; or
+    "ignored", for the variance of a row that is drawn from the population.
+    """
+    squares, shares, within = fit.squares, fit.shares, fit.within
+    if weights == "ignored":
+        shares = fit.base.weighted(shares) / (1 if within is None else within.counts)
+    elif weights == "heavy" and within is not None:
+        relative = fit.base.weighted(1 / within.counts)
+        squares, shares = (
+            each * relative / relative.mean() for each in (squares * within.heavy, shares)
+        )
+    elif weights == "heavy":
+        relative = relative_weights(fit.base)
+        relative *= relative.sum() / (relative @ relative)
+        squares, shares = squares * relative, shares * np.clip(1 - fit.hat, 0.2, 1) * relative
+    if fit.base.design is not None:
+        return ProductVariance.of(fit, squares, shares)
+    return LocalVariance(fit.base, squares, shares, has_point_mass(fit.y), fit.counts)
+
+
+def linear_factor(fit: LinearFit, v: Array, at: Points | None) -> Array | float:
+    """Return what the linear terms multiply σ² by, given its values `v` along the curves.
+
+    It is a gamma regression with the log link, in which each column is drawn a little to 0.
+    """
+    if not fit.base.linear_terms:
+        return 1.0
+    some = _sample(len(v))
+    squares, shares = fit.squares[some] / (v[some] + 1e-300), fit.shares[some]
+    if not (np.isfinite(squares).all() and squares.any() and shares.any()):
+        return 1.0
+    z, unit = np.array(fit.base.points[some].linear), shares.mean()
+    squares, shares = squares / unit, shares / unit
+    z -= (centre := np.average(z, axis=0, weights=shares))
+    # On a range of 1, the ridge is as many rows at each level without any difference.
+    z /= (ranges := np.where(z.any(axis=0), np.ptp(z, axis=0), 1) + 1e-300)
+    gram = z.T * shares @ z
+    inverse = np.linalg.inv(gram + tuning.LEVERAGE_PULL * np.eye(len(gram)))
+    slopes = np.zeros(z.shape[1])
+    for _ in range(8):
+        left = squares / np.exp(z @ slopes)
+        left = left / left.mean() - shares
+        move = inverse @ (z.T @ left - tuning.LEVERAGE_PULL * slopes)
+        slopes += move / max(np.abs(z @ move).max(), 1)
+    slopes *= _beyond_chance(slopes @ gram @ slopes, left.var() * len(slopes))
+    rows, slopes = z @ slopes, slopes / ranges
+    logs = (fit.base.points if at is None else at).linear @ slopes - centre @ slopes
+    level = np.sum(squares / np.exp(rows)) / squares.sum()
+    return np.exp(np.clip(logs, rows.min(), rows.max())) * level
+
+
+def _beyond_chance(shown: float, chance: float) -> float:
+    """Return James and Stein's share of an estimate, given its variation and that due to chance."""
+    return max(1 - chance / (shown + 1e-300), 0.0)
+
+
+def _sample(nobs: int) -> Array:
+    if nobs <= sizes.LARGE_ROWS:
+        return np.arange(nobs)
+    # Even steps could fall on the same day of every week.
+    return np.sort(np.random.default_rng(0).choice(nobs, sizes.LARGE_ROWS, replace=False))

@@ -7,14 +7,12 @@ from itertools import islice
 from typing import cast
 
 import numpy as np
-from scipy import special
 
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.pointwise import t_quantile
+from kernstat.inference.pointwise import Inference
 from kernstat.inference.series import orthonormalise, waves
-from kernstat.inference.specification import Outcome, combine, informative_rows
-from kernstat.regression.additive_inference import AdditiveInference
+from kernstat.inference.specification import Outcome, informative_rows, score_test
 from kernstat.smoothers.knots.design import gram as products
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.knots.terms import Curve
@@ -23,13 +21,13 @@ MAX_WAVES = 32
 
 
 @serial_blas()
-def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str | Array) -> Outcome:
+def test_curves(inference: Inference, tested: Sequence[int], null: str | Array) -> Outcome:
     """Test that some curves are "absent", "constant", "linear", or combinations of some columns.
 
     A curve with a `by` holds a constant of its own, which goes with it when it is absent.
     """
     smoother = cast(AdditiveSmoother, inference.centre())
-    layout, gram, fit = smoother.layout, smoother.design.gram, inference.fit.working
+    layout, gram = smoother.layout, smoother.design.gram
     unit, count = np.eye(len(gram)), min(max(informative_rows(inference.fit.y) // 8, 2), MAX_WAVES)
     kept, cosines = [*layout.parametric.T, unit[layout.one]], []
     lines: list[Array] = []
@@ -61,17 +59,7 @@ def test_curves(inference: AdditiveInference, tested: Sequence[int], null: str |
     basis, ends = _orthonormal(rest[:, free], gram)
     weights = basis @ rest[:, free].T
     weights -= solver.after(weights @ gram)
-    scores, cov = weights @ smoother.design.totals(fit.y), inference.cov_of(weights)
-    if fit.ssr <= 1e-20 * fit.total_squares:
-        matters = scores @ scores > 1e-12 * fit.total_squares > 0
-        return Outcome(np.inf, len(scores), 0.0) if matters else Outcome(0.0, 0.0, 1.0)
-    scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
-    # The covariance comes from the fit's own residuals, and so has degrees of freedom.
-    df = inference.covariance.df_for(np.array([len(fit.y) / 2]))[0]
-    scores *= -special.ndtri(0.01) / t_quantile(df, 0.02) / scale
-    return combine(
-        scores, cov / scale**2, np.empty((0, len(cov))), int((free[ends] < len(lines)).sum())
-    )
+    return score_test(inference, smoother.design, weights, int((free[ends] < len(lines)).sum()))
 
 
 def _orthonormal(columns: Array, gram: Array) -> tuple[Array, Array]:

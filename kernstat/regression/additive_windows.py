@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,19 +17,8 @@ from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.auto import selects_alike
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
-from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.pilots import partial_fit
 from kernstat.smoothers.windows import Window
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Partial(LinearFit):
-    """A fit to partial residuals, which repeat by chance where the response does."""
-
-    given: Array
-
-    @property
-    def observed(self) -> Array:
-        return self.given
 
 
 def choose_windows(
@@ -47,9 +35,9 @@ def choose_windows(
     for _ in range(3 if free else 0):
         fit = terms.fit(loss, windows, tolerance=0.1, start=start)
         loss, fit = refitted(terms, loss, windows, 1, fit)
-        before, start = list(windows), fit.linear_predictor
+        before, start, errors = list(windows), fit.linear_predictor, errors.counted(fit)
         for j in free:
-            partial, own = _partial(terms, j, fit, errors)
+            partial, own = _partial(j, fit, errors)
             if j not in last or not selects_alike(partial, last[j]):
                 last[j], selections[j] = partial, term_selection(terms, j, partial, own, least)
                 windows[j] = selections[j].window
@@ -81,30 +69,13 @@ def _ratio(piece: Piece, new: Window, old: Window) -> float:
     return float(np.median(first[:, measured] / second[:, measured]))
 
 
-def _partial(
-    terms: KnotTerms, j: int, fit: AdditiveFit, errors: ErrorModel
-) -> tuple[LinearFit, ErrorModel]:
+def _partial(j: int, fit: AdditiveFit, errors: ErrorModel) -> tuple[LinearFit, ErrorModel]:
     """Return the fit of one curve to its partial residuals, and the model of their errors."""
-    piece, working = terms.pieces[j], fit.working
-    smoother, rows, term = cast(AdditiveSmoother, working.smoother), piece.rows, piece.smooth.term
-    own = smoother.layout.slices[j]
-    # The other terms have taken their share of the noise out of the residuals.
-    others = smoother.traces.sum() - smoother.traces[own].sum() + smoother.design.rank
-    gain = smoother.nobs / max(smoother.nobs - others, smoother.nobs / 10)
-    values = smoother.solver[own] @ smoother.design.totals(working.y)
-    y = (working.y - working.fitted).take(rows) * gain
-    weights: Array | None = None if smoother.weights is None else smoother.weights.take(rows)
-    if term.by_number is not None:
-        by = smoother.points.x[rows, term.by_number]
-        y, weights = y / by, by * by * (1.0 if weights is None else weights)
-    y += smoother.curves[j].interpolate(piece.smoother.points, values)
-    groups = (
-        None
-        if errors.groups is None
-        else _renumbered(errors.groups[rows], len(rows) < smoother.nobs)
-    )
-    errors = replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
-    return _Partial(piece.smoother.but(weights=weights), y, given=fit.y.take(rows)), errors
+    partial, rows, gain = partial_fit(fit.working, j)
+    groups = errors.groups
+    if groups is not None:
+        groups = _renumbered(groups[rows], len(partial.y) < len(groups))
+    return partial, replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
 
 
 def term_selection(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import choice, flag, reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.build import named_columns
-from kernstat.data.clock import find_clock, is_series
+from kernstat.data.clock import find_clock, find_series
 from kernstat.data.values.columns import is_partitioned
-from kernstat.inference.errors import COV_TYPES, ErrorModel
+from kernstat.inference.errors import ErrorModel
+from kernstat.inference.estimators import ESTIMATORS
 
 
 def read_cov_type(cov_type: Any, cov_kwds: Any) -> tuple[Any, Mapping[str, Any]]:
     """Return any `cov_type` in its own spelling, and its keywords."""
     if cov_type is not None:
-        spellings = {name.lower(): name for name in COV_TYPES}
-        cov_type = choice("cov_type", spellings.get(str(cov_type).lower(), cov_type), COV_TYPES)
+        spellings = {name.lower(): name for name in ESTIMATORS}
+        cov_type = choice(
+            "cov_type", spellings.get(str(cov_type).lower(), cov_type), list(ESTIMATORS)
+        )
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, such as {{'groups': 'id'}}, not {cov_kwds!r}.")
     valid = {"cluster": ["groups"], "HAC": ["time", "maxlags"]}.get(cov_type, [])
@@ -29,12 +32,17 @@ def read_cov_type(cov_type: Any, cov_kwds: Any) -> tuple[Any, Mapping[str, Any]]
 
 
 def error_model(
-    data: Dataset, cov_type: str | None, cov_kwds: Any, bias_correction: bool
+    data: Dataset,
+    cov_type: str | None,
+    cov_kwds: Any,
+    bias_correction: bool,
+    periodic: Sequence[bool] = (),
 ) -> ErrorModel:
     """Return what `fit` was asked to assume, with any groups in the caller's order."""
-    if cov_type is None:
-        cov_type = "HAC" if is_series(data) else "local"
-    cov_type, keywords = read_cov_type(cov_type, cov_kwds)
+    series = (
+        find_series(data, periodic) if cov_type is None or str(cov_type).upper() == "HAC" else None
+    )
+    cov_type, keywords = read_cov_type(cov_type or ("HAC" if series else "local"), cov_kwds)
     if data.sampled and cov_type == "nonrobust":
         raise ValueError(
             "cov_type='nonrobust' takes weights as precisions, which sampling_weights are not. "
@@ -44,7 +52,7 @@ def error_model(
     if cov_type == "cluster":
         groups = _clusters(data, keywords.get("groups"))
     if cov_type == "HAC":
-        time, groups = find_clock(data, keywords.get("time"))
+        time, groups = find_clock(data, keywords.get("time"), series)
         if groups.max() < 1:
             raise ValueError(f"cov_type='HAC' needs at least 2 times, but {time} has 1.")
         if keywords.get("maxlags") is not None:

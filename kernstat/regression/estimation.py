@@ -34,21 +34,27 @@ from kernstat.smoothers.pilots import pilot
 from kernstat.smoothers.windows import Window
 
 
-class Remarks(NamedTuple):
-    """What is said of a fit whose rows only stand for the real ones.
+class Summed(NamedTuple):
+    """A fit that was made from sums over rows that are not at hand.
 
     Attributes
     ----------
+    inference : Inference
+        The fit, with the model of its errors.
+    ruler : Smoother
+        Its smoother on rows that are spread as the data are.
     dependence : str or None
-        What rows are taken to be dependent, if any.
-    computation, caption : str
-        How the fit was made, and what the points of a plot are.
+        What rows are taken to be dependent, where the covariance does not tell.
+    basis, caption : str
+        What the rows were summed at, and what the points of a plot are.
     shown : (Points, Observations), optional
         Those points, if they are not the fit's own rows.
     """
 
+    inference: Inference
+    ruler: Smoother
     dependence: str | None
-    computation: str
+    basis: str
     caption: str
     shown: tuple[Points, Observations] | None = None
 
@@ -67,15 +73,15 @@ class Estimation:
         The terms on the smoother that runs.
     selections : list of Selection
         The window of each curve, and how it was found.
-    remarks : Remarks, optional
-        For a fit to stand-ins.
+    summed : Summed, optional
+        The fit to a Dask frame, of which the terms hold a sample.
     """
 
     specification: Specification
     errors: ErrorModel
     terms: RowTerms | KnotTerms
     selections: list[Selection]
-    remarks: Remarks | None = None
+    summed: Summed | None = None
 
     def __post_init__(self) -> None:
         self.data, self.loss = self.specification.data, self.specification.loss
@@ -85,22 +91,24 @@ class Estimation:
     @cached_property
     def order(self) -> Order:
         """The order in which the fit holds the rows."""
-        return self.terms.order
+        return Order(None) if self.summed else self.terms.order
 
     @cached_property
     def fit(self) -> Fit:
         """The fit in the settled windows."""
-        return self.terms.fit(self.loss, self.windows)
+        return self.summed.inference.fit if self.summed else self.terms.fit(self.loss, self.windows)
 
     @cached_property
     def ruler(self) -> Smoother:
         """The smoother on rows that are spread as the data are; in memory, on the data."""
-        return self.fit.base
+        return self.summed.ruler if self.summed else self.fit.base
 
     @cached_property
     def inference(self) -> Inference:
         """The fit with the model of its errors."""
-        return self.loss.inference(self.fit, self.errors.in_order(self.order), self.on_knots)
+        if self.summed:
+            return self.summed.inference
+        return Inference(self.fit, self.errors.in_order(self.order))
 
     @cached_property
     def effects(self) -> Effects:

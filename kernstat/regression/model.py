@@ -177,20 +177,23 @@ class RegressionModel(Stored):
     def _estimate(self, losses: Sequence[Loss], cov_type: str | None, **keywords: Any) -> list:
         """Return the results under each of some losses, given the arguments of `fit`."""
         model, errors = self.specification, self._error_model(cov_type, **keywords)
-        assumed, automatic = errors, any(each.options.window.automatic for each in model.smooths)
-        if cov_type is None and not (automatic or has_dates(self.data)):
-            # A criterion asked for by name keeps its meaning on evenly spaced numbers.
-            assumed = replace(errors, cov_type="local", groups=None)
+        assumed = self._assumed(errors, cov_type)
         terms = terms_of(model)
         return [self._results(self, estimate(terms, loss, errors, assumed)) for loss in losses]
+
+    def _assumed(self, errors: ErrorModel, cov_type: str | None) -> ErrorModel:
+        """Return what a selector assumes of the errors, given the `cov_type` that was asked for."""
+        automatic = any(each.options.window.automatic for each in self.specification.smooths)
+        if cov_type is not None or automatic or has_dates(self.data):
+            return errors
+        # A criterion asked for by name keeps its meaning on evenly spaced numbers.
+        return replace(errors, cov_type="local", groups=None)
 
     def _error_model(
         self, cov_type: str | None, cov_kwds: Any, bias_correction: bool, scale: Any = None
     ) -> ErrorModel:
-        model, errors = (
-            self.specification,
-            error_model(self.data, cov_type, cov_kwds, bias_correction),
-        )
+        model = self.specification
+        errors = error_model(self.data, cov_type, cov_kwds, bias_correction, model.periodic)
         errors = replace(errors, selected=any(each.options.selector for each in model.smooths))
         return model.loss.errors(errors, self.data, scale)
 
@@ -200,12 +203,9 @@ class RegressionModel(Stored):
 
     @classmethod
     def _fit_partitions(cls, job: Job) -> tuple[Any, Carried]:
-        model, keywords, (cov_type, dependence) = job.model, dict(job.keywords), job.dependence()
-        keywords["cov_type"] = "local" if dependence else cov_type
-        errors = replace(model._error_model(cov_kwds=None, **keywords), cov_type=cov_type)
-        fit = fit_smooth if fits_on_cells(model.specification) else fit_terms
-        estimation, carried = fit(job, errors, dependence)
-        return cls._results(model, estimation), carried
+        fit = fit_smooth if fits_on_cells(job.model.specification) else fit_terms
+        estimation, carried = fit(job)
+        return cls._results(job.model, estimation), carried
 
     def _to_state(self) -> dict[str, Any]:
         model, loss = self.specification, self.specification.loss

@@ -33,7 +33,7 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     if selector == "adaptive":
         single = select(fit, Request("aicc", "span", (), options.measured), errors)
         plain = smooth_part(fit.with_window(single.window).working)
-        widths = adaptive(plain.base, plain.y, single.method.get("inflation", 1.0))
+        widths = adaptive(plain, single.method.get("inflation", 1.0))
         return replace(single, window=plain.base.with_bandwidth(widths).window, bound=None)
     plain = smooth_part((fit if fit.is_linear else pilot(fit)).working)
     rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in

@@ -82,6 +82,11 @@ class Specification:
         levels = {None: 1} | dict(enumerate(len(each.levels) for each in self.data.factors))
         return [(each, j) for each in self.smooths for j in range(levels[each.term.by_factor])]
 
+    @property
+    def periodic(self) -> list[bool]:
+        """Which smooth terms have a period."""
+        return [each.term.period is not None for each in self.smooths]
+
     def find(self, name: Any) -> SmoothTerm:
         """Return the smooth term that a user means."""
         names = [each.term.name for each in self.smooths]

@@ -80,13 +80,21 @@ class RowTerms:
 
 
 class Piece(NamedTuple):
-    """One curve of a smooth term: the smoother on its rows, which rows those are, and how many."""
+    """One curve of a smooth term, and the number of rows that its knots must serve."""
 
     smooth: SmoothTerm
     curve: Curve
-    smoother: Smoother
-    rows: Array
     nobs: float
+
+    @property
+    def smoother(self) -> Smoother:
+        """The smoother on its rows."""
+        return self.curve.once
+
+    @property
+    def rows(self) -> Array:
+        """Which rows those are."""
+        return self.curve.rows
 
     @property
     def pilot_span(self) -> float:
@@ -155,8 +163,9 @@ class KnotTerms:
                 replace(smoother.points, x=smoother.points.x + k * term.period) for k in (-1, 0, 1)
             ]
             local = local_smoother(smooth, Points.joined(turns))[0]
-        curve = Curve(term, level, local, least=least)
-        return Piece(smooth, curve, smoother, order.sort(rows), len(rows))
+        return Piece(
+            smooth, Curve(term, level, local, smoother, order.sort(rows), least=least), len(rows)
+        )
 
     def limited(self, j: int, window: Window, least: float = 0.0) -> Window:
         """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone."""

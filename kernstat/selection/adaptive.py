@@ -5,27 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, triangular_sums
+from kernstat.common.arrays import triangular_sums
 from kernstat.inference.correction import corrected
-from kernstat.inference.variance import VarianceFunction
+from kernstat.inference.variance import variance_function
 from kernstat.selection.lattice import least_rows
-from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import LinearFit, squares_and_hat
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Widths
 
 
-def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
+def adaptive(fit: LinearFit, inflation: float = 1.0) -> Widths:
     """Return local bandwidths, starting from the smoother's span, which is the best single one."""
-    if inflation == 1:
+    if inflation == 1 and len(fit.y) > 64 * sizes.FINE_CELLS:
         # The narrowest window tried holds 32 of these cells, whose means then serve as well.
-        fit, x = LinearFit(smoother, y), smoother.points.x[:, 0]
-        fit = (
-            fit.on(Partition.runs(x, 16 * sizes.FINE_CELLS))
-            if len(y) > 64 * sizes.FINE_CELLS
-            else fit
-        )
-        smoother, y = fit.base, fit.y
+        fit = fit.on(Partition.runs(fit.base.points.x[:, 0], 16 * sizes.FINE_CELLS))
+    smoother, y = fit.base, fit.y
     n, cells = smoother.nobs, smoother.places
     cells = (
         cells
@@ -45,7 +39,10 @@ def adaptive(smoother: Smoother, y: Array, inflation: float = 1.0) -> Widths:
     middle = cells.starts + cells.counts / 2
     rung, current = np.full(len(middle), start), smoother
     for _ in range(3):
-        variance = VarianceFunction(LinearFit(corrected(current), y))(centres) * inflation
+        variance = (
+            variance_function(LinearFit(corrected(current), y, within=fit.within))(centres)
+            * inflation
+        )
         cp = squares / np.maximum(variance, 1e-9 * squares.mean() + 1e-300) + 2 * hats
         for _ in range(2):
             reach = np.maximum(2.0 ** np.minimum(rung, 0) * n, 12)

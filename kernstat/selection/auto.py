@@ -17,8 +17,8 @@ from kernstat.common.parallel import serial_blas, shared_threads
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
-from kernstat.inference.ties import count_copies, has_few_values, variance_components
-from kernstat.inference.times import blocks, trend_process
+from kernstat.inference.ties import has_few_values, place_sizes, variance_components
+from kernstat.inference.times import blocks
 from kernstat.selection.resolution import Resolution
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
@@ -137,7 +137,7 @@ def selects_alike(fit: LinearFit, other: LinearFit) -> bool:
         return False
     cells, change = base.partition(sizes.SEARCH_CELLS), fit.y - other.y
     change -= change.mean()
-    scale = difference_scale(base, fit.y)
+    scale = difference_scale(fit)
     # The cells' means move the criterion, and the rest only the variances.
     moved = cells.mass(base.weights) @ cells.mean(change, base.weights) ** 2
     return bool(moved < scale and np.mean(base.weighted(change**2)) < 1e-3 * scale)
@@ -147,8 +147,7 @@ def selects_alike(fit: LinearFit, other: LinearFit) -> bool:
 @serial_blas()
 def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorModel) -> Selection:
     """Return the smooth window, with its `span` if asked and the λ of some `factors`."""
-    # Sandwiches and long-run variances count the copies of a row by themselves.
-    copies = count_copies(fit.base, fit.observed) if errors.groups is None else 1.0
+    errors = errors.counted(fit)
     window = fit.base.window
     assert isinstance(window, Smooth)
     settled = fit.is_linear and not fit.base.linear_terms
@@ -163,8 +162,8 @@ def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorMod
         last = plain
         seasonality = errors.seasonality(plain)
         plain = plain if seasonality is None else replace(plain, y=plain.y - seasonality)
-        nobs = fit.base.nobs - fit.base.linear_terms
-        chooser = Chooser(plain, nobs, errors, copies, seasonality)
+        nobs = fit.nobs - fit.base.linear_terms
+        chooser = Chooser(plain, nobs, errors, seasonality)
         selection, before = chooser.select(span, factors), window.span
         assert isinstance(selection.window, Smooth)
         window = selection.window
@@ -185,8 +184,6 @@ class Chooser:
         The number of rows, less any linear terms that were taken out.
     errors : ErrorModel
         What is assumed about the errors.
-    copies : float
-        How often the typical row occurs.
     seasonality : ndarray or None
         A short pattern in time that was taken out of the response.
     """
@@ -194,7 +191,6 @@ class Chooser:
     fit: LinearFit
     nobs: int
     errors: ErrorModel
-    copies: float
     seasonality: Array | None
 
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
@@ -240,7 +236,7 @@ class Chooser:
         best = min(path.trials, key=criterion)
         finest = len(path.trials) > 1 and best.trace > 0.99 * path.trials[-1].trace
         bound = "largest" if best is path.trials[0] else "smallest" if finest else None
-        if bound == "smallest" and has_few_values(self.fit.base):
+        if bound == "smallest" and has_few_values(self.fit):
             # The means themselves are the best curve.
             window, bound = path.trials[-1].window, None
         chosen = candidates.trial(window)
@@ -291,9 +287,10 @@ class Chooser:
     def _criterion(self, candidates: Trials, path: Path) -> Criterion:
         """Estimate the variances from fits narrower than the best under one variance."""
         n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
+        copies = errors.copies or 1.0
         aicc = [
             n * np.log(candidates.misfit(each) + self.fit.rounding)
-            + 2 * (each.trace * self.copies + 1) * _small_sample(each.trace * self.copies, n)
+            + 2 * (each.trace * copies + 1) * _small_sample(each.trace * copies, n)
             for each in path.trials
         ]
         finest = min(n / 2.5, 0.7 * candidates.count)
@@ -307,26 +304,21 @@ class Chooser:
             else candidates.variance(level, shape)
         )
         variance = np.maximum(variance, errors.least_scale)
-        if errors.is_trend(base):
-            process = trend_process(
-                self.fit, candidates.means.cells.repeat(variance) * base.unit_variance
-            )
+        if trend := errors.trend(self.fit):
+            process = trend.process(candidates.means.cells.repeat(variance) * base.unit_variance)
             if process.is_white:
                 return Criterion(variance, n, process.autocov[0])
             return Criterion(variance, n, max(process.fitted_share(10), 1e-6), process=process)
         weighting = (
             1.0 if errors.scale else candidates.design_effect(level, variance, errors.sampled)
         )
-        criterion = Criterion(variance, n, self.copies * weighting)
-        parts = variance_components(
-            base, self.fit.y, candidates.means.cells.repeat(variance), self.copies, errors.counts
-        )
+        criterion = Criterion(variance, n, copies * weighting)
+        parts = variance_components(self.fit, candidates.means.cells.repeat(variance), copies)
         if parts.shared:
             # What a value's rows share, those of other levels may share too.
             places = Partition.ties(base.points.x.T) if base.window.lambdas else base.places
-            factor = candidates.means.cells.mean(
-                parts.inflation(places, base.weights, errors.counts), base.weights
-            )
+            inflation = places.repeat(parts.inflation(place_sizes(self.fit, places)))
+            factor = candidates.means.cells.mean(inflation, base.weights)
             criterion = Criterion(variance * factor * (parts.own + parts.shared), n, weighting)
         if errors.groups is None:
             return criterion

@@ -60,7 +60,7 @@ class Objective:
         if len(cells) > base.nobs / 2 or fit.nobs < count / 2:
             return None
         # The mean of a long run of dependent rows is nearly independent of the next.
-        share = 1.0 if fit.known_scale else fit.nobs / base.nobs
+        share = 1.0 if fit.known_scale else fit.nobs / self.fit.nobs
         return Objective(fit, self.name, max(self.inflation * share, 1.0), folds, cells)
 
     def scorer(self) -> Scorer:
@@ -132,7 +132,7 @@ def serial_inflation(fit: Fit, errors: ErrorModel) -> float:
     if errors.cov_type != "HAC":
         return 1.0
     assert errors.groups is not None
-    if time_axis(fit.base, errors.groups) is None:
+    if time_axis(fit.base.points.x, errors.groups) is None:
         return 1.0
     working = pilot(fit).working
     if (seasonality := errors.seasonality(working)) is not None:
@@ -152,5 +152,5 @@ def _overdispersion(fit: Fit) -> float:
     cells = fit.base.partition(count := sizes.VARIANCE_CELLS)
     # Ties make cells too few for a narrow window, and their misfit would pass for dispersion.
     narrow = pilot(fit.on(cells) if 0.9 * count <= len(cells) < fit.nobs / 1.5 else fit)
-    df = max(narrow.base.nobs - 1.2 * narrow.criteria.trace, 1)
+    df = max(narrow.nobs - 1.2 * narrow.criteria.trace, 1)
     return narrow.pearson / df if is_overdispersed(narrow.pearson / df, df) else 1.0

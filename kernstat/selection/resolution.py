@@ -44,13 +44,14 @@ class Resolution:
     def _fits(self) -> list[LinearFit]:
         """The fit; unweighted too, as weights may not be precisions."""
         base, y = self.fit.base, self.fit.y
-        smoothers = [base] if base.weights is None else [base, base.but(weights=None)]
-        return [LinearFit(each, y) for each in smoothers]
+        if base.weights is None or self.fit.within is not None:
+            return [LinearFit(base, y, within=self.fit.within)]
+        return [LinearFit(base, y), LinearFit(base.but(weights=None), y)]
 
     @cached_property
     def scales(self) -> list[float]:
         """σ² from the differences between neighbours, for each of those."""
-        return [difference_scale(fit.base, fit.y) for fit in self._fits]
+        return [difference_scale(fit) for fit in self._fits]
 
     def hides_signal(self, means: Fit) -> bool:
         """Return whether rows differ more across a cell than from their next neighbours."""
@@ -58,7 +59,9 @@ class Resolution:
             return False
         assert isinstance(means, CellFit)
         for j, (fit, scale) in enumerate(zip(self._fits, self.scales, strict=True)):
-            squares, df = (part.sum() for part in (fit.on(means.cells) if j else means).within)
+            squares, df = (
+                part.sum() for part in (fit.on(means.cells) if j else means).about_planes
+            )
             if not squares > df * scale * (1 + 5 / max(df, 1) ** 0.5) + fit.rounding:
                 return False
         return True

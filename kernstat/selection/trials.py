@@ -83,12 +83,12 @@ class Trials:
 
     @cached_property
     def _within(self) -> float:
-        return self.means.within[0].sum()
+        return self.means.about_planes[0].sum()
 
     def _residuals(self, trial: Trial) -> tuple[Array, Array]:
         """Return each cell's sum of squared residuals, and its degrees of freedom."""
         shares = LinearFit(self.means.base.but(window=trial.window), self.means.y).shares
-        return trial.squares + self.means.within[0], shares + self.means.within[1]
+        return trial.squares + self.means.about_planes[0], shares + self.means.about_planes[1]
 
     def variance(self, level: Trial, shape: Trial) -> Array:
         """Return the variance of a row of weight 1 in each cell.
@@ -96,11 +96,15 @@ class Trials:
         Its `shape` comes from a very narrow fit, so that no feature passes for noise, and its
         `level` from one that leaves the slower noise in its residuals too.
         """
-        base, counts, (squares, df) = self.fit.base, self.means.cells.counts, self._residuals(shape)
+        base, counts, (squares, df) = (
+            self.fit.base,
+            self.means.rows_in_cells,
+            self._residuals(shape),
+        )
         pooled = (squares.sum() + self.fit.rounding) / max(df.sum(), 1e-3)
         unweighted = self.means.base
         if base.weights is not None:
-            unweighted = base.but(weights=None).on(self.means.cells)
+            unweighted = base.but(weights=self.fit.counts).on(self.means.cells)
         mean = local_mean(base.but(window=shape.window), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.
@@ -121,7 +125,7 @@ class Trials:
         squares = base.weighted((self.fit.y - cells.repeat(trial.fitted)) ** 2) / cells.repeat(
             variance
         )
-        return design_effect(base, squares / np.maximum(1 - hat, 0.05), sampled)
+        return design_effect(self.fit, squares / np.maximum(1 - hat, 0.05), sampled)
 
     def cluster_gain(self, wide: Trial, narrow: Trial, groups: Array, variance: Array) -> float:
         """Return how much more noise a narrow fit follows, in units of the cells' `variance`.
@@ -134,9 +138,7 @@ class Trials:
         resid = base.weighted(self.fit.y - cells.repeat(wide.fitted))
         numbers = cells.repeat(np.arange(self.count))
         totals = csr_array((resid, (groups, numbers)), (count, self.count))
-        signs = (
-            np.eye(count) if count <= sizes.CLUSTER_PROBES else _signs(np.bincount(groups, resid))
-        )
+        signs = np.eye(count) if count <= sizes.UNIONS else _signs(np.bincount(groups, resid))
         noise = signs @ totals * self.means.base.unit_variance
         wider, narrower = (
             self.means.base.but(window=each.window).evaluate(None, list(noise)).values
@@ -148,7 +150,7 @@ class Trials:
 def _signs(totals: Array) -> Array:
     """Return rows of random signs whose squares sum to 1, dealt by the clusters' totals."""
     signs = (
-        np.random.default_rng(0).choice([-1.0, 1.0], (sizes.CLUSTER_PROBES, len(totals)))
-        / sizes.CLUSTER_PROBES**0.5
+        np.random.default_rng(0).choice([-1.0, 1.0], (sizes.UNIONS, len(totals)))
+        / sizes.UNIONS**0.5
     )
     return signs[:, np.argsort(np.argsort(totals))]

@@ -130,9 +130,22 @@ class Smoother(ABC):
         return self.points.on_line
 
     @property
-    def has_one_axis(self) -> bool:
-        """Whether the smooth is a curve along one numeric predictor, at each level of factors."""
-        return self.points.x.shape[1] == 1
+    def design(self) -> Any:
+        """The basis X, if every estimate is a combination of X'Wy; None on the rows."""
+        return None
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether l depends on more than the predictors of one smooth."""
+        return bool(self.linear_terms)
+
+    def smooths(self) -> list[Smoother]:
+        """Return the smoother of each curve on its own rows."""
+        return [self.local()]
+
+    def along(self, axis: int, y: Array) -> Array | None:
+        """Return `y` less all but its curves along one predictor alone; None if it has none."""
+        return y - self.linear_part(y) if self.points.x.shape[1] == 1 else None
 
     @property
     def linear_terms(self) -> int:
@@ -270,11 +283,6 @@ class Smoother(ABC):
     def coefficient_rows(self) -> Array:
         """The l of each linear term's coefficient."""
         return np.empty((0, self.nobs))
-
-    @property
-    def coefficient_map(self) -> Any:
-        """The same, or where they are too large to hold, what gives their covariance."""
-        return self.coefficient_rows
 
     def coefficients(self, y: Array) -> Array:
         """Return the linear terms' coefficients."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,38 @@ from kernstat.smoothers.cells import Moments
 from kernstat.smoothers.criteria import Criteria, gaussian_llf, press
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Window
+
+
+class Within(NamedTuple):
+    """What is known of the real rows, where each row of a fit is a node that stands for many.
+
+    Attributes
+    ----------
+    counts, sizes : ndarray
+        How many rows each node stands for, and how many of those share one place.
+    squares, df : ndarray
+        The weighted sum of squares that the nodes leave out, and its degrees of freedom.
+    heavy : ndarray
+        What multiplies `squares` if each row counts by its weight, which is then no precision.
+    spread : ndarray
+        The variance of the rows' squares over the square of their mean: 2 for normal errors.
+    """
+
+    counts: Array
+    sizes: Array
+    squares: Array
+    df: Array
+    heavy: Array
+    spread: Array
+
+
+class Totals(NamedTuple):
+    """The statistics of a fit to rows that are not at hand: `null` is a constant's loss."""
+
+    criteria: Criteria
+    delta1: float
+    pearson: float
+    null: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +65,10 @@ class Fit(ABC):
         The response, in the smoother's order.
     offset : ndarray or None
         What is added to the terms in each row.
+    within : Within or None
+        The real rows' sums, if these rows only summarise them.
+    totals : Totals or None
+        The statistics, if they have been summed over the real rows.
     is_linear : bool
         Whether the fit is Ly with an L that does not depend on y.
     least_pilot : float
@@ -44,6 +80,8 @@ class Fit(ABC):
     base: Smoother
     y: Array
     offset: Array | None = None
+    within: Within | None = field(default=None, kw_only=True)
+    totals: Totals | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -63,12 +101,19 @@ class Fit(ABC):
     @property
     def nobs(self) -> int:
         """The number of rows that the criteria count."""
-        return len(self.y)
+        if self.totals is not None:
+            return self.totals.criteria.nobs
+        return len(self.y) if self.within is None else round(self.within.counts.sum())
 
     @property
-    def observed(self) -> Array:
-        """The response as it was given, in which copies of a row can be told."""
-        return self.y
+    def counts(self) -> Array | None:
+        """How many real rows each row stands for; None if one."""
+        return None if self.within is None else self.within.counts
+
+    @property
+    def idle(self) -> Array:
+        """The rows that tell nothing of the terms."""
+        return np.empty(0, dtype=np.intp)
 
     @property
     def interpolated(self) -> bool:
@@ -119,6 +164,19 @@ class Fit(ABC):
         """How far each row counts, from 0 for an outlier to 1."""
         return np.ones(len(self.y))
 
+    @property
+    def variance_df(self) -> float:
+        """The degrees of freedom of whatever the working weights themselves estimate."""
+        return np.inf
+
+    def for_intervals(self, corrected: Smoother) -> Smoother:
+        """Return the smoother on which intervals are centred, given the usual one."""
+        return corrected
+
+    def nonlinearity(self, at: Points | None, deriv: Deriv, n_eff: Array) -> Array | float:
+        """Return the share that an estimate's variance gains from not being linear in the rows."""
+        return 0.0
+
     def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
         """Return the corrected fit's estimates, or this fit's own where those make no sense."""
         return value
@@ -134,9 +192,12 @@ class Fit(ABC):
     @cached_property
     def total_squares(self) -> float:
         """The weighted sum of squares of the response about its mean; 0 for a constant."""
+        if self.totals is not None:
+            return self.totals.null
         weights, shifted = self.base.weights, self.y - self.y[0]
         shifted -= shifted.mean() if weights is None else np.average(shifted, weights=weights)
-        return float(np.einsum("i,i", shifted, self.base.weighted(shifted)))
+        within = 0.0 if self.within is None else self.within.squares.sum()
+        return float(np.einsum("i,i", shifted, self.base.weighted(shifted)) + within)
 
     @cached_property
     def rounding(self) -> float:
@@ -154,28 +215,25 @@ class Fit(ABC):
 
     def with_window(self, window: Window) -> Self:
         """Return the fit with another window."""
-        return replace(self, base=self.base.but(window=window))
+        return replace(self, base=self.base.but(window=window), totals=None)
 
     def take(self, rows: Array) -> Self:
         """Return the fit to some rows, given in increasing order."""
         offset = None if self.offset is None else self.offset[rows]
-        return replace(self, base=self.base.subset(rows), y=self.y[rows], offset=offset)
+        base = self.base.subset(rows)
+        return replace(self, base=base, y=self.y[rows], offset=offset, within=None, totals=None)
 
     def on(self, cells: Partition) -> Fit:
         """Return the fit to the means of some cells."""
         weights = self.base.weights
         offset = None if self.offset is None else cells.mean(self.offset, weights)
-        return replace(self, base=self.base.on(cells), y=cells.mean(self.y, weights), offset=offset)
+        y = cells.mean(self.y, weights)
+        return replace(self, base=self.base.on(cells), y=y, offset=offset, within=None, totals=None)
 
     def loss_on(self, other: Self) -> float:
         """Return the loss of this fit's predictions on another's rows."""
         errors = other.y - self.predict(other.base.points)
         return float((errors**2 / other.base.unit_variance).sum())
-
-    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
-        """Fit a global design in the same way; return the working weights and residuals."""
-        weights, y = self.working.base.weights, self.working.y
-        return weights, y - design.project(y, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,26 +279,29 @@ class LinearFit(Fit):
     @cached_property
     def squares(self) -> Array:
         """The weighted squared residuals."""
-        return self.base.weighted(self.resid * self.resid)
+        squares = self.base.weighted(self.resid * self.resid)
+        return squares if self.within is None else squares + self.within.squares
 
     @property
     def shares(self) -> Array:
         """The diagonal of (I - L)(I - L)': each squared residual's expectation when σ² is 1."""
         shares = self.norms - self.hat
         shares -= self.hat
-        shares += 1
+        shares += 1 if self.within is None else 1 + self.within.df
         return np.maximum(shares, 0, out=shares)
 
     @cached_property
     def ssr(self) -> float:
         """The weighted sum of squared residuals."""
-        return float(self.squares.sum())
+        return float(self.squares.sum()) if self.totals is None else self.totals.pearson
 
     @cached_property
     def delta1(self) -> float:
         """tr[(I - L)(I - L)']."""
-        delta1 = float(self.base.nobs - 2 * self.hat.sum() + self.norms.sum())
-        return delta1 if delta1 > 1e-9 * self.base.nobs else 0.0
+        if self.totals is not None:
+            return self.totals.delta1
+        delta1 = float(self.nobs - 2 * self.hat.sum() + self.norms.sum())
+        return delta1 if delta1 > 1e-9 * self.nobs else 0.0
 
     @property
     def scale(self) -> float:
@@ -250,13 +311,30 @@ class LinearFit(Fit):
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria."""
-        return least_squares_criteria(self.base, self.y, self.squares, self.hat)
+        if self.totals is not None:
+            return self.totals.criteria
+        return self._criteria(self.base, self.squares, self.hat, 0.0)
 
     def criteria_at(self, window: Window) -> Criteria:
         """Return the criteria with another window, from exact fits."""
         smoother = self.base.but(window=window)
         squares, hat = squares_and_hat(smoother, self.y)
-        return least_squares_criteria(smoother, self.y, squares, hat, self.rounding)
+        squares = squares if self.within is None else squares + self.within.squares
+        return self._criteria(smoother, squares, hat, self.rounding)
+
+    def _criteria(self, smoother: Smoother, squares: Array, hat: Array, floor: float) -> Criteria:
+        """Return the criteria, with losses no lower than `floor`."""
+        ssr, own = (
+            max(float(squares.sum()), floor),
+            hat if self.within is None else hat / self.counts,
+        )
+        return Criteria(
+            self.nobs,
+            float(hat.sum()),
+            ssr,
+            gaussian_llf(ssr, self.nobs, smoother.log_weight),
+            lambda: max(press(smoother, self.y, squares, own), floor),
+        )
 
     def on(self, cells: Partition) -> CellFit:
         """Return the fit to the means of some cells, which knows the loss of their rows."""
@@ -291,7 +369,7 @@ class CellFit(LinearFit):
     @property
     def nobs(self) -> int:
         """The number of rows that the criteria count."""
-        return self.cells.nobs if self.base.on_line else len(self.y)
+        return self.row_fit.nobs if self.base.on_line else len(self.y)
 
     @cached_property
     def _moments(self) -> Moments:
@@ -299,10 +377,21 @@ class CellFit(LinearFit):
         return Moments.of([*base.points.x.T, self.row_fit.y], base.weights, self.cells)
 
     @cached_property
-    def within(self) -> tuple[Array, Array]:
+    def rows_in_cells(self) -> Array:
+        """The number of real rows in each cell."""
+        counts = self.row_fit.counts
+        return self.cells.counts if counts is None else self.cells.total(counts)
+
+    @cached_property
+    def _left_out(self) -> Array | float:
+        within = self.row_fit.within
+        return 0.0 if within is None else self.cells.total(within.squares)
+
+    @cached_property
+    def about_planes(self) -> tuple[Array, Array]:
         """Each cell's sum of squares about its own plane, and the degrees of freedom of that."""
         squares, rank = self._moments.about_planes()
-        return squares, np.maximum(self.cells.counts - 1.0 - rank, 0)
+        return squares + self._left_out, np.maximum(self.rows_in_cells - 1.0 - rank, 0)
 
     @property
     def is_exact(self) -> bool:
@@ -327,11 +416,12 @@ class CellFit(LinearFit):
         slope, hat = np.gradient(fitted, smoother.points.x[:, 0]), smoother.weighted(leverage)
         (xx, xy), (_, yy) = self._moments.scatter.T
         squares = smoother.weighted((self.y - fitted) ** 2) + yy + slope * (slope * xx - 2 * xy)
+        squares += self._left_out
 
         def left_out() -> float:
             rows, cells = self.row_fit.base.but(window=window), self.cells
-            if rows.weights is None:
-                return max(press(smoother, self.y, squares, hat / cells.counts), floor)
+            if rows.weights is None or self.row_fit.within is not None:
+                return max(press(smoother, self.y, squares, hat / self.rows_in_cells), floor)
             # Each row has its own leverage.
             y, offset = self.row_fit.y, rows.points.x[:, 0] - cells.repeat(smoother.points.x[:, 0])
             resid = y - cells.repeat(fitted) - cells.repeat(slope) * offset
@@ -346,14 +436,3 @@ def squares_and_hat(smoother: Smoother, y: Array) -> tuple[Array, Array]:
     """Return all that a criterion needs of a fit, which is quicker than a `LinearFit`."""
     (fitted,), _, leverage = smoother.evaluate(None, [y])
     return smoother.weighted((y - fitted) ** 2), smoother.weighted(leverage)
-
-
-def least_squares_criteria(
-    smoother: Smoother, y: Array, squares: Array, hat: Array, floor: float = 0.0
-) -> Criteria:
-    """Return the criteria of a least squares fit, with losses no lower than `floor`."""
-    ssr = max(float(squares.sum()), floor)
-    llf = gaussian_llf(ssr, len(y), smoother.log_weight)
-    return Criteria(
-        len(y), float(hat.sum()), ssr, llf, lambda: max(press(smoother, y, squares, hat), floor)
-    )

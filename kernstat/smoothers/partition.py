@@ -85,6 +85,12 @@ class Partition:
             return outer
         return Partition.by_key(self.repeat(outer.repeat(np.arange(len(outer), dtype=float))))
 
+    def joined(self, counts: Array, count: int) -> Partition:
+        """Join consecutive cells into about `count` that hold equal sums of the rows' `counts`."""
+        totals = self.total(counts)
+        runs = (np.cumsum(totals) - totals / 2) * (count / totals.sum()) // 1
+        return replace(self, starts=self.starts[np.diff(runs, prepend=-1) > 0])
+
     def __len__(self) -> int:
         return len(self.starts)
 

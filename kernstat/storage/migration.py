@@ -127,4 +127,6 @@ def current_state(envelope: dict[str, Any]) -> State:
         # Without its rows, a dataset is an outline around inputs of no rows.
         data = data | {"inputs": _inputs(data["inputs"])} if "inputs" in data else _inputs(data)
         state = state | {"data": data}
+    if errors := state.get("errors"):
+        state = state | {"errors": {key: value for key, value in errors.items() if key != "counts"}}
     return _TO_FORMAT_3.get(envelope["kind"], dict)(state)

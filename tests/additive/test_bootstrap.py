@@ -1,11 +1,10 @@
-"""A bootstrap band drawn on the knots is the one drawn on the rows."""
+"""A bootstrap band of a term is as wide as the tube formula's, which is nearly exact."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import kernstat as ks
-from kernstat.regression.additive_inference import AdditiveInference
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
 FITS = {
@@ -17,18 +16,15 @@ FITS = {
 
 
 @pytest.mark.parametrize("kind", FITS)
-def test_draws_on_the_knots_agree_with_draws_on_the_rows(kind, monkeypatch):
+def test_draws_on_the_knots_agree_with_the_tube(kind):
     rng, n = np.random.default_rng(0), 400
     data = pd.DataFrame({"x": rng.lognormal(size=n), "z": rng.random(n)})
     data["g"] = rng.integers(30, size=n)
     data["y"] = np.log1p(data.x) + np.sin(5 * data.z) + rng.normal(size=n) * (0.3 + data.z)
 
-    def widths():
-        band = FITS[kind](data).conf_band(term="lo(z)", method="bootstrap", draws=20_000, seed=0)
-        return band["upper"] - band["lower"]
-
-    on_knots = widths()
-    monkeypatch.setattr(AdditiveInference, "factor_of", lambda *_: None)
-    on_rows = widths()
-    assert not on_knots.equals(on_rows)
-    np.testing.assert_allclose(on_knots, on_rows, rtol=0.015)
+    res = FITS[kind](data)
+    tube, drawn = (
+        res.conf_band(term="lo(z)", method=method, draws=20_000, seed=0).attrs["critical_value"]
+        for method in ("tube", "bootstrap")
+    )
+    assert 0.94 * tube < drawn < 1.02 * tube

@@ -160,13 +160,6 @@ class Rows:
     copies: Array | None
     checksum: int
 
-    def weighted(self, sample: Dataset) -> Dataset:
-        """Return the sample with the weights under which it stands for all the rows."""
-        factors = [
-            each for each in (sample.weights, sample.repeats, self.copies) if each is not None
-        ]
-        return sample.but(weights=np.prod(factors, axis=0), repeats=None, nobs=len(sample.points))
-
     def total(self, measure: Callable[[Chunk], Any]) -> Any:
         """Return the sum of a measure of the chunks, which is not called on empty ones."""
         found = frames.total(self.frame, partial(self.reader.measured, measure))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
-
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sums(dict[str, Any]):
@@ -20,32 +19,12 @@ class Sums(dict[str, Any]):
         return Sums({name: value + other[name] for name, value in self.items()})
 
 
-def mixed(keys: Array) -> Array:
-    """Return 64 random-looking bits for each of some whole numbers."""
-    bits = (keys.astype(np.uint64) + np.uint64(1)) * _ODD
-    return (bits ^ (bits >> np.uint64(29))) * _ODD
-
-
-@dataclass(frozen=True, eq=False)
-class OneCluster:
-    """For each cell, the cluster of one of its rows, as if drawn at random."""
-
-    least: Array
-
-    @classmethod
-    def of(cls, keys: Array, labels: Array, size: int) -> OneCluster:
-        """Draw from the rows, given their clusters' hashes and their cells."""
-        least = np.full(size, np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(least, labels, keys ^ mixed(np.arange(size)).take(labels))
-        return cls(least)
-
-    def __add__(self, other: OneCluster) -> OneCluster:
-        return OneCluster(np.minimum(self.least, other.least))
-
-    @property
-    def keys(self) -> Array:
-        """The hashes that were drawn."""
-        return self.least ^ mixed(np.arange(len(self.least)))
+def totals_by(codes: Array, size: int, x: Any, factors: Array) -> Array:
+    """Return the totals by group of a sparse design of equally long rows, times `factors`."""
+    width, length = x.shape[1], x.indptr[1]
+    places = (x.indices.reshape(-1, length) + (codes * width)[:, None]).ravel()
+    values = (x.data.reshape(-1, length) * factors[:, None]).ravel()
+    return np.bincount(places, values, size * width).reshape(-1, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,20 +52,14 @@ class ClusterSums:
     merged: bool = False
 
     @classmethod
-    def of(cls, keys: Array, codes: Array, x: Any, scores: Array, weights: Array) -> ClusterSums:
+    def of(cls, keys: Array, codes: Array, x: Any, scores: Array, weights: Any) -> ClusterSums:
         """Sum the rows of a design, given the clusters' hashes and each row's number among them."""
         width, merged = x.shape[1], len(keys) > _most(x.shape[1])
         if merged:
             unions, signs = _unions(keys, width)
             keys, codes, scores = np.arange(_most(width)), unions[codes], scores * signs[codes]
-        length = x.indptr[1]
-        places = (x.indices.reshape(-1, length) + (codes * width)[:, None]).ravel()
-
-        def summed(factors: Array) -> Array:
-            values = (x.data.reshape(-1, length) * factors[:, None]).ravel()
-            return np.bincount(places, values, len(keys) * width).reshape(-1, width)
-
-        few = not merged and len(keys) <= sizes.SMALL_ROWS
+        few = weights is not None and not merged and len(keys) <= sizes.SMALL_ROWS
+        summed = partial(totals_by, codes, len(keys), x)
         return cls(keys, summed(scores), summed(weights) if few else None, merged)
 
     def __add__(self, other: ClusterSums) -> ClusterSums:
@@ -94,7 +67,7 @@ class ClusterSums:
         if self.merged or other.merged or len(keys) > _most(width):
             scores = self._in_unions() + other._in_unions()
             return ClusterSums(np.arange(len(scores)), scores, None, True)
-        few = len(keys) <= sizes.SMALL_ROWS
+        few = len(keys) <= sizes.SMALL_ROWS and self.mass is not None
         scores, mass = np.zeros((len(keys), width)), np.zeros((len(keys) * few, width))
         for each in (self, other):
             rows = np.searchsorted(keys, each.keys)

@@ -13,8 +13,6 @@ from kernstat.common.arrays import Array
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response, as_family
-from kernstat.inference.pointwise import Inference
-from kernstat.regression.additive_inference import AdditiveInference
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.scales import Affine, Place, Proportion, Scale
 from kernstat.report.text import fixed, number
@@ -148,10 +146,6 @@ class Loss:
         if not (isinstance(scale, Real) and 0 < float(scale) < np.inf):
             raise ValueError(f"scale must be a positive number or 'X2', not {scale!r}.")
         return replace(errors, scale=float(scale))
-
-    def inference(self, fit: Fit, errors: ErrorModel, on_knots: bool) -> Inference:
-        """Return a fit with the model of its errors."""
-        return (AdditiveInference if on_knots else Inference)(fit, errors)
 
     def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
         """Return the way from the scale of the local polynomial to that of the response."""

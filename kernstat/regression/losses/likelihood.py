@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -128,13 +128,22 @@ class LikelihoodFit(Fit):
         cells = self.base.partition(2 * sizes.SEARCH_CELLS)
         eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
         weights, resid = self._linearise(eta + self.known_part)
-        return LinearFit(self.base.reweighted(weights), eta + resid)
+        return self._working(weights, eta + resid, eta + self.known_part)
 
     @cached_property
     def working(self) -> LinearFit:
         """The least squares fit to the working response of Fisher scoring."""
         weights, resid = self._linearised
-        return LinearFit(self.base.reweighted(weights), self._at_rows[0] + resid)
+        return self._working(weights, self._at_rows[0] + resid, self.linear_predictor)
+
+    def _working(self, weights: Array, response: Array, eta: Array) -> LinearFit:
+        within = self.within
+        if within is not None:
+            variance = self.response.family.variance(
+                self.response.in_range(self.response.mean(eta))
+            )
+            within = within._replace(squares=within.squares / np.maximum(variance, 1e-300))
+        return LinearFit(self.base.reweighted(weights), response, within=within, totals=self.totals)
 
     @property
     def smoother(self) -> Smoother:
@@ -154,11 +163,15 @@ class LikelihoodFit(Fit):
     @cached_property
     def pearson(self) -> float:
         """The sum of the squared Pearson residuals."""
+        if self.within is not None:
+            return self.working.ssr
         return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
 
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""
+        if self.totals is not None:
+            return self.totals.criteria
         n, trace = len(self.y), float(self.hat.sum())
         parts = self.base.weighted(self.response.deviance(self.y, self.fitted))
         deviance = max(float(parts.sum()), 1e-300)
@@ -213,14 +226,10 @@ class LikelihoodFit(Fit):
         mean = self.response.mean(self.predict(other.base.points) + other.known_part)
         return float(other.base.weighted(self.response.deviance(other.y, mean)).sum())
 
-    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
-        """Fit a global design by Fisher scoring; return the working weights and residuals."""
-        # One row's worth of the mean keeps a cell without events from running off to infinity.
-        y = self.y + (self.y.mean() - self.y) / len(self.y) * self.response.known_scale
-        return replace(self, y=y)._global(design.project, self.base.weights, 3.0)[1:]
-
     def null_deviance(self) -> float:
         """Return the deviance of a constant on the link scale."""
+        if self.totals is not None:
+            return self.totals.null
         eta, _, _ = self._global(lambda z, w: np.average(z, weights=w), self.base.weights)
         return float(
             self.base.weighted(self.response.deviance(self.y, self.response.mean(eta))).sum()
@@ -244,12 +253,9 @@ class LikelihoodFit(Fit):
         return working, eta - self.known_part + resid
 
     def _global(
-        self, project: Callable[[Array, Array], Array], prior: Array | None, stride: float = np.inf
+        self, project: Callable[[Array, Array], Array], prior: Array | None
     ) -> tuple[Array, Array, Array]:
-        """Return the linear predictor, working weights and residuals of one GLM on all rows.
-
-        No step moves a row's logarithm or logit by more than `stride`.
-        """
+        """Return the linear predictor, working weights and residuals of one GLM on all rows."""
         eta = self.response.start(self.y) + self.known_part - self.known_part.mean()
         for _ in range(50):
             weights, resid = self.response.linearise(self.y, eta)
@@ -262,8 +268,6 @@ class LikelihoodFit(Fit):
             length = self.response.step_length(
                 np.array([change]), eta[None], move[None], weights[None]
             )
-            if self.response.is_unitless:
-                length = np.minimum(length, stride / np.abs(move).max())
             eta = eta + length * move
         return eta, weights, resid
 
@@ -292,7 +296,11 @@ class LikelihoodFit(Fit):
         if self._nodes is not None:
             nodes, weights, y = self._nodes
             windows = windows.moved(nodes, weights)
-        if windows.window.counts_rows and self.base.on_line and (self._nodes or self.on_cells):
+        if (
+            windows.window.counts_rows
+            and self.base.on_line
+            and (self._nodes or self.on_cells or self.within)
+        ):
             # A share of the rows is no share of their summary, and the line still holds them.
             line = self.base.but(degree=windows.degree)
             windows = windows.with_bandwidth(lambda x: line.bandwidths(Points.numeric(x))[:, 0])

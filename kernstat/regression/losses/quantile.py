@@ -13,11 +13,8 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.data import Dataset
-from kernstat.inference.covariance import Covariance, Spread
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response
-from kernstat.inference.pointwise import Inference
-from kernstat.regression.additive_inference import AdditiveInference
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.base import Knots, Loss, Particulars, working_residuals
 from kernstat.regression.losses.check import CheckLoss, check, local_quantiles, spread_of
@@ -72,10 +69,6 @@ class QuantileLoss(Loss):
     def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
         """Take the working weights as precisions, unless the user's own multiply them."""
         return replace(errors, scale=1.0) if data.weights is None else replace(errors, sampled=True)
-
-    def inference(self, fit: Fit, errors: ErrorModel, on_knots: bool) -> Inference:
-        """Return a fit with the model of its errors."""
-        return QuantileInference(fit, errors)
 
     def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
         """Return the scale of the response, within any limits that it has."""
@@ -182,7 +175,7 @@ class QuantileFit(AdditiveFit):
         return self._solved[0]
 
     @property
-    def sparsity_df(self) -> float:
+    def variance_df(self) -> float:
         """The degrees of freedom of the estimated density at the quantile."""
         loose = 1 / self._solved[1].counted + self.of_spread.traces.sum() / len(self.y)
         return max(0.5 / loose, 4.0)
@@ -192,9 +185,22 @@ class QuantileFit(AdditiveFit):
         log = np.log(self._solved[2])
         return np.exp(np.clip(self.of_spread.apply(at, log), log.min(), log.max()))
 
-    def relative_variance(self, at: Points | None) -> Array:
-        """Return the working response's variance, over that of a row of the mean weight."""
-        return self.spread(at) ** 2 * np.mean(self._solved[2] ** -2)
+    def for_intervals(self, corrected: Smoother) -> Smoother:
+        """Return a narrower smoother, since the selector of a noisy quantile leaves more unseen."""
+
+        def narrowed(local: Smoother) -> Smoother:
+            narrowing = local.window.narrowing * tuning.QUANTILE_NARROWING
+            window = replace(local.window, narrowing=narrowing)
+            return local.but(window=window) if window.automatic else local
+
+        return corrected.termwise(narrowed)
+
+    def nonlinearity(self, at: Points | None, deriv: Deriv, n_eff: Array) -> Array:
+        """Return the share that a variance gains where few rows lie beyond the curve."""
+        if deriv == VALUE:
+            # The effective rows are counted at the mean weight, and a row here has its own.
+            n_eff = n_eff * self.spread(at) ** 2 * np.mean(self._solved[2] ** -2)
+        return tuning.FEW_BEYOND / np.maximum(n_eff * min(self.q, 1 - self.q), 1)
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
@@ -263,56 +269,9 @@ class QuantileFit(AdditiveFit):
         """The sum of the squared working residuals."""
         return self.working.ssr
 
-    def null_residuals(self, design: Any) -> tuple[Array | None, Array]:
-        """Fit a global design to the working response; return its weights and residuals."""
-        return self.working.null_residuals(design)
-
     def loss_of(self, values: Array | float) -> float:
         """Return the weighted check loss of some estimates."""
         return float(self.base.weighted(check(self.y - values, self.q)).sum())
-
-
-class QuantileInference(AdditiveInference):
-    """The same inference, with the degrees of freedom of an estimated density."""
-
-    @cached_property
-    def covariance(self) -> Covariance:
-        """The covariance of the working response."""
-        found, df = AdditiveInference(self.fit, self.errors).covariance, self._df
-        whole = (
-            {"whole": replace(w, df=min(w.df, df))} if (w := getattr(found, "whole", None)) else {}
-        )
-        return replace(found, df=min(found.df, df), **whole)
-
-    def centre(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
-        """Return the smoother on which intervals are centred."""
-        narrower = self.errors.bias_correction and not deriv.order
-        return self._narrower if narrower else super().centre(deriv)
-
-    @cached_property
-    def _narrower(self) -> Smoother:
-        """A quantile is noisier than a mean, so its selector leaves more unseen."""
-
-        def narrowed(local: Smoother) -> Smoother:
-            narrowing = local.window.narrowing * tuning.QUANTILE_NARROWING
-            window = replace(local.window, narrowing=narrowing)
-            return local.but(window=window) if window.automatic else local
-
-        return super().centre().termwise(narrowed)
-
-    def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
-        """Return the estimates, with more variance where few rows lie beyond the curve."""
-        found, fit = super().centred(smoother, at, deriv), cast(QuantileFit, self.fit)
-        if not self.errors.bias_correction:
-            return found
-        # The effective rows are counted at the mean weight, and a row here has its own.
-        rows = found.n_eff * (fit.relative_variance(at) if deriv == VALUE else 1)
-        beyond = np.maximum(rows * min(fit.q, 1 - fit.q), 1)
-        return found._replace(variance=found.variance * (1 + tuning.FEW_BEYOND / beyond))
-
-    @property
-    def _df(self) -> float:
-        return cast(QuantileFit, self.fit).sparsity_df if self.errors.bias_correction else np.inf
 
 
 def centiles(fits: Sequence[QuantileFit], at: Points | None, y: Array) -> Array:

@@ -3,140 +3,135 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat import sizes
-from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import serial_blas
+from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.pointwise import Inference
+from kernstat.inference.ties import Sharing
+from kernstat.inference.variance import variance_function
 from kernstat.regression.additive_windows import pilot_window, term_selection
-from kernstat.regression.estimation import Estimation
-from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import Loss
-from kernstat.regression.partitioned.cells import Cells, Pooling
-from kernstat.regression.partitioned.curve import CellVariance
-from kernstat.regression.partitioned.dependence import Dependence
-from kernstat.regression.partitioned.knots import Predictor, Report, Step, SummedInference, summed
-from kernstat.regression.partitioned.model import Job
+from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling, Unions
+from kernstat.regression.partitioned.dependence import TiedRows
+from kernstat.regression.partitioned.job import Job
+from kernstat.regression.partitioned.knots import (
+    ByCurve,
+    ByTime,
+    Predictor,
+    Report,
+    Step,
+    SummedFit,
+)
 from kernstat.regression.partitioned.scores import Likelihood
-from kernstat.regression.partitioned.stand_ins import errors_on, remarks
 from kernstat.regression.results.partitioned import Carried
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
-from kernstat.smoothers.knots.smoother import AdditiveSmoother, DivergenceError
+from kernstat.smoothers.knots.smoother import DivergenceError
 
 MAX_PASSES = 15
+_UNLIMITED = -np.inf, np.inf
 
 
-def fit_terms(
-    job: Job, errors: ErrorModel, dependence: Dependence | None
-) -> tuple[Estimation, Carried]:
-    """Return the fit on the sample's rows, with the sums of all, and what predicts."""
+def fit_terms(job: Job) -> tuple[Estimation, Carried]:
+    """Return the fit on the sample's rows with the sums of all, and what predicts."""
     model = job.model.specification
-    # The knots are those of memory, and finer for a lone smooth, which memory fits on the rows.
-    is_sum = not model.allows_rows or bool(model.data.linear_names)
-    least = sizes.LONE_KNOTS * (model.allows_rows and is_sum)
-    terms = KnotTerms(replace(model, data=job.rows.weighted(model.data)), least)
+    terms = KnotTerms(replace(model, data=job.weighted()), sizes.LONE_KNOTS * model.allows_rows)
     pilot = _pilot(job, terms)
-    terms = _on_cells(terms, pilot.cells, 1 if is_sum else sizes.LONE_FINER)
-    selections = [_selection(terms, j, pilot, errors, dependence) for j in range(len(terms.pieces))]
-
-    fit = terms.fit(pilot.loss, [each.window for each in selections])
-    step = Step(pilot.step.likelihood, pilot.predictor.on(_smoother(fit).layout))
-    fit, step, sums = _scored(job, fit, step, Report(errors, dependence, is_sum))
-
-    model = replace(model, data=job.data(sums["nobs"]), loss=pilot.loss)
-    estimation = Estimation(model, errors, terms, selections)
-    noise = None if is_sum else _noise(terms.pieces[0], pilot.cells[0], errors)
-    estimation.null_loss = _settle(estimation, fit, step, sums, noise)
-    predictor = Predictor.of(fit.working)
-    return estimation, Carried(predictor, predictor)
+    errors, time = job.errors(pilot.sums)
+    terms = _on_cells(terms, pilot.cells)
+    with serial_blas():
+        found = [_examine(job, terms, j, pilot, errors, time) for j in range(len(terms.pieces))]
+    fit: Any = terms.fit(pilot.loss, [selection.window for selection, _ in found])
+    sharing = [(piece.smooth, each) for piece, (_, each) in zip(terms.pieces, found, strict=True)]
+    report = Report(errors, TiedRows.of([pair for pair in sharing if pair[1] is not None]))
+    by_time = None if time is None else ByTime.over(time, terms.points, errors.time)
+    step = Step(pilot.likelihood, pilot.predictor.on(fit.base.layout), extra=by_time)
+    fit, report, sums = _scored(job, fit, step, report)
+    covariance, note = report.covariance(fit, sums)
+    summed = Summed(
+        Inference(fit, errors, covariance),
+        fit.base,
+        note,
+        f"{sum(curve.size for curve in fit.base.curves):,} knots",
+        "shown with a sample of the rows",
+    )
+    model = replace(model, data=job.data(fit.nobs), loss=pilot.loss)
+    selections, predictor = [selection for selection, _ in found], Predictor.of(fit.working)
+    return Estimation(model, errors, terms, selections, summed), Carried(predictor, predictor)
 
 
 class _Pilot(NamedTuple):
-    """The first pass and its sums, the fit that it leads to, each curve's cells, and the loss."""
+    """The first pass over the rows, in narrow windows.
 
-    step: Step
-    sums: Sums
-    predictor: Predictor
-    cells: list[Cells]
+    Attributes
+    ----------
+    loss, likelihood : Loss, Likelihood
+        The loss with its parameters settled, and the same as a worker needs it.
+    start, predictor : Predictor
+        The fit to the sample, and one step from there on all the rows.
+    by_curve, sums, cells : ByCurve, Sums, list of Cells
+        How the residuals of the first were summed, the sums, and each curve's cells.
+    heavy : float
+        As in `Within`.
+    """
+
     loss: Loss
+    likelihood: Likelihood
+    start: Predictor
+    predictor: Predictor
+    by_curve: ByCurve
+    sums: Sums
+    cells: list[Cells]
+    heavy: float
 
 
 def _pilot(job: Job, terms: KnotTerms) -> _Pilot:
-    """Fit the sample, and take one step from there on all the rows, in narrow windows."""
-    sample, (loss, start) = terms.specification.data, _on_sample(terms)
-    assert sample.y is not None
-    likelihood = Likelihood.near(start.response, sample.y, sample.weights, sample.offset)
-    share = job.source.survey.nobs / len(sample.points)
-    terms = _with_pieces(terms, [p._replace(nobs=share * p.nobs) for p in terms.pieces])
-    fit = terms.fit(loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)])
-    poolings = tuple(_pooling(piece, len(terms.pieces)) for piece in terms.pieces)
-    step = Step(likelihood, Predictor.of(start.working).on(_smoother(fit).layout), True, poolings)
-    sums = job.rows.total(step)
-    cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(poolings)]
-    return _Pilot(step, sums, Predictor.of(summed(fit, step.predictor, sums).working), cells, loss)
+    sample, loss, pieces = terms.specification.data, terms.specification.loss, terms.pieces
+    wide = [terms.limited(j, each.pilot(2 * each.pilot_span)) for j, each in enumerate(pieces)]
+    loss, fit = refitted(terms, loss, wide, 8, terms.fit(loss, wide, tolerance=0.1))
+    likelihood = Likelihood.near(fit.response, terms.y, sample.weights, sample.offset)
+    start, share = Predictor.of(fit.working), job.source.survey.nobs / len(sample.points)
+    heavy = job.heavy(likelihood, start)
+    terms = _with_pieces(terms, [each._replace(nobs=share * each.nobs) for each in pieces])
+    narrow: Any = terms.fit(
+        loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)]
+    )
+    start, by_curve = start.on(narrow.base.layout), _by_curve(job, pieces)
+    sums = job.rows.total(Step(likelihood, start, extra=by_curve))
+    cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(by_curve.poolings)]
+    after = Predictor.of(SummedFit.of(narrow, start, sums, job.counts).working)
+    return _Pilot(loss, likelihood, start, after, by_curve, sums, cells, heavy)
 
 
-def _on_cells(terms: KnotTerms, cells: list[Cells], finer: int) -> KnotTerms:
-    """Return the terms with spans measured as among all the rows, and `finer` times the knots."""
+def _by_curve(job: Job, pieces: list[Piece]) -> ByCurve:
+    poolings, unions, times = [], [], job.possible_times
+    for piece in pieces:
+        points = piece.smoother.points
+        count = sizes.PARTITIONED_CELLS * points.x.shape[1] // max(len(pieces), 2)
+        poolings.append(Pooling.over(points, max(count, sizes.SEARCH_CELLS)))
+        # To a curve along another predictor, blocks of time are clusters.
+        grouped = job.is_clustered or (times and piece.smooth.term.numeric != (times[0].axis,))
+        wanted = grouped and not piece.smooth.options.is_settled
+        unions.append(Unions.over(points) if wanted else None)
+    x = job.model.data.points.x[:, times[0].axis] if times else np.zeros(1)
+    return ByCurve(poolings, unions, times, np.quantile(x, np.arange(sizes.UNIONS) / sizes.UNIONS))
+
+
+def _on_cells(terms: KnotTerms, cells: list[Cells]) -> KnotTerms:
+    """Return the terms with spans measured as among all the rows."""
     pieces = []
     for piece, own in zip(terms.pieces, cells, strict=True):
         piece = terms.piece_on(piece.smooth, piece.curve.level, own.ruler())
-        # Knots go as the fourth root of the rows.
-        pieces.append(piece._replace(nobs=finer**4 * own.counts.sum()))
+        pieces.append(piece._replace(nobs=own.counts.sum()))
     return _with_pieces(terms, pieces)
-
-
-def _settle(
-    estimation: Estimation,
-    fit: AdditiveFit,
-    step: Step,
-    sums: Sums,
-    noise: CellVariance | None,
-) -> float:
-    """Give an estimation the fit and the sums of the last pass, and return the null deviance."""
-    assert step.report is not None
-    smoother = cast(AdditiveSmoother, fit.working.smoother)
-    vars(smoother.layout)["means"] = sums["columns"] / sums["nobs"]
-    null = step.likelihood.adopt(fit, sums, smoother.traces.sum(), smoother.norm)
-    inference = SummedInference(
-        fit, estimation.errors, sums=sums, dependent=step.report.dependence, noise=noise
-    )
-    estimation.fit, estimation.inference = fit, inference
-    estimation.effects = inference.coefficients()
-    knots = f"{sum(curve.size for curve in smoother.curves):,} knots"
-    estimation.remarks = remarks(
-        inference.meat and inference.meat.note, knots, "shown with a sample of the rows"
-    )
-    return null
-
-
-def _noise(piece: Piece, cells: Cells, errors: ErrorModel) -> CellVariance:
-    """Return the variance along a lone smooth, from how the residuals vary within its cells."""
-    squares, rank = cells.moments.about_planes()
-    df = np.maximum(cells.counts - 1 - rank, 0)
-    return CellVariance.of(
-        piece.smoother,
-        cells,
-        squares,
-        df * (cells.moments.mass / cells.counts if errors.sampled else 1),
-    )
-
-
-def _smoother(fit: AdditiveFit) -> AdditiveSmoother:
-    return cast(AdditiveSmoother, fit.base)
-
-
-def _on_sample(terms: KnotTerms) -> tuple[Loss, AdditiveFit]:
-    """Return the loss with any negative binomial's α, and a fit to start from."""
-    windows = [terms.limited(j, p.pilot(2 * p.pilot_span)) for j, p in enumerate(terms.pieces)]
-    loss = terms.specification.loss
-    return refitted(terms, loss, windows, 8, terms.fit(loss, windows, tolerance=0.1))
 
 
 def _with_pieces(terms: KnotTerms, pieces: list[Piece]) -> KnotTerms:
@@ -146,67 +141,71 @@ def _with_pieces(terms: KnotTerms, pieces: list[Piece]) -> KnotTerms:
     return KnotTerms(terms.specification, terms.least_knots, pieces)
 
 
-def _pooling(piece: Piece, curves: int) -> Pooling:
-    points = piece.smoother.points
-    count = sizes.PARTITIONED_CELLS * points.x.shape[1] // max(curves, 2)
-    return Pooling.over(points, max(count, sizes.SEARCH_CELLS))
-
-
-def _partial_fit(j: int, pilot: _Pilot, at: Points) -> Array:
-    """Return what makes partial residuals under the pilot, of the residuals that it summed."""
-    before, gram = pilot.step.predictor, pilot.sums["gram"]
-    own, change = before.layout.slices[j], pilot.predictor.move_from(before)
+def _partial_fit(piece: Piece, j: int, pilot: _Pilot, nodes: Nodes) -> LinearFit:
+    """Return one curve's fit to its partial residuals, from the nodes of the pilot's residuals."""
+    start, gram = pilot.start, pilot.sums["gram"]
+    own, change = start.layout.slices[j], pilot.predictor.move_from(start)
     change[own] = 0
     mass = gram[own, own].sum(axis=1)
-    values = before.theta[own] - gram[own] @ change / np.where(mass > 0, mass, np.inf)
-    return before.layout.curves[j].interpolate(at, values)
+    values = start.theta[own] - gram[own] @ change / np.where(mass > 0, mass, np.inf)
+    y = nodes.y + start.layout.curves[j].interpolate(nodes.points, values)
+    return LinearFit(piece.smoother.reduced(nodes.points, nodes.weights), y, within=nodes.within)
 
 
-@serial_blas()
-def _selection(
-    terms: KnotTerms, j: int, pilot: _Pilot, errors: ErrorModel, dependence: Dependence | None
-) -> Selection:
-    """Return one curve's window, which if it is not given is chosen on the nodes of its cells."""
-    piece, cells = terms.pieces[j], pilot.cells[j]
-    if piece.smooth.options.is_settled:
-        return Selection(terms.limited(j, piece.smooth.options.window))
-    nodes = cells.nodes(sampled=errors.sampled)
-    base = piece.smoother.reduced(nodes.points, nodes.weights)
-    partial = LinearFit(base, nodes.y + _partial_fit(j, pilot, nodes.points))
-    timed = dependence and dependence.time and piece.smooth.term.numeric == dependence.time[:1]
-    assumed = errors_on(cells, nodes, errors, dependence if timed else None)
-    return term_selection(terms, j, partial, assumed)
+def _examine(
+    job: Job, terms: KnotTerms, j: int, pilot: _Pilot, errors: ErrorModel, time: Ticks | None
+) -> tuple[Selection, Sharing | None]:
+    """Return one curve's window, and what the rows at its places share if that is looked for."""
+    piece, unions = terms.pieces[j], pilot.by_curve.unions[j]
+    term, options = piece.smooth.term, piece.smooth.options
+    rows = term.own_rows(job.model.data.points, piece.curve.level)
+    shape = _UNLIMITED, job.rows_per_place(term.inner(job.model.data.points), rows), pilot.heavy
+    nodes = pilot.cells[j].nodes(*shape)
+    partial = own = _partial_fit(piece, j, pilot, nodes)
+    if options.is_settled:
+        selection = Selection(terms.limited(j, options.window))
+    else:
+        assumed = job.assumed(errors, None)
+        if assumed.cov_type == "HAC" and time is not None and term.numeric == (time.axis,):
+            assumed = replace(assumed, groups=nodes.time_blocks(0, sizes.FINE_CELLS))
+        elif unions is not None and assumed.cov_type in ("HAC", "cluster"):
+            some, groups = unions.nodes(pilot.sums[f"unions {j}"], *shape)
+            own = _partial_fit(piece, j, pilot, some)
+            assumed = replace(assumed, cov_type="cluster", groups=groups)
+        elif assumed.cov_type == "HAC":
+            assumed = replace(assumed, cov_type="local")
+        selection = term_selection(terms, j, own, assumed)
+    if errors.cov_type != "local" or not selection.window.automatic or term.by_number is not None:
+        return selection, None
+    partial = partial.with_window(selection.window)
+    variance = (
+        np.full(len(nodes.y), errors.scale) if errors.scale else variance_function(partial)(None)
+    )
+    return selection, Sharing.of(partial, variance, errors.copies or 1.0)
 
 
-def _scored(
-    job: Job, fit: AdditiveFit, step: Step, report: Report
-) -> tuple[AdditiveFit, Step, Sums]:
-    """Score until a step moves the fit by a χ² under 1. Return it, the last pass and its sums."""
+def _scored(job: Job, fit: Any, step: Step, report: Report) -> tuple[SummedFit, Report, Sums]:
+    """Score until a step moves the fit by a χ² under 1. Return it, its report and their sums."""
     for _ in range(MAX_PASSES):
         sums, before = job.rows.total(step), step.predictor
         if step.solves:
-            solved = summed(fit, before, sums)
-        smoother = cast(AdditiveSmoother, solved.working.smoother)
-        after, trace = Predictor.of(solved.working), smoother.traces.sum()
-        move, likelihood = after.move_from(before), step.likelihood.updated(sums, trace)
+            solved = SummedFit.of(fit, before, sums, job.counts)
+        smoother, after = solved.knots, Predictor.of(solved.working)
+        move, likelihood = after.move_from(before), step.likelihood.updated(sums, solved.trace)
         change = move @ smoother.design.gram @ move
-        if step.report:
-            known = (
-                not likelihood.needs_scale
-                or abs(likelihood.scale / step.likelihood.scale - 1) < 1e-4
-            )
-            if not step.solves:
-                return solved, step, sums
-            if change < likelihood.scale and known:
-                sums["deviance"] += change - 2 * move @ sums["scores"]
-                return solved, step, sums
-        elif report.dependence:
-            report = replace(report, dependence=report.dependence.blocked(fit.base.points.x, trace))
+        if isinstance(step.extra, Report):
+            known = abs(likelihood.scale / step.likelihood.scale - 1) < 1e-4
+            if not step.solves or (
+                change < likelihood.scale and (known or not likelihood.needs_scale)
+            ):
+                sums["deviance"] += change - 2 * move @ sums["scores"] if step.solves else 0
+                totals = step.likelihood.totals(sums, solved.trace, smoother.norm)
+                return replace(solved, totals=totals), step.extra, sums
+        elif isinstance(step.extra, ByTime):
+            report = replace(report, dependence=step.extra.series(sums))
         if fit.response.is_unitless:
             after = replace(before, theta=before.theta + np.clip(move, -4, 4))
-        step = Step(
-            likelihood, after, not fit.is_linear, (), replace(report, solver=smoother.solver)
-        )
+        step = Step(likelihood, after, not fit.is_linear, report.on(solved))
     raise DivergenceError(
         f"The fit did not converge in {MAX_PASSES} passes. Terms that nearly separate the "
         "response can cause this. Use fewer terms, or wider windows."

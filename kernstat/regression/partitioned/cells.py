@@ -1,31 +1,36 @@
-"""Cells of rows, and the few weighted rows that stand in for them."""
+"""The moments of cells of rows, and the nodes of a quadrature that has the same."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat import sizes
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array, Points, combinations
 from kernstat.common.lazy import cached_property
-from kernstat.data.partitioned.sums import OneCluster, Sums
+from kernstat.data.partitioned.sums import Sums
 from kernstat.smoothers.cells import Moments
+from kernstat.smoothers.fit import Within
 from kernstat.smoothers.grid import CellGrid
+from kernstat.smoothers.partition import Partition
 
 
 class Nodes(NamedTuple):
-    """Rows with precision weights, in the order of their first predictor.
-
-    With them go each one's cell, and the number of real rows that it stands for.
-    """
+    """Weighted points in the order of their first predictor, each one's cell, and what is left."""
 
     points: Points
     y: Array
     weights: Array
     cells: Array
-    counts: Array
+    within: Within
+
+    def time_blocks(self, axis: int, count: int) -> Array:
+        """Return each node's time: its value, or one of `count` equal blocks if those are many."""
+        times = Partition.by_key(self.points.x[:, axis] * 1.0)
+        times = times if len(times) <= count else times.joined(self.within.counts, count)
+        return times.repeat(np.arange(len(times)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +43,21 @@ class Pooling:
         The cells.
     ends : ndarray
         The least and the greatest value of each predictor, as two rows.
+    fourth : bool
+        Whether to sum the fourth moment of the last column too, as a series needs.
     """
 
     grid: CellGrid
     ends: Array
+    fourth: bool = False
 
     @classmethod
-    def over(cls, sample: Points, count: int) -> Pooling:
+    def over(cls, sample: Points, count: int, fourth: bool = False) -> Pooling:
         """Return about `count` cells, from a sample that holds every level and the extremes."""
         grid, ends = CellGrid.over(sample, count), np.array([sample.x.min(0), sample.x.max(0)])
         # With cells of their own, the ends of the data stay where they are.
         outer = np.transpose([np.nextafter(ends[0], np.inf), ends[1]])
-        return cls(replace(grid, cuts=tuple(map(np.union1d, grid.cuts, outer))), ends)
+        return cls(replace(grid, cuts=tuple(map(np.union1d, grid.cuts, outer))), ends, fourth)
 
     def measure(
         self,
@@ -57,7 +65,6 @@ class Pooling:
         columns: list[Array],
         weights: Array | None,
         counts: Array | None,
-        clusters: Array | None = None,
     ) -> Sums:
         """Return the sums of some rows, of which each may stand for several."""
         labels, size = self.grid.labels(points), self.grid.size
@@ -66,16 +73,21 @@ class Pooling:
         if weights is not None:
             sums["counts"] = np.bincount(labels, counts, size)
             sums["squares"] = np.bincount(labels, mass * weights, size)
-        if clusters is not None:
-            sums["cluster"] = OneCluster.of(clusters, labels, size)
+        if self.fourth:
+            sums["fourth"] = self.grid.sums(labels, points.x, [columns[-1] ** 2, columns[-1]], mass)
         return sums
 
     def cells(self, sums: Sums) -> Cells:
         """Return the cells that hold rows."""
         labels, moments = self.grid.moments(sums["products"])
         counts, squares = (sums.get(name, sums["products"][:, 0]) for name in ("counts", "squares"))
-        clusters = sums["cluster"].keys[labels] if "cluster" in sums else None
-        return Cells(self, labels, moments, counts[labels] * 1.0, squares[labels], clusters)
+        spread = np.full(len(labels), 2.0)
+        if self.fourth:
+            mass, mean, scatter = self.grid.moments(sums["fourth"])[1]
+            (square, both), (_, plain) = scatter[:, -2:, -2:].T
+            about_mean = square - 4 * mean[:, -1] * (both - mean[:, -1] * plain)
+            spread = np.maximum(about_mean, 0) * mass / np.where(plain > 0, plain**2, np.inf)
+        return Cells(self, labels, moments, counts[labels] * 1.0, squares[labels], spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +104,8 @@ class Cells:
         Their moments.
     counts, squares : ndarray
         Their numbers of rows, and their sums of squared weights.
-    clusters : ndarray or None
-        The hash of one cluster in each.
+    spread : ndarray
+        As in `Within`.
     """
 
     pooling: Pooling
@@ -101,7 +113,7 @@ class Cells:
     moments: Moments
     counts: Array
     squares: Array
-    clusters: Array | None
+    spread: Array
 
     @cached_property
     def _codes(self) -> Array:
@@ -134,21 +146,18 @@ class Cells:
         x[[x.argmin(axis=0), x.argmax(axis=0)], np.arange(d)] = self.pooling.ends
         return self._within_range(x, cells)
 
-    def nodes(
-        self, limits: tuple[float, float] = (-np.inf, np.inf), sampled: bool = False
-    ) -> Nodes:
-        """Return a small dataset that tells as much of a smooth of the last column as the rows do.
+    def nodes(self, limits: tuple[float, float], per_place: float, heavy: float) -> Nodes:
+        """Return points that tell as much of a smooth of the last column as the rows do.
 
-        Each cell gets two nodes along each axis in which its rows spread, on its own plane. Where
-        the cells are few, these repeat. What the plane leaves free is noise of the size that
-        their weights imply, so that variances can be estimated as from real rows. The responses
-        stay within some `limits`.
+        Each cell gets two along each axis in which its rows spread, on its own plane and within
+        some `limits`. Where cells are few these repeat, so that no fit lacks points. `per_place`
+        rows share a value in a cell that has several, and `heavy` is as in `Within`.
         """
         moments, d = self.moments, len(self.pooling.grid.cuts)
         variances, axes, unit = moments.principal_axes(d)
         left, rank = moments.about_planes()
         base = np.maximum(2 * rank, 1)
-        repeats = np.clip(self.counts // base, 1, max(sizes.NODES // base.sum(), 1))
+        repeats = np.clip(self.counts // base, 1, max(sizes.SMALL_ROWS // base.sum(), 1))
         number = base * repeats.astype(int)
         cells = np.repeat(np.arange(len(base)), number)
         place = (np.arange(len(cells)) - (np.cumsum(number) - number)[cells]) % base[cells]
@@ -159,28 +168,20 @@ class Cells:
         tilt = arm * products[cells, axis] / squares[cells, axis]
 
         weights = (moments.mass / number)[cells]
-        spread = left / np.maximum(self.counts - 1 - rank, 1)
-        spread *= self.squares * self.counts / moments.mass**2 if sampled else 1
-        noise = _beside_planes(cells, cells * d + axis, sign)
-        size = np.bincount(cells, weights * noise**2)
-        free = (number - 1 - rank) * spread / np.where(size > 1e-20 * moments.mass, size, np.inf)
-        mean, step = moments.mean[cells, -1], tilt + noise * np.sqrt(free)[cells]
-        room = np.maximum(np.where(step > 0, limits[1] - mean, mean - limits[0]), 0)
+        mean = moments.mean[cells, -1]
+        room = np.maximum(np.where(tilt > 0, limits[1] - mean, mean - limits[0]), 0)
         with np.errstate(over="ignore"):
-            kept = np.minimum.reduceat(room / (np.abs(step) + 1e-300), np.cumsum(number) - number)
-        y = np.clip(mean + step * np.minimum(kept, 1)[cells], *limits)
-
-        points = self._within_range(
-            moments.mean[cells, :d] + arm[:, None] * direction * unit, cells
-        )
+            kept = np.minimum.reduceat(room / (np.abs(tilt) + 1e-300), np.cumsum(number) - number)
+        kept = np.minimum(kept, 1)
+        left += (1 - kept**2) * np.bincount(cells, weights * tilt**2)
+        y = np.clip(mean + tilt * kept[cells], *limits)
+        x = moments.mean[cells, :d] + arm[:, None] * direction * unit
+        points, counts = self._within_range(x, cells), self.counts / number
+        shared = np.where(rank > 0, np.clip(self.counts / base, 1, per_place), self.counts)
+        parts = counts, shared, left / number, counts - 1, np.full(len(base), heavy), self.spread
         order = np.argsort(points.x[:, 0], kind="stable")
-        return Nodes(
-            points[order],
-            y[order],
-            weights[order],
-            cells[order],
-            (self.counts / number)[cells[order]],
-        )
+        within = Within(*(each[cells[order]] for each in parts))
+        return Nodes(points[order], y[order], weights[order], cells[order], within)
 
     def planes(self, nodes: Nodes, values: Array) -> Planes:
         """Return the function that is linear in each cell, and has some values at its nodes."""
@@ -211,8 +212,29 @@ class Planes:
         return values
 
 
-def _beside_planes(cells: Array, lines: Array, sign: Array) -> Array:
-    """Return noise that has mean 0 in each cell, and no slope along any of its lines of nodes."""
-    noise = np.random.default_rng(0).standard_normal(len(cells))
-    noise -= sign * (np.bincount(lines, sign * noise) / np.maximum(np.bincount(lines), 1))[lines]
-    return noise - (np.bincount(cells, noise) / np.bincount(cells))[cells]
+@dataclass(frozen=True, eq=False)
+class Unions:
+    """Cells that also part the rows by cluster, on which a selector sees what clusters share.
+
+    Clusters are merged into a few dozen unions, which are as independent as they are.
+    """
+
+    pooling: Pooling
+
+    @classmethod
+    def over(cls, sample: Points) -> Unions:
+        """Return the cells, from a sample that holds every level and the extremes."""
+        own = Pooling.over(sample, sizes.FINE_CELLS // (1 + sample.on_line))
+        return cls(replace(own, grid=replace(own.grid, levels=(*own.grid.levels, sizes.UNIONS))))
+
+    def measure(self, points: Points, keys: Any, *columns: Any) -> Sums:
+        """Return the sums of some rows, given the hashes of their clusters."""
+        unions = (keys % np.uint64(sizes.UNIONS)).astype(np.intp)
+        return self.pooling.measure(replace(points, codes=np.c_[points.codes, unions]), *columns)
+
+    def nodes(self, sums: Sums, *options: Any) -> tuple[Nodes, Array]:
+        """Return the `Cells.nodes`, and the union of each."""
+        nodes = self.pooling.cells(sums).nodes(*options)
+        codes = nodes.points.codes
+        groups = combinations([codes[:, -1]], len(codes))
+        return nodes._replace(points=replace(nodes.points, codes=codes[:, :-1])), groups

@@ -1,20 +1,26 @@
-"""The covariance of X'Wy from sums over clusters, or over blocks of a series."""
+"""The covariance of X'Wy from sums over what is dependent: clusters, tied rows, or times."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, Chunk, effective_count
-from kernstat.data.partitioned.sums import ClusterSums, Sums, mixed
-from kernstat.inference.sandwich import cluster_df, clusters_text, two_way_meat
+from kernstat.common.arrays import Array, Chunk, effective_count, mixed
+from kernstat.data.clock import Ticks
+from kernstat.data.partitioned.sums import ClusterSums, Sums, totals_by
+from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
+from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
+from kernstat.regression.specification import SmoothTerm
 from kernstat.smoothers.grid import locate
 from kernstat.smoothers.knots.design import quadratic
+from kernstat.smoothers.knots.terms import Term
 
 
 class Meat(NamedTuple):
@@ -23,79 +29,45 @@ class Meat(NamedTuple):
     Attributes
     ----------
     matrices : list of ndarray
-        It, unless a series shows no dependence; and after that of two ways, each way's own.
+        It; and after that of two ways of clusters, each way's own.
     df : float
         Its degrees of freedom.
-    mass : ndarray or None
-        X'W1 in each cluster, where they are few.
     note : str
         What it allows for, in words.
+    mass : ndarray or None
+        X'W1 in each cluster, where they are few.
     """
 
     matrices: list[Array]
     df: float
-    mass: Array | None
     note: str
+    mass: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Dependence:
-    """The sets of rows whose errors may be correlated: the chunks' clusters, or blocks of time.
+def measure_clusters(chunk: Chunk, x: Any, scores: Scores) -> Sums:
+    """Return the totals of a sparse design in each way of clustering the rows."""
+    ways = with_crossing(chunk.clusters)
+    found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in ways)
+    return Sums({f"way {j}": each for j, each in enumerate(found)})
 
-    Attributes
-    ----------
-    time : (int, str) or None
-        The predictor that is the time of a series, and its name.
-    starts : ndarray or None
-        Where each block starts.
+
+def cluster_meat(sums: Sums, level: Array, solver: Callable[[], Array] | None) -> Meat:
+    """Return the sandwich's. X times `level` is 1.
+
+    A `solver` takes X'Wy to the fit's coefficients, and corrects for what the fit takes from each
+    cluster's residuals.
     """
-
-    time: tuple[int, str] | None = None
-    starts: Array | None = None
-
-    def blocked(self, x: Array, trace: float) -> Dependence:
-        """Return it with blocks that are long, yet many to a window of a fit with some tr L."""
-        if self.time is None:
-            return self
-        count = int(np.clip(tuning.BLOCKS_PER_DF * trace, *tuning.TIME_BLOCKS))
-        starts = np.quantile(x[:, self.time[0]], np.arange(count) / count, method="lower")
-        return Dependence(self.time, np.unique(starts))
-
-    def measure(self, chunk: Chunk, x: Any, scores: Scores) -> Sums:
-        """Return the totals of a sparse design in each way of grouping the rows."""
-        ways = list(chunk.clusters)
-        if self.time is not None and self.starts is not None:
-            blocks = locate(self.starts, chunk.points.x[:, self.time[0]])
-            ways = [(np.arange(len(self.starts), dtype=np.uint64), blocks)]
-        found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in with_crossing(ways))
-        return Sums({f"way {j}": each for j, each in enumerate(found)})
-
-    def meat(
-        self, sums: Sums, level: Array, solver: Callable[[], Array] | None, squares: float
-    ) -> Meat:
-        """Return the covariance.
-
-        X times `level` is 1. A `solver` takes X'Wy to the fit's coefficients, and corrects for
-        what the fit takes from each cluster's residuals. `squares` is the sum of the rows' squared
-        scores.
-        """
-        ways: list[ClusterSums] = [value for name, value in sums.items() if name.startswith("way")]
-        fewest = min(ways[:2], key=lambda way: len(way.keys))
-        if (count := len(fewest.keys)) < 2:
-            raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
-        note = clusters_text([len(way.keys) for way in ways[:2]], [way.merged for way in ways])
-        if self.time is not None:
-            note = f"Standard errors allow for serial dependence in the order of {self.time[1]}"
-            ratio = np.square(fewest.scores @ level).sum() / (squares + 1e-300)
-            if ratio < 1 + 3 * (2 / count) ** 0.5:
-                return Meat([], np.inf, None, f"{note}, of which the data show none.")
-            note += f", within each of {count:,} blocks."
-        parts = [_sandwich(way, level, solver) for way in ways]
-        parts = parts if len(parts) == 1 else [two_way_meat(*parts), *parts[:2]]
-        if solver is None:
-            return Meat(parts[:1], np.inf, None, note)
-        effective = count if fewest.mass is None else effective_count(fewest.mass @ level)
-        return Meat(parts, float(cluster_df(effective, count - 1)), fewest.mass, note)
+    ways: list[ClusterSums] = [value for name, value in sums.items() if name.startswith("way")]
+    fewest = min(ways[:2], key=lambda way: len(way.keys))
+    if (count := len(fewest.keys)) < 2:
+        raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
+    note = clusters_text([len(way.keys) for way in ways[:2]], [way.merged for way in ways])
+    parts = [_sandwich(way, level, solver) for way in ways]
+    parts = parts if len(parts) == 1 else [two_way_meat(*parts), *parts[:2]]
+    if solver is None:
+        return Meat(parts[:1], np.inf, note)
+    effective = count if fewest.mass is None else effective_count(fewest.mass @ level)
+    return Meat(parts, float(cluster_df(effective, count - 1)), note, fewest.mass)
 
 
 def with_crossing(ways: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
@@ -114,3 +86,109 @@ def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None
         own = quadratic(way.mass, solver()) / (way.mass @ level + 1e-300)
         factors /= 1 - np.clip(own, 0, tuning.MOST_LEVERAGE)
     return way.scores.T * factors @ way.scores
+
+
+@dataclass(frozen=True, eq=False)
+class TiedRows:
+    """Rows that are copied, or share an error at the places of some terms.
+
+    Attributes
+    ----------
+    correlations : dict
+        For each such term, that of two rows at one place, on each of its curves.
+    level, df, note
+        What multiplies all the variances, their degrees of freedom, and the same in words.
+    copies : float
+        How often the typical row occurs.
+    """
+
+    correlations: dict[Term, Array]
+    level: float
+    df: float
+    note: str
+    copies: float
+
+    @classmethod
+    def of(cls, found: list[tuple[SmoothTerm, Any]]) -> TiedRows | None:
+        """Return what is shared, if anything, given the `Sharing` of each curve of some terms."""
+        correlations: dict[Term, list[float]] = {}
+        for smooth, each in found:
+            correlations.setdefault(smooth.term, []).append(each.parts.correlation)
+        shared = {term: np.array(each) for term, each in correlations.items() if any(each)}
+        if not (shared or any(each.parts.copies > 1 for _, each in found)):
+            return None
+        smooth, most = max(found, key=lambda pair: pair[1].typical)
+        level, note = max(each.level for _, each in found), most.parts.text(smooth.data.names)
+        return cls(shared, level, most.df(np.inf), note, most.parts.copies)
+
+    def measure(self, chunk: Chunk, x: Any, roots: Array, scores: Array) -> Sums:
+        """Return the totals of X at each place, given each row's weight times its deviation."""
+        sums = Sums()
+        for j, (term, shares) in enumerate(self.correlations.items()):
+            inner, keys = term.inner(chunk.points), np.zeros(len(roots), np.uint64)
+            level = 0 if term.by_factor is None else chunk.points.codes[:, term.by_factor]
+            for column in (*inner.x.T, *inner.codes.T, level + np.zeros(len(roots))):
+                keys = mixed(keys + (column + 0.0).view(np.uint64))
+            codes, keys = pd.factorize(keys)
+            sums[f"places {j}"] = ClusterSums.of(keys, codes, x, roots * shares[level] ** 0.5, None)
+        return sums
+
+    def meat(self, sums: Sums, independent: Array, scale: float) -> Meat:
+        """Return the covariance, from that of `independent` rows; `scale` corrects the roots."""
+        own = max(1 - sum(each.mean() for each in self.correlations.values()), 0) * self.copies
+        totals = (sums[f"places {j}"].scores for j in range(len(self.correlations)))
+        meat = own * independent + scale * sum(each.T @ each for each in totals)
+        return Meat([self.level * meat], self.df, self.note)
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesRows:
+    """Rows whose errors are correlated in time.
+
+    Attributes
+    ----------
+    time, name : Ticks, str
+        The predictor that is time.
+    starts : ndarray
+        Where each time, or each block of times, starts.
+    lines : list of Timeline
+        The series of all the rows and, with factors, that of each group's rows in turn.
+    blocked : bool
+        Whether a block holds several times.
+    """
+
+    time: Ticks
+    name: str
+    starts: Array
+    lines: list[Timeline]
+    blocked: bool
+
+    def measure(self, chunk: Chunk, x: Any, roots: Array, scores: Array) -> Sums:
+        """Return the totals of X at each time, given each row's weight times its deviation."""
+        times = locate(self.starts, chunk.points.x[:, self.time.axis])
+        groups = self.time.groups(chunk.points) if len(self.lines) > 1 else 0
+        size = len(self.starts) * (math.prod(self.time.factors.values()) if self.lines[1:] else 1)
+        codes = groups * len(self.starts) + times
+        sums = Sums(counts=np.bincount(codes, chunk.counts, size))
+        for name, values in {"roots": roots, "residuals": scores}.items():
+            if name == "roots" or self.blocked:
+                sums[name] = np.c_[
+                    np.bincount(codes, values, size), totals_by(codes, size, x, values)
+                ]
+        return sums
+
+    def meat(self, sums: Sums, independent: Array, scale: float) -> Meat:
+        """Return the covariance, from that of `independent` rows; `scale` corrects the roots."""
+        note = f"Standard errors allow for serial dependence in the order of {self.name}"
+        if all(line.is_plain for line in self.lines):
+            return Meat([independent], np.inf, f"{note}, of which the data show none.")
+        apart = sums["counts"], sums["roots"] * scale**0.5, sums.get("residuals")
+        whole = (
+            None
+            if each is None
+            else each.reshape(-1, len(self.starts), *each.shape[1:]).sum(axis=0)
+            for each in apart
+        )
+        pairs: Any = zip(self.lines, (whole, apart), strict=False)
+        meats = (series_meat(line.process, independent, *own) for line, own in pairs)
+        return Meat([greatest(*meats)], serial_df(np.inf, self.lines), f"{note}.")

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk, Points
 from kernstat.common.lazy import cached_property
+from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.covariance import Covariance
-from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.variance import VarianceFunction
-from kernstat.regression.additive_inference import AdditiveInference, OnKnots, pulled_squares
+from kernstat.inference.times import Trend
+from kernstat.inference.variance import variance_function
 from kernstat.regression.losses.additive import AdditiveFit
-from kernstat.regression.partitioned.cells import Pooling
-from kernstat.regression.partitioned.dependence import Dependence, Meat
+from kernstat.regression.partitioned.cells import Pooling, Unions
+from kernstat.regression.partitioned.dependence import (
+    SeriesRows,
+    TiedRows,
+    cluster_meat,
+    measure_clusters,
+)
+from kernstat.regression.partitioned.job import count_times
 from kernstat.regression.partitioned.scores import Likelihood, Scores
-from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.fit import LinearFit, Within
+from kernstat.smoothers.grid import locate
 from kernstat.smoothers.knots.design import Design, gram, quadratic
 from kernstat.smoothers.knots.layout import Layout
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
-from kernstat.smoothers.knots.terms import Curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,42 +72,6 @@ class Predictor:
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
-    """The sums behind the covariance.
-
-    Attributes
-    ----------
-    errors, dependence : ErrorModel, Dependence or None
-        What is assumed about the errors.
-    pooled : bool
-        Whether the rows' variances are drawn to the pooled one, as in a sum of smooths.
-    solver : ndarray
-        G, which gives the rows' leverages.
-    """
-
-    errors: ErrorModel
-    dependence: Dependence | None
-    pooled: bool
-    solver: Any = None
-
-    def measure(self, chunk: Chunk, x: Any, scores: Scores, scale: float) -> Sums:
-        """Return the sums of some rows, given X and the pooled variance."""
-        errors, v = self.errors, scores.squares
-        sums = Sums(columns=x.T @ (np.ones(len(v)) if chunk.counts is None else chunk.counts))
-        if self.dependence:
-            sums |= self.dependence.measure(chunk, x, scores)
-        if errors.cov_type == "cluster" or errors.is_modelled:
-            return sums
-        hat = quadratic(x, self.solver) * (1 if scores.information is None else scores.information)
-        shares = np.maximum(1 - hat, 1e-8)
-        if errors.cov_type.startswith("HC"):
-            v = v / shares ** max(int(errors.cov_type[2]) - 1, 0)
-        else:
-            v = pulled_squares(errors, v, shares, hat, scale, self.pooled)
-        return Sums(sums, meat=gram(x, scores.mass * v), variances=scores.total_of(v))
-
-
-@dataclass(frozen=True, eq=False)
 class Step:
     """One pass over the rows, about the fit so far.
 
@@ -110,44 +81,184 @@ class Step:
         The family and the fit.
     solves : bool
         Whether to sum the equations of a step of scoring.
-    poolings : tuple of Pooling
-        The cells in which to sum the residuals for each curve, if any.
-    report : Report or None
-        What it takes to sum the statistics and the sandwich, if they are wanted.
+    extra : ByCurve, ByTime, Report or None
+        What else to sum.
     """
 
     likelihood: Likelihood
     predictor: Predictor
     solves: bool = True
-    poolings: tuple[Pooling, ...] = ()
-    report: Report | None = None
+    extra: ByCurve | ByTime | Report | None = None
 
     def __call__(self, chunk: Chunk) -> Sums:
         """Return the sums of some rows."""
-        layout, sums = self.predictor.layout, Sums()
-        x = layout.basis(chunk.points)
+        x = self.predictor.layout.basis(chunk.points)
         terms = x @ self.predictor.theta + self.predictor.level
         scores = self.likelihood.scores(chunk, terms)
+        sums = Sums(nobs=scores.total_of(None), pearson=scores.total_of(scores.squares))
         if self.solves:
-            sums |= {"gram": gram(x, scores.mass), "scores": x.T @ scores.total}
-        for j, pooling in enumerate(self.poolings):
-            sums[f"cells {j}"] = _pooled(pooling, layout.curves[j], chunk, scores)
-        if self.report is None:
-            return Sums(sums, nobs=scores.total_of(None), pearson=scores.total_of(scores.squares))
-        sums |= self.likelihood.measure(chunk, terms, scores)
-        return Sums(sums, **self.report.measure(chunk, x, scores, self.likelihood.scale))
+            counts = np.ones(len(terms)) if chunk.counts is None else chunk.counts
+            sums |= {
+                "gram": gram(x, scores.mass),
+                "scores": x.T @ scores.total,
+                "columns": x.T @ counts,
+            }
+        if isinstance(self.extra, Report):
+            sums |= self.likelihood.measure(chunk, terms, scores)
+        if self.extra is not None:
+            sums |= self.extra.measure(chunk, x, scores, self.predictor)
+        return sums
 
 
-def _pooled(pooling: Pooling, curve: Curve, chunk: Chunk, scores: Scores) -> Sums:
-    """Sum the working residuals over one curve's predictors."""
-    term, points, weights = curve.term, chunk.points, scores.information
-    rows, resid = term.own_rows(points, curve.level), scores.score
-    resid = resid if weights is None else resid / (weights + 1e-300)
-    if term.by_number is not None:
-        by = np.where((by := points.x[:, term.by_number]) == 0, 1.0, by)
-        resid, weights = resid / by, by * by * (1.0 if weights is None else weights)
-    others = (None if v is None else v[rows] for v in (weights, chunk.counts, chunk.first_way))
-    return pooling.measure(term.inner(points)[rows], [resid[rows]], *others)
+@dataclass(frozen=True, eq=False)
+class ByCurve:
+    """Sums the working residuals in cells along each curve, on which its window is chosen.
+
+    Attributes
+    ----------
+    poolings, unions : list of Pooling, list of Unions or None
+        Each curve's cells, and where rows are grouped, those that also part the groups.
+    times, starts : list of Ticks, ndarray
+        The predictors that may be time, and the blocks of the first that serve as its groups.
+    """
+
+    poolings: list[Pooling]
+    unions: list[Unions | None]
+    times: list[Ticks]
+    starts: Array
+
+    def measure(self, chunk: Chunk, x: Any, scores: Scores, predictor: Predictor) -> Sums:
+        """Return the sums of some rows."""
+        sums, points, keys = count_times(self.times, chunk), chunk.points, chunk.first_way
+        if keys is None and any(self.unions):
+            keys = locate(self.starts, points.x[:, self.times[0].axis]).astype(np.uint64)
+        for j, curve in enumerate(predictor.layout.curves):
+            term, resid, weights = curve.term, scores.residuals, scores.information
+            if term.by_number is not None:
+                by = np.where((by := points.x[:, term.by_number]) == 0, 1.0, by)
+                resid, weights = resid / by, by * by * (1.0 if weights is None else weights)
+            rows = term.own_rows(points, curve.level)
+            own = [None if each is None else each[rows] for each in (weights, chunk.counts)]
+            inner, columns = term.inner(points)[rows], [resid[rows]]
+            sums[f"cells {j}"] = self.poolings[j].measure(inner, columns, *own)
+            if (unions := self.unions[j]) is not None and keys is not None:
+                sums[f"unions {j}"] = unions.measure(inner, keys[rows], columns, *own)
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
+class ByTime:
+    """Sums the working response, less all terms but the curves of time, in cells along time."""
+
+    time: Ticks
+    name: Any
+    pooling: Pooling
+
+    @classmethod
+    def over(cls, time: Ticks, sample: Points, name: Any) -> ByTime:
+        """Return the cells, from a sample that holds every level and the extremes."""
+        own = cls._points(time, sample)
+        return cls(time, name, Pooling.over(own, 2 * sizes.PARTITIONED_CELLS, fourth=True))
+
+    @staticmethod
+    def _points(time: Ticks, points: Points) -> Points:
+        return Points(
+            points.x[:, [time.axis]], points.codes[:, list(time.factors)], points.x[:, :0]
+        )
+
+    def measure(self, chunk: Chunk, x: Any, scores: Scores, predictor: Predictor) -> Sums:
+        """Return the sums of some rows."""
+        trend = x @ (predictor.theta * predictor.layout.along(self.time.axis))
+        own, y = self._points(self.time, chunk.points), scores.residuals + trend
+        return Sums(times=self.pooling.measure(own, [y], scores.information, chunk.counts))
+
+    def series(self, sums: Sums) -> SeriesRows:
+        """Return the dependence that the sums show."""
+        nodes = self.pooling.cells(sums["times"]).nodes((-np.inf, np.inf), 1.0, 1.0)
+        x, groups = nodes.points.x[:, 0], nodes.points.groups()
+        times = nodes.time_blocks(0, max(sizes.FINE_CELLS // (groups.max() + 1), sizes.UNIONS))
+        trend = Trend(x, times, groups, nodes.y, nodes.weights, nodes.within)
+        v = sums["pearson"] / sums["nobs"] / nodes.weights
+        firsts = np.flatnonzero(np.diff(times, prepend=-1))
+        starts = (x[firsts] + x[np.maximum(firsts - 1, 0)]) / 2
+        lines = trend.timelines(v, np.zeros(len(v)))
+        return SeriesRows(self.time, self.name, starts, lines, not trend.is_dated())
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """Sums what the covariance of X'Wy needs.
+
+    Attributes
+    ----------
+    errors, dependence : ErrorModel, TiedRows or SeriesRows or None
+        What is assumed about the errors, and what was found.
+    solver, variance : ndarray, ProductVariance
+        G, which gives the rows' leverages, and the variance function of the sample.
+    """
+
+    errors: ErrorModel
+    dependence: TiedRows | SeriesRows | None
+    solver: Any = None
+    variance: Any = None
+
+    def on(self, fit: SummedFit) -> Report:
+        """Return what reports on a fit."""
+        found: Any = variance_function(fit.working)
+        variance = replace(found, layout=None)
+        return replace(self, solver=fit.knots.solver, variance=variance)
+
+    def measure(self, chunk: Chunk, x: Any, scores: Scores, predictor: Predictor) -> Sums:
+        """Return the sums of some rows."""
+        errors, information = self.errors, 1.0 if scores.information is None else scores.information
+        if errors.cov_type == "cluster":
+            return measure_clusters(chunk, x, scores)
+        known, sums = errors.scale if errors.is_modelled else None, Sums()
+        smooth = np.full(x.shape[0], known) if known else self.variance.given(x)
+        if self.dependence is not None:
+            roots = np.sqrt(smooth * information) * (1 if chunk.counts is None else chunk.counts)
+            sums |= self.dependence.measure(chunk, x, roots, scores.total)
+            sums["smooth"] = scores.total_of(smooth)
+        if not errors.is_modelled:
+            hat = quadratic(x, self.solver) * information
+            v = errors.row_variances(scores.squares, np.maximum(1 - hat, 1e-8), hat, smooth)
+            sums |= {"meat": gram(x, scores.mass * v), "variances": scores.total_of(v)}
+        return sums
+
+    def covariance(self, fit: SummedFit, sums: Sums) -> tuple[Covariance, str | None]:
+        """Return the covariance of the errors, and any dependence that it allows for, in words."""
+        errors, working, knots = self.errors, fit.working, fit.knots
+        found = None
+        if errors.cov_type == "cluster":
+            level = 1.0 * (np.arange(len(knots.solver)) == knots.layout.one)
+            found = cluster_meat(
+                sums, level, (lambda: knots.solver) if errors.bias_correction else None
+            )
+        elif errors.is_modelled:
+            meat, scale = (errors.scale or working.scale) * knots.design.gram, 1.0
+        else:
+            level = errors.level(sums["variances"] / fit.nobs, fit.nobs, working.delta1)
+            meat, scale = sums["meat"] * level, sums["variances"] * level / sums.get("smooth", 1)
+        if self.dependence is not None:
+            found = self.dependence.meat(sums, meat, scale)
+        meat, df = (found.matrices[0], found.df) if found else (meat, np.inf)
+        meat = meat * bool(errors.scale or sums["pearson"])
+        given = _Given(working.base.unit_variance, min(df, working.delta1), summed=meat)
+        return given, found and found.note
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Given(Covariance):
+    """The covariance of X'Wy as it was `summed`, which is all that is known of the rows."""
+
+    summed: Array
+
+    @property
+    def smooth(self) -> None:
+        """None, since every residual counts."""
+
+    def of_design(self, design: Any) -> Array:
+        return self.summed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,102 +267,74 @@ class _SummedDesign(Design):
 
     Attributes
     ----------
-    products : ndarray
-        X'WX.
-    sums, ones : ndarray
-        X'W(y - `level`) for the working response, which is the only one; and X'W1.
-    """
-
-    products: Array
-    sums: Array
-    ones: Array
-    level: float
-
-    @cached_property
-    def raw(self) -> Array:
-        return self.products
-
-    def totals(self, y: Array) -> Array:
-        return self.sums - (y[0] - self.level) * self.ones
-
-
-def summed(fit: AdditiveFit, predictor: Predictor, sums: Sums) -> AdditiveFit:
-    """Return a fit to the sample that is one step of scoring, on all the rows, past a predictor."""
-    base, fit = cast(AdditiveSmoother, fit.base), replace(fit)
-    terms = predictor(base.points)
-    weights, resid = fit.response.linearise(fit.y, terms + fit.known_part)
-    smoother = base.reweighted(weights + 1e-12 * weights.mean())
-    vars(smoother)["design"] = _SummedDesign(
-        base.layout.x,
-        1 / smoother.unit_variance,
-        products=sums["gram"],
-        sums=sums["gram"] @ predictor.theta + sums["scores"],
-        ones=sums["gram"][base.layout.one],
-        level=predictor.level,
-    )
-    # A far row's working residual would cost the level its digits, were it the first.
-    resid[0] = 0
-    vars(fit)["working"] = LinearFit(smoother, terms + resid)
-    return fit
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SummedInference(AdditiveInference):
-    """An additive fit, with the `sums` of the pass that reported on it.
-
-    `noise` is the variance along a lone smooth, for the intervals of new rows.
+    sums : Sums
+        X'WX, X'W times the working residuals, and the number of rows.
+    predictor : Predictor
+        The fit that those residuals are about. The working response is the only response.
     """
 
     sums: Sums
-    dependent: Dependence | None
-    noise: VarianceFunction | None
+    predictor: Predictor
+
+    @property
+    def nobs(self) -> int:
+        return round(self.sums["nobs"])
 
     @cached_property
-    def seasonality(self) -> None:
-        """None: only a series in memory is searched for a pattern."""
+    def raw(self) -> Array:
+        return self.sums["gram"]
+
+    def totals(self, y: Array) -> Array:
+        theta, level, ones = self.predictor.theta, self.predictor.level, self.predictor.layout.one
+        return self.raw @ theta + self.sums["scores"] - (y[0] - level) * self.raw[ones]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SummedSmoother(AdditiveSmoother):
+    summed: _SummedDesign
+
+    @property
+    def design(self) -> Design:  # type: ignore[override]
+        return self.summed
+
+    @property
+    def means(self) -> Array:  # type: ignore[override]
+        return self.summed.sums["columns"] / self.summed.nobs
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SummedFit(AdditiveFit):
+    """A fit on the sample's rows, which is one step of scoring, on all the rows, past another.
+
+    Attributes
+    ----------
+    knots, working_y : AdditiveSmoother, ndarray
+        The smoother with the sums of all the rows, and the sample's working response.
+    """
+
+    knots: AdditiveSmoother
+    working_y: Array
+
+    @classmethod
+    def of(cls, fit: Any, predictor: Predictor, sums: Sums, counts: Array) -> SummedFit:
+        """Take the step from a predictor, where each row of the sample stands for `counts`."""
+        terms = predictor(fit.base.points)
+        weights, resid = fit.response.linearise(fit.y, terms + fit.known_part)
+        # A far row's working residual would cost the level its digits, were it the first.
+        resid[0] = 0
+        base = fit.base.reweighted(weights + 1e-12 * weights.mean())
+        design = _SummedDesign(base.layout.x, base.weights, sums=sums, predictor=predictor)
+        knots = _SummedSmoother(summed=design, **_fields(base))
+        ones = np.ones(len(counts))
+        within = Within(counts, ones, 0 * ones, counts - 1, ones, 2 * ones)
+        parts: dict[str, Any] = _fields(fit) | {"within": within}
+        return cls(knots=knots, working_y=terms + resid, **parts)
 
     @cached_property
-    def meat(self) -> Meat | None:
-        """The covariance of X'Wy, if rows may be dependent."""
-        if self.dependent is None:
-            return None
-        level = 1.0 * (np.arange(len(self.sums["columns"])) == self.smoother.layout.one)
-        solver = (lambda: self.smoother.solver) if self.errors.bias_correction else None
-        return self.dependent.meat(self.sums, level, solver, self.sums["squares"])
+    def working(self) -> LinearFit:
+        """The least squares fit to the working response."""
+        return LinearFit(self.knots, self.working_y, within=self.within, totals=self.totals)
 
-    @cached_property
-    def covariance(self) -> Covariance:
-        """The covariance of the errors."""
-        errors, working, sums = self.errors, self.fit.working, self.sums
-        df = working.delta1
-        if errors.is_modelled:
-            meat = (errors.scale or working.scale) * self.smoother.design.gram
-        elif self.meat and self.meat.matrices:
-            meat, df = self.meat.matrices[0], self.meat.df
-        elif errors.cov_type.startswith("HC"):
-            meat = sums["meat"] * (sums["nobs"] / df if errors.cov_type == "HC1" else 1)
-        else:
-            meat = sums["meat"] * max(
-                errors.least_scale * sums["nobs"] / (sums["variances"] + 1e-300), 1
-            )
-        v = working.base.unit_variance
-        return OnKnots(v, df, whole=Covariance(v, df), meat=meat, nobs=round(sums["nobs"]))
 
-    def coefficients(self) -> Effects:
-        """Return the linear coefficients."""
-        smoother = self.smoother
-        rows = smoother.slopes
-        params, root = rows @ smoother.design.totals(self.fit.working.y), rows @ self.meat_root
-        return Effects(
-            params,
-            root @ root.T * bool(self.sums["pearson"]),
-            np.full(len(rows), self.covariance.df),
-            0,
-        )
-
-    def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:
-        """Return the variance, or dispersion, of a new row of weight 1, and its df."""
-        errors = self.errors
-        if errors.scale or self.noise is None or errors.cov_type == "nonrobust":
-            return errors.scale or max(self.fit.working.scale, errors.least_scale), np.inf
-        return np.maximum(self.noise(at and at.without_linear()), errors.least_scale), np.inf
+def _fields(record: Any) -> dict[str, Any]:
+    return {each.name: getattr(record, each.name) for each in fields(record) if each.init}

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from kernstat import sizes
-from kernstat.common.arrays import Chunk, Points
+from kernstat.common.arrays import Array, Chunk, Points, effective_count
+from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
+from kernstat.inference.covariance import Covariance, Spread, rescaled
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
-from kernstat.regression.estimation import Estimation
+from kernstat.inference.sandwich import cluster_df
+from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import is_binary
-from kernstat.regression.losses.likelihood import LikelihoodFit
-from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling
-from kernstat.regression.partitioned.curve import PooledInference, Residuals, knots_for
-from kernstat.regression.partitioned.dependence import Dependence
-from kernstat.regression.partitioned.model import Job
-from kernstat.regression.partitioned.scores import Likelihood
-from kernstat.regression.partitioned.stand_ins import errors_on, remarks
+from kernstat.regression.partitioned.cells import Cells, Nodes, Planes, Pooling, Unions
+from kernstat.regression.partitioned.dependence import cluster_meat, measure_clusters
+from kernstat.regression.partitioned.job import Job, count_times
+from kernstat.regression.partitioned.scores import Likelihood, heavy_factor
 from kernstat.regression.results.partitioned import Carried
 from kernstat.regression.smoothness import choose
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import RowTerms, local_smoother
 from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
-from kernstat.smoothers.base import Smoother
-from kernstat.smoothers.order import Order
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.knots.design import gram, quadratic, sparse_rows
+from kernstat.smoothers.knots.terms import Curve, Term
+from kernstat.smoothers.pilots import pilot
 
 
 def fits_on_cells(model: Specification) -> bool:
@@ -41,97 +45,72 @@ def fits_on_cells(model: Specification) -> bool:
     return alone and (data.offset is None or rates)
 
 
-def _measure(pooling: Pooling, centre: float, chunk: Chunk) -> Sums:
+def fit_smooth(job: Job) -> tuple[Estimation, Carried]:
+    """Return the fit to the cells' nodes, and what predicts on the workers."""
+    model: Specification = job.model.specification
+    sample, smooth, response = model.data, model.smooths[0], Response(model.loss.family)
+    count = sizes.PARTITIONED_CELLS << (len(sample.numeric) - 1)
+    pooling = Pooling.over(sample.points, count, fourth=bool(job.possible_times))
+    unions = (
+        Unions.over(sample.points) if job.is_clustered and not smooth.options.is_settled else None
+    )
+    centre = float(np.median(job.model.endog)) if response.is_least_squares else 0.0
+    sums = job.rows.total(partial(_measure, pooling, unions, job.possible_times, centre))
+    cells, (errors, time) = pooling.cells(sums), job.errors(sums)
+    ruler = local_smoother(smooth, cells.ruler(), exact=False)[0]
+    shape = _limits(response, sample.y), job.rows_per_place(sample.points)
+
+    def fit_to(nodes: Nodes) -> Fit:
+        smoother = ruler.reduced(nodes.points, nodes.weights)
+        return replace(
+            model.loss.on_rows(smoother, nodes.y + centre, None, False), within=nodes.within
+        )
+
+    nodes = cells.nodes(*shape, 1.0)
+    likelihood = Likelihood.near(response, nodes.y + centre, nodes.weights, None)
+    if time is not None:
+        errors = replace(errors, groups=nodes.time_blocks(time.axis, sizes.FINE_CELLS))
+    selection = Selection(smooth.options.window)
+    if not smooth.options.is_settled:
+        heavy = job.heavy(likelihood, lambda at: pilot(fit_to(nodes)).predict(at))
+        some, groups = (
+            unions.nodes(sums["unions"], *shape, heavy)
+            if unions
+            else (cells.nodes(*shape, heavy), errors.groups)
+        )
+        selection = choose(fit_to(some), smooth.options, job.assumed(errors, groups))
+    fit, ruler = fit_to(nodes).with_window(selection.window), ruler.but(window=selection.window)
+    residuals = _residuals(Inference(fit, errors), likelihood, cells, nodes, ruler)
+    fit, sums = _with_totals(job, fit, residuals, cells.labels[nodes.cells])
+    given, note = (
+        _clustered(fit, errors, residuals.curve, sums) if residuals.curve else (None, None)
+    )
+    summed = Summed(
+        Inference(fit, errors, given),
+        ruler,
+        note,
+        f"{len(cells.counts):,} cells",
+        "points are means of cells",
+        _means(cells, centre, residuals, sample.y),
+    )
+    model = replace(model, data=job.data(fit.nobs))
+    estimation = Estimation(model, errors, RowTerms(model), [selection], summed)
+    return estimation, Carried(residuals.fitted, replace(fit).predict)
+
+
+def _measure(
+    pooling: Pooling, unions: Unions | None, times: list[Ticks], centre: float, chunk: Chunk
+) -> Sums:
     y, weights = chunk.y, chunk.weights
     if chunk.offset is not None:
         # Poisson counts tell the same as their rates do, under weights times the exposure.
         exposure = np.exp(chunk.offset)
         y, weights = y / exposure, exposure if weights is None else weights * exposure
-    return pooling.measure(chunk.points, [y - centre], weights, chunk.counts, chunk.first_way)
-
-
-def fit_smooth(
-    job: Job, errors: ErrorModel, dependence: Dependence | None
-) -> tuple[Estimation, Carried]:
-    """Return the fit on the cells' nodes, and what predicts on the workers."""
-    specification, sample = job.model.specification, job.model.data
-    (smooth,), response = specification.smooths, Response(specification.loss.family)
-    options, d = smooth.options, len(sample.numeric)
-    pooling = Pooling.over(sample.points, sizes.PARTITIONED_CELLS << (d - 1))
-    centre = float(np.median(sample.y)) if response.is_least_squares else 0.0
-    cells = pooling.cells(job.rows.total(partial(_measure, pooling, centre)))
-
-    nodes = cells.nodes(_limits(response, sample.y), errors.sampled)
-    nodes = nodes._replace(y=nodes.y + centre)
-    ruler = local_smoother(smooth, cells.ruler(), exact=False)[0]
-    on_nodes = ruler.reduced(nodes.points, nodes.weights)
-    fit = specification.loss.on_rows(on_nodes, nodes.y, None, False)
-    fit = replace(fit, on_cells=True) if isinstance(fit, LikelihoodFit) else fit
-    assumed, selection = errors_on(cells, nodes, errors, dependence), Selection(options.window)
-    if assumed.cov_type == "HAC":
-        # The nodes of a trend are a series of their own, which needs no blocks.
-        errors, dependence = replace(errors, time=sample.numeric[0].name), None
-    if not options.is_settled:
-        selection = choose(fit, options, assumed)
-    fit, ruler = fit.with_window(selection.window), ruler.but(window=selection.window)
-
-    trace = float(fit.hat.sum())
-    residuals = _residuals(Inference(fit, errors), response, cells, nodes, ruler)
-    if dependence:
-        blocked = dependence.blocked(ruler.points.x, trace)
-        residuals = replace(residuals, dependence=blocked, curve=knots_for(ruler))
-    residuals, sums = _summed(job, residuals, trace)
-    null = residuals.likelihood.adopt(fit, sums, trace, float(fit.working.norms.sum()))
-
-    errors = replace(errors, groups=assumed.groups)
-    inference = PooledInference(
-        fit, errors, cells=cells, nodes=nodes, ruler=ruler, residuals=residuals, sums=sums
-    )
-    specification = replace(specification, data=job.data(sums["nobs"]))
-    estimation = Estimation(specification, errors, RowTerms(specification), [selection])
-    estimation.fit, estimation.inference, estimation.ruler = fit, inference, ruler
-    said = remarks(inference.note, f"{len(cells.counts):,} cells", "points are means of cells")
-    estimation.remarks = said._replace(shown=_means(cells, centre, residuals, sample.y))
-    estimation.order, estimation.null_loss = Order(None), null
-    return estimation, Carried(residuals.fitted, replace(fit).predict)
-
-
-def _residuals(
-    inference: Inference, response: Response, cells: Cells, nodes: Nodes, ruler: Smoother
-) -> Residuals:
-    """Return the pass that sums the residuals of a fit to nodes, were the rows independent."""
-    fit, working = inference.fit, inference.fit.working
-    finer = type(working)(inference.centre(), working.y)
-    # Along a line it is quick to fit at every node, and not to interpolate.
-    fitted = fit.predict(nodes.points if ruler.on_line else None)
-    gap = np.nan_to_num(fitted - finer.fitted) * inference.errors.bias_correction
-    gap /= np.bincount(nodes.cells)[nodes.cells]
-    gaps = np.bincount(cells.labels[nodes.cells], gap, cells.pooling.grid.size)
-    likelihood = Likelihood.near(response, nodes.y, nodes.weights, None)
-    return Residuals(likelihood, cells.planes(nodes, fitted), gaps)
-
-
-def _summed(job: Job, residuals: Residuals, trace: float) -> tuple[Residuals, Sums]:
-    """Return the last pass and its sums. A second is needed where the dispersion is unknown."""
-    sums = job.rows.total(residuals)
-    if not residuals.likelihood.needs_scale:
-        return residuals, sums
-    residuals = replace(residuals, likelihood=residuals.likelihood.updated(sums, trace))
-    return residuals, job.rows.total(residuals)
-
-
-def _means(
-    cells: Cells, centre: float, residuals: Residuals, y: Any
-) -> tuple[Points, Observations]:
-    """Return the cells' own means to plot, since the nodes' responses are partly made up."""
-    at, means = cells.centres, cells.moments.mean[:, -1] + centre
-    rows = Observations(means, weights=cells.moments.mass, binary=is_binary(y))
-    if at.x.shape[1] == 1:
-        return at, rows
-    fitted = residuals.likelihood.response.mean(residuals.fitted(at, cells.labels))
-    return at, rows._replace(
-        values=means - fitted, caption="points are partial residuals", about_curve=True
-    )
+    columns = [y - centre], weights, chunk.counts
+    sums = Sums(pooling.measure(chunk.points, *columns) | count_times(times, chunk))
+    if unions is not None:
+        sums["unions"] = unions.measure(chunk.points, chunk.first_way, *columns)
+    return sums
 
 
 def _limits(response: Response, y: Any) -> tuple[float, float]:
@@ -139,3 +118,163 @@ def _limits(response: Response, y: Any) -> tuple[float, float]:
     if response.is_least_squares:
         return -np.inf, np.inf
     return y.min(), 1.0 if response.name == "Binomial" else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class _Residuals:
+    """The pass that sums the residuals of a fit.
+
+    Attributes
+    ----------
+    likelihood, fitted : Likelihood, Planes
+        The family and the fit.
+    gap, curve : ndarray, Curve
+        With clusters: by how much the fit exceeds the corrected one in each cell, and knots
+        between which its weights are nearly linear.
+    """
+
+    likelihood: Likelihood
+    fitted: Planes
+    gap: Any = None
+    curve: Curve | None = None
+
+    def __call__(self, chunk: Chunk) -> Sums:
+        labels = self.fitted.grid.labels(chunk.points)
+        terms = self.fitted(chunk.points, labels)
+        scores = self.likelihood.scores(chunk, terms)
+        sums = self.likelihood.measure(chunk, terms, scores)
+        if chunk.weights is not None:
+            sums["heavy"] = scores.heaviness(labels, self.fitted.grid.size)
+        if self.curve is not None:
+            gap = self.gap.take(labels) * (
+                1.0 if scores.information is None else scores.information
+            )
+            x, scores = _basis(self.curve, chunk.points), scores._replace(score=scores.score + gap)
+            sums |= {
+                "meat": gram(x, scores.total * scores.score),
+                **measure_clusters(chunk, x, scores),
+            }
+        return sums
+
+
+def _basis(curve: Curve, at: Points) -> Any:
+    return sparse_rows(*curve.basis(at), curve.size)
+
+
+def _residuals(
+    inference: Inference, likelihood: Likelihood, cells: Cells, nodes: Nodes, ruler: Smoother
+) -> _Residuals:
+    # Along a line it is quick to fit at every node, and not to interpolate.
+    fitted = inference.fit.predict(nodes.points if ruler.on_line else None)
+    if inference.errors.cov_type != "cluster":
+        return _Residuals(likelihood, cells.planes(nodes, fitted))
+    gap = (
+        np.nan_to_num(fitted - inference.residuals.raw.fitted)
+        / np.bincount(nodes.cells)[nodes.cells]
+    )
+    gaps = np.bincount(cells.labels[nodes.cells], gap, cells.pooling.grid.size)
+    term = Term(
+        "", tuple(range(ruler.points.x.shape[1])), tuple(range(ruler.points.codes.shape[1]))
+    )
+    curve = Curve(term, 0, ruler).with_window(ruler.window, sizes.SCORE_KNOTS).portable()
+    return _Residuals(likelihood, cells.planes(nodes, fitted), gaps, curve)
+
+
+def _with_totals(job: Job, fit: Fit, residuals: _Residuals, labels: Array) -> tuple[Fit, Sums]:
+    """Return the fit with the last pass's sums. An unknown dispersion takes a second pass."""
+    sums, likelihood, trace = job.rows.total(residuals), residuals.likelihood, float(fit.hat.sum())
+    if likelihood.needs_scale:
+        likelihood = likelihood.updated(sums, trace)
+        sums = job.rows.total(replace(residuals, likelihood=likelihood))
+    within: Any = fit.within
+    if "heavy" in sums:
+        within = within._replace(heavy=heavy_factor(sums["heavy"])[labels])
+    totals = likelihood.totals(sums, trace, float(fit.working.norms.sum()))
+    return replace(fit, within=within, totals=totals), sums
+
+
+def _means(
+    cells: Cells, centre: float, residuals: _Residuals, y: Any
+) -> tuple[Points, Observations]:
+    """Return the cells' own means, to plot."""
+    at, means = cells.centres, cells.moments.mean[:, -1] + centre
+    rows = Observations(means, weights=cells.moments.mass, binary=is_binary(y))
+    if at.x.shape[1] == 1:
+        return at, rows
+    fitted = residuals.likelihood.response.mean(residuals.fitted(at, cells.labels))
+    caption = "points are partial residuals"
+    return at, rows._replace(values=means - fitted, caption=caption, about_curve=True)
+
+
+def _clustered(fit: Fit, errors: ErrorModel, curve: Curve, sums: Sums) -> tuple[Covariance, str]:
+    """Return the covariance of the nodes under clusters, and what it allows for."""
+    base, basis = fit.working.base, _basis(curve, fit.base.points)
+    products = gram(basis, 1 / base.unit_variance)
+    norm = np.sqrt(np.diag(products)) + 1e-150
+    inverse = np.linalg.pinv(products / norm / norm[:, None], 1e-9, hermitian=True)
+    inverse *= np.outer(*[(norm > 1e-100) / norm] * 2)
+    solver = cache(lambda: np.nan_to_num(base.sparse(curve.knots) @ basis @ inverse))
+    meat = cluster_meat(sums, np.ones(curve.size), solver if errors.bias_correction else None)
+    v = Inference(fit, replace(errors, cov_type="HC0")).covariance.v
+    excess = [each - sums["meat"] for each in meat.matrices]
+    parts = {"basis": basis, "inverse": inverse, "excess": excess, "mass": meat.mass}
+    return _Projected(v, meat.df, **parts), meat.note
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Projected(Covariance):
+    """Independent nodes, and what clusters add to the totals at some knots.
+
+    Attributes
+    ----------
+    basis, inverse : sparse array, ndarray
+        B and G, for which GB'l is what an estimate takes of those totals.
+    excess : sequence of ndarray
+        What is added to their covariance; and then any other estimates of that, of which a
+        variance takes the greatest.
+    mass : ndarray or None
+        The clusters' weights at the knots, if they are few.
+    """
+
+    basis: Any
+    inverse: Array
+    excess: Sequence[Array]
+    mass: Array | None
+
+    @property
+    def smooth(self) -> None:
+        """None, since every residual counts."""
+
+    def _with_excess(self, own: Array, rows: Any) -> tuple[Array, Array, Array]:
+        """Return the variances of some rows l, their degrees of freedom, and their knots' part."""
+        knots = np.nan_to_num(rows @ self.basis @ self.inverse)
+        added = np.max([quadratic(knots, each) for each in self.excess], axis=0)
+        df = np.full(len(knots), self.df)
+        if self.mass is not None:
+            df = cluster_df(effective_count(np.abs(knots @ self.mass.T)), len(self.mass) - 1)
+        return np.maximum(own + added, 0.01 * own), df, knots
+
+    def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
+        """Return l'y at each point with its variance."""
+        _, variance, df, _ = found = super().by_rows(smoother, at, y, deriv)
+        for block in smoother.rows(at or smoother.points, deriv) if len(df) else ():
+            some, rows = block.points, block.sparse(smoother.nobs)
+            variance[some], df[some], _ = self._with_excess(variance[some], rows)
+        return found
+
+    def of(self, rows: Array) -> tuple[Array, Array]:
+        """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
+        cov = super().of(rows)[0]
+        variances, df, knots = self._with_excess(np.diag(cov), rows)
+        return rescaled(cov + knots @ self.excess[0] @ knots.T, variances), df.clip(max=self.df)
+
+    def of_design(self, design: Any) -> Array:
+        """Return the covariance matrix of X'Wy for a design on the nodes."""
+        knots = (
+            design.summed(self.basis.multiply(design.weights[:, None]).T.tocsr()).T @ self.inverse
+        )
+        return super().of_design(design) + knots @ self.excess[0] @ knots.T
+
+    def contrast(self, rows: Any) -> Array:
+        """Return the variance of each row of a sparse matrix times y."""
+        return self._with_excess(super().contrast(rows), rows)[0]

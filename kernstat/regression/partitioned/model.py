@@ -4,67 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from kernstat.common.validation import reject_unknown
-from kernstat.data import Dataset
 from kernstat.data.partitioned.frame import with_column
-from kernstat.data.partitioned.source import Rows, Source
+from kernstat.data.partitioned.source import Source
 from kernstat.data.rows import WEIGHTS
 from kernstat.exceptions import unsupported
 from kernstat.regression.errors import cluster_ways, read_cov_type
-from kernstat.regression.partitioned.dependence import Dependence
+from kernstat.regression.partitioned.job import Job
 
 _COLUMNS = (*WEIGHTS, "offset", "exposure", "treatment", "subset")
 _SHOWN = ("formula", "endog_names", "exog_names", "degree", "kernel", "family", "cutoff")
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One call of `fit`.
-
-    Attributes
-    ----------
-    model : model
-        The model, as built on the sample.
-    source, rows : Source, Rows
-        The frame, and its rows with any clusters.
-    keywords : dict
-        The arguments of `fit` but for `cov_kwds`, with their defaults.
-    """
-
-    model: Any
-    source: Source
-    rows: Rows
-    keywords: dict[str, Any]
-
-    def data(self, nobs: float) -> Dataset:
-        """Return the sample's dataset, with the counts of all the rows."""
-        missing, weightless = self.source.survey.tally[1:3].tolist()
-        return self.model.data.but(nobs=round(nobs), n_missing=missing, n_zero_weight=weightless)
-
-    def dependence(self) -> tuple[str, Dependence | None]:
-        """Return the `cov_type`, by default "HAC" for a series, and what rows are dependent."""
-        cov_type, data = self.keywords["cov_type"], self.model.data
-        if cov_type == "cluster":
-            return cov_type, Dependence()
-        times = [j for j, variable in enumerate(data.numeric) if variable.is_time]
-        times += [j for j, x in enumerate(data.points.x.T) if self._counts_rows(x)]
-        if cov_type == "HAC" and not times:
-            unsupported("cov_type='HAC', where time is no predictor,", "Cluster by blocks of time")
-        if cov_type in (None, "HAC") and times:
-            return "HAC", Dependence((times[0], data.numeric[times[0]].name))
-        return cov_type or "local", None
-
-    def _counts_rows(self, x: Any) -> bool:
-        """Return whether values go up in even steps, with one row at nearly every step."""
-        steps = np.diff(np.unique(x)[:12])
-        even = len(steps) > 10 and np.ptp(steps) < 0.12 * steps.min()
-        return even and 0.9 < np.ptp(x) / steps.mean() / self.source.survey.nobs < 1.7
 
 
 class PartitionedModel:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Chunk
 from kernstat.data.partitioned.sums import Sums
+from kernstat.exceptions import unsupported
 from kernstat.inference.family import Response
 from kernstat.smoothers.criteria import Criteria, gaussian_llf
-from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.fit import Totals
 
 
 class Scores(NamedTuple):
@@ -37,15 +39,32 @@ class Scores(NamedTuple):
         return self.score if self.counts is None else self.score * self.counts
 
     @property
+    def residuals(self) -> Array:
+        """The working residuals."""
+        return self.score if self.information is None else self.score / (self.information + 1e-300)
+
+    @property
     def squares(self) -> Array:
         """The squared Pearson residuals."""
         squares = self.score**2
         return squares if self.information is None else squares / (self.information + 1e-300)
 
+    def heaviness(self, labels: Array | None = None, size: int = 1) -> Array:
+        """Return in some cells the sums from which `heavy_factor` comes."""
+        labels = np.zeros(len(self.score), dtype=np.intp) if labels is None else labels
+        parts = self.total * self.score, self.counts, self.mass, self.counted(self.squares)
+        return np.array([np.bincount(labels, each, size) for each in parts])
+
     def total_of(self, values: Array | None) -> float:
         """Return the sum over all copies of a value of each row, where None is 1."""
         values = self.counted(values)
         return float(len(self.score) if values is None else values.sum())
+
+
+def heavy_factor(sums: Array) -> Array:
+    """Return what multiplies a mean square if each row counts by its weight: 1 for precisions."""
+    scores, counts, information, pearson = sums
+    return np.where(pearson > 0, scores * counts / (information * pearson + 1e-300), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +122,6 @@ class Likelihood:
         """Return the totals of a fit, and those of the constant."""
         deviance, pearson = self._losses(chunk, terms, scores)
         sums = Sums(nobs=scores.total_of(None), deviance=deviance, pearson=pearson)
-        sums["squares"] = float(scores.total @ scores.score)
         if self.response.known_scale and chunk.weights is chunk.offset is chunk.counts is None:
             # What follows depends on the response alone, which has few values.
             y, counts = np.unique(chunk.y, return_counts=True)
@@ -134,30 +152,13 @@ class Likelihood:
         """Whether the log-likelihood can be summed only once the dispersion is known."""
         return not (self.response.known_scale or self.response.is_least_squares)
 
-    def adopt(self, fit: Fit, sums: Sums, trace: float, norm: float) -> float:
-        """Give a fit on stand-ins the totals of the real rows, and return their null deviance.
-
-        `trace` and `norm` are tr L and tr LL'.
-        """
+    def totals(self, sums: Sums, trace: float, norm: float) -> Totals:
+        """Return the statistics of a fit, given tr L and tr LL'."""
         nobs, loss, (null, score, information) = round(sums["nobs"]), sums["deviance"], sums["null"]
         null = max(null - score**2 / (information + 1e-300), 0.0)
         if self.response.is_least_squares:
             llf = gaussian_llf(loss, nobs, sums["constant"])
         else:
             llf = sums["constant"] - loss / (2 * self._assumed)
-        working = fit.working
-        vars(working).update(
-            ssr=sums["pearson"],
-            delta1=nobs - 2 * trace + norm,
-            total_squares=null,
-            hat=working.hat * (trace / working.hat.sum()),
-            norms=working.norms * (norm / working.norms.sum()),
-        )
-        vars(fit).update(
-            criteria=Criteria(nobs, trace, loss, llf, _no_rows), pearson=sums["pearson"]
-        )
-        return null
-
-
-def _no_rows() -> NoReturn:
-    raise NotImplementedError
+        criteria = Criteria(nobs, trace, loss, llf, partial(unsupported, "cv"))
+        return Totals(criteria, nobs - 2 * trace + norm, sums["pearson"], null)

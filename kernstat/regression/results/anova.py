@@ -13,7 +13,6 @@ from scipy import special
 from kernstat.common.arrays import Array
 from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
-from kernstat.regression.additive_inference import OnKnots
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.partitioned import PartitionedResults
@@ -102,7 +101,6 @@ def _departure(result: Any) -> str | None:
         return None
     if local and result.cov_type in ("local", "HAC") and result._estimation.errors.maxlags is None:
         covariance = result._estimation.inference.covariance
-        covariance = covariance.whole if isinstance(covariance, OnKnots) else covariance
         if isinstance(covariance, Shared):
             return "tied rows that share an error"
         return "serially dependent rows" if isinstance(covariance, Serial) else None

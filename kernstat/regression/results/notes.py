@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.data import Dataset
-from kernstat.data.clock import is_series
+from kernstat.data.clock import find_series
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.sandwich import clusters_text
@@ -77,8 +77,8 @@ def _centre(estimation: Estimation) -> Iterator[str]:
 
 def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[str]:
     errors = estimation.inference.errors
-    if estimation.remarks and estimation.remarks.dependence:
-        yield estimation.remarks.dependence
+    if estimation.summed and estimation.summed.dependence:
+        yield estimation.summed.dependence
     elif errors.cov_type == "cluster":
         yield clusters_text([int(codes.max()) + 1 for codes in errors.ways()[:2]])
     elif errors.cov_type == "HAC":
@@ -99,14 +99,7 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
                 "it, use cov_type='local'."
             )
     elif isinstance(shared := estimation.inference.covariance, Shared):
-        parts = shared.parts
-        found = [f"their correlation is {parts.correlation:.2g}"] if parts.shared else []
-        found += [f"a row occurs {parts.copies:.2g} times on average"] if parts.copies > 1 else []
-        yield (
-            f"Rows with the same {' and '.join(estimation.data.names)} share more than the "
-            f"curve ({' and '.join(found)}), so the fit does not follow each value, and the "
-            "intervals allow for it."
-        )
+        yield shared.parts.text(estimation.specification.curves[shared.curve][0].data.names)
     else:
         data, how = estimation.data, "each with its own variance"
         if errors.cov_type in MODELLED and errors.scale is not None:
@@ -114,7 +107,8 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
         elif errors.cov_type in MODELLED:
             how = f"with {MODELLED[errors.cov_type].format(variance)}"
         dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
-        hint = " If they form a time series, use cov_type='HAC'." * (dated or is_series(data))
+        series = dated or find_series(data, estimation.specification.periodic) is not None
+        hint = " If they form a time series, use cov_type='HAC'." * series
         yield f"Rows are taken as independent, {how}.{hint}"
 
 
@@ -193,7 +187,7 @@ def _selection(estimation: Estimation) -> Iterator[str]:
 def _oversmoothing(estimation: Estimation) -> Iterator[str]:
     options = estimation.options
     # The knots of a Dask frame keep no rows to try narrower windows on.
-    if _is_exact(estimation) or (estimation.remarks and estimation.on_knots):
+    if _is_exact(estimation) or (estimation.summed and estimation.on_knots):
         return
     if options.selector is None and not options.window.automatic:
         fit, order = estimation.one_smooth("This")
@@ -224,8 +218,9 @@ def _smoothed_away(estimation: Estimation) -> Iterator[str]:
 
 
 def _computation(estimation: Estimation) -> Iterator[str]:
-    if estimation.remarks:
-        yield estimation.remarks.computation
+    if estimation.summed:
+        basis = estimation.summed.basis
+        yield f"The rows of a Dask frame were summed at {basis}, on which the fit is computed."
         return
     if grown := estimation.fit.base.count_grown():
         yield f"The window grew at {counted(grown, 'row')}, to hold enough distinct values."

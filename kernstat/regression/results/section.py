@@ -37,7 +37,7 @@ def section_of(estimation: Estimation, term: Any = None, deriv: Any = 0, **whole
         return Section(estimation, deriv)
     given = {name: value for name, value in whole.items() if value is not None}
     reject_unknown(given, ["deriv", "versus"], "keyword beside term:")
-    if estimation.remarks and not estimation.on_knots:
+    if estimation.summed and not estimation.on_knots:
         unsupported("term=, for a lone smooth,", "Leave term out")
     return TermSection(estimation, deriv, estimation.specification.find(term))
 
@@ -107,8 +107,8 @@ class Section:
     @property
     def points(self) -> Points:
         """Their rows, in the fit's order."""
-        remarks = self.estimation.remarks
-        return remarks.shown[0] if remarks and remarks.shown else self.estimation.fit.base.points
+        summed = self.estimation.summed
+        return summed.shown[0] if summed and summed.shown else self.estimation.fit.base.points
 
     @property
     def spread(self) -> Points:
@@ -135,9 +135,9 @@ class Section:
 
     def observations(self) -> Observations:
         """Return the rows to draw beside the curve."""
-        estimation, remarks = self.estimation, self.estimation.remarks
-        if remarks and remarks.shown:
-            return remarks.shown[1]
+        estimation, summed = self.estimation, self.estimation.summed
+        if summed and summed.shown:
+            return summed.shown[1]
         return estimation.loss.observations(estimation.fit)
 
     def extent(self, column: int) -> Range:
@@ -206,8 +206,8 @@ class Section:
 
     def _observations(self, at: Setting) -> Observations:
         rows, fit = self.observations(), self.estimation.fit
-        if remarks := self.estimation.remarks:
-            rows = rows._replace(kind=remarks.caption)
+        if summed := self.estimation.summed:
+            rows = rows._replace(kind=summed.caption)
         if (at.linear is None and at.absorbed is None) or rows.about_curve or rows.values is None:
             return rows
         caption = "points are partial residuals"
@@ -301,7 +301,7 @@ class TermSection(Section):
     def spread(self) -> Points:  # type: ignore[override]
         """Rows that are spread as the term's are, even if the fit's own are only a sample."""
         estimation, term = self.estimation, self.smooth.term
-        if estimation.remarks is None or term.period is not None:
+        if estimation.summed is None or term.period is not None:
             return self.points
         parts = [
             estimation.local(j).points for j in estimation.specification.curves_of(self.smooth)

@@ -80,11 +80,14 @@ class FitStatistics:
     @cached_property
     def hat_trace(self) -> float:
         """The trace of L."""
-        return float(self._fit.hat.sum())
+        totals = self._fit.totals
+        return float(self._fit.hat.sum()) if totals is None else totals.criteria.trace
 
     @cached_property
     def enp(self) -> float:
         """The equivalent number of parameters, tr LL'."""
+        if self._fit.totals is not None:
+            return 2 * self.hat_trace - self.effective_dim
         return float(self._fit.df_fit.norms.sum())
 
     @property
@@ -136,8 +139,7 @@ class FitStatistics:
         if choice("method", method, ("unbiased", "trace", "difference")) == "difference":
             if not working.base.points.x.shape[1]:
                 raise ValueError("method='difference' needs a smooth term to find neighbours by.")
-            plain = smooth_part(working)
-            return difference_scale(plain.base, plain.y)
+            return difference_scale(smooth_part(working))
         if not working.delta1:
             return working.scale
         df = self.df_resid if method == "unbiased" else self.nobs - self.hat_trace

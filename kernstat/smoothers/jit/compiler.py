@@ -12,7 +12,6 @@ from typing import Any
 import numba
 from numba.core import caching, event
 
-from kernstat.common.progress import is_watched
 from kernstat.smoothers import cholesky
 
 # Nothing compiled here allocates, and it all runs much faster without reference counts.
@@ -86,7 +85,7 @@ def slow_entry(function: Callable) -> Any:
 
     class Notice(event.Listener):
         def on_start(self, started: Any) -> None:
-            if started.data["dispatcher"] is compiled and is_watched():
+            if started.data["dispatcher"] is compiled and _is_watched():
                 print("kernstat: compiling for large data, once; a few seconds.", file=sys.stderr)
 
         def on_end(self, ended: Any) -> None:
@@ -94,3 +93,8 @@ def slow_entry(function: Callable) -> Any:
 
     event.register("numba:compile", Notice())
     return compiled
+
+
+def _is_watched() -> bool:
+    """Return whether standard error is a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -105,6 +105,11 @@ class Design:
         return gram(self.x, self.weights)
 
     @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    @property
     def gram(self) -> Array:
         """X̃'WX̃, where X̃ is X less the absorbed effects."""
         return self.raw

@@ -114,10 +114,13 @@ class Layout:
             others = others[back]
         return SplitMatrix(self._basis(others, None), dense, linear.rows)
 
-    @cached_property
-    def means(self) -> Array:
-        """The mean of each column."""
-        return np.full(len(self.points), 1 / len(self.points)) @ self.x
+    def along(self, axis: int) -> Array:
+        """Return which columns are of curves along one predictor alone, without a period."""
+        found = np.zeros(self.linear.stop, dtype=bool)
+        for curve, own in zip(self.curves, self.owned, strict=True):
+            term = curve.term
+            found[own] = (term.numeric, term.period, term.by_number) == ((axis,), None, None)
+        return found
 
     def with_constants(self, constants: tuple[int, ...]) -> Layout:
         """Return the layout with the columns of ones and constants that are to be fitted."""

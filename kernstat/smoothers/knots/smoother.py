@@ -16,7 +16,6 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.combinations import Combinations
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.knots.design import (
@@ -154,6 +153,11 @@ class AdditiveSmoother(Smoother):
         mapped = self.solver @ self.design.gram
         return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
 
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each column of X."""
+        return np.full(self.nobs, 1 / self.nobs) @ self.layout.x
+
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
@@ -177,7 +181,7 @@ class AdditiveSmoother(Smoother):
             elif not deriv.order or (deriv.order, deriv.axis) == (1, term.by_number):
                 found[columns] = self.solver[columns]
         if not deriv.order:
-            found[layout.one] = -layout.means @ found
+            found[layout.one] = -self.means @ found
         return found
 
     def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
@@ -197,13 +201,10 @@ class AdditiveSmoother(Smoother):
         return np.reshape([quadratic(rows, meat) for meat in meats], (-1, len(at)))
 
     @serial_blas()
-    def solved_basis(self, at: Points, deriv: Deriv, right: Array | None = None) -> Array:
-        """Return what takes X̃'Wy to the estimate at each point, times any matrix."""
+    def solved_basis(self, at: Points, deriv: Deriv) -> Array:
+        """Return what takes X̃'Wy to the estimate at each point."""
         solver = self.map_for(deriv)
-        if right is not None and len(at) > len(solver):
-            solver, right = product(solver, right), None
-        rows = np.vstack([times(rows, solver) for _, rows in self.swept_basis(at, deriv)])
-        return rows if right is None else product(rows, right)
+        return np.vstack([times(rows, solver) for _, rows in self.swept_basis(at, deriv)])
 
     # The protocol
 
@@ -311,12 +312,6 @@ class AdditiveSmoother(Smoother):
         """The l of each linear term's coefficient."""
         return self.lift(self.slopes)
 
-    @property
-    def coefficient_map(self) -> Array | Combinations:
-        """The same, or where they are too large to hold, what gives their covariance."""
-        few = self.linear_terms < sizes.WIDE_COLUMNS or self.nobs <= sizes.EXACT_ROWS
-        return self.coefficient_rows if few else Combinations(self.design, self.slopes)
-
     def coefficients(self, y: Array) -> Array:
         """Return the linear terms' coefficients."""
         return np.einsum("ij,j->i", self.slopes, self.design.totals(y))
@@ -336,9 +331,34 @@ class AdditiveSmoother(Smoother):
         return False
 
     @property
-    def has_one_axis(self) -> bool:
-        """Whether the smooths are curves along the same one predictor, without a period."""
-        return super().has_one_axis and all(curve.term.period is None for curve in self.curves)
+    def is_sum(self) -> bool:
+        """True, since neighbours along one predictor may differ in the others."""
+        return True
+
+    def smooths(self) -> list[Smoother]:
+        """Return the smoother of each curve on its own rows."""
+        return [curve.once.but(window=curve.local.window) for curve in self.curves]
+
+    def along(self, axis: int, y: Array) -> Array | None:
+        """Return `y` less all but its curves along one predictor alone; None if it has none."""
+        if not (columns := self.layout.along(axis)).any():
+            return None
+        theta = self.solver @ self.design.totals(y)
+        return y - self.apply(None, y) + self.layout.x @ (theta * columns)
+
+    def partial(self, j: int, y: Array, fitted: Array) -> tuple[Smoother, Array, Array, float]:
+        """Return a curve's own smoother, its partial residuals, their rows and their gain."""
+        curve, own = self.curves[j], self.layout.slices[j]
+        # The other terms have taken their share of the noise out of the residuals.
+        others = self.traces.sum() - self.traces[own].sum() + self.design.rank
+        gain = self.nobs / max(self.nobs - others, self.nobs / 10)
+        rest = (y - fitted).take(curve.rows) * gain
+        weights = None if self.weights is None else self.weights.take(curve.rows)
+        if curve.term.by_number is not None:
+            by = self.points.x[curve.rows, curve.term.by_number]
+            rest, weights = rest / by, by * by * (1.0 if weights is None else weights)
+        rest += curve.interpolate(curve.once.points, self.solver[own] @ self.design.totals(y))
+        return curve.once.but(weights=weights), rest, curve.rows, gain
 
     @cached_property
     def places(self) -> Partition:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -105,6 +105,8 @@ class Curve:
         Its level of the term's factor, or 0.
     local : Smoother
         The smoother on its rows; under a period, on three turns of them.
+    once, rows : Smoother, ndarray
+        The same on one turn, and which of the model's rows those are.
     axes : tuple of ndarray
         The knots along each predictor.
     least : float
@@ -116,6 +118,8 @@ class Curve:
     term: Term
     level: int
     local: Smoother
+    once: Any = None
+    rows: Any = None
     axes: tuple[Array, ...] = ()
     least: float = 0.0
     known_levels: tuple[int, ...] | None = None
@@ -134,7 +138,7 @@ class Curve:
 
     def portable(self) -> Curve:
         """Return the curve without its rows, which still gives its `basis`."""
-        other = replace(self, local=cast(Smoother, None))
+        other = replace(self, local=cast(Smoother, None), once=None, rows=None)
         return replace(other, known_levels=self._shape[: len(self.term.factors)])
 
     def _axes(self, count: int) -> tuple[Array, ...]:
