@@ -42,6 +42,8 @@ class EffectsView:
 class CurveSummary(NamedTuple):
     """What a summary shows of a model's one smooth."""
 
+    # What is estimated, such as "mean".
+    subject: str
     points: Points
     # χ², df and the p-value, for no effect and for linearity.
     tests: Sequence[tuple[float, float, float]]

@@ -37,8 +37,8 @@ class Particulars:
         Further notes.
     scale : str
         The scale of the effects and the tests, if it is not the response's.
-    variance, weights : str
-        What σ² is called, and what the weights stand for.
+    subject, variance, weights : str
+        What is estimated, what σ² is called, and what the weights stand for.
     known : str
         What a known σ² means.
     """
@@ -47,6 +47,7 @@ class Particulars:
     settings: Pairs = ()
     notes: Sequence[str] = ()
     scale: str = ""
+    subject: str = "mean"
     variance: str = "variance"
     weights: str = "precisions, as in WLS"
     known: str = "a dispersion of {:g}"

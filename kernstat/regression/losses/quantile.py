@@ -97,6 +97,7 @@ class QuantileLoss(Loss):
             ],
             settings=[("Quantile", f"{self.q:g}")],
             notes=[note] * bool(self.step),
+            subject="quantile",
             weights="weights of the loss",
             known="a spread that changes smoothly",
         )

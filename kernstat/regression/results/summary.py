@@ -57,7 +57,7 @@ def summary_view(estimation: Estimation, alpha: float, by_term: bool = False) ->
         student=bool((effects.df < np.inf).any()),
         scale=particulars.scale,
         terms=_term_rows(estimation) if by_term else [],
-        curve=None if by_term else _curve(estimation, alpha),
+        curve=None if by_term else _curve(estimation, particulars.subject, alpha),
         notes=notes(estimation, particulars, by_term),
     )
 
@@ -112,7 +112,7 @@ def _window_text(row: pd.Series) -> str:
     return f"{kind} {', '.join(texts[:4])}{', ...' * (len(texts) > 4)}"
 
 
-def _curve(estimation: Estimation, alpha: float) -> CurveSummary:
+def _curve(estimation: Estimation, subject: str, alpha: float) -> CurveSummary:
     def pointwise(at: Points) -> dict[str, Array]:
         query = Query(at, quiet=True)
         scale = Section(estimation, 0).scale(query)
@@ -124,7 +124,7 @@ def _curve(estimation: Estimation, alpha: float) -> CurveSummary:
     each = thread_map if estimation.data.nobs > HUGE_ROWS else map
     tests = list(each(partial(test_smooth, estimation, [0]), ["constant", "linear"]))
     return CurveSummary(
-        estimation.ruler.points, tests, pointwise, estimation.errors.bias_correction
+        subject, estimation.ruler.points, tests, pointwise, estimation.errors.bias_correction
     )
 
 

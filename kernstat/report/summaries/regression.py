@@ -56,7 +56,7 @@ def _tests(view: SummaryView, curve: CurveSummary) -> Table:
         [name, fixed(statistic), fixed(df, 1), fixed(pvalue)]
         for name, (statistic, df, pvalue) in zip(("No effect", linear), curve.tests, strict=True)
     ]
-    title = f"Tests of the {'smooth term' if view.data.linear_names else 'mean'}"
+    title = f"Tests of the {'smooth term' if view.data.linear_names else curve.subject}"
     return Table(_on_scale(title, view), ["Null hypothesis", "chi2", "df", "p-value"], rows)
 
 
