@@ -138,3 +138,5 @@ WIDE_COLUMNS = 8
 TREE_ROWS = 512
 # A predictor with fewer values than this is discrete.
 DISCRETE_VALUES = 100
+# Below these sizes windows are quickly found again, and above them they take too much memory.
+KEPT_WINDOWS = range(HUGE_ROWS, 2_000_000)

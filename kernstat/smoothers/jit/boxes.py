@@ -88,6 +88,29 @@ def halve(
 
 
 @entry
+def blend(anchors: Array, points: Array, squares: Array, out: Array) -> None:
+    """Average the anchors' widths by the inverse cube of their blurred squared distances.
+
+    `anchors` is each coordinate, the blur and then the width, in lanes.
+    """
+    table, own, d = lanes(anchors), lanes(squares), points.shape[1]
+    for k in range(len(points)):
+        closest = splat(np.inf)
+        for i in range(len(own)):
+            square = table[d, i]
+            for j in range(d):
+                offset = table[j, i] - points[k, j]
+                square += offset * offset
+            own[i], closest = square, np.minimum(square, closest)
+        unit, mass, moment = least(closest), splat(0.0), splat(0.0)
+        for i in range(len(own)):
+            closeness = unit / own[i]
+            closeness *= closeness * closeness
+            mass, moment = mass + closeness, moment + closeness * table[d + 1, i]
+        out[k] = total(moment) / total(mass)
+
+
+@entry
 def condense(
     x: Array, weights: Array, starts: Array, simplices: Array, out: tuple, work: Array
 ) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points, count_terms
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
+from kernstat.smoothers.backend import LANES, aligned
+from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested, loops
 from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Neighbours, Size, Spacing, interpolate, soft_maximum
@@ -72,7 +73,7 @@ class SurfaceSpacing(Spacing):
         from scipy.spatial import KDTree
 
         places = self._scaled(self.x.take(self._places.firsts, axis=0))
-        return KDTree(places, leafsize=128, compact_nodes=False, balanced_tree=False)
+        return KDTree(places, leafsize=64, compact_nodes=False, balanced_tree=False)
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
@@ -131,13 +132,19 @@ class SurfaceSpacing(Spacing):
         (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
         at, radius = self._scaled(x), np.empty(len(x))
         blur = (widths / 2) ** 2 + radii**2
-        for start in range(0, len(x), 128):
-            part = slice(start, start + 128)
-            squares = cdist(at[part], centres, "sqeuclidean")
-            squares += blur
-            closeness = np.divide(squares.min(axis=1, keepdims=True), squares, out=squares)
-            closeness *= closeness * closeness
-            radius[part] = closeness @ widths / closeness.sum(axis=1)
+        if self._boxes:
+            anchors = aligned(self.axes + 2, -(-len(widths) // LANES), LANES)
+            flat = anchors.reshape(len(anchors), -1)
+            flat[:], flat[-2] = 0.0, np.inf
+            flat[:, : len(widths)] = [*centres.T, blur, widths]
+            loops().blend(anchors, np.ascontiguousarray(at), aligned(*anchors.shape[1:]), radius)
+        else:
+            for start in range(0, len(x), 128):
+                part = slice(start, start + 128)
+                squares = cdist(at[part], centres, "sqeuclidean") + blur
+                closeness = squares.min(axis=1, keepdims=True) / squares
+                closeness *= closeness * closeness
+                radius[part] = closeness @ widths / closeness.sum(axis=1)
         # Away from the rows, a window reaches well into them.
         return soft_maximum(radius, 2.5 * self._gaps(x))
 
