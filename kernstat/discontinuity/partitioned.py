@@ -21,7 +21,7 @@ from kernstat.data.partitioned.nearest import Nearest
 from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.design import Design, cov_type_for
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
-from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, edges, grid_step
+from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, edges, exact_step
 from kernstat.discontinuity.variance import Totals, by_value, crossing, ways_of
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
@@ -211,7 +211,7 @@ def _copies(scores: Array, tied: Array, density: Array) -> Any:
     """
     if not len(scores):
         return 1.0
-    if np.ptp(scores) < 2 * len(scores) * (step := grid_step(scores)):
+    if np.ptp(scores) < 2 * len(scores) * (step := exact_step(scores)):
         usual = np.maximum(density * step, 1e-9)
         return usual / -np.expm1(-usual)
     return np.minimum(tied, np.quantile(tied, 0.999, method="lower")).mean()

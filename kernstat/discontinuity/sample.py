@@ -268,8 +268,8 @@ def wider(*pairs: Pair) -> Pair:
     return max(pair[0] for pair in pairs), max(pair[1] for pair in pairs)
 
 
-def grid_step(values: Array) -> float:
-    """Return the step of the grid on which sorted values lie, or 0."""
+def exact_step(values: Array) -> float:
+    """Return the step of the grid on which all of some sorted values lie, or 0."""
     gaps = np.diff(values)
     multiples = gaps / gaps.min(initial=np.inf)
     if (

@@ -24,7 +24,7 @@ from kernstat.discontinuity.sample import (
     Sample,
     Source,
     TooFewRowsError,
-    grid_step,
+    exact_step,
 )
 from kernstat.discontinuity.sides import Applied
 from kernstat.discontinuity.variance import measure_errors, variance
@@ -57,7 +57,7 @@ class _Bins(NamedTuple):
 
 def density_statistic(source: Source, bandwidth: Pair | None) -> float:
     """Return the z statistic of the jump in the density."""
-    sample, step = source.sample, grid_step(scores := source.scores)
+    sample, step = source.sample, exact_step(scores := source.scores)
     bins = width, origin, count = _bins(sample, bandwidth, step, scores[scores >= 0][0])
     reach = (count + 2) * width, (count + 2) * width
     (sums,) = source.total([Request(sample, reach, bins.histogram)])
