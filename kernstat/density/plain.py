@@ -84,7 +84,7 @@ class Density(Univariate):
         if self.cells:
             return self._cut_for(self.cells, at).pdf(at)
         if self._is_large(at):
-            return self._peak * _sums_on_cells(self.x, self.shares, self.bandwidth, at)
+            return self._peak * self._sums_on_cells(self.shares, self.bandwidth, at)
         joint, given = self._masses(at)
         return self._peak * joint / np.where(given > 0, given, np.nan)
 
@@ -105,13 +105,12 @@ class Density(Univariate):
         if self.conditional and self.kernel.compact:
             # The variance reads every row at every point.
             _check_pairs(len(at), len(self.x))
-        value = self.pdf(at)
         if self._is_large(at):
-            norm = np.full(len(at), self.shares @ self.shares)
-            squares = _sums_on_cells(self.x, self.shares**2, self.bandwidth / 2**0.5, at)
+            value, norm = self.pdf(at), np.full(len(at), self.shares @ self.shares)
+            squares = self._sums_on_cells(self.shares**2, self.bandwidth / 2**0.5, at)
             variance = np.maximum(self._peak**2 * squares - value**2 * norm, 0)
         else:
-            apart, norm = self._conditional_norms(at) if self.conditional else self._norms(at)
+            value, apart, norm = (self._conditional_norms if self.conditional else self._norms)(at)
             variance = value**2 * np.where(value > 0, np.maximum(apart, 0), 0)
         roughness = np.prod(self.kernel.roughness / self.bandwidth[: self.dimension])
         return DensityEstimate(value, variance, roughness * norm, np.zeros(len(at)))
@@ -178,6 +177,32 @@ class Density(Univariate):
         joint = self.x.shape[1] > 1 and not (self.conditional or self.kernel.compact)
         return joint and len(at) * len(self.x) > self.exact_pairs
 
+    @cached_property
+    def _grid(self) -> Partition:
+        return Partition.grid(Points.numeric(self.x), self.bandwidth / 3)
+
+    def _sums_on_cells(self, weights: Array, h: Array, at: Array) -> Array:
+        """Return Σ w exp(-u²/2) from cells of the rows, at cells of the points.
+
+        Across a cell of points its logarithm is nearly linear, with the slope of the mean shift.
+        """
+        rows, points = self._grid, Partition.grid(Points.numeric(at), h / 3)
+        x, weights, centres = rows.mean(self.x, weights), rows.mass(weights), points.mean(at)
+        smoother = Density(x, weights, KERNELS["gaussian"], h, len(h))._joint[0]
+        means, _, leverage = smoother.but(cutoff=CUTOFF).evaluate(
+            Points.numeric(centres), list(x.T)
+        )
+        slopes = np.nan_to_num(means - centres.T) / h[:, None] ** 2
+        offsets = (
+            each - points.repeat(centre) for each, centre in zip(at.T, centres.T, strict=True)
+        )
+        change = sum(map(np.multiply, offsets, map(points.repeat, slopes)))
+        return (
+            points.repeat(np.nan_to_num(1 / leverage))
+            * weights.mean()
+            * np.exp(np.minimum(change, 5))
+        )
+
     @property
     def _peak(self) -> float:
         return float(np.prod(self.kernel.peak / self.bandwidth[: self.dimension]))
@@ -219,23 +244,25 @@ class Density(Univariate):
         u = (self.x[::step, given] - at[:, None, given]) / self.bandwidth[given]
         return float((self.kernel(u).prod(axis=2) > 1e-16).mean() * len(self.x))
 
-    def _norms(self, at: Array) -> tuple[Array, Array]:
-        """Return Σ (l_i − m_i)² and Σ m_i², where m is the same at every point."""
+    def _norms(self, at: Array) -> tuple[Array, Array, Array]:
+        """Return f, Σ (l_i − m_i)² and Σ m_i², where m is the same at every point."""
         smoother, order = self._joint
         v = np.ones(len(self.x)) / self.worth
         norm = self.shares @ (each := self.shares * v)
         sums = smoother.evaluate(Points.numeric(at), [order.sort(each)], [order.sort(v)])
-        return sums.variances[0] - 2 * sums.values[0] + norm, np.full(len(at), norm)
+        value = self._peak * np.nan_to_num(1 / sums.leverage) / smoother.nobs
+        return value, sums.variances[0] - 2 * sums.values[0] + norm, np.full(len(at), norm)
 
-    def _conditional_norms(self, at: Array) -> tuple[Array, Array]:
-        """Return Σ (l_i − m_i)² and Σ m_i², where m is the local mean over the given columns."""
+    def _conditional_norms(self, at: Array) -> tuple[Array, Array, Array]:
+        """Return f, Σ (l_i − m_i)² and Σ m_i², where m is the local mean over the given columns."""
+        value = self.pdf(at)
         ones, rest = np.ones(len(self.x)), Points.numeric(at[:, self.dimension :])
         _, (own,), joint = self._joint[0].evaluate(Points.numeric(at), v=[ones])
         _, (norm,), given = self._given[0].evaluate(rest, v=[ones])
         overlap = self._overlap(at) if self.kernel.compact else self._product(at) * joint * given
         apart = own - 2 * overlap + norm
         # Where l is m, the root of a rounding error would pass for a standard error.
-        return np.where(apart < 1e-13 * norm, 0.0, apart), norm
+        return value, np.where(apart < 1e-13 * norm, 0.0, apart), norm
 
     def _product(self, at: Array) -> Array:
         """Return the sum of the products of the two Gaussian weights, which is a narrower one."""
@@ -270,20 +297,3 @@ def _mass(smoother: Smoother, at: Array) -> Array:
     """Return the mean of K(u)/K(0): a local mean's leverage is 1 over its sum, or NaN if none."""
     leverage = smoother.evaluate(Points.numeric(at)).leverage
     return np.nan_to_num(1 / leverage) / smoother.nobs
-
-
-def _sums_on_cells(x: Array, weights: Array, h: Array, at: Array) -> Array:
-    """Return Σ w exp(-u²/2) from cells of the rows, at cells of the points.
-
-    Across a cell of points its logarithm is nearly linear, with the slope of the mean shift.
-    """
-    rows, points = (Partition.grid(Points.numeric(each), h / 3) for each in (x, at))
-    x, weights, centres = rows.mean(x, weights), rows.mass(weights), points.mean(at)
-    smoother = Density(x, weights, KERNELS["gaussian"], h, len(h))._joint[0]
-    means, _, leverage = smoother.but(cutoff=CUTOFF).evaluate(Points.numeric(centres), list(x.T))
-    slopes = np.nan_to_num(means - centres.T) / h[:, None] ** 2
-    offsets = (each - points.repeat(centre) for each, centre in zip(at.T, centres.T, strict=True))
-    change = sum(map(np.multiply, offsets, map(points.repeat, slopes)))
-    return (
-        points.repeat(np.nan_to_num(1 / leverage)) * weights.mean() * np.exp(np.minimum(change, 5))
-    )
