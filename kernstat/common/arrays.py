@@ -70,10 +70,6 @@ class Points:
         """The design of the linear terms, in whichever way it is held."""
         return Columns.of(self.linear)
 
-    def without_linear(self) -> Points:
-        """Return the predictors of the smooth alone."""
-        return Points(self.x, self.codes, self.x[:, :0])
-
     @property
     def on_line(self) -> bool:
         """Whether the smooth has one numeric predictor and no factor."""
@@ -167,6 +163,14 @@ def mixed(keys: Array) -> Array:
     odd = np.uint64(0x9E3779B97F4A7C15)
     bits = (keys.astype(np.uint64) + np.uint64(1)) * odd
     return (bits ^ (bits >> np.uint64(29))) * odd
+
+
+def hashed_rows(columns: Sequence[Array]) -> Array:
+    """Return the same for each row of some columns of numbers."""
+    bits = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        bits = mixed(bits + (column + 0.0).view(np.uint64))
+    return bits
 
 
 def order_statistics(values: Array, shares: Any, ranked: bool = False) -> Array:

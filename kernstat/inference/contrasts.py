@@ -41,7 +41,7 @@ def contrast(inference: Inference, target: Target, transform: Transform | None =
             np.minimum(first.n_eff, second.n_eff),
         )
 
-    plain = working.smoother.for_derivative(deriv).unpooled(target.apart)
+    plain = working.smoother.for_derivative(deriv, working.counts).unpooled(target.apart)
     fit = spread(plain, both_sides(inference, target))
     corrects = inference.errors.bias_correction
     centre = spread(inference.centre(deriv, target.apart), None) if corrects else fit

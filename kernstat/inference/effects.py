@@ -14,10 +14,11 @@ from kernstat.common.parallel import serial_blas
 from kernstat.inference.combinations import Combinations
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
-from kernstat.inference.levels import SparseRows, comparable, sparse_contrasts
+from kernstat.inference.levels import comparable, sparse_contrasts
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.support import bulk
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.knots.design import Design, gram
 
 
 class Effects(NamedTuple):
@@ -136,8 +137,16 @@ class Averages:
         """Return the estimates of some functionals, of which the first so many are slopes."""
         lost = np.isnan(rows[:, 0])
         rows = np.where(lost[:, None], 0.0, rows) if lost.any() else rows
-        params = np.einsum("ij,j->i", rows, self.working.y - self.working.y[0]) + shifts
-        cov, df = _robust(self.inference, rows, 0 if self.inference.errors.sampled else slopes)
+        found: Any
+        y, design = self.working.y, self.working.smoother.design
+        if design is None or self.inference.given is None:
+            found, params = rows, np.einsum("ij,j->i", rows, y - y[0]) + shifts
+        else:
+            # The rows are a sample, on which each l shows what it takes of the totals of them all.
+            products = gram(design.x, design.weights), (rows @ design.x).T
+            found = Combinations(design, np.linalg.lstsq(*products, rcond=1e-12)[0].T)
+            params = found.weights @ design.totals(y) + shifts
+        cov, df = _robust(self.inference, found, 0 if self.inference.errors.sampled else slopes)
         params[lost] = cov[lost] = cov[:, lost] = np.nan
         return Effects(params, cov, df, left_out)
 
@@ -169,14 +178,19 @@ def average_effects(inference: Inference) -> Effects:
 @serial_blas()
 def _among_many_levels(averages: Averages) -> Effects:
     """Return the slopes and contrasts without a dense l for each."""
-    (slopes, stray), y = averages.slopes(), averages.working.y
-    found: list[Any] = [None if np.isnan(row[0]) else (np.arange(len(y)), row) for row, _ in slopes]
+    from scipy.linalg import block_diag
+    from scipy.sparse import csr_array, vstack
+
+    (slopes, stray), y, inference = averages.slopes(), averages.working.y, averages.inference
+    dense = np.array([row for row, _ in slopes])
+    parts = [(csr_array(np.nan_to_num(dense)), np.diag(1.0 * ~np.isnan(dense[:, 0])))]
     for factor in range(averages.working.smoother.points.codes.shape[1]):
-        contrasts, far = sparse_contrasts(averages.smoother(VALUE, [factor]), factor, averages.mass)
-        found += contrasts
+        *part, far = sparse_contrasts(averages.smoother(VALUE, [factor]), factor, averages.mass)
+        parts.append((part[0], part[1]))
         stray |= far
-    rows, lost = SparseRows.of(found, len(y)), np.array([each is None for each in found])
-    params, inference = rows.times(y - y[0]), averages.inference
+    design = Design(vstack([each for each, _ in parts]).T.tocsr(), np.ones(len(y)))
+    rows = Combinations(design, block_diag(*(each for _, each in parts)))
+    params, lost = rows.weights @ design.totals(y), ~rows.weights.any(axis=1)
     cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
     params[lost] = cov[lost] = cov[:, lost] = np.nan
     return Effects(params, cov, df, int(stray.sum()))

@@ -100,10 +100,14 @@ class Inference:
         # On knots the curves of a factor's levels are apart already.
         apart = apart if smoother.design is None else ()
         if not self.errors.bias_correction:
-            return smoother.for_derivative(deriv).unpooled(apart)
+            return smoother.for_derivative(deriv, self.fit.counts).unpooled(apart)
         if deriv.order:
             return corrected(self._for_slopes, deriv, apart)
-        return corrected(smoother, deriv, apart) if apart else self._corrected.for_derivative(deriv)
+        return (
+            corrected(smoother, deriv, apart)
+            if apart
+            else self._corrected.for_derivative(deriv, self.fit.counts)
+        )
 
     @cached_property
     def _for_slopes(self) -> Smoother:
@@ -170,7 +174,9 @@ class Inference:
             df = np.full(len(value), np.inf)
             return Spread(value, variance * (scale or fit.dispersion), df, n_eff)
         working = fit.working
-        own = self.covariance.spread(working.smoother.for_derivative(deriv), at, working.y, deriv)
+        own = self.covariance.spread(
+            working.smoother.for_derivative(deriv, self.fit.counts), at, working.y, deriv
+        )
         return own if fit is working else own._replace(value=fit.predict(at, deriv))
 
     def noise_variance(self, at: Points | None) -> tuple[Array | float, float]:

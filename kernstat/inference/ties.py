@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, Points, mixed
+from kernstat.common.arrays import Array, Points, hashed_rows
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, Within
 from kernstat.smoothers.kernels import KERNELS
@@ -81,7 +81,7 @@ def has_few_values(fit: Fit) -> bool:
 
 
 class Distinct(NamedTuple):
-    """A random `share` of the distinct rows, and how often each occurs."""
+    """A random `share` of the distinct rows, and how often each occurs. Those of rows add."""
 
     points: Points
     y: Array
@@ -89,18 +89,25 @@ class Distinct(NamedTuple):
     share: float
 
     @classmethod
-    def of(cls, points: Points, y: Array) -> Distinct:
+    def of(cls, points: Points, y: Array, counts: Array | None = None) -> Distinct:
         """Draw rows by a hash of their values, so that the copies of a row come together."""
-        if (share := sizes.LARGE_ROWS / len(y)) >= 1:
-            return cls(points, y, np.ones(len(y)), 1.0)
-        bits = np.zeros(len(y), np.uint64)
-        for column in (*points.x.T, *points.codes.T, y):
-            bits = mixed(bits + (column + 0.0).view(np.uint64))
-        rows = np.flatnonzero(bits < np.uint64(share * 2.0**64))
-        # Few distinct rows may leave none.
-        rows = rows if len(rows) else np.zeros(1, dtype=np.intp)
-        _, first, counts = np.unique(bits[rows], return_index=True, return_counts=True)
-        return cls(points[rows[first]], y[rows[first]], counts * 1.0, share)
+        bits = hashed_rows([*points.x.T, *points.codes.T, y])
+        drawn = np.unique(bits)[: sizes.LARGE_ROWS]
+        rows = np.flatnonzero(bits <= drawn[-1])
+        index, firsts = np.searchsorted(drawn, bits[rows]), np.empty(len(drawn), dtype=np.intp)
+        firsts[index] = rows
+        share = 1.0 if len(drawn) < sizes.LARGE_ROWS else float(drawn[-1]) / 2.0**64
+        own = Points(points.x[firsts], points.codes[firsts], np.empty((len(firsts), 0)))
+        return cls(
+            own,
+            y[firsts],
+            np.bincount(index, None if counts is None else counts[rows]) * 1.0,
+            share,
+        )
+
+    def __add__(self, other: Distinct) -> Distinct:  # type: ignore[override]
+        points = Points.joined([self.points, other.points])
+        return Distinct.of(points, np.r_[self.y, other.y], np.r_[self.counts, other.counts])
 
     @property
     def _places(self) -> Partition:

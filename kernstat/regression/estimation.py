@@ -156,7 +156,7 @@ class Estimation:
     def local(self, curve: int = 0) -> Smoother:
         """Return the smoother of one curve on its own rows."""
         if isinstance(self.terms, RowTerms):
-            return self.fit.base
+            return self.ruler
         return self.terms.pieces[curve].smoother.but(window=self.windows[curve])
 
     def df(self, curve: int) -> float:
@@ -241,9 +241,11 @@ def estimate(
         if loss.estimated:
             narrow = pilot(terms.fit(loss, [options.window])).base.window
             loss = refitted(terms, loss, [narrow], 1)[0]
-        selection = choose(
-            terms.fit(loss, [options.window]), options, assumed.in_order(terms.order)
-        )
+        fit = terms.fit(loss, [options.window])
+        if options.window.automatic:
+            assumed = assumed.counted(fit)
+            errors = replace(errors, copies=assumed.copies)
+        selection = choose(fit, options, assumed.in_order(terms.order))
     loss = refitted(terms, loss, [selection.window], 8)[0]
     return Estimation(replace(model, loss=loss), errors, terms, [selection])
 

@@ -37,7 +37,7 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
         return replace(single, window=plain.base.with_bandwidth(widths).window, bound=None)
     plain = smooth_part((fit if fit.is_linear else pilot(fit)).working)
     rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in
-    return Selection(plain.base.with_bandwidth(np.array([rule(plain.base, plain.y)])).window)
+    return Selection(plain.base.with_bandwidth(np.array([rule(plain)])).window)
 
 
 def warned(selection: Selection, options: Options) -> Selection:

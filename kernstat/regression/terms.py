@@ -241,6 +241,8 @@ def terms_of(model: Specification) -> RowTerms | KnotTerms:
     data, columns = model.data, len(model.data.linear_names)
     # On the rows each linear column is smoothed, and each pair of them enters every variance.
     large = data.nobs > (sizes.EXACT_ROWS if columns < sizes.WIDE_COLUMNS else sizes.SMALL_ROWS)
+    # No textbook's numbers bind a default window.
+    large |= model.smooths[0].options.window.automatic and data.nobs * columns > sizes.LARGE_ROWS
     if columns and large and data.points.on_line and model.loss.has_knots and not model.exact:
         return KnotTerms(model, sizes.LONE_KNOTS)
     return RowTerms(model)

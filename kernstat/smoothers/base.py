@@ -307,10 +307,13 @@ class Smoother(ABC):
         """Return the smoother of the local part alone, without any linear terms."""
         return self
 
-    def for_derivative(self, deriv: Deriv) -> Smoother:
-        """Return the smoother of a centred term, or of a derivative, which needs its degree."""
+    def for_derivative(self, deriv: Deriv, counts: Array | None = None) -> Smoother:
+        """Return the smoother of a centred term, or of a derivative, which needs its degree.
+
+        A term is centred over the real rows, of which each of these may stand for some `counts`.
+        """
         if not deriv.order:
-            return CentredSmoother.of(self) if deriv.is_centred else self
+            return CentredSmoother.of(self, counts) if deriv.is_centred else self
         window = self.window if deriv.order < self.degree else self.window.undamped()
         return self.but(degree=max(deriv.order, self.degree), window=window.for_slopes())
 
@@ -396,7 +399,7 @@ class CentredSmoother(Smoother):
     @classmethod
     def of(cls, whole: Smoother, shares: Array | None = None) -> Self:
         """Centre a smoother, by default with every row counted alike."""
-        shares = np.full(whole.nobs, 1 / whole.nobs) if shares is None else shares
+        shares = np.full(whole.nobs, 1 / whole.nobs) if shares is None else shares / shares.sum()
         return cls(whole=whole, shares=shares, points=whole.points, **whole.options())
 
     @cached_property

@@ -211,7 +211,7 @@ class Fit(ABC):
 
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate at some points, on the scale of the local polynomial."""
-        return self.smoother.for_derivative(deriv).apply(at, self.y, deriv)
+        return self.smoother.for_derivative(deriv, self.counts).apply(at, self.y, deriv)
 
     def with_window(self, window: Window) -> Self:
         """Return the fit with another window."""

@@ -205,3 +205,24 @@ def test_offsets_at_values_of_very_unequal_counts_are_not_followed(build, formul
     data["y"] = np.sin(6 * data.x) + 0.3 * rng.normal(size=300)[value] + rng.normal(size=N)
     found, wanted = both(build, formula, {}, {}, data)
     assert 0.67 < found.hat_trace / wanted.hat_trace < 1.5
+
+
+@pytest.mark.parametrize("case", ["default window", "logit"])
+def test_the_one_term_of_a_lone_smooth_is_centred_as_in_memory(case):
+    found, wanted = both(*GIVEN[case])
+    (term,) = wanted.terms.index
+    ours, theirs = (each.conf_band(rows()[:30], term=term) for each in (found, wanted))
+    assert ((ours - theirs).abs().max(axis=1) < 0.03 * (theirs.upper - theirs.lower)).all()
+    assert found.plot(term=term).axes[0].lines
+
+
+@pytest.mark.parametrize("rule", ["rot", "plugin"])
+def test_a_rule_sees_the_noise_within_few_values(rule):
+    found, wanted = both(ks.locpoly, "y ~ np.round(x, 2)", {"bandwidth": rule}, {})
+    assert_allclose(found.bandwidth, wanted.bandwidth, rtol=0.05)
+
+
+def test_average_effects_beside_an_offset_rest_on_all_the_rows():
+    found, wanted = both(ks.local_glm, "event ~ x", {"family": "binomial", "offset": "z"}, {})
+    assert (np.abs(found.params - wanted.params) < 0.5 * wanted.bse).all()
+    assert_allclose(found.bse, wanted.bse, rtol=0.15)

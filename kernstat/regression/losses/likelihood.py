@@ -189,7 +189,11 @@ class LikelihoodFit(Fit):
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate on the scale of the link, without any offset."""
         values = self._in_windows(at, deriv._replace(term=None))[0]
-        return values - self._at_rows[0].mean() if deriv.is_centred else values
+        return (
+            values - np.average(self._at_rows[0], weights=self.counts)
+            if deriv.is_centred
+            else values
+        )
 
     def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array | None:
         """Return the estimates and their variances at a dispersion of 1, as two rows."""

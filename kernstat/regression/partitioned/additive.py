@@ -122,7 +122,9 @@ def _by_curve(job: Job, pieces: list[Piece]) -> ByCurve:
         wanted = grouped and not piece.smooth.options.is_settled
         unions.append(Unions.over(points) if wanted else None)
     x = job.model.data.points.x[:, times[0].axis] if times else np.zeros(1)
-    return ByCurve(poolings, unions, times, np.quantile(x, np.arange(sizes.UNIONS) / sizes.UNIONS))
+    return ByCurve(
+        poolings, unions, job.census, np.quantile(x, np.arange(sizes.UNIONS) / sizes.UNIONS)
+    )
 
 
 def _on_cells(terms: KnotTerms, cells: list[Cells]) -> KnotTerms:

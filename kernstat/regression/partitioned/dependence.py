@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, Chunk, effective_count, mixed
+from kernstat.common.arrays import Array, Chunk, effective_count, hashed_rows, mixed
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import ClusterSums, Sums, totals_by
 from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
@@ -125,11 +125,11 @@ class TiedRows:
         """Return the totals of X at each place, given each row's weight times its deviation."""
         sums = Sums()
         for j, (term, shares) in enumerate(self.correlations.items()):
-            inner, keys = term.inner(chunk.points), np.zeros(len(roots), np.uint64)
-            level = 0 if term.by_factor is None else chunk.points.codes[:, term.by_factor]
-            for column in (*inner.x.T, *inner.codes.T, level + np.zeros(len(roots))):
-                keys = mixed(keys + (column + 0.0).view(np.uint64))
-            codes, keys = pd.factorize(keys)
+            inner, codes = term.inner(chunk.points), chunk.points.codes
+            level = (
+                np.zeros(len(roots), int) if term.by_factor is None else codes[:, term.by_factor]
+            )
+            codes, keys = pd.factorize(hashed_rows([*inner.x.T, *inner.codes.T, level]))
             sums[f"places {j}"] = ClusterSums.of(keys, codes, x, roots * shares[level] ** 0.5, None)
         return sums
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,20 @@ from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.ties import Distinct
 from kernstat.regression.partitioned.scores import Likelihood, heavy_factor
+
+
+class Census(NamedTuple):
+    """Counts the lowest values of some possible `times`, and if wanted the `copies` of rows."""
+
+    times: list[Ticks]
+    copies: bool
+
+    def measure(self, chunk: Chunk) -> Sums:
+        """Return the counts in some rows."""
+        sums = Sums({each.key: each.earliest(chunk.points, chunk.counts) for each in self.times})
+        if self.copies:
+            sums["distinct"] = Distinct.of(chunk.points, chunk.y, chunk.counts)
+        return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +89,18 @@ class Job:
             return []
         return possible_times(self.model.data, self.model.specification.periodic)
 
-    def _distinct(self, points: Points, rows: Array | slice = slice(None)) -> Distinct:
-        share = min(self._copies.sum() / self.source.survey.nobs, 1.0)
-        return Distinct(points[rows], self.model.data.y[rows], np.ceil(self.counts[rows]), share)
+    @cached_property
+    def census(self) -> Census:
+        """What the first pass counts. Without ties there can be no copies."""
+        data = self.model.data
+        wanted = self.keywords["cov_type"] in (None, "local") and bool(data.numeric)
+        return Census(self.possible_times, wanted and self.rows_per_place(data.points) > 1)
 
     def rows_per_place(self, points: Points, rows: Array | slice = slice(None)) -> float:
         """Return how many rows share a value of some predictors, given those in the sample."""
-        return self._distinct(points, rows).per_place()
+        share = min(self._copies.sum() / self.source.survey.nobs, 1.0)
+        drawn = Distinct(points[rows], self.model.data.y[rows], np.ceil(self.counts[rows]), share)
+        return drawn.per_place()
 
     def heavy(self, likelihood: Likelihood, predict: Callable[[Points], Array]) -> float:
         """Return the `heavy_factor` of the sample's residuals about a fit."""
@@ -107,15 +126,10 @@ class Job:
             self.model._error_model(**keywords),
             cov_type=cov_type,
             time=time and data.numeric[time.axis].name,
-            copies=1.0 if grouped or not data.numeric else self._distinct(data.points).copies(),
+            copies=sums["distinct"].copies() if "distinct" in sums and not grouped else 1.0,
         )
         return errors, time
 
     def assumed(self, errors: ErrorModel, groups: Array | None) -> ErrorModel:
         """Return what a selector assumes of nodes in some `groups`."""
         return self.model._assumed(replace(errors, groups=groups), self.keywords["cov_type"])
-
-
-def count_times(times: list[Ticks], chunk: Chunk) -> Sums:
-    """Count the lowest values of the `possible_times`, as `find_series` wants them."""
-    return Sums({each.key: each.earliest(chunk.points, chunk.counts) for each in times})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -24,7 +24,7 @@ from kernstat.regression.partitioned.dependence import (
     cluster_meat,
     measure_clusters,
 )
-from kernstat.regression.partitioned.job import count_times
+from kernstat.regression.partitioned.job import Census
 from kernstat.regression.partitioned.scores import Likelihood, Scores
 from kernstat.smoothers.fit import LinearFit, Within
 from kernstat.smoothers.grid import locate
@@ -118,20 +118,20 @@ class ByCurve:
     ----------
     poolings, unions : list of Pooling, list of Unions or None
         Each curve's cells, and where rows are grouped, those that also part the groups.
-    times, starts : list of Ticks, ndarray
-        The predictors that may be time, and the blocks of the first that serve as its groups.
+    census, starts : Census, ndarray
+        What else is counted, and the blocks of its first possible time, which serve as groups.
     """
 
     poolings: list[Pooling]
     unions: list[Unions | None]
-    times: list[Ticks]
+    census: Census
     starts: Array
 
     def measure(self, chunk: Chunk, x: Any, scores: Scores, predictor: Predictor) -> Sums:
         """Return the sums of some rows."""
-        sums, points, keys = count_times(self.times, chunk), chunk.points, chunk.first_way
+        sums, points, keys = self.census.measure(chunk), chunk.points, chunk.first_way
         if keys is None and any(self.unions):
-            keys = locate(self.starts, points.x[:, self.times[0].axis]).astype(np.uint64)
+            keys = locate(self.starts, points.x[:, self.census.times[0].axis]).astype(np.uint64)
         for j, curve in enumerate(predictor.layout.curves):
             term, resid, weights = curve.term, scores.residuals, scores.information
             if term.by_number is not None:
@@ -281,25 +281,16 @@ class _SummedDesign(Design):
         return round(self.sums["nobs"])
 
     @cached_property
+    def means(self) -> Array:
+        return self.sums["columns"] / self.nobs
+
+    @cached_property
     def raw(self) -> Array:
         return self.sums["gram"]
 
     def totals(self, y: Array) -> Array:
         theta, level, ones = self.predictor.theta, self.predictor.level, self.predictor.layout.one
         return self.raw @ theta + self.sums["scores"] - (y[0] - level) * self.raw[ones]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _SummedSmoother(AdditiveSmoother):
-    summed: _SummedDesign
-
-    @property
-    def design(self) -> Design:  # type: ignore[override]
-        return self.summed
-
-    @property
-    def means(self) -> Array:  # type: ignore[override]
-        return self.summed.sums["columns"] / self.summed.nobs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -324,17 +315,13 @@ class SummedFit(AdditiveFit):
         resid[0] = 0
         base = fit.base.reweighted(weights + 1e-12 * weights.mean())
         design = _SummedDesign(base.layout.x, base.weights, sums=sums, predictor=predictor)
-        knots = _SummedSmoother(summed=design, **_fields(base))
+        knots = replace(base, known_design=design)
         ones = np.ones(len(counts))
         within = Within(counts, ones, 0 * ones, counts - 1, ones, 2 * ones)
-        parts: dict[str, Any] = _fields(fit) | {"within": within}
-        return cls(knots=knots, working_y=terms + resid, **parts)
+        parts = {name: getattr(fit, name) for name in ("base", "y", "offset", "response", "exact")}
+        return cls(knots=knots, working_y=terms + resid, within=within, **parts)
 
     @cached_property
     def working(self) -> LinearFit:
         """The least squares fit to the working response."""
         return LinearFit(self.knots, self.working_y, within=self.within, totals=self.totals)
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {each.name: getattr(record, each.name) for each in fields(record) if each.init}

@@ -22,7 +22,7 @@ from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import is_binary
 from kernstat.regression.partitioned.cells import Cells, Nodes, Planes, Pooling, Unions
 from kernstat.regression.partitioned.dependence import cluster_meat, measure_clusters
-from kernstat.regression.partitioned.job import Job, count_times
+from kernstat.regression.partitioned.job import Census, Job
 from kernstat.regression.partitioned.scores import Likelihood, heavy_factor
 from kernstat.regression.results.partitioned import Carried
 from kernstat.regression.smoothness import choose
@@ -32,6 +32,7 @@ from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.grid import locate
 from kernstat.smoothers.knots.design import gram, quadratic, sparse_rows
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.pilots import pilot
@@ -55,7 +56,7 @@ def fit_smooth(job: Job) -> tuple[Estimation, Carried]:
         Unions.over(sample.points) if job.is_clustered and not smooth.options.is_settled else None
     )
     centre = float(np.median(job.model.endog)) if response.is_least_squares else 0.0
-    sums = job.rows.total(partial(_measure, pooling, unions, job.possible_times, centre))
+    sums = job.rows.total(partial(_measure, pooling, unions, job.census, centre))
     cells, (errors, time) = pooling.cells(sums), job.errors(sums)
     ruler = local_smoother(smooth, cells.ruler(), exact=False)[0]
     shape = _limits(response, sample.y), job.rows_per_place(sample.points)
@@ -80,7 +81,7 @@ def fit_smooth(job: Job) -> tuple[Estimation, Carried]:
         )
         selection = choose(fit_to(some), smooth.options, job.assumed(errors, groups))
     fit, ruler = fit_to(nodes).with_window(selection.window), ruler.but(window=selection.window)
-    residuals = _residuals(Inference(fit, errors), likelihood, cells, nodes, ruler)
+    residuals = _residuals(Inference(fit, errors), likelihood, cells, nodes, ruler, time)
     fit, sums = _with_totals(job, fit, residuals, cells.labels[nodes.cells])
     given, note = (
         _clustered(fit, errors, residuals.curve, sums) if residuals.curve else (None, None)
@@ -99,7 +100,7 @@ def fit_smooth(job: Job) -> tuple[Estimation, Carried]:
 
 
 def _measure(
-    pooling: Pooling, unions: Unions | None, times: list[Ticks], centre: float, chunk: Chunk
+    pooling: Pooling, unions: Unions | None, census: Census, centre: float, chunk: Chunk
 ) -> Sums:
     y, weights = chunk.y, chunk.weights
     if chunk.offset is not None:
@@ -107,7 +108,7 @@ def _measure(
         exposure = np.exp(chunk.offset)
         y, weights = y / exposure, exposure if weights is None else weights * exposure
     columns = [y - centre], weights, chunk.counts
-    sums = Sums(pooling.measure(chunk.points, *columns) | count_times(times, chunk))
+    sums = Sums(pooling.measure(chunk.points, *columns) | census.measure(chunk))
     if unions is not None:
         sums["unions"] = unions.measure(chunk.points, chunk.first_way, *columns)
     return sums
@@ -131,12 +132,15 @@ class _Residuals:
     gap, curve : ndarray, Curve
         With clusters: by how much the fit exceeds the corrected one in each cell, and knots
         between which its weights are nearly linear.
+    blocks : (int, ndarray), optional
+        The column of time and the starts of its blocks, where those serve as clusters.
     """
 
     likelihood: Likelihood
     fitted: Planes
     gap: Any = None
     curve: Curve | None = None
+    blocks: tuple[int, Array] | None = None
 
     def __call__(self, chunk: Chunk) -> Sums:
         labels = self.fitted.grid.labels(chunk.points)
@@ -145,6 +149,10 @@ class _Residuals:
         sums = self.likelihood.measure(chunk, terms, scores)
         if chunk.weights is not None:
             sums["heavy"] = scores.heaviness(labels, self.fitted.grid.size)
+        if self.blocks is not None:
+            axis, starts = self.blocks
+            way = np.arange(len(starts), dtype=np.uint64), locate(starts, chunk.points.x[:, axis])
+            chunk = chunk._replace(clusters=(way,))
         if self.curve is not None:
             gap = self.gap.take(labels) * (
                 1.0 if scores.information is None else scores.information
@@ -162,22 +170,28 @@ def _basis(curve: Curve, at: Points) -> Any:
 
 
 def _residuals(
-    inference: Inference, likelihood: Likelihood, cells: Cells, nodes: Nodes, ruler: Smoother
+    inference: Inference,
+    likelihood: Likelihood,
+    cells: Cells,
+    nodes: Nodes,
+    ruler: Smoother,
+    time: Ticks | None,
 ) -> _Residuals:
     # Along a line it is quick to fit at every node, and not to interpolate.
     fitted = inference.fit.predict(nodes.points if ruler.on_line else None)
-    if inference.errors.cov_type != "cluster":
+    blocks, x, codes = None, ruler.points.x, ruler.points.codes
+    if time is not None and x.shape[1] > 1:
+        # Cells hide how the other predictors move with the errors, which blocks of time show.
+        count = int(min(inference.fit.nobs**0.5, sizes.SMALL_ROWS))
+        blocks = time.axis, np.unique(np.quantile(x[:, time.axis], np.arange(count) / count))
+    elif inference.errors.cov_type != "cluster":
         return _Residuals(likelihood, cells.planes(nodes, fitted))
-    gap = (
-        np.nan_to_num(fitted - inference.residuals.raw.fitted)
-        / np.bincount(nodes.cells)[nodes.cells]
-    )
+    gap = np.nan_to_num(fitted - inference.residuals.raw.fitted)
+    gap /= np.bincount(nodes.cells)[nodes.cells]
     gaps = np.bincount(cells.labels[nodes.cells], gap, cells.pooling.grid.size)
-    term = Term(
-        "", tuple(range(ruler.points.x.shape[1])), tuple(range(ruler.points.codes.shape[1]))
-    )
+    term = Term("", tuple(range(x.shape[1])), tuple(range(codes.shape[1])))
     curve = Curve(term, 0, ruler).with_window(ruler.window, sizes.SCORE_KNOTS).portable()
-    return _Residuals(likelihood, cells.planes(nodes, fitted), gaps, curve)
+    return _Residuals(likelihood, cells.planes(nodes, fitted), gaps, curve, blocks)
 
 
 def _with_totals(job: Job, fit: Fit, residuals: _Residuals, labels: Array) -> tuple[Fit, Sums]:
@@ -218,7 +232,10 @@ def _clustered(fit: Fit, errors: ErrorModel, curve: Curve, sums: Sums) -> tuple[
     v = Inference(fit, replace(errors, cov_type="HC0")).covariance.v
     excess = [each - sums["meat"] for each in meat.matrices]
     parts = {"basis": basis, "inverse": inverse, "excess": excess, "mass": meat.mass}
-    return _Projected(v, meat.df, **parts), meat.note
+    if errors.cov_type == "cluster":
+        return _Projected(v, meat.df, **parts), meat.note
+    note = f"Standard errors allow for serial dependence in the order of {errors.time}."
+    return _Projected(v, meat.df, least=Inference(fit, errors).covariance, **parts), note
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -234,12 +251,15 @@ class _Projected(Covariance):
         variance takes the greatest.
     mass : ndarray or None
         The clusters' weights at the knots, if they are few.
+    least : Covariance, optional
+        Another covariance, below whose variances none falls.
     """
 
     basis: Any
     inverse: Array
     excess: Sequence[Array]
     mass: Array | None
+    least: Covariance | None = None
 
     @property
     def smooth(self) -> None:
@@ -260,12 +280,16 @@ class _Projected(Covariance):
         for block in smoother.rows(at or smoother.points, deriv) if len(df) else ():
             some, rows = block.points, block.sparse(smoother.nobs)
             variance[some], df[some], _ = self._with_excess(variance[some], rows)
+        if self.least is not None:
+            np.fmax(variance, self.least.by_rows(smoother, at, y, deriv).variance, out=variance)
         return found
 
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""
         cov = super().of(rows)[0]
         variances, df, knots = self._with_excess(np.diag(cov), rows)
+        if self.least is not None:
+            variances = np.fmax(variances, np.diag(self.least.of(rows)[0]))
         return rescaled(cov + knots @ self.excess[0] @ knots.T, variances), df.clip(max=self.df)
 
     def of_design(self, design: Any) -> Array:

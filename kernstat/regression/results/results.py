@@ -373,8 +373,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
 
     def _without_rows(self) -> Stored:
         estimation = self._estimation
-        whole = estimation.summed and not estimation.on_knots
-        terms = [] if whole else [each.term for each in estimation.specification.smooths]
+        terms = [each.term for each in estimation.specification.smooths]
         state = compact_state(self, estimation, terms, self._pictures, estimation.loss.link)
         return rebuild_own(
             CompactResults, state | {"labels": self._labels, "plain_f": self._plain_f}

@@ -14,7 +14,6 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting, completed, with_absorbed
-from kernstat.exceptions import unsupported
 from kernstat.inference.contrasts import contrast
 from kernstat.inference.grid import default_grid, grid_over
 from kernstat.inference.pointwise import t_quantile
@@ -37,8 +36,6 @@ def section_of(estimation: Estimation, term: Any = None, deriv: Any = 0, **whole
         return Section(estimation, deriv)
     given = {name: value for name, value in whole.items() if value is not None}
     reject_unknown(given, ["deriv", "versus"], "keyword beside term:")
-    if estimation.summed and not estimation.on_knots:
-        unsupported("term=, for a lone smooth,", "Leave term out")
     return TermSection(estimation, deriv, estimation.specification.find(term))
 
 
@@ -292,6 +289,8 @@ class TermSection(Section):
         """The term's rows in the fit's order; under a period, within one turn."""
         points, turn, rows = self.data.points, self.turn, self.estimation.order.rows
         points = points if rows is None else points[rows]
+        if not self.estimation.on_knots:
+            points = self.smooth.term.inner(self.estimation.fit.base.points)
         if turn is None:
             return points
         share = share_of_turn(points.x - turn[0], turn[1] - turn[0])

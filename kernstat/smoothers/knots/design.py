@@ -104,6 +104,11 @@ class Design:
         """X'WX."""
         return gram(self.x, self.weights)
 
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each column of X."""
+        return np.full(self.nobs, 1 / self.nobs) @ self.x
+
     @property
     def nobs(self) -> int:
         """The number of rows."""

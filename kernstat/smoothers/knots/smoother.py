@@ -83,7 +83,7 @@ class AdditiveSmoother(Smoother):
         """Return the smoother with a change to each smooth."""
         return self.but(curves=tuple(replace(c, local=change(c.local)) for c in self.curves))
 
-    def for_derivative(self, deriv: Deriv) -> Self:
+    def for_derivative(self, deriv: Deriv, counts: Array | None = None) -> Self:
         """Return the smoother that estimates a derivative."""
         return self.termwise(lambda local: local.for_derivative(deriv)) if deriv.order else self
 
@@ -153,11 +153,6 @@ class AdditiveSmoother(Smoother):
         mapped = self.solver @ self.design.gram
         return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
 
-    @cached_property
-    def means(self) -> Array:
-        """The mean of each column of X."""
-        return np.full(self.nobs, 1 / self.nobs) @ self.layout.x
-
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
@@ -181,7 +176,7 @@ class AdditiveSmoother(Smoother):
             elif not deriv.order or (deriv.order, deriv.axis) == (1, term.by_number):
                 found[columns] = self.solver[columns]
         if not deriv.order:
-            found[layout.one] = -self.means @ found
+            found[layout.one] = -self.design.means @ found
         return found
 
     def mapped(self, deriv: Deriv, meats: Sequence[Array]) -> list[Array]:
