@@ -106,7 +106,7 @@ class Trend(NamedTuple):
     def _dates(self, rows: Array | slice = slice(None)) -> Partition:
         times = self.times[rows]
         if (times[1:] < times[:-1]).any():
-            return Partition.by_key(times * 1.0)
+            return Partition.ties([times * 1.0])
         return Partition(np.flatnonzero(np.diff(times, prepend=-1)), len(times))
 
     def is_dated(self) -> bool:

@@ -12,8 +12,8 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import LinearFit
-from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.pilots import neighbourhood, variance_cells
 
 
 def has_point_mass(y: Array) -> bool:

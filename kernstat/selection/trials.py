@@ -12,7 +12,7 @@ from kernstat.common.lazy import cached_property
 from kernstat.inference.correction import corrected
 from kernstat.inference.variance import design_effect, has_point_mass
 from kernstat.smoothers.fit import CellFit, LinearFit
-from kernstat.smoothers.neighbourhood import local_mean
+from kernstat.smoothers.pilots import local_mean
 from kernstat.smoothers.windows import Smooth
 
 

@@ -39,11 +39,6 @@ class Partition:
         return cls(distinct(np.searchsorted(ranked, marks)), len(ranked))
 
     @classmethod
-    def by_key(cls, key: Array) -> Partition:
-        """Join the rows that share a key."""
-        return cls.ties([key])
-
-    @classmethod
     def grid(cls, points: Points, sides: Array) -> Partition:
         """Cut the rows by a regular grid that mixes no levels."""
         return cls.ties([*points.codes.T, *np.floor(points.x / sides).T])
@@ -83,7 +78,7 @@ class Partition:
         """Return the unions of these cells that `outer`, a partition of them, makes."""
         if len(self.starts) == self.nobs and self.order is None:
             return outer
-        return Partition.by_key(self.repeat(outer.repeat(np.arange(len(outer), dtype=float))))
+        return Partition.ties([self.repeat(outer.repeat(np.arange(len(outer), dtype=float)))])
 
     def joined(self, counts: Array, count: int) -> Partition:
         """Join consecutive cells into about `count` that hold equal sums of the rows' `counts`."""

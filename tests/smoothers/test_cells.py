@@ -20,7 +20,7 @@ def test_moments_are_the_weighted_means_and_sums_of_products(n):
     x, y, w, rng = rows(n, 2)
     label = rng.integers(7, size=n)
     table = np.column_stack([x + 1e6, y])
-    moments = Moments.of(list(table.T), w, Partition.by_key(label * 1.0))
+    moments = Moments.of(list(table.T), w, Partition.ties([label * 1.0]))
     for j in range(7):
         own = label == j
         assert_allclose(moments.mean[j], np.average(table[own], 0, w[own]), rtol=1e-12)
@@ -33,10 +33,10 @@ def test_moments_add_across_any_split_of_the_rows():
     label, part = np.floor(np.minimum(x[:, 0], 4)), rng.integers(3, size=2000)
 
     def of(own):
-        return Moments.of([x[own, 0], y[own]], w[own], Partition.by_key(label[own]))
+        return Moments.of([x[own, 0], y[own]], w[own], Partition.ties([label[own]]))
 
     pieces = Moments(*map(np.concatenate, zip(*(of(part == j) for j in range(3)), strict=True)))
-    merged = pieces.merged(Partition.by_key(np.tile(np.arange(5.0), 3)))
+    merged = pieces.merged(Partition.ties([np.tile(np.arange(5.0), 3)]))
     for found, whole in zip(merged, of(slice(None)), strict=True):
         assert_allclose(found, whole, rtol=1e-11)
 

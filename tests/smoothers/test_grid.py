@@ -36,6 +36,6 @@ def test_sums_of_parts_add_up_to_the_moments_of_the_rows(predictors):
     cells, found = grid.moments(sum(grid.sums(labels[p], x[p], [y[p]], weights[p]) for p in parts))
     assert_array_equal(cells, np.unique(labels))
     for own, wanted in zip(
-        found, Moments.of([*x.T, y], weights, Partition.by_key(labels * 1.0)), strict=True
+        found, Moments.of([*x.T, y], weights, Partition.ties([labels * 1.0])), strict=True
     ):
         assert_allclose(own, wanted, rtol=1e-7, atol=1e-7)

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.common.validation import unknown
-from kernstat.common.vocabulary import ADVICE
+from kernstat.common.validation import ADVICE, unknown
 from kernstat.data.formula.expressions import Expression, builtin_names, expression
 from kernstat.data.formula.syntax import Formula
 from kernstat.data.values.columns import Column, Table

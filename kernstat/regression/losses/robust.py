@@ -18,7 +18,7 @@ from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.criteria import Criteria
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.kernels import KERNELS
-from kernstat.smoothers.neighbourhood import neighbourhood, variance_cells
+from kernstat.smoothers.pilots import neighbourhood, variance_cells
 
 # A rejected row keeps this weight, so that a window of rejected rows still has a solution.
 FLOOR = 1e-14

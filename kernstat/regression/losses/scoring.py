@@ -17,8 +17,6 @@ CONVERGED = 1e-15
 # A step at whose end the likelihood falls by this share of its rise at the start is bisected,
 # until the slope is less than that either way.
 OVERSHOOT = 0.5
-# Scoring costs about so many passes of least squares.
-PASSES = 20
 
 
 def solve_windows(
@@ -36,7 +34,7 @@ def solve_windows(
     """
     problem, (at, place) = windows.problem, at.distinct()
     radius, table = problem.radii(at), np.full((3, len(at)), np.nan)
-    if response.form and problem.uses_scan(len(at), PASSES):
+    if response.form and problem.uses_scan(len(at)):
         scanner = load("kernstat.regression.losses.compiled").scanner
         columns = np.array([y, np.zeros(len(y)) if offset is None else offset])
         start = float(response.start(y) - columns[1].mean())

@@ -28,7 +28,7 @@ class Nodes(NamedTuple):
 
     def time_blocks(self, axis: int, count: int) -> Array:
         """Return each node's time: its value, or one of `count` equal blocks if those are many."""
-        times = Partition.by_key(self.points.x[:, axis] * 1.0)
+        times = Partition.ties([self.points.x[:, axis] * 1.0])
         times = times if len(times) <= count else times.joined(self.within.counts, count)
         return times.repeat(np.arange(len(times)))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk, Points, effective_count
+from kernstat.common.columns import sparse_rows
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.covariance import Covariance, Spread, rescaled
@@ -33,7 +34,7 @@ from kernstat.selection.select import Selection
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.grid import locate
-from kernstat.smoothers.knots.design import gram, quadratic, sparse_rows
+from kernstat.smoothers.knots.design import gram, quadratic
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.pilots import pilot
 

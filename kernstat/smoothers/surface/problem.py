@@ -215,13 +215,13 @@ class Problem:
         shares = np.minimum(widths / (5 * self.geometry.scales), 1)
         return max(float(shares[self.geometry.measured].prod()), 1e-6)
 
-    def uses_scan(self, points: int, passes: float = 1.0) -> bool:
-        """Return whether some passes over so many points are for the compiled scan.
+    def uses_scan(self, points: int) -> bool:
+        """Return whether a pass over so many points is for the compiled scan.
 
         A fit makes many small passes, so each counts as at least one over all the rows.
         """
         rows = max(self.nobs, len(self.tree.points))
-        return points > 0 and SCAN.suits(passes * max(points, rows) * rows)
+        return points > 0 and SCAN.suits(max(points, rows) * rows)
 
     def radii(self, at: Points) -> Array:
         """Return the radius at each point before any growth, or refuse too long a pass."""
