@@ -19,9 +19,9 @@ LAYERS = [
 HIDDEN_FROM_REPORT = {"inference", "selection"}
 # The packages that may not ask which subclass of a protocol they hold.
 PROTOCOLS = {
-    "Fit": ("inference", "regression.results", "report"),
-    "Smoother": ("inference", "regression.results", "report"),
-    "Window": ("regression.results", "report"),
+    "Fit": ("inference", "regression.results", "regression.plots", "report"),
+    "Smoother": ("inference", "regression.results", "regression.plots", "report"),
+    "Window": ("regression.results", "regression.plots", "report"),
 }
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 

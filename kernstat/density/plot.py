@@ -9,8 +9,8 @@ import numpy as np
 from kernstat.common.arrays import Array, order_statistics
 from kernstat.density.prediction import Level
 from kernstat.report import wording
-from kernstat.report.places import along
-from kernstat.report.plots.figures import (
+from kernstat.report.figures import (
+    MAX_GROUPS,
     add_legend,
     axis_values,
     bulk_range,
@@ -20,8 +20,8 @@ from kernstat.report.plots.figures import (
     rug,
     sample,
 )
-from kernstat.report.plots.panels import MAX_GROUPS
-from kernstat.report.text import percent
+from kernstat.report.places import along
+from kernstat.report.wording import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

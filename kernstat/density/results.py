@@ -25,7 +25,7 @@ from kernstat.inference.grid import trimmed_range
 from kernstat.regression.results.band import with_predictors
 from kernstat.regression.results.bandwidth import shown_widths
 from kernstat.regression.results.query import Query
-from kernstat.report.summaries.tables import Summary
+from kernstat.report.tables import Summary
 from kernstat.smoothers.kernels import get_kernel
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import group_rows

@@ -10,8 +10,8 @@ from kernstat.common.arrays import order_statistics
 from kernstat.density.prediction import Level
 from kernstat.report import wording
 from kernstat.report.places import along
-from kernstat.report.summaries.tables import Summary, Table
-from kernstat.report.text import number, percent
+from kernstat.report.tables import Summary, Table
+from kernstat.report.wording import number, percent
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 SIDES = (("lower", "above"), ("upper", "below"))

@@ -12,7 +12,7 @@ from kernstat.data import Numeric
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import Jump
 from kernstat.discontinuity.sample import Sample
-from kernstat.report.plots.figures import (
+from kernstat.report.figures import (
     GREY,
     add_legend,
     axis_values,

@@ -32,7 +32,7 @@ from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.parameters import ParameterResults
-from kernstat.report.summaries.tables import Summary
+from kernstat.report.tables import Summary
 from kernstat.storage import Stored
 from kernstat.storage.trust import rebuild_own
 

@@ -8,7 +8,7 @@ from kernstat import tuning
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import KINDS, Estimate, Jump
 from kernstat.discontinuity.variance import MOST_GROUPS, ways_of
-from kernstat.report.summaries.tables import Summary, Table, effects_table
+from kernstat.report.tables import Summary, Table, effects_table
 from kernstat.report.wording import counted, value_texts, width_text
 
 UNBOUNDED = (

@@ -80,11 +80,6 @@ class Inference:
         return self.fit.for_intervals(corrected(self.fit.working.smoother))
 
     @cached_property
-    def bands(self) -> dict:
-        """The bands that were last asked for."""
-        return {}
-
-    @cached_property
     def covariance(self) -> Covariance:
         """The covariance of the errors."""
         found = self.given or self.residuals.covariance()

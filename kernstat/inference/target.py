@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,15 +38,6 @@ class Target:
         if self.versus is None:
             return []
         return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
-
-    def digest(self) -> bytes:
-        """Return what tells this target from any other."""
-        digest = hashlib.sha256(repr(self.deriv).encode())
-        for side in filter(None, (self.at, self.versus)):
-            absorbed = () if side.absorbed is None else side.absorbed
-            for part in map(np.asarray, (side.x, side.codes, side.linear, absorbed)):
-                digest.update(repr((part.shape, part.dtype)).encode() + part.tobytes())
-        return digest.digest()
 
     def rows(self, smoother: Smoother, slopes: Array | None = None) -> Any:
         """Return l at each point, as a sparse array. Two rows of `slopes` multiply the sides."""

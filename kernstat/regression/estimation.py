@@ -16,13 +16,12 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.grid import default_grid
 from kernstat.inference.pointwise import Inference
 from kernstat.regression.additive_windows import choose_windows
-from kernstat.regression.losses.base import Loss
+from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
 from kernstat.regression.results.query import Query
 from kernstat.regression.smoothness import choose, warned
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, RowTerms, refitted
-from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.base import Deriv, Smoother

@@ -11,8 +11,8 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.data.numeric import from_days
 from kernstat.exceptions import SparseDataWarning, warn
+from kernstat.regression.plots.panels import Look
 from kernstat.regression.presets import LocalGLM, LocalPolynomial
-from kernstat.report.plots.panels import Look
 
 # A group with fewer rows or values than these may be too small for the options given.
 _FEW_ROWS, _FEW_VALUES = 20, 8

@@ -1,1 +1,1 @@
-"""Summaries and plots of the results that are handed to them."""
+"""What the summaries and plots of every model are made of."""

@@ -1,6 +1,10 @@
-"""The words and values that describe a fit, in the user's terms."""
+"""Numbers and words as they are printed, and text made safe for each format."""
 
 from __future__ import annotations
+
+import html
+import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,8 +12,66 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
-from kernstat.report.text import number
-from kernstat.report.views import CurveView
+
+_NUMBER = re.compile(r"-?(\d[\d,]*\.?\d*(e[-+]\d+)?%?|inf)")
+_LATEX = str.maketrans(
+    {
+        **{char: "\\" + char for char in "&%$#_{}"},
+        # After a line break, LaTeX would read these as its options.
+        **{char: "{" + char + "}" for char in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\`{}",
+    }
+)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Return a number with at least `digits` significant digits, in any units."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value + 0.0:g}"
+    magnitude = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    if not -4 <= magnitude < max(digits, 8):
+        return f"{value:.{digits - 1}e}"
+    return f"{value:.{max(digits - 1 - magnitude, 0)}f}"
+
+
+def fixed(value: float, decimals: int = 3) -> str:
+    """Return a number without units, such as a statistic, to a fixed number of decimals."""
+    return f"{value:z.{decimals}f}" if abs(value) < 1e8 else number(value)
+
+
+def percent(share: float) -> str:
+    """Return a share as a percentage, such as "95%"."""
+    return f"{100 * share:.10g}%"
+
+
+def one_line(text: object) -> str:
+    """Return text without line breaks or other control characters."""
+    return re.sub(r"[\x00-\x1f\x7f]", " ", str(text))
+
+
+def for_html(text: str) -> str:
+    """Return text that neither a browser nor a notebook's MathJax will interpret."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def for_latex(text: str) -> str:
+    """Return text that LaTeX prints as it is; numbers get a true minus sign."""
+    escaped = text.translate(_LATEX)
+    return escaped.replace("-", "$-$") if _NUMBER.fullmatch(text) else escaped.replace("--", "-{}-")
+
+
+def for_csv(text: str) -> str:
+    """Return text that a spreadsheet will not run as a formula."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" + text if risky else text
+
 
 _SELECTORS = {
     "auto": "auto",
@@ -72,30 +134,6 @@ def held_text(data: Dataset, others: bool, at: Setting | None = None) -> str:
     parts += ["absorbed factors at their commonest level"] if unset else []
     parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
-
-
-def held_caption(view: CurveView, varied: int) -> str:
-    """Return that for a plot in which so many predictors vary."""
-    data, at = view.data, view.at
-    free = sum(variable not in at.values for variable in data.numeric)
-    parts = [f"at {at}"] if at.given else []
-    # The other terms cancel in a difference.
-    rest = data.part((*data.numeric, *data.factors)) if view.versus.given else data
-    text = ", ".join(filter(None, [*parts, held_text(rest, free > varied, at)]))
-    return text[:1].upper() + text[1:]
-
-
-def estimate_name(view: CurveView) -> str:
-    """Return the name of the response, of its derivative, or of a difference in either."""
-    name = str(view.data.response)
-    if view.order:
-        variable = view.data.numeric[view.axis]
-        power = ["", "²", "³", "⁴", "⁵"][view.order - 1]
-        unit = f" (per day{power})" if variable.is_time else ""
-        name = f"d{power} {name} / d {variable.name}{power}{unit}"
-    if view.versus.given:
-        name += f" vs. {view.versus}" + " (link scale)" * view.linked
-    return name
 
 
 def limit_names(alpha: float) -> list[str]:

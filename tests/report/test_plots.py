@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import kernstat as ks
-from kernstat.report.plots import figures
+from kernstat.report import figures
 
 plt.switch_backend("Agg")
 

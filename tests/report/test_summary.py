@@ -16,8 +16,8 @@ from statsmodels.iolib.summary2 import summary_col
 
 import kernstat as ks
 from kernstat.regression.results.summary import span_text
-from kernstat.report.summaries.tables import Summary, Table
-from kernstat.report.text import number
+from kernstat.report.tables import Summary, Table
+from kernstat.report.wording import number
 
 pytestmark = pytest.mark.filterwarnings("error::kernstat.SparseDataWarning")
 

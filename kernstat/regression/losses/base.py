@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response, as_family
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.scales import Affine, Place, Proportion, Scale
-from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations, Pairs, ResidualView
+from kernstat.report.tables import Pairs
+from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
@@ -35,8 +35,6 @@ class Particulars:
         The lines after the model's name.
     notes : sequence of str
         Further notes.
-    scale : str
-        The scale of the effects and the tests, if it is not the response's.
     subject, variance, weights : str
         What is estimated, what σ² is called, and what the weights stand for.
     known : str
@@ -46,11 +44,31 @@ class Particulars:
     statistics: Pairs
     settings: Pairs = ()
     notes: Sequence[str] = ()
-    scale: str = ""
     subject: str = "mean"
     variance: str = "variance"
     weights: str = "precisions, as in WLS"
     known: str = "a dispersion of {:g}"
+
+
+class Observations(NamedTuple):
+    """The rows as they are drawn beside a curve that holds other terms fixed."""
+
+    # None if they have no place on the vertical axis.
+    values: Array | None
+    # How they were adjusted.
+    caption: str = ""
+    # Whether they are residuals, to which the curve is still to be added.
+    about_curve: bool = False
+    # What each counts for in the mean of a bin.
+    weights: Array | None = None
+    # Whether the response is 0 or 1.
+    binary: bool = False
+    # Whether one alone is worth drawing, and not only the mean of a bin.
+    singly: bool = True
+    # The link and its inverse, if they are on its scale and the curve is not.
+    link: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None
+    # What bins take the means of, if not of these.
+    in_bins: Any = None
 
 
 class Knots(Protocol):
@@ -197,11 +215,9 @@ class Loss:
         """Return the residuals by which the rows pull on the fit, whose variance is the scale."""
         return self.residuals(fit)[1]
 
-    def diagnostics(
-        self, view: ResidualView, fit: Fit, errors: ErrorModel, scale: float
-    ) -> ResidualView:
-        """Return what `plot_diagnostics` shows, given the view of the `residuals`."""
-        return view
+    def quantile_residuals(self, fit: Fit, errors: ErrorModel, scale: float) -> Array | None:
+        """Return residuals that are standard normal if a family is right; None without one."""
+        return None
 
     def observations(self, fit: Fit) -> Observations:
         """Return the response, less the effect of the terms that a curve holds fixed."""

@@ -17,11 +17,16 @@ from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import FAMILY_NAMES, Response, as_family, is_overdispersed
 from kernstat.regression.identify import check_separation
-from kernstat.regression.losses.base import Loss, Particulars, is_binary, working_residuals
+from kernstat.regression.losses.base import (
+    Loss,
+    Observations,
+    Particulars,
+    is_binary,
+    working_residuals,
+)
 from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.regression.losses.scales import Affine, InverseLink, Place, Scale
-from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations, ResidualView
+from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit
 
@@ -145,7 +150,6 @@ class FamilyLoss(Loss):
             ],
             settings=settings,
             notes=list(self._dispersion_notes(fit, errors)),
-            scale="link" if self.link else "",
             variance="dispersion",
             weights="numbers of trials" if response.name == "Binomial" else Particulars.weights,
         )
@@ -178,26 +182,30 @@ class FamilyLoss(Loss):
         """Return the signed root of each row's deviance."""
         return _signed_root(fit, self.response.deviance)
 
-    def diagnostics(
-        self, view: ResidualView, fit: Fit, errors: ErrorModel, scale: float
-    ) -> ResidualView:
-        """Return the view of residuals that are standard normal if the family is right."""
-        if self.response.is_least_squares:
-            return view
-        weights, line = fit.base.weights, view.sigma_line
+    def quantile_residuals(self, fit: Fit, errors: ErrorModel, scale: float) -> Array | None:
+        """Return Dunn and Smyth's residuals: the normal quantile of each row in its distribution.
+
+        Counts and proportions are numbers of events over their weight, and are spread at random
+        over the jump of the distribution function. `scale` is the dispersion of the other families.
+        """
+        response, y = self.response, fit.y
+        if response.is_least_squares:
+            return None
         # A sampling weight says nothing of a row's distribution.
-        trials = 1.0 if weights is None or errors.sampled else weights
-        resid = _quantile_residuals(self.response, fit.y, fit.fitted, trials, scale)
-        return replace(
-            view,
-            name="Quantile residual",
-            resid=resid,
-            standardised=resid,
-            sigma=np.ones(len(resid)),
-            sigma_line=line and (line[0], np.ones(len(line[0]))),
-            sigma_name="Standard deviation under the family",
-            calibration=(fit.fitted, fit.y, weights) if self.response.name == "Binomial" else None,
-        )
+        weights = 1.0 if fit.base.weights is None or errors.sampled else fit.base.weights
+        scale = max(scale, 1e-300) if np.isfinite(scale) else 1.0
+        if response.name == "Gaussian":
+            return (y - fit.fitted) * np.sqrt(weights / scale)
+        law = _distribution(response, np.maximum(fit.fitted, 1e-100), weights, scale)
+        if response.known_scale:
+            events = np.rint(y * weights)
+            jump, share = law.pmf(events), np.random.default_rng(0).uniform(size=len(y))
+            below, above = law.cdf(events - 1) + share * jump, law.sf(events) + (1 - share) * jump
+        else:
+            below, above = law.cdf(y), law.sf(y)
+        # The smaller tail keeps its digits.
+        size = special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
+        return np.where(below < above, size, -size)
 
     def observations(self, fit: Fit) -> Observations:
         """Return the response if nothing is held fixed, and else the working residuals."""
@@ -234,29 +242,6 @@ def _overdispersion(fit: LikelihoodFit) -> float:
         return float(weights @ ((y + size) * logs) - gammas - trace * logs.mean() / 2)
 
     return float(np.exp(minimize_scalar(cost, bounds=(-12, 6), method="bounded").x))
-
-
-def _quantile_residuals(
-    response: Response, y: Array, mean: Array, weights: Array | float, scale: float
-) -> Array:
-    """Return Dunn and Smyth's residuals: the normal quantile of each row in its distribution.
-
-    Counts and proportions are numbers of events over their weight, and are spread at random over
-    the jump of the distribution function. `scale` is the dispersion of the other families.
-    """
-    scale = max(scale, 1e-300) if np.isfinite(scale) else 1.0
-    if response.name == "Gaussian":
-        return (y - mean) * np.sqrt(weights / scale)
-    law = _distribution(response, np.maximum(mean, 1e-100), weights, scale)
-    if response.known_scale:
-        events = np.rint(y * weights)
-        jump, share = law.pmf(events), np.random.default_rng(0).uniform(size=len(y))
-        below, above = law.cdf(events - 1) + share * jump, law.sf(events) + (1 - share) * jump
-    else:
-        below, above = law.cdf(y), law.sf(y)
-    # The smaller tail keeps its digits.
-    size = special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
-    return np.where(below < above, size, -size)
 
 
 def _distribution(response: Response, mean: Array, weights: Array | float, scale: float) -> Any:

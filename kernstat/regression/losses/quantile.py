@@ -16,11 +16,16 @@ from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response
 from kernstat.regression.losses.additive import AdditiveFit
-from kernstat.regression.losses.base import Knots, Loss, Particulars, working_residuals
+from kernstat.regression.losses.base import (
+    Knots,
+    Loss,
+    Observations,
+    Particulars,
+    working_residuals,
+)
 from kernstat.regression.losses.check import CheckLoss, check, local_quantiles, spread_of
 from kernstat.regression.losses.scales import Affine, Clipped, Place, Scale
-from kernstat.report.text import fixed, number
-from kernstat.report.views import Observations
+from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.criteria import Criteria
 from kernstat.smoothers.fit import Fit, LinearFit

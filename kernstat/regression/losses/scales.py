@@ -14,7 +14,7 @@ from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
 from kernstat.inference.family import Response
 from kernstat.inference.observations import family_quantile, score_limits
-from kernstat.inference.pointwise import t_quantile
+from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
 
 
@@ -55,6 +55,20 @@ class Scale:
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits of its interval."""
         return estimate - critical * se, estimate + critical * se
+
+    def columns(self, estimates: Pointwise, alpha: float) -> dict[str, Array]:
+        """Return the fit with its pointwise interval, and the centre of that."""
+        fit, centre = estimates
+        se = np.sqrt(centre.variance)
+        lower, upper = self.limits(centre.value, se, t_quantile(centre.df, alpha))
+        return {
+            "mean": self.value(fit.value),
+            "mean_se": self.error(fit.value, np.sqrt(fit.variance)),
+            "mean_ci_lower": lower,
+            "mean_ci_upper": upper,
+            "corrected": self.value(centre.value),
+            "corrected_se": self.error(centre.value, se),
+        }
 
     def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
         """Return the variance of a new observation, where `noise` is that at a weight of 1."""

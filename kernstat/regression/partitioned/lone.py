@@ -20,7 +20,7 @@ from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.sandwich import cluster_df
 from kernstat.regression.estimation import Estimation, Summed
-from kernstat.regression.losses.base import is_binary
+from kernstat.regression.losses.base import Observations, is_binary
 from kernstat.regression.partitioned.cells import Cells, Nodes, Planes, Pooling, Unions
 from kernstat.regression.partitioned.dependence import cluster_meat, measure_clusters
 from kernstat.regression.partitioned.job import Census, Job
@@ -29,7 +29,6 @@ from kernstat.regression.results.partitioned import Carried
 from kernstat.regression.smoothness import choose
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import RowTerms, local_smoother
-from kernstat.report.views import Observations
 from kernstat.selection.select import Selection
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit

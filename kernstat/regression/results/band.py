@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,7 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import check_alpha, choice
 from kernstat.data import Dataset
-from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
-from kernstat.inference.pointwise import Inference
+from kernstat.inference.bands import Bootstrap, simultaneous_band
 from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Scale
@@ -21,8 +19,6 @@ from kernstat.regression.results.query import Query
 from kernstat.smoothers.base import Deriv
 
 COLUMNS = ("mean", "corrected", "lower", "upper")
-# Enough for every panel of a figure.
-KEPT_BANDS = 32
 
 
 def paired(first: Query, second: Query) -> tuple[Query, Points]:
@@ -74,27 +70,15 @@ def band_table(
     """Return a band on the rows of a query."""
     if not query.at:
         raise ValueError("A band needs at least one complete row in exog, and in any versus.")
-    band = _kept_band(estimation.inference, Target(query.at, deriv, versus), alpha, bootstrap)
+    band = simultaneous_band(
+        estimation.inference, Target(query.at, deriv, versus), alpha, bootstrap
+    )
     query.warn_if_sparse(estimation.fit.base, band.mean, gaps=False)
     limits = scale.limits(band.centre, band.se, band.critical)
     values = [scale.value(band.mean), scale.value(band.centre), *limits]
     table = with_predictors(estimation.data, query, dict(zip(COLUMNS, values, strict=True)))
     table.attrs.update(critical_value=band.critical, alpha=alpha)
     return table
-
-
-def _kept_band(
-    inference: Inference, target: Target, alpha: float, bootstrap: Bootstrap | None
-) -> Band:
-    """Return a copy of a band, which is computed once unless it is random."""
-    if bootstrap is not None:
-        return simultaneous_band(inference, target, alpha, bootstrap)
-    key, kept = (target.digest(), alpha), inference.bands
-    band = kept.pop(key, None) or simultaneous_band(inference, target, alpha, None)
-    kept[key] = band
-    for old in list(kept)[:-KEPT_BANDS]:
-        kept.pop(old, None)
-    return deepcopy(band)
 
 
 def with_predictors(data: Dataset, query: Query, columns: dict[str, Array]) -> pd.DataFrame:

@@ -16,14 +16,14 @@ from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.family import Response
 from kernstat.regression.losses.family import unpack_family
+from kernstat.regression.plots.fit import plot_panels
+from kernstat.regression.plots.panels import Look, Panel, Picture, Surface, Trace
 from kernstat.regression.results.compaction import ALPHA
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.tabulation import Grid, Tabulation
 from kernstat.regression.specification import find_term
-from kernstat.report.plots.fit import plot_panels
-from kernstat.report.plots.panels import Look, Panel, Picture, Surface, Trace
-from kernstat.report.summaries.tables import Summary
+from kernstat.report.tables import Summary
 from kernstat.storage import Stored
 
 if TYPE_CHECKING:

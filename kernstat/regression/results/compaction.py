@@ -16,9 +16,9 @@ from kernstat.data.values.plain import pack
 from kernstat.exceptions import KernstatWarning, SparseDataWarning, muted, warn
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.family import pack_family
+from kernstat.regression.plots.panels import Look, Picture, Surface
 from kernstat.regression.results.tabulation import Grid, Tabulation
-from kernstat.report.plots.figures import sample
-from kernstat.report.plots.panels import Look, Picture, Surface
+from kernstat.report.figures import sample
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.terms import Term
 

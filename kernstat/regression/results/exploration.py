@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,18 +10,15 @@ import pandas as pd
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
 from kernstat.data.setting import Setting
-from kernstat.regression.estimation import Estimation
+from kernstat.regression.plots.diagnostics import plot_diagnostics, plot_selection
+from kernstat.regression.plots.fit import plot_panels
+from kernstat.regression.plots.panels import Look, Picture, panels
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
 from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
-from kernstat.regression.results.plots import residual_view, selection_views
-from kernstat.regression.results.section import Section, section_of
+from kernstat.regression.results.section import section_of
 from kernstat.regression.results.statistics import FitStatistics
-from kernstat.report.places import columns_along
-from kernstat.report.plots.diagnostics import plot_diagnostics, plot_selection
-from kernstat.report.plots.fit import plot_panels
-from kernstat.report.plots.panels import Look, Picture, pictures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,11 +114,7 @@ class CurveResults(FitStatistics):
         -------
         matplotlib.figure.Figure
         """
-        estimation, loss = self._estimation, self._estimation.loss
-        view = residual_view(estimation, *loss.residuals(self._fit))
-        return plot_diagnostics(
-            loss.diagnostics(view, self._fit, estimation.errors, self.scale), fig
-        )
+        return plot_diagnostics(self._estimation, self.scale, fig)
 
     @cached_property
     def selection(self) -> Any:
@@ -155,7 +147,7 @@ class CurveResults(FitStatistics):
         ValueError
             If the smoothness was given, or came from a formula and not a search.
         """
-        return plot_selection(selection_views(self._estimation, term), ax)
+        return plot_selection(self._estimation, term, ax)
 
     def extremum(
         self,
@@ -255,52 +247,3 @@ class CurveResults(FitStatistics):
             Setting.read(self._data, versus, "versus"),
         )
         return panels(self._estimation, look, predictor, held, reference, deriv, term)
-
-
-def panels(
-    estimation: Estimation,
-    look: Look,
-    predictor: str | None,
-    held: Setting,
-    reference: Setting,
-    deriv: Any,
-    term: str | None,
-) -> list[Picture]:
-    """Return the panels of the whole fit, or one for each term that is asked for."""
-    model, data = estimation.specification, estimation.data
-
-    def whole(predictor: str | None) -> list[Picture]:
-        columns, wanted = columns_along(data, predictor, held), deriv
-        if len(columns) == 1 and isinstance(deriv, Integral):
-            wanted = (data.numeric[columns[0]].name, deriv)
-        return pictures(Section(estimation, wanted).view(held, reference), columns, look)
-
-    if not model.smooths:
-        raise ValueError("The model has no smooth term to plot.")
-    alone = len(model.smooths) == 1 and not (data.linear_names or data.absorbed)
-    is_whole = model.is_plain or (alone and model.smooths[0].term.by_number is None)
-    if term is None and (is_whole or predictor is not None):
-        return whole(predictor)
-    names = [each.term.name for each in model.smooths] if term is None else [term]
-    sections = [section_of(estimation, name, deriv) for name in names]
-    if term is None and reference.given:
-        sections = [each for each in sections if reference.within(each.data)] or sections
-    # Terms that share a factor split its level between them, so only their sum has meaning.
-    summed = (held.given or (reference.given and len(sections) > 1)) and term is None
-    if summed or not held.within(sections[0].data):
-        read = (v for each in sections for v in each.data.numeric if v not in held.values)
-        chosen: list[Any] = [predictor] if predictor else [*dict.fromkeys(v.name for v in read)]
-        return [picture for name in chosen or [None] for picture in whole(name)]
-    found = []
-    for section in sections:
-        view, own = section.view(held, reference), look
-        columns = columns_along(view.data, predictor, held)
-        if term is None and len(view.data.numeric) > 1:
-            # One panel for each term, and no refusal for the sake of a contour among them.
-            contour = len(columns) == 2 and not (view.data.factors or reference.given)
-            own = look._replace(band=None, bins=0) if contour else look
-            columns = columns if contour else columns[:1]
-        elif term is None and section.drawn != section.deriv:
-            own = look._replace(bins=0)
-        found += pictures(view, columns, own)
-    return found

@@ -16,7 +16,7 @@ from kernstat.inference.target import Target
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.report import places
-from kernstat.report.views import Range
+from kernstat.report.figures import Range
 
 _COUNT = 121
 

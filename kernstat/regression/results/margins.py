@@ -14,10 +14,10 @@ from kernstat.inference.effects import Effects
 from kernstat.inference.family import Response
 from kernstat.inference.margins import margins
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.results.summary import table_of_effects
 from kernstat.regression.specification import contrast_names
 from kernstat.report import wording
-from kernstat.report.summaries.tables import Summary, Table
-from kernstat.report.text import fixed, number
+from kernstat.report.tables import Summary
 
 # The last is spelt as statsmodels spells it.
 _INSTEAD = {
@@ -78,7 +78,7 @@ class Margins:
             `t` and `Pr(>|t|)` stand for `z` and `Pr(>|z|)`.
         """
         columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, self.conf_int(alpha)]
-        t = self._letter
+        t = "t" if (self._effects.df < np.inf).any() else "z"
         heads = ["dy/dx", "Std. Err.", t, f"Pr(>|{t}|)", "Conf. Int. Low", "Cont. Int. Hi."]
         return pd.DataFrame(np.column_stack(columns), self._names, heads)
 
@@ -96,31 +96,15 @@ class Margins:
             It prints as text, and has ``as_text``, ``as_html``, ``as_latex`` and ``as_csv``.
         """
         data, left_out = self._data, self._effects.left_out
-        first = data.decode(data.points[:1])
-        dated = {v.name for v in data.numeric if v.is_time}
-        dated |= {name for name in data.linear_names if first[name].dtype.kind in "mM"}
-        formats = (number, number, fixed, fixed, number, number)
-        rows = [
-            [
-                name + " (per day)" * (name in dated),
-                *(f(v) for f, v in zip(formats, row, strict=True)),
-            ]
-            for name, *row in self.summary_frame(alpha).itertuples()
-        ]
-        t = self._letter
-        heads = ["", "dy/dx", "std err", t, f"P>|{t}|", *wording.limit_names(alpha)]
+        title = "Slopes, and changes from the reference level"
         note = f"Some effects leave out {wording.counted(left_out, 'row')} far from the others."
         return Summary(
             "Marginal Effects",
             [("Dep. Variable", data.response), ("Method", "dydx"), ("At", self._at)],
             [("No. Observations", data.nobs), ("Covariance Type", self._cov_type)],
-            [Table("Slopes, and changes from the reference level", heads, rows)],
+            [table_of_effects(title, data, self._names, self._effects, alpha, "dy/dx")],
             [note] if left_out else [],
         )
-
-    @property
-    def _letter(self) -> str:
-        return "t" if (self._effects.df < np.inf).any() else "z"
 
     def __repr__(self) -> str:
         return f"<Margins of {', '.join(self._names)}, at={self._at!r}>"

@@ -14,7 +14,6 @@ from kernstat.common.validation import choice
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import as_column
 from kernstat.inference.contrasts import contrast
-from kernstat.inference.covariance import Spread
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
 from kernstat.inference.target import Target
@@ -119,27 +118,10 @@ class Prediction:
         """
         absent = np.full((2, len(self._fit.df)), np.nan)
         outer = self._limits(alpha, True) if self._observed else absent
-        mean, corrected = self._mean_columns(alpha)
-        return self._query.frame(
-            {
-                **mean,
-                **dict(zip(("obs_ci_lower", "obs_ci_upper"), outer, strict=True)),
-                **corrected,
-                "n_eff": self._fit.n_eff,
-                "extrapolated": self._query.extrapolated(self._inference.fit.base),
-            }
-        )
-
-    def _mean_columns(self, alpha: float) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Return the columns of the fit with its interval, and those of the interval's centre."""
-
-        def shown(name: str, spread: Spread) -> dict[str, Array]:
-            error = self._scale.error(spread.value, np.sqrt(spread.variance))
-            return {name: self._scale.value(spread.value), f"{name}_se": error}
-
-        lower, upper = self._limits(alpha, False)
-        limits = {"mean_ci_lower": lower, "mean_ci_upper": upper}
-        return shown("mean", self._fit) | limits, shown("corrected", self._centre)
+        columns = [*self._scale.columns(Pointwise(self._fit, self._centre), alpha).items()]
+        columns[4:4] = zip(("obs_ci_lower", "obs_ci_upper"), outer, strict=True)
+        far = self._query.extrapolated(self._inference.fit.base)
+        return self._query.frame(dict(columns, n_eff=self._fit.n_eff, extrapolated=far))
 
 
 def new_weights(estimation: Estimation, query: Query, weights: Any) -> Array | float:

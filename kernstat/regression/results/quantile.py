@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,14 +10,12 @@ import pandas as pd
 
 from kernstat.common.lazy import cached_property
 from kernstat.regression.losses.quantile import QuantileFit, centiles
+from kernstat.regression.plots.fit import plot_chart
 from kernstat.regression.results.results import RegressionResults
 from kernstat.regression.results.section import Section
-from kernstat.regression.results.summary import summary_view
+from kernstat.regression.results.summary import summarise_quantiles
 from kernstat.regression.state import pack_fits, unpack_fits
-from kernstat.report.plots.fit import plot_chart
-from kernstat.report.summaries.quantiles import summarise_quantiles
-from kernstat.report.summaries.tables import Summary
-from kernstat.report.views import Observations
+from kernstat.report.tables import Summary
 from kernstat.storage import Stored
 
 if TYPE_CHECKING:
@@ -254,8 +251,7 @@ class QuantileCurves(Stored):
         -------
         Summary
         """
-        views = [summary_view(each._estimation, alpha, by_term=True) for each in self]
-        return summarise_quantiles(self.q, views, alpha)
+        return summarise_quantiles(self.q, [each._estimation for each in self], alpha)
 
     def plot(self, ax: Any = None, *, show_data: bool = True, **style: Any) -> Figure:
         """Draw the chart: every curve along the first numeric predictor, in a panel for each group.
@@ -275,11 +271,8 @@ class QuantileCurves(Stored):
         """
         if not self.model.data.numeric:
             raise ValueError("The model has no smooth term to plot.")
-        views = [Section(each._estimation, 0).view() for each in self]
-        middle = self._fits[int(np.abs(np.subtract(self.q, 0.5)).argmin())]
-        rows = Observations(middle._fit.y - middle._fit.fitted, about_curve=True)
-        views = [replace(view, observations=lambda: rows) for view in views]
-        return plot_chart(self.q, views, ax, show_data, style)
+        sections = [Section(each._estimation, 0) for each in self]
+        return plot_chart(self.q, sections, ax, show_data, style)
 
     def _to_state(self) -> dict[str, Any]:
         return pack_fits(self.model, [each._estimation for each in self])

@@ -33,8 +33,6 @@ class Query:
         The offset at each point.
     order : Order
         The order of the points.
-    quiet : bool
-        Whether a report chose the points, so that the user is not warned about them.
     versus : Points or None
         The points that these are compared with.
     """
@@ -44,7 +42,6 @@ class Query:
     index: pd.Index | None = None
     offset: Array | None = None
     order: Order = field(default_factory=lambda: Order(None))
-    quiet: bool = False
     versus: Points | None = None
 
     @classmethod
@@ -87,7 +84,7 @@ class Query:
     def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
         """Give one warning for the points that have no estimate, or that lie in a gap."""
         fixed, unbridged = smoother.window.span is None, np.zeros(0, dtype=bool)
-        if gaps and fixed and self.at and smoother.on_line and not self.quiet:
+        if gaps and fixed and self.at and smoother.on_line:
             unbridged = smoother.unbridged(self.at)
         self.warn_if_lost(values, unbridged, fixed)
 
@@ -103,7 +100,7 @@ class Query:
             if fixed
             else "Use a larger factor_bandwidth or a lower degree."
         )
-        if lost.any() and not self.quiet:
+        if lost.any():
             warn(f"{lost.sum()} of {len(lost)} points {message}. {cure}", SparseDataWarning)
 
 

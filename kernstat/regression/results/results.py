@@ -25,11 +25,10 @@ from kernstat.regression.results.others import with_others
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.prediction import Prediction, check_alone, compared, new_weights
 from kernstat.regression.results.section import section_of
-from kernstat.regression.results.summary import summary_view, term_table
+from kernstat.regression.results.summary import summarise, term_table
 from kernstat.regression.specification import contrast_names
 from kernstat.regression.state import pack_fits, unpack_fits
-from kernstat.report.summaries.regression import summarise
-from kernstat.report.summaries.tables import Summary
+from kernstat.report.tables import Summary
 from kernstat.storage import Stored
 from kernstat.storage.trust import rebuild_own
 
@@ -367,7 +366,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
             ``notes`` say what the intervals assume, and what is unusual about this fit.
         """
         with shared_threads(), serial_blas():
-            return summarise(summary_view(self._estimation, alpha), alpha)
+            return summarise(self._estimation, alpha)
 
     # Storage
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,15 @@ from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting, completed, with_absorbed
 from kernstat.inference.contrasts import contrast
-from kernstat.inference.grid import default_grid, grid_over
-from kernstat.inference.pointwise import t_quantile
+from kernstat.inference.grid import default_grid, grid_over, trimmed_range
 from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.losses.base import working_residuals
+from kernstat.regression.losses.base import Observations, working_residuals
 from kernstat.regression.losses.scales import Affine, Scale
 from kernstat.regression.results.band import COLUMNS, band_table
-from kernstat.regression.results.plots import extent
 from kernstat.regression.results.query import Query, read_deriv
 from kernstat.regression.specification import SmoothTerm
-from kernstat.report.views import CurveView, Observations, Range
+from kernstat.report.figures import Range, predictor_range
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.terms import Curve
 
@@ -41,10 +38,15 @@ def section_of(estimation: Estimation, term: Any = None, deriv: Any = 0, **whole
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """The whole fit, or the derivative that a user `asked` for, as a function of its predictors."""
+    """The whole fit, or the derivative that a user `asked` for, as a function of its predictors.
+
+    A plot holds the variables in `at`, and subtracts the fit at those in `versus`.
+    """
 
     estimation: Estimation
     asked: Any
+    at: Setting = field(default_factory=Setting, kw_only=True)
+    versus: Setting = field(default_factory=Setting, kw_only=True)
 
     # What is estimated
 
@@ -132,10 +134,14 @@ class Section:
 
     def observations(self) -> Observations:
         """Return the rows to draw beside the curve."""
-        estimation, summed = self.estimation, self.estimation.summed
-        if summed and summed.shown:
-            return summed.shown[1]
-        return estimation.loss.observations(estimation.fit)
+        fit, summed, at = self.estimation.fit, self.estimation.summed, self.at
+        rows = (
+            summed.shown[1] if summed and summed.shown else self.estimation.loss.observations(fit)
+        )
+        if (at.linear is None and at.absorbed is None) or rows.about_curve:
+            return rows
+        caption = "points are partial residuals"
+        return rows._replace(values=fit.y - fit.fitted, caption=caption, about_curve=True)
 
     def extent(self, column: int) -> Range:
         """Return how far a curve along one predictor reaches."""
@@ -162,53 +168,29 @@ class Section:
         at = self.embed(at)
         return self.scale(Query(at)).value(self.estimation.fit.predict(at, self.drawn))
 
-    def _band(self, at: Points, versus: Points | None, alpha: float, kind: str) -> pd.DataFrame:
+    def band(self, at: Points, versus: Points | None, alpha: float, kind: str) -> Array:
+        """Return the fit, the centre of its band and the limits, as four rows."""
         at, versus, deriv = self.embed(at), versus and self.embed(versus), self.drawn
         deriv = deriv if versus is None or self.estimation.on_knots else self.compared
         scale = self.scale(Query(at), difference=versus is not None)
         if kind == "simultaneous":
-            return band_table(self.estimation, Query(at), deriv, scale, alpha, versus)
-        inference = self.estimation.inference
-        if versus is None:
-            fit, centre = inference.pointwise(at, deriv)
-        else:
-            fit, centre = contrast(inference, Target(at, deriv, versus))
-        limits = scale.limits(centre.value, np.sqrt(centre.variance), t_quantile(centre.df, alpha))
-        values = [scale.value(fit.value), scale.value(centre.value), *limits]
-        return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+            table = band_table(self.estimation, Query(at), deriv, scale, alpha, versus)
+            return table[list(COLUMNS)].to_numpy().T
+        inference, target = self.estimation.inference, Target(at, deriv, versus)
+        found = inference.pointwise(at, deriv) if versus is None else contrast(inference, target)
+        columns = scale.columns(found, alpha)
+        return np.array(
+            [columns[k] for k in ("mean", "corrected", "mean_ci_lower", "mean_ci_upper")]
+        )
 
-    def view(self, at: Setting | None = None, versus: Setting | None = None) -> CurveView:
-        """Return what its plot shows, with some variables held, and perhaps less a reference."""
-        at, versus = at or Setting(), versus or Setting()
+    def holding(self, at: Setting, versus: Setting) -> Section:
+        """Return it with some variables held, and perhaps less a reference."""
         if versus.given and not (versus.values and versus.within(self.data)):
             raise ValueError(
                 f"In a plot, versus sets predictors of the smooth: {', '.join(self.data.names)}. "
                 "For linear terms, use params or get_prediction(exog, versus=)."
             )
-        return CurveView(
-            data=self.data,
-            points=self.points,
-            order=self.deriv.order,
-            axis=self.axis,
-            predict=self.predict,
-            band=self._band,
-            grid=self.grid,
-            extent=self.extent,
-            observations=partial(self._observations, at),
-            at=at,
-            versus=versus,
-            linked=self.estimation.loss.link is not None,
-            periodic=self.turn is not None,
-        )
-
-    def _observations(self, at: Setting) -> Observations:
-        rows, fit = self.observations(), self.estimation.fit
-        if summed := self.estimation.summed:
-            rows = rows._replace(kind=summed.caption)
-        if (at.linear is None and at.absorbed is None) or rows.about_curve or rows.values is None:
-            return rows
-        caption = "points are partial residuals"
-        return rows._replace(values=fit.y - fit.fitted, caption=caption, about_curve=True)
+        return replace(self, at=at, versus=versus)
 
 
 @dataclass(frozen=True, eq=False)
@@ -360,3 +342,10 @@ class TermSection(Section):
         rows = working_residuals(fit)
         values = fit.predict(None, self.deriv) + rows.values
         return rows._replace(values=values, about_curve=False, singly=fit.is_linear)
+
+
+def extent(points: Points, column: int) -> Range:
+    """Return the range of the default band, less any part that only an outlier reaches."""
+    x = points.x[:, column]
+    (low, high), (least, most) = trimmed_range(x, bool((x[1:] >= x[:-1]).all())), predictor_range(x)
+    return max(low, least), min(high, most)

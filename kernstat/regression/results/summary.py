@@ -1,65 +1,109 @@
-"""What the summary of a regression shows."""
+"""The summary of a regression."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Points, commonest
 from kernstat.common.parallel import thread_map
 from kernstat.data import Dataset
+from kernstat.inference.effects import Effects
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.bandwidth import by_level, window_size
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.notes import notes
-from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.regression.specification import SmoothTerm
-from kernstat.report import wording
-from kernstat.report.text import fixed, number
-from kernstat.report.views import CurveSummary, Pairs, SummaryView
+from kernstat.report import places, wording
+from kernstat.report.tables import Pairs, Summary, Table, effects_table
+from kernstat.report.wording import fixed, number, percent
 from kernstat.sizes import HUGE_ROWS
-from kernstat.smoothers.base import VALUE
 from kernstat.smoothers.windows import Nearest
 
+MAX_LEVELS, EXTRAPOLATED = 6, " *"
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
 
 
-def summary_view(estimation: Estimation, alpha: float, by_term: bool = False) -> SummaryView:
-    """Return what the summary shows, with intervals at level 1 - `alpha`.
+def summarise(estimation: Estimation, alpha: float) -> Summary:
+    """Return the summary of a fit, with intervals at level 1 - `alpha`."""
+    return Summary(*_contents(estimation, alpha, not estimation.specification.is_plain))
 
-    One plain smooth shows its window, tests and curve, unless the table `by_term` is asked for.
-    """
+
+def summarise_quantiles(q: Sequence[float], fits: Sequence[Estimation], alpha: float) -> Summary:
+    """Return the summaries of several quantiles, side by side."""
+    titles, settings, statistics, bodies, remarks = zip(
+        *(_contents(fit, alpha, True) for fit in fits), strict=True
+    )
+    heads = ["", *(f"q = {each:g}" for each in q)]
+    rows = [
+        [pairs[0][0], *(value for _, value in pairs)] for pairs in zip(*statistics, strict=True)
+    ]
+    tables = [Table("Fit", heads, rows[:4])]
+    for own in zip(*bodies, strict=True):
+        rows = []
+        for cells in zip(*(table.data[1:] for table in own), strict=True):
+            for j, name in list(enumerate(own[0].data[0]))[1:]:
+                if name not in ("t", "z", "chi2", "chi2 df"):
+                    label = cells[0][0] if j == 1 else f"  {'p-value' if '|' in name else name}"
+                    rows.append([label, *(each[j] for each in cells)])
+        tables.append(Table(own[0].title, heads, rows))
+    shared = [pair for pair in settings[0] if pair[0] not in ("Quantile", "Df Residuals")]
+    half, sorting = (len(shared) + 1) // 2, "Where curves would cross, their values are sorted."
+    return Summary(titles[0], shared[:half], shared[half:], tables, [*remarks[0], sorting])
+
+
+def _contents(
+    estimation: Estimation, alpha: float, by_term: bool
+) -> tuple[str, Pairs, Pairs, list[Table], list[str]]:
+    """Return the parts of a summary: `by_term`, or with one smooth's window, tests and curve."""
     model, data, effects = estimation.specification, estimation.data, estimation.effects
-    columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues, effects.limits(alpha)]
     particulars = estimation.loss.particulars(
         estimation.fit, estimation.errors, estimation.explained
     )
-    by_term = by_term or not model.is_plain
-    return SummaryView(
-        title=model.title,
-        data=data,
-        settings=[
-            ("Dep. Variable", data.response),
-            ("Model", model.name),
-            *particulars.settings,
-            *([] if by_term else _smoother(estimation)),
-            *((f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed),
-            *_row_counts(estimation),
-        ],
-        statistics=[*particulars.statistics, *_criteria(estimation)],
-        names=model.param_names[: len(effects.params)],
-        effects=np.column_stack(columns),
-        student=bool((effects.df < np.inf).any()),
-        scale=particulars.scale,
-        terms=_term_rows(estimation) if by_term else [],
-        curve=None if by_term else _curve(estimation, particulars.subject, alpha),
-        notes=notes(estimation, particulars, by_term),
-    )
+    settings = [
+        ("Dep. Variable", data.response),
+        ("Model", model.name),
+        *particulars.settings,
+        *([] if by_term else _smoother(estimation)),
+        *((f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed),
+        *_row_counts(estimation),
+    ]
+    statistics = [*particulars.statistics, *_criteria(estimation)]
+    tables, remarks = [], notes(estimation, particulars, by_term)
+    scale = ", on the link scale" if estimation.loss.link else ""
+    if names := model.param_names[: len(effects.params)]:
+        title = "Average effects (mean slope" + (" or contrast)" if data.factors else ")")
+        title = "Linear terms" if data.linear_names else title
+        tables.append(table_of_effects(title + scale, data, names, effects, alpha))
+    if not by_term:
+        subject = "smooth term" if data.linear_names else particulars.subject
+        tables += [_tests(estimation, f"Tests of the {subject}{scale}"), _curve(estimation, alpha)]
+        if any(row[0].endswith(EXTRAPOLATED) for row in tables[-1].data):
+            remarks.append("* marks a row that is extrapolated: no data lie near it.")
+        if any("nan" in row for row in tables[-1].data):
+            remarks.append("nan marks a value that too few rows in its window leave unidentified.")
+    elif model.smooths:
+        heads = ["", "window", "df", "chi2", "chi2 df", "p-value"]
+        tables.append(Table(f"Smooth terms{scale}", heads, _term_rows(estimation)))
+    return f"{model.title} Regression Results", settings, statistics, tables, remarks
+
+
+def table_of_effects(
+    title: str, data: Dataset, names: list[str], effects: Effects, alpha: float, head: str = "coef"
+) -> Table:
+    """Return the table of some slopes and contrasts. Those of dates are per day."""
+    dated = {name for name, v in data.decode(data.points[:1]).items() if v.dtype.kind in "mM"}
+    dated |= {variable.name for variable in data.numeric if variable.is_time}
+    names = [name + " (per day)" * (name in dated) for name in names]
+    columns = [effects.params, effects.bse, effects.tvalues, effects.pvalues, effects.limits(alpha)]
+    student = bool((effects.df < np.inf).any())
+    return effects_table(title, names, np.column_stack(columns), student, alpha, head)
 
 
 def term_table(estimation: Estimation) -> pd.DataFrame:
@@ -112,20 +156,54 @@ def _window_text(row: pd.Series) -> str:
     return f"{kind} {', '.join(texts[:4])}{', ...' * (len(texts) > 4)}"
 
 
-def _curve(estimation: Estimation, subject: str, alpha: float) -> CurveSummary:
-    def pointwise(at: Points) -> dict[str, Array]:
-        query = Query(at, quiet=True)
-        scale = Section(estimation, 0).scale(query)
-        mean, corrected = Prediction(estimation.inference, query, VALUE, scale, 1.0)._mean_columns(
-            alpha
-        )
-        return mean | corrected | {"extrapolated": query.extrapolated(estimation.fit.base)}
-
+def _tests(estimation: Estimation, title: str) -> Table:
+    linear = "Linear and additive" if len(estimation.data.names) > 1 else "Linear"
     each = thread_map if estimation.data.nobs > HUGE_ROWS else map
-    tests = list(each(partial(test_smooth, estimation, [0]), ["constant", "linear"]))
-    return CurveSummary(
-        subject, estimation.ruler.points, tests, pointwise, estimation.errors.bias_correction
+    tests = each(partial(test_smooth, estimation, [0]), ["constant", "linear"])
+    rows = [
+        [name, fixed(statistic), fixed(df, 1), fixed(pvalue)]
+        for name, (statistic, df, pvalue) in zip(("No effect", linear), tests, strict=True)
+    ]
+    return Table(title, ["Null hypothesis", "chi2", "df", "p-value"], rows)
+
+
+def _curve(estimation: Estimation, alpha: float) -> Table:
+    names, at = _curve_points(estimation.data, estimation.ruler.points)
+    estimates = (
+        Section(estimation, 0).scale(Query(at)).columns(estimation.inference.pointwise(at), alpha)
     )
+    far = Query(at).extrapolated(estimation.fit.base)
+    names = [name + EXTRAPOLATED * bool(mark) for name, mark in zip(names, far, strict=True)]
+    heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
+    heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], wording.limit_names(alpha), strict=True))
+    if not estimation.errors.bias_correction:
+        del heads["corrected"]
+    # A response far from 0 needs more digits, or every limit would print the same.
+    digits = wording.digits_for(estimates["mean"], np.fmax.reduce(estimates["corrected_se"]))
+    columns = [
+        [number(value, 4 if key == "corrected_se" else digits) for value in estimates[key].tolist()]
+        for key in heads
+    ]
+    title = f"The fit, with pointwise {percent(1 - alpha)} intervals"
+    return Table(title, ["", *heads.values()], zip(names, *columns, strict=True))
+
+
+def _curve_points(data: Dataset, points: Points) -> tuple[list[str], Points]:
+    """Return points that vary each predictor in turn about a typical row, and their names."""
+    shares = np.array([0.05, 0.25, 0.5, 0.75, 0.95] if len(data.names) == 1 else [0.1, 0.5, 0.9])
+    centre, quantiles = places.typical_point(points), places.predictor_quantiles(points, shares)
+    names, parts = [], []
+    for j, variable in enumerate(data.numeric):
+        values, first = np.unique(quantiles[:, j], return_index=True)
+        texts = wording.value_texts(variable, values)
+        pairs = zip(texts, shares[first], strict=True)
+        names += [f"{variable.name} = {text} ({percent(share)})" for text, share in pairs]
+        parts.append(places.varied(centre, "x", j, values))
+    for j, factor in enumerate(data.factors):
+        codes = commonest(points.codes[:, j], MAX_LEVELS)
+        names += [f"{factor.name} = {factor.levels[code]}" for code in codes]
+        parts.append(places.varied(centre, "codes", j, codes))
+    return names, Points.joined(parts)
 
 
 def _smoother(estimation: Estimation) -> Pairs:

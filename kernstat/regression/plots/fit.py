@@ -13,9 +13,18 @@ import numpy as np
 
 from kernstat.common.arrays import commonest
 from kernstat.common.validation import FOREIGN_KEYWORDS, reject_unknown
+from kernstat.regression.plots.panels import (
+    Panel,
+    Picture,
+    Surface,
+    Trace,
+    group_name,
+)
+from kernstat.regression.results.section import Section
 from kernstat.report import places
-from kernstat.report.plots.figures import (
+from kernstat.report.figures import (
     GREY,
+    MAX_GROUPS,
     MAX_MARKERS,
     Viewport,
     add_legend,
@@ -28,17 +37,7 @@ from kernstat.report.plots.figures import (
     rug,
     sample,
 )
-from kernstat.report.plots.panels import (
-    MAX_GROUPS,
-    Panel,
-    Picture,
-    Surface,
-    Trace,
-    group_name,
-)
-from kernstat.report.text import percent
-from kernstat.report.views import CurveView
-from kernstat.report.wording import held_text
+from kernstat.report.wording import held_text, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -204,13 +203,13 @@ def draw_contour(ax: Axes, surface: Surface, style: dict[str, Any]) -> None:
 
 
 def plot_chart(
-    q: Sequence[float], views: Sequence[CurveView], ax: Any, show_data: bool, style: dict[str, Any]
+    q: Sequence[float], views: Sequence[Section], ax: Any, show_data: bool, style: dict[str, Any]
 ) -> Figure:
     """Draw each quantile's curve, named at its end, in a panel for each of the largest groups."""
     middle = int(np.abs(np.subtract(q, 0.5)).argmin())
     data, points, groups = views[0].data, views[0].points, views[0].points.groups()
     shown, variable = commonest(groups, MAX_GROUPS), data.numeric[0]
-    (fig, axes), resid = get_panels(len(shown), ax), views[middle].observations().values
+    (fig, axes), fit = get_panels(len(shown), ax), views[middle].estimation.fit
     for group, one in zip(shown, axes, strict=True):
         rows = np.flatnonzero(groups == group)
         like = replace(places.typical_point(points), codes=points.codes[rows[:1]])
@@ -226,10 +225,13 @@ def plot_chart(
             one.annotate(
                 text, (along[-1], curve[-1]), color=line.get_color(), size="small", **where
             )
-        if show_data and resid is not None:
+        if show_data:
             some = rows[sample(len(rows))]
             at = places.varied(like, "x", 0, points.x[some, 0])
-            y, faint = views[middle].predict(at) + resid[some], min(0.6, 15 / len(some) ** 0.5)
+            y, faint = (
+                views[middle].predict(at) + (fit.y - fit.fitted)[some],
+                min(0.6, 15 / len(some) ** 0.5),
+            )
             one.plot(
                 axis_values(variable, at.x[:, 0]), y, ".", color="0.4", alpha=faint, ms=4, mew=0
             )

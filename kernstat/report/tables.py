@@ -12,10 +12,17 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from kernstat.report.text import fixed, for_csv, for_html, for_latex, number, one_line
-from kernstat.report.views import Pairs
-from kernstat.report.wording import limit_names
+from kernstat.report.wording import (
+    fixed,
+    for_csv,
+    for_html,
+    for_latex,
+    limit_names,
+    number,
+    one_line,
+)
 
+Pairs = Sequence[tuple[str, object]]
 WIDTH, GAP = 78, 2
 
 
@@ -234,11 +241,13 @@ def _csv(rows: Iterable[Sequence[str]]) -> str:
     return buffer.getvalue()
 
 
-def effects_table(title: str, names: list[str], effects: Any, student: bool, alpha: float) -> Table:
+def effects_table(
+    title: str, names: list[str], effects: Any, student: bool, alpha: float, head: str = "coef"
+) -> Table:
     """Return the table of estimates, each with its standard error, t, p-value and two limits."""
     rows = [
         [name, number(coef), number(se), fixed(t), fixed(p), number(low), number(high)]
         for name, (coef, se, t, p, low, high) in zip(names, effects, strict=True)
     ]
     t = "t" if student else "z"
-    return Table(title, ["", "coef", "std err", t, f"P>|{t}|", *limit_names(alpha)], rows)
+    return Table(title, ["", head, "std err", t, f"P>|{t}|", *limit_names(alpha)], rows)

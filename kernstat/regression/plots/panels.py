@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,24 +12,26 @@ from kernstat.common.arrays import Array, Points, commonest
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha, choice, flag, whole_number
 from kernstat.data import Dataset, Numeric
+from kernstat.data.setting import Setting
+from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.base import Observations
+from kernstat.regression.results.section import Section, section_of
 from kernstat.report import places
-from kernstat.report.plots.figures import (
+from kernstat.report.figures import (
+    MAX_GROUPS,
     Bins,
+    Range,
     binned,
     default_count,
     predictor_range,
     sample,
 )
-from kernstat.report.views import CurveView, Observations, Range
-from kernstat.report.wording import estimate_name, held_caption
+from kernstat.report.wording import held_text
 from kernstat.sizes import LARGE_ROWS
-
-if TYPE_CHECKING:
-    pass
 
 # A contour is blank at this distance from the nearest row, as a share of the plot's side.
 TOO_FAR = 0.15
-MAX_GROUPS, SLICE_POINTS = 8, 81
+SLICE_POINTS = 81
 
 
 class Surface(NamedTuple):
@@ -42,7 +45,7 @@ class Surface(NamedTuple):
     x: Array | None = None
 
 
-def _surface(view: CurveView, columns: list[int], data: bool) -> Surface:
+def _surface(view: Section, columns: list[int], data: bool) -> Surface:
     """Return the fit as two of its predictors vary."""
     x = view.points.x[:, columns]
     # Each point of the grid costs a pass over its window.
@@ -53,7 +56,7 @@ def _surface(view: CurveView, columns: list[int], data: bool) -> Surface:
     return Surface(variables, axes, heights, estimate_name(view), held_caption(view, 2), rows)
 
 
-def _heights(view: CurveView, columns: list[int], axes: list[Array]) -> Array:
+def _heights(view: Section, columns: list[int], axes: list[Array]) -> Array:
     from scipy.spatial import KDTree
 
     x = view.points.x[:, columns]
@@ -142,7 +145,56 @@ def group_name(data: Dataset, point: Points) -> str:
     return ", ".join(f"{factor.name} = {factor.levels[code]}" for factor, code in levels)
 
 
-def pictures(view: CurveView, columns: list[int], look: Look) -> list[Picture]:
+def panels(
+    estimation: Estimation,
+    look: Look,
+    predictor: str | None,
+    held: Setting,
+    reference: Setting,
+    deriv: Any,
+    term: str | None,
+) -> list[Picture]:
+    """Return the panels of the whole fit, or one for each term that is asked for."""
+    model, data = estimation.specification, estimation.data
+
+    def whole(predictor: str | None) -> list[Picture]:
+        columns, wanted = places.columns_along(data, predictor, held), deriv
+        if len(columns) == 1 and isinstance(deriv, Integral):
+            wanted = (data.numeric[columns[0]].name, deriv)
+        return pictures(Section(estimation, wanted).holding(held, reference), columns, look)
+
+    if not model.smooths:
+        raise ValueError("The model has no smooth term to plot.")
+    alone = len(model.smooths) == 1 and not (data.linear_names or data.absorbed)
+    is_whole = model.is_plain or (alone and model.smooths[0].term.by_number is None)
+    if term is None and (is_whole or predictor is not None):
+        return whole(predictor)
+    names = [each.term.name for each in model.smooths] if term is None else [term]
+    sections = [section_of(estimation, name, deriv) for name in names]
+    if term is None and reference.given:
+        sections = [each for each in sections if reference.within(each.data)] or sections
+    # Terms that share a factor split its level between them, so only their sum has meaning.
+    summed = (held.given or (reference.given and len(sections) > 1)) and term is None
+    if summed or not held.within(sections[0].data):
+        read = (v for each in sections for v in each.data.numeric if v not in held.values)
+        chosen: list[Any] = [predictor] if predictor else [*dict.fromkeys(v.name for v in read)]
+        return [picture for name in chosen or [None] for picture in whole(name)]
+    found = []
+    for section in sections:
+        view, own = section.holding(held, reference), look
+        columns = places.columns_along(view.data, predictor, held)
+        if term is None and len(view.data.numeric) > 1:
+            # One panel for each term, and no refusal for the sake of a contour among them.
+            contour = len(columns) == 2 and not (view.data.factors or reference.given)
+            own = look._replace(band=None, bins=0) if contour else look
+            columns = columns if contour else columns[:1]
+        elif term is None and section.drawn != section.deriv:
+            own = look._replace(bins=0)
+        found += pictures(view, columns, own)
+    return found
+
+
+def pictures(view: Section, columns: list[int], look: Look) -> list[Picture]:
     """Return a contour for two predictors that vary alone, or else a slice along each."""
     grouped = any(factor not in view.at.values for factor in view.data.factors)
     if len(columns) == 2 and not (grouped or view.versus.given):
@@ -157,7 +209,7 @@ def pictures(view: CurveView, columns: list[int], look: Look) -> list[Picture]:
 class _Curves:
     """The fit, or a derivative, as the numeric predictor in one column varies."""
 
-    view: CurveView
+    view: Section
     column: int
     look: Look
 
@@ -181,7 +233,7 @@ class _Curves:
     def _ends(self, point: Points, rows: Array | slice) -> Range:
         """Return where a curve stops: with its own rows, and with those it is compared to."""
         view, (low, high) = self.view, self.view.extent(self.column)
-        if view.periodic:
+        if view.turn:
             return low, high
         spans = [self._x[rows]]
         if view.versus.given:
@@ -218,8 +270,7 @@ class _Curves:
         if self.look.band is None and other is None:
             columns = np.tile(view.predict(at), (4, 1))
         else:
-            table = view.band(at, other, self.look.alpha, self.look.band or "pointwise")
-            columns = table[["mean", "corrected", "lower", "upper"]].to_numpy().T
+            columns = view.band(at, other, self.look.alpha, self.look.band or "pointwise")
         parts = zip(groups, np.split(columns, len(groups), axis=1), strict=True)
         return [
             Trace(group.name, group.at.x[:, self.column], mean, centre, lower, upper, group.rows)
@@ -229,7 +280,7 @@ class _Curves:
     @cached_property
     def _observations(self) -> Observations:
         view = self.view
-        if view.order or view.versus.given or not self.look.data:
+        if view.deriv.order or view.versus.given or not self.look.data:
             return Observations(None)
         rows = view.observations()
         in_bins = rows.binary if self.look.bins is None else self.look.bins
@@ -273,21 +324,47 @@ class _Curves:
         reach = np.concatenate(drawn) if x is None else np.array(predictor_range(x))
         return Panel(
             variable,
-            f"{variable.name} ({period})" if view.periodic else variable.name,
+            f"{variable.name} ({period})" if view.turn else variable.name,
             estimate_name(view),
-            self._caption(rows if y is not None or in_bins else Observations(None)),
-            turn if view.periodic else (reach.min(), reach.max()),
-            bool(view.order or view.versus.given),
+            self._caption(rows if y is not None or in_bins else None),
+            turn if view.turn else (reach.min(), reach.max()),
+            bool(view.deriv.order or view.versus.given),
             traces,
             look,
             x,
             y,
         )
 
-    def _caption(self, rows: Observations) -> str:
+    def _caption(self, rows: Observations | None) -> str:
         """Return what the picture holds fixed or leaves out; often nothing."""
         parts, (cells, wanted) = [held_caption(self.view, 1)], self._cells
-        parts += [rows.caption if parts[0] else "", rows.kind]
+        if rows is not None:
+            summed = self.view.estimation.summed
+            parts += [rows.caption if parts[0] else "", summed.caption if summed else ""]
         if (count := len(np.unique(cells[wanted]))) > MAX_GROUPS:
             parts.append(f"the {MAX_GROUPS} largest of {count} groups")
         return "; ".join(filter(None, parts))
+
+
+def held_caption(view: Section, varied: int) -> str:
+    """Return that for a plot in which so many predictors vary."""
+    data, at = view.data, view.at
+    free = sum(variable not in at.values for variable in data.numeric)
+    parts = [f"at {at}"] if at.given else []
+    # The other terms cancel in a difference.
+    rest = data.part((*data.numeric, *data.factors)) if view.versus.given else data
+    text = ", ".join(filter(None, [*parts, held_text(rest, free > varied, at)]))
+    return text[:1].upper() + text[1:]
+
+
+def estimate_name(view: Section) -> str:
+    """Return the name of the response, of its derivative, or of a difference in either."""
+    name = str(view.data.response)
+    if view.deriv.order:
+        variable = view.data.numeric[view.axis]
+        power = ["", "²", "³", "⁴", "⁵"][view.deriv.order - 1]
+        unit = f" (per day{power})" if variable.is_time else ""
+        name = f"d{power} {name} / d {variable.name}{power}{unit}"
+    if view.versus.given:
+        name += f" vs. {view.versus}" + " (link scale)" * bool(view.estimation.loss.link)
+    return name

@@ -16,15 +16,14 @@ from scipy import special
 
 from kernstat.common.arrays import Array, order_statistics
 from kernstat.data import Numeric
-from kernstat.report.text import for_latex, one_line
-from kernstat.report.views import Range
-from kernstat.report.wording import counted
+from kernstat.report.wording import counted, for_latex, one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_MARKERS, BINS = 10_000, (200, 140)
+Range = tuple[float, float]
+MAX_MARKERS, MAX_GROUPS, BINS = 10_000, 8, (200, 140)
 GREY = "0.4"
 
 

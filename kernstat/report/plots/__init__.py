@@ -1,1 +1,0 @@
-"""Plots. matplotlib is imported only when one is drawn."""

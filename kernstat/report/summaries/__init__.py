@@ -1,1 +1,0 @@
-"""Summaries, and the tables that they are printed in."""
