@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import kernstat as ks
 from kernstat.common.lazy import cached_property
-from kernstat.common.parallel import serial_blas, shared_threads, thread_map
+from kernstat.common.parallel import serial_blas, thread_map
 from kernstat.smoothers.backend import SWEEP, Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -231,14 +231,6 @@ def test_a_fork_while_another_thread_compiles():
     with paused(holding(global_compiler_lock), 0.5):
         # The child's first new thread may get the id of the lock's holder, and so pass for it.
         assert in_fork(lambda: numba.njit(lambda: True)() and in_thread(numba.njit(lambda: True)))
-
-
-@posix
-def test_a_fork_inside_a_job_gets_threads_of_its_own(set_threads):
-    set_threads(2)
-    with shared_threads():
-        list(thread_map(time.sleep, [0.01] * 4))
-        assert in_fork(lambda: list(thread_map(abs, [-1, -2])) == [1, 2])
 
 
 def blas_threads():

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -19,7 +18,6 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 _limit: int | None = None
-_shared: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -45,32 +43,6 @@ def get_num_threads() -> int:
     return _limit or (int(setting) if setting.isdigit() else 0) or cores or 1
 
 
-@contextmanager
-def _executor() -> Iterator[ThreadPoolExecutor]:
-    """Give the pool of the job in hand, or else a new one.
-
-    A pool that ends with its job is safe across forks, and Ctrl-C drops its queue.
-    """
-    shared = _shared.get()
-    pool = shared or ThreadPoolExecutor(get_num_threads(), thread_name_prefix="kernstat")
-    try:
-        yield pool
-    finally:
-        if not shared:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-
-@contextmanager
-def shared_threads() -> Iterator[None]:
-    """Let a job of many short passes start its threads only once."""
-    with _executor() as pool:
-        token = _shared.set(pool)
-        try:
-            yield
-        finally:
-            _shared.reset(token)
-
-
 def halves(middle: int) -> list[slice]:
     """Return the parts before and from `middle`, or only the second if the first is empty."""
     return [slice(middle), slice(middle, None)] if middle else [slice(None)]
@@ -82,7 +54,9 @@ def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterat
     if len(tasks) < 2 or nested or get_num_threads() < 2:
         yield from map(work, tasks)
         return
-    with _executor() as pool:
+    # A pool that ends with its tasks is safe across forks, and Ctrl-C drops its queue.
+    pool = ThreadPoolExecutor(get_num_threads(), thread_name_prefix="kernstat")
+    try:
         # Few tasks run ahead, so that large outcomes do not pile up.
         running: deque[Future[Outcome]] = deque()
         for task in tasks:
@@ -91,6 +65,8 @@ def thread_map(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterat
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @cache
@@ -136,7 +112,6 @@ def _after_fork() -> None:
     """Drop what belongs to the parent's calls, which will never end in the child."""
     global _blas_owner
     _blas_owner = threading.Lock()
-    _shared.set(None)
     _restore_blas()
 
 

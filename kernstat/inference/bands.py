@@ -8,7 +8,6 @@ import numpy as np
 
 from kernstat import tuning
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import shared_threads
 from kernstat.inference.contrasts import both_sides
 from kernstat.inference.critical import Bootstrap, bootstrap_critical_value, critical_value
 from kernstat.inference.pointwise import Inference
@@ -24,7 +23,6 @@ class Band(NamedTuple):
     critical: float
 
 
-@shared_threads()
 def simultaneous_band(
     inference: Inference, target: Target, alpha: float, bootstrap: Bootstrap | None
 ) -> Band:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.common.parallel import serial_blas, shared_threads
+from kernstat.common.parallel import serial_blas
 from kernstat.data.rows import common_offset
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
@@ -249,7 +249,6 @@ def estimate(
     return Estimation(replace(model, loss=loss), errors, terms, [selection])
 
 
-@shared_threads()
 @serial_blas()
 def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel) -> Estimation:
     least = loss.least_span(terms.specification.data.nobs)

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import serial_blas, shared_threads
+from kernstat.common.parallel import serial_blas
 from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
@@ -143,7 +143,6 @@ def selects_alike(fit: LinearFit, other: LinearFit) -> bool:
     return bool(moved < scale and np.mean(base.weighted(change**2)) < 1e-3 * scale)
 
 
-@shared_threads()
 @serial_blas()
 def select_auto(fit: Fit, span: bool, factors: tuple[int, ...], errors: ErrorModel) -> Selection:
     """Return the smooth window, with its `span` if asked and the λ of some `factors`."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import shared_threads
 from kernstat.inference.errors import ErrorModel
 from kernstat.selection import lattice as lattices
 from kernstat.selection.joint import polish
@@ -67,7 +66,6 @@ class Selection:
     method: dict = field(default_factory=dict)
 
 
-@shared_threads()
 def select(fit: Fit, request: Request, errors: ErrorModel) -> Selection:
     """Return the window with the lowest criterion."""
     if (start := pilot(fit)).for_selection is not start:

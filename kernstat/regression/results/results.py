@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.lazy import cached_property
-from kernstat.common.parallel import serial_blas, shared_threads
+from kernstat.common.parallel import serial_blas
 from kernstat.common.validation import choice
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.inference.effects import Effects
@@ -365,7 +365,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
             effect and of linearity, and the fit at a few quantiles of each predictor. The
             ``notes`` say what the intervals assume, and what is unusual about this fit.
         """
-        with shared_threads(), serial_blas():
+        with serial_blas():
             return summarise(self._estimation, alpha)
 
     # Storage

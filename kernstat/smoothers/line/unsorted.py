@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
-from kernstat.common.parallel import halves, shared_threads, thread_map
+from kernstat.common.parallel import halves, thread_map
 from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.kernels import KERNELS
@@ -17,7 +17,6 @@ from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed
 
 
-@shared_threads()
 def fit_unsorted(
     x: Array, y: Array, at: Array, h: float, degree: int
 ) -> tuple[Array, Array] | None:

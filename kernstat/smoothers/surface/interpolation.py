@@ -13,7 +13,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.common.parallel import serial_blas, shared_threads
+from kernstat.common.parallel import serial_blas
 from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, is_nested
 from kernstat.smoothers.surface.condensed import CondensedSurface
@@ -159,7 +159,7 @@ class Plan:
                 f"With {axes} numeric predictors, the fit at every row takes up to {most:,} rows, "
                 f"but there are {rows:,}. Use a sum of smooths, by ks.gam, or a sample."
             )
-        with serial_blas(), shared_threads():
+        with serial_blas():
             cells, solve, _, budget = self._validated
             refinement = Refinement(
                 *self._boxes, lambda places: solve(cells.points(places)), self.squares, budget
@@ -200,7 +200,7 @@ class Plan:
         """Return ``fit(smoother, y, v, at)``: on cells, if those have passed their check."""
         if self._validated.error > self._accuracy.cell_tolerance:
             return fit(self.smoother, y, v, at)
-        with serial_blas(), shared_threads():
+        with serial_blas():
             return self.cells.solver(y, v, fit, self.deriv, strict=True)(at)
 
     def values(self) -> Array:
