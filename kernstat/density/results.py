@@ -20,8 +20,8 @@ from kernstat.density.specification import DensitySpecification, Window
 from kernstat.density.summary import summarise_density, values_table
 from kernstat.density.tabulated import Tabulated
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
-from kernstat.inference.critical import tube_critical_value
-from kernstat.inference.grid import trimmed_range
+from kernstat.inference.bands import tube_critical_value
+from kernstat.inference.support import trimmed_range
 from kernstat.regression.results.band import with_predictors
 from kernstat.regression.results.bandwidth import shown_widths
 from kernstat.regression.results.query import Query

@@ -1,17 +1,183 @@
-"""Simultaneous bands."""
+"""Simultaneous bands, with critical values by the tube formula or by simulation."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from kernstat import tuning
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
-from kernstat.inference.contrasts import both_sides
-from kernstat.inference.critical import Bootstrap, bootstrap_critical_value, critical_value
-from kernstat.inference.pointwise import Inference
-from kernstat.inference.target import Target
+from kernstat.common.parallel import serial_blas, thread_map
+from kernstat.inference.contrasts import Target, both_sides
+from kernstat.inference.covariance import Covariance
+from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.sandwich import Sandwich
+from kernstat.smoothers.base import Smoother
+
+DRAWS = 4000
+Bootstrap = tuple[np.random.Generator, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    """What gives the correlations of any estimates of one smoother.
+
+    Attributes
+    ----------
+    smoother : Smoother
+        That smoother, or a cheaper one on cells.
+    errors : ndarray or sparse array
+        On knots, the covariance of X'Wy. On the rows, each one's standard deviation, or a sparse
+        root of their covariance.
+    """
+
+    smoother: Smoother
+    errors: Any
+
+    @classmethod
+    def of(cls, smoother: Smoother, covariance: Covariance, size: int) -> Correlations:
+        """Return those under a covariance; on the rows, from about `size` cells to a window."""
+        # A constant response leaves no residuals to measure by.
+        if (design := smoother.design) is not None:
+            meat = covariance.meat(design)
+            return cls(smoother, meat if meat.any() else design.gram)
+        coarse, cells = smoother.coarse(size)
+        if not covariance.v.max() > 0:
+            covariance = Covariance(smoother.unit_variance, np.inf)
+        pooled = covariance if cells is None else covariance.pooled(cells, smoother.weights)
+        return cls(coarse, pooled.root)
+
+    def _factors(self, target: Target) -> tuple[Any, Any]:
+        """Return A and B, which may be sparse, for which AB' is the estimates' covariance."""
+        if self.smoother.design is not None:
+            rows = np.nan_to_num(target.on_knots(self.smoother))
+            return rows @ self.errors, rows
+        rows = target.rows(self.smoother)
+        np.nan_to_num(rows.data, copy=False)
+        if isinstance(self.errors, np.ndarray):
+            rows.data *= self.errors[rows.indices]
+            return rows, rows
+        return (rows @ self.errors,) * 2
+
+    def matrix(self, target: Target) -> Array:
+        """Return the matrix of the correlations, which are 0 for a point without an estimate."""
+        left, right = self._factors(target)
+        if not isinstance(left, np.ndarray) and left.nnz > 0.04 * np.prod(left.shape):
+            left = right = left.toarray()
+        cov = left @ right.T
+        cov = cov if isinstance(cov, np.ndarray) else cov.toarray()
+        scales = _inverse_root(np.diag(cov))
+        return cov * scales * scales[:, None]
+
+    def tube_length(self, curve: Target) -> float:
+        """Return the length of the path that l/‖l‖ draws on the unit sphere."""
+        if (steps := len(curve.at) - 1) > sizes.TUBE_STEPS:
+            some = np.linspace(0, steps - 1, sizes.TUBE_STEPS // 2).astype(int)
+            curve = curve[np.c_[some, some + 1].ravel()]
+        left, right = self._factors(curve)
+        scales, stride = _inverse_root((left * right).sum(axis=1)), 1 + (steps > sizes.TUBE_STEPS)
+        both = (scales[:-1] * scales[1:])[::stride]
+        # The sign of a difference that passes through 0 flips at once, and draws no path.
+        cosines = np.abs((left[:-1:stride] * right[1::stride]).sum(axis=1)) * both
+        return float(np.arccos(cosines.clip(max=1)[both > 0]).sum() * steps / max(len(both), 1))
+
+
+def _inverse_root(variances: Array) -> Array:
+    return 1 / np.sqrt(np.where(variances > 0, variances, np.inf))
+
+
+def steady_correlations(inference: Inference, smoother: Smoother, size: int) -> Correlations:
+    """Return the correlations, on the rows under variances that rest on no single residual."""
+    covariance = inference.covariance
+    if smoother.design is None:
+        v = inference.variance(None) * smoother.unit_variance if covariance.raw else covariance.v
+        covariance = Covariance(v, np.inf)
+    return Correlations.of(smoother, covariance, size)
+
+
+@serial_blas()
+def critical_value(
+    inference: Inference, smoother: Smoother, target: Target, df: float, alpha: float
+) -> float:
+    """Return the critical value: by the tube formula along curves, or else by simulation."""
+    curves, large = target.curves(smoother), smoother.nobs > sizes.EXACT_ROWS
+    # A maximum over scattered points asks less of the correlations than a tube's small steps.
+    size = sizes.BAND_CELLS // (8 if large and curves is None else 1)
+    options, covariance = [steady_correlations(inference, smoother, size)], inference.covariance
+    if smoother.design is None and isinstance(covariance, Sandwich) and covariance.resid.any():
+        # What a cluster's rows share moves the whole curve at once, which shortens the tube.
+        options.append(Correlations.of(smoother, covariance, size))
+    if curves is None:
+        matrices = (each.matrix(_thinned(target)) for each in options)
+        return min(simulated_critical_value([each], df, alpha) for each in matrices)
+    some = curves[:: len(curves) // sizes.TUBE_CURVES + 1] if large else curves
+    length = min(sum(map(each.tube_length, some)) for each in options)
+    return tube_critical_value(length * len(curves) / len(some), len(curves), df, alpha)
+
+
+@serial_blas()
+def bootstrap_critical_value(
+    inference: Inference,
+    smoother: Smoother,
+    target: Target,
+    df: float,
+    alpha: float,
+    how: Bootstrap,
+) -> float:
+    """Return the critical value from a wild bootstrap of the residuals.
+
+    Its multipliers are normal, so the estimates are too, and can be drawn without the rows.
+    """
+    source, curves = inference.residuals.source, target.curves(smoother)
+    wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
+    correlations = Correlations.of(smoother, wild, sizes.BAND_CELLS)
+    whole, step = _thinned(target) if curves is None else Target.joined(curves), sizes.BAND_POINTS
+    parts = (whole[start : start + step] for start in range(0, len(whole.at), step))
+    return simulated_critical_value(map(correlations.matrix, parts), df, alpha, how)
+
+
+def _thinned(target: Target) -> Target:
+    if (count := len(target.at)) <= sizes.BAND_POINTS:
+        return target
+    return target[np.random.default_rng(0).choice(count, sizes.BAND_POINTS, replace=False)]
+
+
+def simulated_critical_value(
+    correlations: Iterable[Array], df: float, alpha: float, how: Bootstrap | None = None
+) -> float:
+    """Return the critical value of the largest t, in independent sets with some correlations."""
+    rng, draws = how or (np.random.default_rng(0), DRAWS)
+    maxima = np.zeros(draws)
+    for matrix in correlations:
+        # Unlike eigenvectors or pivots, this root does not jump with the rounding of the matrix.
+        root = np.linalg.cholesky(matrix + 1e-6 * np.eye(len(matrix))).astype(np.float32)
+
+        def largest(stream: np.random.Generator, root: Array = root) -> Array:
+            normal = stream.standard_normal((len(root), -(-draws // 4)), root.dtype)
+            return np.abs(root @ normal).max(axis=0)
+
+        maxima = np.maximum(maxima, np.concatenate([*thread_map(largest, rng.spawn(4))])[:draws])
+    # The scale is estimated on `df` degrees, so take the t of the same tail.
+    tail = special.ndtr(-np.quantile(maxima, 1 - alpha))
+    return float(t_quantile(df, np.clip(2 * tail, 1e-300, alpha)))
+
+
+def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> float:
+    """Solve the tube formula, α = curves P(|T| > c) + (length / π)(1 + c²/df)^(-df/2)."""
+    df = min(df, 1e8)
+    c = float(t_quantile(df, alpha))
+    for _ in range(100):
+        tube = length / np.pi * np.exp(-df / 2 * np.log1p(c * c / df))
+        excess = np.log((2 * curves * special.stdtr(df, -c) + tube) / alpha)
+        # The logarithm of either tail falls by about this much for each unit of c.
+        c += excess * (df + c * c) / ((df + 1) * c + df / (1 + c))
+        if not abs(excess) > 1e-12:
+            break
+    return float(c)
 
 
 class Band(NamedTuple):

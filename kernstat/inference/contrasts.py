@@ -1,16 +1,133 @@
-"""Differences between the fit at two sets of points."""
+"""What an estimate is of: a derivative at some points, perhaps less that at others."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from kernstat.common.arrays import Array
-from kernstat.inference.covariance import Spread
+from kernstat import sizes
+from kernstat.common.arrays import Array, Points
+from kernstat.inference.covariance import Covariance, Spread
 from kernstat.inference.pointwise import Inference, Pointwise
-from kernstat.inference.target import Target
-from kernstat.smoothers.base import Smoother
+from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.knots.design import quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a band is for: a derivative at some points, less that at others if they are given."""
+
+    at: Points
+    deriv: Deriv
+    versus: Points | None = None
+
+    def __getitem__(self, index: Array | slice) -> Target:
+        return Target(self.at[index], self.deriv, self.versus and self.versus[index])
+
+    @classmethod
+    def joined(cls, parts: list[Target]) -> Target:
+        """Return the points of several targets of one kind."""
+        others = [each.versus for each in parts if each.versus is not None]
+        at = Points.joined([each.at for each in parts])
+        return cls(at, parts[0].deriv, Points.joined(others) if others else None)
+
+    @property
+    def apart(self) -> list[int]:
+        """The factors whose levels are compared."""
+        if self.versus is None:
+            return []
+        return np.flatnonzero((self.at.codes != self.versus.codes).any(axis=0)).tolist()
+
+    def rows(self, smoother: Smoother, slopes: Array | None = None) -> Any:
+        """Return l at each point, as a sparse array. Two rows of `slopes` multiply the sides."""
+        rows = smoother.sparse(self.at, self.deriv)
+        if self.versus is None:
+            return rows
+        other = smoother.sparse(self.versus, self.deriv)
+        if slopes is not None:
+            for side, factor in zip((rows, other), slopes, strict=True):
+                side.data *= np.repeat(factor, np.diff(side.indptr))
+        return rows - other
+
+    def on_knots(self, smoother: Any, slopes: Array | None = None) -> Array:
+        """Return the same as what takes a design's X'Wy to the estimates."""
+        first, second = np.ones((2, 1, 1)) if slopes is None else slopes[:, :, None]
+        rows = smoother.solved_basis(self.at, self.deriv) * first
+        if self.versus is None:
+            return rows
+        return rows - smoother.solved_basis(self.versus, self.deriv) * second
+
+    def variance(
+        self, covariance: Covariance, smoother: Smoother, slopes: Array | None = None
+    ) -> Array:
+        """Return the variance of l'y."""
+        if self.versus is None:
+            return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
+        if smoother.design is not None and smoother.points.absorbed is None:
+            return quadratic(self.on_knots(smoother, slopes), covariance.meat(smoother.design))
+        step = 1 + (1 << 23) // smoother.nobs
+        parts = (slice(start, start + step) for start in range(0, len(self.at), step))
+        rows = (self[k].rows(smoother, None if slopes is None else slopes[:, k]) for k in parts)
+        return np.concatenate([covariance.contrast(each) for each in rows])
+
+    def curve_labels(self) -> Array | None:
+        """Return which curve each point lies on; None unless they vary in one predictor alone."""
+        at, other = self.at, self.versus or self.at
+        varying = (at.x != at.x[0]).any(axis=0)
+        if varying.sum() > 1 or (at.x.shape[1] == 1 and not np.array_equal(at.x, other.x)):
+            return None
+        if not (
+            np.array_equal(at.x[:, varying], other.x[:, varying]) or (other.x == other.x[0]).all()
+        ):
+            return None
+        absorbed = [each.absorbed for each in (at, other) if each.absorbed is not None]
+        fixed = np.hstack(
+            [at.codes, at.linear, other.codes, other.linear, other.x[:, ~varying], *absorbed]
+        )
+        labels = np.zeros(len(at), dtype=np.intp)
+        if (fixed != fixed[0]).any():
+            labels = np.unique(fixed, axis=0, return_inverse=True)[1].ravel()
+        return labels if labels.max() < sizes.BAND_CURVES else None
+
+    def curves(self, smoother: Smoother) -> list[Target] | None:
+        """Return each curve that the points lie on, traced finely; None if they are not curves."""
+        if (labels := self.curve_labels()) is None:
+            return None
+        axis, curves = int((self.at.x != self.at.x[0]).any(axis=0).argmax()), []
+        x, moves = (
+            self.at.x[:, axis],
+            self.versus and np.array_equal(self.at.x[:, axis], self.versus.x[:, axis]),
+        )
+        for label in range(labels.max() + 1):
+            members = np.flatnonzero(labels == label)
+            values = _trace(
+                smoother, self.at[members[:1]], axis, x[members].min(), x[members].max()
+            )
+            curves.append(curve := self[np.full(len(values), members[0])])
+            for side in (curve.at, curve.versus if moves else None):
+                if side is not None:
+                    side.x[:, axis] = values
+        return curves
+
+
+def _trace(smoother: Smoother, like: Points, axis: int, low: float, high: float) -> Array:
+    """Return values from `low` to `high` at steps that are small beside the local window."""
+    if low == high:
+        return np.array([low])
+    data, local = smoother.points.x[:: smoother.nobs // 64 + 1, axis], smoother.smooths()[0]
+    probes = np.unique(np.r_[np.linspace(low, high, 33), data[(data > low) & (data < high)]])
+    at = like[np.zeros(len(probes), int)]
+    at.x[:, axis] = probes
+    widths = np.minimum(smoother.bandwidths(at)[:, axis] * local.kernel.radius, (high - low) / 2)
+    # A kernel with a jump makes a rough curve, which needs finer steps.
+    density = (40 if local.kernel.flat else 6) * (1 + local.degree / 3)
+    steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
+    count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
+    return np.interp(np.linspace(0, steps[-1], count), steps, probes)
+
 
 # From the estimates on both sides, as two rows, to a function of each and its slope.
 Transform = Callable[[Array], tuple[Array, Array]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,136 @@ from scipy import special
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.combinations import Combinations
 from kernstat.inference.correction import for_effects
 from kernstat.inference.covariance import Covariance, rescaled
-from kernstat.inference.levels import comparable, sparse_contrasts
 from kernstat.inference.pointwise import Inference, t_quantile
-from kernstat.inference.support import bulk
+from kernstat.inference.sandwich import TwoWay
+from kernstat.inference.support import Support, bulk
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.knots.design import Design, gram
+from kernstat.smoothers.knots.design import Design, gram, pieces, quadratic
+from kernstat.smoothers.order import by_group, sort_values
+from kernstat.smoothers.partition import Partition
+
+# So many rows for each estimate give its degrees of freedom to about a fifth.
+_DRAWS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Combinations:
+    """The estimates AX̃'Wy, given the design and the `weights` A."""
+
+    design: Design
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, some: slice) -> Combinations:
+        return Combinations(self.design, self.weights[some])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self.design.lift(self.weights)
+
+    def under(self, covariance: Covariance) -> tuple[Array, Array]:
+        """Return their covariance matrix and degrees of freedom, as ``covariance.of`` would."""
+        meat = covariance.meat(self.design)
+        cov = self.weights @ meat @ self.weights.T
+        if self.design.nobs != len(covariance.v) or not (
+            covariance.raw or isinstance(covariance, TwoWay)
+        ):
+            return cov, np.full(len(self), covariance.df)
+        if covariance.is_diagonal and not self.design.rank:
+            return cov, np.minimum(self._effective_rows(covariance.v, np.diag(cov)), covariance.df)
+        runs = pieces(len(self), len(covariance.v) // 4)
+        covs, df = zip(*(covariance.of(np.asarray(self[run])) for run in runs), strict=True)
+        return rescaled(cov, np.concatenate([np.diag(each) for each in covs])), np.concatenate(df)
+
+    def _effective_rows(self, v: Array, variances: Array) -> Array:
+        """Return Kish's count of the l²v of each, from rows drawn by their share in them all.
+
+        It matters only where a few rows decide an estimate, and those are all drawn.
+        """
+        design, unit = self.design, self.weights / np.sqrt(np.abs(variances) + 1e-300)[:, None]
+        mass = design.weights**2 * v
+        shares = np.maximum(quadratic(design.x, unit.T @ unit) * mass, 0)
+        order, ranked = sort_values(shares)
+        total = np.cumsum(ranked)
+        if not total[-1] > 0:
+            return np.ones(len(self))
+        count = _DRAWS * max(len(self), 125)
+        drawn = np.searchsorted(total, (np.arange(count) + 0.5) * (total[-1] / count))
+        drawn = np.unique(drawn if order.rows is None else order.rows[drawn])
+        stands = np.maximum(total[-1] / count / shares[drawn], 1)
+        squares = np.square(design.x[drawn] @ unit.T)
+        first = (stands * mass[drawn]) @ squares
+        second = (stands * mass[drawn] ** 2) @ np.square(squares, out=squares)
+        return np.maximum(first**2 / (second + 1e-300), 1)
+
+
+def _rows_by_level(codes: Array) -> list[Array]:
+    return np.split(by_group(codes), np.bincount(codes).cumsum()[:-1])
+
+
+def comparable(
+    points: Points, factor: int, x: Array, rows: Array | slice = slice(None)
+) -> Iterator[tuple[Array, Array]]:
+    """Yield, for each level but the first, which points count in its contrast and which are far.
+
+    The points are at `x`, with the levels of some `rows`. They count only where their other
+    factors' levels occur with both of those compared, and where both have rows nearby. None counts
+    if the levels do not overlap.
+    """
+    codes = points.codes[:, factor]
+    others = points.groups([j for j in range(points.codes.shape[1]) if j != factor])
+    occurs = np.zeros((codes.max() + 1, others.max() + 1), dtype=bool)
+    occurs[codes, others] = True
+    support, (first, *rest) = Support(points), _rows_by_level(codes)
+    outside = support.beyond(x, first)
+    for own, both in zip(rest, occurs[0] & occurs[1:], strict=True):
+        far = outside | support.beyond(x, own)
+        chosen = (both if both.any() else ~both)[others[rows]] & ~far & support.overlap(first, own)
+        yield chosen, far & chosen.any()
+
+
+def sparse_contrasts(
+    smoother: Smoother, factor: int, mass: Array | None
+) -> tuple[Any, Array, Array]:
+    """Return some sparse l, the combinations of them that are mean contrasts, and the far rows.
+
+    The smoother keeps the levels apart, so each l lies on the rows of one. The means are over
+    cells of the rows, under any weights `mass`. A contrast that has no estimate combines none.
+    """
+    from scipy.sparse import csr_array, vstack
+
+    points, n = smoother.points, smoother.nobs
+    first, *rest = _rows_by_level(points.codes[:, factor])
+    count = int(np.clip(sizes.LEVEL_POINTS / len(rest), sizes.SEARCH_CELLS, sizes.FINE_CELLS))
+    cells = Partition.boxes(points.at_level((factor, 0)), count)
+    centres = cells.centres(points, mass).at_level((factor, 0))
+    chosen, far = map(
+        np.array, zip(*comparable(points, factor, centres.x, cells.firsts), strict=True)
+    )
+    shares = chosen * cells.mass(mass)
+    shares /= shares.sum(axis=1, keepdims=True) + 1e-300
+    level, cell = np.nonzero(chosen)
+    if not len(level):
+        return csr_array((1, n)), np.zeros((len(rest), 1)), np.zeros(n, dtype=bool)
+    at = centres[cell]
+    at.codes[:, factor] = level + 1
+    new = smoother.transpose(at, shares[chosen][None])[0]
+    # Most levels count the same cells, and so share the first level's part.
+    used = np.flatnonzero(chosen.any(axis=0))
+    kinds, kind = np.unique(shares[:, used], axis=0, return_inverse=True)
+    old, kind = kinds @ smoother.sparse(centres[used])[:, first], kind.ravel()
+    codes = points.codes[:, factor]
+    own = csr_array((np.nan_to_num(new), (codes, np.arange(n))))[1:]
+    block = csr_array(np.nan_to_num(old))
+    rows = vstack([own, csr_array((block.data, first[block.indices], block.indptr), (len(old), n))])
+    lost = (kinds.sum(axis=1)[kind] == 0) | np.isnan(
+        old.sum(axis=1)[kind] + np.bincount(codes, new)[1:]
+    )
+    weights = np.c_[np.eye(len(rest)), -np.eye(len(old))[kind]] * ~lost[:, None]
+    return rows, weights, cells.repeat(far.sum(axis=0) > 0)
 
 
 class Effects(NamedTuple):

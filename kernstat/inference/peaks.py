@@ -8,10 +8,10 @@ from scipy import special
 from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
+from kernstat.inference.bands import steady_correlations
+from kernstat.inference.contrasts import Target
 from kernstat.inference.covariance import rescaled
-from kernstat.inference.critical import steady_correlations
 from kernstat.inference.pointwise import Inference, t_quantile
-from kernstat.inference.target import Target
 from kernstat.smoothers.base import Smoother
 
 # A point so many standard errors below a candidate is no rival to it.

@@ -12,11 +12,10 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha
-from kernstat.inference.correction import corrected, sparseness
+from kernstat.inference.correction import corrected, sparseness, stretched
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.estimators import Residuals
-from kernstat.inference.slopes import stretched
 from kernstat.inference.variance import VarianceFunction, linear_factor
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.fit import Fit, ResidualFit

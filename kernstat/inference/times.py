@@ -8,8 +8,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, combinations, commonest
-from kernstat.inference.seasonality import find_seasonality
-from kernstat.inference.serial import Process, estimate_process
+from kernstat.inference.serial import Process, estimate_process, find_seasonality
 from kernstat.smoothers.fit import LinearFit, Within
 from kernstat.smoothers.partition import Partition
 

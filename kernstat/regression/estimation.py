@@ -13,13 +13,12 @@ from kernstat.common.parallel import serial_blas
 from kernstat.data.rows import common_offset
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.grid import default_grid
 from kernstat.inference.pointwise import Inference
-from kernstat.regression.additive_windows import choose_windows
+from kernstat.inference.support import default_grid
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
 from kernstat.regression.results.query import Query
-from kernstat.regression.smoothness import choose, warned
+from kernstat.regression.smoothness import choose, choose_windows, warned
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, RowTerms, refitted
 from kernstat.selection.select import Selection

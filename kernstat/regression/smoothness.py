@@ -1,4 +1,4 @@
-"""Settle a model's window in the way that its options ask."""
+"""Settle each curve's window in the way that its options ask; in a sum, on partial residuals."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernstat.exceptions import SelectionWarning, warn
+from kernstat import sizes
+from kernstat.common.arrays import Array
+from kernstat.exceptions import SelectionWarning, muted, warn
 from kernstat.inference.errors import ErrorModel
+from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.base import Loss
 from kernstat.regression.options import Options
+from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection import rules
-from kernstat.selection.adaptive import adaptive
-from kernstat.selection.auto import select_auto
+from kernstat.selection.auto import select_auto, selects_alike
+from kernstat.selection.rules import adaptive
 from kernstat.selection.select import Request, Selection, select
 from kernstat.smoothers.criteria import CRITERIA
-from kernstat.smoothers.fit import Fit
-from kernstat.smoothers.pilots import pilot, smooth_part
+from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.pilots import partial_fit, pilot, smooth_part
+from kernstat.smoothers.windows import Window
 
 
 def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
@@ -65,3 +71,76 @@ def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
         request = Request("aicc", None, options.free_lambdas, options.measured)
         fit = matched(fit.with_window(select(fit, request, errors).window))
     return Selection(fit.base.window)
+
+
+def choose_windows(
+    terms: KnotTerms, loss: Loss, errors: ErrorModel, least: float
+) -> tuple[list[Selection], Loss]:
+    """Return each curve's window, with no default span under `least`, and the settled loss."""
+    pieces, start = terms.pieces, None
+    windows = [pilot_window(piece) for piece in pieces]
+    free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
+    for j in free:
+        windows[j] = terms.limited(j, windows[j], least)
+    selections = [Selection(window) for window in windows]
+    last: dict[int, LinearFit] = {}
+    for _ in range(3 if free else 0):
+        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
+        loss, fit = refitted(terms, loss, windows, 1, fit)
+        before, start, errors = list(windows), fit.linear_predictor, errors.counted(fit)
+        for j in free:
+            partial, own = _partial(j, fit, errors)
+            if j not in last or not selects_alike(partial, last[j]):
+                last[j], selections[j] = partial, term_selection(terms, j, partial, own, least)
+                windows[j] = selections[j].window
+        # A pilot that was fine enough for every curve has left none of one in another.
+        ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
+        large = len(fit.y) > sizes.SMALL_ROWS
+        if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
+            break
+    if loss.estimated:
+        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
+        loss = refitted(terms, loss, windows, 8, fit)[0]
+    return selections, loss
+
+
+def pilot_window(piece: Piece) -> Window:
+    """Return a curve's window if it is given, and else one to start from."""
+    options = piece.smooth.options
+    given = options.selector is None and options.target_df is None
+    return options.window if given else piece.pilot(piece.pilot_span)
+
+
+def _ratio(piece: Piece, new: Window, old: Window) -> float:
+    """Return how many times wider one window is than another."""
+    if new.automatic and old.automatic:
+        return min(new.span or 1, 2) / min(old.span or 1, 2)
+    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
+    first, second = (piece.smoother.but(window=each).bandwidths(at) for each in (new, old))
+    measured = piece.smooth.options.measured
+    return float(np.median(first[:, measured] / second[:, measured]))
+
+
+def _partial(j: int, fit: AdditiveFit, errors: ErrorModel) -> tuple[LinearFit, ErrorModel]:
+    """Return the fit of one curve to its partial residuals, and the model of their errors."""
+    partial, rows, gain = partial_fit(fit.working, j)
+    groups = errors.groups
+    if groups is not None:
+        groups = _renumbered(groups[rows], len(partial.y) < len(groups))
+    return partial, replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
+
+
+def term_selection(
+    terms: KnotTerms, j: int, partial: LinearFit, errors: ErrorModel, least: float = 0.0
+) -> Selection:
+    """Return the window that a curve's options choose on its partial residuals."""
+    # A term's own narrowest window is no sign that the model follows the data.
+    with muted(SelectionWarning):
+        found = choose(partial, terms.pieces[j].smooth.options, errors)
+    return replace(found, window=terms.limited(j, found.window, least))
+
+
+def _renumbered(groups: Array, needed: bool) -> Array:
+    if not needed:
+        return groups
+    return np.apply_along_axis(lambda codes: np.unique(codes, return_inverse=True)[1], 0, groups)

@@ -14,15 +14,14 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.difference import difference_scale
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.serial import Process
 from kernstat.inference.ties import has_few_values, place_sizes, variance_components
 from kernstat.inference.times import blocks
-from kernstat.selection.resolution import Resolution
+from kernstat.inference.variance import difference_scale
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
-from kernstat.selection.trials import Trial, Trials
+from kernstat.selection.trials import Resolution, Trial, Trials
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.pilots import pilot, smooth_part

@@ -10,12 +10,18 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.inference.errors import ErrorModel
-from kernstat.selection import lattice as lattices
-from kernstat.selection.joint import polish
-from kernstat.selection.lattice import Lattice
 from kernstat.selection.objectives import Objective, objective_for
-from kernstat.selection.resolution import Resolution
-from kernstat.selection.search import Score, Scorer, Search
+from kernstat.selection.search import (
+    Lattice,
+    Score,
+    Scorer,
+    Search,
+    bandwidths,
+    least_rows,
+    polish,
+    spans,
+)
+from kernstat.selection.trials import Resolution
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.pilots import pilot
 from kernstat.smoothers.windows import Window
@@ -104,7 +110,7 @@ def narrower_gain(fit: Fit, errors: ErrorModel) -> float:
         trials = [replace(window, bandwidth=widths / k) for k in (2, 8)]
     else:
         spans = (min(window.span, 1.0) / k for k in (2, 8))
-        least = lattices.least_rows(fit.base) / fit.base.nobs
+        least = least_rows(fit.base) / fit.base.nobs
         trials = [replace(window, span=max(span, least)) for span in spans]
     resolution = Resolution(objective.fit, objective.folds is not None)
     for count in _counts(objective, resolution):
@@ -134,8 +140,8 @@ def _is_resolved(reduced: Objective, selection: Selection) -> bool:
 
 def _lattice(fit: Fit, request: Request, per_octave: int) -> Lattice:
     if request.size == "span":
-        return lattices.spans(fit.base, per_octave)
-    return lattices.bandwidths(fit.base, request.measured, per_octave)
+        return spans(fit.base, per_octave)
+    return bandwidths(fit.base, request.measured, per_octave)
 
 
 def _outcome(search: Search, best: int) -> Selection:

@@ -15,7 +15,6 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.ties import Sharing
 from kernstat.inference.variance import variance_function
-from kernstat.regression.additive_windows import pilot_window, term_selection
 from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling, Unions
@@ -31,6 +30,7 @@ from kernstat.regression.partitioned.knots import (
 )
 from kernstat.regression.partitioned.scores import Likelihood
 from kernstat.regression.results.partitioned import Carried
+from kernstat.regression.smoothness import pilot_window, term_selection
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit

@@ -12,7 +12,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import check_alpha, choice
 from kernstat.data import Dataset
 from kernstat.inference.bands import Bootstrap, simultaneous_band
-from kernstat.inference.target import Target
+from kernstat.inference.contrasts import Target
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Scale
 from kernstat.regression.results.query import Query

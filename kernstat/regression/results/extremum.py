@@ -11,8 +11,8 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import check_alpha, choice
 from kernstat.data.setting import Setting
 from kernstat.exceptions import KernstatWarning, warn
+from kernstat.inference.contrasts import Target
 from kernstat.inference.peaks import possible_peaks
-from kernstat.inference.target import Target
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.report import places

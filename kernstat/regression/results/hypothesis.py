@@ -10,8 +10,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import unknown
 from kernstat.data import capture
 from kernstat.inference import specification
-from kernstat.inference.specification import Outcome
-from kernstat.regression.additive_tests import test_curves
+from kernstat.inference.specification import Outcome, test_curves
 from kernstat.regression.estimation import Estimation
 
 

@@ -13,10 +13,9 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import as_column
-from kernstat.inference.contrasts import contrast
+from kernstat.inference.contrasts import Target, contrast
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
-from kernstat.inference.target import Target
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Affine, Scale
 from kernstat.regression.results.band import aligned

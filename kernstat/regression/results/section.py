@@ -13,9 +13,8 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting, completed, with_absorbed
-from kernstat.inference.contrasts import contrast
-from kernstat.inference.grid import default_grid, grid_over, trimmed_range
-from kernstat.inference.target import Target
+from kernstat.inference.contrasts import Target, contrast
+from kernstat.inference.support import default_grid, grid_over, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
 from kernstat.regression.losses.scales import Affine, Scale

@@ -10,7 +10,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
 from kernstat.inference import delta
-from kernstat.inference.difference import difference_scale
+from kernstat.inference.variance import difference_scale
 from kernstat.regression.estimation import Estimation
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit
