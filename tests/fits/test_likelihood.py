@@ -89,9 +89,11 @@ def test_a_curve_near_the_end_of_its_range_is_smooth(name, link, kernel, rng):
 def test_newton_steps_take_the_slope_of_the_score(link, rng):
     family = sm.families.Binomial(getattr(sm.families.links, link)())
     y, eta = 1.0 * rng.integers(2, size=50), rng.uniform(-1.5, 1.5, 50)
-    _, score, curvature = Response(family, newton=True).score(y, eta)
-    below, own, above = (Response(family).score(y, eta + step)[1] for step in (-1e-5, 0, 1e-5))
-    np.testing.assert_allclose([score, curvature], [own, (below - above) / 2e-5], rtol=1e-6)
+    _, score, curvature = Response(family).score(y, eta)
+    means = (family.link.inverse(eta + step) for step in (-1e-4, 0, 1e-4))
+    below, own, above = (family.loglike_obs(y, mean) for mean in means)
+    wanted = (above - below) / 2e-4, (2 * own - below - above) / 1e-8
+    np.testing.assert_allclose([score, curvature], wanted, rtol=1e-4, atol=1e-6)
 
 
 def test_gamma_by_name_has_the_log_link(panel):

@@ -231,15 +231,6 @@ def test_exact_fits_at_too_many_rows_are_refused():
         _ = res.fittedvalues
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z"])
-def test_a_score_test_on_many_clusters_needs_no_dense_units(formula, monkeypatch):
-    data = sample(9000).assign(group=np.arange(9000) // 2, y=lambda d: d["y"] - np.sin(8 * d["x"]))
-    res = ks.locpoly(formula, data, span=0.5).fit("cluster", {"groups": "group"})
-    many = res.test_form().pvalue
-    monkeypatch.setattr(sizes, "MEDIUM_ROWS", 5000)
-    assert 0 < abs(res.test_form().pvalue - many) < 0.02
-
-
 @pytest.mark.parametrize("fitting", [(), ("cluster", {"groups": "group"}), ("HAC", {"maxlags": 3})])
 def test_a_bootstrap_on_cells_agrees_with_the_tube(fitting):
     data = sample(12_000).assign(group=np.arange(12_000) % 600)

@@ -314,7 +314,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
     def test_form(self, null: str = "linear", term: str | None = None) -> HypothesisTest:
         """Test whether a parametric form is enough.
 
-        The test does not depend on the span, and allows for unequal variances and for the
+        The test holds after the span was selected, and allows for unequal variances and for the
         dependence that `cov_type` names. The other terms stay in the null model.
 
         Parameters
