@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +10,7 @@ from scipy import special
 
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.common.validation import choice
-from kernstat.inference.links import LIMITS, LINKS, LOG, LOGIT, POWER, ClosedForm, closed_form
+from kernstat.inference.links import LIMITS, LINKS, POWER, ClosedForm, closed_form
 
 # The coefficients of each variance function, as a cubic in the mean.
 _VARIANCES = {
@@ -123,7 +121,7 @@ class Response:
     @property
     def is_unitless(self) -> bool:
         """Whether the linear predictor is a logarithm or the quantile of a probability."""
-        return self.link_name in (*LINKS, "CDFLink")
+        return self.link_name in (*LINKS, "Cauchy", "CDFLink")
 
     @property
     def bounded(self) -> bool:
@@ -190,8 +188,7 @@ class Response:
 
     def score(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         """Return each row's information about its linear predictor, its score and curvature."""
-        # On arrays, a distribution's own function is as quick as a series.
-        if self.form and (self.form.newton or self.form.link in (LOG, LOGIT, POWER)):
+        if self.form:
             with np.errstate(all="ignore"):
                 return closed_form(y, eta, self.form)
         eta = self._tame(eta)
@@ -276,29 +273,3 @@ class Response:
 def is_overdispersed(dispersion: float, df: float) -> bool:
     """Return whether Pearson's χ² over its `df` is three standard errors above 1."""
     return dispersion > 1 + 3 * (2 / df) ** 0.5
-
-
-_FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
-
-
-FAMILY_NAMES = {name.lower(): name for name in _FAMILIES[:4]}
-
-
-def as_family(family: Any) -> Any:
-    """Return a copy of a statsmodels family that is given as an instance, a class or a name."""
-    from statsmodels.genmod import families
-
-    if isinstance(family, str):
-        family = getattr(families, FAMILY_NAMES[choice("family", family.lower(), FAMILY_NAMES)])
-        # The canonical link of the gamma family does not keep the mean positive.
-        family = family(families.links.Log()) if family is families.Gamma else family
-    family = family() if isinstance(family, type) else family
-    if type(family).__name__ not in _FAMILIES or not isinstance(family, families.Family):
-        raise TypeError(
-            f"family must be one of statsmodels' {', '.join(_FAMILIES)}, such as "
-            f"sm.families.Poisson(), not {family!r}."
-        )
-    family = copy.deepcopy(family)
-    # A binomial family remembers the trials of the last GLM that it served.
-    family.n = 1
-    return family

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from kernstat.common.arrays import Array
-
-POWER, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHY = range(7)
-LINKS = {
-    "Log": LOG,
-    "Logit": LOGIT,
-    "Probit": PROBIT,
-    "CLogLog": CLOGLOG,
-    "LogLog": LOGLOG,
-    "Cauchy": CAUCHY,
-}
+POWER, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG = range(6)
+LINKS = {"Log": LOG, "Logit": LOGIT, "Probit": PROBIT, "CLogLog": CLOGLOG, "LogLog": LOGLOG}
 # A polynomial that runs far outside its window is cut off here, so that nothing overflows.
 LIMITS = {
     "Log": (-200.0, 200.0),
@@ -42,17 +32,11 @@ class ClosedForm(NamedTuple):
     newton: bool  # Whether steps take the observed information, and not the expected.
 
 
-def _series(function: Callable, degree: int, low: float, high: float) -> Array:
-    """Return a polynomial that is a function to rounding, its highest coefficient first."""
-    fitted = np.polynomial.Chebyshev.interpolate(function, degree, [low, high])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].copy()
-
-
-# The normal tail over the density at z ≤ 7, in t = 1 - 8 / (z + 4); and arctan(t) / t, in t².
-_MILLS = _series(
-    lambda t: special.erfcx((8 / (1 - t) - 4) / 2**0.5) * (np.pi / 2) ** 0.5, 17, -1, 3 / 11
+# The normal tail over the density at z ≤ 7, to rounding, as a polynomial in t = 1 - 8 / (z + 4).
+_SERIES = np.polynomial.Chebyshev.interpolate(
+    lambda t: special.erfcx((8 / (1 - t) - 4) / 2**0.5) * (np.pi / 2) ** 0.5, 17, [-1, 3 / 11]
 )
-_ARCTAN = _series(lambda s: np.arctan(s**0.5) / s**0.5, 18, 0, 1)
+_MILLS = _SERIES.convert(kind=np.polynomial.Polynomial).coef[::-1].copy()
 
 
 def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
@@ -68,12 +52,6 @@ def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
             else:
                 mean = tame * tame if form.power == 0.5 else np.exp(np.log(tame) / form.power)
             slope = mean / (tame * form.power)
-    elif link == CAUCHY:
-        square = 1.0 + tame * tame
-        t, angle = tame / (1.0 + np.sqrt(square)), tame * 0.0
-        for coefficient in _ARCTAN:
-            angle = angle * (t * t) + coefficient
-        mean, slope = 0.5 + angle * t * (2 / np.pi), (1 / np.pi) / square
     else:
         rise = np.exp(
             tame * tame * -0.5 if link == PROBIT else tame * -1.0 if link == LOGLOG else tame

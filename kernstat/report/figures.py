@@ -197,13 +197,7 @@ class Viewport:
     def _density(self, x: Array, y: Array) -> None:
         from matplotlib import colors
 
-        edges, cell = [], 0
-        for values, ends, count in zip((y, x), (self.y, self.x), BINS[::-1], strict=True):
-            low, high = _padded(ends)
-            edges.append(np.linspace(low, high, count + 1))
-            place = ((values - low) * (count / (high - low))).astype(np.intp)
-            cell = cell * count + np.minimum(place, count - 1)
-        counts = np.bincount(cell, minlength=BINS[0] * BINS[1]).reshape(BINS[::-1])
+        counts, *edges = np.histogram2d(y, x, BINS[::-1], [_padded(self.y), _padded(self.x)])
         mesh = self.ax.pcolormesh(
             self.show(edges[1]),
             edges[0],

@@ -185,8 +185,8 @@ class Fit(ABC):
         """Return the estimates and their variances at σ² = 1, if each window gives its own."""
         return None
 
-    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
-        """Return the weights and response of one window, given its Z, kernel and ridge's rows."""
+    def local_problem(self, at: Points, kernel: Array) -> tuple[Array, Array]:
+        """Return the weights and response of the window at one point, given its kernel."""
         return self.smoother.weighted(kernel), self.y - self.smoother.linear_part(self.y)
 
     @cached_property

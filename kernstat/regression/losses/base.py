@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kernstat.common.arrays import Array
+from kernstat.common.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.family import Response, as_family
+from kernstat.inference.family import Response
 from kernstat.regression.losses.additive import AdditiveFit
-from kernstat.regression.losses.scales import Affine, Place, Proportion, Scale
+from kernstat.regression.losses.scales import Proportion, Scale
 from kernstat.report.tables import Pairs
 from kernstat.report.wording import fixed, number
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
-from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.windows import Window
 
 
@@ -71,22 +70,6 @@ class Observations(NamedTuple):
     in_bins: Any = None
 
 
-class Knots(Protocol):
-    """What a loss may ask of a model's terms on knots."""
-
-    y: Array
-    offset: Array | None
-
-    def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
-        """Return the smoother with a window for each curve."""
-
-    def pilot(self, windows: Sequence[Window]) -> AdditiveSmoother:
-        """Return a smoother in default windows, for a nuisance function such as the spread."""
-
-    def given_window(self, windows: Sequence[Window]) -> tuple[Smoother, Array] | None:
-        """Return the smoother and the response on the rows, for a lone smooth in a given window."""
-
-
 @dataclass(frozen=True, eq=False)
 class Loss:
     """Least squares. Another loss is a subclass that overrides what differs.
@@ -109,7 +92,9 @@ class Loss:
     @property
     def family(self) -> Any:
         """The statsmodels family."""
-        return as_family("gaussian")
+        from statsmodels.genmod.families import Gaussian
+
+        return Gaussian()
 
     @property
     def link(self) -> Response | None:
@@ -125,8 +110,8 @@ class Loss:
         """Return the fit of one smooth, and any linear terms, on the rows."""
         return LinearFit(smoother, y)
 
-    def on_knots(self, terms: Knots, windows: Sequence[Window], **options: Any) -> AdditiveFit:
-        """Return the fit of a sum of terms. `options` are the tolerance and start of scoring."""
+    def on_knots(self, terms: Any, windows: Sequence[Window], **options: Any) -> AdditiveFit:
+        """Return the fit of some `KnotTerms`. `options` are the tolerance and start of scoring."""
         smoother, response = terms.smoother(windows), Response(self.family)
         return AdditiveFit(
             smoother, terms.y, terms.offset, response=response, exact=True, **options
@@ -166,13 +151,11 @@ class Loss:
             raise ValueError(f"scale must be a positive number or 'X2', not {scale!r}.")
         return replace(errors, scale=float(scale))
 
-    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
+    def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the way from the scale of the local polynomial to that of the response."""
-        if deriv.order:
-            return Scale()
-        if place.offset is not None and place.offset.any():
-            return Affine(place.offset)
-        return Proportion() if is_binary(fit.y) else Scale()
+        if np.any(offset):
+            return Scale(offset)
+        return (Proportion if is_binary(fit.y) else Scale)(has_observations=True)
 
     # Goodness of fit
 

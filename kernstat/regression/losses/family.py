@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
@@ -10,12 +11,12 @@ import numpy as np
 from scipy import special
 
 from kernstat import tuning
-from kernstat.common.arrays import Array
+from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.family import FAMILY_NAMES, Response, as_family, is_overdispersed
+from kernstat.inference.family import Response, is_overdispersed
 from kernstat.regression.identify import check_separation
 from kernstat.regression.losses.base import (
     Loss,
@@ -25,10 +26,12 @@ from kernstat.regression.losses.base import (
     working_residuals,
 )
 from kernstat.regression.losses.likelihood import LikelihoodFit
-from kernstat.regression.losses.scales import Affine, InverseLink, Place, Scale
+from kernstat.regression.losses.scales import InverseLink, Scale
 from kernstat.report.wording import fixed, number
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit
+
+_FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +53,26 @@ class FamilyLoss(Loss):
     @classmethod
     def of(cls, family: Any) -> Self:
         """Return the loss of a family that is given as an instance, a class or a name."""
-        from statsmodels.genmod.families import NegativeBinomial
+        from statsmodels.genmod import families
 
-        name = family.lower().replace("_", "").replace(" ", "") if isinstance(family, str) else ""
-        if name:
-            choice("family", name, (*FAMILY_NAMES, "negativebinomial"))
-        if family is NegativeBinomial or name == "negativebinomial":
-            return cls(NegativeBinomial(alpha=1.0), alpha=0.5)
-        return cls(as_family(family))
+        if isinstance(family, str):
+            names = {name.lower(): name for name in _FAMILIES if name != "InverseGaussian"}
+            typed = family.lower().replace("_", "").replace(" ", "")
+            family = getattr(families, names[choice("family", typed, names)])
+            # The canonical link of the gamma family does not keep the mean positive.
+            family = family(families.links.Log()) if family is families.Gamma else family
+        if family is families.NegativeBinomial:
+            return cls(family(alpha=1.0), alpha=0.5)
+        family = family() if isinstance(family, type) else family
+        if type(family).__name__ not in _FAMILIES or not isinstance(family, families.Family):
+            raise TypeError(
+                f"family must be one of statsmodels' {', '.join(_FAMILIES)}, such as "
+                f"sm.families.Poisson(), not {family!r}."
+            )
+        family = copy.deepcopy(family)
+        # A binomial family remembers the trials of the last GLM that it served.
+        family.n = 1
+        return cls(family)
 
     @cached_property
     def response(self) -> Response:
@@ -115,16 +130,10 @@ class FamilyLoss(Loss):
         known = self.response.is_binary(data.y) or errors.cov_type == "nonrobust"
         return replace(errors, scale=1.0 if known else None, least_scale=1.0)
 
-    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
-        """Return the inverse link, or for a slope the chain rule."""
-        if not deriv.order:
-            return InverseLink(cast(LikelihoodFit, fit), place, use_score)
-        if deriv.order > 1 and self.link:
-            raise ValueError(
-                "Derivatives past the first are on the link scale: use which='linear'."
-            )
-        shift = 0.0 if place.offset is None else place.offset
-        return Affine(0.0, self.response.slope(fit.predict(place.at) + shift))
+    def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
+        """Return the inverse link."""
+        own = cast(LikelihoodFit, fit)
+        return InverseLink(offset, has_observations=True, fit=own, at=at, use_score=use_score)
 
     def null_loss(self, fit: Fit) -> float:
         """Return the deviance of a constant, with the offset."""

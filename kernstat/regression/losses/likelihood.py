@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -12,13 +11,14 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.inference.family import Response
-from kernstat.regression.losses.scoring import solve_windows
+from kernstat.regression.losses.scoring import maximise, solve_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.build import as_surface
 from kernstat.smoothers.cells import quadrature
 from kernstat.smoothers.criteria import Criteria, gaussian_llf
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.partition import Partition
+from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.interpolation import Plan, is_long, may_interpolate
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
@@ -234,46 +234,30 @@ class LikelihoodFit(Fit):
         """Return the deviance of a constant on the link scale."""
         if self.totals is not None:
             return self.totals.null
-        eta, _, _ = self._global(lambda z, w: np.average(z, weights=w), self.base.weights)
-        return float(
-            self.base.weighted(self.response.deviance(self.y, self.response.mean(eta))).sum()
-        )
-
-    def local_problem(self, design: Array, kernel: Array, ridge: Array) -> tuple[Array, Array]:
-        """Return the working weights and response at the maximum of one local likelihood."""
-        weights = self.base.weighted(kernel)
-
-        def project(z: Array, w: Array) -> Array:
-            norms = np.abs(design[weights > 0]).max(axis=0) + 1e-300
-            rows = np.vstack(
-                [design * np.sqrt(w)[:, None], ridge * (self.base.ridge * w.sum()) ** 0.5]
-            )
-            beta = np.linalg.lstsq(
-                rows / norms, np.r_[z * np.sqrt(w), np.zeros(len(ridge))], rcond=None
-            )[0]
-            return np.where(weights > 0, design @ (beta / norms), self._at_rows[0])
-
-        eta, working, resid = self._global(project, weights)
-        return working, eta - self.known_part + resid
-
-    def _global(
-        self, project: Callable[[Array, Array], Array], prior: Array | None
-    ) -> tuple[Array, Array, Array]:
-        """Return the linear predictor, working weights and residuals of one GLM on all rows."""
-        eta = self.response.start(self.y) + self.known_part - self.known_part.mean()
+        response, weighted = self.response, self.base.weighted
+        eta = response.start(self.y) + self.known_part - self.known_part.mean()
         for _ in range(50):
-            weights, resid = self.response.linearise(self.y, eta)
-            weights = weights if prior is None else weights * prior
-            move = project(eta - self.known_part + resid, weights) + self.known_part - eta
-            root = np.sqrt(weights / weights.sum())
-            change = ((move * root) ** 2).sum()
-            if change <= 1e-18 * ((resid * root) ** 2).sum():
+            weights, resid = self._limited.linearise(self.y, eta)
+            step = np.average(resid, weights=weighted(weights))
+            if step**2 <= 1e-18 * np.average(resid**2, weights=weighted(weights)):
                 break
-            length = self.response.step_length(
-                np.array([change]), eta[None], move[None], weights[None]
-            )
-            eta = eta + length * move
-        return eta, weights, resid
+            eta = eta + (np.clip(step, -2, 2) if response.is_unitless else step)
+        return float(weighted(response.deviance(self.y, response.mean(eta))).sum())
+
+    def local_problem(self, at: Points, kernel: Array) -> tuple[Array, Array]:
+        """Return the working weights and response at the maximum of one local likelihood."""
+        windows, eta, weight = self._windows, self._at_rows[0].copy(), self.base.mean_weight
+        ((_, block),) = direct.blocks(windows.problem, at, VALUE, lambda block: block)
+        with np.errstate(all="ignore"):
+            beta = maximise(self._limited, windows, block, self.y, self.offset, weight)[0]
+        eta[block.near] = beta[0] @ block.solution.design.basis
+        weights, resid = self._limited.linearise(self.y, eta + self.known_part)
+        return self.base.weighted(kernel) * weights, np.where(kernel > 0, eta + resid, 0)
+
+    def is_inside(self, at: Points | None) -> Array:
+        """Return which points are within the range of every predictor."""
+        x, new = self.base.points.x, (self.base.points if at is None else at).x
+        return ((new >= x.min(axis=0)) & (new <= x.max(axis=0))).all(axis=1)
 
     @cached_property
     def _nodes(self) -> tuple[Points, Array, Array] | None:
@@ -312,8 +296,7 @@ class LikelihoodFit(Fit):
         table = solve_windows(self._limited, windows, y, self.offset, at, deriv, weight)
         if deriv == VALUE and self._limited.limits and self.known_scale and self.offset is None:
             # Among the rows, a curve that reaches the end of the range stays there.
-            x = self.base.points.x
-            among = ((at.x >= x.min(axis=0)) & (at.x <= x.max(axis=0))).all(axis=1)
+            among = self.is_inside(at)
             table[0, among] = self._limited.kept(table[0, among])
         if deriv == VALUE and windows.degree and (wild := self._out_of_range(table[0])).any():
             # A polynomial can leave the range beyond its rows, and a constant cannot.

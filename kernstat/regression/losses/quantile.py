@@ -17,14 +17,13 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response
 from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.base import (
-    Knots,
     Loss,
     Observations,
     Particulars,
     working_residuals,
 )
 from kernstat.regression.losses.check import CheckLoss, check, local_quantiles, spread_of
-from kernstat.regression.losses.scales import Affine, Clipped, Place, Scale
+from kernstat.regression.losses.scales import Scale
 from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.criteria import Criteria
@@ -49,7 +48,7 @@ class QuantileLoss(Loss):
                 "many rows at each level."
             )
 
-    def on_knots(self, terms: Knots, windows: Sequence[Window], **options: Any) -> QuantileFit:
+    def on_knots(self, terms: Any, windows: Sequence[Window], **options: Any) -> QuantileFit:
         """Return the fit of the quantile."""
         return QuantileFit(
             terms.smoother(windows),
@@ -75,13 +74,9 @@ class QuantileLoss(Loss):
         """Take the working weights as precisions, unless the user's own multiply them."""
         return replace(errors, scale=1.0) if data.weights is None else replace(errors, sampled=True)
 
-    def scale(self, fit: Fit, place: Place, deriv: Deriv, use_score: bool) -> Scale:
+    def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the scale of the response, within any limits that it has."""
-        if deriv.order:
-            return Affine()
-        if place.offset is not None and place.offset.any():
-            return Affine(place.offset)
-        return Clipped(cast(QuantileFit, fit).confined)
+        return Scale(offset) if np.any(offset) else Scale(confined=cast(QuantileFit, fit).confined)
 
     def null_loss(self, fit: Fit) -> float:
         """Return the check loss of the best constant."""

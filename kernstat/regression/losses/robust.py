@@ -61,13 +61,6 @@ def bisquare(u: Array) -> Array:
     return KERNELS["biweight"].shape(u)
 
 
-def median(values: Array) -> float:
-    """Return the median, with one partition where np.median makes three."""
-    half = len(values) // 2
-    split = np.partition(values, half)
-    return float(split[half] if len(values) % 2 else (split[half] + split[:half].max()) / 2)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RobustFit(Fit):
     """A fit that gives less weight to rows with large residuals.
@@ -86,8 +79,8 @@ class RobustFit(Fit):
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
         leverage = leverage / tuning.EMPTIED
         for _ in range(self.steps):
-            size = self._sizes(fitted)
-            weights = bisquare(size / self._cutoff(size))
+            size = np.abs(self.y - fitted)
+            weights = bisquare(size / max(6 * np.median(size), self._resolution))
             smoother, fitted, inflated = self._refit(weights)
             if not (inflated <= leverage).all():
                 weights = np.maximum(weights, self._local_weights(size, ~(inflated <= leverage)))
@@ -117,7 +110,9 @@ class RobustFit(Fit):
     @cached_property
     def working(self) -> LinearFit:
         """The plain fit to the pseudo-values fit + ψ(r) / mean ψ'(r) of the M-estimator."""
-        size = self._sizes(self.fitted) / np.sqrt(self.base.unit_variance * self.base.mean_weight)
+        size = np.abs(self.y - self.fitted) / np.sqrt(
+            self.base.unit_variance * self.base.mean_weight
+        )
         weights = self.robust_weights
         cells = variance_cells(self.base)
         mean = neighbourhood(self.base, cells)
@@ -147,15 +142,8 @@ class RobustFit(Fit):
     def _resolution(self) -> float:
         """The size of residual that rounding alone can make."""
         few = self.y[:: len(self.y) // 1000 + 1]
-        spread = median(np.abs(few - median(few))) or float(np.ptp(self.y))
+        spread = np.median(np.abs(few - np.median(few))) or np.ptp(self.y)
         return 1e-8 * spread + 1e-300
-
-    def _sizes(self, fitted: Array) -> Array:
-        size = self.y - fitted
-        return np.abs(size, out=size)
-
-    def _cutoff(self, size: Array) -> float:
-        return max(6 * median(size), self._resolution)
 
     def _refit(self, weights: Array) -> tuple[Smoother, Array, Array]:
         smoother = interpolating(self.base.reweighted(np.maximum(weights, FLOOR)), self.y)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -12,49 +11,32 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
-from kernstat.inference.family import Response
 from kernstat.inference.observations import family_quantile, score_limits
 from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
 
 
-class Place(Protocol):
-    """Where estimates are wanted."""
-
-    @property
-    def at(self) -> Points | None:
-        """The points, or None for the rows of the data."""
-
-    @property
-    def offset(self) -> Array | None:
-        """The offset at each."""
-
-
+@dataclass(frozen=True, eq=False)
 class Scale:
-    """The scale of the local polynomial itself."""
+    """A shift and a stretch of the local polynomial's scale, with limits that may be `confined`."""
 
-    has_observations = True
-
-    @property
-    def curved(self) -> Response | None:
-        """The family whose link bends this scale; None if averages pass through it unchanged."""
-        return None
-
-    def for_averages(self) -> Scale:
-        """Return the scale for estimates that are means over many points."""
-        return self
+    shift: Array | float = 0.0
+    stretch: Array | float = 1.0
+    confined: Callable[[Array], Array] = np.asarray
+    has_observations: bool = False
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
-        return estimate
+        return estimate * self.stretch + self.shift
 
     def error(self, estimate: Array, se: Array) -> Array:
         """Return its standard error."""
-        return se
+        return se * np.abs(self.stretch)
 
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits of its interval."""
-        return estimate - critical * se, estimate + critical * se
+        low, high = (self.confined(self.value(estimate + k * critical * se)) for k in (-1, 1))
+        return np.minimum(low, high), np.maximum(low, high)
 
     def columns(self, estimates: Pointwise, alpha: float) -> dict[str, Array]:
         """Return the fit with its pointwise interval, and the centre of that."""
@@ -81,6 +63,19 @@ class Scale:
         return self.limits(centre, np.sqrt(variance), t_quantile(df, alpha))
 
 
+class Ratio(Scale):
+    """The scale of a ratio, from that of its logarithm."""
+
+    def value(self, estimate: Array) -> Array:
+        """Return an estimate."""
+        with np.errstate(over="ignore"):
+            return np.exp(estimate)
+
+    def error(self, estimate: Array, se: Array) -> Array:
+        """Return its standard error, by the delta method."""
+        return se * self.value(estimate)
+
+
 class Proportion(Scale):
     """The scale of a least squares fit to a 0/1 response."""
 
@@ -90,79 +85,32 @@ class Proportion(Scale):
         return low, high
 
 
-@dataclass(frozen=True, eq=False)
-class Clipped(Scale):
-    """The scale of a quantile, which stays within any limits of the response."""
-
-    confined: Callable[[Array], Array] = np.asarray
-    has_observations = False
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        """Return the limits of its interval."""
-        low, high = map(self.confined, super().limits(estimate, se, critical))
-        return low, high
-
-
-@dataclass(frozen=True, eq=False)
-class Affine(Scale):
-    """A shift and a stretch of the link scale."""
-
-    shift: Array | float = 0.0
-    stretch: Array | float = 1.0
-    has_observations = False
-
-    def value(self, estimate: Array) -> Array:
-        """Return an estimate."""
-        return estimate * self.stretch + self.shift
-
-    def error(self, estimate: Array, se: Array) -> Array:
-        """Return its standard error."""
-        return se * np.abs(self.stretch)
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        """Return the limits of its interval."""
-        return super().limits(self.value(estimate), self.error(estimate, se), critical)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class InverseLink(Scale):
     """The scale of the response. With `use_score`, a window with few events gets a score limit."""
 
     fit: LikelihoodFit
-    place: Place
+    at: Points | None
     use_score: bool
-
-    @property
-    def curved(self) -> Response | None:
-        """The family, unless its link is the identity."""
-        return None if self.fit.response.link_name == "Identity" else self.fit.response
-
-    def for_averages(self) -> Scale:
-        """Return the scale without score limits, which count the events of one window."""
-        return replace(self, use_score=False)
-
-    @property
-    def _offset(self) -> Array | float:
-        return 0.0 if self.place.offset is None else self.place.offset
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
-        return self.fit.response.in_range(self.fit.response.mean(estimate + self._offset))
+        return self.fit.response.in_range(self.fit.response.mean(estimate + self.shift))
 
     def error(self, estimate: Array, se: Array) -> Array:
         """Return its standard error, by the delta method."""
-        return se * np.abs(self.fit.response.slope(estimate + self._offset))
+        return se * np.abs(self.fit.response.slope(estimate + self.shift))
 
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits on the link scale, mapped back."""
         response = self.fit.response
-        ends = [end + self._offset for end in super().limits(estimate, se, critical)]
+        ends = [estimate + self.shift + k * critical * se for k in (-1, 1)]
         low, high = np.sort([response.mean(end) for end in ends], axis=0)
         if response.bounded and not response.is_log:
-            allowed = response.allows(np.array(ends), estimate + self._offset).all(axis=0)
+            allowed = response.allows(np.array(ends), estimate + self.shift).all(axis=0)
             if response.has_pole:
                 # Near the pole, a mapped limit is as large as chance makes it.
-                allowed &= critical * se < 0.8 * np.abs(estimate + self._offset)
+                allowed &= critical * se < 0.8 * np.abs(estimate + self.shift)
             if not allowed.all():
                 low, high = np.where(
                     allowed, [low, high], self._fallback_limits(estimate, se, critical)
@@ -170,22 +118,17 @@ class InverseLink(Scale):
         imprecise = se > 1
         if self.use_score and response.known_scale and response.is_unitless and imprecise.any():
             floor, ceiling = self._score_limits(critical)
-            low, high = (
-                np.where(imprecise, np.fmax(low, floor), low),
-                np.where(imprecise, np.fmin(high, ceiling), high),
+            low = np.minimum(np.where(imprecise, np.fmax(low, floor), low), self.value(estimate))
+            high = np.maximum(
+                np.where(imprecise, np.fmin(high, ceiling), high), self.value(estimate)
             )
-            centre = self.value(estimate)
-            low, high = np.minimum(low, centre), np.maximum(high, centre)
         if response.is_log and not response.known_scale and self.fit.offset is None:
-            high = np.minimum(high, np.maximum(self._ceiling(), self.value(estimate)))
+            # Between the rows, a mean cannot well be far above every response.
+            most = np.maximum(
+                2 * REACH * self.fit.y.max() * np.exp(self.shift), self.value(estimate)
+            )
+            high = np.where(self.fit.is_inside(self.at), np.minimum(high, most), high)
         return response.in_range(low), response.in_range(high)
-
-    def _ceiling(self) -> Array:
-        """Return the most that a mean can well be: between rows, not far above every response."""
-        points = self.fit.base.points
-        x = (points if self.place.at is None else self.place.at).x
-        inside = ((x >= points.x.min(axis=0)) & (x <= points.x.max(axis=0))).all(axis=1)
-        return np.where(inside, 2 * REACH * self.fit.y.max() * np.exp(self._offset), np.inf)
 
     def observations(self, centre: Spread, noise: Array | float, weights: Array | float) -> Array:
         """Return the variance of a new observation, where `noise` is the dispersion."""
@@ -206,7 +149,7 @@ class InverseLink(Scale):
         response = self.fit.response
         if getattr(response.family.link, "power", 0) > 0:
             # Such a link reaches a mean of 0, which the data may well allow.
-            high = response.mean(np.maximum(estimate + self._offset, 0) + critical * se)
+            high = response.mean(np.maximum(estimate + self.shift, 0) + critical * se)
             if self.use_score and response.known_scale:
                 high = np.maximum(high, self._score_limits(critical)[1])
             return np.array([0 * high, high])
@@ -221,11 +164,11 @@ class InverseLink(Scale):
 
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
         """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
-        fit, at = self.fit, self.place.at
+        fit, at = self.fit, self.at
         offset = fit.offset if fit.response.is_log else None
         smoother = corrected(fit.base if offset is None else fit.base.reweighted(np.exp(offset)))
         rows = 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
-        rows = rows if offset is None else rows / np.exp(self._offset)
+        rows = rows if offset is None else rows / np.exp(self.shift)
 
         def ceiling(mean: Array) -> Array:
             return score_limits(mean, mean / rows, 1 / rows, critical)[1]

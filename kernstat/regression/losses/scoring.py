@@ -43,13 +43,9 @@ def solve_windows(
         table = table[[1, 2, 0]]
 
     def solve(block: direct.SolvedPoints) -> Array:
-        near, design, prior = block.near, block.solution.design, block.solution.weight
-        kernel = prior if windows.weights is None else prior / windows.weights[near]
-        own = None if offset is None else offset[near]
         with np.errstate(all="ignore"):
-            rows = prior.sum(axis=1) ** 2 / np.einsum("ij,ij->i", prior, kernel) / row_weight
-            beta, weight = _maximise(response, design, prior, rows, y[near], own)
-            part = _sandwich(design, beta, weight, kernel, deriv)
+            found = maximise(response, windows, block, y, offset, row_weight)
+            part = _sandwich(block.solution.design, *found, deriv)
         return np.where(np.isnan(block.solution.leverage), np.nan, part)
 
     rest = np.flatnonzero(np.isnan(table[2]))
@@ -67,19 +63,23 @@ def _sandwich(
     return np.array([(beta * target).sum(axis=1), abs(variance), abs((row * target).sum(axis=1))])
 
 
-def _maximise(
+def maximise(
     response: Response,
-    design: LocalDesign,
-    prior: Array,
-    rows: Array,
+    windows: SurfaceSmoother,
+    block: direct.SolvedPoints,
     y: Array,
     offset: Array | None,
-) -> tuple[Array, Array]:
-    """Return the coefficients in each window, and the weights at them.
+    row_weight: float,
+) -> tuple[Array, Array, Array]:
+    """Return the coefficients in each window of a block, the weights at them, and the kernel's.
 
     Where the likelihood has no maximum, as when every y is 0, a fraction of a row is added to
-    the effective number, `rows`.
+    the effective number.
     """
+    near, design, prior = block.near, block.solution.design, block.solution.weight
+    kernel = prior if windows.weights is None else prior / windows.weights[near]
+    y, offset = y[near], None if offset is None else offset[near]
+    rows = prior.sum(axis=1) ** 2 / np.einsum("ij,ij->i", prior, kernel) / row_weight
     mass = prior.sum(axis=1) + 1e-300
     mean = prior @ y / mass
     start = np.zeros((len(prior), len(design.powers)))
@@ -95,7 +95,7 @@ def _maximise(
         beta[stuck] = start[stuck]
         nudged = response.nudged(y, rows[:, None])
         _score(response, design, prior, nudged, offset, beta, weight, stuck)
-    return beta, weight
+    return beta, weight, kernel
 
 
 def _score(

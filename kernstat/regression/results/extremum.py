@@ -13,6 +13,7 @@ from kernstat.data.setting import Setting
 from kernstat.exceptions import KernstatWarning, warn
 from kernstat.inference.contrasts import Target
 from kernstat.inference.peaks import possible_peaks
+from kernstat.regression.losses.scales import InverseLink
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.report import places
@@ -39,7 +40,10 @@ def extremum(
     peak = line(np.array([location]))
     if section.turn is not None:
         low, high = location + np.array([-0.5, 0.5]) * (high - low)
-    sign *= _direction(section, section.embed(peak))
+    scale = section.scale(Query(top := section.embed(peak)))
+    if isinstance(scale, InverseLink) and scale.fit.response.slope(scale.fit.predict(top))[0] < 0:
+        # The mean falls as the linear predictor rises.
+        sign = -sign
 
     def possible(values: Array) -> Array:
         target = Target(section.embed(line(values)), section.drawn)
@@ -96,13 +100,6 @@ def _highest(curve: Callable[[Array], Array], low: float, high: float) -> float:
         best = int(np.nanargmax(values))
         low, high = grid[max(best - 1, 0)], grid[min(best + 1, count - 1)]
     return float(grid[best])
-
-
-def _direction(section: Section, at: Points) -> int:
-    """Return -1 where the mean falls as the linear predictor rises, and otherwise 1."""
-    response = section.scale(Query(at)).curved
-    falls = response is not None and response.slope(section.estimation.fit.predict(at))[0] < 0
-    return -1 if falls else 1
 
 
 def _interval(

@@ -62,7 +62,7 @@ def local_fit(estimation: Estimation, x0: Any) -> LocalFit:
     if not kernel.any() or np.isnan(fit.predict(at)[0]):
         raise ValueError("Too few rows lie in the window at x0 to identify a fit. Widen it.")
     extra = _ridge_rows(smoother, at, powers)
-    weights, y = fit.local_problem(design, kernel, extra)
+    weights, y = fit.local_problem(at, kernel)
     design = np.vstack([order.restore(design), extra])
     weights = np.r_[
         order.restore(weights) * order.copies, np.full(len(extra), smoother.ridge * weights.sum())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,21 +20,10 @@ from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.prediction import Prediction
 from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
-from kernstat.smoothers.base import VALUE, Smoother
+from kernstat.smoothers.base import VALUE
 
 # So many of a scenario's points tell whether most of them are extrapolated.
 _PROBES = 101
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Averaged(Query):
-    """A query whose every point stands for all the rows, of which `probes` holds a sample."""
-
-    probes: list[Points]
-
-    def extrapolated(self, smoother: Smoother) -> Array:
-        """Return where most of the averaged points are extrapolated."""
-        return np.array([Query(at).extrapolated(smoother).mean() for at in self.probes]) > 0.5
 
 
 def with_others(
@@ -55,7 +43,7 @@ def with_others(
         )
     curved = estimation.loss.link if averaged == "average" and which == "mean" else None
     query, values, spreads = _average_predictions(estimation, exog, offsets, curved, intervals)
-    scale = section.scale(query, which).for_averages()
+    scale = section.scale(query, which)
     if intervals:
         return Prediction(estimation.inference, query, VALUE, scale, 1.0, spreads)
     query.warn_if_sparse(estimation.fit.base, values)
@@ -91,7 +79,7 @@ def _average_predictions(
             shifts.append(mean.offset)
             spreads.append(mean.spreads(estimation.inference) if intervals else [])
     numbered = table.index is None and data.formula is not None
-    query = _Averaged(
+    query = Query(
         Points.joined([data.points[:0], *(each[_PROBES // 2 :][:1] for each in probes)]),
         np.array(valid, dtype=bool),
         pd.RangeIndex(len(valid)) if numbered else table.index,

@@ -17,7 +17,7 @@ from kernstat.inference.contrasts import Target, contrast
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.losses.scales import Affine, Scale
+from kernstat.regression.losses.scales import Ratio, Scale
 from kernstat.regression.results.band import aligned
 from kernstat.regression.results.query import Query
 from kernstat.smoothers.base import Deriv
@@ -40,7 +40,7 @@ class Prediction:
     ) -> None:
         self._inference, self._query = inference, query
         self._scale, self._weights = scale, weights
-        self._observed = scale.has_observations and not deriv.order and averages is None
+        self._observed = scale.has_observations and averages is None
         self._fit, self._centre = averages or inference.pointwise(query.at, deriv)
         query.warn_if_sparse(inference.fit.base, self._fit.value)
 
@@ -136,21 +136,6 @@ def new_weights(estimation: Estimation, query: Query, weights: Any) -> Array | f
     return values if query.valid is None else values[query.valid]
 
 
-class _Ratio(Scale):
-    """The scale of a ratio, from that of its logarithm."""
-
-    def value(self, estimate: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.exp(estimate)
-
-    def error(self, estimate: Array, se: Array) -> Array:
-        return se * self.value(estimate)
-
-    def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
-        low, high = super().limits(estimate, se, critical)
-        return self.value(low), self.value(high)
-
-
 def check_alone(versus: Any, compare: str = "link", **others: Any) -> None:
     """Refuse the options that do not go with `versus`, or that need it."""
     choice("compare", compare, ("link", "difference", "ratio"))
@@ -191,5 +176,5 @@ def compared(
 
     inference = estimation.inference
     spreads = contrast(inference, Target(query.at, deriv, other.at), transform)
-    scale = _Ratio() if compare == "ratio" else Affine()
+    scale = Ratio() if compare == "ratio" else Scale()
     return Prediction(inference, replace(query, versus=other.at), deriv, scale, 1.0, spreads)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from kernstat.common.lazy import cached_property
 from kernstat.regression.losses.quantile import QuantileFit, centiles
 from kernstat.regression.plots.fit import plot_chart
 from kernstat.regression.results.results import RegressionResults
@@ -91,8 +90,8 @@ class ByQuantile(dict[float, Any]):
     """
 
     def __getattr__(self, name: str) -> pd.DataFrame:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name.startswith("_") or any(callable(getattr(each, name)) for each in self.values()):
+            raise AttributeError(f"{name} is for one quantile. Choose it first, as in [0.5].")
         return _side_by_side({q: getattr(each, name) for q, each in self.items()})
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -110,6 +109,10 @@ def _side_by_side(columns: dict[float, Any]) -> pd.DataFrame:
 
 def _stacked(tables: dict[float, Any]) -> pd.DataFrame:
     return pd.concat({q: pd.DataFrame(table) for q, table in tables.items()}, names=["q"])
+
+
+def _joined(member: str, doc: str, join: Any = _side_by_side) -> Any:
+    return property(lambda curves: join(curves._each(member)), doc=doc)
 
 
 class QuantileCurves(Stored):
@@ -153,40 +156,13 @@ class QuantileCurves(Stored):
         """The number of rows used."""
         return self._fits[0].nobs
 
-    @property
-    def params(self) -> pd.DataFrame:
-        """The average effects or the linear coefficients."""
-        return _side_by_side(self._each("params"))
-
-    @property
-    def bse(self) -> pd.DataFrame:
-        """Their standard errors."""
-        return _side_by_side(self._each("bse"))
-
-    @property
-    def tvalues(self) -> pd.DataFrame:
-        """`params` over `bse`."""
-        return _side_by_side(self._each("tvalues"))
-
-    @property
-    def pvalues(self) -> pd.DataFrame:
-        """The two-sided p-values of `tvalues`."""
-        return _side_by_side(self._each("pvalues"))
-
-    @cached_property
-    def fittedvalues(self) -> pd.DataFrame:
-        """The quantiles at each row."""
-        return _side_by_side(self._each("fittedvalues"))
-
-    @cached_property
-    def resid(self) -> pd.DataFrame:
-        """The response less the quantiles."""
-        return _side_by_side(self._each("resid"))
-
-    @cached_property
-    def terms(self) -> pd.DataFrame:
-        """Each smooth's window, degrees of freedom and test."""
-        return _stacked(self._each("terms"))
+    params = _joined("params", "The average effects or the linear coefficients.")
+    bse = _joined("bse", "Their standard errors.")
+    tvalues = _joined("tvalues", "`params` over `bse`.")
+    pvalues = _joined("pvalues", "The two-sided p-values of `tvalues`.")
+    fittedvalues = _joined("fittedvalues", "The quantiles at each row.")
+    resid = _joined("resid", "The response less the quantiles.")
+    terms = _joined("terms", "Each smooth's window, degrees of freedom and test.", _stacked)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return confidence intervals for `params`, at the level 1 - `alpha`."""

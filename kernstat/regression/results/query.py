@@ -35,6 +35,8 @@ class Query:
         The order of the points.
     versus : Points or None
         The points that these are compared with.
+    probes : list of Points, optional
+        Where each point stands for a mean over all the rows, a sample of those.
     """
 
     at: Points | None
@@ -43,6 +45,7 @@ class Query:
     offset: Array | None = None
     order: Order = field(default_factory=lambda: Order(None))
     versus: Points | None = None
+    probes: list[Points] | None = None
 
     @classmethod
     def of(cls, data: Dataset, exog: Any, **offsets: Any) -> Query:
@@ -73,6 +76,8 @@ class Query:
         """Return which points are outside the range of the data or of their level, or in a gap."""
         if self.at is None or not len(self.at):
             return np.zeros(smoother.nobs if self.at is None else 0, dtype=bool)
+        if self.probes:
+            return np.array([Query(at).extrapolated(smoother).mean() > 0.5 for at in self.probes])
         if self.versus is not None:
             return Query(self.at).extrapolated(smoother) | Query(self.versus).extrapolated(smoother)
         low, high = np.reshape([x[[0, -1]] for x in smoother.points.ranked], (-1, 2)).T

@@ -17,7 +17,7 @@ from kernstat.inference.contrasts import Target, contrast
 from kernstat.inference.support import default_grid, grid_over, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
-from kernstat.regression.losses.scales import Affine, Scale
+from kernstat.regression.losses.scales import Scale
 from kernstat.regression.results.band import COLUMNS, band_table
 from kernstat.regression.results.query import Query, read_deriv
 from kernstat.regression.specification import SmoothTerm
@@ -66,12 +66,21 @@ class Section:
 
     def scale(self, query: Query, which: str = "mean", difference: bool = False) -> Scale:
         """Return the way from the scale of the local polynomial to the one shown."""
-        estimation = self.estimation
+        estimation, order, link = self.estimation, self.deriv.order, self.estimation.loss.link
+        offset = 0.0 if query.offset is None else query.offset
         if choice("which", which, ("mean", "linear")) == "linear" or difference:
-            return Affine(0.0 if self.deriv.order or query.offset is None else query.offset)
-        # Wilson-type limits assume a single window, so fits on knots use Wald limits.
-        use_score = estimation.errors.bias_correction and not estimation.on_knots
-        return estimation.loss.scale(estimation.fit, query, self.deriv, use_score)
+            return Scale(0.0 if order else offset)
+        if order > 1 and link:
+            raise ValueError(
+                "Derivatives past the first are on the link scale: use which='linear'."
+            )
+        if order:
+            return Scale(
+                0.0, link.slope(estimation.fit.predict(query.at) + offset) if link else 1.0
+            )
+        # Wilson-type limits assume a single window, so fits on knots and averages use Wald limits.
+        use_score = estimation.errors.bias_correction and not (estimation.on_knots or query.probes)
+        return estimation.loss.scale(estimation.fit, query.at, offset, use_score)
 
     # The user's points
 
@@ -223,7 +232,7 @@ class TermSection(Section):
 
     def scale(self, query: Query, which: str = "mean", difference: bool = False) -> Scale:
         """Return the scale of the link."""
-        return Affine()
+        return Scale()
 
     def query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points, which need only the term's columns."""
