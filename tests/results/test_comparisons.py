@@ -149,7 +149,7 @@ def test_the_summary_of_a_discontinuity_counts_its_clusters():
 
 def test_marginal_effects_name_the_distribution_of_their_pvalues():
     model = ks.gam("y ~ x + z", DATA)
-    assert "Pr(>|t|)" in model.fit(**CLUSTERED).get_margeff().summary_frame()
+    assert "P>|t|" in str(model.fit(**CLUSTERED).get_margeff().summary())
     table = model.fit("HC0", bias_correction=False).get_margeff().summary_frame()
     assert_allclose(table["Pr(>|z|)"], 2 * stats.norm.sf(abs(table.z)), atol=1e-12)
 

@@ -74,12 +74,11 @@ class Margins:
         Returns
         -------
         DataFrame
-            A row for each effect, with statsmodels' columns. Where the p-values are Student's,
-            `t` and `Pr(>|t|)` stand for `z` and `Pr(>|z|)`.
+            A row for each effect, with statsmodels' columns. Those keep the name `z` even where
+            the p-values are Student's, as `summary` then shows.
         """
         columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, self.conf_int(alpha)]
-        t = "t" if (self._effects.df < np.inf).any() else "z"
-        heads = ["dy/dx", "Std. Err.", t, f"Pr(>|{t}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        heads = ["dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
         return pd.DataFrame(np.column_stack(columns), self._names, heads)
 
     def summary(self, alpha: float = 0.05) -> Summary:
