@@ -10,12 +10,13 @@ import pandas as pd
 from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
+from kernstat.data.factor import Factor
 from kernstat.data.formula.context import Context
 from kernstat.data.formula.scope import resolve, smooth_options
 from kernstat.data.formula.syntax import Syntax, parse, quoting_hint
-from kernstat.data.formula.terms import Terms, make_terms
+from kernstat.data.formula.terms import Terms, array_terms, make_terms
 from kernstat.data.groups import snapshot
-from kernstat.data.inputs import Inputs, array_terms, gather
+from kernstat.data.inputs import Inputs, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
 from kernstat.data.rows import read_options, select
@@ -78,20 +79,15 @@ def from_arrays(
     effects = {} if absorb is None else _read_columns(absorb, "absorb", "g", table)
     for name in effects.keys() & (smooth | extra).keys():
         raise ValueError(f"{name!r} is both absorbed and a predictor. Remove or rename one.")
-    names = (list(smooth), list(extra), unnamed, additive, list(effects))
-    terms = array_terms(next(iter(response), None), *names)
+    names = {"response": next(iter(response), None), "positional": unnamed, "additive": additive}
+    terms = array_terms(names | {"smooth": [*smooth], "linear": [*extra], "absorbed": [*effects]})
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
     options = read_options(table, **per_row)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
-    dataset = Dataset.learn(
-        _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
-    )
-    _warn_of_levels(dataset)
+    inputs = _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
     # Additive models of arrays also serve pipelines, to whose predictions a step does no harm.
-    if not (running or additive):
-        _refuse_steps(dataset)
-    return dataset
+    return _checked(Dataset.learn(inputs), allow_steps=running or additive)
 
 
 def from_formula(
@@ -150,37 +146,33 @@ def from_formula(
     options = read_options(table, **per_row)
     inputs = _gather(terms, columns, options, table, missing, subset)
     inputs.source = snapshot(table)
-    inputs.syntax = syntax
     keywords = [curve.options for curve in parsed.curves]
     inputs.smooth_options = [smooth_options(each, columns, env.namespace) for each in keywords]
     named = {key: per_row.get(key) for key in ("offset", "exposure")}
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys
     dataset = Dataset.learn(inputs, missing)
-    _warn_of_levels(dataset)
     if made := made + dataset.n_missing - inputs.rows.n_missing:
         warn(
             f"The formula {formula!r} makes NaN in {made} "
             "row(s) that had no missing value; they were dropped.",
             KernstatWarning,
         )
-    if syntax != "running":
-        _refuse_steps(dataset)
-    return dataset
+    return _checked(dataset, allow_steps=syntax == "running")
 
 
-def _warn_of_levels(data: Dataset) -> None:
-    for name, levels in {factor.name: factor.levels for factor in data.all_factors()}.items():
-        warn_of_twins(levels, name)
-
-
-def _refuse_steps(data: Dataset) -> None:
-    """Refuse a linear term that is a jump in a predictor of a smooth."""
+def _checked(data: Dataset, allow_steps: bool) -> Dataset:
+    """Warn of levels that look alike, and refuse a linear term that is a jump in a smooth."""
+    linear = data.design.coding.variables.values() if data.design.coding else ()
+    known = {v.name: v for v in (*data.factors, *linear, *data.absorbed)}
+    for factor in (v for v in known.values() if isinstance(v, Factor)):
+        warn_of_twins(factor.levels, factor.name)
     inside = {variable for args, _ in data.smooths for variable in args}
     for name, columns in data.linear_terms.items():
         for variable, x in zip(data.numeric, data.points.x.T, strict=True):
-            if len(columns) == 1 and variable in inside:
+            if len(columns) == 1 and variable in inside and not allow_steps:
                 check_no_step(data.points.columns.column(columns[0]), name, x, variable.name)
+    return data
 
 
 def _gather(
@@ -202,14 +194,13 @@ def _gather(
         kept = given.within(inputs.rows.mask())
         inputs.context = Context.of(terms.all(), lambda name: cut(columns[name], given.kept), kept)
     if inputs.sampled:
-        inputs.weights = inputs.weights / np.average(inputs.weights, weights=inputs.repeats)  # type: ignore[arg-type]
+        own = inputs.per_row
+        own["weights"] = own["weights"] / np.average(own["weights"], weights=own["repeats"])
     return inputs
 
 
 def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, Column]:
     """Return the columns of one argument by name; `stem` names those that have none."""
-    if type(values) is np.ndarray and values.ndim == 1 and not values.dtype.names:
-        return {stem: table.adopt(values, stem)}
     named = named_columns(values, role, stem)
     return {name: table.adopt(column, name) for name, column in named.items()}
 
@@ -220,21 +211,17 @@ def named_columns(values: Any, role: str, stem: str) -> dict[str, Any]:
         raise TypeError(
             f"{role} must hold values, not {values!r}. For a formula, use from_formula."
         )
-    named = _split(values, role, stem)
-    if not named:
+    keys = column_keys(values)
+    if keys == []:
         raise ValueError(f"{role} has no columns; give at least one.")
-    return named
-
-
-def _split(values: Any, role: str, stem: str) -> dict[str, Any]:
-    if column_keys(values) is not None:
+    if keys:
         source = Table(values)
         return {name: source.lookup(name) for name in source.keys}
     if library(values) in ("pandas", "polars", "pyarrow"):
         name = getattr(values, "name", None)
         return {stem if name in (None, "") else str(name): values}
     array = as_array(values, role)
-    if array.ndim != 2 or array.shape[1] == 1:
+    if array.ndim != 2 or array.shape[1] <= 1:
         return {stem: array}
     if array.shape[1] > len(array) > 0:
         raise ValueError(

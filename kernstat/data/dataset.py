@@ -109,17 +109,17 @@ class Dataset:
         """Evaluate the terms of some inputs, and return the rows in which none is missing."""
         terms, response = inputs.terms, inputs.terms.response
         values, complete = learn_values(inputs, missing)
-        rows, repeats = inputs.rows.only(complete), cut(inputs.repeats, complete)
+        rows = inputs.rows.only(complete)
+        per_row = {name: cut(column, complete) for name, column in inputs.per_row.items()}
+        if (repeats := per_row["repeats"]) is not None:
+            per_row["repeats"] = np.rint(np.minimum(repeats, 1e15)).astype(int)
         y = _response(response, values[response]) if response else None
         return cls(
             inputs,
             *Design.learn(terms, values, inputs.raw),
             response=response.name if response else None,
             y=y,
-            weights=cut(inputs.weights, complete),
-            repeats=None if repeats is None else np.rint(np.minimum(repeats, 1e15)).astype(int),
-            offset=cut(inputs.offset, complete),
-            treatment=cut(inputs.treatment, complete),
+            **per_row,
             nobs=len(rows) if repeats is None else round(float(repeats.sum())),
             n_missing=rows.n_missing,
             n_zero_weight=rows.n_zero_weight,
@@ -184,11 +184,6 @@ class Dataset:
         known = {t: v for t, v in self._computed.items() if changes.keys().isdisjoint(t.variables)}
         return Reader(self.design, self.inputs, self.columns() | changes).points(known, **offsets)
 
-    def all_factors(self) -> list[Factor]:
-        """Return the factors of the smooth, of the linear terms and after the bar."""
-        linear = self.design.coding.variables.values() if self.design.coding else ()
-        return [v for v in (*self.factors, *linear, *self.absorbed) if isinstance(v, Factor)]
-
     def encode_response(self, rows: Any) -> Array:
         """Return the response of new rows, with NaN where it is missing."""
         return Reader(self.design, self.inputs, rows).response()
@@ -222,7 +217,7 @@ class Dataset:
         inputs, name = self.inputs, values if isinstance(values, str) else None
         if name in inputs.raw:
             values, name = cut(inputs.raw[values], self._complete), None
-        codes = group_codes(values, inputs.source, inputs.rows.only(self._complete), ordered)
+        codes, _ = group_codes(values, inputs.source, inputs.rows.only(self._complete), ordered)
         if name is not None:
             inputs.group_columns.add(name)
         return codes

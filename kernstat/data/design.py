@@ -14,7 +14,7 @@ from kernstat.data.factor import Factor
 from kernstat.data.formula.expressions import Value
 from kernstat.data.formula.terms import Term, Terms, parts
 from kernstat.data.inputs import Inputs
-from kernstat.data.linear import Coding, FormulaCoding
+from kernstat.data.linear import Coding
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import complete_terms
 from kernstat.data.values.columns import Column, missing_rows
@@ -27,8 +27,6 @@ def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array
     """
     terms, rows = inputs.terms.all(), inputs.rows
     values = {term: inputs.learn(term, None) for term in terms}
-    if not any(term.computed for term in terms):
-        return values, None
     complete = complete_terms(values, rows, missing)
     if complete is not None:
         rows.only(complete).require()
@@ -37,10 +35,7 @@ def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array
             # Learning again can make more rows missing, as in np.log(center(x)).
             if missing_rows(values[term].column)[complete].any():
                 values[term] = inputs.learn(term, None)
-    return {
-        term: value.take(complete) if term.computed or complete is not None else value
-        for term, value in values.items()
-    }, complete
+    return {term: value.take(complete) for term, value in values.items()}, complete
 
 
 def learn_variable(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
@@ -59,13 +54,8 @@ def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Colum
         if isinstance(variable, Factor):
             checks.check_levels(variable, len(encoded[term]))
             variable.reference(values[term].contrast)
-    if terms.formula is None:
-        coding = Coding(variables)
-    else:
-        contrasts = {term: values[term].contrast for term in variables}
-        coding = FormulaCoding(
-            terms, variables, contrasts, {t: e.shape[1:] for t, e in encoded.items()}
-        )
+    contrasts = {term: values[term].contrast for term in variables}
+    coding = Coding(terms, variables, contrasts, {t.code: e.shape[1:] for t, e in encoded.items()})
     return coding, coding.matrix(encoded)
 
 

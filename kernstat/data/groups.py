@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sized
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,57 +11,27 @@ import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.data.rows import RowsInUse, refuse
-from kernstat.data.values.columns import Column, Table, as_column, is_text, library, take
-
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-_PEEK = 64
+from kernstat.data.values.columns import Column, Table, as_column, is_text, take
 
 
 def snapshot(table: Table) -> Any:
-    """Return the user's data in a form that their later edits do not reach.
-
-    Where that takes a real copy, only the columns that could be labels are copied.
-    """
-    source = table.source
-    if source is None or library(source) == "pyarrow":
-        return source
-    if library(source) == "polars":
-        return source.clone()
-    if isinstance(source, pd.DataFrame):
-        if _COPY_ON_WRITE:
-            return source.copy(deep=False)
-        wanted = [_could_label(column) for _, column in source.iloc[:_PEEK].items()]
-        return source.take(np.flatnonzero(wanted), axis=1)
-    columns = {name: source[key] for name, key in table.keys.items()}
-    return {
-        name: column.copy() if hasattr(column, "copy") else column
-        for name, column in columns.items()
-        if _has_length(column, table.nrows) and _could_label(column)
-    }
+    """Return the user's data in a form that their later edits do not reach."""
+    if not isinstance(table.source, Mapping):
+        return copy(table.source)
+    sized = ((k, c) for k, c in table.source.items() if pd.api.types.is_list_like(c))
+    return {k: copy(c) for k, c in sized if isinstance(c, Sized) and len(c) == table.nrows}
 
 
-def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> Array:
-    """Return a code from 0 up for each row in use; a name refers to the snapshot `source`."""
-    role = "time" if ordered else "groups"
-    name = values if isinstance(values, str) else role
+def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> tuple[Array, Column]:
+    """Return a code from 0 up for each row in use, and their labels. A name is of the `source`."""
+    role, kind = ("time", "time") if ordered else ("groups", "group")
     if isinstance(values, str):
-        column = _named(name, source, rows, role)
+        name, column = values, _named(values, source, rows, role)
     else:
-        column = _given(values, rows, role)
-    codes = pd.factorize(_sortable(column, name) if ordered else column, sort=ordered)[0]
-    _require_all(codes < 0, rows, name, "time" if ordered else "group")
-    return codes
-
-
-def group_labels(name: str, source: Any, rows: RowsInUse) -> tuple[Column, Array]:
-    """Return the distinct labels of the rows in use, and each row's number among them."""
-    codes, labels = pd.factorize(_named(name, source, rows, "groups"))
-    _require_all(codes < 0, rows, name, "group")
-    return take(labels, None), codes
-
-
-def _require_all(absent: Array, rows: RowsInUse, name: str, kind: str) -> None:
-    refuse(absent, rows, name, "is missing", f"Give every row a {kind}, or drop those rows")
+        name, column = role, _given(values, rows, role)
+    codes, labels = pd.factorize(_sortable(column, name) if ordered else column, sort=ordered)
+    refuse(codes < 0, rows, name, "is missing", f"Give every row a {kind}, or drop those rows")
+    return codes, take(labels, None)
 
 
 def _sortable(column: Column, name: str) -> Any:
@@ -73,14 +45,14 @@ def _sortable(column: Column, name: str) -> Any:
         ) from None
 
 
-def stored_labels(source: Any, used: set[str]) -> dict[str, Array]:
+def stored_labels(source: Any, used: list[str]) -> dict[str, Array]:
     """Return the columns that were `used` as groups or times, as codes; 0 is a missing value.
 
     Codes group and order the rows as the values did, and keep the values out of saved files. They
     are negative where the values are text that has no order.
     """
     table, stored = Table(source), {}
-    for name in sorted(used):
+    for name in used:
         column, sign = as_column(table.lookup(name), name), 1
         try:
             column = _sortable(column, name)
@@ -99,18 +71,6 @@ def restored_labels(stored: dict[str, Array]) -> dict[str, Any]:
         else np.ma.masked_equal(codes, 0)
         for name, codes in stored.items()
     }
-
-
-def _has_length(values: Any, nrows: int | None) -> bool:
-    return pd.api.types.is_list_like(values) and hasattr(values, "__len__") and len(values) == nrows
-
-
-def _could_label(values: Any) -> bool:
-    """Return False for a column whose first values are fractions that neither repeat nor rise."""
-    head = np.asarray(getattr(values, "iloc", values)[:_PEEK], dtype=object)
-    floats = [value for value in head.ravel() if isinstance(value, float) and value == value]
-    repeated = len(set(floats)) < len(floats)
-    return all(value.is_integer() for value in floats) or repeated or floats == sorted(floats)
 
 
 def _named(name: str, source: Any, rows: RowsInUse, role: str) -> Column:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.columns import Block, Columns
-from kernstat.data.factor import Factor, contrast_names
+from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms
 from kernstat.data.numeric import Numeric
 
 
 class Coding:
-    """Numeric terms as they are and factors treatment coded, in the order given.
+    """The columns of terms that are already evaluated; `shapes` has that of each in one row.
+
+    A formula has patsy's coding, order and names. The smooth's predictors have no columns here, but
+    decide how interactions are coded: beside a smooth of x, x:C(g) has no slope for the first
+    level. Arrays keep their order, and their factors are treatment coded.
 
     Attributes
     ----------
@@ -27,19 +31,33 @@ class Coding:
         The column numbers of each product, by name.
     """
 
-    def __init__(self, variables: dict[Term, Numeric | Factor]) -> None:
-        self.variables = variables
+    def __init__(
+        self, terms: Terms, variables: dict[Term, Any], contrasts: dict[Term, Any], shapes: Any
+    ) -> None:
+        import patsy.builtins
+
+        self.variables, products = variables, terms.linear
+        shared = [(term,) for term in terms.smooth if term in variables and (term,) not in products]
+        described = {
+            product: patsy.Term([patsy.LookupFactor(term.code) for term in product])
+            for product in [(), *shared, *products]
+        }
+        sample = {
+            term.code: patsy.builtins.C(variable.decode([0]), contrasts.get(term))
+            if isinstance(variable, Factor)
+            else np.zeros((1, *shapes[term.code]))
+            for term, variable in variables.items()
+        }
+        info = _design_info(list(described.values()), sample)
+        wanted = [described[product] for product in products]
         self.names: list[str] = []
         self.columns: dict[str, list[int]] = {}
-        for term, variable in variables.items():
-            if isinstance(variable, Factor):
-                self._add(term.name, contrast_names(term.name, variable.levels[1:]))
-            else:
-                self._add(term.name, [term.name])
-
-    def _add(self, product: str, names: list[str]) -> None:
-        self.columns[product] = list(range(len(self.names), len(self.names) + len(names)))
-        self.names += names
+        self._products: list[Any] = []
+        for term in [t for t in info.terms if t in wanted] if terms.formula else wanted:
+            names, start = info.column_names[info.term_slices[term]], len(self.names)
+            self.columns[term.name()] = list(range(start, start + len(names)))
+            self.names += names
+            self._products += info.term_codings[term]
 
     def variable(self, name: str) -> Numeric:
         """Return the variable of a column: its term's if it is one, such as a date."""
@@ -50,53 +68,7 @@ class Coding:
 
     def matrix(self, encoded: dict[Term, Array]) -> Columns:
         """Return the design, from each term's floats or codes."""
-        return Columns(tuple(self._blocks(encoded)), len(next(iter(encoded.values()))))
-
-    def _blocks(self, encoded: dict[Term, Array]) -> Iterator[Block]:
-        for term, variable in self.variables.items():
-            places, own = np.array(self.columns[term.name]), encoded[term]
-            yield Block(places, own, None) if isinstance(variable, Factor) else _number(places, own)
-
-
-class FormulaCoding(Coding):
-    """patsy's coding, order and names, for terms that are already evaluated.
-
-    The smooth's predictors have no columns here, but decide how interactions are coded: beside a
-    smooth of x, x:C(g) has no slope for the first level. `shapes` has that of each term in one row.
-    """
-
-    def __init__(
-        self,
-        terms: Terms,
-        variables: dict[Term, Numeric | Factor],
-        contrasts: dict[Term, Any],
-        shapes: dict[Term, Sequence[int]],
-    ) -> None:
-        import patsy.builtins
-
-        super().__init__({})
-        self.variables, products = variables, terms.linear
-        shared = [(term,) for term in terms.smooth if term in variables and (term,) not in products]
-        described = {
-            product: patsy.Term([patsy.LookupFactor(term.code) for term in product])
-            for product in [(), *shared, *products]
-        }
-        sample = {
-            term.code: patsy.builtins.C(variable.decode([0]), contrasts.get(term))
-            if isinstance(variable, Factor)
-            else np.zeros((1, *shapes[term]))
-            for term, variable in variables.items()
-        }
-        info = _design_info(list(described.values()), sample)
-        wanted = [described[product] for product in products]
-        self._products: list[Any] = []
-        for term, where in info.term_slices.items():
-            if term in wanted:
-                self._add(term.name(), info.column_names[where])
-                self._products += info.term_codings[term]
-
-    def _blocks(self, encoded: dict[Term, Array]) -> Iterator[Block]:
-        by_code, start = {term.code: values for term, values in encoded.items()}, 0
+        by_code, start, found = {term.code: values for term, values in encoded.items()}, 0, []
         for product in self._products:
             blocks, stride = [Block(np.array([start]), None, None)], 1
             # patsy's columns run fastest through the first part of a product.
@@ -105,21 +77,17 @@ class FormulaCoding(Coding):
                 blocks = [_times(one, other, stride) for other in own for one in blocks]
                 stride *= sum(len(each.places) for each in own)
             start += product.num_columns
-            yield from blocks
+            found += blocks
+        return Columns(tuple(found), len(next(iter(encoded.values()))))
 
 
-def _number(places: Array, values: Array) -> Block:
-    return Block(places, None, np.ascontiguousarray(values, dtype=np.float64))
-
-
-def _coded(values: Array, contrast: Any) -> list[Block]:
+def _coded(values: Array, contrast: Any) -> Sequence[Block]:
     """Return the columns of some numbers, or of a factor's codes under a contrast."""
     if contrast is None:
-        columns = values.T if values.ndim > 1 else [values]
-        return [_number(np.array([j]), column) for j, column in enumerate(columns)]
+        return Columns.of(np.asfortranarray(values if values.ndim > 1 else values[:, None])).blocks
     table = contrast.matrix
     if (table * (1 - table)).any() or table.sum(axis=1).max() > 1:
-        return [_number(np.array([j]), column.take(values)) for j, column in enumerate(table.T)]
+        return _coded(table[values], None)
     places = np.arange(table.shape[1])
     return [Block(places, (table @ (places + 1)).astype(np.intp).take(values), None)]
 

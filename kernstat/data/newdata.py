@@ -12,8 +12,7 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.data.design import Design
 from kernstat.data.factor import Factor
-from kernstat.data.formula.context import Context
-from kernstat.data.formula.terms import Term, required, variables
+from kernstat.data.formula.terms import Term, Terms, required, variables
 from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import as_floats, conform_times
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
@@ -57,7 +56,7 @@ class Reader:
 
     def __init__(self, design: Design, inputs: Inputs, exog: Any) -> None:
         self.design, self.inputs, self.exog = design, inputs, exog
-        self.table = _as_table(exog, design.terms.predictors(), design.terms.positional)
+        self.table = _as_table(exog, design.terms)
 
     def points(self, known: dict[Term, Column] | None = None, **offsets: Any) -> NewData:
         """Return the points. Terms whose values are `known` are not evaluated."""
@@ -134,24 +133,24 @@ class Reader:
         rows = rows.only(complete_rows(needed, rows, "keep"))
         if not len(rows):
             return {term: np.empty(0) for term in wanted}, rows, floats
-        sources = {term: source for term, source in sources.items() if term not in known}
-        computed = [term for term, source in sources.items() if source.computed]
-        context = Context.of(computed, lambda v: _like(given[v], raw[v], v), rows.kept)
-        columns = {name: take(column, rows.kept) for name, column in given.items()}
-        typed = {name: _like(columns[name], raw[name], name) for name in variables(computed)}
-        values = {
-            term: source.evaluate(context.columns).column[context.kept]
-            if context and term.code in context.codes
-            else source.evaluate(typed if source.computed else columns).column
-            for term, source in sources.items()
-        }
-        values |= {term: rows.within(column) for term, column in known.items()}
-        complete = complete_rows([(t.name, values[t]) for t in computed], rows, "keep", cut=True)
-        return (
-            {t: cut(column, complete) for t, column in values.items()},
-            rows.only(complete),
-            floats,
-        )
+
+        def evaluate(term: Term, kept: Array | None) -> Column:
+            typed = {v: _like(cut(given[v], kept), raw[v], v) for v in term.variables}
+            return term.evaluate(typed).column
+
+        values = {term: rows.within(column) for term, column in known.items()}
+        for term, source in sources.items():
+            if not source.computed:
+                values[term] = take(given[source.variables[0]], rows.kept)
+            elif term not in known:
+                # As in the fit, x.shift(1) sees the incomplete rows, where x.astype(int) cannot.
+                try:
+                    values[term] = cut(evaluate(term, None), rows.kept)
+                except (ValueError, TypeError):
+                    values[term] = evaluate(term, rows.kept)
+        computed = [(term.name, values[term]) for term in sources if sources[term].computed]
+        complete = complete_rows(computed, rows, "keep", cut=True)
+        return {t: cut(v, complete) for t, v in values.items()}, rows.only(complete), floats
 
 
 def _like(column: Column, model: Column, name: str) -> Column:
@@ -167,8 +166,9 @@ def _like(column: Column, model: Column, name: str) -> Column:
     return as_floats(column, name) if is_number(model) and not is_number(column) else column
 
 
-def _as_table(exog: Any, terms: list[Term], positional: bool) -> Table:
+def _as_table(exog: Any, model: Terms) -> Table:
     """Return new rows as a table, naming their columns where they have no names."""
+    terms, positional = model.predictors(), model.names and model.names["positional"]
     names = variables(terms)
     if isinstance(exog, pd.Series) and exog.index.dtype.kind == "O" and {*names} <= {*exog.index}:
         exog = exog.to_dict()

@@ -13,7 +13,7 @@ from kernstat.data.factor import Factor
 from kernstat.data.formula.expressions import expression
 from kernstat.data.formula.terms import Term
 from kernstat.data.inputs import Inputs
-from kernstat.data.linear import Coding, FormulaCoding
+from kernstat.data.linear import Coding
 from kernstat.data.numeric import Numeric
 from kernstat.data.rows import RowsInUse
 from kernstat.data.values.plain import pack, unpack
@@ -23,8 +23,8 @@ def outline(data: Dataset) -> dict[str, Any]:
     """Return the terms of a dataset and what they have learnt, as plain data."""
     inputs, design = data.inputs, data.design
     raw = {name: column[:0] for name, column in inputs.raw.items()}
-    by_row: Any = dict.fromkeys(["weights", "offset", "source", "context", "repeats", "treatment"])
-    empty = replace(inputs, raw=raw, rows=RowsInUse(0, None), group_columns=set(), **by_row)
+    unused: Any = {"source": None, "context": None, "per_row": dict.fromkeys(inputs.per_row)}
+    empty = replace(inputs, raw=raw, rows=RowsInUse(0, None), group_columns=set(), **unused)
     linear = design.coding.variables if design.coding else {}
     roles: dict[str, Any] = {"smooth": design.smooth, "linear": linear, "absorbed": design.absorbed}
     return {
@@ -49,18 +49,12 @@ def from_outline(state: dict[str, Any]) -> Dataset:
         {by_code[code]: _unpack_variable(by_code[code], each) for code, each in state[role].items()}
         for role in ("smooth", "linear", "absorbed")
     )
-    coding = _coding(inputs, linear, state["widths"]) if linear else None
+    marked = (t for t in linear if t.computed and "C" in expression(t.code).calls.values())
+    contrasts = {term: term.evaluate(inputs.raw).contrast for term in marked}
+    coding = Coding(terms, linear, contrasts, state["widths"]) if linear else None
     design = Design(terms, smooth, absorbed, coding)
     response = terms.response.name if terms.response else None
     return Dataset(inputs, design, design.no_points(), response)
-
-
-def _coding(inputs: Inputs, variables: dict[Term, Any], widths: dict[str, list[int]]) -> Coding:
-    if inputs.terms.formula is None:
-        return Coding(variables)
-    marked = (term for term in variables if "C" in expression(term.code).calls.values())
-    contrasts = {term: term.evaluate(inputs.raw).contrast for term in marked}
-    return FormulaCoding(inputs.terms, variables, contrasts, {t: widths[t.code] for t in variables})
 
 
 def _pack_state(state: dict[str, dict[str, Any]]) -> Any:

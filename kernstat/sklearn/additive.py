@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import numpy as np
@@ -35,23 +36,15 @@ _MIN_VALUES = 4
 _POWERS = {"gaussian": 0, "poisson": 1, "negativebinomial": 1, "gamma": 2}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _AdditiveEstimator(BaseEstimator):
     """What the regressor and the classifier share: their terms, and the linear fallback."""
 
-    def __init__(
-        self,
-        *,
-        degree: int | None = None,
-        kernel: str = "tricube",
-        span: float | str | None = None,
-        target_df: float | None = None,
-        smooth: Sequence[int | str] | None = None,
-    ) -> None:
-        self.degree = degree
-        self.kernel = kernel
-        self.span = span
-        self.target_df = target_df
-        self.smooth = smooth
+    degree: int | None = None
+    kernel: str = "tricube"
+    span: float | str | None = None
+    target_df: float | None = None
+    smooth: Sequence[int | str] | None = None
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Array, Array, Any]:
         """Return the columns, response and weights to fit, and settle each column's term."""
@@ -125,6 +118,7 @@ class _AdditiveEstimator(BaseEstimator):
         return np.array(results.predict(named_columns(X, self._labels, self._kept), which=which))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AdditiveRegressor(RegressorMixin, _AdditiveEstimator):
     """An additive model with a curve for each feature, for pipelines and model selection.
 
@@ -168,20 +162,7 @@ class AdditiveRegressor(RegressorMixin, _AdditiveEstimator):
       a ridge penalty on the standardised features.
     """
 
-    def __init__(
-        self,
-        *,
-        family: str = "gaussian",
-        degree: int | None = None,
-        kernel: str = "tricube",
-        span: float | str | None = None,
-        target_df: float | None = None,
-        smooth: Sequence[int | str] | None = None,
-    ) -> None:
-        super().__init__(
-            degree=degree, kernel=kernel, span=span, target_df=target_df, smooth=smooth
-        )
-        self.family = family
+    family: str = "gaussian"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Select the windows where they are not given, and fit.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from kernstat.smoothers.base import highest_degree
 from kernstat.smoothers.kernels import get_kernel
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LocalRegressor(RegressorMixin, BaseEstimator):
     """Local polynomial regression, for pipelines and model selection.
 
@@ -69,24 +71,13 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
     window.
     """
 
-    def __init__(
-        self,
-        *,
-        degree: int | None = None,
-        kernel: str = "tricube",
-        span: float | str | None = None,
-        bandwidth: Any = None,
-        target_df: float | None = None,
-        robust_iter: int = 0,
-        smooth: Sequence[int | str] | None = None,
-    ) -> None:
-        self.degree = degree
-        self.kernel = kernel
-        self.span = span
-        self.bandwidth = bandwidth
-        self.target_df = target_df
-        self.robust_iter = robust_iter
-        self.smooth = smooth
+    degree: int | None = None
+    kernel: str = "tricube"
+    span: float | str | None = None
+    bandwidth: Any = None
+    target_df: float | None = None
+    robust_iter: int = 0
+    smooth: Sequence[int | str] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Select the smoothness where it is not given, and fit.

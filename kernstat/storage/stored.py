@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import pickle
 from io import BufferedReader
@@ -45,9 +44,6 @@ class Stored:
 
     def __copy__(self) -> Self:
         return trust.rebuild_own(self._from_state, self._to_state())
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return trust.rebuild_own(self._from_state, copy.deepcopy(self._to_state(), memo))
 
     def _without_rows(self) -> Stored:
         raise ValueError(
@@ -112,9 +108,6 @@ class StoredWithoutRows(Stored):
         return self._without_rows().__reduce__()
 
     def __copy__(self) -> Any:
-        return self._without_rows()
-
-    def __deepcopy__(self, memo: dict) -> Any:
         return self._without_rows()
 
 

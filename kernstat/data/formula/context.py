@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,8 @@ def reads_other_rows(
 
     The categories of the `loose` columns are those that occur in the rows at hand.
     """
-    term, columns = term.copy(), {name: columns[name] for name in term.variables}
+    term, columns = copy(term), {name: columns[name] for name in term.variables}
+    term.state = dict(term.state)  # What it learns here is not kept.
     whole = term.evaluate(columns).column
     for rows, piece in _pieces(columns, whole):
         for name in filter(loose.__contains__, columns):

@@ -13,12 +13,7 @@ import pandas as pd
 
 from kernstat.common.arrays import Array
 from kernstat.data.formula.syntax import parse_expression
-from kernstat.data.values.columns import (
-    Column,
-    is_number,
-    is_time,
-    take,
-)
+from kernstat.data.values.columns import Column, cut, is_number, is_time
 from kernstat.storage.trust import SAFE, refusal
 
 _BINDING = (ast.Lambda, ast.comprehension, ast.NamedExpr)
@@ -55,7 +50,7 @@ class Value(NamedTuple):
 
     def take(self, rows: Array | None) -> Value:
         """Return the value in some rows."""
-        return self._replace(column=take(self.column, rows))
+        return self._replace(column=cut(self.column, rows))
 
 
 class Expression(ast.NodeTransformer):
@@ -187,12 +182,8 @@ def _check(tree: ast.expr, code: str) -> None:
 def mark(data: Any, contrast: Any = None, levels: Any = None) -> Value:
     """Mark values as categorical: the C() of formulas."""
     inner = data if isinstance(data, Value) else Value(data)
-    return Value(
-        inner.column,
-        True,
-        inner.contrast if contrast is None else contrast,
-        inner.levels if levels is None else list(levels),
-    )
+    contrast = inner.contrast if contrast is None else contrast
+    return Value(inner.column, True, contrast, inner.levels if levels is None else list(levels))
 
 
 @lru_cache(maxsize=1)

@@ -41,6 +41,8 @@ class Formula:
         The lo() terms of an additive model, whose predictors together are `smooth`.
     absorbed : tuple of str
         Its factors after the bar.
+    syntax : str
+        How it was read.
     """
 
     response: str | None
@@ -48,6 +50,7 @@ class Formula:
     linear: tuple[tuple[str, ...], ...] = ()
     curves: tuple[SmoothCall, ...] = ()
     absorbed: tuple[str, ...] = ()
+    syntax: Syntax = "joint"
 
     def codes(self) -> list[str]:
         """Return every expression that has a value in each row, once each."""
@@ -61,10 +64,9 @@ def parse(formula: str, syntax: Syntax) -> Formula:
     result = {"joint": _joint, "additive": _additive, "running": _running}[syntax](formula)
     if result.response in replace(result, response=None).codes():
         raise ValueError(f"{result.response!r} is on both sides of the formula; remove one.")
-    return result
+    return replace(result, syntax=syntax)
 
 
-@lru_cache(maxsize=256)
 def parse_linear(formula: str) -> Formula:
     """Parse a formula whose terms are all linear."""
     import patsy

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +14,7 @@ from kernstat.common.arrays import Array
 from kernstat.data.formula.expressions import Value, builtin_names, expression
 from kernstat.data.formula.syntax import Formula
 from kernstat.data.values import text
-from kernstat.data.values.columns import (
-    Column,
-    as_column,
-    is_text,
-    missing_rows,
-)
+from kernstat.data.values.columns import Column, as_column, is_text, missing_rows, take
 from kernstat.exceptions import unsupported
 
 
@@ -98,12 +92,6 @@ class Computed(Term):
         """Return the value, with the state learnt before."""
         return self._evaluate(columns, partial(self._transform, None))
 
-    def copy(self) -> Computed:
-        """Return a copy that can learn without changing this term."""
-        other = copy.copy(self)
-        other.state = dict(self.state)
-        return other
-
     def peek(self, columns: dict[str, Column]) -> tuple[Value, dict[str, Any]]:
         """Return the value with stateful transforms as identities, and each one's argument."""
         arguments: dict[str, Any] = {}
@@ -120,8 +108,6 @@ class Computed(Term):
         """Apply a stateful transform to the rows that are not missing."""
 
         def within(mask: Array) -> Sequence[Any]:
-            if mask.all():
-                return given
             return [a[mask] if np.shape(a)[:1] == mask.shape else a for a in given]
 
         function = self._functions[slot]
@@ -160,7 +146,7 @@ class Computed(Term):
             raise ValueError(f"{self.code} must give one value for each of the {nrows} rows.")
         if np.ndim(value.column) == 2 and np.shape(value.column)[1] > 1 and not value.marked:
             return Value(np.asarray(value.column, dtype=np.float64))
-        return value._replace(column=as_column(value.column, self.code))
+        return value._replace(column=take(as_column(value.column, self.code), None))
 
     def _failure(self, error: Exception, columns: dict[str, Column]) -> Exception:
         for name in self.variables:
@@ -191,8 +177,10 @@ class Terms:
         The formula that they came from.
     scope : dict
         What the formula took from the caller's namespace.
-    positional : bool
-        Whether the predictors came without names.
+    syntax : str
+        How it is read.
+    names : dict or None
+        Without a formula: the columns in each role, and whether they are `positional` (unnamed).
     curves : list or None
         In an additive model, the predictors and the `by` of each smooth term.
     absorbed : list of Term
@@ -204,14 +192,13 @@ class Terms:
     linear: list[tuple[Term, ...]]
     formula: str | None = None
     scope: dict[str, Any] = field(default_factory=dict)
-    positional: bool = False
+    syntax: str = "joint"
+    names: dict[str, Any] | None = None
     curves: list[tuple[list[Term], Term | None]] | None = None
     absorbed: list[Term] = field(default_factory=list)
 
     def predictors(self) -> list[Term]:
         """Return every term but the response, once each."""
-        if not (self.linear or self.absorbed):
-            return self.smooth
         return list(dict.fromkeys([*self.smooth, *parts(self.linear), *self.absorbed]))
 
     def all(self) -> list[Term]:
@@ -241,8 +228,26 @@ def make_terms(
         [tuple(terms[code] for code in product) for product in parsed.linear],
         formula,
         scope,
+        parsed.syntax,
         curves=curves if parsed.curves or not parsed.smooth else None,
         absorbed=[terms[code] for code in parsed.absorbed],
+    )
+
+
+def array_terms(names: dict[str, Any]) -> Terms:
+    """Return the terms of a model without a formula."""
+    roles = (names.get(role, ()) for role in ("smooth", "linear", "absorbed"))
+    smooth, linear, absorbed = ([Term(name, (name,), name) for name in each] for each in roles)
+    # Two Series may well have the same name.
+    y = names["response"]
+    column = f"{y} (response)" if y in [*names["smooth"], *names["linear"]] else y
+    return Terms(
+        None if y is None else Term(y, (column,), y),
+        smooth,
+        [(term,) for term in linear],
+        names=names,
+        curves=[([term], None) for term in smooth] if names.get("additive") else None,
+        absorbed=absorbed,
     )
 
 

@@ -60,36 +60,28 @@ def total(frame: Any, measure: Callable[[pd.DataFrame], Any]) -> Any:
     """Return the sum of a measure of runs of rows, in one pass."""
     import dask
 
-    sums = _mapped(frame, _measured, measure, object).to_delayed()
+    sums = _mapped(frame, _sum, measure, object).to_delayed()
     while len(sums) > 1:
-        sums = [dask.delayed(_sum)(*sums[j : j + FAN_IN]) for j in range(0, len(sums), FAN_IN)]
+        sums = [dask.delayed(_sum)(sums[j : j + FAN_IN]) for j in range(0, len(sums), FAN_IN)]
     return sums[0].compute()
 
 
 def lazily(frame: Any, compute: Callable[[pd.DataFrame], pd.Series]) -> Any:
     """Return a Dask Series of floats, whose partitions are computed when they are wanted."""
-    return _mapped(frame, _joined, compute, float)
+    return _mapped(frame, pd.concat, compute, float)
 
 
-def _mapped(frame: Any, over_runs: Callable, work: Callable, dtype: type) -> Any:
+def _mapped(frame: Any, join: Callable, work: Callable, dtype: type) -> Any:
     """Map some work, so that it is sent once to each worker, and done as a partition is read."""
     import dask
 
-    shared = dask.delayed([work], traverse=False)
-    return frame.map_partitions(over_runs, shared, meta=(None, dtype), enforce_metadata=False)
+    shared, meta = dask.delayed([work], traverse=False), (None, dtype)
+    return frame.map_partitions(_over_runs, shared, join, meta=meta, enforce_metadata=False)
 
 
-def _runs(part: pd.DataFrame) -> list[pd.DataFrame]:
-    return [part.iloc[start : start + RUN] for start in range(0, max(len(part), 1), RUN)]
+def _over_runs(part: pd.DataFrame, shared: list[Callable], join: Callable) -> Any:
+    return join(shared[0](part.iloc[j : j + RUN]) for j in range(0, max(len(part), 1), RUN))
 
 
-def _measured(part: pd.DataFrame, shared: list[Callable]) -> Any:
-    return _sum(*map(shared[0], _runs(part)))
-
-
-def _joined(part: pd.DataFrame, shared: list[Callable]) -> pd.Series:
-    return pd.concat(map(shared[0], _runs(part)))
-
-
-def _sum(*parts: Any) -> Any:
+def _sum(parts: Any) -> Any:
     return reduce(operator.add, parts)

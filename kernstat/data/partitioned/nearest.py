@@ -42,14 +42,8 @@ class Nearest:
         cls, x: Array, weights: Array | None, counts: Array | None, centre: float, limit: int
     ) -> Nearest:
         """Count some rows, of which each may stand for several."""
-        ends, near = (x.min(initial=np.inf), x.max(initial=-np.inf)), x
-        if len(x) > 4 * limit:
-            # Where values are seldom tied, few rows need sorting.
-            reach = np.quantile(np.abs(x[:: len(x) // 8192 + 1] - centre), 2 * limit / len(x))
-            near = x[np.abs(x - centre) <= reach]
-        values, rows = np.unique(near, return_counts=True)
-        if len(values) <= limit and len(near) < len(x):
-            values, rows = np.unique(x, return_counts=True)
+        ends = x.min(initial=np.inf), x.max(initial=-np.inf)
+        values, rows = np.unique(x, return_counts=True)
         table = cls(centre, limit, values, np.tile(rows * 1.0, (3, 1)), np.inf, ends)._cut()
         if len(table.values) and (weights is not None or counts is not None):
             kept = np.abs(x - centre) < table.radius

@@ -16,11 +16,12 @@ from kernstat.common.arrays import Array, Chunk
 from kernstat.common.lazy import cached_property
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.terms import Terms, variables
-from kernstat.data.groups import group_labels
+from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
 from kernstat.data.numeric import as_floats
 from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
+from kernstat.data.partitioned.sums import Sums
 from kernstat.data.partitioned.survey import Reading, Survey, checksum, hashed
 from kernstat.data.rows import RowsInUse, no_rows
 from kernstat.data.values.columns import Table, cut
@@ -64,23 +65,21 @@ class Source:
             peeked = (t.peek({v: header.read(v) for v in t.variables})[0] for t in terms.smooth)
             if (count := sum(not value.is_factor for value in peeked)) > most:
                 unsupported(what.format(count), cure)
-        self.survey = survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
+        self.survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
         if self.is_small:
             return Table(self.collected())
-        if not len(survey.rows):
-            no_rows(*survey.tally[:3].tolist())
-        survey.warn_of_totals()
+        first = self.survey
         for term in terms.computed():
-            term.lessons = {s: d.like for (c, s), d in survey.taught.items() if c == term.code}
-        if wrapped := [term for term in terms.computed() if term.wraps_state]:
+            term.lessons = {s: d.like for (c, s), d in first.taught.items() if c == term.code}
+        if first.nobs and (wrapped := [term for term in terms.computed() if term.wraps_state]):
             # Which rows these leave valid is known only once their transforms have learnt.
-            raw = self.reading.inputs(survey.rows).raw
             for term in wrapped:
-                term.evaluate(raw)
+                term.evaluate(self.reading.inputs(first.rows).raw)
             self.survey = frames.total(self._narrowed(), partial(Survey.of, self.reading))
-            _check_unchanged(self.survey.checksum, survey.checksum)
-            if not len(self.survey.rows):
-                no_rows(*self.survey.tally[:3].tolist())
+            _check_unchanged(self.survey.checksum, first.checksum)
+        if not self.survey.nobs:
+            no_rows(*self.survey.tally[:3].tolist())
+        first.warn_of_totals()
         return Table(self.survey.rows)
 
     def check(self) -> None:
@@ -134,54 +133,101 @@ class Source:
         unit = 1.0
         if data.sampled:
             unit = float(self.survey.rows[self.reading.options["sampling_weights"]].mean())
-        reader = _Reader(outline(data), replace(self.reading, terms=None), list(clusters), unit)  # type: ignore[arg-type]
         copies = None if self.is_small else data.in_use(self.survey.copies * self.survey.shares)
-        return Rows(self._narrowed(clusters), reader, copies, self.survey.checksum)
+        frame, reading = self._narrowed(clusters), replace(self.reading, terms=None)  # type: ignore[arg-type]
+        return Rows(frame, copies, outline(data), reading, clusters, unit, self.survey.checksum)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Rows:
-    """The rows of a Dask frame, in chunks of numbers.
+    """The rows of a Dask frame, which the workers turn into chunks of numbers.
 
     Attributes
     ----------
     frame : Dask DataFrame
         The columns in use.
-    reader : _Reader
-        What turns them into numbers.
     copies : ndarray
         How many of the rows each of the sample stands for, up to a common factor.
+    outline, reading, clusters, sampling_unit
+        The dataset without its rows, the columns to read, and the mean of any sampling weights.
     checksum : int
         That of the rows in the first pass.
     """
 
     frame: Any
-    reader: _Reader
     copies: Array | None
+    outline: dict[str, Any]
+    reading: Reading
+    clusters: Sequence[str]
+    sampling_unit: float
     checksum: int
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("frame", "copies", "_data")}
+
+    @cached_property
+    def _data(self) -> Dataset:
+        return from_outline(self.outline)
 
     def total(self, measure: Callable[[Chunk], Any]) -> Any:
         """Return the sum of a measure of the chunks, which is not called on empty ones."""
-        found = frames.total(self.frame, partial(self.reader.measured, measure))
-        _check_unchanged(found.checksum, self.checksum)
-        return found.value
+        found = frames.total(self.frame, partial(self._measured, measure))
+        _check_unchanged(found["checksum"], self.checksum)
+        return found.get("value")
 
     def series(self, compute: Callable[[Chunk], Array]) -> Any:
         """Return a lazy Series with a value for each row, which is NaN unless it is in use."""
-        return frames.lazily(self.frame, partial(self.reader.labelled, compute))
+        return frames.lazily(self.frame, partial(self._labelled, compute))
 
     def predictions(self, frame: Any, compute: Callable[[Any], Array], **offsets: Any) -> Any:
         """Return a lazy Series for another frame, by a function of its `NewData`."""
-        reader, names = self.reader, []
+        predictors = self._data.terms.predictors()
+        names = [*variables(predictors), *(term.name for term in predictors)]
         for role, value in offsets.items():
             frame, offsets[role] = frames.with_column(frame, value, role)
-            given = reader.reading.options.get(role) if value is None else offsets[role]
+            given = self.reading.options.get(role) if value is None else offsets[role]
             names += [given] if isinstance(given, str) else []
         # Check the columns now, on the empty header, since the result is lazy.
-        reader.data.encode(frame._meta, **offsets)
-        predictors = reader.data.terms.predictors()
-        names += [*variables(predictors), *(term.name for term in predictors)]
-        return frames.lazily(frames.narrowed(frame, names), partial(reader.new, compute, offsets))
+        self._data.encode(frame._meta, **offsets)
+        return frames.lazily(frames.narrowed(frame, names), partial(self._new, compute, offsets))
+
+    def _read(self, part: pd.DataFrame) -> tuple[Chunk | None, RowsInUse, Inputs]:
+        terms = self._data.terms
+        reading = replace(self.reading, terms=terms)
+        inputs = reading.inputs(part)
+        values, complete = reading.read(inputs, lambda term, raw: term.evaluate(raw))
+        rows = inputs.rows.only(complete)
+        if not len(rows):
+            return None, rows, inputs
+        per_row = {name: cut(column, complete) for name, column in inputs.per_row.items()}
+        if inputs.sampled:
+            per_row["weights"] = per_row["weights"] / self.sampling_unit
+        ways = (group_codes(name, part, rows, False) for name in self.clusters)
+        chunk = Chunk(
+            self._data.design.encode({term: value.column for term, value in values.items()}),
+            terms.response and as_floats(values[terms.response].column, terms.response.name),
+            counts=per_row.pop("repeats"),
+            **per_row,
+            clusters=tuple((hashed(labels), codes) for codes, labels in ways),
+        )
+        return chunk, rows, inputs
+
+    def _measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> Sums:
+        chunk, _, inputs = self._read(part)
+        return Sums({"value": measure(chunk)} if chunk else {}, checksum=checksum(inputs))
+
+    def _labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
+        chunk, rows, _ = self._read(part)
+        values = np.full(len(part), np.nan)
+        if chunk:
+            values[rows.mask()] = compute(chunk)
+        return pd.Series(values, part.index)
+
+    def _new(self, compute: Callable, offsets: dict[str, Any], part: pd.DataFrame) -> pd.Series:
+        new, values = self._data.encode(part, **offsets), np.full(len(part), np.nan)
+        if len(new.points):
+            values[new.valid] = compute(new)
+        return pd.Series(values, part.index)
 
 
 def _check_unchanged(found: int, expected: int) -> None:
@@ -190,74 +236,3 @@ def _check_unchanged(found: int, expected: int) -> None:
             "Reading other rows in each pass",
             "Give any random step a seed, or fix the rows with data.persist() or in a file",
         )
-
-
-@dataclass(frozen=True)
-class _CheckedSum:
-    """A sum, or None for that of no rows, with their checksum."""
-
-    value: Any
-    checksum: int
-
-    def __add__(self, other: _CheckedSum) -> _CheckedSum:
-        both = self.checksum + other.checksum
-        if self.value is None or other.value is None:
-            return _CheckedSum(other.value if self.value is None else self.value, both)
-        return _CheckedSum(self.value + other.value, both)
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """Turns a partition into numbers on a worker, from the outline of a dataset."""
-
-    outline: dict[str, Any]
-    reading: Reading
-    clusters: list[str]
-    sampling_unit: float
-
-    @cached_property
-    def data(self) -> Dataset:
-        return from_outline(self.outline)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "data"}
-
-    def _read(self, part: pd.DataFrame) -> tuple[Chunk | None, RowsInUse, Inputs]:
-        terms = self.data.terms
-        reading = replace(self.reading, terms=terms)
-        inputs = reading.inputs(part)
-        values, complete = reading.read(inputs, lambda term, raw: term.evaluate(raw))
-        rows = inputs.rows.only(complete)
-        if not len(rows):
-            return None, rows, inputs
-        weights = inputs.weights
-        if inputs.sampled and weights is not None:
-            weights = weights / self.sampling_unit
-        ways = (group_labels(name, part, rows) for name in self.clusters)
-        chunk = Chunk(
-            self.data.design.encode({term: value.column for term, value in values.items()}),
-            terms.response and as_floats(values[terms.response].column, terms.response.name),
-            cut(weights, complete),
-            cut(inputs.repeats, complete),
-            cut(inputs.offset, complete),
-            cut(inputs.treatment, complete),
-            tuple((hashed(labels), codes) for labels, codes in ways),
-        )
-        return chunk, rows, inputs
-
-    def measured(self, measure: Callable[[Chunk], Any], part: pd.DataFrame) -> _CheckedSum:
-        chunk, _, inputs = self._read(part)
-        return _CheckedSum(chunk and measure(chunk), checksum(inputs))
-
-    def labelled(self, compute: Callable[[Chunk], Array], part: pd.DataFrame) -> pd.Series:
-        chunk, rows, _ = self._read(part)
-        values = np.full(len(part), np.nan)
-        if chunk:
-            values[rows.mask()] = compute(chunk)
-        return pd.Series(values, part.index)
-
-    def new(self, compute: Callable, offsets: dict[str, Any], part: pd.DataFrame) -> pd.Series:
-        new, values = self.data.encode(part, **offsets), np.full(len(part), np.nan)
-        if len(new.points):
-            values[new.valid] = compute(new)
-        return pd.Series(values, part.index)

@@ -13,10 +13,10 @@ from kernstat.common.arrays import Array
 
 
 class Sums(dict[str, Any]):
-    """Named sums."""
+    """Named sums. One that is absent is that of no rows."""
 
     def __add__(self, other: Sums) -> Sums:
-        return Sums({name: value + other[name] for name, value in self.items()})
+        return Sums(self | other | {key: self[key] + other[key] for key in self if key in other})
 
 
 def totals_by(codes: Array, size: int, x: Any, factors: Array) -> Array:

@@ -21,6 +21,7 @@ from kernstat.data.formula.expressions import Value
 from kernstat.data.formula.terms import Computed, Term, Terms, variables
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.numeric import Numeric, as_floats
+from kernstat.data.partitioned.sums import Sums
 from kernstat.data.rows import complete_terms, read_options
 from kernstat.data.values.columns import Table, cut, is_number
 from kernstat.exceptions import unsupported
@@ -90,15 +91,12 @@ class Reading:
             return reads_other_rows(term, raw | untied, self.loose)
         return False
 
-    def read(
-        self, inputs: Inputs, evaluate: Callable[[Term, Any], Value]
-    ) -> tuple[dict[Term, Value], Array | None]:
+    def read(self, inputs: Inputs, evaluate: Callable) -> tuple[dict[Term, Value], Array | None]:
         """Return the terms in the usable rows where they are complete, and that mask."""
-        if not len(inputs.rows):
-            return {}, None
-        values = {term: evaluate(term, inputs.raw) for term in self.terms.all()}
+        terms = self.terms.all() if len(inputs.rows) else []
+        values = {term: evaluate(term, inputs.raw) for term in terms}
         complete = complete_terms(values, inputs.rows, self.policy)
-        return {t: v._replace(column=cut(v.column, complete)) for t, v in values.items()}, complete
+        return {term: value.take(complete) for term, value in values.items()}, complete
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +114,7 @@ class Survey:
         unless it was added for a rare level or an extreme value.
     tally : ndarray
         The numbers of rows: given, missing, of weight 0, made NaN by the formula, and in use.
-    taught : dict
+    taught : Sums
         The values that each stateful transform was given, by its term's code and its slot.
     checksum : int
         That of the usable rows, which every pass must find again.
@@ -131,7 +129,7 @@ class Survey:
     copies: Array
     shares: Array
     tally: Array
-    taught: dict[tuple[str, str], Distribution]
+    taught: Sums
     checksum: int
     sums: pd.Series
     last: pd.DataFrame
@@ -140,7 +138,7 @@ class Survey:
     @classmethod
     def of(cls, reading: Reading, part: pd.DataFrame, copies: Array | None = None) -> Survey:
         """Survey some rows, which may each stand for some `copies`."""
-        given: dict[tuple[str, str], Any] = {}
+        given: dict[Any, Any] = {}
 
         def peek(term: Term, raw: Any) -> Value:
             if not isinstance(term, Computed) or term.state:
@@ -160,26 +158,28 @@ class Survey:
         tally = np.array([len(part), used.n_missing, used.n_zero_weight, made, len(used)])
         whole = checksum(inputs), _column_sums(part), part.iloc[-1:].copy()
         if not len(used):
-            return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, {}, *whole)
+            return cls(reading, part.iloc[:0], np.empty(0), np.empty(0), tally, Sums(), *whole)
         given = {key: cut(each, complete) for key, each in given.items()}
         hashes = _hashes([cut(column, complete) for column in _columns(inputs)])
         sample = _Sample(hashes, None if copies is None else used.within(copies))
         response, crowded = values.get(reading.terms.response), set()  # type: ignore[arg-type]
         # Stratify by the response too, or a level with rare events would look separated.
         events = 0 if response is None or not is_number(response.column) else response.column > 0
-        for name, levels in _strata(reading.terms, values):
+        for name, levels in _strata(reading.terms, values).items():
             if levels.max() < sizes.MAX_PARTITIONED_LEVELS:
                 sample.add(2 * levels + events)
             else:
                 crowded.add(name)
         numeric = [value.column for value in values.values() if not value.is_factor]
-        numeric += [cut(each, complete) for each in (inputs.treatment,) if each is not None]
+        numeric += [
+            cut(each, complete) for each in (inputs.per_row["treatment"],) if each is not None
+        ]
         for column in [*numeric, *given.values()]:
             for each in [column] if column.ndim == 1 else column.T:
                 sample.add_outermost(Numeric.learn("", each)[1])
         chosen, counts, shares = sample.chosen()
         rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
-        taught = {key: Distribution.of(each) for key, each in given.items()}
+        taught = Sums({key: Distribution.of(each) for key, each in given.items()})
         return cls(reading, rows, counts, shares, tally, taught, *whole, frozenset(crowded))
 
     @property
@@ -203,13 +203,10 @@ class Survey:
         both = [each for each in (self, other) if len(each.rows)] or [self]
         rows, copies = concat([e.rows for e in both]), np.concatenate([e.copies for e in both])
         merged = Survey.of(self.reading, rows, copies)
-        shared = {
-            key: self.taught[key] + other.taught[key] for key in self.taught.keys() & other.taught
-        }
         return replace(
             merged,
             tally=self.tally + other.tally,
-            taught=self.taught | other.taught | shared,
+            taught=self.taught + other.taught,
             checksum=self.checksum + other.checksum,
             sums=self.sums.add(other.sums, fill_value=0),
             last=other.last if len(other.last) else self.last,
@@ -251,8 +248,7 @@ def _column_sums(part: pd.DataFrame) -> pd.Series:
 
 
 def _columns(inputs: Inputs) -> list[Any]:
-    options = (inputs.weights, inputs.offset, inputs.repeats, inputs.treatment)
-    return [*inputs.raw.values(), *(column for column in options if column is not None)]
+    return [*inputs.raw.values(), *(c for c in inputs.per_row.values() if c is not None)]
 
 
 def _hashes(columns: list[Any]) -> Array:
@@ -263,22 +259,17 @@ def _hashes(columns: list[Any]) -> Array:
     return total
 
 
-def _strata(terms: Terms, values: dict[Term, Value]) -> list[tuple[str, Array]]:
+def _strata(terms: Terms, values: dict[Term, Value]) -> dict[str, Array]:
     """Return the levels of each factor, and of each set of them that a term crosses."""
     codes = {term: pd.factorize(v.column)[0] for term, v in values.items() if v.is_factor}
     smooths = ([*args, by] for args, by in terms.smooths())
     sets = [*([term] for term in codes), *terms.linear, *smooths]
     crossed = dict.fromkeys(tuple(term for term in each if term in codes) for each in sets)
-    return [
-        (
-            ":".join(term.name for term in each),
-            combinations(map(codes.__getitem__, each), len(codes[each[0]]))
-            if each[1:]
-            else codes[each[0]],
-        )
+    return {
+        ":".join(t.name for t in each): combinations([codes[t] for t in each], len(codes[each[0]]))
         for each in crossed
         if each
-    ]
+    }
 
 
 class _Sample:

@@ -33,16 +33,6 @@ def is_partitioned(values: object) -> bool:
     return library(values).startswith("dask") and hasattr(values, "npartitions")
 
 
-def refuse_partitioned(values: object, name: str) -> None:
-    """Refuse what NumPy would collect from Dask without a word."""
-    if is_partitioned(values):
-        raise TypeError(
-            f"{name!r} is held by Dask. Fit it by formula, as in ks.locpoly('y ~ x', frame); "
-            "predict by frame.map_partitions(results.predict, meta=(None, float)); or collect it "
-            "with .compute()."
-        )
-
-
 def is_number(column: Column) -> bool:
     """Return whether a column holds integers or floats."""
     return column.dtype.kind in "if"
@@ -50,7 +40,7 @@ def is_number(column: Column) -> bool:
 
 def is_time(column: Column) -> bool:
     """Return whether a column holds dates, durations or periods."""
-    return type(column) is not np.ndarray and isinstance(column, TIMES)
+    return isinstance(column, TIMES)
 
 
 def is_text(column: Column) -> bool:
@@ -60,14 +50,12 @@ def is_text(column: Column) -> bool:
 
 def as_column(values: Any, name: str) -> Column:
     """Return `values` as a column, which may share their memory."""
-    if type(values) is np.ndarray:
-        return _from_numpy(values, name)
     if isinstance(values, pd.DataFrame):
         return as_column(values.iloc[:, 0] if values.shape[1] == 1 else values.to_numpy(), name)
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _from_pandas(values, name)
     if isinstance(values, np.ma.MaskedArray):
-        return _from_masked(values, name)
+        return as_column(pd.DataFrame(values), name)
     if library(values) == "pyarrow":
         return as_column(values.to_pandas(), name)
     if library(values) == "polars" and hasattr(values, "dtype"):
@@ -79,7 +67,12 @@ def as_array(values: Any, name: str) -> Array:
     """Return a scalar or nested sequence as an array, without turning its numbers into text."""
     if isinstance(values, np.ma.MaskedArray):
         return values
-    refuse_partitioned(values, name)
+    if is_partitioned(values):  # NumPy would collect it without a word.
+        raise TypeError(
+            f"{name!r} is held by Dask. Fit it by formula, as in ks.locpoly('y ~ x', frame); "
+            "predict by frame.map_partitions(results.predict, meta=(None, float)); or collect it "
+            "with .compute()."
+        )
     try:
         array = np.asarray(values)
     except ValueError:
@@ -106,7 +99,7 @@ def take(column: Column, rows: Array | None) -> Column:
 def cut(column: Column, rows: Array | None) -> Column:
     """Return some rows of a column or of None, like `take` but without a copy of all the rows."""
     column = column if rows is None or column is None else column[rows]
-    if type(column) is not np.ndarray and isinstance(column, NULLABLE) and not column.isna().any():
+    if isinstance(column, NULLABLE) and not column.isna().any():
         return column.to_numpy(bool if column.dtype.kind == "b" else np.int64)
     return column
 
@@ -146,16 +139,6 @@ def _from_pandas(values: Any, name: str) -> Column:
     return _from_numpy(np.asarray(array), name)
 
 
-def _from_masked(values: Any, name: str) -> Column:
-    column = _from_numpy(np.asarray(values.data), name)
-    mask = np.ma.getmaskarray(values).reshape(-1)
-    if not mask.any():
-        return column
-    nullable = pd.array(column, copy=True)
-    nullable[mask] = None
-    return _from_pandas(nullable, name)
-
-
 def _from_polars(series: Any, name: str) -> Column:
     # By way of NumPy, because polars' own conversion to pandas needs pyarrow.
     dtype, array = series.dtype, series.to_numpy()
@@ -177,10 +160,9 @@ def _from_objects(array: Array, name: str) -> Column:
     if kind == "string":
         return array
     array = np.where(absent, np.array(None), array)
-    if kind == "boolean":
-        return _from_pandas(pd.array(array, dtype="boolean"), name)
-    if kind == "integer" and max(map(abs, present)) < 2**63:
-        return _from_pandas(pd.array(array, dtype="Int64"), name)
+    whole = kind == "integer" and max(map(abs, present)) < 2**63
+    if whole or kind in ("boolean", "period"):
+        return _from_pandas(pd.array(array), name)
     if kind == "date":
         return _from_numpy(array.astype("M8[us]"), name)
     if kind in ("datetime", "datetime64"):
@@ -192,8 +174,6 @@ def _from_objects(array: Array, name: str) -> Column:
         return pd.to_timedelta(array).array
     if kind == "time":
         return pd.to_timedelta([value and value.isoformat() for value in array]).array
-    if kind == "period":
-        return pd.PeriodIndex(array).array
     if all(isinstance(value, numbers.Number) for value in present):
         exact = complex if any(isinstance(value, complex) for value in present) else float
         return _from_numpy(np.where(absent, np.nan, array).astype(exact), name)
@@ -233,28 +213,17 @@ class Table:
     """
 
     def __init__(self, source: Any = None) -> None:
-        self.source = source
-        self.keys: dict[str, Any] = {}
-        self.nrows: int | None = None
-        self.index: pd.Index | None = None
-        self._repeated: list[str] = []
-        self._first = self._labelled = "data"
-        if source is not None:
-            self._open(source)
-
-    def _open(self, source: Any) -> None:
-        keys = column_keys(source)
+        keys = [] if source is None else column_keys(source)
         if keys is None:
             raise TypeError(
                 "data must be a DataFrame, a dict of columns, or a polars or pyarrow table, "
                 f"not a {type(source).__name__}."
             )
-        self.keys = {str(key): key for key in keys}
-        if len(self.keys) < len(keys):
-            names = pd.Index(map(str, keys))
-            self._repeated = list(names[names.duplicated()])
-        if isinstance(source, pd.DataFrame):
-            self.nrows, self.index = len(source), source.index
+        self.source, self.keys = source, {str(key): key for key in keys}
+        self.index = source.index if isinstance(source, pd.DataFrame) else None
+        self.nrows = None if self.index is None else len(self.index)
+        self._names = list(map(str, keys))
+        self._first = self._labelled = "data"
 
     def __contains__(self, name: str) -> bool:
         return name in self.keys or name in self._index_names()
@@ -270,7 +239,7 @@ class Table:
 
     def lookup(self, name: str) -> Any:
         """Return a column, or a level of the index, as the user's data hold it."""
-        if name in self._repeated:
+        if self._names.count(name) > 1:
             raise ValueError(f"The data have several columns named {name!r}; rename or drop one.")
         if name in self.keys:
             return self.source[self.keys[name]]
@@ -297,7 +266,7 @@ class Table:
                 f"{name!r} has {len(column)} rows but {self._first!r} has {self.nrows}; "
                 "give one value per row."
             )
-        if type(values) is not np.ndarray and isinstance(values, pd.Series | pd.DataFrame):
+        if isinstance(values, pd.Series | pd.DataFrame):
             self.align(values.index, name)
         return column
 
@@ -330,12 +299,9 @@ class Table:
         message = unknown("column", name, self.names())
         if any(name in other and set(other) & set(";\t|,") for other in self.keys):
             return f"{message} The file may have been read with the wrong separator (sep=)."
-        if "Unnamed: 1" in self.keys or len(self.keys) == 1 < self._levels():
+        if "Unnamed: 1" in self.keys or len(self.keys) == 1 < getattr(self.index, "nlevels", 1):
             return f"{message} The file may have lines above its header (skiprows=)."
         return message
-
-    def _levels(self) -> int:
-        return 1 if self.index is None else self.index.nlevels
 
 
 def row_name(index: pd.Index | None, position: Any) -> str:
