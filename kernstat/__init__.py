@@ -31,7 +31,6 @@ from kernstat.regression.presets import (
 from kernstat.regression.results.anova import anova
 from kernstat.regression.results.compact import CompactResults
 from kernstat.regression.results.hypothesis import HypothesisTest
-from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit
 from kernstat.regression.results.margins import Margins
 from kernstat.regression.results.partitioned import PartitionedRegression
@@ -43,6 +42,7 @@ from kernstat.regression.results.results import (
     LocalResults,
     RegressionResults,
 )
+from kernstat.regression.results.statistics import Influence
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.inference.observations import score_limits
+from kernstat.inference.family import score_limits
 
 
 class DensityEstimate(NamedTuple):

@@ -19,8 +19,7 @@ from kernstat.discontinuity.bandwidths import Settings
 from kernstat.discontinuity.design import Design, cov_type_for, read_cutoff, read_widths
 from kernstat.discontinuity.partitioned import PartitionedDiscontinuity, fit_frame
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
-from kernstat.regression.errors import error_model, read_cov_type
-from kernstat.regression.options import check_size
+from kernstat.regression.options import check_size, error_model, read_cov_type
 from kernstat.regression.partitioned.model import PartitionedModel
 from kernstat.report.wording import value_texts
 from kernstat.smoothers.kernels import Kernel, get_kernel

@@ -16,12 +16,11 @@ from kernstat.data.formula.syntax import Syntax
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
 from kernstat.inference.errors import ErrorModel
-from kernstat.regression.errors import error_model
 from kernstat.regression.estimation import estimate
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.family import FamilyLoss, pack_family, unpack_family
 from kernstat.regression.losses.robust import RobustLoss
-from kernstat.regression.options import TERM_OPTIONS, check_size
+from kernstat.regression.options import TERM_OPTIONS, check_size, error_model
 from kernstat.regression.partitioned.additive import fit_terms
 from kernstat.regression.partitioned.lone import fit_smooth, fits_on_cells
 from kernstat.regression.partitioned.model import Job, PartitionedModel

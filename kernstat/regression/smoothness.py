@@ -10,8 +10,8 @@ from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.exceptions import SelectionWarning, muted, warn
 from kernstat.inference.errors import ErrorModel
-from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.base import Loss
+from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.options import Options
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection import rules

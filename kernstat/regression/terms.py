@@ -13,10 +13,9 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
-from kernstat.regression.identify import check_knots, identified
-from kernstat.regression.losses.additive import AdditiveFit
 from kernstat.regression.losses.base import Loss
-from kernstat.regression.specification import SmoothTerm, Specification
+from kernstat.regression.losses.likelihood import AdditiveFit
+from kernstat.regression.specification import SmoothTerm, Specification, check_knots, identified
 from kernstat.selection.auto import pilot_span
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother

@@ -90,7 +90,7 @@ def test_errors_name_the_cause(formula, family, message):
 
 
 def test_no_convergence_is_an_error(monkeypatch):
-    monkeypatch.setattr("kernstat.regression.losses.additive.MAX_STEPS", 1)
+    monkeypatch.setattr("kernstat.regression.losses.likelihood.MAX_STEPS", 1)
     with pytest.raises(ValueError, match="did not converge"):
         ks.gam("event ~ lo(x) + z", DATA, family="binomial").fit()
 

@@ -13,7 +13,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response
-from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.losses.scales import Proportion, Scale
 from kernstat.report.tables import Pairs
 from kernstat.report.wording import fixed, number

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.inference.links import LOG, POWER, ClosedForm, closed_form
+from kernstat.inference.family import LOG, POWER, ClosedForm, closed_form
 from kernstat.regression.losses.scoring import CONVERGED, OVERSHOOT
 from kernstat.smoothers.backend import aligned
 from kernstat.smoothers.jit.compiler import inlined, merged, slow_entry, solve

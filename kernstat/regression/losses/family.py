@@ -17,7 +17,6 @@ from kernstat.common.validation import choice
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response, is_overdispersed
-from kernstat.regression.identify import check_separation
 from kernstat.regression.losses.base import (
     Loss,
     Observations,
@@ -27,6 +26,7 @@ from kernstat.regression.losses.base import (
 )
 from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.regression.losses.scales import InverseLink, Scale
+from kernstat.regression.specification import check_separation
 from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit

@@ -11,7 +11,7 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
-from kernstat.inference.observations import family_quantile, score_limits
+from kernstat.inference.family import family_quantile, score_limits
 from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
 

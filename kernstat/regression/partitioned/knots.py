@@ -16,7 +16,7 @@ from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.times import Trend
 from kernstat.inference.variance import variance_function
-from kernstat.regression.losses.additive import AdditiveFit
+from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.partitioned.cells import Pooling, Unions
 from kernstat.regression.partitioned.dependence import (
     SeriesRows,

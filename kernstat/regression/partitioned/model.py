@@ -12,7 +12,7 @@ from kernstat.data.partitioned.frame import with_column
 from kernstat.data.partitioned.source import Source
 from kernstat.data.rows import WEIGHTS
 from kernstat.exceptions import unsupported
-from kernstat.regression.errors import cluster_ways, read_cov_type
+from kernstat.regression.options import cluster_ways, read_cov_type
 from kernstat.regression.partitioned.job import Job
 
 _COLUMNS = (*WEIGHTS, "offset", "exposure", "treatment", "subset")

@@ -15,10 +15,9 @@ from kernstat.regression.plots.fit import plot_panels
 from kernstat.regression.plots.panels import Look, Picture, panels
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
-from kernstat.regression.results.influence import Influence
 from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
 from kernstat.regression.results.section import section_of
-from kernstat.regression.results.statistics import FitStatistics
+from kernstat.regression.results.statistics import FitStatistics, Influence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -34,7 +34,7 @@ SOURCES = (
     "smoothers/cholesky.py",
     "smoothers/kernels.py",
     "smoothers/knots/compiled.py",
-    "inference/links.py",
+    "inference/family.py",
     "regression/losses/compiled.py",
     "regression/losses/scoring.py",
 )
