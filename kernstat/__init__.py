@@ -18,6 +18,7 @@ from kernstat.exceptions import (
     SparseDataWarning,
     UnsupportedError,
 )
+from kernstat.regression.compact.results import CompactResults
 from kernstat.regression.partitioned.model import PartitionedModel
 from kernstat.regression.presets import (
     AdditiveModel,
@@ -29,7 +30,6 @@ from kernstat.regression.presets import (
     Semiparametric,
 )
 from kernstat.regression.results.anova import anova
-from kernstat.regression.results.compact import CompactResults
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.local_fit import LocalFit
 from kernstat.regression.results.margins import Margins

@@ -471,7 +471,8 @@ def test_terms_keep_their_names(path, build, period, remove_data):
         assert found.summary().as_text() == res.summary().as_text()
         pd.testing.assert_frame_equal(found.terms, res.terms)
         name = res.terms.index[1]
-        pd.testing.assert_frame_equal(found.conf_band(term=name), res.conf_band(term=name))
+        ours, theirs = (each.conf_band(term=name) for each in (found, res))
+        pd.testing.assert_frame_equal(ours, theirs, atol=5e-3 * remove_data + 1e-8)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -112,7 +112,7 @@ def critical_value(
         # What a cluster's rows share moves the whole curve at once, which shortens the tube.
         options.append(Correlations.of(smoother, covariance, size))
     if curves is None:
-        matrices = (each.matrix(_thinned(target)) for each in options)
+        matrices = (each.matrix(thinned(target)) for each in options)
         return min(simulated_critical_value([each], df, alpha) for each in matrices)
     some = curves[:: len(curves) // sizes.TUBE_CURVES + 1] if large else curves
     length = min(sum(map(each.tube_length, some)) for each in options)
@@ -135,12 +135,13 @@ def bootstrap_critical_value(
     source, curves = inference.residuals.source, target.curves(smoother)
     wild = inference.covariance.wild(source.resid / np.sqrt(np.maximum(source.shares, 0.05)))
     correlations = Correlations.of(smoother, wild, sizes.BAND_CELLS)
-    whole, step = _thinned(target) if curves is None else Target.joined(curves), sizes.BAND_POINTS
+    whole, step = thinned(target) if curves is None else Target.joined(curves), sizes.BAND_POINTS
     parts = (whole[start : start + step] for start in range(0, len(whole.at), step))
     return simulated_critical_value(map(correlations.matrix, parts), df, alpha, how)
 
 
-def _thinned(target: Target) -> Target:
+def thinned(target: Target) -> Target:
+    """Return no more points than a maximum is simulated at."""
     if (count := len(target.at)) <= sizes.BAND_POINTS:
         return target
     return target[np.random.default_rng(0).choice(count, sizes.BAND_POINTS, replace=False)]
@@ -203,13 +204,13 @@ def simultaneous_band(
         centre = centre - smoother.apply(versus, fit.working.y, deriv)
         variance = target.variance(inference.covariance, smoother)
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
-    problem = (inference, smoother, target, _typical_df(df), _working_alpha(inference, alpha))
+    problem = (inference, smoother, target, typical_df(df), working_alpha(inference, alpha))
     if bootstrap is None:
         return Band(mean, centre, np.sqrt(variance), critical_value(*problem))
     return Band(mean, centre, np.sqrt(variance), bootstrap_critical_value(*problem, bootstrap))
 
 
-def _working_alpha(inference: Inference, alpha: float) -> float:
+def working_alpha(inference: Inference, alpha: float) -> float:
     """Return the level to build a band at, so that it misses at the rate `alpha`.
 
     A selector narrows the window when the noise happens to look like a feature, which is when a
@@ -224,7 +225,8 @@ def _working_alpha(inference: Inference, alpha: float) -> float:
     return float(1 - (1 - alpha) ** (1 / curves))
 
 
-def _typical_df(df: Array) -> float:
+def typical_df(df: Array) -> float:
+    """Return the harmonic mean of the degrees of freedom along a band."""
     known = df[df > 0]
     inverse = np.mean(1 / known) if len(known) else np.nan
     return float(1 / inverse) if inverse else np.inf

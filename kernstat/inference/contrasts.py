@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,11 @@ class Target:
         """Return which curve each point lies on; None unless they vary in one predictor alone."""
         at, other = self.at, self.versus or self.at
         varying = (at.x != at.x[0]).any(axis=0)
-        if varying.sum() > 1 or (at.x.shape[1] == 1 and not np.array_equal(at.x, other.x)):
+        if (
+            not len(varying)
+            or varying.sum() > 1
+            or (at.x.shape[1] == 1 and not np.array_equal(at.x, other.x))
+        ):
             return None
         if not (
             np.array_equal(at.x[:, varying], other.x[:, varying]) or (other.x == other.x[0]).all()
@@ -94,6 +99,10 @@ class Target:
 
     def curves(self, smoother: Smoother) -> list[Target] | None:
         """Return each curve that the points lie on, traced finely; None if they are not curves."""
+        return self.traced(partial(_trace, smoother))
+
+    def traced(self, trace: Callable[[Points, int, float, float], Array]) -> list[Target] | None:
+        """Return the same, at the values that `trace` gives along an axis between two ends."""
         if (labels := self.curve_labels()) is None:
             return None
         axis, curves = int((self.at.x != self.at.x[0]).any(axis=0).argmax()), []
@@ -103,9 +112,7 @@ class Target:
         )
         for label in range(labels.max() + 1):
             members = np.flatnonzero(labels == label)
-            values = _trace(
-                smoother, self.at[members[:1]], axis, x[members].min(), x[members].max()
-            )
+            values = trace(self.at[members[:1]], axis, x[members].min(), x[members].max())
             curves.append(curve := self[np.full(len(values), members[0])])
             for side in (curve.at, curve.versus if moves else None):
                 if side is not None:

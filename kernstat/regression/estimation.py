@@ -11,9 +11,11 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.data.rows import common_offset
+from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
+from kernstat.inference.contrasts import Target, Transform, contrast
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
-from kernstat.inference.pointwise import Inference
+from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.inference.support import default_grid
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
@@ -182,7 +184,25 @@ class Estimation:
         fit = LinearFit(smoother, own.sort(working.y - working.fitted + curve))
         return fit, self.order.then(own)
 
+    # Bands and comparisons
+
+    def band(self, target: Target, alpha: float, bootstrap: Bootstrap | None = None) -> Band:
+        """Return a simultaneous band."""
+        return simultaneous_band(self.inference, target, alpha, bootstrap)
+
+    def contrast(self, target: Target, transform: Transform | None = None) -> Pointwise:
+        """Return the differences between two sets of points."""
+        return contrast(self.inference, target, transform)
+
     # The user's points
+
+    def extrapolated(self, query: Query) -> Array:
+        """Return which points are outside the range of the data or of their level, or in a gap."""
+        return query.extrapolated(self.fit.base)
+
+    def warn_if_sparse(self, query: Query, values: Array, gaps: bool = True) -> None:
+        """Warn of the points that have no estimate, or that lie in a gap."""
+        query.warn_if_sparse(self.fit.base, values, gaps)
 
     def by_row(self, values: Array) -> Any:
         """Return a value of each row in the caller's order, labelled if the rows were."""

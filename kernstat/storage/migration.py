@@ -48,6 +48,42 @@ def _compact_discontinuity(state: State) -> State:
     return state | {"estimates": {name: state["estimate"]}, "reported": name}
 
 
+def _basis(grids: list[Any], origin: Any = (), levels: Any = ()) -> tuple[Any, ...]:
+    """Return the knots of linear interpolation, where all cells had the same axes."""
+    knots = [(*grid[:5], [grid[5]] * len(grid[4]), 2) for grid in grids]
+    return knots, np.asarray(origin), np.ones(len(origin)), list(levels)
+
+
+def _table(basis: Any, grids: list[Any], constant: float, *rest: Any) -> tuple[Any, ...]:
+    level = constant + sum(grid[7] for grid in grids)
+    values = np.concatenate([[level], *(grid[6].ravel() for grid in grids), *rest])
+    return basis, values[:, None], {}, None
+
+
+def _compact_results(state: State) -> State:
+    """Return a fit that has values on knots, but no covariance."""
+    (grids, origin, slopes, effects, constant), terms = state["tables"], state["grids"]
+    whole = _table(_basis(grids, origin, map(len, effects)), grids, constant, slopes, *effects)
+    tables = {(0, 0, name): _table(_basis([grid]), [grid], 0.0) for name, grid in terms.items()}
+    numeric = {j for grid in grids for j in (*grid[0], grid[2])} - {None}
+    factors = {j for grid in grids for j in grid[1]}
+    typical = np.zeros((1, len(numeric))), np.zeros((1, len(factors)), np.intp), origin[None], None
+    estimation = {
+        "data": state["data"],
+        "terms": [(name, *grid[:3], None, grid[3]) for name, grid in terms.items()],
+        "typical": typical,
+        "tables": {(0, 0, None): whole, **tables},
+        "family": state["family"],
+        "errors": {"cov_type": "local", "bias_correction": True},
+        "footprints": {},
+        "pooled": [],
+        "y": np.array([np.nan]),
+        **dict.fromkeys(("on_knots", "offset", "noise_df", "curves", "quantile")),
+    }
+    kept = ("kind", "effects", "labels", "plain_f", "summary", "views", "kept")
+    return {"estimation": estimation, "places": None, **{key: state[key] for key in kept}}
+
+
 def _inputs(state: State) -> State:
     syntax = {False: "joint", True: "additive"}.get(
         state["semiparametric"], state["semiparametric"]
@@ -107,6 +143,7 @@ def _quantile_results(state: State) -> State:
 # From format 2 to 3, for each kind whose state changed. The state is decoded, so it holds arrays,
 # and any model that it nests is already migrated and built.
 _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
+    "CompactResults": _compact_results,
     "CompactDiscontinuity": _compact_discontinuity,
     **dict.fromkeys(
         ("LocalPolynomial", "NadarayaWatson", "Loess", "Semiparametric", "LocalGLM"), _one_smooth
@@ -116,6 +153,12 @@ _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
     "AdditiveResults": _additive_results,
     **dict.fromkeys(("QuantileResults", "QuantileCurves"), _quantile_results),
 }
+
+
+def current_kind(envelope: dict[str, Any]) -> str:
+    """Return the name of the class that opens an envelope."""
+    old = envelope["format"] == 2 and envelope["kind"] == "CompactResults"
+    return "CompactFormat2" if old else envelope["kind"]
 
 
 def current_state(envelope: dict[str, Any]) -> State:

@@ -14,7 +14,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import flag
 from kernstat.exceptions import unsupported
 from kernstat.storage import archive, pickles, trust
-from kernstat.storage.migration import current_state, upgrade
+from kernstat.storage.migration import current_kind, current_state, upgrade
 from kernstat.storage.tree import READERS, Leaf, decode, describe, describe_distribution, encode
 
 FORMAT = 3
@@ -48,7 +48,7 @@ class Stored:
     def _without_rows(self) -> Stored:
         raise ValueError(
             f"A {type(self).__name__} cannot be saved without its rows. remove_data is for the "
-            "results of one regression curve, additive model, density or discontinuity."
+            "results of a regression, a density or a discontinuity."
         )
 
     def save(self, path: str | os.PathLike, remove_data: bool = False) -> None:
@@ -109,6 +109,11 @@ class StoredWithoutRows(Stored):
 
     def __copy__(self) -> Any:
         return self._without_rows()
+
+
+def stored_class(kind: str) -> type[Stored] | None:
+    """Return the class that files know by a name, if it is defined here."""
+    return Stored._kinds.get(kind)
 
 
 def load(path: str | os.PathLike, trusted: bool = False) -> Any:
@@ -189,7 +194,7 @@ def _instance(envelope: dict[str, Any]) -> Any:
             f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
             "defines it, or upgrade kernstat."
         )
-    return Stored._kinds[envelope["kind"]]._from_state(current_state(envelope))
+    return Stored._kinds[current_kind(envelope)]._from_state(current_state(envelope))
 
 
 def _envelope(stored: Stored, leaf: Leaf) -> dict[str, Any]:

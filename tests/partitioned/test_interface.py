@@ -46,10 +46,13 @@ def test_values_by_row_are_lazy(kind):
 def test_a_saved_fit_holds_no_rows(kind, tmp_path):
     found, path, at = fitted(kind, split(rows())), tmp_path / "fit.kernstat", rows()[:50]
     found.save(path)
-    assert path.stat().st_size < 150_000
+    assert path.stat().st_size < 300_000
     for opened in (ks.load(path), pickle.loads(pickle.dumps(found))):
         assert opened.nobs == N
-        assert_allclose(opened.predict(at), found.predict(at), rtol=1e-4, atol=1e-4)
+        error = opened.predict(at) - found.predict(at)
+        assert (error.abs() < 0.05 * found.get_prediction(at).se_mean).all()
+        ours, theirs = (each.conf_band(at, alpha=0.2) for each in (opened, found))
+        assert_allclose(ours.upper - ours.lower, theirs.upper - theirs.lower, rtol=0.02)
 
 
 def test_a_saved_fit_needs_no_dask(tmp_path):

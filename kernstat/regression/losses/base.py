@@ -122,6 +122,11 @@ class Loss:
         return 0.0
 
     @property
+    def counts_events(self) -> bool:
+        """Whether the response counts events, of which a window may hold too few."""
+        return False
+
+    @property
     def least_information(self) -> float:
         """The weight that a default window on knots is made up to."""
         return 0.0

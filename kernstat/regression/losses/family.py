@@ -102,6 +102,11 @@ class FamilyLoss(Loss):
         return LikelihoodFit(smoother, y, offset, response=self.response, exact=exact)
 
     @property
+    def counts_events(self) -> bool:
+        """Whether the mean determines the variance."""
+        return self.response.known_scale
+
+    @property
     def least_information(self) -> float:
         """The weight that a default window on knots is made up to, where events are counted."""
         return tuning.LEAST_INFORMATION * (self.response.known_scale and self.response.is_unitless)

@@ -12,6 +12,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
+from kernstat.inference.correction import corrected
 from kernstat.inference.family import Response
 from kernstat.regression.losses.scoring import maximise, solve_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
@@ -107,6 +108,12 @@ class LikelihoodFit(Fit):
         if self.known_scale and self.response.is_unitless:
             lost |= variance > 9
         return np.where(lost, self.predict(at), value) if lost.any() else value
+
+    def trials(self, at: Points | None) -> Array:
+        """Return the number of trials, or the exposure, that the corrected fit rests on."""
+        offset = self.offset if self.response.is_log else None
+        smoother = corrected(self.base if offset is None else self.base.reweighted(np.exp(offset)))
+        return 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
 
     def _out_of_range(self, eta: Array) -> Array:
         """Return where estimates on the scale of the link give a mean that is out of range."""

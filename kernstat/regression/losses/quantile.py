@@ -356,7 +356,7 @@ class QuantileFit(AdditiveFit):
         return tuning.FEW_BEYOND / np.maximum(n_eff * min(self.q, 1 - self.q), 1)
 
     @cached_property
-    def _limits(self) -> tuple[float, float]:
+    def limits(self) -> tuple[float, float]:
         """The least and greatest response if many rows hold them, as zeros do; else no limits."""
         ends = self.y.min(), self.y.max()
         low, high = ((self.y == end).sum() > 2 + len(self.y) / 200 for end in ends)
@@ -364,13 +364,11 @@ class QuantileFit(AdditiveFit):
 
     def confined(self, values: Array) -> Array:
         """Return estimates within those limits, and on a limit if they would round to it."""
-        low, high = self._limits
-        for end, side in ((low, 1), (high, -1)):
-            if np.isfinite(end):
-                gap = side * (values - end)
-                ramp = np.maximum(2 * gap - self.step, 0)
-                values = np.where(gap < self.step, end + side * ramp, values)
-        return values
+        return confined(values, self.limits, self.step)
+
+    def unsorted(self, at: Points, deriv: Deriv) -> Array:
+        """Return the estimates before they are confined, and kept from crossing."""
+        return self.working.predict(at, deriv) if self.windows is None else self._alone(at, deriv)
 
     def _alone(self, at: Points | None, deriv: Deriv) -> Array:
         """Return the estimates before they are kept from crossing."""
@@ -425,6 +423,15 @@ class QuantileFit(AdditiveFit):
     def loss_of(self, values: Array | float) -> float:
         """Return the weighted check loss of some estimates."""
         return float(self.base.weighted(check(self.y - values, self.q)).sum())
+
+
+def confined(values: Array, limits: tuple[float, float], step: float) -> Array:
+    """Return estimates within the `limits` of a response, which is rounded to a `step`."""
+    for end, side in zip(limits, (1, -1), strict=True):
+        if np.isfinite(end):
+            gap = side * (values - end)
+            values = np.where(gap < step, end + side * np.maximum(2 * gap - step, 0), values)
+    return values
 
 
 def centiles(fits: Sequence[QuantileFit], at: Points | None, y: Array) -> Array:

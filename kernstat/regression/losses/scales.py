@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from kernstat.common.arrays import Array, Points
-from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Spread
 from kernstat.inference.family import family_quantile, score_limits
 from kernstat.inference.pointwise import Pointwise, t_quantile
@@ -165,10 +164,9 @@ class InverseLink(Scale):
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
         """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
         fit, at = self.fit, self.at
-        offset = fit.offset if fit.response.is_log else None
-        smoother = corrected(fit.base if offset is None else fit.base.reweighted(np.exp(offset)))
-        rows = 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
-        rows = rows if offset is None else rows / np.exp(self.shift)
+        rows = fit.trials(at)
+        if fit.offset is not None and fit.response.is_log:
+            rows = rows / np.exp(self.shift)
 
         def ceiling(mean: Array) -> Array:
             return score_limits(mean, mean / rows, 1 / rows, critical)[1]

@@ -212,7 +212,7 @@ def plot_chart(
     (fig, axes), fit = get_panels(len(shown), ax), views[middle].estimation.fit
     for group, one in zip(shown, axes, strict=True):
         rows = np.flatnonzero(groups == group)
-        like = replace(places.typical_point(points), codes=points.codes[rows[:1]])
+        like = replace(views[0].typical(), codes=points.codes[rows[:1]])
         x, (low, high) = points.x[rows, 0], views[0].extent(0)
         grid = np.linspace(max(low, x.min()), min(high, x.max()), 301)
         curves = np.array([view.predict(places.varied(like, "x", 0, grid)) for view in views])

@@ -64,7 +64,7 @@ def _heights(view: Section, columns: list[int], axes: list[Array]) -> Array:
     sides = np.ptp(grid, axis=0)
     tree = KDTree(x[sample(len(x))] / sides)
     near = tree.query(grid / sides)[0] < max(TOO_FAR, len(x) ** -0.5, _lattice_gap(x))
-    centre = view.at.applied(view.data, places.typical_point(view.points))
+    centre = view.at.applied(view.data, view.typical())
     at = places.varied(centre, "x", columns[0], grid[near, 0])
     at.x[:, columns[1]] = grid[near, 1]
     surface = np.full(len(grid), np.nan)
@@ -161,7 +161,9 @@ def panels(
         columns, wanted = places.columns_along(data, predictor, held), deriv
         if len(columns) == 1 and isinstance(deriv, Integral):
             wanted = (data.numeric[columns[0]].name, deriv)
-        return pictures(Section(estimation, wanted).holding(held, reference), columns, look)
+        return pictures(
+            section_of(estimation, None, wanted).holding(held, reference), columns, look
+        )
 
     if not model.smooths:
         raise ValueError("The model has no smooth term to plot.")
@@ -247,7 +249,7 @@ class _Curves:
     def _groups(self) -> list[_Group]:
         view, (cells, wanted) = self.view, self._cells
         points, factors = view.points, view.data.factors
-        centre = view.at.applied(view.data, places.typical_point(points))
+        centre = view.at.applied(view.data, view.typical())
         # With one predictor, the points are those of the default band.
         count = SLICE_POINTS if len(view.data.numeric) > 1 else len(np.unique(view.grid().x))
         groups = []

@@ -15,7 +15,7 @@ from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.hypothesis import test_smooth
-from kernstat.regression.results.partitioned import PartitionedResults
+from kernstat.regression.results.partitioned import PartitionedRegression
 from kernstat.regression.results.results import RegressionResults
 
 
@@ -159,7 +159,7 @@ def _family(result: Any) -> str:
 
 def _rows(result: Any) -> Array:
     """Return a fit's response and weights, in an order that does not depend on the rows'."""
-    if isinstance(result, PartitionedResults):
+    if isinstance(result, PartitionedRegression):
         unsupported("anova", "Use test_form or test_term")
     if isinstance(result, RegressionResults) and not result._estimation.loss.is_likelihood:
         raise TypeError(

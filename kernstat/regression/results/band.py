@@ -11,7 +11,7 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import check_alpha, choice
 from kernstat.data import Dataset
-from kernstat.inference.bands import Bootstrap, simultaneous_band
+from kernstat.inference.bands import Bootstrap
 from kernstat.inference.contrasts import Target
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Scale
@@ -70,10 +70,8 @@ def band_table(
     """Return a band on the rows of a query."""
     if not query.at:
         raise ValueError("A band needs at least one complete row in exog, and in any versus.")
-    band = simultaneous_band(
-        estimation.inference, Target(query.at, deriv, versus), alpha, bootstrap
-    )
-    query.warn_if_sparse(estimation.fit.base, band.mean, gaps=False)
+    band = estimation.band(Target(query.at, deriv, versus), alpha, bootstrap)
+    estimation.warn_if_sparse(query, band.mean, gaps=False)
     limits = scale.limits(band.centre, band.se, band.critical)
     values = [scale.value(band.mean), scale.value(band.centre), *limits]
     table = with_predictors(estimation.data, query, dict(zip(COLUMNS, values, strict=True)))

@@ -45,7 +45,7 @@ def with_others(
     query, values, spreads = _average_predictions(estimation, exog, offsets, curved, intervals)
     scale = section.scale(query, which)
     if intervals:
-        return Prediction(estimation.inference, query, VALUE, scale, 1.0, spreads)
+        return Prediction(estimation, query, VALUE, scale, 1.0, spreads)
     query.warn_if_sparse(estimation.fit.base, values)
     return query.series(scale.value(values))
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +16,11 @@ from kernstat.data.partitioned.source import Rows
 from kernstat.data.values.columns import is_partitioned
 from kernstat.exceptions import unsupported
 from kernstat.inference.family import Response
-from kernstat.regression.results.compaction import KEPT
-from kernstat.regression.results.parameters import ParameterResults
-from kernstat.storage import Stored
+from kernstat.regression.compact.results import CompactResults, Statistics
+from kernstat.storage import Stored, StoredWithoutRows
 
-PARAMETERS = tuple(name for name in vars(ParameterResults) if not name.startswith("_"))
+# What sums over the rows give, beside the members that a fit keeps without its rows.
+_SUMMED = ("family", "selection", "plot_selection", "extremum", "test_form", "test_term")
 
 
 class Carried(NamedTuple):
@@ -31,11 +30,11 @@ class Carried(NamedTuple):
     anywhere: Callable[[Points], Array]
 
 
-class PartitionedResults:
-    """Results whose rows stay in a Dask frame.
+class PartitionedRegression(StoredWithoutRows):
+    """The results of a regression whose rows stay in a Dask frame.
 
-    They have those members of the same results in memory that need no more than sums over the
-    rows. Any other raises an error that names it.
+    They have the statistics, `params`, `terms`, `summary`, `plot`, `selection`, `extremum` and
+    tests of the same fit in memory, and the members below. Any other raises an error that names it.
 
     Attributes
     ----------
@@ -43,65 +42,25 @@ class PartitionedResults:
         The model that was fitted.
     """
 
-    _members: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, model: Any, rows: Rows, inner: Any) -> None:
+    def __init__(self, model: Any, rows: Rows, inner: Any, carried: Carried | None = None) -> None:
         self.model, self._source_rows, self._inner = model, rows, inner
+        self._carried = carried or Carried(*[replace(inner._estimation.fit).predict] * 2)
+        self._family = inner._estimation.loss.link
+
+    def __dir__(self) -> list[str]:
+        shared = {*dir(CompactResults), *Statistics.__annotations__, *_SUMMED}
+        return [*{*super().__dir__(), *shared.intersection(dir(self._inner))}]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in dir(self._inner):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._inner, name) if name in self._members else unsupported(name)
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *set(self._members).intersection(dir(self._inner))]
+        return getattr(self._inner, name) if name in dir(self) else unsupported(name)
 
     def _without_rows(self) -> Stored:
         return self._inner._without_rows()
 
-    def save(self, path: str | os.PathLike, remove_data: bool = True) -> None:
-        """Write a file that holds no rows, and that `kernstat.load` opens without Dask.
-
-        Parameters
-        ----------
-        path : str or path-like
-            The file.
-        remove_data : bool, default True
-            The rows are always left out.
-        """
-        if not remove_data:
-            unsupported("Saving the rows", "Leave remove_data out")
-        self._without_rows().save(path)
-
-    def __reduce__(self) -> Any:
-        return self._without_rows().__reduce__()
-
     def __repr__(self) -> str:
         return f"<{type(self._inner).__name__} of {repr(self.model)[1:-1]}, {self.nobs} rows>"
-
-
-def in_memory(method: str, exog: Any) -> None:
-    """Refuse to compute a table for every row of a Dask frame."""
-    if exog is None or is_partitioned(exog):
-        unsupported(f"{method} for every row", "Give the points as a pandas frame or a dict")
-
-
-class PartitionedRegression(PartitionedResults):
-    """The results of a regression on a Dask frame.
-
-    They have the statistics, `params`, `summary`, `plot`, `extremum` and tests of the same fit in
-    memory, and the members below.
-    """
-
-    _members = (
-        *(*KEPT, *PARAMETERS, "family", "selection", "plot_selection"),
-        *("summary", "plot", "extremum", "test_form", "test_term"),
-    )
-
-    def __init__(self, model: Any, rows: Rows, inner: Any, carried: Carried | None = None) -> None:
-        super().__init__(model, rows, inner)
-        self._carried = carried or Carried(*[replace(inner._estimation.fit).predict] * 2)
-        self._family = inner._estimation.loss.link
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -143,7 +102,8 @@ class PartitionedRegression(PartitionedResults):
 
     def get_prediction(self, exog: Any = None, **options: Any) -> Any:
         """Return the fit at some points in memory, with its intervals, as in memory."""
-        in_memory("get_prediction", exog)
+        if exog is None or is_partitioned(exog):
+            unsupported("get_prediction for every row", "Give the points as a pandas frame")
         _refuse(options, others=None)
         return self._inner.get_prediction(exog, **options)
 

@@ -13,9 +13,9 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
 from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import as_column
-from kernstat.inference.contrasts import Target, contrast
+from kernstat.inference.contrasts import Target
 from kernstat.inference.family import Response
-from kernstat.inference.pointwise import Inference, Pointwise, t_quantile
+from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Ratio, Scale
 from kernstat.regression.results.band import aligned
@@ -31,18 +31,18 @@ class Prediction:
 
     def __init__(
         self,
-        inference: Inference,
+        estimation: Estimation,
         query: Query,
         deriv: Deriv,
         scale: Scale,
         weights: Array | float,
         averages: Pointwise | None = None,
     ) -> None:
-        self._inference, self._query = inference, query
+        self._estimation, self._query = estimation, query
         self._scale, self._weights = scale, weights
         self._observed = scale.has_observations and averages is None
-        self._fit, self._centre = averages or inference.pointwise(query.at, deriv)
-        query.warn_if_sparse(inference.fit.base, self._fit.value)
+        self._fit, self._centre = averages or estimation.inference.pointwise(query.at, deriv)
+        estimation.warn_if_sparse(query, self._fit.value)
 
     @cached_property
     def predicted_mean(self) -> Array:
@@ -71,7 +71,7 @@ class Prediction:
                 "Intervals for observations exist only for the curve on the response's scale, "
                 "without deriv, others or versus."
             )
-        noise, df = self._inference.noise_variance(self._query.at)
+        noise, df = self._estimation.inference.noise_variance(self._query.at)
         return self._scale.observations(self._centre, noise, self._weights), df
 
     def _limits(self, alpha: float, obs: bool) -> tuple[Array, Array]:
@@ -119,7 +119,7 @@ class Prediction:
         outer = self._limits(alpha, True) if self._observed else absent
         columns = [*self._scale.columns(Pointwise(self._fit, self._centre), alpha).items()]
         columns[4:4] = zip(("obs_ci_lower", "obs_ci_upper"), outer, strict=True)
-        far = self._query.extrapolated(self._inference.fit.base)
+        far = self._estimation.extrapolated(self._query)
         return self._query.frame(dict(columns, n_eff=self._fit.n_eff, extrapolated=far))
 
 
@@ -174,7 +174,6 @@ def compared(
             raise ValueError("A ratio needs positive means. Use compare='difference'.")
         return np.log(values), slopes / values
 
-    inference = estimation.inference
-    spreads = contrast(inference, Target(query.at, deriv, other.at), transform)
+    spreads = estimation.contrast(Target(query.at, deriv, other.at), transform)
     scale = Ratio() if compare == "ratio" else Scale()
-    return Prediction(inference, replace(query, versus=other.at), deriv, scale, 1.0, spreads)
+    return Prediction(estimation, replace(query, versus=other.at), deriv, scale, 1.0, spreads)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from kernstat.exceptions import RemovedDataError
+from kernstat.regression.compact.results import CompactResults
 from kernstat.regression.losses.quantile import QuantileFit, centiles
 from kernstat.regression.plots.fit import plot_chart
 from kernstat.regression.results.results import RegressionResults
-from kernstat.regression.results.section import Section
-from kernstat.regression.results.summary import summarise_quantiles
+from kernstat.regression.results.section import Section, section_of
+from kernstat.regression.results.summary import contents, summarise_quantiles
 from kernstat.regression.state import pack_fits, unpack_fits
 from kernstat.report.tables import Summary
 from kernstat.storage import Stored
@@ -123,16 +125,19 @@ class QuantileCurves(Stored):
 
     Attributes
     ----------
-    model : LocalQuantile
-        The model.
     q : list of float
         The quantiles, in rising order.
     """
 
     def __init__(self, fits: Sequence[QuantileResults]) -> None:
-        self._fits, self.model, self.q = list(fits), fits[0].model, [each.q for each in fits]
+        self._fits, self.q = list(fits), [each.q for each in fits]
         for each in fits:
             each._together, each._fit.peers[:] = self, [other._fit for other in fits]
+
+    @property
+    def model(self) -> Any:
+        """The model."""
+        return self._fits[0].model
 
     def __getitem__(self, q: float) -> QuantileResults:
         for each in self._fits:
@@ -227,7 +232,9 @@ class QuantileCurves(Stored):
         -------
         Summary
         """
-        return summarise_quantiles(self.q, [each._estimation for each in self], alpha)
+        return summarise_quantiles(
+            self.q, [contents(each._estimation, alpha, True) for each in self]
+        )
 
     def plot(self, ax: Any = None, *, show_data: bool = True, **style: Any) -> Figure:
         """Draw the chart: every curve along the first numeric predictor, in a panel for each group.
@@ -250,6 +257,9 @@ class QuantileCurves(Stored):
         sections = [Section(each._estimation, 0) for each in self]
         return plot_chart(self.q, sections, ax, show_data, style)
 
+    def _without_rows(self) -> Stored:
+        return CompactQuantiles([CompactResults._of(each, by_term=True) for each in self])
+
     def _to_state(self) -> dict[str, Any]:
         return pack_fits(self.model, [each._estimation for each in self])
 
@@ -259,3 +269,34 @@ class QuantileCurves(Stored):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at q={self.q} of {repr(self.model)[1:-1]}>"
+
+
+class CompactQuantiles(QuantileCurves):
+    """The results at several quantiles without their rows, each of which is `CompactResults`."""
+
+    def __init__(self, fits: Sequence[Any]) -> None:
+        self._fits, self.q = list(fits), [each.q for each in fits]
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Set the fits side by side, with intervals at level 1 - `alpha`."""
+        return summarise_quantiles(self.q, [each._contents(alpha, "by_term") for each in self])  # type: ignore[attr-defined]
+
+    def plot(self, ax: Any = None, *, show_data: bool = False, **style: Any) -> Figure:
+        """Draw the chart, without the data."""
+        if show_data:
+            raise RemovedDataError.of("plot(show_data=True)")
+        views = [section_of(each._estimation) for each in self]
+        return plot_chart(self.q, views, ax, False, style)
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return {"fits": self._fits}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state["fits"])
+
+    def __repr__(self) -> str:
+        return f"<QuantileCurves at q={self.q} of {self.nobs} rows, saved without them>"

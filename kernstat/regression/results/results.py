@@ -9,31 +9,25 @@ import pandas as pd
 
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.common.validation import choice
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.inference.effects import Effects
+from kernstat.regression.compact.results import CompactResults
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results import hypothesis
-from kernstat.regression.results.band import band_table, paired, read_method
 from kernstat.regression.results.bandwidth import by_term, window_size
-from kernstat.regression.results.compact import CompactResults
-from kernstat.regression.results.compaction import compact_state
 from kernstat.regression.results.exploration import CurveResults
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.margins import Margins, check_options, marginal_effects
-from kernstat.regression.results.others import with_others
 from kernstat.regression.results.parameters import ParameterResults
-from kernstat.regression.results.prediction import Prediction, check_alone, compared, new_weights
-from kernstat.regression.results.section import section_of
+from kernstat.regression.results.predicting import PredictionResults
 from kernstat.regression.results.summary import summarise, term_table
 from kernstat.regression.specification import contrast_names
 from kernstat.regression.state import pack_fits, unpack_fits
 from kernstat.report.tables import Summary
 from kernstat.storage import Stored
-from kernstat.storage.trust import rebuild_own
 
 
-class RegressionResults(CurveResults, ParameterResults, Stored):
+class RegressionResults(PredictionResults, CurveResults, ParameterResults, Stored):
     """What ``fit()`` returns for any regression.
 
     pandas in gives labelled pandas out, in the caller's order of rows. Attributes are computed
@@ -153,163 +147,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
                 SparseDataWarning,
             )
 
-    # Predictions and tests
-
-    def predict(
-        self,
-        exog: Any = None,
-        *,
-        deriv: Any = 0,
-        term: str | None = None,
-        which: str = "mean",
-        offset: Any = None,
-        exposure: Any = None,
-        others: str | None = None,
-    ) -> Any:
-        """Return the fit at some points, or one term of it.
-
-        Parameters
-        ----------
-        exog : DataFrame, dict or array_like, optional
-            The points; by default the rows of the data. An incomplete row gives NaN.
-        deriv : int, str or (str, int)
-            The order of a derivative; with several predictors, the name of one. Under a link,
-            the mean has only a first derivative.
-        term : str, optional
-            A smooth term, whose columns are then all that `exog` needs. It takes none of the
-            options below.
-        which : {"mean", "linear"}
-            The scale of the response, or of the link.
-        offset, exposure : float, array_like or str, optional
-            By default the columns of `exog` that the model's own were named after, or none.
-        others : {"mean", "average"}, optional
-            Let `exog` name only some of the variables. Each of its rows is set in all the rows of
-            the data, over which "mean" averages the linear predictor, so that the other terms
-            are at their means, and "average" the response's mean. Only a link makes them differ.
-            The rows keep their own offsets, unless one is given.
-
-        Returns
-        -------
-        Series or ndarray
-            One value for each row of `exog`.
-        """
-        estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
-        section = section_of(estimation, term, deriv, others=others, **offsets)
-        if others is not None:
-            return with_others(section, exog, others, which, offsets, intervals=False)
-        query = section.query(exog, **offsets)
-        plain = deriv == 0 and term is None and which == "mean"
-        if plain and (quick := estimation.without_sorting(query)) is not None:
-            query.warn_if_lost(*quick, fixed=True)
-            return query.series(quick[0])
-        values = self._fit.predict(query.at, section.deriv)
-        query.warn_if_sparse(self._fit.base, values)
-        return query.series(section.scale(query, which).value(values))
-
-    def get_prediction(
-        self,
-        exog: Any = None,
-        *,
-        deriv: Any = 0,
-        term: str | None = None,
-        weights: Any = None,
-        which: str = "mean",
-        offset: Any = None,
-        exposure: Any = None,
-        others: str | None = None,
-        versus: Any = None,
-        compare: str = "link",
-    ) -> Prediction:
-        """Return the fit, or one term of it, with standard errors and pointwise intervals.
-
-        Parameters
-        ----------
-        exog, deriv, term, which, offset, exposure, others
-            As in `predict`.
-        weights : float or array_like, optional
-            The weights of the new observations, such as a proportion's number of trials, for their
-            intervals. By default 1, or the model's own at the rows of the data.
-        versus : DataFrame, dict or array_like, optional
-            A second `exog`, or one row, whose fit is subtracted. Columns that it leaves out are
-            those of `exog`, so ``{"sex": "Female"}`` changes that one alone.
-        compare : {"link", "difference", "ratio"}
-            With `versus`, the difference on the link scale, or the difference or ratio of the
-            two means.
-
-        Returns
-        -------
-        Prediction
-        """
-        estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
-        check_alone(versus, compare, others=others, weights=weights)
-        whole = {"others": others, "weights": weights, "compare": compare != "link" or None}
-        section = section_of(estimation, term, deriv, **whole, **offsets)
-        if others is not None:
-            return with_others(section, exog, others, which, offsets, True, weights)
-        query = section.query(exog, **offsets)
-        if versus is None:
-            scale, weights = section.scale(query, which), new_weights(estimation, query, weights)
-            return Prediction(estimation.inference, query, section.deriv, scale, weights)
-        if exog is None:
-            raise ValueError("versus needs exog, the points to compare with it.")
-        choice("which", which, ("mean", "linear"))
-        other = section.reference(versus, exog, **offsets)
-        return compared(estimation, query, other, section.compared, compare, estimation.loss.link)
-
-    def conf_band(
-        self,
-        exog: Any = None,
-        *,
-        alpha: float = 0.05,
-        deriv: Any = 0,
-        term: str | None = None,
-        method: str = "tube",
-        versus: Any = None,
-        seed: Any = None,
-        draws: int = 999,
-        which: str = "mean",
-        offset: Any = None,
-        exposure: Any = None,
-    ) -> pd.DataFrame:
-        """Return a simultaneous confidence band for the fit, or for one term of it.
-
-        With one predictor it holds over the whole interval that `exog` spans, and with several
-        at all the points of `exog` at once.
-
-        Parameters
-        ----------
-        exog : DataFrame, dict or array_like, optional
-            The points; by default a grid over the data, without its sparse ends. With several
-            smooths, that needs a `term`.
-        alpha : float
-            One less the confidence level.
-        deriv, term, which, offset, exposure
-            As in `predict`.
-        method : {"tube", "bootstrap"}
-            The volume-of-tube formula, or a wild bootstrap.
-        versus : DataFrame, dict or array_like, optional
-            As in `get_prediction`. The band is then for the difference, on the link scale.
-        seed : int or numpy.random.Generator, optional
-            For the bootstrap.
-        draws : int
-            The number of bootstrap samples.
-
-        Returns
-        -------
-        DataFrame
-            The predictors, `mean` (the fit), `corrected` (the centre), `lower` and `upper`, with
-            ``attrs["critical_value"]``.
-        """
-        bootstrap = read_method(method, alpha, seed, draws)
-        offsets = {"offset": offset, "exposure": exposure}
-        section = section_of(self._estimation, term, deriv, **offsets)
-        query, other, wanted = section.band_query(exog, **offsets), None, section.deriv
-        if versus is not None:
-            query, other = paired(query, section.reference(versus, exog, query.at, **offsets))
-            wanted = section.compared
-        scale = section.scale(query, which, other is not None)
-        table = band_table(self._estimation, query, wanted, scale, alpha, other, bootstrap)
-        return section.narrowed(table)
+    # Tests
 
     def test_form(self, null: str = "linear", term: str | None = None) -> HypothesisTest:
         """Test whether a parametric form is enough.
@@ -371,12 +209,7 @@ class RegressionResults(CurveResults, ParameterResults, Stored):
     # Storage
 
     def _without_rows(self) -> Stored:
-        estimation = self._estimation
-        terms = [each.term for each in estimation.specification.smooths]
-        state = compact_state(self, estimation, terms, self._pictures, estimation.loss.link)
-        return rebuild_own(
-            CompactResults, state | {"labels": self._labels, "plain_f": self._plain_f}
-        )
+        return CompactResults._of(self)
 
     def _to_state(self) -> dict[str, Any]:
         return pack_fits(self.model, [self._estimation])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from kernstat.common.arrays import Array, Points, share_of_turn
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
+from kernstat.data.rows import common_offset
 from kernstat.data.setting import Setting, completed, with_absorbed
-from kernstat.inference.contrasts import Target, contrast
+from kernstat.inference.contrasts import Target
 from kernstat.inference.support import default_grid, grid_over, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
@@ -22,10 +24,12 @@ from kernstat.regression.results.band import COLUMNS, band_table
 from kernstat.regression.results.query import Query, read_deriv
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report.figures import Range, predictor_range
+from kernstat.report.places import typical_point
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.terms import Curve
 
 
+@singledispatch
 def section_of(estimation: Estimation, term: Any = None, deriv: Any = 0, **whole: Any) -> Section:
     """Return the fit, or a term of it. `whole` holds the options that only the fit takes."""
     if term is None:
@@ -94,7 +98,9 @@ class Section:
         if exog is None and (len(smooths) != 1 or self.data.absorbed):
             example = f", as in term={smooths[0].term.name!r}" if smooths else ""
             raise ValueError(f"A band needs its points in exog, or a smooth term{example}.")
-        return self.estimation.grid(exog, **offsets)
+        if exog is not None:
+            return self.query(exog, **offsets)
+        return Query(at := self.grid(), offset=common_offset(len(at), **offsets))
 
     def reference(self, versus: Any, exog: Any, at: Points | None = None, **offsets: Any) -> Query:
         """Return the points of `versus`, whose other columns are those of `exog` or a grid."""
@@ -135,6 +141,10 @@ class Section:
     def embed(self, at: Points) -> Points:
         """Return points of `data` as those of the model."""
         return with_absorbed(self.data, at)
+
+    def typical(self) -> Points:
+        """Return the point at which a plot holds what does not vary."""
+        return typical_point(self.points)
 
     def grid(self) -> Points:
         """Return the points of the default band."""
@@ -184,8 +194,10 @@ class Section:
         if kind == "simultaneous":
             table = band_table(self.estimation, Query(at), deriv, scale, alpha, versus)
             return table[list(COLUMNS)].to_numpy().T
-        inference, target = self.estimation.inference, Target(at, deriv, versus)
-        found = inference.pointwise(at, deriv) if versus is None else contrast(inference, target)
+        if versus is None:
+            found = self.estimation.inference.pointwise(at, deriv)
+        else:
+            found = self.estimation.contrast(Target(at, deriv, versus))
         columns = scale.columns(found, alpha)
         return np.array(
             [columns[k] for k in ("mean", "corrected", "mean_ci_lower", "mean_ci_upper")]

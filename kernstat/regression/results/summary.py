@@ -18,7 +18,7 @@ from kernstat.regression.results.bandwidth import by_level, window_size
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.notes import notes
 from kernstat.regression.results.query import Query
-from kernstat.regression.results.section import Section
+from kernstat.regression.results.section import section_of
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report import places, wording
 from kernstat.report.tables import Pairs, Summary, Table, effects_table
@@ -28,18 +28,18 @@ from kernstat.smoothers.windows import Nearest
 
 MAX_LEVELS, EXTRAPOLATED = 6, " *"
 _DEGREES = ("constant", "linear", "quadratic", "cubic", "quartic", "quintic")
+# The arguments of a `Summary`.
+Contents = tuple[str, Pairs, Pairs, list[Table], list[str]]
 
 
 def summarise(estimation: Estimation, alpha: float) -> Summary:
     """Return the summary of a fit, with intervals at level 1 - `alpha`."""
-    return Summary(*_contents(estimation, alpha, not estimation.specification.is_plain))
+    return Summary(*contents(estimation, alpha, not estimation.specification.is_plain))
 
 
-def summarise_quantiles(q: Sequence[float], fits: Sequence[Estimation], alpha: float) -> Summary:
+def summarise_quantiles(q: Sequence[float], fits: Sequence[Contents]) -> Summary:
     """Return the summaries of several quantiles, side by side."""
-    titles, settings, statistics, bodies, remarks = zip(
-        *(_contents(fit, alpha, True) for fit in fits), strict=True
-    )
+    titles, settings, statistics, bodies, remarks = zip(*fits, strict=True)
     heads = ["", *(f"q = {each:g}" for each in q)]
     rows = [
         [pairs[0][0], *(value for _, value in pairs)] for pairs in zip(*statistics, strict=True)
@@ -58,9 +58,7 @@ def summarise_quantiles(q: Sequence[float], fits: Sequence[Estimation], alpha: f
     return Summary(titles[0], shared[:half], shared[half:], tables, [*remarks[0], sorting])
 
 
-def _contents(
-    estimation: Estimation, alpha: float, by_term: bool
-) -> tuple[str, Pairs, Pairs, list[Table], list[str]]:
+def contents(estimation: Estimation, alpha: float, by_term: bool) -> Contents:
     """Return the parts of a summary: `by_term`, or with one smooth's window, tests and curve."""
     model, data, effects = estimation.specification, estimation.data, estimation.effects
     particulars = estimation.loss.particulars(
@@ -83,7 +81,8 @@ def _contents(
         tables.append(table_of_effects(title + scale, data, names, effects, alpha))
     if not by_term:
         subject = "smooth term" if data.linear_names else particulars.subject
-        tables += [_tests(estimation, f"Tests of the {subject}{scale}"), _curve(estimation, alpha)]
+        tables += [_tests(estimation, f"Tests of the {subject}{scale}")]
+        tables.append(curve_table(estimation, alpha, *curve_points(data, estimation.ruler.points)))
         if any(row[0].endswith(EXTRAPOLATED) for row in tables[-1].data):
             remarks.append("* marks a row that is extrapolated: no data lie near it.")
         if any("nan" in row for row in tables[-1].data):
@@ -167,12 +166,10 @@ def _tests(estimation: Estimation, title: str) -> Table:
     return Table(title, ["Null hypothesis", "chi2", "df", "p-value"], rows)
 
 
-def _curve(estimation: Estimation, alpha: float) -> Table:
-    names, at = _curve_points(estimation.data, estimation.ruler.points)
-    estimates = (
-        Section(estimation, 0).scale(Query(at)).columns(estimation.inference.pointwise(at), alpha)
-    )
-    far = Query(at).extrapolated(estimation.fit.base)
+def curve_table(estimation: Estimation, alpha: float, names: list[str], at: Points) -> Table:
+    """Return the table of the fit at some named points."""
+    scale, far = section_of(estimation).scale(Query(at)), estimation.extrapolated(Query(at))
+    estimates = scale.columns(estimation.inference.pointwise(at), alpha)
     names = [name + EXTRAPOLATED * bool(mark) for name, mark in zip(names, far, strict=True)]
     heads = {"mean": "fit", "corrected": "corrected", "corrected_se": "std err"}
     heads |= dict(zip(["mean_ci_lower", "mean_ci_upper"], wording.limit_names(alpha), strict=True))
@@ -188,7 +185,7 @@ def _curve(estimation: Estimation, alpha: float) -> Table:
     return Table(title, ["", *heads.values()], zip(names, *columns, strict=True))
 
 
-def _curve_points(data: Dataset, points: Points) -> tuple[list[str], Points]:
+def curve_points(data: Dataset, points: Points) -> tuple[list[str], Points]:
     """Return points that vary each predictor in turn about a typical row, and their names."""
     shares = np.array([0.05, 0.25, 0.5, 0.75, 0.95] if len(data.names) == 1 else [0.1, 0.5, 0.9])
     centre, quantiles = places.typical_point(points), places.predictor_quantiles(points, shares)

@@ -1,0 +1,1 @@
+"""A fit without its rows: knots, coefficients and their covariance."""

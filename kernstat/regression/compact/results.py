@@ -1,0 +1,240 @@
+"""The results of a regression that was saved without its rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from kernstat.common.arrays import Points
+from kernstat.common.validation import check_alpha
+from kernstat.data.setting import Setting
+from kernstat.data.values.plain import pack, unpack
+from kernstat.exceptions import RemovedDataError, SparseDataWarning, muted
+from kernstat.inference.effects import Effects
+from kernstat.regression.compact.estimation import CompactEstimation
+from kernstat.regression.compact.state import estimation_state
+from kernstat.regression.plots.fit import plot_panels
+from kernstat.regression.plots.panels import Look, Panel, Picture, Surface, Trace, panels
+from kernstat.regression.results.parameters import ParameterResults
+from kernstat.regression.results.predicting import PredictionResults
+from kernstat.regression.results.summary import (
+    Contents,
+    contents,
+    curve_points,
+    curve_table,
+    table_of_effects,
+)
+from kernstat.report.tables import Summary, Table
+from kernstat.storage.stored import Stored, stored_class
+from kernstat.storage.trust import rebuild_own
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The level of the summary that is kept as text.
+ALPHA = 0.05
+
+
+class Statistics:
+    """The values that are kept as they stand, where the results have them."""
+
+    nobs: int
+    cov_type: str
+    bias_correction: bool
+    span: Any
+    bandwidth: Any
+    factor_bandwidth: dict[str, float]
+    terms: pd.DataFrame
+    scale: float
+    hat_trace: float
+    enp: float
+    df_resid: float
+    df_model: float
+    effective_dim: float
+    ssr: float
+    rsquared: float
+    rsquared_adj: float
+    llf: float
+    aic: float
+    aicc: float
+    bic: float
+    gcv: float
+    deviance: float
+    null_deviance: float
+    pearson_chi2: float
+    dispersion: float
+    q: float
+    check_loss: float
+    prsquared: float
+
+
+class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
+    """Results as `kernstat.load` returns them from a Dask frame, or after ``remove_data=True``.
+
+    They keep `params` with its tests, the statistics such as `aic`, and the methods below, which
+    answer at any point within the range of the data and at any level. Derivatives, `others`, the
+    bootstrap and any other member raise `RemovedDataError`.
+    """
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        # All is unpacked now, while it is known whether the file is trusted.
+        self._state = state
+        self._estimation: Any = CompactEstimation(state["estimation"])
+        for name in Statistics.__annotations__.keys() & state["kept"].keys():
+            setattr(self, name, _unplain(state["kept"][name]))
+
+    @classmethod
+    def _of(cls, results: Any, by_term: bool = False) -> Self:
+        """Return some results without their rows, and perhaps with the summary `by_term` too."""
+        estimation, places = results._estimation, []
+        if estimation.specification.is_plain:
+            names, at = curve_points(estimation.data, estimation.ruler.points)
+            places = [names, at.x, at.codes, at.linear]
+        with muted(SparseDataWarning):
+            state: Any = {
+                "estimation": estimation_state(estimation),
+                "kind": type(results).__name__,
+            }
+        kept = {name: getattr(results, name, ...) for name in Statistics.__annotations__}
+        state |= {
+            "kept": {k: _plain(v) for k, v in kept.items() if v is not ... and not callable(v)},
+            "effects": list(estimation.effects),
+            "labels": results._labels,
+            "plain_f": results._plain_f,
+            "summary": results.summary().to_state(),
+            "by_term": by_term and Summary(*contents(estimation, ALPHA, True)).to_state(),
+            "places": places,
+        }
+        return rebuild_own(cls, state)
+
+    @property
+    def _effects(self) -> Effects:
+        return Effects(*self._state["effects"])
+
+    @property
+    def _labels(self) -> list[str] | None:
+        return self._state["labels"]
+
+    @property
+    def _plain_f(self) -> bool:
+        return self._state["plain_f"]
+
+    def summary(self, alpha: float = ALPHA) -> Summary:
+        """Summarise the fit, with intervals at level 1 - `alpha`."""
+        return Summary(*self._contents(alpha, "summary"))
+
+    def _contents(self, alpha: float, key: str) -> Contents:
+        """Return the parts of a stored summary, with its intervals at another level."""
+        title, settings, statistics, stored, notes = self._state[key]
+        tables, places = [Table(*each) for each in stored], self._state["places"]
+        if alpha != ALPHA:
+            check_alpha(alpha)
+            if places is None:
+                raise RemovedDataError.of("A summary at another level, from a file of format 2,")
+            if len(self._effects.params):
+                data, names = self._estimation.data, [row[0] for row in tables[0].data[1:]]
+                tables[0] = table_of_effects(tables[0].title, data, names, self._effects, alpha)
+            if places and key == "summary":
+                tables[-1] = curve_table(self._estimation, alpha, places[0], Points(*places[1:]))
+        return title, settings, statistics, tables, notes
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        term: str | None = None,
+        predictor: str | None = None,
+        band: str | None = "simultaneous",
+        alpha: float = ALPHA,
+        **style: Any,
+    ) -> Figure:
+        """Draw the fit with its band, and without the data.
+
+        Parameters
+        ----------
+        ax, term, predictor, band, alpha, **style
+            As in the results that were saved.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        for name in ("at", "versus", "deriv", "bins", "show_data"):
+            if style.pop(name, None):
+                raise RemovedDataError.of(f"plot({name}=...)")
+        look = Look.of(band, alpha, False, None)
+        return plot_panels(self._pictures(look, predictor, term), ax, style)
+
+    def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
+        return panels(self._estimation, look, predictor, Setting(), Setting(), 0, term)
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return self._state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state)
+
+    def __getattr__(self, name: str) -> Any:
+        """Say why a member of the results that were saved is missing."""
+        saved = name[0] != "_" and stored_class(self._state["kind"])
+        if name == "model" or (saved and hasattr(saved, name)):
+            raise RemovedDataError.of(name)
+        raise AttributeError(f"'CompactResults' object has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        return f"<{self._state['kind']} of {self.nobs} rows, saved without them>"
+
+
+class CompactFormat2(CompactResults):
+    """Results of format 2. In place of a covariance they hold the default 95% bands and plots."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__(state)
+        self._bands = {k: v["band"] and _unplain(v["band"]) for k, v in state["views"].items()}
+
+    def _name(self, term: str | None) -> str:
+        if not self._bands:
+            raise ValueError("The model has no smooth term.")
+        return "" if term is None else self._estimation.specification.find(term).term.name
+
+    def conf_band(self, exog: Any = None, *, term: str | None = None, **options: Any) -> Any:  # type: ignore[override]
+        """Return the 95% band on the default grid, of the fit or of a `term`."""
+        band, default = self._bands[self._name(term)], {"alpha": ALPHA, "deriv": 0}
+        if band is None or exog is not None or default | options != default:
+            raise RemovedDataError.of("This band, from a file of format 2,")
+        return band.copy()
+
+    def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
+        if look.alpha != ALPHA or predictor is not None:
+            raise RemovedDataError.of("This plot, from a file of format 2,")
+        packed = self._state["views"][self._name(term)]["pictures"][look.band or "simultaneous"]
+        if packed is None:
+            raise ValueError("A contour has no band. Leave band out.")
+        numeric = self._estimation.data.numeric
+        return [
+            Surface([numeric[j] for j in which], *rest)
+            if isinstance(which, list)
+            else Panel(numeric[which], *rest[:-1], [Trace(*each) for each in rest[-1]], look)  # type: ignore[call-arg]
+            for which, *rest in packed
+        ]
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    if not isinstance(value, pd.DataFrame):
+        return {"value": pack(value, str)}
+    columns = {name: v.tolist() if v.dtype == object else v for name, v in value.items()}
+    return {"frame": pack([columns, value.index, value.attrs], str)}
+
+
+def _unplain(packed: dict[str, Any]) -> Any:
+    if "value" in packed:
+        return unpack(packed["value"], {})
+    columns, index, attrs = unpack(packed["frame"], {})
+    frame = pd.DataFrame(columns, index)
+    frame.attrs.update(attrs)
+    return frame
