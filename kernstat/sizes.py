@@ -118,9 +118,9 @@ PARTITIONED_KNOTS, MAX_PARTITIONED_LEVELS = 800, 2000
 CLUSTER_TABLE = 3000, 16_384, 4_000_000
 # The clusters' scores for one smooth are kept at so many knots, or more if its window needs them.
 SCORE_KNOTS = 40
-# A density keeps so many distinct values as they are, and past that takes as many cells: for each
-# level, and for all of them.
-LEVEL_VALUES, ALL_VALUES = (512, 16_384), 1 << 17
+# A density keeps so many distinct values as they are, and past that takes as many cells: for all
+# its levels together, and at least for each.
+ALL_VALUES, LEVEL_VALUES = 1 << 16, 1024
 # Each side of a cutoff has as many cells, within a range, as hold so many products of its columns,
 # which are dense in the covariates. So many of its nearest scores show how rows are tied.
 JUMP_CELLS, JUMP_PRODUCTS, JUMP_SCORES = (600, 6000), 1 << 21, 8192

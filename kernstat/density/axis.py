@@ -12,7 +12,6 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.density.sample import Sample
-from kernstat.density.tally import Tally
 from kernstat.smoothers.order import distinct
 
 # From one cell to the next, the width grows by at most about this share.
@@ -142,16 +141,15 @@ class Histogram:
         return usual * ratio**law * (1 + (ratio / 8) ** 2) ** ((1 - law) / 2)
 
     @cached_property
-    def _rows(self) -> tuple[Tally, Array]:
-        """The values, and where each cell starts among them."""
-        own, inner = self.sample, self.axis.back(self.edges[1:-1])
-        rows = Tally(own.values, own.mass, deviations=own.deviations).split(inner)
-        return rows, np.r_[0, np.searchsorted(rows.values, inner), len(rows.values)]
+    def _cuts(self) -> Array:
+        """Where each cell starts among the values."""
+        values = self.sample.values
+        return np.r_[0, np.searchsorted(values, self.axis.back(self.edges[1:-1])), len(values)]
 
     @cached_property
     def counts(self) -> Array:
         """The effective number of rows in each cell."""
-        rows, cuts = self._rows
+        rows, cuts = self.sample, self._cuts
         totals = np.diff(cuts) * 1.0
         if rows.mass is not None:
             totals[totals > 0] = np.add.reduceat(rows.mass, cuts[:-1][totals > 0])
@@ -160,7 +158,7 @@ class Histogram:
     @cached_property
     def nodes(self) -> tuple[Array, Array]:
         """One or two places for the rows of each cell, with their mean and spread, and counts."""
-        (values, mass, _, _, deviations, _), cuts = self._rows
+        values, mass, cuts = self.sample.values, self.sample.mass, self._cuts
         used = np.diff(cuts) > 0
         first, last, counts = cuts[:-1][used], cuts[1:][used] - 1, self.counts[used]
         size, low, high = last - first + 1, values[first], values[last]
@@ -168,9 +166,6 @@ class Histogram:
         mean = totals / (size if mass is None else np.add.reduceat(mass, first))
         # Within a narrow cell, values are spread evenly.
         sd = (high - low) * np.sqrt((size + 1) / 12 / np.maximum(size - 1, 1))
-        if deviations is not None:
-            low, high = low - 3**0.5 * deviations[first], high + 3**0.5 * deviations[last]
-            sd = np.where(deviations[first] + deviations[last] > 0, (high - low) / 12**0.5, sd)
         sd, two = np.clip(sd, 0, np.maximum(np.minimum(mean - low, high - mean), 0)), high > low
         places = np.r_[np.where(two, mean - sd, low), (mean + sd)[two]]
         return self.axis.forward(places), np.r_[counts / (1 + two), counts[two] / 2]

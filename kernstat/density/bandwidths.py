@@ -13,6 +13,7 @@ from numpy.polynomial.hermite_e import hermeval
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, effective_count
+from kernstat.common.rounding import grid_step
 from kernstat.density.plain import Density, shares_of
 from kernstat.density.tally import Tally
 from kernstat.exceptions import SelectionWarning, warn
@@ -43,7 +44,6 @@ def select_bandwidths(density: Density, selector: str) -> Array:
     """Return the bandwidth of each of several columns, by "rot" or "cv"."""
     counted = (np.unique(x, return_inverse=True, return_counts=True) for x in density.x.T)
     shares = density.shares * np.min([_heap_discount(n)[own] for _, own, n in counted], axis=0)
-    shares = shares_of(shares, len(shares))
     margins = [Tally.of(x, shares) for x in density.x.T]
     nobs, count = effective_count(shares), len(margins)
     widths = np.array([_scale(margin) for margin in margins]) * normal_reference(nobs, count)
@@ -70,11 +70,8 @@ def _scale(tally: Tally) -> float:
 
 def _step(tally: Tally) -> float:
     """Return the unit to which the values were rounded, or 0 if most rows are not tied."""
-    if tally.mass is None or tally.stretch or 2 * len(tally.values) > tally.rows.sum():
-        return 0.0
-    order = np.argsort(gaps := np.diff(tally.values))
-    held = np.cumsum(np.minimum(tally.mass[1:], tally.mass[:-1])[order])
-    return gaps[order[np.searchsorted(held, held[-1] / 2)]]
+    tied = not tally.stretch and 2 * len(tally.values) <= tally.rows.sum()
+    return grid_step(tally.values) if tied else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +127,7 @@ def sheather_jones(tally: Tally, scale: float) -> float:
 
     grid = np.geomspace(3 * rule, rule * NARROWEST, 30)
     root = next((j for j, h in enumerate(grid) if excess(h) < 0), -1)
-    h = brentq(excess, grid[root], grid[root - 1], xtol=1e-14) if root > 0 else grid[root]
-    return h
+    return brentq(excess, grid[root], grid[root - 1], xtol=1e-14) if root > 0 else grid[root]
 
 
 def least_squares_cv(tally: Tally, scale: float, step: float) -> float:

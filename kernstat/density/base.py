@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.common.arrays import Array
+from kernstat.common.arrays import Array, share_of_turn
 from kernstat.common.lazy import cached_property
 from kernstat.inference.family import score_limits
 
@@ -162,26 +162,17 @@ class Univariate(Estimator):
         variance = np.maximum(variance, value * dispersion / 2)
         if self.is_periodic:
             # Cut the circle where the density is lowest.
-            order = np.roll(np.arange(len(x) - 1), -value[:-1].argmin())
-            x, value, variance = (
-                x[order] + np.ptp(x) * (order < order[0]),
-                value[order],
-                variance[order],
-            )
+            lowest = value[:-1].argmin()
+            x, value, variance = (np.roll(each[:-1], -lowest) for each in (x, value, variance))
         peaks, found = find_peaks(np.r_[0, value, 0], prominence=0)
         peaks, bases = peaks - 1, np.array([found["left_bases"], found["right_bases"]])
         dips = bases[np.r_[0, value, 0][bases].argmax(axis=0), np.arange(len(peaks))]
         error = np.sqrt(variance[peaks] + np.r_[0, variance, 0][dips])
         clear = found["prominences"] > tuning.MODE_ERRORS * error
-        peaks = peaks[clear | (peaks == value.argmax())]
-        fine = np.linspace(x[np.maximum(peaks - 1, 0)], x[np.minimum(peaks + 1, len(x) - 1)], 201)
-        heights = self.pdf(fine.reshape(-1, 1)).reshape(fine.shape)
-        modes, (low, high) = (
-            fine[heights.argmax(axis=0), np.arange(len(peaks))],
-            self.traits[0].support,
-        )
-        return (
-            np.sort(np.where(modes > high, modes - (high - low), modes))
-            if self.is_periodic
-            else modes
-        )
+        return np.sort(x[peaks[clear | (peaks == value.argmax())]])
+
+
+def wrap(x: Array, circle: tuple[float, float]) -> Array:
+    """Return values within one turn of a circle."""
+    period = circle[1] - circle[0]
+    return circle[0] + period * share_of_turn(x - circle[0], period)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, share_of_turn
+from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.density.axis import Axis, Histogram
-from kernstat.density.base import DensityEstimate, Traits, Univariate
+from kernstat.density.base import DensityEstimate, Traits, Univariate, wrap
 from kernstat.density.choice import choose
 from kernstat.density.local import LocalDensity, solve, window_sums
 from kernstat.density.sample import Sample
@@ -260,23 +260,12 @@ class Curve(Univariate):
         return float(np.ptp(np.interp(ends, self._knots, np.r_[0, np.cumsum(steps)])))
 
 
-def wrap(x: Array, circle: tuple[float, float]) -> Array:
-    """Return values within one turn of a circle."""
-    period = circle[1] - circle[0]
-    return circle[0] + period * share_of_turn(x - circle[0], period)
-
-
 def _unrolled(sample: Sample, circle: tuple[float, float], turns: int) -> tuple[Sample, Axis]:
     """Lay out the values of a circle on a line, with some more turns on each side."""
     period, count = circle[1] - circle[0], 2 * turns + 1
     values = (sample.values + period * np.arange(-turns, turns + 1)[:, None]).ravel()
-    mass, deviations = (
-        v if v is None else np.tile(v, count) for v in (sample.mass, sample.deviations)
-    )
+    mass = None if sample.mass is None else np.tile(sample.mass, count)
     reach = turns * period + sample.step / 2
-    unrolled = replace(
-        sample, values=values, mass=mass, deviations=deviations, nobs=count * sample.nobs
-    )
-    return unrolled, Axis(
-        circle[0] - reach, circle[1] + reach - sample.step * (sample.values[0] == circle[0])
-    )
+    end = circle[1] + reach - sample.step * (sample.values[0] == circle[0])
+    unrolled = replace(sample, values=values, mass=mass, nobs=count * sample.nobs)
+    return unrolled, Axis(circle[0] - reach, end)

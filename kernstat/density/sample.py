@@ -51,8 +51,6 @@ class Sample:
         How many times the typical row is repeated, beyond what rounding explains.
     atoms : tuple of (float, float)
         Each point mass, with its share of all the weight.
-    deviations : ndarray or None
-        As in a `Tally`, where the values are the means of cells.
     """
 
     values: Array
@@ -61,16 +59,20 @@ class Sample:
     step: float = 0.0
     copies: float = 1.0
     atoms: tuple[tuple[float, float], ...] = ()
-    deviations: Array | None = None
 
     @classmethod
     def of(cls, tally: Tally) -> Sample:
         """Examine some rows."""
         if tally.counts is None or tally.mass is None:
-            return cls.as_given(tally)
+            return cls(tally.values, tally.mass, tally.nobs)
         heaped = _point_masses(tally.ties, tally.counts.sum())
         shares = tally.mass[heaped] / tally.mass.sum()
-        atoms = tuple(zip(tally.values[heaped].tolist(), shares.tolist(), strict=True))
+        places = tally.values[heaped].tolist()
+        if tally.deviations is not None:
+            # The other rows of its cell move a point mass by less than their deviation.
+            digits = -np.floor(np.log10(tally.deviations[heaped] + 1e-300)).astype(int)
+            places = list(map(round, places, digits.tolist()))
+        atoms = tuple(zip(places, shares.tolist(), strict=True))
         rest = tally.part(~heaped)
         known = rest.stretch or rest
         values, counts = known.values, known.rows
@@ -83,12 +85,7 @@ class Sample:
                 rounded = origin + np.rint((tally.values - origin) / coarse) * coarse
                 return cls.of(tally._replace(values=rounded).merged())
         nobs = max(rest.nobs / copies, 2.0)
-        return cls(rest.values, rest.mass, nobs, step, copies, atoms, rest.deviations)
-
-    @classmethod
-    def as_given(cls, tally: Tally) -> Sample:
-        """Take some rows as they are, allowing for nothing."""
-        return cls(tally.values, tally.mass, tally.nobs, deviations=tally.deviations)
+        return cls(rest.values, rest.mass, nobs, step, copies, atoms)
 
     def at_shares(self, shares: Array) -> Array:
         """Return quantiles, with each rounded value spread over its step."""
@@ -106,10 +103,6 @@ class Sample:
         upto, values, half = np.cumsum(shares), self.values, self.step / 2
         if not half:
             return upto - shares / 2, values
-        if self.deviations is not None:
-            return np.c_[upto - shares, upto].ravel(), Tally(
-                values, deviations=self.deviations
-            ).ends
         return np.c_[upto - shares, upto].ravel(), np.c_[values - half, values + half].ravel()
 
     @cached_property

@@ -13,8 +13,8 @@ from kernstat.common.arrays import Array
 from kernstat.data import Dataset, Numeric
 from kernstat.density.axis import Axis
 from kernstat.density.bandwidths import select_bandwidth, select_bandwidths
-from kernstat.density.base import Estimator
-from kernstat.density.curve import Curve, wrap
+from kernstat.density.base import Estimator, wrap
+from kernstat.density.curve import Curve
 from kernstat.density.joint import Joint, Units
 from kernstat.density.plain import Density
 from kernstat.density.sample import Sample
@@ -85,7 +85,8 @@ class DensitySpecification:
         if self.circle is None and not np.isfinite(self.bounds).any():
             return Density.of(tally, self.kernel, widths)
         bounds = np.where(np.isnan(self.bounds[0]), [-np.inf, np.inf], self.bounds[0])
-        return Curve.given(Sample.as_given(tally), Axis(*bounds.tolist()), self.circle, widths[0])
+        sample = Sample(tally.values, tally.mass, tally.nobs)
+        return Curve.given(sample, Axis(*bounds.tolist()), self.circle, widths[0])
 
     def _curve(self, tally: Tally, bounds: Array, window: Window | None) -> Curve:
         if window:

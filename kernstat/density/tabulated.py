@@ -9,8 +9,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.density.base import DensityEstimate, Traits, Univariate
-from kernstat.density.curve import wrap
+from kernstat.density.base import DensityEstimate, Traits, Univariate, wrap
 
 # The length of the tube is kept up to about so many of the knots.
 TUBE_PLACES = 200

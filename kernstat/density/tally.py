@@ -50,10 +50,27 @@ class Tally(NamedTuple):
         # Sums of decimals differ in their last bits, and are still the same value.
         starts = starts[np.r_[True, np.diff(values[starts]) > 4e-16 * np.abs(values[starts[1:]])]]
         sizes = np.diff(starts, append=len(values)) * 1.0
-        mass, squares, counts = (
-            sizes if v is None else np.add.reduceat(v, starts) for v in self[1:4]
+        sums = (sizes if v is None else np.add.reduceat(v, starts) for v in self[1:4])
+        return Tally(values[starts], *sums)
+
+    def table(self) -> Array:
+        """Return the values, their three sums and their deviations, as rows."""
+        pairs = zip(self[:5], (0, 1, 1, 1, 0), strict=True)
+        return np.array([np.full(len(self.values), d) if v is None else v for v, d in pairs], float)
+
+    def joined(self, starts: Array) -> Tally:
+        """Return the cells that begin at some entries."""
+        sizes = np.diff(starts, append=len(self.values))
+        sums = [sizes * 1.0 if v is None else np.add.reduceat(v, starts) for v in self[1:4]]
+        apart = self.values - np.repeat(self.values[starts], sizes)
+        squares = apart * apart if self.deviations is None else apart**2 + self.deviations**2
+        mean, square = (
+            np.add.reduceat(v if self.mass is None else v * self.mass, starts) / sums[0]
+            for v in (apart, squares)
         )
-        return Tally(values[starts], mass, squares, counts)
+        return Tally._make(
+            [self.values[starts] + mean, *sums, np.abs(square - mean**2) ** 0.5, None]
+        )
 
     def part(self, entries: Array) -> Tally:
         """Return some of the entries."""
@@ -78,11 +95,13 @@ class Tally(NamedTuple):
 
     @property
     def ties(self) -> Array:
-        """The number of rows at each value; within a cell, as many as is usual."""
+        """The number of rows at each value; within a cell, as many as is usual, or a heap."""
         if self.stretch is None or self.deviations is None:
             return self.rows
         usual = np.minimum(self.rows, self.stretch.rows.mean())
-        return np.where(self.deviations > 0, usual, self.rows)
+        return np.where(
+            (self.deviations > 0) & (self.rows < self.rows.sum() / 50), usual, self.rows
+        )
 
     def order_statistics(self, most: int) -> Array:
         """Return the values at evenly spaced ranks, or at all of them."""

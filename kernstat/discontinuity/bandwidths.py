@@ -66,7 +66,10 @@ class Selector:
         self._widest = widest = max(whole)
         bulk = sample.within((widest, widest))
         self._cells = cells = _in_cells(bulk)
-        self._pilot = pilot = max(min(_rule_of_thumb(sample), widest), *_least(sample, degree + 2))
+        # Windows are scaled from where the rows begin, or few would lie past a gap at the cutoff.
+        self._gap = gap = max(0.0, *(float(2 * each[0] - each[1]) for each in sample.distances))
+        pilot = min(gap + _rule_of_thumb(sample), widest)
+        self._pilot = pilot = max(pilot, *_least(sample, degree + 2))
         self._pilots = {
             order: _Pilot(Sides(cells, order, (pilot, pilot)), power, JUMP * pilot**power)
             for order, power in [(degree, deriv), (degree + 1,) * 2, (degree + 2,) * 2]
@@ -125,7 +128,7 @@ class Selector:
         if square and max(spread, square) ** 0.5 > rounding:
             # Both are at the pilot's width, so that the optimum is a multiple of it.
             ratio = (2 * pilot.power + 1) * spread / (2 * (degree + 1 - pilot.power) * square)
-            best = self._pilot * float(ratio) ** (1 / (2 * degree + 3))
+            best = self._gap + self._pilot * float(ratio) ** (1 / (2 * degree + 3))
         width = max(min(best, self._widest), *_least(self._sample, degree))
         return width, width
 
@@ -148,11 +151,9 @@ def _least(sample: Sample, degree: int) -> Pair:
 
 def _bulk(sample: Sample, degree: int) -> Pair:
     """Return the windows that hold each side but for its far outliers."""
-    ends = sample.reach(len(sample.x))
-    below, above = (
-        min(end, tuning.FAR_SCORES * most or end)
-        for end, most in zip(ends, sample.distances_at(0.9), strict=True)
-    )
+    bulk = (np.abs(each).max() for each in sample.quantiles([0.1, 0.9]))
+    pairs = zip(sample.reach(len(sample.x)), bulk, strict=True)
+    below, above = (min(end, float(tuning.FAR_SCORES * most) or end) for end, most in pairs)
     return wider((below, above), _least(sample, degree))
 
 

@@ -14,7 +14,7 @@ from kernstat import sizes
 from kernstat.data import Dataset, Numeric
 from kernstat.data.clock import find_series
 from kernstat.discontinuity.bandwidths import Settings
-from kernstat.discontinuity.sample import InMemory, Pair, Sample
+from kernstat.discontinuity.sample import Pair, Sample, Source
 from kernstat.inference.errors import ErrorModel
 from kernstat.smoothers.kernels import Kernel
 
@@ -40,7 +40,7 @@ class Design:
         below, above = map(self.score.show_width, widths)
         return below if below == above else (below, above)
 
-    def in_memory(self, errors: ErrorModel) -> InMemory:
+    def in_memory(self, errors: ErrorModel) -> Source:
         """Return the rows in order of their score."""
         data, x = self.data, self.data.points.x[:, 0]
         order = np.argsort(x)
@@ -52,7 +52,8 @@ class Design:
         labels = [] if errors.groups is None else errors.ways()
         ways = tuple((np.arange(codes.max() + 1), codes[order].astype(np.intp)) for codes in labels)
         x, count = x[order] - self.cutoff, len(responses)
-        return InMemory(Sample(x, columns, count, self.kernel, errors, mass, counts, ways=ways))
+        sample = Sample(x, columns, count, self.kernel, errors, mass, counts, ways=ways)
+        return Source(sample, x, [len(keys) for keys, _ in ways])
 
 
 def cov_type_for(data: Dataset, cov_type: str | None) -> str:

@@ -118,11 +118,9 @@ class RegressionDiscontinuity(Stored):
         degree = whole_number("degree", options.get("degree", deriv + 1), deriv, MAX_DEGREE)
         widths = [read_widths(variable, options.get(name), name) for name in _OPTIONS[-2:]]
         cutoff = read_cutoff(variable, options.get("cutoff"))
-        self._adopt(Design(data, cutoff, kernel, Settings(degree, deriv, *widths), options["name"]))
+        settings, self.data = Settings(degree, deriv, *widths), data
+        self.specification = Design(data, cutoff, kernel, settings, options["name"])
         _check_sides(self.specification)
-
-    def _adopt(self, design: Design) -> None:
-        self.specification, self.data = design, design.data
 
     @property
     def cutoff(self) -> Any:
@@ -197,7 +195,8 @@ class RegressionDiscontinuity(Stored):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model, data = object.__new__(cls), Dataset.from_state(state["data"])
         kernel, settings = get_kernel(state["kernel"]), Settings(**state["options"])
-        model._adopt(Design(data, state["cutoff"], kernel, settings, state["treatment"]))
+        model.data = data
+        model.specification = Design(data, state["cutoff"], kernel, settings, state["treatment"])
         return model
 
     def __repr__(self) -> str:

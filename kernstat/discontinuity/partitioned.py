@@ -17,11 +17,10 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk, Points
 from kernstat.common.validation import flag
-from kernstat.data.partitioned.nearest import Nearest
 from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.design import Design, cov_type_for
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
-from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, edges, exact_step
+from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, Source, edges, exact_step
 from kernstat.discontinuity.variance import Totals, by_value, crossing, ways_of
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
@@ -62,7 +61,7 @@ class Reader(NamedTuple):
                 mass = chunk.weights[own] / self.unit * (1 if counts is None else counts)
             ways = () if ends is None else self._ways(chunk, own, x[own])
             table, kinds = np.array(columns, float), (len(responses), self.kernel, self.errors)
-            yield Sample(x[own], table, *kinds, mass, counts, ways=ways, is_whole=False)
+            yield Sample(x[own], table, *kinds, mass, counts, ways=ways)
 
     def _ways(self, chunk: Chunk, rows: Array, x: Array) -> tuple[Groups, ...]:
         if self.errors.cov_type == "HAC":
@@ -72,8 +71,8 @@ class Reader(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """The `Source` of the rows of a Dask frame.
+class Frame(Source):
+    """The rows of a Dask frame, whose `sample` holds the moments of cells.
 
     Attributes
     ----------
@@ -83,16 +82,11 @@ class Frame:
         The options, with the survey's sample of the rows for its data.
     reader : Reader
         How rows are read at the true cutoff.
-    sample, scores, n_clusters
-        As in `Source`.
     """
 
     passes: Callable[[Callable[[Chunk], Sums]], Sums]
     design: Design
     reader: Reader
-    sample: Sample
-    scores: Array
-    n_clusters: list[float]
 
     def placebos(self, shifts: list[float]) -> list[Sample]:
         """Return the sharp design at each false cutoff, from one pass."""
@@ -123,6 +117,28 @@ def _near(reader: Reader, ends: Pair, measure: Callable[[Sample], Sums], chunk: 
     return reduce(operator.add, map(measure, reader.pieces(chunk, ends)))
 
 
+class Nearest(NamedTuple):
+    """The distinct scores that are nearest to the cutoff on each side, and the rows at each."""
+
+    scores: Array
+    tied: Array
+
+    @classmethod
+    def of(cls, x: Array, counts: Array | None) -> Nearest:
+        """Count some rows, of which each may stand for several."""
+        scores, tied = np.unique(x, return_counts=True)
+        if counts is not None:
+            tied = np.bincount(scores.searchsorted(x), counts)
+        split = scores.searchsorted(0.0)
+        kept = np.arange(
+            max(split - sizes.JUMP_SCORES, 0), min(split + sizes.JUMP_SCORES, len(tied))
+        )
+        return cls(scores[kept], tied[kept])
+
+    def __add__(self, other: Any) -> Nearest:
+        return Nearest.of(*np.hstack([self, other]))
+
+
 class Cells(NamedTuple):
     """The cells about one cutoff, and a typical value of each column, from which it is summed."""
 
@@ -148,7 +164,7 @@ class Cells(NamedTuple):
         return cls(reader, CellGrid((), (cuts,)), centres, len(responses))
 
     def measure(self, chunk: Chunk) -> Sums:
-        """Return the cells' sums, the nearest scores "below" and "above", and the clusters."""
+        """Return the cells' sums, the nearest scores, and the clusters."""
         sums = reduce(operator.add, map(self._measure, self.reader.pieces(chunk)))
         for j, (keys, _) in enumerate(chunk.clusters):
             halves = (
@@ -159,22 +175,17 @@ class Cells(NamedTuple):
 
     def _measure(self, rows: Sample) -> Sums:
         labels, columns = locate(self.grid.cuts[0], rows.x), rows.columns - self.centres[:, None]
-        sums = Sums(
+        return Sums(
             products=self.grid.sums(labels, rows.x[:, None], list(columns), rows.mass),
             counts=np.bincount(labels, rows.counts, self.grid.size),
+            nearest=Nearest.of(rows.x, rows.counts),
         )
-        for name, side in (("below", rows.x < 0), ("above", rows.x >= 0)):
-            counts = None if rows.counts is None else rows.counts.compress(side)
-            sums[name] = Nearest.of(rows.x.compress(side), None, counts, 0.0, sizes.JUMP_SCORES)
-        return sums
 
     def sample(self, sums: Sums) -> Sample:
         """Return the moments of the cells that hold any rows."""
-        cuts, (labels, (mass, mean, scatter)) = (
-            self.grid.cuts[0],
-            self.grid.moments(sums["products"]),
-        )
-        counts, (scores, tied) = sums["counts"][labels], _nearest(sums)
+        labels, (mass, mean, scatter) = self.grid.moments(sums["products"])
+        (cuts,) = self.grid.cuts
+        counts, (scores, tied) = sums["counts"][labels], sums["nearest"]
         add = partial(np.bincount, locate(cuts, scores), minlength=len(cuts))
         known, whole = add()[labels], add(tied)[labels] == counts
         # A mean of tied scores is off by its rounding.
@@ -197,11 +208,6 @@ def _rungs(distances: Array, count: int, share: float) -> Array:
     start = max(distances[0] - span, 0)
     far = 1.001 * (distances[-1] - start)
     return start + np.geomspace(min(span * share / 100, far / count), far, count)
-
-
-def _nearest(sums: Sums) -> Array:
-    """Return the distinct scores that are nearest to the cutoff, and the rows at each."""
-    return np.hstack([[side.values, side.sums[0]] for side in (sums["below"], sums["above"])])
 
 
 def _copies(scores: Array, tied: Array, density: Array) -> Any:
@@ -235,11 +241,11 @@ def fit_frame(job: Job) -> tuple[DiscontinuityResults]:
         raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
 
     # Only all the rows at some scores can show that they are a series.
-    scores, tied = _nearest(sums)
+    scores, tied = sums["nearest"]
     nearest = data.but(points=Points.numeric(scores), repeats=tied.astype(int), nobs=tied.sum())
     reader = cells.reader._replace(errors=replace(errors, cov_type=cov_type_for(nearest, cov_type)))
     sample = cells._replace(reader=reader).sample(sums)
-    source = Frame(job.rows.total, design, reader, sample, scores, n_clusters)
+    source = Frame(sample, scores, n_clusters, job.rows.total, design, reader)
     design = replace(design, data=job.data(sample.sizes.sum()))
     return (DiscontinuityResults(job.model, design, source, fit_jump(source, design.settings)),)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -48,8 +48,6 @@ class Sample:
         Each cell's sums of products of the score and the columns about their means; None for rows.
     ways : tuple
         The rows' clusters, by each way and by the crossing of two; or for "HAC" their times.
-    is_whole : bool
-        Whether these are all the rows of their groups, and not one of several chunks.
     shift : float
         The distance of the cutoff from the true one.
     least_rows : int
@@ -66,7 +64,6 @@ class Sample:
     values: Array | None = None
     scatter: Array | None = None
     ways: tuple[Groups, ...] = ()
-    is_whole: bool = True
     shift: float = 0.0
     least_rows: int = tuning.ROWS_PER_COEFFICIENT
 
@@ -128,13 +125,9 @@ class Sample:
         ways = tuple((keys, codes[cells]) for keys, codes in self.ways)
         return replace(self, columns=self.columns[:, cells], ways=ways, **kept)
 
-    def window(self, widths: Pair) -> slice:
-        """Return where the kernel gives weight."""
-        return slice(*self.x.searchsorted(edges(self.kernel, widths)).tolist())
-
     def within(self, widths: Pair) -> Self:
         """Return the cells to which the kernel gives weight."""
-        window = self.window(widths)
+        window = slice(*self.x.searchsorted(edges(self.kernel, widths)).tolist())
         return self if window == slice(0, len(self.x)) else self.part(window)
 
     def at_ranks(self, ranks: Any) -> Any:
@@ -147,16 +140,6 @@ class Sample:
         """Return each side's scores that are nearest to some quantiles."""
         sides = zip(map(self.part, self.sides), self.sizes, strict=True)
         return [side.at_ranks(np.rint(np.array(shares) * (n - 1)).astype(int)) for side, n in sides]
-
-    def distances_at(self, share: float) -> list[float]:
-        """Return the distance that holds a share of each side's distinct scores."""
-        ranks = (share * (self.n_values - 1)).astype(int)
-        if self.values is not None:
-            outwards = self.values[: self.split][::-1], self.values[self.split :]
-            ranks = np.array(
-                [(v.cumsum() <= r).sum() for v, r in zip(outwards, ranks, strict=True)]
-            )
-        return [float(each[rank]) for each, rank in zip(self.distances, ranks, strict=True)]
 
     def reach(self, values: int, rows: int = 1) -> Pair:
         """Return the least widths that hold so many distinct values and rows, or else all."""
@@ -199,46 +182,24 @@ class Request(NamedTuple):
     measure: Callable[[Sample], Sums]
 
 
-class Source(Protocol):
-    """The rows of a design, in memory or in a Dask frame."""
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The rows of a design. In memory they are one chunk, which is also their `sample`.
 
-    @property
-    def sample(self) -> Sample:
-        """Their moments about the true cutoff."""
+    Attributes
+    ----------
+    scores : ndarray
+        Scores about the cutoff in rising order, with no value left out between them.
+    n_clusters : list of float
+        The number of clusters of each way; infinite if they are too many to count.
+    """
 
-    @property
-    def scores(self) -> Array:
-        """Distinct scores about the cutoff in rising order, with none left out between them."""
-
-    @property
-    def n_clusters(self) -> list[float]:
-        """The number of clusters of each way; infinite if they are too many to count."""
+    sample: Sample
+    scores: Array
+    n_clusters: list[float]
 
     def placebos(self, shifts: list[float]) -> list[Sample]:
         """Return the sharp design at each false cutoff, of the rows on its side of the true one."""
-
-    def total(self, requests: Sequence[Request]) -> list[Sums]:
-        """Return the sums of some requests, from one pass."""
-
-
-@dataclass(frozen=True, eq=False)
-class InMemory:
-    """The `Source` whose rows are one chunk, which is also its sample."""
-
-    sample: Sample
-
-    @property
-    def scores(self) -> Array:
-        """All the distinct scores."""
-        return self.sample.x[is_new(self.sample.x)]
-
-    @property
-    def n_clusters(self) -> list[float]:
-        """The number of clusters of each way."""
-        return [len(keys) for keys, _ in self.sample.ways]
-
-    def placebos(self, shifts: list[float]) -> list[Sample]:
-        """Return the sharp design at each false cutoff."""
         sharp, count = self.sample, self.sample.responses
         sharp = replace(sharp, columns=np.delete(sharp.columns, np.s_[1:count], 0), responses=1)
         sides = ((sharp.part(sharp.sides[shift > 0]), shift) for shift in shifts)

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from kernstat.common.arrays import Array
 from kernstat.discontinuity.sample import Pair, Sample, edges
@@ -119,18 +118,7 @@ class Sides:
         local = Applied(self, near)
         products = (local.residuals * local.weights) @ local.residuals.T
         if near.scatter is not None:
-            # Within a cell, a residual moves with the column, less the fit's slope times the score.
-            slopes = np.hstack(
-                [
-                    polynomial.polyval(
-                        near.x[side], polynomial.polyder(f.powers @ f.coefficients.T)
-                    )
-                    for side, f in zip(near.sides, self.fits, strict=True)
-                ]
-            )
-            scatter, shares = near.scatter, local.weights / near.weights
-            cross = (slopes * shares) @ (scatter[:, 0, 1:] - scatter[:, 0, :1] * slopes.T / 2)
-            products += np.tensordot(shares, scatter, 1)[1:, 1:] - cross - cross.T
+            products += np.tensordot(local.weights / near.weights, near.scatter, 1)[1:, 1:]
         return products, float(local.weights.sum())
 
 

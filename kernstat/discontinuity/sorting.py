@@ -17,15 +17,7 @@ from kernstat.common.arrays import Array
 from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.bandwidths import Settings
 from kernstat.discontinuity.jump import fit_jumps
-from kernstat.discontinuity.sample import (
-    InMemory,
-    Pair,
-    Request,
-    Sample,
-    Source,
-    TooFewRowsError,
-    exact_step,
-)
+from kernstat.discontinuity.sample import Pair, Request, Sample, Source, TooFewRowsError, exact_step
 from kernstat.discontinuity.sides import Applied
 from kernstat.discontinuity.variance import measure_errors, variance
 from kernstat.inference.errors import ErrorModel
@@ -57,7 +49,7 @@ class _Bins(NamedTuple):
 
 def density_statistic(source: Source, bandwidth: Pair | None) -> float:
     """Return the z statistic of the jump in the density."""
-    sample, step = source.sample, exact_step(scores := source.scores)
+    sample, step = source.sample, exact_step(scores := np.unique(source.scores))
     bins = width, origin, count = _bins(sample, bandwidth, step, scores[scores >= 0][0])
     reach = (count + 2) * width, (count + 2) * width
     (sums,) = source.total([Request(sample, reach, bins.histogram)])
@@ -72,7 +64,7 @@ def density_statistic(source: Source, bandwidth: Pair | None) -> float:
     mass, squares, errors = sums["mass"][used], sums["squares"][used], ErrorModel("HC2", True)
     histogram = Sample(x, mass[None], 1, sample.kernel, errors, least_rows=least)
     try:
-        (jump,) = fit_jumps(InMemory(histogram), [(histogram, Settings(1, 0, bandwidth))])
+        (jump,) = fit_jumps(Source(histogram, x, []), [(histogram, Settings(1, 0, bandwidth))])
     except TooFewRowsError:
         raise TooFewRowsError(
             f"The density test needs 4 bins of the score on each side, also within any bandwidth, "

@@ -16,6 +16,11 @@ import kernstat as ks
 from tests.partitioned.frames import N, Passes, from_parts, rows, split
 
 
+@pytest.fixture(autouse=True)
+def fewer_cells_than_rows(monkeypatch):
+    monkeypatch.setattr("kernstat.sizes.ALL_VALUES", 16_384)
+
+
 def table():
     data = rows()
     return data.assign(
@@ -183,6 +188,13 @@ def test_several_variables_are_refused_before_any_pass(formula):
     assert not passes.count
 
 
-def test_a_kernel_that_is_narrower_than_the_cells_gets_a_warning():
-    with pytest.warns(ks.KernstatWarning, match="wide beside the bandwidth"):
+def test_a_kernel_that_is_narrower_than_the_cells_is_refused():
+    with pytest.raises(ks.UnsupportedError, match="bandwidth so narrow"):
         ks.kde("~ z", split(rows()), bandwidth=1e-5).fit()
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+def test_heavy_tails_are_those_in_memory(kernel, rng):
+    data = pd.DataFrame({"x": rng.standard_cauchy(N)})
+    fits = (ks.kde("~ x", d, bandwidth=0.5, kernel=kernel).fit() for d in (split(data), data))
+    agree(*fits, data.nlargest(1000, "x"))

@@ -125,6 +125,14 @@ def test_a_gap_at_the_cutoff_or_copied_rows(formula, copies, keywords):
     agree(*map(effect, fits))
 
 
+@pytest.mark.parametrize("gap", [0.05, 0.3, 1])
+def test_a_window_that_is_selected_past_a_gap_holds_many_rows(gap):
+    data = table().assign(donut=lambda d: d.score + gap * np.sign(d.score))
+    found, wanted = (ks.rd("y ~ donut", each).fit() for each in (split(data), data))
+    agree(effect(found), effect(wanted), 0.1)
+    assert min(wanted.nobs_used) > 1000
+
+
 def test_the_summary_counts_the_clusters():
     data = table()
     res = ks.rd("y ~ score", split(data), bandwidth=0.3).fit(**clusters(["school", "town"]))
