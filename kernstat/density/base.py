@@ -128,13 +128,8 @@ class Univariate(Estimator):
     @cached_property
     def _table(self) -> tuple[Array, Any, Array]:
         """The knots, the cubic through the density at them, and its integral up to each."""
-        from scipy.interpolate import PchipInterpolator
-
         x = self.knots()
-        values = self.pdf(x[:, None])
-        # In units of the peak, so that no slope overflows.
-        with np.errstate(over="ignore", divide="ignore"):
-            integral = PchipInterpolator(x, values / values.max()).antiderivative()
+        integral = cubic_through(x, self.pdf(x[:, None]))[0].antiderivative()
         integral.c /= integral(x[-1])
         return x, integral, np.maximum.accumulate(integral(x))
 
@@ -170,6 +165,14 @@ class Univariate(Estimator):
         error = np.sqrt(variance[peaks] + np.r_[0, variance, 0][dips])
         clear = found["prominences"] > tuning.MODE_ERRORS * error
         return np.sort(x[peaks[clear | (peaks == value.argmax())]])
+
+
+def cubic_through(x: Array, values: Array) -> tuple[Any, float]:
+    """Return the monotone cubic in units of the peak, so that no slope overflows, and that unit."""
+    from scipy.interpolate import PchipInterpolator
+
+    with np.errstate(over="ignore", divide="ignore"):
+        return PchipInterpolator(x, values / (unit := values.max() + 1e-300)), unit
 
 
 def wrap(x: Array, circle: tuple[float, float]) -> Array:

@@ -62,7 +62,7 @@ def _fit(job: Job) -> tuple[KernelDensityResults]:
     return (KernelDensityResults(job.model, data, own, densities, rows, corrects),)
 
 
-def _measure(own: DensitySpecification, plans: list[Callable[..., _Cells]], chunk: Chunk) -> Sums:
+def _measure(own: DensitySpecification, plans: list[partial[_Cells]], chunk: Chunk) -> Sums:
     x, codes, sums = own.wrapped(chunk.points.x)[:, 0], chunk.points.codes, Sums()
     groups: dict[int, Any] = {0: slice(None)}
     if codes.shape[1]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.density.base import DensityEstimate, Traits, Univariate, wrap
+from kernstat.density.base import DensityEstimate, Traits, Univariate, cubic_through, wrap
 
 # The length of the tube is kept up to about so many of the knots.
 TUBE_PLACES = 200
@@ -73,13 +73,7 @@ class Tabulated(Univariate):
 
     @cached_property
     def _cubics(self) -> list[tuple[Any, float]]:
-        from scipy.interpolate import PchipInterpolator
-
-        # In units of the peak, so that no slope overflows.
-        units = self.tables[0].max(axis=1) + 1e-300
-        with np.errstate(over="ignore", divide="ignore"):
-            pairs = zip(self.tables[0], units, strict=True)
-            return [(PchipInterpolator(self.x, row / unit), unit) for row, unit in pairs]
+        return [cubic_through(self.x, row) for row in self.tables[0]]
 
     def _read(self, j: int, at: Array) -> Array:
         (cubic, unit), (low, high) = self._cubics[j], self.traits[0].support

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Tally(NamedTuple):
         # Sums of decimals differ in their last bits, and are still the same value.
         starts = starts[np.r_[True, np.diff(values[starts]) > 4e-16 * np.abs(values[starts[1:]])]]
         sizes = np.diff(starts, append=len(values)) * 1.0
-        sums = (sizes if v is None else np.add.reduceat(v, starts) for v in self[1:4])
+        sums: Any = (sizes if v is None else np.add.reduceat(v, starts) for v in self[1:4])
         return Tally(values[starts], *sums)
 
     def table(self) -> Array:

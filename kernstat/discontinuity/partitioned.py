@@ -129,7 +129,7 @@ class Nearest(NamedTuple):
         scores, tied = np.unique(x, return_counts=True)
         if counts is not None:
             tied = np.bincount(scores.searchsorted(x), counts)
-        split = scores.searchsorted(0.0)
+        split = int(scores.searchsorted(0.0))
         kept = np.arange(
             max(split - sizes.JUMP_SCORES, 0), min(split + sizes.JUMP_SCORES, len(tied))
         )

@@ -49,23 +49,21 @@ class Polynomial:
     def __init__(
         self, x: Array, columns: Array, kernel: Array, weights: Array, degree: int
     ) -> None:
-        self._scale = scale = max(abs(x[0]), abs(x[-1])) or 1.0
+        self._scale = scale = float(max(-x[0], x[-1])) or 1.0
         (basis,), (self._nodes,) = newton_basis(
             x[None], np.sqrt(weights)[None], np.array([scale]), degree
         )
         weighted = basis * weights
-        gram = weighted @ basis.T
-        norm = np.sqrt(gram.diagonal() * gram.diagonal()[:, None])
-        self.inverse = np.linalg.inv(gram / norm) / norm
-        self.powers, following = np.eye(degree + 1), x.copy()
-        for j, node in enumerate(self._nodes / scale):
-            self.powers[1:, j + 1] = self.powers[:-1, j]
-            self.powers[:, j + 1] -= node * self.powers[:, j]
-            following *= x
-        self.powers /= (scale ** np.arange(degree + 1.0))[:, None]
-        self.coefficients = columns @ weighted.T @ self.inverse
-        self.cov = self.inverse @ (weighted * kernel @ basis.T) @ self.inverse
-        self.aliases = self.powers @ self.inverse @ (weighted @ following)
+        self.inverse = np.linalg.inv(weighted @ basis.T)
+        solver = self.inverse @ weighted
+        powers, following = [[1.0] + [0.0] * degree], x
+        for node in self._nodes.tolist():
+            last, following = powers[-1], following * x
+            powers.append([(a - node * b) / scale for a, b in zip([0, *last], last, strict=False)])
+        self.powers = np.array(powers).T
+        self.coefficients = columns @ solver.T
+        self.cov = self.inverse @ (basis * kernel) @ solver.T
+        self.aliases = self.powers @ (solver @ following)
 
     def basis(self, x: Array) -> Array:
         """Return the basis polynomials at some scores, as rows."""
