@@ -15,7 +15,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, effective_count
 from kernstat.common.rounding import grid_step
 from kernstat.density.plain import Density, shares_of
-from kernstat.density.tally import Tally
+from kernstat.density.sample import Tally
 from kernstat.exceptions import SelectionWarning, warn
 from kernstat.smoothers.kernels import Kernel, amse_bandwidth, get_kernel
 from kernstat.smoothers.order import sort_rows

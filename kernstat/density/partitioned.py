@@ -21,8 +21,8 @@ from kernstat.data.partitioned.sums import Sums
 from kernstat.data.values.columns import is_partitioned
 from kernstat.density.prediction import DensityPrediction
 from kernstat.density.results import CompactDensity, KernelDensityResults
+from kernstat.density.sample import Tally
 from kernstat.density.specification import DensitySpecification
-from kernstat.density.tally import Tally
 from kernstat.exceptions import unsupported
 from kernstat.regression.partitioned.job import Job
 from kernstat.regression.partitioned.model import PartitionedModel
@@ -46,7 +46,8 @@ def _fit(job: Job) -> tuple[KernelDensityResults]:
     corrects = flag("bias_correction", job.keywords["bias_correction"])
     groups, x = group_rows(sample), own.wrapped(sample.x)[:, 0]
     limit = max(sizes.ALL_VALUES // len(groups), sizes.LEVEL_VALUES)
-    plans = [partial(_Cells, np.unique(x[rows]), (x.min(), x.max()), limit) for rows in groups]
+    ends = own.circle or (x.min(), x.max())
+    plans = [partial(_Cells, np.unique(x[rows]), ends, limit) for rows in groups]
     tallies = [each.finished() for each in job.rows.total(partial(_measure, own, plans)).values()]
     densities = [own.univariate(tally) for tally in tallies]
     # Two moments of a cell tell a smooth kernel nearly all, and one with corners or steps less.

@@ -11,7 +11,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.density.base import DensityEstimate, Traits, Univariate
-from kernstat.density.tally import Tally
+from kernstat.density.sample import Tally
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.kernels import KERNELS, Kernel

@@ -13,12 +13,11 @@ from kernstat.common.arrays import Array, Points, effective_count
 from kernstat.common.validation import check_alpha, probabilities, whole_number
 from kernstat.data import Dataset
 from kernstat.data.outline import from_outline, outline
-from kernstat.density.base import DensityEstimate, Estimator, Univariate
+from kernstat.density.base import DensityEstimate, Estimator, Tabulated, Univariate
 from kernstat.density.plot import plot_density
 from kernstat.density.prediction import DensityPrediction, Level
 from kernstat.density.specification import DensitySpecification, Window
 from kernstat.density.summary import summarise_density, values_table
-from kernstat.density.tabulated import Tabulated
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.bands import tube_critical_value
 from kernstat.inference.support import trimmed_range

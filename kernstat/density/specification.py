@@ -17,8 +17,7 @@ from kernstat.density.base import Estimator, wrap
 from kernstat.density.curve import Curve
 from kernstat.density.joint import Joint, Units
 from kernstat.density.plain import Density
-from kernstat.density.sample import Sample
-from kernstat.density.tally import Tally
+from kernstat.density.sample import Sample, Tally
 from kernstat.smoothers.kernels import Kernel
 
 # All that an estimator chose, as plain data.

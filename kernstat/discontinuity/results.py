@@ -19,7 +19,6 @@ from kernstat.discontinuity.design import Design, read_widths
 from kernstat.discontinuity.jump import KINDS, Estimate, Jump, fit_jumps
 from kernstat.discontinuity.plot import Picture, picture_of, plot_cutoff
 from kernstat.discontinuity.sample import Source
-from kernstat.discontinuity.sorting import density_statistic
 from kernstat.discontinuity.summary import (
     UNBOUNDED,
     cautions,
@@ -140,7 +139,7 @@ class DiscontinuityResults(CutoffEffect):
             A small p-value suggests that units chose their side.
         """
         variable = self._plan.score
-        z = density_statistic(self._source, read_widths(variable, bandwidth, "bandwidth"))
+        z = checks.density_statistic(self._source, read_widths(variable, bandwidth, "bandwidth"))
         null = f"the density of {variable.name} is continuous at the cutoff"
         return HypothesisTest(null, z * z, 1, float(special.chdtrc(1, z * z)))
 
