@@ -63,12 +63,9 @@ class Block(NamedTuple):
         codes, values = (None if each is None else each[rows] for each in (self.codes, self.values))
         return self._replace(codes=codes, values=values)
 
-    def floats(self, rows: slice = slice(None), out: ndarray | None = None) -> Any:
+    def floats(self, rows: Any = slice(None)) -> Any:
         """Return what some rows hold."""
-        if self.values is None:
-            return 1.0
-        out = np.subtract(self.values[rows], self.centre, out=out)
-        return out if self.scale == 1 else np.multiply(out, 1 / self.scale, out=out)
+        return 1.0 if self.values is None else (self.values[rows] - self.centre) * (1 / self.scale)
 
     def entries(self) -> tuple[ndarray, ndarray]:
         """Return the column and the value in each row. A row that has none adds 0 to column 0."""
@@ -121,13 +118,9 @@ class SplitMatrix:
 
         def run(half: slice) -> Any:
             rows, total = range(stored)[half], 0
-            room = np.empty((len(self.dense), min(RUN, len(rows))))
             for start in rows[::RUN]:
                 part = slice(start, min(start + RUN, rows.stop))
-                numbers = room[:, : part.stop - start]
-                for block, row in zip(self.dense, numbers, strict=True):
-                    block.floats(part, row)
-                total = total + work(part, numbers)
+                total = total + work(part, np.array([block.floats(part) for block in self.dense]))
             return total
 
         large = stored * len(self.dense) > 10 * sizes.HUGE_ROWS
@@ -146,7 +139,7 @@ class SplitMatrix:
 
     def __getitem__(self, rows: ndarray | slice) -> Any:
         stored = rows if self.rows is None else self.rows[rows]
-        dense = np.column_stack([block.part(stored).floats() for block in self.dense])
+        dense = np.column_stack([block.floats(stored) for block in self.dense])
         return self._filled(self.sparse[stored], dense)
 
     def __matmul__(self, beta: ndarray) -> ndarray:
@@ -179,17 +172,11 @@ class SplitMatrix:
         """Return X'WX, given what computes it for a sparse array."""
         stored, places = self._totalled(weights), self._places
 
-        def products(part: slice, numbers: ndarray) -> ndarray:
-            if stored[part].min() < 0:
-                return (numbers * stored[part]) @ numbers.T
-            numbers *= np.sqrt(stored[part])
-            return numbers @ numbers.T
-
         gram = of_sparse(self.sparse, stored)
         if self.dense and self.sparse.nnz:
             gram[:, places] = self._times_dense(scaled(self.sparse, stored).T)
             gram[places] = gram[:, places].T
-        gram[np.ix_(places, places)] = self._by_runs(products)
+        gram[np.ix_(places, places)] = self._by_runs(lambda part, z: (z * stored[part]) @ z.T)
         return gram
 
     def quadratic(self, matrix: ndarray, of_sparse: Callable) -> ndarray:
@@ -293,10 +280,9 @@ class Columns:
         return replace(self, blocks=(*self.blocks, *moved))
 
     def column(self, j: int) -> ndarray:
-        """Return one column, which is not to be written to."""
+        """Return one column."""
         block = next(block for block in self.blocks if j in block.places)
-        plain = block.values is not None and (block.centre, block.scale) == (0, 1)
-        found: Any = block.values if plain else block.floats()
+        found = block.floats()
         if block.codes is not None:
             found = found * (block.codes == 1 + (block.places == j).argmax())
         return found if self.rows is None else found.take(self.rows)
@@ -334,10 +320,6 @@ class Columns:
 
     def centred(self) -> Columns:
         """Return the matrix with its numbers about their means, and about 1 in size."""
-        return self._centred
-
-    @cached_property
-    def _centred(self) -> Columns:
         centres, scales = np.zeros(self.shape[1]), np.ones(self.shape[1])
         for block in self[:: len(self) // sizes.SMALL_ROWS + 1].gathered().numbers:
             values = block.floats()
@@ -362,10 +344,6 @@ class Columns:
 
     def mean(self, axis: int = 0) -> ndarray:
         """Return the mean of each column."""
-        return self._mean.copy()
-
-    @cached_property
-    def _mean(self) -> ndarray:
         return np.ones(len(self)) @ self / len(self)
 
     def summed(self, sums: Any) -> ndarray:
@@ -374,8 +352,4 @@ class Columns:
 
     def gram(self, weights: ndarray | None = None) -> ndarray:
         """Return Z'WZ."""
-        return self._unweighted if weights is None else self._split.gram(weights)
-
-    @cached_property
-    def _unweighted(self) -> ndarray:
-        return self.gram(np.ones(len(self)))
+        return self._split.gram(np.ones(len(self)) if weights is None else weights)

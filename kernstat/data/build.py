@@ -10,18 +10,16 @@ import pandas as pd
 from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
 from kernstat.data.dataset import Dataset
-from kernstat.data.factor import Factor
-from kernstat.data.formula.context import Context
-from kernstat.data.formula.scope import resolve, smooth_options
+from kernstat.data.formula.expressions import resolve, smooth_options
 from kernstat.data.formula.syntax import Syntax, parse, quoting_hint
-from kernstat.data.formula.terms import Terms, array_terms, make_terms
-from kernstat.data.groups import snapshot
+from kernstat.data.formula.terms import Context, Terms, array_terms, make_terms
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
-from kernstat.data.rows import read_options, select
+from kernstat.data.rows import read_options, select, snapshot
 from kernstat.data.values.columns import Column, Table, as_array, column_keys, cut, library
 from kernstat.data.values.text import warn_of_twins
+from kernstat.data.variables import Factor
 from kernstat.exceptions import KernstatWarning, warn
 
 
@@ -188,11 +186,11 @@ def _gather(
     inputs = gather(terms, columns, options, table, missing, subset)
     inputs.rows.require()
     warn_of_totals(columns | options, inputs.rows)
-    if inputs.rows.n_missing or inputs.rows.n_zero_weight:
+    if terms.computed() and (inputs.rows.n_missing or inputs.rows.n_zero_weight):
         # As in statsmodels, the subset is taken before the terms are evaluated.
         given = select(table, subset, {})
-        kept = given.within(inputs.rows.mask())
-        inputs.context = Context.of(terms.all(), lambda name: cut(columns[name], given.kept), kept)
+        chosen = {name: cut(column, given.kept) for name, column in columns.items()}
+        inputs.context = Context.of(terms.computed(), chosen, given.within(inputs.rows.mask()))
     if inputs.sampled:
         own = inputs.per_row
         own["weights"] = own["weights"] / np.average(own["weights"], weights=own["repeats"])

@@ -13,12 +13,11 @@ from kernstat import tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import Columns
 from kernstat.common.parallel import serial_blas
-from kernstat.data.factor import Factor
 from kernstat.data.formula.expressions import Value
 from kernstat.data.formula.terms import Term, Terms, variables
-from kernstat.data.numeric import as_floats
 from kernstat.data.rows import RowsInUse
 from kernstat.data.values.columns import Column, is_number, is_time, row_name
+from kernstat.data.variables import Factor, as_floats
 from kernstat.exceptions import KernstatWarning, warn
 
 _SAMPLE = 2000

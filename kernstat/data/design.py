@@ -4,20 +4,124 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
-from kernstat.common.columns import Columns
+from kernstat.common.columns import Block, Columns
 from kernstat.data import checks
-from kernstat.data.factor import Factor
-from kernstat.data.formula.expressions import Value
-from kernstat.data.formula.terms import Term, Terms, parts
+from kernstat.data.formula.expressions import Value, expression, resolve
+from kernstat.data.formula.syntax import Formula, parse_linear, quoting_hint
+from kernstat.data.formula.terms import Term, Terms, make_terms, parts, variables
 from kernstat.data.inputs import Inputs
-from kernstat.data.linear import Coding
-from kernstat.data.numeric import Numeric
-from kernstat.data.rows import complete_terms
-from kernstat.data.values.columns import Column, missing_rows
+from kernstat.data.rows import complete_rows, complete_terms
+from kernstat.data.values.columns import Column, Table, is_time, missing_rows
+from kernstat.data.variables import Factor, Numeric
+
+
+class Coding:
+    """The columns of terms that are already evaluated; `shapes` has that of each in one row.
+
+    A formula has patsy's coding, order and names. The smooth's predictors have no columns here, but
+    decide how interactions are coded: beside a smooth of x, x:C(g) has no slope for the first
+    level. Arrays keep their order, and their factors are treatment coded.
+
+    Attributes
+    ----------
+    variables : dict
+        The variable of each term.
+    names : list of str
+        The names of the design's columns, which has no intercept.
+    columns : dict
+        The column numbers of each product, by name.
+    """
+
+    def __init__(
+        self, terms: Terms, variables: dict[Term, Any], contrasts: dict[Term, Any], shapes: Any
+    ) -> None:
+        import patsy.builtins
+
+        self.variables, products = variables, terms.linear
+        shared = [(term,) for term in terms.smooth if term in variables and (term,) not in products]
+        described = {
+            product: patsy.Term([patsy.LookupFactor(term.code) for term in product])
+            for product in [(), *shared, *products]
+        }
+        sample = {
+            term.code: patsy.builtins.C(variable.decode([0]), contrasts.get(term))
+            if isinstance(variable, Factor)
+            else np.zeros((1, *shapes[term.code]))
+            for term, variable in variables.items()
+        }
+        info = _design_info(list(described.values()), sample)
+        wanted = [described[product] for product in products]
+        self.names: list[str] = []
+        self.columns: dict[str, list[int]] = {}
+        self._products: list[Any] = []
+        for term in [t for t in info.terms if t in wanted] if terms.formula else wanted:
+            names, start = info.column_names[info.term_slices[term]], len(self.names)
+            self.columns[term.name()] = list(range(start, start + len(names)))
+            self.names += names
+            self._products += info.term_codings[term]
+
+    def variable(self, name: str) -> Numeric:
+        """Return the variable of a column: its term's if it is one, such as a date."""
+        for term, variable in self.variables.items():
+            if term.code == name and isinstance(variable, Numeric):
+                return variable
+        return Numeric(name)
+
+    def matrix(self, values: dict[Term, Column]) -> Columns:
+        """Return the design, from the value of each term."""
+        start, found = 0, []
+        by_code = {
+            term.code: values[term] if values[term].ndim == 2 else variable.encode(values[term])
+            for term, variable in self.variables.items()
+        }
+        for product in self._products:
+            blocks, stride = [Block(np.array([start]), None, None)], 1
+            # patsy's columns run fastest through the first part of a product.
+            for part in product.factors:
+                own = _coded(by_code[part.name()], product.contrast_matrices.get(part))
+                blocks = [_times(one, other, stride) for other in own for one in blocks]
+                stride *= sum(len(each.places) for each in own)
+            start += product.num_columns
+            found += blocks
+        return Columns(tuple(found), len(next(iter(by_code.values()))))
+
+
+def _coded(values: Array, contrast: Any) -> Sequence[Block]:
+    """Return the columns of some numbers, or of a factor's codes under a contrast."""
+    if contrast is None:
+        return Columns.of(np.asfortranarray(values if values.ndim > 1 else values[:, None])).blocks
+    table = contrast.matrix
+    if (table * (1 - table)).any() or table.sum(axis=1).max() > 1:
+        return _coded(table[values], None)
+    places = np.arange(table.shape[1])
+    return [Block(places, (table @ (places + 1)).astype(np.intp).take(values), None)]
+
+
+def _times(one: Block, other: Block, stride: int) -> Block:
+    """Return the products of the columns of two blocks, with the second's `stride` apart."""
+    codes, values = other.codes, other.values
+    if one.codes is not None:
+        codes = one.codes
+        if other.codes is not None:
+            codes = (codes + len(one.places) * (other.codes - 1)) * (codes * other.codes > 0)
+    if one.values is not None:
+        values = one.values if values is None else one.values * values
+    return Block(np.add.outer(stride * other.places, one.places).ravel(), codes, values)
+
+
+def _design_info(terms: list[Any], sample: dict[str, Any]) -> Any:
+    import patsy
+
+    try:
+        return patsy.design_matrix_builders([terms], lambda: [sample], patsy.EvalEnvironment([]))[0]
+    except (patsy.PatsyError, TypeError, ValueError) as error:
+        names = " + ".join(term.name() for term in terms[1:])
+        raise ValueError(f"Cannot code {names}; check its contrasts: {error}.") from None
 
 
 def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array | None]:
@@ -38,25 +142,21 @@ def learn_values(inputs: Inputs, missing: str) -> tuple[dict[Term, Value], Array
     return {term: value.take(complete) for term, value in values.items()}, complete
 
 
-def learn_variable(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
-    """Return the variable that a term's value defines, and its floats or codes."""
-    if value.is_factor:
-        return Factor.learn(term.name, value)
-    return Numeric.learn(term.name, value.column)
+def learn_variable(term: Term, value: Value) -> Numeric | Factor:
+    """Return the variable that a term's value defines."""
+    name = term.name
+    return Factor.learn(name, value) if value.is_factor else Numeric.learn(name, value.column)
 
 
-def learn_coding(terms: Terms, values: dict[Term, Value]) -> tuple[Coding, Columns]:
-    """Return the coding of the linear terms, and their design."""
-    variables, encoded = {}, {}
-    for term in parts(terms.linear):
-        variable, encoded[term] = learn_variable(term, values[term])
-        variables[term] = variable
+def learn_coding(terms: Terms, values: dict[Term, Value]) -> Coding:
+    """Return the coding of the linear terms."""
+    known = {term: learn_variable(term, values[term]) for term in parts(terms.linear)}
+    for term, variable in known.items():
         if isinstance(variable, Factor):
-            checks.check_levels(variable, len(encoded[term]))
+            checks.check_levels(variable, len(values[term].column))
             variable.reference(values[term].contrast)
-    contrasts = {term: values[term].contrast for term in variables}
-    coding = Coding(terms, variables, contrasts, {t.code: e.shape[1:] for t, e in encoded.items()})
-    return coding, coding.matrix(encoded)
+    shapes = {term.code: values[term].column.shape[1:] for term in known}
+    return Coding(terms, known, {term: values[term].contrast for term in known}, shapes)
 
 
 def one_column(term: Term, value: Value) -> Column:
@@ -101,20 +201,21 @@ class Design:
         cls, terms: Terms, values: dict[Term, Value], raw: dict[str, Column]
     ) -> tuple[Design, Points]:
         """Return the design that the values of some terms define, and their points."""
-        smooth, absorbed, encoded, levels = {}, {}, {}, []
-        for term in terms.smooth:
-            smooth[term], encoded[term] = _learn_smooth(term, values[term])
-        for term in terms.absorbed:
+        for term in [*terms.smooth, *terms.absorbed]:
             one_column(term, values[term])
-            absorbed[term], codes = Factor.learn(term.name, values[term]._replace(marked=True))
-            levels.append(codes)
-        coding = linear = None
-        if terms.linear:
-            for args, _ in terms.smooths():
-                checks.check_outside_smooth(replace(terms, smooth=args), values, raw)
-            coding, linear = learn_coding(terms, values)
-        design = cls(terms, smooth, absorbed, coding)
-        points = design._assemble(encoded, linear, levels)
+        smooth = {term: learn_variable(term, values[term]) for term in terms.smooth}
+        for term, variable in smooth.items():
+            if isinstance(variable, Numeric):
+                checks.check_varies(values[term].column, term.name)
+            elif values[term].contrast is not None:
+                smooth[term] = variable.with_reference(values[term].contrast)
+        absorbed = {
+            t: Factor.learn(t.name, values[t]._replace(marked=True)) for t in terms.absorbed
+        }
+        for args, _ in terms.smooths():
+            checks.check_outside_smooth(replace(terms, smooth=args), values, raw)
+        design = cls(terms, smooth, absorbed, learn_coding(terms, values) if terms.linear else None)
+        points = design.encode({term: value.column for term, value in values.items()})
         if len(terms.smooth) > 1 or terms.linear:
             design._check_identified(points)
         return design, points
@@ -131,29 +232,23 @@ class Design:
 
     def no_points(self) -> Points:
         """Return points of no rows."""
-        empty = np.empty(0, np.intp)
         linear = np.empty((0, len(self.coding.names) if self.coding else 0))
-        encoded = {t: empty if t in self.factors else np.empty(0) for t in self.smooth}
-        return self._assemble(encoded, linear, [empty] * len(self.absorbed))
+        return self.encode(dict.fromkeys(self.terms.predictors(), np.empty(0)), linear)
 
     def encode(self, values: dict[Term, Column], linear: Array | Columns | None = None) -> Points:
-        """Return the points of other rows from their terms' values, and any `linear` design."""
-        if self.coding and linear is None:
-            linear = self.coding.matrix(_encode(self.coding.variables, values))
-        levels = list(_encode(self.absorbed, values).values())
-        return self._assemble(_encode(self.smooth, values), linear, levels)
+        """Return the points of some rows from their terms' values, and any `linear` design."""
+        nrows = len(next(iter(values.values())))
+        if linear is None:
+            linear = self.coding.matrix(values) if self.coding else np.empty((nrows, 0))
 
-    def _assemble(
-        self, encoded: dict[Term, Array], linear: Array | Columns | None, levels: list[Array]
-    ) -> Points:
-        """Return points from the smooths' floats or codes, and the linear and absorbed columns."""
-        nrows = len(encoded[self.terms.smooth[0]] if linear is None else linear)
-        return Points(
-            _stack([encoded[term] for term in self.numeric], nrows, np.float64),
-            _stack([encoded[term] for term in self.factors], nrows, np.intp),
-            np.empty((nrows, 0)) if linear is None else linear,
-            np.column_stack(levels) if levels else None,
-        )
+        def stack(known: Mapping[Term, Numeric | Factor], dtype: type) -> Array:
+            columns = [variable.encode(values[term]) for term, variable in known.items()]
+            if len(columns) == 1:
+                return columns[0][:, None]
+            return np.column_stack(columns) if columns else np.empty((nrows, 0), dtype)
+
+        levels = stack(self.absorbed, np.intp) if self.absorbed else None
+        return Points(stack(self.numeric, np.float64), stack(self.factors, np.intp), linear, levels)
 
     def _check_identified(self, rows: Points) -> None:
         """Refuse redundant terms. A `by` is not inside its smooth, and may be linear too."""
@@ -172,26 +267,55 @@ class Design:
             checks.check_outside_factors(points, factors, self.coding.names)
 
 
-def _learn_smooth(term: Term, value: Value) -> tuple[Numeric | Factor, Array]:
-    one_column(term, value)
-    variable, encoded = learn_variable(term, value)
-    if isinstance(variable, Numeric):
-        checks.check_varies(encoded, term.name)
-    elif value.contrast is not None:
-        return variable.with_reference(value.contrast, encoded)
-    return variable, encoded
+def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) -> Array:
+    """Return the columns of an OLS formula but the intercept, in the `complete` raw rows."""
+    model = inputs.terms
+    raw = {name: inputs.raw[name] for name in variables(model.predictors())}
+    try:
+        parsed = parse_linear(formula)
+        _check_response(parsed.response, model.response)
+        parsed = Formula(None, (), parsed.linear)
+        namespace = model.scope if env is None else env.with_outer_namespace(model.scope).namespace
+        columns, scope = resolve(parsed, Table(raw), namespace)
+        for name in columns.keys() - raw.keys():
+            raise ValueError(f"{name!r} is not a variable of the model.")
+    except ValueError as error:
+        hint = quoting_hint(formula, raw)
+        raise ValueError(f"{error}{hint} The null model can use the model's predictors.") from None
+    terms = make_terms(formula, parsed, raw, scope)
+    own = {term.code for term in model.predictors()}
+
+    def learn(term: Term) -> Value:
+        if term.code in own:
+            return inputs.learn(term, complete)
+        if (given := inputs.context) and given.columns.keys() >= set(term.variables):
+            return replace(given, columns=_in_days(term, given.columns)).learn(term, complete)
+        return term.learn(_in_days(term, raw), complete)
+
+    values = {term: learn(term).take(complete) for term in terms.all()}
+    rows = inputs.rows.only(complete)
+    results = [(term.name, value.column) for term, value in values.items()]
+    if complete_rows(results, rows, "keep", cut=True) is not None:
+        raise ValueError(f"The null model {formula!r} is undefined in some rows of the fit.")
+    if not values:
+        return np.empty((len(rows), 0))
+    return np.asarray(learn_coding(terms, values).matrix({t: v.column for t, v in values.items()}))
 
 
-def _encode(
-    known: Mapping[Term, Numeric | Factor], values: dict[Term, Column]
-) -> dict[Term, Array]:
+def _check_response(code: str | None, response: Term | None) -> None:
+    if code is None or response is None or code == response.code:
+        return
+    parsed = expression(code)
+    if not (parsed.bare and parsed.names[0] == response.name):
+        raise ValueError(f"The null model's response must be {response.code}, not {code}.")
+
+
+def _in_days(term: Term, raw: dict[str, Column]) -> dict[str, Column]:
+    """Return a term's columns with times as days, unless it reads them as in t.dt.month."""
+    owners = expression(term.code).owners
     return {
-        term: values[term] if values[term].ndim == 2 else variable.encode(values[term])
-        for term, variable in known.items()
+        name: Numeric.learn(name, raw[name]).encode(raw[name])
+        if is_time(raw[name]) and name not in owners
+        else raw[name]
+        for name in term.variables
     }
-
-
-def _stack(columns: list[Array], nrows: int, dtype: type) -> Array:
-    if not columns:
-        return np.empty((nrows, 0), dtype=dtype)
-    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)

@@ -9,12 +9,17 @@ from functools import partial
 from typing import Any
 
 from kernstat.common.arrays import Array
-from kernstat.data.formula.context import Context
 from kernstat.data.formula.expressions import Value, check_safe
 from kernstat.data.formula.syntax import parse
-from kernstat.data.formula.terms import Term, Terms, array_terms, make_terms, required
-from kernstat.data.groups import restored_labels, stored_labels
-from kernstat.data.rows import RowsInUse, complete_rows, select, total_offset
+from kernstat.data.formula.terms import Context, Term, Terms, array_terms, make_terms, required
+from kernstat.data.rows import (
+    RowsInUse,
+    complete_rows,
+    restored_labels,
+    select,
+    stored_labels,
+    total_offset,
+)
 from kernstat.data.values.columns import Column, Table, take
 from kernstat.data.values.plain import pack, unpack
 from kernstat.storage.trust import is_trusted

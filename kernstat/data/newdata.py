@@ -11,10 +11,8 @@ import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.data.design import Design
-from kernstat.data.factor import Factor
 from kernstat.data.formula.terms import Term, Terms, required, variables
 from kernstat.data.inputs import Inputs
-from kernstat.data.numeric import as_floats, conform_times
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values.columns import (
     Column,
@@ -27,6 +25,7 @@ from kernstat.data.values.columns import (
     is_time,
     take,
 )
+from kernstat.data.variables import Factor, as_floats, conform_times
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,8 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import unknown
 from kernstat.data.dataset import Dataset
-from kernstat.data.factor import Factor
-from kernstat.data.numeric import Numeric
 from kernstat.data.values.columns import Table, column_keys
+from kernstat.data.variables import Factor, Numeric
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points, effective_count
 from kernstat.common.validation import check_alpha, probabilities, whole_number
 from kernstat.data import Dataset
-from kernstat.data.outline import from_outline, outline
+from kernstat.data.dataset import from_outline, outline
 from kernstat.density.base import DensityEstimate, Estimator, Tabulated, Univariate
 from kernstat.density.plot import plot_density
 from kernstat.density.prediction import DensityPrediction, Level

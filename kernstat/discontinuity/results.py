@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from kernstat.common.validation import check_alpha
-from kernstat.data.outline import from_outline, outline
+from kernstat.data.dataset import from_outline, outline
 from kernstat.data.values.plain import pack, unpack
 from kernstat.discontinuity import checks
 from kernstat.discontinuity.bandwidths import Settings

@@ -13,7 +13,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import Columns
 from kernstat.common.validation import reject_unknown, unknown
-from kernstat.data import Dataset, Numeric, factor
+from kernstat.data import Dataset, Numeric, variables
 from kernstat.inference.family import Response
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.options import SIZES, TERM_OPTIONS, Options, resolve
@@ -179,7 +179,7 @@ def find_term(name: Any, names: list[str]) -> str:
 
 def contrast_names(data: Dataset) -> list[str]:
     """Return the names of the contrasts of the smooth's factors."""
-    return [name for f in data.factors for name in factor.contrast_names(f.name, f.levels[1:])]
+    return [name for f in data.factors for name in variables.contrast_names(f.name, f.levels[1:])]
 
 
 def check_knots(counts: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.numeric import from_days
+from kernstat.data.variables import from_days
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.regression.plots.panels import Look
 from kernstat.regression.presets import LocalGLM, LocalPolynomial

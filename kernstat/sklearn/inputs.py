@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import choice, whole_number
-from kernstat.data.factor import contrast_names
+from kernstat.data.variables import contrast_names
 
 
 def feature_names(estimator: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Parse a formula, and refuse what patsy would accept with a meaning that nobody intends."""
+"""Parse formulas and hypotheses, and refuse what patsy would read as nobody intends."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kernstat.common.arrays import Array
 
 # What a formula's terms are: the predictors of one joint smooth; any lo() terms beside linear and
 # absorbed ones; or a running variable and then linear terms.
@@ -101,6 +105,25 @@ def parse_expression(code: str) -> ast.expr:
         return ast.parse(code, mode="eval").body
     except SyntaxError:
         raise ValueError(f"Cannot read {code!r} in the formula as a name or expression.") from None
+
+
+def read_constraints(given: Any, names: list[str]) -> tuple[Array, Array]:
+    """Return R and q of the hypothesis R params = q, from text, a matrix or a pair."""
+    import patsy
+
+    if not names:
+        raise ValueError("The model has no params to test. For a smooth term, use test_term.")
+    try:
+        found = patsy.DesignInfo(names).linear_constraint(given)
+    except (patsy.PatsyError, ValueError, TypeError, AssertionError) as error:
+        cause = getattr(error, "message", error)
+        raise ValueError(
+            f"Cannot read the hypothesis {given!r}: {cause}. Write it as in '{names[0]} = 0', or "
+            f"give a matrix with a column for each of: {', '.join(names)}."
+        ) from None
+    if not np.isfinite(found.coefs).all() or not np.isfinite(found.constants).all():
+        raise ValueError(f"The hypothesis {given!r} must have finite numbers.")
+    return found.coefs, found.constants.ravel()
 
 
 def quoting_hint(formula: str, names: Iterable[str]) -> str:

@@ -14,17 +14,15 @@ import pandas as pd
 from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk
 from kernstat.common.lazy import cached_property
-from kernstat.data.dataset import Dataset
+from kernstat.data.dataset import Dataset, from_outline, outline
 from kernstat.data.formula.terms import Terms, variables
-from kernstat.data.groups import group_codes
 from kernstat.data.inputs import Inputs
-from kernstat.data.numeric import as_floats
-from kernstat.data.outline import from_outline, outline
 from kernstat.data.partitioned import frame as frames
 from kernstat.data.partitioned.sums import Sums
 from kernstat.data.partitioned.survey import Reading, Survey, checksum, hashed
-from kernstat.data.rows import RowsInUse, no_rows
+from kernstat.data.rows import RowsInUse, group_codes, no_rows
 from kernstat.data.values.columns import Table, cut
+from kernstat.data.variables import as_floats
 from kernstat.exceptions import unsupported
 
 

@@ -16,14 +16,13 @@ import pandas as pd
 from kernstat import sizes
 from kernstat.common.arrays import Array, combinations
 from kernstat.data.checks import ends_in_total, name_totals
-from kernstat.data.formula.context import reads_other_rows
 from kernstat.data.formula.expressions import Value
-from kernstat.data.formula.terms import Computed, Term, Terms, variables
+from kernstat.data.formula.terms import Computed, Term, Terms, reads_other_rows, variables
 from kernstat.data.inputs import Inputs, gather
-from kernstat.data.numeric import Numeric, as_floats
 from kernstat.data.partitioned.sums import Sums
 from kernstat.data.rows import complete_terms, read_options
 from kernstat.data.values.columns import Table, cut, is_number
+from kernstat.data.variables import Numeric, as_floats
 from kernstat.exceptions import unsupported
 
 # The sample's least number of rows of each level, and of each variable's values at either end.
@@ -176,7 +175,7 @@ class Survey:
         ]
         for column in [*numeric, *given.values()]:
             for each in [column] if column.ndim == 1 else column.T:
-                sample.add_outermost(Numeric.learn("", each)[1])
+                sample.add_outermost(Numeric.learn("", each).encode(each))
         chosen, counts, shares = sample.chosen()
         rows = part.take(chosen if used.kept is None else np.flatnonzero(used.kept)[chosen])
         taught = Sums({key: Distribution.of(each) for key, each in given.items()})

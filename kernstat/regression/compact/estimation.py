@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
-from kernstat.data.outline import from_outline
+from kernstat.data.dataset import from_outline
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.bands import (
     Band,

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernstat.common.arrays import Array, Points, commonest
-from kernstat.data.outline import outline
+from kernstat.data.dataset import outline
 from kernstat.inference.bands import working_alpha
 from kernstat.regression.compact.estimation import Footprint
 from kernstat.regression.compact.tables import Table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
-from kernstat.data.constraints import read_constraints
+from kernstat.data.formula.syntax import read_constraints
 from kernstat.inference.effects import Effects
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
-from kernstat.data.numeric import as_floats
 from kernstat.data.values.columns import as_column
+from kernstat.data.variables import as_floats
 from kernstat.inference.contrasts import Target
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Pointwise, t_quantile

@@ -1,10 +1,11 @@
-"""A continuous variable, and the map between the user's numbers or times and floats."""
+"""Numeric and categorical variables, and the maps between the user's values and numbers."""
 
 from __future__ import annotations
 
 import datetime
 import math
 import numbers
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array
+from kernstat.common.validation import unknown
+from kernstat.data.formula.expressions import Value
 from kernstat.data.values import text
 from kernstat.data.values.columns import Column, as_column, is_text, is_time, missing_rows
 
@@ -56,18 +59,15 @@ class Numeric:
     _times: Column = field(default=None, repr=False)
 
     @classmethod
-    def learn(cls, name: str, column: Column) -> tuple[Numeric, Array]:
-        """Return the variable that a column with no missing rows defines, and its floats."""
+    def learn(cls, name: str, column: Column) -> Numeric:
+        """Return the variable that a column with no missing rows defines."""
         if column.dtype.kind == "f":
-            return cls(name), column
+            return cls(name)
         if is_time(column):
             column = _instants(column)
-            variable = cls(name, _choose_origin(column), column[:0].copy())
-        else:
-            low, high = int(column.min()), int(column.max())
-            rounds = max(-low, high) > _EXACT_INTEGERS and high - low < 2**62
-            variable = cls(name, low if rounds else 0)
-        return variable, variable.encode(column)
+            return cls(name, _choose_origin(column), column[:0].copy())
+        low, high = int(column.min()), int(column.max())
+        return cls(name, low if max(-low, high) > _EXACT_INTEGERS and high - low < 2**62 else 0)
 
     @property
     def is_time(self) -> bool:
@@ -231,3 +231,91 @@ def _in_zone(column: Column, zone: object, name: str) -> Column:
             "time zone or an offset."
         )
     return local
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A categorical predictor.
+
+    Attributes
+    ----------
+    name : str
+        Its name, such as "g" or "C(g)".
+    levels : tuple
+        The levels that occur in the data; a level's code is its position here.
+    ordered : bool
+        Whether the order of the levels has meaning.
+    """
+
+    name: str
+    levels: tuple[Any, ...]
+    ordered: bool = False
+
+    @classmethod
+    def learn(cls, name: str, value: Value) -> Factor:
+        """Return the factor that a term with no missing rows defines."""
+        column = value.column
+        try:
+            levels = pd.factorize(pd.unique(column), sort=True)[1].tolist()
+        except TypeError:  # Labels with no order, such as an Enum's, go by their text.
+            levels = sorted(pd.unique(column), key=str)
+        if is_text(column) and not value.marked:
+            text.check_factor(column, levels, name)
+        text.check_spelling(levels, name)
+        if value.levels is not None:
+            declared = cls(name, tuple(dict.fromkeys(value.levels)))
+            levels = [declared.levels[i] for i in sorted(declared._positions(levels))]
+        return cls(name, tuple(levels), bool(getattr(column, "ordered", False)))
+
+    def with_reference(self, contrast: Any) -> Factor:
+        """Return the factor with the reference of a Treatment contrast first."""
+        import patsy
+
+        if contrast is not patsy.Treatment and not isinstance(contrast, patsy.Treatment):
+            raise ValueError(
+                f"The contrast in {self.name} has no meaning in a smooth, which compares each "
+                "level with a reference. Remove it, or use Treatment(reference)."
+            )
+        levels = list(self.levels)
+        first = levels.pop(self.reference(contrast))
+        return self if self.ordered else Factor(self.name, (first, *levels))
+
+    def reference(self, contrast: Any) -> int:
+        """Return the code of a contrast's reference, which is a level or else a position."""
+        reference = getattr(contrast, "reference", None)
+        if reference is None:
+            return 0
+        count = len(self.levels)
+        if reference not in self.levels and reference in range(-count, count):
+            return reference % count
+        return self._positions([reference])[0]
+
+    def encode(self, values: Any) -> Array:
+        """Return the codes of the user's values, -1 where they are missing."""
+        codes, uniques = pd.factorize(as_column(values, self.name))
+        return np.array([*self._positions(uniques.tolist()), -1], dtype=np.intp)[codes]
+
+    def decode(self, codes: Any) -> Any:
+        """Return codes as a Categorical of the levels, or one code as its level."""
+        if np.ndim(codes) == 0:
+            return self.levels[codes]
+        categories = pd.Index(self.levels, tupleize_cols=False)
+        return pd.Categorical.from_codes(codes, categories, ordered=self.ordered)
+
+    def _positions(self, levels: Any) -> list[int]:
+        code = {level: i for i, level in enumerate(self.levels)}
+        for level in levels:
+            if level in code:
+                continue
+            if str(level) in map(str, self.levels):
+                raise ValueError(
+                    f"The levels of {self.name} are of type {type(self.levels[0]).__name__}, "
+                    f"but {level!r} is of type {type(level).__name__}. Convert it."
+                )
+            raise ValueError(unknown(f"{self.name} level", level, self.levels))
+        return [code[level] for level in levels]
+
+
+def contrast_names(name: str, levels: Iterable[Any]) -> list[str]:
+    """Return patsy's names for the contrasts of some levels with the reference."""
+    return [f"{name}[T.{level}]" for level in levels]
