@@ -181,3 +181,14 @@ def test_it_does_not_extrapolate(old):
 def test_a_model_needs_its_rows(tmp_path):
     with pytest.raises(ValueError, match="without its rows"):
         ks.locpoly("y ~ x", make_data(60, seed=0)).save(tmp_path / "model", remove_data=True)
+
+
+def test_a_stored_sum_of_terms_opens_and_is_saved_again(tmp_path):
+    data = make_data(120, seed=0)
+    old = ks.load(Path(__file__).parents[1] / "saved" / "compact_additive2.kernstat")
+    old, exact = saved(old, tmp_path), CASES["additive"](data).get_prediction(data)
+    assert (abs(old.predict(data) - exact.predicted_mean) < 0.5 * exact.se_mean).all()
+    for term in old.terms.index:
+        band = old.conf_band(term=term)
+        assert_allclose(old.predict(band, term=term), band["mean"], atol=2e-3)
+    assert len(old.plot().axes) == 2

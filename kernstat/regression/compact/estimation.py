@@ -140,7 +140,7 @@ class CompactEstimation:
 
     def _joint(self, target: Target) -> Joint:
         if (joint := self._table(target.deriv, target.apart).joint) is None:
-            raise RemovedDataError.of("A band or a comparison over so many knots")
+            raise RemovedDataError.of("Over so many knots, anything but a pointwise interval")
         return joint
 
     def contrast(self, target: Target, transform: Transform | None = None) -> Pointwise:

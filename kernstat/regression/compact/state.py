@@ -37,9 +37,10 @@ def estimation_state(estimation: Estimation) -> dict[str, Any]:
         lambdas = np.add(estimation.window.lambdas, estimation.inference.centre().window.lambdas)
         pooled = np.flatnonzero(lambdas).tolist()
         wanted += [(VALUE, apart) for apart in [*zip(pooled), tuple(pooled)] if apart]
-    tables, typical = {}, typical_row(estimation)
+    tables: dict[tuple, Table] = {}
+    typical = typical_row(estimation)
     for deriv, apart in dict.fromkeys([(VALUE, ()), *wanted]):
-        table, error = Tabulator(estimation, deriv, apart).table()
+        table, error = Tabulator(estimation, deriv, apart).table(tables.get(VALUE))
         if error <= TOLERANCE:
             tables[*deriv, *apart] = table
         elif not tables:

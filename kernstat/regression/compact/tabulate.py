@@ -17,7 +17,7 @@ from kernstat.data.setting import with_absorbed
 from kernstat.inference.bands import Correlations
 from kernstat.inference.contrasts import Target
 from kernstat.inference.covariance import rescaled
-from kernstat.inference.pointwise import Pointwise
+from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.inference.sandwich import Sandwich
 from kernstat.regression.compact.tables import Basis, Grid, Joint, Table
 from kernstat.regression.estimation import Estimation
@@ -39,10 +39,18 @@ class Tabulator:
     deriv: Deriv = VALUE
     apart: tuple[int, ...] = ()
 
-    def table(self) -> tuple[Table, float]:
-        """Return the table, and its error at all but a twentieth of the points."""
+    def table(self, whole: Table | None = None) -> tuple[Table, float]:
+        """Return the table, and its error at all but a twentieth of the points.
+
+        The one term of a fit on the rows takes the knots that served for the `whole`.
+        """
         if self.estimation.on_knots:
             return self._on_knots(), 0.0
+        if whole and not self.apart:
+            basis, knots = self._basis(whole.basis.grids), whole.basis.grids[0].knots(self._base)
+            joint = whole.joint and self._joint(self._basis(whole.joint.basis.grids))
+            values = self._values(basis, knots, found := self._pointwise(knots))
+            return self._detailed(Table(basis, values, {}, joint), [(knots, found)]), 0.0
         coarse, best = None, np.inf
         for grid in self._grids():
             knots = grid.knots(self._base)
@@ -52,7 +60,9 @@ class Tabulator:
             worst, usual = np.quantile(errors, [0.99, 0.95], method="lower")
             if best > RESOLVED and len(knots) <= sizes.STORED_JOINT:
                 coarse, best = basis, usual
-            if worst < AIM:
+            # Along a curve, more knots cost little, and so follow the intervals' width too.
+            cheap = len(grid.numeric) == 1 and len(knots) < sizes.GRID_POINTS * 2
+            if worst < AIM and not (cheap and self._width_error(basis, knots, found) > AIM / 2):
                 break
         joint = self._joint(coarse) if coarse and best <= RESOLVED else None
         if joint is None and len(basis.steps):
@@ -231,6 +241,17 @@ class Tabulator:
         errors = np.abs(values - exact) / np.fmax(np.sqrt(variance), least)
         return np.where(np.isnan(exact), 0, np.nan_to_num(errors, nan=np.inf)).max(axis=0)
 
+    def _width_error(self, basis: Basis, knots: Points, found: Pointwise) -> float:
+        """Return the relative error of an interval's width, at nearly all the probes."""
+        probes = replace(self._probes, linear=np.tile(basis.origin, (len(self._probes), 1)))
+        exact = self._pointwise(probes) if len(basis.steps) else self._exact
+        own, wanted = (
+            np.log(t_quantile(each.df, 0.05) * each.variance**0.5 + 1e-300)
+            for each in (found.centre, exact.centre)
+        )
+        errors = basis.matrix(probes)[:, 1 : 1 + len(knots)] @ own - wanted
+        return float(np.quantile(np.nan_to_num(np.abs(errors)), 0.99))
+
     def _values(self, basis: Basis, knots: Points, found: Pointwise) -> Array:
         values = [np.zeros((2, 1)), np.array(found)[:, 0]]
         for at in basis.moves(base := _finite(knots, found)):
@@ -246,7 +267,7 @@ class Tabulator:
         pools = estimation.errors.cov_type != "cluster" or isinstance(covariance, Sandwich)
         exact = pairs <= sizes.STORED_PAIRS * (1 if pools else 4)
         covs = (self._covariance(each, knots, basis.steps, exact) for each in self._smoothers)
-        roots = [np.pad(_root(cov, 1e-5), [(1, 0), (0, 0)]).astype("f4") for cov in covs]
+        roots = [np.pad(_root(cov, 1e-4), [(1, 0), (0, 0)]).astype("f4") for cov in covs]
         return Joint(basis, roots, np.zeros(len(roots[0])), exact or pools)
 
     def _covariance(self, smoother: Any, knots: Points, steps: Array, exact: bool) -> Array:
@@ -323,4 +344,4 @@ def _reduced(root: Array) -> Array:
     """Return a root without the directions in which no coefficient varies."""
     unit = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
     values, vectors = np.linalg.eigh(unit.T @ unit)
-    return (root @ vectors[:, values > 1e-5]).astype("f4")
+    return (root @ vectors[:, values > 1e-3]).astype("f4")
