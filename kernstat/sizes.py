@@ -32,7 +32,7 @@ EXACT_ROWS = 10_000
 LARGE_ROWS = 20_000
 # Past this, one more exact pass to score a search's choice would double its time.
 RESCORED_ROWS = 50_000
-# Past this, moving rows is worth two threads, and small corrections are not worth a pass.
+# Past this, work on the rows is worth threads, and small corrections are not worth a pass.
 HUGE_ROWS = 100_000
 
 # Cells, each of which should be small beside the narrowest window that it serves
@@ -138,8 +138,6 @@ WIDE_COLUMNS = 8
 TREE_ROWS = 512
 # A predictor with fewer values than this is discrete.
 DISCRETE_VALUES = 100
-# Below these sizes windows are quickly found again, and above them they take too much memory.
-KEPT_WINDOWS = range(HUGE_ROWS, 2_000_000)
 
 # A fit without its rows: the most knots of its values, and of their covariance; and the knots
 # times rows up to which that comes from the rows themselves, and not from cells.

@@ -11,7 +11,7 @@ from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.rounding import grid_step
-from kernstat.smoothers.order import sort_values, sorted_copy
+from kernstat.smoothers.order import sort_values
 
 
 class Tally(NamedTuple):
@@ -40,7 +40,7 @@ class Tally(NamedTuple):
     def of(cls, x: Array, weights: Array | None) -> Tally:
         """Count some rows."""
         if weights is None:
-            return cls(sorted_copy(x)).merged()
+            return cls(np.sort(x)).merged()
         order, ranked = sort_values(np.ascontiguousarray(x))
         mass = order.sort(weights) / weights[0]
         return cls(ranked, mass, mass * mass).merged()

@@ -85,7 +85,7 @@ def _raised(smoother: Smoother, window: Window, degree: int, apart: Sequence[int
     )
     # A smooth window has its own floor, which knows nothing of levels.
     widened = bool(lambdas) or not window.automatic
-    return smoother.refined(degree=degree, widened=widened, window=replace(window, lambdas=lambdas))
+    return smoother.but(degree=degree, widened=widened, window=replace(window, lambdas=lambdas))
 
 
 STRETCHES = 1.4 ** np.arange(6)

@@ -245,7 +245,8 @@ class Averages:
 
     def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
         """Return the mean of each first derivative."""
-        return [*map(Functional, smoother.slopes_over_rows(shares))]
+        slopes = (Deriv(1, axis) for axis in range(smoother.points.x.shape[1]))
+        return [Functional(smoother.over_rows(shares[None], each)[0]) for each in slopes]
 
     def of_smooth(self) -> tuple[list[Functional], int]:
         """Return the slopes and then the contrasts, and how many rows some leave out."""

@@ -241,7 +241,7 @@ def _cluster_leverage(smoother: Smoother, codes: Array) -> Array:
     # Numbering clusters by their first row keeps their names from mattering.
     rank = np.argsort(np.argsort(np.unique(codes, return_index=True)[1]))
     signs = signs[:, rank[codes]]
-    own = (smoother.roughly(list(signs)) * signs).mean(axis=0)
+    own = (smoother.roughly(list(signs)).values * signs).mean(axis=0)
     return (np.bincount(codes, own) / np.bincount(codes))[codes]
 
 

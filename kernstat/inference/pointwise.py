@@ -109,7 +109,7 @@ class Inference:
         if not (smoother.on_line and smoother.window.automatic):
             return smoother
         window = stretched(smooth_part(self.fit.working), self._variances)
-        return smoother.refined(window=window)
+        return smoother.but(window=window)
 
     @property
     def _variances(self) -> Array:
@@ -139,7 +139,7 @@ class Inference:
             return spread
         some, variance = np.flatnonzero(sparsity), spread.variance.copy()
         points = (smoother.points if at is None else at)[some]
-        finer = smoother.refined(degree=smoother.degree + 2)
+        finer = smoother.but(degree=smoother.degree + 2)
         rough = self.covariance.spread(finer, points, y, deriv)
         noise = (
             np.maximum(rough.variance - variance[some], 0.2 * variance[some]) * smoother.degree / 2

@@ -231,7 +231,7 @@ class Sharing(NamedTuple):
 
 def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[Array, Array]:
     """Return the squared residuals of a very narrow fit, and their variance under each `v`."""
-    single = smoother.at_places()
+    single = smoother.moved(smoother.points[smoother.places.firsts], None)
     points = single.points
     degree, cells = (3 if points.x.shape[1] == 1 else 2), points.groups().max() + 1
     terms = smoother.terms(degree)

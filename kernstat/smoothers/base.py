@@ -42,8 +42,6 @@ class Deriv(NamedTuple):
 
 
 VALUE = Deriv()
-# In a transposed product of a surface, the slope along axis k for row k of u.
-GRADIENT = Deriv(1, -1)
 
 
 class Estimates(NamedTuple):
@@ -236,10 +234,6 @@ class Smoother(ABC):
         """Return cells that put about `size` in every window, even the sparse ones, if it can."""
         return None
 
-    def at_places(self) -> Smoother:
-        """Return the smoother on one row at each place, without weights."""
-        return self.moved(self.points[self.places.firsts], None)
-
     def subset(self, rows: Array) -> Self:
         """Return the same smoother on some of the rows, given in increasing order."""
         return self.moved(self.points[rows], None if self.weights is None else self.weights[rows])
@@ -262,18 +256,9 @@ class Smoother(ABC):
         """Return the smoother with a change to each smooth term."""
         return change(self)
 
-    def refined(self, **changes: Any) -> Self:
-        """Return a copy with a finer local fit, to correct this one's bias."""
-        return self.but(**changes)
-
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         return self.transpose(None if level is None else self.points.at_level(level), u, deriv)
-
-    def slopes_over_rows(self, u: Array) -> Array:
-        """Return Σ_j u_j l of the slope at the rows, with a row for each predictor."""
-        axes = range(self.points.x.shape[1])
-        return np.vstack([self.over_rows(u[None], Deriv(1, axis)) for axis in axes])
 
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a local polynomial."""
@@ -292,16 +277,13 @@ class Smoother(ABC):
         """Return the fit of the linear terms at each row."""
         return self.points.linear @ self.coefficients(y) if self.linear_terms else 0.0
 
-    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
-        """Return the fit at the rows, with its leverage and its variance when σ² is 1.
-
-        If `rough`, it need only be good to a hundredth of the residuals.
-        """
+    def at_rows(self, y: Array) -> Estimates:
+        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         return self.evaluate(None, [y], [self.unit_variance])
 
-    def roughly(self, y: Sequence[Array]) -> Array:
-        """Return the fit of each `y` at the rows, well enough for sums over many of them."""
-        return self.evaluate(None, y).values
+    def roughly(self, y: Sequence[Array], v: Sequence[Array] = ()) -> Estimates:
+        """Return what `evaluate` does at the rows, well enough for sums over many of them."""
+        return self.evaluate(None, y, v)
 
     def local(self) -> Smoother:
         """Return the smoother of the local part alone, without any linear terms."""
@@ -379,8 +361,45 @@ class Smoother(ABC):
         return stacked[np.argsort(np.concatenate([block.points for block in blocks]))]
 
 
+class DerivedSmoother(Smoother):
+    """A smoother that adjusts a `local` one, whose windows it has, and whose l is dense."""
+
+    @abstractmethod
+    def matrix(self, at: Points, deriv: Deriv = VALUE) -> Array:
+        """Return l at each point as a dense matrix."""
+
+    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
+        """Yield l at every point, in blocks of bounded size."""
+        step = 1 + (1 << 20) // self.nobs
+        for where in np.split(np.arange(len(at)), range(step, len(at), step)):
+            yield Rows(where, np.arange(self.nobs)[None], self.matrix(at[where], deriv))
+
+    @property
+    def places(self) -> Partition:
+        """The sets of rows that share the predictors and levels of the smooth term."""
+        return self.local().places
+
+    @property
+    def max_degree(self) -> int:
+        """The highest degree that the data as a whole identify."""
+        return self.local().max_degree
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether results at the rows of the data are interpolated."""
+        return self.local().interpolated
+
+    def bandwidths(self, at: Points) -> Array:
+        """Return the bandwidths of the smooth term."""
+        return self.local().bandwidths(at)
+
+    def unbridged(self, at: Points) -> Array:
+        """Return which points lie in a gap that their window does not bridge."""
+        return self.local().unbridged(at)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CentredSmoother(Smoother):
+class CentredSmoother(DerivedSmoother):
     """The one smooth term of another smoother, with mean 0 over the rows.
 
     Its l is the whole fit's at the mean of any linear terms, less the mean of the rows of L.
@@ -431,12 +450,9 @@ class CentredSmoother(Smoother):
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         return self.whole.transpose(self._at(at), u) - np.outer(u.sum(axis=1), self._level)
 
-    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
-        """Yield l at every point, in blocks of bounded size."""
-        step = 1 + (1 << 20) // self.nobs
-        for where in np.split(np.arange(len(at)), range(step, len(at), step)):
-            l = self.whole.matrix(self._at(at[where])) - self._level
-            yield Rows(where, np.arange(self.nobs)[None], l)
+    def matrix(self, at: Points, deriv: Deriv = VALUE) -> Array:
+        """Return l at each point as a dense matrix."""
+        return self.whole.matrix(self._at(at)) - self._level
 
     def but(self, **changes: Any) -> Self:
         """Return the term of a copy with some attributes changed."""
@@ -450,26 +466,3 @@ class CentredSmoother(Smoother):
     def local(self) -> Smoother:
         """Return the smoother of the local part alone."""
         return self.whole.local()
-
-    @property
-    def places(self) -> Partition:
-        """The sets of rows that share their predictors and levels."""
-        return self.whole.places
-
-    @property
-    def max_degree(self) -> int:
-        """The highest degree that the data as a whole identify."""
-        return self.whole.max_degree
-
-    @property
-    def interpolated(self) -> bool:
-        """Whether results at the rows of the data are interpolated."""
-        return self.whole.interpolated
-
-    def bandwidths(self, at: Points) -> Array:
-        """Return the bandwidths of the smooth."""
-        return self.whole.bandwidths(at)
-
-    def unbridged(self, at: Points) -> Array:
-        """Return which points lie in a gap that their window does not bridge."""
-        return self.whole.unbridged(at)

@@ -13,10 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
+from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
-
-# Rows are summed in pieces that fit the cache.
-CHUNK = 1 << 15
 
 
 class Moments(NamedTuple):
@@ -29,22 +27,19 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[Array], weights: Array | None, cells: Partition) -> Moments:
         """Measure some columns of the rows."""
-        ends = np.r_[0 : cells.nobs : CHUNK, cells.nobs]
-        starts, parts = np.union1d(cells.starts, ends[:-1]), []
-        for low, high in pairwise(ends):
-            rows = slice(low, high) if cells.order is None else cells.order[low:high]
-            runs = Partition(starts[slice(*starts.searchsorted([low, high]))] - low, high - low)
-            own = None if weights is None else weights[rows]
-            parts.append(_measure([column[rows] for column in columns], own, runs))
-        pieces = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        if len(starts) == len(cells):
-            return pieces
-        return pieces.merged(Partition(starts.searchsorted(cells.starts), len(starts)))
+        *columns, weights = map(Order(cells.order).sort, [*columns, weights])
+        cells = Partition(cells.starts, cells.nobs)
 
-    def merged(self, unions: Partition) -> Moments:
-        """Return the moments of unions of the cells, which need not come from the same rows."""
-        between = _measure(list(self.mean.T), self.mass, unions)
-        return between._replace(scatter=between.scatter + unions.total(self.scatter))
+        def weighted(values: Array) -> Array:
+            return values if weights is None else values * weights
+
+        mass = cells.mass(weights)
+        means = [cells.total(weighted(column)) / (mass + 1e-300) for column in columns]
+        offsets = [column - cells.repeat(mean) for column, mean in zip(columns, means, strict=True)]
+        scatter = np.empty((len(mass), len(columns), len(columns)))
+        for j, k in combinations_with_replacement(range(len(columns)), 2):
+            scatter[:, j, k] = scatter[:, k, j] = cells.total(weighted(offsets[j] * offsets[k]))
+        return cls(mass, np.transpose(means), scatter)
 
     def principal_axes(self, count: int) -> tuple[Array, Array, Array]:
         """Return (variances, axes, units) of the first `count` columns, each over its unit."""
@@ -74,28 +69,78 @@ class Moments(NamedTuple):
         return left, np.count_nonzero(variances, axis=1)
 
 
-def _measure(columns: list[Array], weights: Array | None, cells: Partition) -> Moments:
-    def weighted(values: Array) -> Array:
-        return values if weights is None else values * weights
+class Cubature(NamedTuple):
+    """A cubature rule of degree 2 for each run of rows.
 
-    mass = cells.mass(weights)
-    means = [cells.total(weighted(column)) / (mass + 1e-300) for column in columns]
-    offsets = [column - cells.repeat(mean) for column, mean in zip(columns, means, strict=True)]
-    scatter = np.empty((len(mass), len(columns), len(columns)))
-    for j, k in combinations_with_replacement(range(len(columns)), 2):
-        scatter[:, j, k] = scatter[:, k, j] = cells.total(weighted(offsets[j] * offsets[k]))
-    return Moments(mass, np.transpose(means), scatter)
+    A run's nodes are the corners of a simplex. They have its mean and covariance, and their
+    responses lie on its plane. So a kernel that is smooth across the run gives them nearly the same
+    Z'WZ and Z'Wy as it gives the rows.
 
-
-def quadrature(cells: Partition, rows: Points, weights: Array | None) -> tuple[Points, Array]:
-    """Return two nodes for each of the d predictors in a cell, and their weights.
-
-    They lie at its centre ± √d times a principal axis, and have its moments. So a kernel that is
-    smooth across a cell gives them nearly the same Z'WZ as it gives the rows.
+    Attributes
+    ----------
+    runs, groups : Partition
+        The rows of each run, and its nodes.
+    mass, shares : ndarray
+        The weight of each run, and each row's share of it.
+    basis, corners : list of ndarray
+        1 and the standardised offsets from the run's centre, at the rows and at the nodes.
     """
-    moments, d = Moments.of(list(rows.x.T), weights, cells), rows.x.shape[1]
-    variances, axes, unit = moments.principal_axes(d)
-    arms = axes.transpose(2, 0, 1) * np.sqrt(d * variances).T[:, :, None] * unit
-    x = (moments.mean + np.array([arms, -arms])).reshape(-1, d)
-    codes = np.tile(rows.codes[cells.firsts], (2 * d, 1))
-    return Points(x, codes, np.empty((len(x), 0))), np.tile(moments.mass / (2 * d), 2 * d)
+
+    runs: Partition
+    groups: Partition
+    mass: Array
+    shares: Array
+    basis: list[Array]
+    corners: list[Array]
+
+    @classmethod
+    def of(cls, x: Array, weights: Array | None, runs: Partition) -> Cubature:
+        """Condense runs of the columns of `x`."""
+        mass = runs.mass(weights)
+        shares = (1.0 if weights is None else weights) / runs.repeat(mass + 1e-300)
+        basis, ranks = [np.ones(runs.nobs)], [np.zeros(len(runs), np.intp)]
+        # The simplices face both ways, so that their third moments cancel.
+        sign = 1 - 2 * (np.arange(len(runs)) % 2)
+        for column in x:
+            # Counted from the first row, tied values spread by exactly 0.
+            offset = column - runs.repeat(column[runs.starts])
+            whole = runs.total(shares * offset**2)
+            for each in basis:
+                offset -= each * runs.repeat(runs.total(shares * each * offset))
+            left = runs.total(shares * offset**2)
+            spreads = (left > 1e-10 * whole + 1e-290) & (ranks[-1] + 1 < runs.counts)
+            basis.append(offset * runs.repeat(sign * spreads / np.sqrt(left + 1e-300)))
+            ranks.append(ranks[-1] + spreads)
+        counts = ranks[-1] + 1
+        groups = Partition(np.cumsum(counts) - counts, counts.sum())
+        k, corners = np.arange(groups.nobs) - groups.repeat(groups.starts), [np.ones(groups.nobs)]
+        for before, m in pairwise(ranks):
+            # Helmert's contrasts are the corners of a simplex with mean 0 and unit covariance.
+            scale, own = (
+                (m - before) * np.sqrt(counts / np.maximum(m * (m + 1), 1)),
+                groups.repeat(m),
+            )
+            corners.append(((k < own) - own * (k == own)) * groups.repeat(scale))
+        return cls(runs, groups, mass, shares, basis, corners)
+
+    def nodes(self, x: Array, codes: Array) -> tuple[Points, Array]:
+        """Return the nodes and their weights, given the same `x` and the levels of each run."""
+        x, counts = np.transpose([*map(self.response, x)]), self.groups.counts
+        return Points(x, codes.repeat(counts, 0), x[:, :0]), np.repeat(self.mass / counts, counts)
+
+    def response(self, y: Array) -> Array:
+        """Return the nodes' values of a column, which lie on each run's plane through it."""
+        first = y[self.runs.starts]
+        parts, out = (y - self.runs.repeat(first)) * self.shares, self.groups.repeat(first)
+        for each, corner in zip(self.basis, self.corners, strict=True):
+            out += corner * self.groups.repeat(self.runs.total(each * parts))
+        return out
+
+    def variance(self, v: Array) -> Array:
+        """Return the variances that the nodes would have if they were independent."""
+        return self.groups.repeat(self.runs.total(v * self.shares**2) * self.groups.counts)
+
+    def transposed(self, u: Array) -> Array:
+        """Apply the transpose of `response`."""
+        pairs = zip(self.basis, self.corners, strict=True)
+        return self.shares * sum(a * self.runs.repeat(self.groups.total(b * u)) for a, b in pairs)

@@ -348,7 +348,7 @@ class ResidualFit(LinearFit):
 
     @cached_property
     def _full(self) -> Estimates:
-        return self.smoother.at_rows(self.y, rough=True)
+        return self.smoother.roughly([self.y], [self.base.unit_variance])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import get_num_threads, halves, thread_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +46,11 @@ class Order:
 
     def sort(self, values: Any) -> Any:
         """Put rows, along the first axis, in the smoother's order. None stays None."""
-        rows = self.rows
-        if rows is None or values is None:
-            return values
-        out = np.empty((len(rows), *values.shape[1:]), values.dtype)
-        _by_halves(len(rows), lambda part: values.take(rows[part], 0, out[part], "clip"))
-        return out
+        return (
+            values
+            if self.rows is None or values is None
+            else values.take(self.rows, 0, mode="clip")
+        )
 
     def restore(self, values: Array) -> Array:
         """Return a copy in the caller's order, along the first axis."""
@@ -62,22 +60,8 @@ class Order:
         out = np.empty(
             (len(rows if self.repeats is None else self.repeats), *values.shape[1:]), values.dtype
         )
-        _by_halves(len(rows), lambda part: out.__setitem__(rows[part], values[part]))
+        out[rows] = values
         return out
-
-
-def _by_halves(count: int, work: Callable[[slice], Any]) -> None:
-    """Move large data in two threads, since each mostly waits for memory."""
-    list(thread_map(work, halves(count // 2 if count > 2 * sizes.HUGE_ROWS else 0)))
-
-
-def sorted_copy(x: Array) -> Array:
-    """Return the values in order. Large data are split at their median, for two threads."""
-    if len(x) <= 2 * sizes.HUGE_ROWS or get_num_threads() < 2:
-        return np.sort(x)
-    ranked = np.partition(x, len(x) // 2)
-    _by_halves(len(x), lambda part: ranked[part].sort())
-    return ranked
 
 
 def sort_values(x: Array) -> tuple[Order, Array]:

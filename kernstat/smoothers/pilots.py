@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
-from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.partition import Partition
@@ -65,14 +62,7 @@ def variance_cells(smoother: Smoother, counts: Array | None = None) -> Partition
         if counts is None:
             return Partition.runs(local.points.x[:, 0], count)
         return local.places.joined(counts, count)
-    if local.on_line or local.window.automatic or is_nested(local.nobs):
-        return local.partition(2 * count if local.on_line else count)
-    few = local.nobs < 2 * count
-    return (
-        Partition(np.arange(local.nobs), local.nobs)
-        if few
-        else Partition.boxes(local.points, count)
-    )
+    return local.partition(2 * count if local.on_line else count)
 
 
 def neighbourhood(smoother: Smoother, cells: Partition, counts: Array | None = None) -> Smoother:

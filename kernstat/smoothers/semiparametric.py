@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points, wide_svd
 from kernstat.common.columns import Columns
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, DerivedSmoother, Estimates, Smoother
 from kernstat.smoothers.partition import Partition
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PartialSmoother(Smoother):
+class PartialSmoother(DerivedSmoother):
     """The smoother of y = m(x) + z'β.
 
     With S the local smoother and Z̃ = (I - S)Z, β = By for B = (Z̃'WZ̃)⁻¹Z̃'W(I - S), and the
@@ -27,12 +27,9 @@ class PartialSmoother(Smoother):
     ----------
     template : Smoother
         A smoother on the predictors of the smooth term, whose options this one overrides.
-    kept_rows : ndarray, optional
-        The B of a coarser fit, which serves this one too.
     """
 
     template: Smoother
-    kept_rows: Array | None = None
 
     @classmethod
     def around(cls, template: Smoother, linear: Columns) -> PartialSmoother:
@@ -61,32 +58,11 @@ class PartialSmoother(Smoother):
     @cached_property
     def coefficient_rows(self) -> Array:
         """B, with a row for each linear coefficient."""
-        if self.kept_rows is not None:
-            return self.kept_rows
         return self._solver - self.local().transpose(None, self._solver)
 
     def coefficients(self, y: Array) -> Array:
         """Return β, for which B itself is not needed."""
         return self._solver @ (y - self.local().apply(None, y))
-
-    def refined(self, **changes: Any) -> Self:
-        """Return a copy with a finer local fit, which on large data keeps this one's β."""
-        kept = self.coefficient_rows if self.nobs > sizes.LARGE_ROWS else None
-        return replace(self, kept_rows=kept, **changes)
-
-    def but(self, **changes: Any) -> Self:
-        """Return a copy with some attributes changed, which has a β of its own."""
-        return replace(self, kept_rows=None, **changes)
-
-    @property
-    def places(self) -> Partition:
-        """The sets of rows that share the predictors and levels of the smooth term."""
-        return self.template.places
-
-    @property
-    def max_degree(self) -> int:
-        """The highest degree that the data as a whole identify."""
-        return self.template.max_degree
 
     def terms(self, degree: int) -> int:
         """Return the number of coefficients of a global fit."""
@@ -119,26 +95,14 @@ class PartialSmoother(Smoother):
         own = 0.0 if deriv.order else u @ (self.points if at is None else at).linear
         return back + (own - back @ self.points.linear) @ self.coefficient_rows
 
-    def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
-        """Yield l at every point, in blocks of bounded size."""
-        local, step = self.local(), 1 + (1 << 20) // self.nobs
-        for start in range(0, len(at), step):
-            where = np.arange(start, min(start + step, len(at)))
-            l = local.matrix(at[where], deriv)
-            l += (self._linear(at[where], deriv).T - l @ self.points.linear) @ self.coefficient_rows
-            yield Rows(where, np.arange(self.nobs)[None], l)
-
-    def bandwidths(self, at: Points) -> Array:
-        """Return the bandwidths of the smooth term."""
-        return self.local().bandwidths(at)
+    def matrix(self, at: Points, deriv: Deriv = VALUE) -> Array:
+        """Return l at each point as a dense matrix."""
+        l = self.local().matrix(at, deriv)
+        return l + (self._linear(at, deriv).T - l @ self.points.linear) @ self.coefficient_rows
 
     def kernel_weights(self, at: Points) -> Array:
         """Return the kernel weights of the smooth term."""
         return self.local().kernel_weights(at)
-
-    def unbridged(self, at: Points) -> Array:
-        """Return which points lie in a gap that their window does not bridge."""
-        return self.local().unbridged(at)
 
     def count_grown(self) -> int:
         """Return how many rows' windows had to grow to identify the fit."""
@@ -160,18 +124,9 @@ class PartialSmoother(Smoother):
         template = self.template.reduced(points, weights)
         return self.but(template=template, points=points, weights=weights)
 
-    def resolving(self, size: int) -> Partition | None:
-        """Return the cells of the smooth term."""
-        return self.local().resolving(size)
-
     def coarse(self, size: int) -> tuple[Smoother, Partition | None]:
         """Return that of the smooth term: on large data the linear terms hardly correlate."""
         return self.local().coarse(size) if self.nobs > sizes.MEDIUM_ROWS else (self, None)
-
-    @property
-    def interpolated(self) -> bool:
-        """Whether results at the rows of the data are interpolated."""
-        return self.template.interpolated
 
     def _linear(self, at: Points | None, deriv: Deriv) -> Array:
         linear = (self._z if at is None else np.asarray(at.linear)).T

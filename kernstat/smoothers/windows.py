@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,29 +18,33 @@ from kernstat.smoothers.spacing import Bridges, Size, Spacing
 _MARKS = {True: "0000007", False: "0000003"}
 
 
-class Ruler(Protocol):
-    """What a window may ask of the engine that holds the rows."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ruler(ABC):
+    """A smoother's local problem, and what a window may ask of the engine that holds the rows."""
+
+    weights: Array | None
+    kernel: Kernel
+    degree: int
+    window: Window
+    spacing: Spacing
+    widened: bool
 
     @property
-    def kernel(self) -> Kernel:
-        """The kernel."""
+    def ridge(self) -> float:
+        """The penalty on the squared top coefficients, per unit of a window's weight."""
+        return self.window.ridge(self.kernel, self.degree)
 
     @property
-    def degree(self) -> int:
-        """The degree of the local polynomial."""
-
-    @property
-    def spacing(self) -> Spacing:
-        """How the rows are spread."""
-
-    @property
+    @abstractmethod
     def nobs(self) -> int:
         """The number of rows."""
 
     @property
     def length(self) -> float:
         """The length of a radius of 1 along the first predictor that enters the distance."""
+        return 1.0
 
+    @abstractmethod
     def nearest(self, x: Array, rank: int) -> Array:
         """Return the distance from each point to its `rank`-th nearest row."""
 

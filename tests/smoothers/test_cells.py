@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kernstat.common.arrays import Points
-from kernstat.smoothers.cells import Moments, quadrature
+from kernstat.smoothers.cells import Moments
 from kernstat.smoothers.partition import Partition
 
 
@@ -28,19 +27,6 @@ def test_moments_are_the_weighted_means_and_sums_of_products(n):
         assert_allclose(moments.scatter[j], cov * w[own].sum(), rtol=1e-7)
 
 
-def test_moments_add_across_any_split_of_the_rows():
-    x, y, w, rng = rows(2000, 1)
-    label, part = np.floor(np.minimum(x[:, 0], 4)), rng.integers(3, size=2000)
-
-    def of(own):
-        return Moments.of([x[own, 0], y[own]], w[own], Partition.ties([label[own]]))
-
-    pieces = Moments(*map(np.concatenate, zip(*(of(part == j) for j in range(3)), strict=True)))
-    merged = pieces.merged(Partition.ties([np.tile(np.arange(5.0), 3)]))
-    for found, whole in zip(merged, of(slice(None)), strict=True):
-        assert_allclose(found, whole, rtol=1e-11)
-
-
 def test_squares_about_planes_are_those_of_least_squares_even_with_ties():
     x, y, w, _ = rows(400, 2)
     x[200:300, 0], x[300:] = 0.1, 1.7e9 + 0.1
@@ -50,16 +36,3 @@ def test_squares_about_planes_are_those_of_least_squares_even_with_ties():
         design = np.column_stack([np.ones(len(own)), x[own, 2 - count :]]) * w[own, None] ** 0.5
         (ssr,) = np.linalg.lstsq(design, y[own] * w[own] ** 0.5, rcond=None)[1]
         assert_allclose(np.ravel(moments.about_planes()), [ssr, count], rtol=1e-9)
-
-
-@pytest.mark.parametrize("d", [1, 2, 3])
-def test_quadrature_keeps_the_moments_of_a_plane(d):
-    x, _, w, _ = rows(3000, d)
-    points = Points.numeric(x)
-    nodes, weights = quadrature(Partition.grid(points, np.full(d, 0.7)), points, w)
-
-    def sums(x, w):
-        design = np.column_stack([np.ones(len(x)), x])
-        return (design.T * w) @ design
-
-    assert_allclose(sums(nodes.x, weights), sums(x, w), 1e-6)

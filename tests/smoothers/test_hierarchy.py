@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kernstat.common.arrays import Points
+from kernstat.smoothers.cells import Cubature
 from kernstat.smoothers.hierarchy import Hierarchy
-from kernstat.smoothers.surface.condensed import Cubature
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.mesh import Patches
 
 
@@ -39,15 +40,16 @@ def test_cubature_nodes_keep_the_normal_equations_of_a_plane(d):
     points, rng = rows(d)
     x, y, w = points.x, rng.normal(size=4000), rng.uniform(0.1, 3, 4000)
     x[100:200, 0], x[200:300] = 0.1, 0.7
-    rule = Cubature.of(x.T, w, np.r_[0, 1, 3, 6, 100:4001:100])
+    rule = Cubature.of(x.T, w, Partition(np.r_[0, 1, 3, 6, 100:4000:100], 4000))
+    nodes, mass = rule.nodes(x.T, points.codes[rule.runs.starts])
 
     def sums(x, y, w):
         design = np.column_stack([np.ones(len(x)), x])
         return (design.T * w) @ np.column_stack([design, y])
 
-    assert_allclose(sums(rule.nodes[:d].T, rule.response(y), rule.nodes[d]), sums(x, y, w), 1e-9)
-    assert np.diff(rule.firsts)[[0, 4, 5, 6]].tolist() == [1, d, 1, d + 1]
-    u = rng.normal(size=rule.firsts[-1])
+    assert_allclose(sums(nodes.x, rule.response(y), mass), sums(x, y, w), 1e-9)
+    assert rule.groups.counts[[0, 4, 5, 6]].tolist() == [1, d, 1, d + 1]
+    u = rng.normal(size=len(nodes))
     assert u @ rule.response(y) == pytest.approx(rule.transposed(u) @ y)
 
 

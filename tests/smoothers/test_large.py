@@ -239,7 +239,7 @@ def test_a_bootstrap_on_cells_agrees_with_the_tube(fitting):
     assert drawn.attrs["critical_value"] == pytest.approx(tube.attrs["critical_value"], rel=0.05)
 
 
-def test_a_large_semiparametric_correction_keeps_the_coefficients():
+def test_a_large_semiparametric_correction_is_the_fit_of_higher_degree():
     data, at = sample(25_000), {"x": [0.0, 0.4, 0.9], "z": [0.0, 2.0, -1.0]}
     own, higher = (
         ks.semipar("y ~ lo(x) + z", data, span=0.1, degree=degree).fit().get_prediction(at)
@@ -298,7 +298,7 @@ def test_a_gaussian_curve_is_the_same_without_sorting(design, degree):
 
 
 @pytest.mark.parametrize("noise", [0.3, 1e-4, 1e-7])
-def test_interpolated_residuals_do_not_inflate_small_noise(noise):
+def test_the_variance_function_does_not_inflate_small_noise(noise):
     rng = np.random.default_rng(0)
     x = rng.random(60_000)
     res = ks.LocalPolynomial(x**2 + noise * rng.standard_normal(len(x)), x, span=0.3).fit()

@@ -13,11 +13,11 @@ from kernstat.common.arrays import Points
 from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.jit import sweep as loops
 from kernstat.smoothers.kernels import KERNELS
-from kernstat.smoothers.line import direct, plain
+from kernstat.smoothers.line import direct
 from kernstat.smoothers.line import windows as walks
-from kernstat.smoothers.line.passes import Sweep
+from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.smoother import LineSmoother
-from kernstat.smoothers.order import sort_values, sorted_copy
+from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed, Nearest, Varying
 from tests.engines import by_both, engine
 
@@ -38,10 +38,9 @@ def smoother(x, kernel, degree, window, weights=None):
 
 @contextmanager
 def sweeping(pays):
-    """Make plain NumPy take the sweep for every pass, or for none."""
+    """Take the sweep for every pass, or for none."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plain, "OVERHEAD", 0)
-        patch.setattr(Sweep, "pays", lambda self, *_: self.compiled or pays)
+        patch.setattr(Pass, "_pays", lambda *_: pays)
         yield
 
 
@@ -145,11 +144,6 @@ def test_searches_and_walks_find_the_very_same_windows(design, rank):
         module.enclose(np.unique(x), at, radius, 1.0, edges)
         found.append([radius, *edges])
     np.testing.assert_array_equal(*found)
-
-
-def test_a_sort_in_two_halves_is_complete(rng):
-    x = rng.standard_normal(250_001).round(3)
-    np.testing.assert_array_equal(sorted_copy(x), np.sort(x))
 
 
 def test_a_bandwidth_function_may_move_the_edges_backwards():

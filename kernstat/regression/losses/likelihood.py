@@ -17,7 +17,7 @@ from kernstat.inference.family import Response
 from kernstat.regression.losses.scoring import maximise, solve_windows
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.build import as_surface
-from kernstat.smoothers.cells import quadrature
+from kernstat.smoothers.cells import Cubature
 from kernstat.smoothers.criteria import Criteria, gaussian_llf
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother, DivergenceError
@@ -283,11 +283,12 @@ class LikelihoodFit(Fit):
         if cells is None or 12 * len(cells) > base.nobs:
             return None
         upper = (y - low) / (high - low)
-        both = [quadrature(cells, base.points, base.weighted(part)) for part in (1 - upper, upper)]
-        points, masses = zip(*both, strict=True)
+        x, codes = base.points.x.T, base.points.codes[cells.firsts]
+        rules = (Cubature.of(x, base.weighted(part), cells) for part in (1 - upper, upper))
+        points, masses = zip(*(rule.nodes(x, codes) for rule in rules), strict=True)
         nodes, weights = Points.joined(points), np.hstack(masses)
         kept = weights > 0
-        return nodes[kept], weights[kept], np.repeat([low, high], len(kept) // 2)[kept]
+        return nodes[kept], weights[kept], np.repeat([low, high], [*map(len, masses)])[kept]
 
     def _solve(self, windows: SurfaceSmoother, y: Array, at: Points, deriv: Deriv = VALUE) -> Array:
         """Return a table of the estimates, their variances and e'(Z'WZ)⁻¹e."""

@@ -1,4 +1,4 @@
-"""The loops over nested boxes: halve them, condense their rows, and interpolate within them."""
+"""The loops over nested boxes: halve them, and interpolate within them."""
 
 from __future__ import annotations
 
@@ -27,14 +27,10 @@ def _enclose(x: Array, start: int, stop: int, corners: Array) -> None:
     d = len(corners) // 2
     for axis in range(d):
         values = x[axis, start:stop]
-        low = high = other_low = other_high = values[0]
-        # From both ends at once, so that no comparison waits for the one before.
-        for i in range(np.uint64((len(values) + 1) // 2)):
-            a, b = values[i], values[np.uint64(len(values) - 1) - i]
-            low, high = a if a < low else low, a if a > high else high
-            other_low = b if b < other_low else other_low
-            other_high = b if b > other_high else other_high
-        corners[axis], corners[d + axis] = min(low, other_low), max(high, other_high)
+        low = high = values[0]
+        for value in values:
+            low, high = value if value < low else low, value if value > high else high
+        corners[axis], corners[d + axis] = low, high
 
 
 @inlined
@@ -108,93 +104,6 @@ def blend(anchors: Array, points: Array, squares: Array, out: Array) -> None:
             closeness *= closeness * closeness
             mass, moment = mass + closeness, moment + closeness * table[d + 1, i]
         out[k] = total(moment) / total(mass)
-
-
-@entry
-def condense(
-    x: Array, weights: Array, starts: Array, simplices: Array, out: tuple, work: Array
-) -> None:
-    """Give each run of the columns of `x` the corners of a simplex with its mean and covariance.
-
-    `nodes` gets their coordinates and then weights, from `firsts` on for each run. `maps` gets
-    each row's standardised offsets and then its share of its run's weight.
-    """
-    (maps, nodes, firsts), d, node = out, len(x), np.uint64(0)
-    for cell in range(len(starts) - 1):
-        start, stop, mass = np.uint64(starts[cell]), np.uint64(starts[cell + 1]), 1e-300
-        for i in range(start, stop):
-            mass += weights[i]
-        for i in range(start, stop):
-            maps[d, i] = weights[i] / mass
-        rank = 0
-        for j in range(d):
-            # Counted from the first row, tied values spread by exactly 0.
-            origin, mean, whole = x[j, start], 0.0, 0.0
-            for i in range(start, stop):
-                mean += maps[d, i] * (x[j, i] - origin)
-            work[d, j] = origin + mean
-            for i in range(start, stop):
-                maps[rank, i] = x[j, i] - origin - mean
-                whole += maps[d, i] * maps[rank, i] ** 2
-            left = whole
-            for k in range(rank):
-                along = 0.0
-                for i in range(start, stop):
-                    along += maps[d, i] * maps[k, i] * maps[rank, i]
-                for i in range(start, stop):
-                    maps[rank, i] -= along * maps[k, i]
-                work[k, j], left = along, left - along * along
-            for k in range(rank, d):
-                work[k, j] = 0.0
-            if left > 1e-10 * whole + 1e-290 and rank + 1 < starts[cell + 1] - starts[cell]:
-                # The simplices face both ways, so that their third moments cancel.
-                work[rank, j] = math.sqrt(left) * (1 - 2 * (cell % 2))
-                inverse = 1 / work[rank, j]
-                for i in range(start, stop):
-                    maps[rank, i] *= inverse
-                rank += 1
-        for k in range(rank + 1):
-            for j in range(d):
-                value = 0.0
-                for m in range(rank):
-                    value += simplices[rank, k, m] * work[m, j]
-                nodes[j, node] = work[d, j] + value
-            nodes[d, node] = mass / (rank + 1)
-            node += np.uint64(1)
-        firsts[cell + 1] = node
-
-
-@entry
-def project(cubature: tuple, simplices: Array, rows: Array, nodes: Array, backward: bool) -> None:
-    """Give the nodes the values of each run's plane through `rows`, or apply the transpose."""
-    starts, firsts, maps = cubature
-    shares = maps[len(maps) - 1]
-    for cell in range(len(starts) - 1):
-        start, stop = np.uint64(starts[cell]), np.uint64(starts[cell + 1])
-        own, mean = nodes[firsts[cell] : firsts[cell + 1]], 0.0
-        corners = simplices[len(own) - 1]
-        if backward:
-            for k in range(len(own)):
-                mean += own[k]
-            for i in range(start, stop):
-                rows[i] = shares[i] * mean
-            for m in range(len(own) - 1):
-                tilt = 0.0
-                for k in range(len(own)):
-                    tilt += corners[k, m] * own[k]
-                for i in range(start, stop):
-                    rows[i] += shares[i] * maps[m, i] * tilt
-            continue
-        for i in range(start, stop):
-            mean += shares[i] * rows[i]
-        for k in range(len(own)):
-            own[k] = mean
-        for m in range(len(own) - 1):
-            tilt = 0.0
-            for i in range(start, stop):
-                tilt += shares[i] * maps[m, i] * (rows[i] - mean)
-            for k in range(len(own)):
-                own[k] += corners[k, m] * tilt
 
 
 @inlined

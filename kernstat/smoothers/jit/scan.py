@@ -76,30 +76,15 @@ def _split(squares: Array, cut: float) -> tuple[int, float, float]:
     return int(total(count)), greatest(inner), least(outer)
 
 
-@inlined
-def _sift(buffer: Array, low: float, high: float) -> int:
-    """Move the squares from `low` to `high` to the front, and return how many rows they fill."""
-    kept = 0
-    for i in range(len(buffer)):
-        between = mask((lanes(buffer)[i] <= high) - (lanes(buffer)[i] < low))
-        while between:
-            buffer[kept // LANES, kept % LANES] = buffer[i, lowest_bit(between)]
-            kept, between = kept + 1, between & (between - 1)
-    for place in range(kept, -(-kept // LANES) * LANES):
-        buffer[place // LANES, place % LANES] = np.inf
-    return -(-kept // LANES)
-
-
 @helper
 def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, int]:
     """Return the `rank`-th least square, and if it is 0 the number of such.
 
     The count of squares rises by about `slope` for each unit near the first guess, `cut`.
     """
-    low, high, below, upto, dropped, step = 0.0, np.inf, 0, 0, 0, 0
+    low, high, below, upto, step = 0.0, np.inf, 0, 0, 0
     while True:
         count, inner, outer = _split(lanes(buffer), cut)
-        count += dropped
         if count >= rank:
             if count == rank or inner <= low:
                 return inner, count
@@ -110,8 +95,6 @@ def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, 
             low, below = outer, count
         step += 1
         if below and upto:
-            if upto - below < 2 * len(buffer):
-                buffer, dropped = buffer[: _sift(buffer, low, high)], below
             cut = low + (high - low) * ((rank - below - 1) / (upto - below) if step < 8 else 0.5)
         else:
             # Overshooting brackets the answer sooner.
@@ -128,7 +111,7 @@ def _around(
 
     Only a shell is searched: about a radius, and widened from a margin, which are the `guess`.
     """
-    (leaves, ramp, buffer), (radius, margin), last = space[:3], guess, x.shape[1] - 1
+    (leaves, ramp, buffer), (radius, margin), last = space, guess, x.shape[1] - 1
     nobs = last * LANES + int(levels[1][-1, -1, last % LANES])
     padding = where(lanes(ramp)[0] < float(nobs - last * LANES), 0.0, np.inf)
     square = -1.0
@@ -157,24 +140,16 @@ def nearest(
 ) -> None:
     """Fill `out`, which starts with a guess, with each point's distance to its `rank`-th row.
 
-    The distance changes no faster than the point moves. So each is guessed from the last and a
-    running gradient, with a margin that follows the recent errors.
+    The distance changes no faster than the point moves, so each is sought about the last.
     """
-    gradient, radius, pace = space[3], out[0], 1.0
+    radius = out[0]
     for j in range(len(points)):
-        moved, change = 0.0 if j else 1e200, 0.0
+        moved = (0.005 * radius) ** 2 if j else np.inf
         for axis in range(len(x) if j else 0):
-            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
-            moved, change = moved + step * step, change + step * gradient[axis]
-        moved = math.sqrt(moved + (0.005 * radius) ** 2)
-        guess = radius + change if abs(change) < min(moved, radius / 2) else radius
-        margin = min(moved * (pace + 0.03), 0.3 * radius)
-        out[j] = _around(x, levels, points[j], metric, rank, (guess, margin), space)
-        error = min(max((out[j] - guess) / moved, -1.0), 1.0)
-        for axis in range(len(x) if j else 0):
-            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
-            gradient[axis] = min(max(gradient[axis] + 0.8 * error * step / moved, -1.0), 1.0)
-        radius, pace = min(max(out[j], 1e-100), 1e100), max(1.5 * abs(error), 0.7 * pace)
+            moved += ((points[j, axis] - points[j - 1, axis]) * metric[axis]) ** 2
+        margin = min(math.sqrt(moved), 0.3 * radius)
+        out[j] = _around(x, levels, points[j], metric, rank, (radius, margin), space)
+        radius = min(max(out[j], 1e-100), 1e100)
 
 
 # A discrete predictor often leaves a window too few values for its higher powers, which are
@@ -341,26 +316,16 @@ def scan(
     """Fill a row of `out` for each point: its supporting rows, its leverage, l'y and Σ l²v.
 
     `windows` is the points with their levels, their radii, and the supporting rows that each needs.
-    `target` may join several, one for each row of `back`; the leverage is then their greatest.
     """
-    (points, radii, needed), size = windows, len(layout.pair)
-    kinds = len(target) // size
+    points, radii, needed = windows
     for j in range(len(points)):
         point = points[j, : len(data.x)]
         count, out[j, 0] = find_window(data, shape, points[j], radii[j], space)
         if out[j, 0] < needed:
             continue
         add_up(data, layout.products, space.weights, point, count, space, space.moments)
-        for step in range(2 * kinds - 1):
-            # Each estimate must be identified before any is applied.
-            k = abs(kinds - 1 - step)
-            leverage = leverage_of(layout, shape, target[k * size : (k + 1) * size], space)
-            out[j, 1] = max(leverage, out[j, 1]) if step and np.isfinite(leverage) else leverage
-            if not np.isfinite(leverage):
-                break
-            if step < kinds - 1 or len(data.columns) + len(back) == 1:
-                continue
-            first, last = (k, k + 1) if kinds > 1 else (0, len(back))
-            _apply(data, layout.basis, point, count, space, u[j, first:last], back[first:last])
+        out[j, 1] = leverage_of(layout, shape, target, space)
+        if np.isfinite(out[j, 1]) and len(data.columns) + len(back) > 1:
+            _apply(data, layout.basis, point, count, space, u[j], back)
             for c in range(1, len(data.columns)):
                 out[j, 1 + c] = total(eights(space.sums)[c, 0])

@@ -251,7 +251,7 @@ class AdditiveSmoother(Smoother):
         return Estimates(values, variances, np.full(variances.shape[1], np.nan))
 
     @serial_blas()
-    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+    def at_rows(self, y: Array) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         design, solver = self.design, self.solver
         matrices = [solver, product(product(solver, design.gram), solver.T)]

@@ -13,7 +13,6 @@ from kernstat.sizes import MEDIUM_ROWS
 from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.cholesky import left_out
-from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.line import direct, plain
 from kernstat.smoothers.line.sweep import SumPlan, SweepData, SweepKernel, plan_sums, workspace
 from kernstat.smoothers.line.windows import WindowRule, Windows
@@ -22,44 +21,92 @@ _NONE = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
-    """One pass over the data.
+class Pass:
+    """The local fits of one problem, at any sorted points.
 
     Attributes
     ----------
+    rule : WindowRule
+        The local problem, and its windows.
     x : ndarray
-        The distinct values of the predictor.
+        The distinct values of the predictor, or nodes that stand for them in the sweep.
     columns : ndarray
         Their totals: a row of w, then one of wy for each y, then one of w²v for each v.
     responses : int
         The number of y.
-    kernel, degree, order, ridge
-        The local problem and the derivative wanted.
-    compiled : bool
-        Whether to run compiled code, or plain NumPy.
+    order : int
+        The derivative wanted.
     """
 
+    rule: WindowRule
     x: Array
     columns: Array
     responses: int
-    kernel: Kernel
-    degree: int
     order: int
-    ridge: float = 0.0
-    compiled: bool = True
+
+    def table(self, at: Array) -> Array:
+        """Return the table of `Estimates`."""
+        table, swept = np.empty((len(self.columns), len(at))), self._condensed(at)
+
+        def work(part: slice) -> None:
+            table[:, part] = self._solve(swept, at[part], None, None)
+
+        list(thread_map(work, _parts(len(at), len(swept.x))))
+        return table
+
+    def transposed(self, at: Array, u: Array) -> Array:
+        """Return Σ_j u_j l(at_j) at each distinct value, per unit of its weight."""
+
+        def work(part: slice) -> Array:
+            back = np.zeros(len(self.x))
+            self._solve(self, at[part], u[part], back)
+            return back
+
+        return sum(thread_map(work, _parts(len(at), len(self.x))), np.zeros(len(self.x)))
 
     @cached_property
-    def mass(self) -> float:
-        """The total weight."""
+    def _mass(self) -> float:
         return float(self.columns[0].sum())
 
-    def condensed(self, h: float) -> Sweep:
-        """Return the same pass on fewer rows, where the kernel is a Gaussian at least `h` wide."""
+    def _condensed(self, at: Array) -> Pass:
+        """Return the same pass on fewer rows, where the kernel is a Gaussian and they are many."""
+        rule, x = self.rule, self.x
+        if rule.kernel.compact or len(x) <= MEDIUM_ROWS or not (len(at) and rule.compiles(len(at))):
+            return self
         condense = load("kernstat.smoothers.jit.cells").condense
-        fewer = condense(self.x, (self.x[0], self.x[-1]), list(self.columns), h)
+        h = rule.radius(at).min() / rule.kernel.radius
+        fewer = condense(x, (x[0], x[-1]), list(self.columns), h)
         return self if fewer is None else replace(self, x=fewer[0], columns=fewer[1][1:])
 
-    def run(
+    def _solve(self, swept: Pass, at: Array, u: Array | None, back: Array | None) -> Array:
+        """Return the table at some of the points, and add their transposed product to `back`."""
+        rule = self.rule
+        if bridges := rule.bridges(at):
+            out, gaps = np.empty((len(self.columns), len(at))), bridges.points
+            windows, rest = (
+                rule.windows(at[gaps], GAUSSIAN_FAR),
+                np.delete(np.arange(len(at)), gaps),
+            )
+            out[:, gaps] = self._directly(windows, None if u is None else u[gaps], back)
+            if len(rest):
+                out[:, rest] = self._solve(swept, at[rest], None if u is None else u[rest], back)
+            return out
+        near = rule.windows(at, among=swept.x)
+
+        def whole() -> Windows:
+            return near if rule.kernel.compact else rule.windows(at, GAUSSIAN_FAR)
+
+        if not self._pays(near):
+            return self._directly(whole(), u, back)
+        out = swept.sweep(near, u, back)
+        if np.isnan(out[0].sum()):
+            windows = whole()
+            self._repair(windows, out, u, back)
+            lost = np.flatnonzero(np.isnan(out[0]))
+            out[:, lost] = self._directly(windows.take(lost), None if u is None else u[lost], back)
+        return out
+
+    def sweep(
         self, windows: Windows, u: Array | None, back: Array | None, nodes: Array = _NONE
     ) -> Array:
         """Return the table of `Estimates`, with a NaN leverage where digits were lost.
@@ -68,8 +115,8 @@ class Sweep:
         of the other points is added to `back`.
         """
         shape, layout = self._plan(windows, nodes)
-        data = SweepData(self.x, self.columns, nodes, not self.kernel.compact)
-        if not self.compiled:
+        data = SweepData(self.x, self.columns, nodes, not self.rule.kernel.compact)
+        if not self.rule.compiles(len(windows.at)):
             return plain.sweep(data, windows, shape, layout, self.order, u, back)
         out, rows = (
             np.empty((len(self.columns), len(windows.at))),
@@ -80,53 +127,42 @@ class Sweep:
         SWEEP.load().sweep(data, windows, shape, layout, space, out, *transposed)
         return out
 
-    def pays(self, windows: Windows, nodes: Array = _NONE) -> bool:
-        """Return whether a run would be quicker than the direct solver."""
-        if self.compiled:
+    def _pays(self, windows: Windows) -> bool:
+        """Return whether a sweep would be quicker than the direct solver."""
+        if self.rule.compiles(len(windows.at)):
             return True
-        gaussian, (shape, layout) = not self.kernel.compact, self._plan(windows, nodes)
         # The direct solver follows a Gaussian further out.
-        pairs = np.minimum((windows.hi - windows.lo) * (3 if gaussian else 1), len(self.x)).sum()
-        return pairs > plain.OVERHEAD and pairs > plain.cost(
-            plain.tiles_of(windows, shape), layout, gaussian
+        rows = np.minimum(
+            (windows.hi - windows.lo) * (1 if self.rule.kernel.compact else 3), len(self.x)
         )
+        covered = min(windows.hi.max() - windows.lo.min(), rows.sum())
+        return rows.sum() > plain.OVERHEAD + plain.ROW_COST * (covered + len(rows))
 
     def _plan(self, windows: Windows, nodes: Array) -> tuple[SweepKernel, SumPlan]:
-        kernel, variances = self.kernel, len(self.columns) - 1 - self.responses
+        kernel, variances = self.rule.kernel, len(self.columns) - 1 - self.responses
         if kernel.compact:
             terms = tuple(kernel.inner * kernel.outer * power + 1 for power in range(3))
         else:
             terms = (20 if windows.h.min() == windows.h.max() else 28,) * 3
-        layout = plan_sums(self.degree, terms, self.responses, variances, len(nodes) == 0)
+        layout = plan_sums(self.rule.degree, terms, self.responses, variances, len(nodes) == 0)
         # The rows past a Gaussian's near reach are left out, which counts as a loss of digits.
         near = not kernel.compact and len(nodes) == 0
-        tail = left_out(self.mass) if near else 0.0
-        ridges = np.array([0.0] * self.degree + [self.ridge])
-        shape = SweepKernel(
-            kernel.inner,
-            kernel.outer,
-            terms,
-            2 if variances else 1,
-            *self._tiles(variances),
-            tail,
-            ridges,
-        )
-        return shape, layout
+        tail = left_out(self._mass) if near else 0.0
+        ridges = np.array([0.0] * self.rule.degree + [self.rule.ridge])
+        powers, tiles = 2 if variances else 1, self._tiles(variances)
+        return SweepKernel(kernel.inner, kernel.outer, terms, powers, *tiles, tail, ridges), layout
 
-    def repair(self, windows: Windows, out: Array, u: Array | None, back: Array | None) -> None:
+    def _repair(self, windows: Windows, out: Array, u: Array | None, back: Array | None) -> None:
         """Redo lost points in a basis made for them, halving groups while that pays."""
-        groups = [np.flatnonzero(np.isnan(out[0]))] if self.degree else []
+        groups = [np.flatnonzero(np.isnan(out[0]))] if self.rule.degree else []
         while groups:
             group = groups.pop()
-            if (windows.hi[group] - windows.lo[group]).sum() < 1 << 14:
-                continue
             some = windows.take(group)
-            if (some.hi - some.lo).mean() < 48:
+            rows = some.hi - some.lo
+            if rows.sum() < max(1 << 14, 48 * len(group)) or not self._pays(some):
                 continue
             nodes = self._nodes(some.take(np.array([len(group) // 2])))
-            if not self.pays(some, nodes):
-                continue
-            out[:, group] = self.run(some, None if u is None else u[group], back, nodes)
+            out[:, group] = self.sweep(some, None if u is None else u[group], back, nodes)
             lost = group[np.isnan(out[0, group])]
             groups += np.array_split(lost, 2) if len(group) > 8 else []
 
@@ -135,9 +171,11 @@ class Sweep:
 
         Wide tiles are faster, and lose more digits: with K², and at high degrees.
         """
-        if not self.kernel.compact:
+        if not self.rule.kernel.compact:
             return 0.6, 1.07
-        width = (0.5 if self.degree < 4 else 0.25) * (1 if variances or self.degree == 3 else 2)
+        width = (0.5 if self.rule.degree < 4 else 0.25) * (
+            1 if variances or self.rule.degree == 3 else 2
+        )
         return width, 1 + width
 
     def _nodes(self, window: Windows) -> Array:
@@ -146,107 +184,9 @@ class Sweep:
         ends = np.clip(np.r_[lo : lo + 16, hi - 16 : hi], lo, hi - 1)
         index = np.r_[lo : hi : (hi - lo) // 2000 + 1, ends][None]
         near = self.x[index]
-        weight, _ = direct.window_weights(self.kernel, near - window.at, window.h, index >= 0)
+        weight, _ = direct.window_weights(self.rule.kernel, near - window.at, window.h, index >= 0)
         root = np.sqrt(weight * self.columns[0, index])
-        return direct.newton_basis(near, root, window.h, self.degree)[1][0]
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    """The local fits at some sorted points.
-
-    Attributes
-    ----------
-    rule : WindowRule
-        The data's predictor, and its windows.
-    at : ndarray
-        The points.
-    columns : ndarray
-        The totals at each distinct value: a row of w, one of wy for each y, one of w²v for each v.
-    responses : int
-        The number of y.
-    order : int
-        The derivative wanted.
-    """
-
-    rule: WindowRule
-    at: Array
-    columns: Array
-    responses: int
-    order: int
-
-    def table(self) -> Array:
-        """Return the table of `Estimates`."""
-        table, sweep = np.empty((len(self.columns), len(self.at))), self._sweep
-        many = sweep is not None and len(sweep.x) > MEDIUM_ROWS and len(self.at) > 0
-        if sweep and many and sweep.compiled and not sweep.kernel.compact:
-            sweep = sweep.condensed(self.rule.radius(self.at).min() / sweep.kernel.radius)
-
-        def work(part: slice) -> None:
-            table[:, part] = self._solve(sweep, self.at[part], None, None)
-
-        list(thread_map(work, self._parts(len(sweep.x) if sweep else 0)))
-        return table
-
-    def transposed(self, u: Array) -> Array:
-        """Return Σ_j u_j l(at_j) at each distinct value, per unit of its weight."""
-        size, sweep = self.columns.shape[1], self._sweep
-
-        def work(part: slice) -> Array:
-            back = np.zeros(size)
-            self._solve(sweep, self.at[part], u[part], back)
-            return back
-
-        total = np.zeros(size)
-        for back in thread_map(work, self._parts(size)):
-            total += back
-        return total
-
-    @cached_property
-    def _sweep(self) -> Sweep | None:
-        """The sweep, or None if the pass is so small that the direct solver is quicker."""
-        rule, points = self.rule, len(self.at)
-        compiled = rule.compiles(points)
-        if not compiled and points * len(rule.line.x) < 2 * plain.OVERHEAD:
-            return None
-        problem = (self.responses, rule.kernel, rule.degree, self.order, rule.ridge)
-        return Sweep(rule.line.x, self.columns, *problem, compiled)
-
-    def _parts(self, rows: int) -> list[slice]:
-        """Share out the points by the sizes alone, so that the thread count changes no result."""
-        points = len(self.at)
-        # Every part adds up its windows afresh, so a few points on many rows make only two.
-        work = max(points, min(rows / 8, 1e5))
-        count = min(2 * round(work**0.5 / 400) or 1, points)
-        return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]
-
-    def _solve(self, sweep: Sweep | None, at: Array, u: Array | None, back: Array | None) -> Array:
-        """Return the table at some of the points, and add their transposed product to `back`."""
-        if sweep is not None and (bridges := self.rule.bridges(at)):
-            out, swept = np.empty((len(self.columns), len(at))), np.ones(len(at), dtype=bool)
-            swept[bridges.points] = False
-            for some, engine in ((swept, sweep), (~swept, None)):
-                if some.any():
-                    out[:, some] = self._solve(
-                        engine, at[some], None if u is None else u[some], back
-                    )
-            return out
-        near = self.rule.windows(at, among=sweep.x) if sweep else None
-
-        def whole() -> Windows:
-            return (
-                near if near and self.rule.kernel.compact else self.rule.windows(at, GAUSSIAN_FAR)
-            )
-
-        if not (sweep and near and sweep.pays(near)):
-            return self._directly(whole(), u, back)
-        out = sweep.run(near, u, back)
-        if np.isnan(out[0].sum()) and self._sweep:
-            windows = whole()
-            self._sweep.repair(windows, out, u, back)
-            lost = np.flatnonzero(np.isnan(out[0]))
-            out[:, lost] = self._directly(windows.take(lost), None if u is None else u[lost], back)
-        return out
+        return direct.newton_basis(near, root, window.h, self.rule.degree)[1][0]
 
     def _directly(self, windows: Windows, u: Array | None, back: Array | None) -> Array:
         rule, out = self.rule, np.empty((len(self.columns), len(windows.at)))
@@ -259,3 +199,11 @@ class Pass:
             if u is not None and back is not None:
                 np.add.at(back, block.near, block.l * u[block.points, None])
         return out
+
+
+def _parts(points: int, rows: int) -> list[slice]:
+    """Share out the points by the sizes alone, so that the thread count changes no result."""
+    # Every part adds up its windows afresh, so a few points on many rows make only two.
+    work = max(points, min(rows / 8, 1e5))
+    count = min(2 * round(work**0.5 / 400) or 1, points)
+    return [slice(points * k // count, points * (k + 1) // count) for k in range(count)]

@@ -16,6 +16,7 @@ from kernstat.smoothers.line.sweep import (
     SweepKernel,
     TileFrame,
     combine,
+    contract,
     expand,
     functional,
 )
@@ -23,8 +24,8 @@ from kernstat.smoothers.line.windows import Windows
 
 # Prefix sums start afresh after so many rows, which keeps their rounding errors from adding up.
 RUN = 64
-# A call costs as much as this many (point, row) pairs do in the direct solver.
-OVERHEAD = 50_000
+# In the direct solver's (point, row) pairs, the cost of a call, and of each row or point in it.
+OVERHEAD, ROW_COST = 50_000, 40
 
 
 class Tiles(NamedTuple):
@@ -102,7 +103,7 @@ class Side(NamedTuple):
         np.add.at(back, self.rows.clip(0, len(back) - 1).ravel(), (value * self.factor).ravel())
 
 
-def tiles_of(windows: Windows, shape: SweepKernel) -> Tiles:
+def _tiles(windows: Windows, shape: SweepKernel) -> Tiles:
     """Cut the points by their place in bandwidths, and halve the tiles that are still too wide."""
     at, h = windows.at, windows.h
     steps = np.minimum((at[1:] - at[:-1]) / (0.9 * shape.width * np.minimum(h[1:], h[:-1])), 2)
@@ -116,12 +117,6 @@ def tiles_of(windows: Windows, shape: SweepKernel) -> Tiles:
             rows = np.minimum.reduceat(windows.lo, first), np.maximum.reduceat(windows.hi, first)
             return Tiles(first, last, *rows, (least + most) / 2)
         first = np.sort(np.append(first, (first + last)[wide] // 2))
-
-
-def cost(tiles: Tiles, layout: SumPlan, gaussian: bool) -> float:
-    """Return the cost of a pass, in the direct solver's (point, row) pairs."""
-    rows = (tiles.stop - tiles.start + RUN).sum()
-    return OVERHEAD + layout.series[-1, -1] * (rows / (25 if gaussian else 5) + tiles.last[-1])
 
 
 def _frames(data: SweepData, windows: Windows, tiles: Tiles) -> list[tuple]:
@@ -145,20 +140,6 @@ def _bounds(whole: Array, series: Array) -> Array:
     above[series[:, 5] // 2 - 1] -= 2
     bound[1::2] = np.sqrt(bound[::2] * bound[above])
     return bound
-
-
-def _contract(shape: SweepKernel, plan: Array, kernel: Array, sums: Array, bound: Array) -> Array:
-    """Return one side's share of each moment, and of what cancels in it."""
-    out, size = np.zeros((2, len(plan), sums.shape[1])), np.abs(kernel)
-    if shape.inner == 0:
-        # What a Taylor series leaves out is an error in full, not in its last digit.
-        size[:, -2:] *= 1e15
-    for m, (f, power, diagonal) in enumerate(plan.tolist()):
-        terms = shape.terms[power]
-        np.einsum("kj,kj->j", kernel[power - 1, :terms], sums[f : f + terms], out=out[0, m])
-        if diagonal:
-            np.einsum("kj,kj->j", size[power - 1, :terms], bound[f : f + terms], out=out[1, m])
-    return out
 
 
 def _solve_block(
@@ -192,7 +173,7 @@ def _solve_block(
         kernels.append(np.empty((shape.powers, shape.terms[shape.powers], len(at))))
         expand(shape, signed * scale, signed * (side.centre[own] - at), kernels[-1])
         bound = _bounds(whole, layout.series)[:, own]
-        sums += _contract(shape, layout.plan, kernels[-1], window, bound)
+        contract(shape, layout.plan, kernels[-1], window, bound, sums)
     size, out = len(layout.pair), np.empty((len(data.columns), len(at)))
     target, factor, row = (np.empty((*each, len(at))) for each in ([size], [size, size], [size]))
     frame = TileFrame(0, 0, sides[0].centre[own], scale)  # type: ignore[arg-type]
@@ -223,7 +204,7 @@ def sweep(
     back: Array | None,
 ) -> Array:
     """Return the table of `Estimates`, and if `u` is given add the transposed product to `back`."""
-    tiles, out = tiles_of(windows, shape), np.empty((len(data.columns), len(windows.at)))
+    tiles, out = _tiles(windows, shape), np.empty((len(data.columns), len(windows.at)))
     # An empty place before and after each tile's rows gives every edge a prefix sum.
     low, length = tiles.start - 1, ((tiles.stop - tiles.start + 1) // RUN + 1) * RUN
     for part, index, _ in padded(low, low + length, 2**62):

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import (
     EDGE,
@@ -68,11 +67,9 @@ class LineSmoother(Smoother):
     ) -> Estimates:
         """Return l'y for each `y`, Σ l_i² v_i for each `v`, and the leverage."""
         centres = [typical(values) for values in y]
-        columns = self._columns(y, centres, v)
-
-        def solve(x: Array) -> Array:
-            return Pass(self.rule(deriv), x, columns, len(y), deriv.order).table()
-
+        solve = Pass(
+            self.rule(deriv), self.line.x, self._columns(y, centres, v), len(y), deriv.order
+        ).table
         table = solve(self.line.x) if at is None else _per_value(at.x[:, 0], solve)
         for row, centre in enumerate(centres if deriv.order == 0 else [], 1):
             table[row] += centre
@@ -85,8 +82,8 @@ class LineSmoother(Smoother):
         else:
             values, inverse = np.unique(at.x[:, 0], return_inverse=True)
             shares = [np.bincount(inverse, row, len(values)) for row in u]
-        job = Pass(self.rule(deriv), values, self._columns((), (), ()), 0, deriv.order)
-        back = self.line.repeat(np.array([job.transposed(share) for share in shares]))
+        job = Pass(self.rule(deriv), self.line.x, self._columns((), (), ()), 0, deriv.order)
+        back = self.line.repeat(np.array([job.transposed(values, share) for share in shares]))
         return back if self.weights is None else back * self.weights
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
@@ -176,11 +173,11 @@ class LineSmoother(Smoother):
         cuts = x[0] + (x[-1] - x[0]) * np.arange(0, 1, 2 * np.pi / count / 2)
         return Partition(np.unique(np.searchsorted(ranked, np.r_[marks, cuts])), self.nobs)
 
-    def resolving(self, size: int, gain: int = 2) -> Partition | None:
+    def resolving(self, size: int) -> Partition | None:
         """Return runs of rows that put about `size` in a window.
 
-        Where they would not be `gain` times fewer than the distinct values, these are the runs;
-        or None if they too are not so much fewer than the rows.
+        Where they would not halve the distinct values, these are the runs; or None if they too
+        do not halve the rows.
         """
         if self.nobs <= 2 * size:
             return None
@@ -190,52 +187,18 @@ class LineSmoother(Smoother):
         widths = np.minimum(self.rule().windows(at).h * self.kernel.radius, line.x[-1] - line.x[0])
         steps = np.diff(at) / np.minimum(widths[1:], widths[:-1]) * (size / 2)
         position = np.concatenate([[0], np.cumsum(steps)])
-        if position[-1] > len(line.x) / gain:
-            return self.places if gain * len(line.x) <= self.nobs else None
+        if position[-1] > len(line.x) / 2:
+            return self.places if 2 * len(line.x) <= self.nobs else None
         cuts = np.interp(np.arange(position[-1]), position, at)
         cells = Partition(distinct(np.searchsorted(line.ranked, cuts)), self.nobs)
         return cells if len(cells) >= min(size // 4, len(line.x)) else None
 
-    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
-        """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
-        for size, gain in (
-            ((32, 8), (256, 16)) if rough and len(self.line.x) >= sizes.LARGE_ROWS else ()
-        ):
-            cells = self.resolving(size, gain)
-            if cells and len(cells) < len(self.line.x) and (found := self._between(cells, y)):
-                return found
-        return super().at_rows(y)
-
-    def _between(self, cells: Partition, y: Array) -> Estimates | None:
-        """Interpolate between the ends of some cells, unless the residuals would show it."""
-        x = self.line.ranked
-        knots = np.unique(x[np.r_[cells.starts, cells.starts - 1]])
-        table = np.vstack(self.evaluate(Points.numeric(knots), [y], [self.unit_variance]))
-        fitted, firsts = np.interp(x, knots, table[0]), np.searchsorted(x, knots)
-        # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
-        rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
-        noise = (y[firsts] - table[0])[:-4]
-        wrong = np.add.reduceat(rough**2 - 2e-3 * noise**2, np.arange(0, len(rough), 64)) > 0
-        # Sparse tails fail, and have few rows to fit one by one.
-        counts = np.diff(firsts, append=len(x))
-        wrong = np.repeat(wrong, np.diff(np.arange(0, len(rough), 64), append=len(knots)))
-        if counts[wrong].sum() > len(x) / 8:
-            return None
-        # The leverages and norms are too small for their slopes to matter.
-        norms, leverage = np.repeat(table[1:], counts, axis=1)
-        if wrong.any():
-            rows = np.flatnonzero(np.repeat(wrong, counts))
-            exact = self.evaluate(self.points[rows], [y], [self.unit_variance])
-            fitted[rows], norms[rows], leverage[rows] = np.vstack(exact)
-        return Estimates(fitted[None], norms[None], leverage)
-
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""
-        local = (self.window, self.kernel, self.degree, self.spacing, self.ridge, self.widened)
         line, ruler = self.line, self.ruler
         # On the distinct values, the ruler knows how many rows each has.
         line = ruler if line is ruler or np.array_equal(line.x, ruler.x) else line
-        return WindowRule(line, ruler.ranked, *local, deriv.order > 0)
+        return WindowRule(line, ruler.ranked, deriv.order > 0, **self.options())
 
     def _columns(self, y: Sequence[Array], centres: Sequence[float], v: Sequence[Array]) -> Array:
         """Return the totals at each distinct value: w, then each wy, then each w²v."""

@@ -11,7 +11,7 @@ from kernstat.common.parallel import halves, thread_map
 from kernstat.smoothers.backend import SWEEP, load
 from kernstat.smoothers.base import GAUSSIAN_FAR
 from kernstat.smoothers.kernels import KERNELS
-from kernstat.smoothers.line.passes import Sweep
+from kernstat.smoothers.line.passes import Pass
 from kernstat.smoothers.line.smoother import LineSmoother, typical
 from kernstat.smoothers.order import sort_values
 from kernstat.smoothers.windows import Fixed
@@ -32,11 +32,11 @@ def fit_unsorted(
         LineSmoother.of, weights=None, kernel=kernel, degree=degree, window=window
     )
     nodes, (points, inverse) = smoother_on(fewer[0]), np.unique(at, return_inverse=True)
-    sweep = Sweep(fewer[0], fewer[1], 1, kernel, degree, 0)
+    job = Pass(nodes.rule(), fewer[0], fewer[1], 1, 0)
     windows = nodes.rule().windows(points)
     work = np.cumsum(windows.hi - windows.lo)
     parts = [windows.take(part) for part in halves(int(np.searchsorted(work, work[-1] / 2)))]
-    leverage, values = np.hstack(list(thread_map(partial(sweep.run, u=None, back=None), parts)))
+    leverage, values = np.hstack(list(thread_map(partial(job.sweep, u=None, back=None), parts)))
     values += centre
     # Nodes blur the ends of a gap, so a narrower window looks for them.
     gaps = nodes.with_bandwidth(np.array([0.98 * h])).unbridged(Points.numeric(points))

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP
 from kernstat.smoothers.base import EDGE, GAUSSIAN_FAR, GAUSSIAN_NEAR
-from kernstat.smoothers.kernels import Kernel
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing import Bridges, Spacing
-from kernstat.smoothers.windows import Ties, Window
+from kernstat.smoothers.spacing import Bridges
+from kernstat.smoothers.windows import Ruler, Ties
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +29,11 @@ class Line:
         The value of every row.
     before : ndarray
         The number of rows below each distinct value, then their total. Empty without ties.
-    memo : dict
-        The windows at the rows, for the last span.
     """
 
     x: Array
     ranked: Array
     before: Array
-    memo: dict = field(default_factory=dict)
 
     @classmethod
     def of(cls, ranked: Array) -> Line:
@@ -95,19 +90,12 @@ class Windows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class WindowRule:
+class WindowRule(Ruler):
     """Finds the windows of a smoother, whose attributes it holds, for a `slope` or a value."""
 
     line: Line
     ruler: Array
-    window: Window
-    kernel: Kernel
-    degree: int
-    spacing: Spacing
-    ridge: float
-    widened: bool
     slope: bool = False
-    length = 1.0
 
     @property
     def nobs(self) -> int:
@@ -126,14 +114,12 @@ class WindowRule:
         Its edges are places `among` some sorted nodes, if these are given.
         """
         line, may_grow = self.line, self.window.span is not None or self.widened
+        radius = self.radius(at)
         if may_grow or self.kernel.compact:
-            radius, edges = self._ungrown(at)
-        else:
-            radius = self.radius(at)
+            edges = self._enclose(at, radius, self.slack)
         for grow in (self._enough_rows, self._separated) if may_grow and len(at) else ():
             short, least = grow(at, radius, edges)
             if len(short):
-                radius, edges = radius.copy(), edges.copy()
                 radius[short] = np.maximum(radius[short], least)
                 edges[:, short] = self._enclose(at[short], radius[short], self.slack)
         if self.kernel.compact:
@@ -144,20 +130,6 @@ class WindowRule:
             right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
         return Windows(at, h, *self._enclose(at, radius, 1.0, among))
-
-    def _ungrown(self, at: Array) -> tuple[Array, Array]:
-        """Return the radii and edges. Those of a span at the rows serve several passes."""
-        line, span = self.line, self.window.span
-        own = self.window.counts_rows and len(line.x) in sizes.KEPT_WINDOWS and len(at) > 1
-        key = (span, at[0], at[1], len(at)) if own and np.may_share_memory(at, line.x) else None
-        if (found := line.memo.get(key)) is None:
-            radius = self.radius(at)
-            found = radius, self._enclose(at, radius, self.slack)
-            if key:
-                for other in [each for each in list(line.memo) if each[0] != span]:
-                    line.memo.pop(other, None)
-                line.memo[key] = found
-        return found
 
     def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
         """Return the windows that may hold too little, and the radii that they need."""

@@ -4,86 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import Deriv
-from kernstat.smoothers.hierarchy import Hierarchy, loops
+from kernstat.smoothers.cells import Cubature
+from kernstat.smoothers.hierarchy import Hierarchy
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.surface.smoother import SurfaceSmoother
 
 # Nodes match only two moments, so an estimate with fewer effective rows is fitted on the rows.
 MIN_EFFECTIVE_ROWS = 3
 # The same for a window that grows until it holds enough rows, or that may lie far from them.
 MIN_EFFECTIVE_ROWS_STRICT = 30
-
-
-class Cubature(NamedTuple):
-    """A cubature rule of degree 2 for each run of rows.
-
-    A run's nodes are the corners of a simplex. They have its mean and covariance, and their
-    responses lie on its plane. So a kernel that is smooth across the run gives them nearly the same
-    Z'WZ and Z'Wy as it gives the rows.
-
-    Attributes
-    ----------
-    starts, firsts : ndarray
-        Where each run starts among the rows, and among the nodes; and last where they end.
-    maps : ndarray
-        For each row, its standardised offsets from its run's centre, and its share of the weight.
-    nodes : ndarray
-        Their coordinates and then their weights, as rows.
-    """
-
-    starts: Array
-    firsts: Array
-    maps: Array
-    nodes: Array
-
-    @classmethod
-    def of(cls, x: Array, weights: Array, starts: Array) -> Cubature:
-        """Condense runs of the columns of `x`."""
-        (d, n), firsts = x.shape, np.zeros(len(starts), np.intp)
-        most = int(np.minimum(np.diff(starts), d + 1).sum())
-        maps, nodes = np.empty((d + 1, n)), np.empty((d + 1, most))
-        out, work = (maps, nodes, firsts), np.empty((d + 1, d))
-        loops().condense(_plain(x), _plain(weights), starts, _simplices(d), out, work)
-        return cls(starts, firsts, maps, nodes[:, : firsts[-1]].copy())
-
-    def response(self, y: Array) -> Array:
-        """Return the nodes' values of a response."""
-        out = np.empty(self.firsts[-1])
-        loops().project(self[:3], _simplices(len(self.maps) - 1), _plain(y), out, False)
-        return out
-
-    def variance(self, v: Array) -> Array:
-        """Return the variances that the nodes would have if they were independent."""
-        counts, parts = np.diff(self.firsts), v * self.maps[-1]
-        parts *= self.maps[-1]
-        return np.repeat(np.add.reduceat(parts, self.starts[:-1]) * counts, counts)
-
-    def transposed(self, u: Array) -> Array:
-        """Apply the transpose of `response`."""
-        out = np.empty(self.starts[-1])
-        loops().project(self[:3], _simplices(len(self.maps) - 1), out, _plain(u), True)
-        return out
-
-
-@cache
-def _simplices(axes: int) -> Array:
-    """Return, for each dimension, the corners of a simplex with mean 0 and unit covariance."""
-    table = np.zeros((axes + 1, axes + 1, axes))
-    for rank in range(1, axes + 1):
-        for m in range(1, rank + 1):
-            table[rank, : m + 1, m - 1] = np.r_[np.ones(m), -m] * ((rank + 1) / m / (m + 1)) ** 0.5
-    return table
-
-
-def _plain(values: Array) -> Array:
-    return np.require(values, float, ["C", "W"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +46,14 @@ class CondensedSurface:
     @classmethod
     def of(cls, exact: SurfaceSmoother, tree: Hierarchy, sides: Array) -> CondensedSurface:
         """Condense the boxes that are no wider than their `sides`, if that saves enough rows."""
-        cells, d, places = tree.cells(sides), len(tree.x), tree.places
+        cells, places = tree.cells(sides), tree.places
         if len(cells) >= 0.7 * exact.nobs:
             return cls(exact, tree)
         x = tree.x if len(places) == places.nobs else np.repeat(tree.x, places.counts, axis=1)
         weights = Order(places.order).sort(exact.weights)
-        weights = np.ones(exact.nobs) if weights is None else weights
-        cubature = Cubature.of(x, weights, np.r_[cells.starts, exact.nobs])
-        codes = exact.points.codes[cells.firsts].repeat(np.diff(cubature.firsts), axis=0)
-        x, weights = cubature.nodes[:d].T, cubature.nodes[d]
-        return cls(exact, tree, cubature, exact.condensed(Points(x, codes, x[:, :0]), weights))
+        cubature = Cubature.of(x, weights, Partition(cells.starts, exact.nobs))
+        nodes = cubature.nodes(x, exact.points.codes[cells.firsts])
+        return cls(exact, tree, cubature, exact.condensed(*nodes))
 
     def like(self, smoother: SurfaceSmoother) -> CondensedSurface:
         """Return the same cells with the local problem of another smoother of the same rows."""

@@ -99,7 +99,7 @@ def _solve(
             unit, highest = problem.unit * radius[0], problem.geometry.highest
             # The ridge is on the coefficients in units of each point's radius, not the first's.
             ridge = (
-                problem.ridge() * (degree == problem.degree) * (radius / radius[0]) ** (2 * degree)
+                problem.ridge * (degree == problem.degree) * (radius / radius[0]) ** (2 * degree)
             )
             design = LocalDesign.of(
                 problem.tree.points.x.take(near, 0), points.x, unit, degree, highest, ridge

@@ -14,7 +14,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.smoothers.base import GRADIENT, VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
 from kernstat.smoothers.hierarchy import Hierarchy, is_nested
 from kernstat.smoothers.surface.condensed import CondensedSurface
 from kernstat.smoothers.surface.mesh import Mesh, Refinement, standard_errors
@@ -284,18 +284,16 @@ class MeshSmoother(SurfaceSmoother):
         table = plan.at(at, y, v, partial(_table, deriv))
         return Estimates(table[: len(y)], table[len(y) : -1], table[-1])
 
-    def at_rows(self, y: Array, rough: bool = False) -> Estimates:
+    def at_rows(self, y: Array) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
-        if rough:
-            return _fill(*self._coarse(), [y], [self.unit_variance], VALUE)
         if y is not self.plan.y:
             return super().at_rows(y)
         table = self._plan(VALUE).table()
         return Estimates(table[:1], table[1:2], table[2])
 
-    def roughly(self, y: Sequence[Array]) -> Array:
-        """Return the fit of each `y` at the rows, well enough for sums over many of them."""
-        return _fill(*self._coarse(), y, [], VALUE).values
+    def roughly(self, y: Sequence[Array], v: Sequence[Array] = ()) -> Estimates:
+        """Return what `evaluate` does at the rows, well enough for sums over many of them."""
+        return _fill(*self._coarse(), y, v, VALUE)
 
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
@@ -314,10 +312,6 @@ class MeshSmoother(SurfaceSmoother):
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
         usual = self._plan_for_sums().coarse_leverage
         return _collect(*self._coarse(), u, deriv, level, usual)
-
-    def slopes_over_rows(self, u: Array) -> Array:
-        """Return Σ_j u_j l of the slope at the rows, with a row for each predictor."""
-        return self.over_rows(u[None], GRADIENT)
 
 
 def _fill(
@@ -343,9 +337,7 @@ def _collect(
     """Apply the transpose of `_fill`, with one factor set to a `level` if that is given."""
 
     def attempt(mesh: Mesh) -> tuple[Array, Array]:
-        at = cells.points(mesh.nodes)
-        shares = np.repeat(mesh.collect(u), at.x.shape[1] if deriv == GRADIENT else 1, axis=0)
-        return cells.transpose(at.at_level(level), shares, deriv)
+        return cells.transpose(cells.points(mesh.nodes).at_level(level), mesh.collect(u), deriv)
 
     leverage, back = attempt(mesh)
     # The mesh was refined without regard to where another level has rows.

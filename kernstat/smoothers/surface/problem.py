@@ -14,10 +14,10 @@ from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.backend import SCAN
 from kernstat.smoothers.base import EDGE
 from kernstat.smoothers.kernels import Kernel, shape_of_square
-from kernstat.smoothers.spacing import Bridges, Spacing
+from kernstat.smoothers.spacing import Bridges
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.tree import Tree, coordinates
-from kernstat.smoothers.windows import Window
+from kernstat.smoothers.windows import Ruler, Window
 
 
 def trimmed_sd(x: Array) -> float:
@@ -147,18 +147,12 @@ GROWTH = 1.3
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Ruler):
     """What both solvers need of a smoother, whose attributes it holds."""
 
     tree: Tree
     ruler: Tree
     geometry: Geometry
-    weights: Array | None
-    kernel: Kernel
-    degree: int
-    window: Window
-    spacing: Spacing
-    widened: bool
     cutoff: float
 
     @property
@@ -191,10 +185,6 @@ class Problem:
     def reach(self) -> float:
         """How many radii away a row can still matter."""
         return 1.0 if self.kernel.compact else self.cutoff
-
-    def ridge(self) -> float:
-        """Return the penalty on the squared top coefficients, per unit of a window's weight."""
-        return self.window.ridge(self.kernel, self.degree)
 
     def needed(self, degree: int) -> int:
         """Return how many rows of real weight a window must grow to hold."""

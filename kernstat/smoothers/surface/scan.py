@@ -18,7 +18,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import thread_map
 from kernstat.smoothers.backend import LANES, SCAN, aligned, scratch
-from kernstat.smoothers.base import GRADIENT, Deriv
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.cholesky import left_out
 from kernstat.smoothers.surface.polynomials import exponents
 from kernstat.smoothers.surface.problem import GROWTH, Problem, edge_factor, is_radial
@@ -134,16 +134,12 @@ def solve(
     layout = plan_monomials(problem.degree, problem.geometry.highest)
     shape, needed = _shape(problem, layout, weights), problem.needed(problem.degree)
     # Coefficient j is the derivative over its factorial, in units of the radius.
-    axes = np.arange(len(tree.x)) if deriv == GRADIENT else np.array([deriv.axis])
-    wanted = deriv.order * (np.arange(len(tree.x)) == axes[:, None, None])
-    target = (layout.powers == wanted).all(axis=2).ravel() * float(math.factorial(deriv.order))
+    wanted = deriv.order * (np.arange(len(tree.x)) == deriv.axis)
+    target = (layout.powers == wanted).all(axis=1) * float(math.factorial(deriv.order))
     out = np.full((len(at), 2 + len(columns)), np.nan)
 
-    # Each slope has a window of its own, so one that is lost is left to be fitted apart.
-    may_grow = problem.may_grow and deriv != GRADIENT
-
     def per_radius(part: Array | slice) -> Array:
-        return (problem.unit[axes] * radius[part, None]) ** -deriv.order
+        return (problem.unit[deriv.axis] * radius[part, None]) ** -deriv.order
 
     def work(part: Array) -> Array:
         space, back = _space(data, layout, problem.metric), aligned(len(u), *arranged.shape[1:])
@@ -154,7 +150,7 @@ def solve(
             scan(data, shape, layout, target, job, space, found, shares, back)
             lost = np.isinf(found[:, 1])
             found[lost, 1] = np.nan
-            out[part], part = found, part[(found[:, 0] < needed) | (lost & may_grow)]
+            out[part], part = found, part[(found[:, 0] < needed) | (lost & problem.may_grow)]
             part = part[~problem.is_full(at[part], radius[part])] if len(part) else part
             radius[part] *= GROWTH
         return back
@@ -166,7 +162,7 @@ def solve(
     back = reduce(operator.iadd, thread_map(work, parts))
     if deriv.order:
         powers = np.r_[2, np.ones(responses), np.full(len(columns) - responses, 2)]
-        out[:, 1:] *= per_radius(slice(None))[:, -1:] ** powers
+        out[:, 1:] *= per_radius(slice(None)) ** powers
     return out.T[1:].copy(), tree.restored(back)
 
 
@@ -184,7 +180,7 @@ def _shape(problem: Problem, layout: Monomials, weights: Array) -> ScanKernel:
         geometry.measured * 1.0,
         np.array([math.log(lam) if lam else -1e3 for lam in window.lambdas]),
         np.where(geometry.ordered, np.inf, 1.0),
-        problem.ridge() * (layout.powers.sum(axis=1) == problem.degree),
+        problem.ridge * (layout.powers.sum(axis=1) == problem.degree),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.backend import can_compile
-from kernstat.smoothers.base import GAUSSIAN_NEAR, GRADIENT, VALUE, Deriv, Estimates, Rows, Smoother
+from kernstat.smoothers.base import GAUSSIAN_NEAR, VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import Partition
@@ -268,15 +268,6 @@ class SurfaceSmoother(Smoother):
             return part, block.near, transposed, block.radius
 
         if not len(rest):
-            return table, back, radius
-        if deriv == GRADIENT:
-            table[0, rest] = 0.0
-            for axis, row in enumerate(back):
-                own = shares[axis : axis + 1, rest]
-                (leverage,), (part,), _ = self._pass(at[rest], Deriv(1, axis), u=own)
-                ratio = problem.unit[axis] / problem.unit[-1]
-                table[0, rest] = np.maximum(table[0, rest], leverage * ratio**2)
-                row += part
             return table, back, radius
         for where, (part, near, transposed, grown) in direct.blocks(
             problem, at[rest], deriv, apply, radius[rest]
