@@ -61,7 +61,7 @@ class Reader(NamedTuple):
                 mass = chunk.weights[own] / self.unit * (1 if counts is None else counts)
             ways = () if ends is None else self._ways(chunk, own, x[own])
             table, kinds = np.array(columns, float), (len(responses), self.kernel, self.errors)
-            yield Sample(x[own], table, *kinds, mass, counts, ways=ways)
+            yield Sample(x[own], table, *kinds, mass, counts, ways=ways, is_whole=False)
 
     def _ways(self, chunk: Chunk, rows: Array, x: Array) -> tuple[Groups, ...]:
         if self.errors.cov_type == "HAC":

@@ -48,6 +48,8 @@ class Sample:
         Each cell's sums of products of the score and the columns about their means; None for rows.
     ways : tuple
         The rows' clusters, by each way and by the crossing of two; or for "HAC" their times.
+    is_whole : bool
+        Whether these are all the rows of their groups, and not one of several chunks.
     shift : float
         The distance of the cutoff from the true one.
     least_rows : int
@@ -64,6 +66,7 @@ class Sample:
     values: Array | None = None
     scatter: Array | None = None
     ways: tuple[Groups, ...] = ()
+    is_whole: bool = True
     shift: float = 0.0
     least_rows: int = tuning.ROWS_PER_COEFFICIENT
 

@@ -122,12 +122,24 @@ def measure_errors(rows: Sample, row: Array, resid: Array, hats: list[Hat], cov_
         list(resid if rows.counts is None else resid * rows.counts) if cov_type == "HAC" else []
     )
     for j, way in enumerate(map(present, rows.ways)):
-        # A row's leverage needs all of its group, so keep the factors of the group's mean one.
-        table = [_totals(way, [squares])]
-        table += [_totals(way, hat.basis * squares[hat.rows], hat.rows) for hat in hats]
-        table += [_totals(way, hat.solver, hat.rows) for hat in hats]
-        sums[f"way {j}"] = Totals(way[0], _totals(way, [*resid * row, *totals]), np.vstack(table))
+        scores, table = resid * row, [_totals(way, [squares])]
+        solvers = [_totals(way, hat.solver, hat.rows) for hat in hats]
+        if rows.is_whole:
+            shares = np.zeros(len(row))
+            for hat, solver in zip(hats, solvers, strict=True):
+                shares[hat.rows] += np.einsum("ji,ji->i", hat.basis, solver[:, way[1][hat.rows]])
+            scores = _unshrunk(scores, shares)
+        else:
+            # A row's leverage needs all of its group, so keep the factors of the group's mean one.
+            table += [_totals(way, hat.basis * squares[hat.rows], hat.rows) for hat in hats]
+            table += solvers
+        sums[f"way {j}"] = Totals(way[0], _totals(way, [*scores, *totals]), np.vstack(table))
     return sums
+
+
+def _unshrunk(scores: Array, shares: Array) -> Array:
+    """Return scores without the shrinkage by the share of their fit that their own group makes."""
+    return scores / np.sqrt(1 - np.clip(shares, 0, tuning.MOST_LEVERAGE))
 
 
 def leverage(rows: Sample, hats: list[Hat]) -> Array:
@@ -157,9 +169,7 @@ def variance(sums: Sums, mix: Array, errors: ErrorModel, spent: int) -> Variance
     scores = np.concatenate([mix @ way.scores[: len(mix)] for way in ways])
     table = np.hstack([way.sizes for way in ways])
     squares, (own, solver) = table[0] + 1e-300, np.split(table[1:], 2)
-    # Scores are shrunk by the share of their fit that their own group makes.
-    shares = np.clip(np.einsum("ji,ji->i", own, solver) / squares, 0, tuning.MOST_LEVERAGE)
-    scores = scores / np.sqrt(1 - shares)
+    scores = _unshrunk(scores, np.einsum("ji,ji->i", own, solver) / squares)
     row = np.sqrt(squares)
     if errors.cov_type == "HAC":
         covariance = _serial(scores / row, ways[0], mix, errors)
