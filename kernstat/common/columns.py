@@ -34,7 +34,7 @@ def scaled(sparse: Any, factors: ndarray) -> Any:
 
 def sparse_gram(x: Any, weights: ndarray) -> ndarray:
     """Return X'WX for a CSR array."""
-    return (x.T @ scaled(x, weights)).toarray()
+    return (x.T @ scaled(x, weights)).toarray() if x.nnz else np.zeros((x.shape[1],) * 2)
 
 
 class Block(NamedTuple):

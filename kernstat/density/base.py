@@ -73,9 +73,9 @@ class Estimator(ABC):
     def undersmoothed(self) -> Estimator:
         """Return the density with narrower windows, on which intervals are built."""
 
-    @abstractmethod
     def margin(self, columns: list[int]) -> Estimator:
         """Return the density of some columns, given the same others, as a picture needs it."""
+        return self
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, count: int) -> Array:
@@ -105,11 +105,6 @@ class Estimator(ABC):
 class Univariate(Estimator):
     """An estimator that can be of one variable, and then has a distribution function."""
 
-    @property
-    def is_periodic(self) -> bool:
-        """Whether the ends of the support are joined."""
-        return False
-
     @abstractmethod
     def knots(self) -> Array:
         """Return rising values that cover the density, between which it is nearly cubic."""
@@ -117,10 +112,6 @@ class Univariate(Estimator):
     @abstractmethod
     def tube_length(self, low: float, high: float) -> float:
         """Return the length of the path of l/‖l‖ between two values."""
-
-    def margin(self, columns: list[int]) -> Estimator:
-        """Return the density itself."""
-        return self
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return random points."""
@@ -149,14 +140,14 @@ class Univariate(Estimator):
             x = np.clip(x - (integral(x) - q) / (integral(x, 1) + 1e-300), low, high)
         return x
 
-    def modes(self) -> Array:
+    def modes(self, periodic: bool) -> Array:
         """Return the highest peak, and each other that stands clear of its surroundings."""
         from scipy.signal import find_peaks
 
         x = self.knots()
         value, variance, dispersion, _ = self.estimate(x[:, None])
         variance = np.maximum(variance, value * dispersion / 2)
-        if self.is_periodic:
+        if periodic:
             # Cut the circle where the density is lowest.
             lowest = value[:-1].argmin()
             x, value, variance = (np.roll(each[:-1], -lowest) for each in (x, value, variance))
@@ -214,23 +205,18 @@ class Tabulated(Univariate):
     periodic: bool
 
     @classmethod
-    def of(cls, density: Univariate, centre: Univariate) -> Tabulated:
+    def of(cls, density: Univariate, centre: Univariate, periodic: bool) -> Tabulated:
         """Tabulate a density, and that on which its intervals are built."""
         x = density.knots()
         tables = [np.array(e.estimate(x[:, None])) for e in dict.fromkeys([density, centre])]
         some = np.union1d(x[:: len(x) // TUBE_PLACES + 1], x[-1])
         tube = np.array([some, [centre.tube_length(x[0], end) for end in some]])
-        return cls(x, tables, tube, density.widths, tuple(density.traits[0]), density.is_periodic)
+        return cls(x, tables, tube, density.widths, tuple(density.traits[0]), periodic)
 
     @property
     def window(self) -> dict[str, Any]:
         """All that it holds, as plain data."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    @property
-    def is_periodic(self) -> bool:
-        """Whether the ends of the support are joined."""
-        return self.periodic
 
     @property
     def widths(self) -> Array:

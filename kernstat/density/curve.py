@@ -83,11 +83,6 @@ class Curve(Univariate):
         return {**chosen, "places": self.places, "bandwidths": self.bandwidths}
 
     @property
-    def is_periodic(self) -> bool:
-        """Whether the ends of the support are joined."""
-        return self.circle is not None
-
-    @property
     def _axis(self) -> Axis:
         return self.histogram.axis
 
@@ -169,11 +164,6 @@ class Curve(Univariate):
         """Return some quantiles of the peak that shows a point mass."""
         corners = next(corners for corners, _, _ in self._spikes if place in corners)
         return self.ppf(np.interp(shares, [0, 1], self.cdf(corners[[0, -1]])))
-
-    @property
-    def cover(self) -> Array:
-        """The least and greatest values at which there is any density."""
-        return self.knots()[[0, -1]]
 
     def pdf(self, at: Array) -> Array:
         """Return the density."""

@@ -79,7 +79,7 @@ class Units:
                 own = x[:, j] == place
                 spread[own, j] = curve.spread_atom(place, noise[own, j])
         # Half a step past a rounded edge, a value comes back inside.
-        low, high = np.transpose([curve.cover for curve in self.curves])
+        low, high = np.transpose([curve.knots()[[0, -1]] for curve in self.curves])
         spread = np.where((spread < low) | (spread > high), 2 * x - spread, spread)
         return spread, order.sort(shares)
 

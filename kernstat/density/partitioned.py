@@ -164,11 +164,11 @@ class PartitionedDensity(StoredWithoutRows, KernelDensityResults):
         -------
         Series, ndarray or Dask Series
         """
-        return self._lazily(exog, _pdf) if _on_dask(exog) else super().pdf(exog)
+        return self._lazily(exog, self._compact._pdf_at) if _on_dask(exog) else super().pdf(exog)
 
     def cdf(self, exog: Any = None) -> Any:
         """Return the distribution function, at points as in `pdf`."""
-        return self._lazily(exog, _cdf) if _on_dask(exog) else super().cdf(exog)
+        return self._lazily(exog, self._compact._cdf_at) if _on_dask(exog) else super().cdf(exog)
 
     def get_prediction(self, exog: Any = None) -> DensityPrediction:
         """Return the density at some points in memory, with its intervals."""
@@ -178,8 +178,8 @@ class PartitionedDensity(StoredWithoutRows, KernelDensityResults):
             )
         return super().get_prediction(exog)
 
-    def _lazily(self, exog: Any, function: Callable[..., Array]) -> Any:
-        compute = partial(function, self._compact)
+    def _lazily(self, exog: Any, method: Callable[..., Array]) -> Any:
+        compute = partial(_at_rows, method)
         if exog is None:
             return self._frame_rows.series(compute)
         return self._frame_rows.predictions(exog.to_frame() if exog.ndim == 1 else exog, compute)
@@ -193,9 +193,5 @@ def _on_dask(exog: Any) -> bool:
     return exog is None or is_partitioned(exog)
 
 
-def _pdf(density: CompactDensity, rows: Any) -> Array:
-    return density._pdf_at(rows.points)
-
-
-def _cdf(density: CompactDensity, rows: Any) -> Array:
-    return density._cdf_at(rows.points)
+def _at_rows(method: Callable[..., Array], rows: Any) -> Array:
+    return method(rows.points)

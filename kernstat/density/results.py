@@ -246,7 +246,8 @@ class KernelDensityResults(Stored):
         array
             Of the variable's own kind. With a factor, a Series that is indexed by level.
         """
-        found = [density.modes() for density in self._univariate("modes()")]
+        periodic = self._specification.circle is not None
+        found = [density.modes(periodic) for density in self._univariate("modes()")]
         values = self._data.numeric[0].decode(np.concatenate(found))
         if not self._data.factors:
             return values
@@ -353,14 +354,14 @@ class KernelDensityResults(Stored):
 
     def _without_rows(self) -> CompactDensity:
         densities, own = self._univariate("save(remove_data=True)"), self._specification
-        centres: list[Any] = [each.centre for each in self._fits]
+        pairs: Any = zip(densities, (each.centre for each in self._fits), strict=True)
         grid = self._grid()
         state = {
             "data": outline(self._data),
             "nobs": self.nobs,
             "specification": [own.kernel.name, own.bandwidth, own.bounds, own.circle],
             "bias_correction": self.bias_correction,
-            "tables": [each.window for each in map(Tabulated.of, densities, centres)],
+            "tables": [Tabulated.of(a, b, bool(own.circle)).window for a, b in pairs],
             "grid": [grid.x, grid.codes],
             "summary": self.summary().to_state(),
         }

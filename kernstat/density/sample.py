@@ -136,25 +136,6 @@ class Tally(NamedTuple):
         return Tally(values, mass, squares, deviations=(high - low) * shares / 12**0.5)
 
 
-class End(NamedTuple):
-    """One end of the values.
-
-    Attributes
-    ----------
-    edge : float
-        Where they would stop, if they stop abruptly.
-    power : float
-        The share of the rows within d of the end grows as d to this power: 1 at a hard edge,
-        less at a pole, and more in a smooth tail.
-    error : float
-        The standard error of `power`.
-    """
-
-    edge: float
-    power: float
-    error: float
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The values of one variable, apart from any point masses.
@@ -232,8 +213,13 @@ class Sample:
         """The standard deviation of the normal with the same 10% and 90% quantiles."""
         return float(np.ptp(self.at_shares(np.array([0.1, 0.9])))) / 2.563
 
-    def end(self, side: int) -> End:
-        """Describe the lower end, for a `side` of -1, or the upper, for 1."""
+    def end(self, side: int) -> tuple[float, float, float]:
+        """Describe the lower end, for a `side` of -1, or the upper, for 1.
+
+        Return where the values would stop if they stop abruptly, a power, and its standard error.
+        The share of the rows within d of the end grows as d to that power: 1 at a hard edge, less
+        at a pole, and more in a smooth tail.
+        """
         count = int(min(tuning.END_ROWS * self.nobs**0.6, self.nobs / 2, 1000)) + 2
         shares = (np.arange(count) + 0.5) / max(self.nobs, count)
         near = self.at_shares(1 - shares if side > 0 else shares)
@@ -245,8 +231,8 @@ class Sample:
         )
         gap = apart[min(count - 1, 10)] / min(count - 1, 10)
         if gap < self.step:
-            return End(last + side * self._overhang(side), power, error)
-        return End(self.rounded(last, side, (0.0, gap, 7 * gap)), power, error)
+            return last + side * self._overhang(side), power, error
+        return self.rounded(last, side, (0.0, gap, 7 * gap)), power, error
 
     def _overhang(self, side: int) -> float:
         """Return 0 if the last value has about half its due, as a rounded edge gives it."""

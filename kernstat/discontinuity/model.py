@@ -22,7 +22,7 @@ from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
 from kernstat.regression.options import check_size, error_model, read_cov_type
 from kernstat.regression.partitioned.model import PartitionedModel
 from kernstat.report.wording import value_texts
-from kernstat.smoothers.kernels import Kernel, get_kernel
+from kernstat.smoothers.kernels import get_kernel
 from kernstat.storage import Stored
 
 _READING = (*WEIGHTS, "treatment", "missing", "subset")
@@ -67,6 +67,12 @@ class RegressionDiscontinuity(Stored):
     ----------
     data : Dataset
         The rows in use.
+    cutoff, degree, kernel
+        Those options, with their defaults.
+    formula : str or None
+        The formula, if the model was built from one.
+    endog_names, exog_names
+        The name of the response, and those of ``params``.
     """
 
     def __init__(self, endog: Any, exog: Any, covariates: Any = None, **options: Any) -> None:
@@ -118,39 +124,14 @@ class RegressionDiscontinuity(Stored):
         degree = whole_number("degree", options.get("degree", deriv + 1), deriv, MAX_DEGREE)
         widths = [read_widths(variable, options.get(name), name) for name in _OPTIONS[-2:]]
         cutoff = read_cutoff(variable, options.get("cutoff"))
-        settings, self.data = Settings(degree, deriv, *widths), data
-        self.specification = Design(data, cutoff, kernel, settings, options["name"])
+        self._adopt(Design(data, cutoff, kernel, Settings(degree, deriv, *widths), options["name"]))
         _check_sides(self.specification)
 
-    @property
-    def cutoff(self) -> Any:
-        """The cutoff."""
-        return self.data.numeric[0].decode(self.specification.cutoff)
-
-    @property
-    def degree(self) -> int:
-        """The degree of the polynomial on each side."""
-        return self.specification.settings.degree
-
-    @property
-    def kernel(self) -> Kernel:
-        """The kernel."""
-        return self.specification.kernel
-
-    @property
-    def formula(self) -> str | None:
-        """The formula, if the model was built from one."""
-        return self.data.formula
-
-    @property
-    def endog_names(self) -> str:
-        """The name of the response."""
-        return str(self.data.response)
-
-    @property
-    def exog_names(self) -> list[str]:
-        """The names of ``params``."""
-        return ["effect"]
+    def _adopt(self, design: Design) -> None:
+        self.specification, self.data, self.formula = design, design.data, design.data.formula
+        self.cutoff = design.score.decode(design.cutoff)
+        self.degree, self.kernel = design.settings.degree, design.kernel
+        self.endog_names, self.exog_names = str(design.data.response), ["effect"]
 
     def fit(
         self,
@@ -195,8 +176,7 @@ class RegressionDiscontinuity(Stored):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model, data = object.__new__(cls), Dataset.from_state(state["data"])
         kernel, settings = get_kernel(state["kernel"]), Settings(**state["options"])
-        model.data = data
-        model.specification = Design(data, state["cutoff"], kernel, settings, state["treatment"])
+        model._adopt(Design(data, state["cutoff"], kernel, settings, state["treatment"]))
         return model
 
     def __repr__(self) -> str:
