@@ -21,8 +21,8 @@ from kernstat.density.summary import summarise_density, values_table
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.bands import tube_critical_value
 from kernstat.inference.support import trimmed_range
-from kernstat.regression.results.band import with_predictors
 from kernstat.regression.results.bandwidth import shown_widths
+from kernstat.regression.results.prediction import with_predictors
 from kernstat.regression.results.query import Query
 from kernstat.report.tables import Summary
 from kernstat.smoothers.kernels import get_kernel

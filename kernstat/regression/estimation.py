@@ -10,13 +10,11 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.data.rows import common_offset
 from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.contrasts import Target, Transform, contrast
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference, Pointwise
-from kernstat.inference.support import default_grid
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
 from kernstat.regression.results.query import Query
@@ -215,13 +213,6 @@ class Estimation:
         if any(value is not None for value in offsets.values()):
             raise ValueError("An offset or exposure for a prediction needs exog beside it.")
         return Query(None, None, self.data.index, self.order.sort(self.data.offset), self.order)
-
-    def grid(self, exog: Any, **offsets: Any) -> Query:
-        """Return the user's points; None is a grid over the data."""
-        if exog is not None:
-            return self.query(exog, **offsets)
-        at = default_grid(self.ruler)
-        return Query(at, offset=common_offset(len(at), **offsets))
 
     def without_sorting(self, query: Query) -> tuple[Array, Array] | None:
         """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""

@@ -12,7 +12,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import flag, reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.clock import has_dates
-from kernstat.data.formula.syntax import Syntax
+from kernstat.data.formula.syntax import Syntax, has_terms
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
 from kernstat.inference.errors import ErrorModel
@@ -52,6 +52,8 @@ class RegressionModel(Stored):
     _defaults: ClassVar[dict[str, Any]] = {"degree": None, "kernel": "tricube"}
     _keywords: ClassVar[tuple[str, ...]] = SHARED_KEYWORDS
     _results: ClassVar[Any]
+    # How a formula is read; None leaves it to whether the formula has lo() terms.
+    _syntax: ClassVar[Syntax | None] = "joint"
     # Whether `target_df` is that of the whole fit, with the linear terms.
     _target_is_whole: ClassVar[bool] = False
 
@@ -80,16 +82,11 @@ class RegressionModel(Stored):
                 partial(cls.from_formula, formula, eval_env=env), data, options
             )
         reading, options = cls._split(options)
-        syntax = cls._syntax(str(formula))
+        syntax = cls._syntax or ("additive" if has_terms(str(formula)) else "joint")
         dataset = data_layer.from_formula(formula, data, env=env, syntax=syntax, **reading)
         model = object.__new__(cls)
         model._setup(dataset, options, dataset.smooth_options)
         return model
-
-    @classmethod
-    def _syntax(cls, formula: str) -> Syntax:
-        """Return how a formula is read."""
-        return "joint"
 
     def _from_arrays(self, endog: Any, exog: Any, keywords: dict[str, Any], **arrays: Any) -> None:
         reading, options = self._split(keywords)

@@ -12,7 +12,6 @@ from kernstat import tuning
 from kernstat.common.rounding import rounding_step
 from kernstat.common.validation import reject_unknown
 from kernstat.data import Dataset
-from kernstat.data.formula.syntax import Syntax, has_terms
 from kernstat.exceptions import unsupported
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.quantile import QuantileLoss
@@ -240,15 +239,11 @@ class Semiparametric(LocalPolynomial):
         with this one smooth term, but `target_df` counts the linear terms too.
     """
 
-    _title, _target_is_whole = "Semiparametric", True
+    _title, _syntax, _target_is_whole = "Semiparametric", "additive", True
     _keywords = (*LocalPolynomial._keywords, *_FAMILY)
 
     def __init__(self, endog: Any, exog: Any, linear: Any, **options: Any) -> None:
         self._from_arrays(endog, exog, options, linear=linear)
-
-    @classmethod
-    def _syntax(cls, formula: str) -> Syntax:
-        return "additive"
 
     def _setup(self, data: Dataset, options: dict[str, Any], own: Sequence[dict[str, Any]]) -> None:
         if len(data.smooths) > 1:
@@ -292,7 +287,7 @@ class AdditiveModel(LocalPolynomial):
         `exact` and `robust_iter` are for one smooth, as in `Semiparametric`.
     """
 
-    _title, _results = "Additive", AdditiveResults
+    _title, _syntax, _results = "Additive", "additive", AdditiveResults
     _keywords = Semiparametric._keywords
 
     def __init__(
@@ -307,10 +302,6 @@ class AdditiveModel(LocalPolynomial):
     ) -> None:
         arrays = {"linear": linear, "absorb": absorb, "additive": True}
         self._from_arrays(endog, exog, options | {"family": family}, **arrays)
-
-    @classmethod
-    def _syntax(cls, formula: str) -> Syntax:
-        return "additive"
 
 
 class LocalQuantile(RegressionModel):
@@ -333,14 +324,10 @@ class LocalQuantile(RegressionModel):
         row's loss.
     """
 
-    _title, _results = "Quantile", QuantileResults
+    _title, _syntax, _results = "Quantile", None, QuantileResults
 
     def __init__(self, endog: Any, exog: Any, linear: Any = None, **options: Any) -> None:
         self._from_arrays(endog, exog, options, linear=linear)
-
-    @classmethod
-    def _syntax(cls, formula: str) -> Syntax:
-        return "additive" if has_terms(formula) else "joint"
 
     @classmethod
     def _on_partitions(cls, build: Any, frame: Any, options: dict[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -48,14 +47,6 @@ class RobustLoss(Loss):
         return replace(found, settings=[("Robust Steps", self.steps)], notes=[note])
 
 
-class Step(NamedTuple):
-    """The robustness weights, and the smoother and fitted values that they give."""
-
-    weights: Array
-    smoother: Smoother
-    fitted: Array
-
-
 def bisquare(u: Array) -> Array:
     """Return (1 - u²)² where |u| < 1, and 0 elsewhere."""
     return KERNELS["biweight"].shape(u)
@@ -74,7 +65,8 @@ class RobustFit(Fit):
     steps: int
 
     @cached_property
-    def _last(self) -> Step:
+    def _last(self) -> tuple[Array, Smoother, Array]:
+        """The last step's weights, and the smoother and fitted values that they give."""
         smoother = interpolating(self.base, self.y)
         (fitted,), _, leverage = smoother.evaluate(None, [self.y])
         leverage = leverage / tuning.EMPTIED
@@ -85,22 +77,22 @@ class RobustFit(Fit):
             if not (inflated <= leverage).all():
                 weights = np.maximum(weights, self._local_weights(size, ~(inflated <= leverage)))
                 smoother, fitted, _ = self._refit(weights)
-        return Step(weights, smoother, fitted)
+        return weights, smoother, fitted
 
     @property
     def robust_weights(self) -> Array:
         """The final robustness weights."""
-        return self._last.weights
+        return self._last[0]
 
     @property
     def smoother(self) -> Smoother:
         """The smoother with the final weights."""
-        return self._last.smoother
+        return self._last[1]
 
     @property
     def fitted(self) -> Array:
         """The estimated centre of each row."""
-        return self._last.fitted
+        return self._last[2]
 
     @cached_property
     def df_fit(self) -> LinearFit:

@@ -34,6 +34,7 @@ from kernstat.report.figures import (
     get_panels,
     label,
     name_axis,
+    predictor_range,
     rug,
     sample,
 )
@@ -228,16 +229,10 @@ def plot_chart(
         if show_data:
             some = rows[sample(len(rows))]
             at = places.varied(like, "x", 0, points.x[some, 0])
-            y, faint = (
-                views[middle].predict(at) + (fit.y - fit.fitted)[some],
-                min(0.6, 15 / len(some) ** 0.5),
-            )
-            one.plot(
-                axis_values(variable, at.x[:, 0]), y, ".", color="0.4", alpha=faint, ms=4, mew=0
-            )
-            if ax is None:
-                bottom, top = bulk_range(y, curves)
-                one.set_ylim(bottom - (top - bottom) / 25, top + (top - bottom) / 25)
+            y = views[middle].predict(at) + (fit.y - fit.fitted)[some]
+            show = partial(axis_values, variable)
+            with Viewport.of(one, predictor_range(x), bulk_range(y, curves), show) as port:
+                port.rows(at.x[:, 0], y)
         if ax is None and len(axes) > 1 and one is not axes[0]:
             one.sharey(axes[0])
         one.set_title(label(group_name(data, like)), fontsize="medium")

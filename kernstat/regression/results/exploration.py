@@ -12,7 +12,7 @@ from kernstat.data import Dataset
 from kernstat.data.setting import Setting
 from kernstat.regression.plots.diagnostics import plot_diagnostics, plot_selection
 from kernstat.regression.plots.fit import plot_panels
-from kernstat.regression.plots.panels import Look, Picture, panels
+from kernstat.regression.plots.panels import Look, panels
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
 from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
@@ -92,7 +92,9 @@ class CurveResults(FitStatistics):
         matplotlib.figure.Figure
         """
         look = Look.of(band, alpha, show_data, bins)
-        return plot_panels(self._pictures(look, predictor, at, versus, deriv, term), ax, style)
+        held, other = Setting.read(self._data, at, "at"), Setting.read(self._data, versus, "versus")
+        pictures = panels(self._estimation, look, predictor, held, other, deriv, term)
+        return plot_panels(pictures, ax, style)
 
     def plot_diagnostics(self, fig: Figure | None = None) -> Figure:
         """Plot the residuals in four ways.
@@ -230,19 +232,3 @@ class CurveResults(FitStatistics):
         """
         estimation, known = self._estimation, self._estimation.errors.scale is not None
         return Influence(estimation, estimation.loss.pulls(self._fit), self.scale, known)
-
-    def _pictures(
-        self,
-        look: Look,
-        predictor: str | None = None,
-        at: Any = None,
-        versus: Any = None,
-        deriv: Any = 0,
-        term: str | None = None,
-    ) -> list[Picture]:
-        """Return what each panel of `plot` shows."""
-        held, reference = (
-            Setting.read(self._data, at, "at"),
-            Setting.read(self._data, versus, "versus"),
-        )
-        return panels(self._estimation, look, predictor, held, reference, deriv, term)

@@ -12,8 +12,10 @@ from scipy import special
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import choice
+from kernstat.inference.support import default_grid
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.band import with_predictors
+from kernstat.regression.results.prediction import with_predictors
+from kernstat.regression.results.query import Query
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.kernels import KERNELS, amse_bandwidth, equivalent_kernel
@@ -94,7 +96,7 @@ def asymptotic_table(estimation: Estimation, exog: Any, design: str) -> pd.DataF
             f"asymptotics() needs one numeric predictor, with {order + 3} distinct values or "
             "more, and no factor."
         )
-    query = estimation.grid(exog)
+    query = Query(default_grid(estimation.ruler)) if exog is None else estimation.query(exog)
     assert query.at is not None
     rough = replace(plain, base=plain.base.with_span(1.0, degree=order + 1, widened=True))
     request = Request("aicc", "span", (), np.array([True]))

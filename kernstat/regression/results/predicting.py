@@ -8,9 +8,16 @@ import pandas as pd
 
 from kernstat.common.validation import choice
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.band import band_table, paired, read_method
-from kernstat.regression.results.others import with_others
-from kernstat.regression.results.prediction import Prediction, check_alone, compared, new_weights
+from kernstat.regression.results.margins import with_others
+from kernstat.regression.results.prediction import (
+    Prediction,
+    band_table,
+    check_alone,
+    compared,
+    new_weights,
+    paired,
+    read_method,
+)
 from kernstat.regression.results.section import section_of
 
 

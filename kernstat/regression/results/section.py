@@ -20,7 +20,7 @@ from kernstat.inference.support import default_grid, grid_over, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
 from kernstat.regression.losses.scales import Scale
-from kernstat.regression.results.band import COLUMNS, band_table
+from kernstat.regression.results.prediction import COLUMNS, band_table
 from kernstat.regression.results.query import Query, read_deriv
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report.figures import Range, predictor_range
