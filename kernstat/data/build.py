@@ -210,7 +210,7 @@ def named_columns(values: Any, role: str, stem: str) -> dict[str, Any]:
             f"{role} must hold values, not {values!r}. For a formula, use from_formula."
         )
     keys = column_keys(values)
-    if keys == []:
+    if keys == [] or getattr(values, "shape", ())[1:] == (0,):
         raise ValueError(f"{role} has no columns; give at least one.")
     if keys:
         source = Table(values)

@@ -278,7 +278,7 @@ def outline(data: Dataset) -> dict[str, Any]:
     roles: dict[str, Any] = {"smooth": design.smooth, "linear": linear, "absorbed": design.absorbed}
     return {
         "inputs": empty.to_state(),
-        "learnt": {term.code: _pack_state(term.state) for term in inputs.terms.computed()},
+        "learnt": {term.code: pack(term.state, str) for term in inputs.terms.computed()},
         "widths": {term.code: list(term.evaluate(inputs.raw).column.shape[1:]) for term in linear},
         **{
             role: {term.code: _pack_variable(variable) for term, variable in known.items()}
@@ -304,15 +304,6 @@ def from_outline(state: dict[str, Any]) -> Dataset:
     design = Design(terms, smooth, absorbed, coding)
     response = terms.response.name if terms.response else None
     return Dataset(inputs, design, design.no_points(), response)
-
-
-def _pack_state(state: dict[str, dict[str, Any]]) -> Any:
-    def portable(value: Any) -> Any:
-        return value.astype(float) if getattr(value, "dtype", None) == np.longdouble else value
-
-    return pack(
-        {slot: {k: portable(v) for k, v in own.items()} for slot, own in state.items()}, str
-    )
 
 
 def _pack_variable(variable: Numeric | Factor) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from kernstat.data.formula.terms import Term, Terms, make_terms, parts, variable
 from kernstat.data.inputs import Inputs
 from kernstat.data.rows import complete_rows, complete_terms
 from kernstat.data.values.columns import Column, Table, is_time, missing_rows
-from kernstat.data.variables import Factor, Numeric
+from kernstat.data.variables import Factor, Numeric, contrast_names
 
 
 class Coding:
@@ -56,11 +56,14 @@ class Coding:
         }
         info = _design_info(list(described.values()), sample)
         wanted = [described[product] for product in products]
+        by_name = {term.name: variable for term, variable in variables.items()}
         self.names: list[str] = []
         self.columns: dict[str, list[int]] = {}
         self._products: list[Any] = []
         for term in [t for t in info.terms if t in wanted] if terms.formula else wanted:
             names, start = info.column_names[info.term_slices[term]], len(self.names)
+            if not terms.formula and isinstance(own := by_name[term.name()], Factor):
+                names = contrast_names(own.name, own.levels[1:])
             self.columns[term.name()] = list(range(start, start + len(names)))
             self.names += names
             self._products += info.term_codings[term]
@@ -295,7 +298,7 @@ def null_design(formula: str, inputs: Inputs, complete: Array | None, env: Any) 
     values = {term: learn(term).take(complete) for term in terms.all()}
     rows = inputs.rows.only(complete)
     results = [(term.name, value.column) for term, value in values.items()]
-    if complete_rows(results, rows, "keep", cut=True) is not None:
+    if complete_rows(results, rows, "keep") is not None:
         raise ValueError(f"The null model {formula!r} is undefined in some rows of the fit.")
     if not values:
         return np.empty((len(rows), 0))

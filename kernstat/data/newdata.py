@@ -148,7 +148,7 @@ class Reader:
                 except (ValueError, TypeError):
                     values[term] = evaluate(term, rows.kept)
         computed = [(term.name, values[term]) for term in sources if sources[term].computed]
-        complete = complete_rows(computed, rows, "keep", cut=True)
+        complete = complete_rows(computed, rows, "keep")
         return {t: cut(v, complete) for t, v in values.items()}, rows.only(complete), floats
 
 

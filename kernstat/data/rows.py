@@ -114,18 +114,16 @@ def select(table: Table, subset: Any, options: dict[str, Array]) -> RowsInUse:
     return rows
 
 
-def complete_rows(
-    columns: list[tuple[str, Column]], rows: RowsInUse, missing: str, *, cut: bool = False
-) -> Array | None:
+def complete_rows(columns: list[tuple[str, Column]], rows: RowsInUse, missing: str) -> Array | None:
     """Return the mask of the rows in use with no missing value, or None if that is all of them.
 
     `missing` is "drop", "raise", or "keep" for new data, where every row may be missing.
-    Infinite values are refused. With `cut`, the columns hold only the rows in use.
+    Infinite values are refused. The columns hold all the rows, or only those in use.
     """
     flawed = [(name, column) for name, column in columns if not _is_clean(column)]
     if not flawed:
         return None
-    kept = slice(None) if cut or rows.kept is None else rows.kept
+    kept = slice(None) if len(flawed[0][1]) == len(rows) else rows.mask()
     complete = np.ones(len(rows), dtype=bool)
     for name, column in flawed:
         absent = missing_rows(column)[kept]
@@ -147,7 +145,7 @@ def complete_rows(
 def complete_terms(values: dict[Term, Value], rows: RowsInUse, missing: str) -> Array | None:
     """Return `complete_rows` for the values of terms in the rows in use."""
     computed = [(term.name, value.column) for term, value in values.items() if term.computed]
-    return complete_rows(computed, rows, missing, cut=True)
+    return complete_rows(computed, rows, missing)
 
 
 def refuse(flagged: Array, rows: RowsInUse, name: str, fault: str, cure: str) -> None:
@@ -203,19 +201,13 @@ def _subset_mask(table: Table, subset: Any) -> Array:
         return mask
     if isinstance(subset, str) and subset not in table:
         raise ValueError(f"subset={subset!r} is not a column; give a mask, such as data.x > 0.")
-    if isinstance(subset, str) or pd.api.types.infer_dtype(_labels(subset)) == "boolean":
+    listed = isinstance(subset, list | pd.Index)
+    labels = pd.Index(subset if listed else as_column(subset, "subset"))
+    if isinstance(subset, str) or pd.api.types.infer_dtype(labels) == "boolean":
         column = table.option(subset, "subset")
         if column.dtype.kind != "b":
             raise TypeError(f"subset={subset!r} must name a column of True and False.")
         return pd.array(column, dtype="boolean").to_numpy(bool, na_value=False, copy=True)
-    return _label_mask(index, _labels(subset))
-
-
-def _labels(subset: Any) -> pd.Index:
-    return pd.Index(subset if isinstance(subset, list | pd.Index) else as_column(subset, "subset"))
-
-
-def _label_mask(index: pd.Index, labels: pd.Index) -> Array:
     if labels.has_duplicates:
         raise ValueError("subset repeats a row label; give True or False for each row instead.")
     found = index.get_indexer_for(labels) if len(labels) else np.empty(0, dtype=int)

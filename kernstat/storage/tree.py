@@ -44,9 +44,7 @@ def encode(value: Any, leaf: Leaf, key: str = "", exact: bool = False) -> Any:
     if exact and kind not in (list, tuple, dict):
         return leaf(value, key)
     if isinstance(value, list | tuple):
-        items = list(value)
-        if not _is_flat(items):
-            items = [encode(item, leaf, key, exact) for item in items]
+        items = [encode(item, leaf, key, exact) for item in value]
         return items if isinstance(value, list) else {"$tuple": items}
     if not isinstance(value, dict):
         return leaf(value, key)
@@ -58,17 +56,12 @@ def encode(value: Any, leaf: Leaf, key: str = "", exact: bool = False) -> Any:
 def decode(node: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
     """Return the value of a tree, given a reader for each tag."""
     if isinstance(node, list):
-        return node if _is_flat(node) else [decode(item, readers) for item in node]
+        return [decode(item, readers) for item in node]
     if not isinstance(node, dict):
         return node
     values = {name: decode(item, readers) for name, item in node.items()}
     tag = next(iter(values), "")
     return readers[tag](values[tag]) if tag[:1] == "$" else values
-
-
-def _is_flat(items: list[Any]) -> bool:
-    """Return whether all items are JSON atoms, so that long lists need no recursion."""
-    return set(map(type, items)) <= _ATOMS
 
 
 def describe(value: Any, key: str) -> tuple[str, list[Any]]:

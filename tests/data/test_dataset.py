@@ -107,6 +107,7 @@ def test_numeric_dtypes_act_as_float64(dtype):
     "x",
     [
         [1, None, 3, 4],
+        [np.int8(1), None, np.uint8(3), 4],
         [Decimal(1), None, Decimal(3), 4.0],
         np.array([1.0, pd.NA, 3, 4], dtype=object),
         pd.array([1, None, 3, 4], dtype="Int64"),
@@ -133,6 +134,11 @@ def test_frames_give_factors_and_linear_columns(frame):
     assert data.linear_names == ("z", "k[T.1]", "k[T.2]", "k[T.3]")
     assert data.linear_terms == {"z": [0], "k": [1, 2, 3]}
     assert_array_equal(data.points.columns.column(2), frame.k == 2)
+
+
+def test_levels_of_arrays_are_named_by_their_text(frame):
+    data = from_arrays(frame.y, frame.x, linear=pd.cut(frame.k, [-1, 1, 3]))
+    assert data.linear_names == ("k[T.(1, 3]]",)
 
 
 def test_series_may_share_a_name(frame):

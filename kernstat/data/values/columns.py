@@ -160,8 +160,9 @@ def _from_objects(array: Array, name: str) -> Column:
     if kind == "string":
         return array
     array = np.where(absent, np.array(None), array)
-    whole = kind == "integer" and max(map(abs, present)) < 2**63
-    if whole or kind in ("boolean", "period"):
+    if kind == "integer" and max(map(abs, present)) < 2**63:
+        return _from_pandas(pd.array(array, dtype="Int64"), name)
+    if kind in ("boolean", "period"):
         return _from_pandas(pd.array(array), name)
     if kind == "date":
         return _from_numpy(array.astype("M8[us]"), name)

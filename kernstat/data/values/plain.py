@@ -25,7 +25,7 @@ def pack(value: Any, other: Callable[[Any], Any]) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, np.generic):
-        return ("scalar", np.array([value]))
+        return ("scalar", _pack_column(np.array([value]), other))
     if isinstance(value, list):
         return [pack(item, other) for item in value]
     if isinstance(value, tuple | set | frozenset):
@@ -45,7 +45,7 @@ def pack(value: Any, other: Callable[[Any], Any]) -> Any:
 def unpack(packed: Any, functions: dict[str, Any]) -> Any:
     """Return the value that `pack` stored; ("function", name) refers to `functions`."""
     if isinstance(packed, list):
-        return [item if type(item) is str else unpack(item, functions) for item in packed]
+        return [unpack(item, functions) for item in packed]
     if isinstance(packed, np.ndarray):
         return packed.copy()
     if not isinstance(packed, tuple):
@@ -94,7 +94,8 @@ def _pack_index(index: pd.Index, other: Callable[[Any], Any]) -> Any:
 
 def _pack_column(column: Column, other: Callable[[Any], Any]) -> Any:
     if isinstance(column, np.ndarray) and column.dtype != object:
-        return np.asarray(column)
+        # patsy's transforms learn in long doubles, which differ between platforms.
+        return np.asarray(column, float if column.dtype == np.longdouble else None)
     if isinstance(column, pd.Categorical):
         return ("categorical", column.codes.copy(), pack(column.categories, other), column.ordered)
     if isinstance(column, pd.arrays.PeriodArray):
