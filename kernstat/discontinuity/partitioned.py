@@ -25,7 +25,7 @@ from kernstat.discontinuity.variance import Totals, by_value, crossing, ways_of
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.partitioned.job import Job
-from kernstat.smoothers.grid import CellGrid, locate
+from kernstat.smoothers.cells import CellGrid, locate
 from kernstat.smoothers.kernels import Kernel
 from kernstat.storage import StoredWithoutRows
 

@@ -12,7 +12,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points, combinations
 from kernstat.common.columns import Columns
 from kernstat.common.lazy import cached_property
-from kernstat.smoothers.grid import locate
+from kernstat.smoothers.cells import locate
 from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.order import by_group, sort_values
 from kernstat.smoothers.partition import Partition

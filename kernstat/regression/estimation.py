@@ -26,7 +26,7 @@ from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.knots.smoother import DivergenceError
-from kernstat.smoothers.line.unsorted import fit_unsorted
+from kernstat.smoothers.line.smoother import fit_unsorted
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.pilots import pilot
 from kernstat.smoothers.windows import Window

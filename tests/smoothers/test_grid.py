@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kernstat.common.arrays import Points
-from kernstat.smoothers.cells import Moments
-from kernstat.smoothers.grid import CellGrid, cuts_along, locate
+from kernstat.smoothers.cells import CellGrid, Moments, cuts_along, locate
 from kernstat.smoothers.partition import Partition
 
 

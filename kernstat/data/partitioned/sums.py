@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
-from kernstat.smoothers.grid import locate
+from kernstat.smoothers.cells import locate
 
 
 class Sums(dict[str, Any]):

@@ -11,9 +11,8 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points, combinations
 from kernstat.common.lazy import cached_property
 from kernstat.data.partitioned.sums import Sums
-from kernstat.smoothers.cells import Moments
+from kernstat.smoothers.cells import CellGrid, Moments
 from kernstat.smoothers.fit import Within
-from kernstat.smoothers.grid import CellGrid
 from kernstat.smoothers.partition import Partition
 
 

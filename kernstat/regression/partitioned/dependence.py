@@ -18,7 +18,7 @@ from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two
 from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
 from kernstat.regression.specification import SmoothTerm
-from kernstat.smoothers.grid import locate
+from kernstat.smoothers.cells import locate
 from kernstat.smoothers.knots.design import quadratic
 from kernstat.smoothers.knots.terms import Term
 

@@ -26,8 +26,8 @@ from kernstat.regression.partitioned.dependence import (
 )
 from kernstat.regression.partitioned.job import Census
 from kernstat.regression.partitioned.scores import Likelihood, Scores
+from kernstat.smoothers.cells import locate
 from kernstat.smoothers.fit import LinearFit, Within
-from kernstat.smoothers.grid import locate
 from kernstat.smoothers.knots.design import Design, gram, quadratic
 from kernstat.smoothers.knots.layout import Layout
 from kernstat.smoothers.knots.smoother import AdditiveSmoother

@@ -31,8 +31,8 @@ from kernstat.regression.specification import Specification
 from kernstat.regression.terms import RowTerms, local_smoother
 from kernstat.selection.select import Selection
 from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.cells import locate
 from kernstat.smoothers.fit import Fit
-from kernstat.smoothers.grid import locate
 from kernstat.smoothers.knots.design import gram, quadratic
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.pilots import pilot

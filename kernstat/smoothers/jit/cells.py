@@ -1,4 +1,4 @@
-"""The loops that sum rows into cells, and put a few nodes in the place of a cell's rows."""
+"""The loops that find the cells of rows, and put a few nodes in the place of a cell's rows."""
 
 from __future__ import annotations
 
@@ -24,21 +24,6 @@ def locate(cuts: Array, x: Array, found: Array) -> None:
             for i in range(len(values)):
                 below[i] += half * (cuts[np.uintp(below[i] + half)] <= values[i])
             left -= half
-
-
-@entry
-def add_products(labels: Array, block: Array, corners: Array, out: Array) -> None:
-    """Add to each row's cell its products of ``block[1:]``, weighted by ``block[0]``."""
-    for j in range(corners.shape[1]):
-        for i in range(len(labels)):
-            block[2 + j, i] -= corners[np.uintp(labels[i]), j]
-    for i in range(len(labels)):
-        cell, place = out[np.uintp(labels[i])], 0
-        for a in range(1, len(block)):
-            weighted = block[0, i] * block[a, i]
-            for b in range(1, a + 1):
-                cell[np.uintp(place)] += weighted * block[b, i]
-                place += 1
 
 
 ORDER = 8
