@@ -95,7 +95,8 @@ class Estimator:
         self.widths = widths
         self.fit = Sides(near, degree, bandwidth)
         self.finer = Sides(near, degree + 1, bias_bandwidth)
-        outer = [Sides(near, degree + 1, widths)] if near.n_covariates else []
+        is_wider = near.n_covariates and widths != bias_bandwidth
+        outer = [Sides(near, degree + 1, widths)] if is_wider else []
         self.adjustment = Adjustment(near, [self.fit, self.finer, *outer])
         self.factors = JUMP * math.factorial(deriv)
         self._leading = self.fit.bias(deriv, self.factors)
