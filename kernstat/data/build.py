@@ -199,6 +199,8 @@ def _gather(
 
 def _read_columns(values: Any, role: str, stem: str, table: Table) -> dict[str, Column]:
     """Return the columns of one argument by name; `stem` names those that have none."""
+    if type(values) is np.ndarray and values.ndim == 1 and not values.dtype.names:
+        return {stem: table.adopt(values, stem)}
     named = named_columns(values, role, stem)
     return {name: table.adopt(column, name) for name, column in named.items()}
 

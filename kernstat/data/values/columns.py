@@ -50,6 +50,8 @@ def is_text(column: Column) -> bool:
 
 def as_column(values: Any, name: str) -> Column:
     """Return `values` as a column, which may share their memory."""
+    if type(values) is np.ndarray:
+        return _from_numpy(values, name)
     if isinstance(values, pd.DataFrame):
         return as_column(values.iloc[:, 0] if values.shape[1] == 1 else values.to_numpy(), name)
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
