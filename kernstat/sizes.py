@@ -138,6 +138,8 @@ WIDE_COLUMNS = 8
 TREE_ROWS = 512
 # A predictor with fewer values than this is discrete.
 DISCRETE_VALUES = 100
+# Below these sizes windows are quickly found again, and above them they take too much memory.
+KEPT_WINDOWS = range(HUGE_ROWS, 2_000_000)
 
 # A fit without its rows: the most knots of its values, and of their covariance; and the knots
 # times rows up to which that comes from the rows themselves, and not from cells.

@@ -76,15 +76,30 @@ def _split(squares: Array, cut: float) -> tuple[int, float, float]:
     return int(total(count)), greatest(inner), least(outer)
 
 
+@inlined
+def _sift(buffer: Array, low: float, high: float) -> int:
+    """Move the squares from `low` to `high` to the front, and return how many rows they fill."""
+    kept = 0
+    for i in range(len(buffer)):
+        between = mask((lanes(buffer)[i] <= high) - (lanes(buffer)[i] < low))
+        while between:
+            buffer[kept // LANES, kept % LANES] = buffer[i, lowest_bit(between)]
+            kept, between = kept + 1, between & (between - 1)
+    for place in range(kept, -(-kept // LANES) * LANES):
+        buffer[place // LANES, place % LANES] = np.inf
+    return -(-kept // LANES)
+
+
 @helper
 def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, int]:
     """Return the `rank`-th least square, and if it is 0 the number of such.
 
     The count of squares rises by about `slope` for each unit near the first guess, `cut`.
     """
-    low, high, below, upto, step = 0.0, np.inf, 0, 0, 0
+    low, high, below, upto, dropped, step = 0.0, np.inf, 0, 0, 0, 0
     while True:
         count, inner, outer = _split(lanes(buffer), cut)
+        count += dropped
         if count >= rank:
             if count == rank or inner <= low:
                 return inner, count
@@ -95,6 +110,8 @@ def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, 
             low, below = outer, count
         step += 1
         if below and upto:
+            if upto - below < 2 * len(buffer):
+                buffer, dropped = buffer[: _sift(buffer, low, high)], below
             cut = low + (high - low) * ((rank - below - 1) / (upto - below) if step < 8 else 0.5)
         else:
             # Overshooting brackets the answer sooner.
@@ -111,7 +128,7 @@ def _around(
 
     Only a shell is searched: about a radius, and widened from a margin, which are the `guess`.
     """
-    (leaves, ramp, buffer), (radius, margin), last = space, guess, x.shape[1] - 1
+    (leaves, ramp, buffer), (radius, margin), last = space[:3], guess, x.shape[1] - 1
     nobs = last * LANES + int(levels[1][-1, -1, last % LANES])
     padding = where(lanes(ramp)[0] < float(nobs - last * LANES), 0.0, np.inf)
     square = -1.0
@@ -140,16 +157,24 @@ def nearest(
 ) -> None:
     """Fill `out`, which starts with a guess, with each point's distance to its `rank`-th row.
 
-    The distance changes no faster than the point moves, so each is sought about the last.
+    The distance changes no faster than the point moves. So each is guessed from the last and a
+    running gradient, with a margin that follows the recent errors.
     """
-    radius = out[0]
+    gradient, radius, pace = space[3], out[0], 1.0
     for j in range(len(points)):
-        moved = (0.005 * radius) ** 2 if j else np.inf
+        moved, change = 0.0 if j else 1e200, 0.0
         for axis in range(len(x) if j else 0):
-            moved += ((points[j, axis] - points[j - 1, axis]) * metric[axis]) ** 2
-        margin = min(math.sqrt(moved), 0.3 * radius)
-        out[j] = _around(x, levels, points[j], metric, rank, (radius, margin), space)
-        radius = min(max(out[j], 1e-100), 1e100)
+            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
+            moved, change = moved + step * step, change + step * gradient[axis]
+        moved = math.sqrt(moved + (0.005 * radius) ** 2)
+        guess = radius + change if abs(change) < min(moved, radius / 2) else radius
+        margin = min(moved * (pace + 0.03), 0.3 * radius)
+        out[j] = _around(x, levels, points[j], metric, rank, (guess, margin), space)
+        error = min(max((out[j] - guess) / moved, -1.0), 1.0)
+        for axis in range(len(x) if j else 0):
+            step = (points[j, axis] - points[j - 1, axis]) * metric[axis]
+            gradient[axis] = min(max(gradient[axis] + 0.8 * error * step / moved, -1.0), 1.0)
+        radius, pace = min(max(out[j], 1e-100), 1e100), max(1.5 * abs(error), 0.7 * pace)
 
 
 # A discrete predictor often leaves a window too few values for its higher powers, which are

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.backend import SWEEP
@@ -29,11 +30,14 @@ class Line:
         The value of every row.
     before : ndarray
         The number of rows below each distinct value, then their total. Empty without ties.
+    memo : dict
+        The windows at the rows, for the last span.
     """
 
     x: Array
     ranked: Array
     before: Array
+    memo: dict = field(default_factory=dict)
 
     @classmethod
     def of(cls, ranked: Array) -> Line:
@@ -114,12 +118,14 @@ class WindowRule(Ruler):
         Its edges are places `among` some sorted nodes, if these are given.
         """
         line, may_grow = self.line, self.window.span is not None or self.widened
-        radius = self.radius(at)
         if may_grow or self.kernel.compact:
-            edges = self._enclose(at, radius, self.slack)
+            radius, edges = self._ungrown(at)
+        else:
+            radius = self.radius(at)
         for grow in (self._enough_rows, self._separated) if may_grow and len(at) else ():
             short, least = grow(at, radius, edges)
             if len(short):
+                radius, edges = radius.copy(), edges.copy()
                 radius[short] = np.maximum(radius[short], least)
                 edges[:, short] = self._enclose(at[short], radius[short], self.slack)
         if self.kernel.compact:
@@ -130,6 +136,20 @@ class WindowRule(Ruler):
             right = np.clip(np.searchsorted(line.x, at), 1, len(line.x) - 1)
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
         return Windows(at, h, *self._enclose(at, radius, 1.0, among))
+
+    def _ungrown(self, at: Array) -> tuple[Array, Array]:
+        """Return the radii and edges. Those of a span at the rows serve several passes."""
+        line, span = self.line, self.window.span
+        own = self.window.counts_rows and len(line.x) in sizes.KEPT_WINDOWS and len(at) > 1
+        key = (span, at[0], at[1], len(at)) if own and np.may_share_memory(at, line.x) else None
+        if (found := line.memo.get(key)) is None:
+            radius = self.radius(at)
+            found = radius, self._enclose(at, radius, self.slack)
+            if key:
+                for other in [each for each in list(line.memo) if each[0] != span]:
+                    line.memo.pop(other, None)
+                line.memo[key] = found
+        return found
 
     def _enough_rows(self, at: Array, radius: Array, edges: Array) -> tuple[Array, Array]:
         """Return the windows that may hold too little, and the radii that they need."""

@@ -169,11 +169,15 @@ class Mesh:
         if self.patches and len(values):
             known = values[:, count:].reshape(len(values), *self.patches.places.shape)
             self.patches.spread(self.tree.x, known, out)
+        if places.order is None and len(places) == places.nobs:
+            return out
         return np.array([*map(places.repeat, out)]).reshape(len(out), places.nobs)
 
     def collect(self, u: Array) -> Array:
         """Apply the transpose of `spread`."""
-        u = np.array([*map(self.tree.places.total, u)])
+        places = self.tree.places
+        if places.order is not None or len(places) < places.nobs:
+            u = np.array([*map(places.total, u)])
         parts = [self.patches.collect(self.tree.x, u).reshape(len(u), -1)] if self.patches else []
         return np.hstack([u[:, self.alone], *parts])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -55,14 +56,14 @@ class Tree:
     hierarchy : callable, optional
         On large data, returns the nested boxes whose order the rows follow.
     memo : dict
-        The trees that are `separating` some factors.
+        Work that smoothers of other degrees or weights would repeat.
     """
 
     points: Points
     measured: Array
     given: Order | None = None
     hierarchy: Callable[[], Hierarchy] | None = None
-    memo: dict[tuple[int, ...], Tree] = field(default_factory=dict)
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def order(self) -> Array:
@@ -76,7 +77,9 @@ class Tree:
         if self.hierarchy is not None:
             return Order(self.hierarchy().places.order)
         x = self.points.x.T[self.measured]
-        return Order(packed(x, slabs(x.shape[1], len(x), LANES)))
+        # Branches are packed first, and then each is halved evenly along the axes into leaves.
+        within = [LANES**2 >> round(math.log2(LANES) * k / len(x)) for k in range(len(x))]
+        return Order(packed(x, slabs(x.shape[1], len(x), LANES**2) + within))
 
     def nested(self, metric: Array) -> Hierarchy:
         """Return boxes that are about as long as they are wide under a metric."""
@@ -112,10 +115,14 @@ class Tree:
 
     def arranged(self, columns: Sequence[Array]) -> Array:
         """Return each column by leaf and lane, with 0 in the lanes left over."""
-        return _in_lanes([*map(self._order.sort, columns)], len(self.points))
+        # A constant column is the same in any order.
+        ordered = [self._order.sort(each) if each.strides[0] else each for each in columns]
+        return _in_lanes(ordered, len(self.points))
 
     def restored(self, arranged: Array) -> Array:
         """Undo `arranged`."""
+        if self._order.rows is None:
+            return arranged.reshape(len(arranged), LANES * arranged.shape[1])[:, : len(self.points)]
         columns = np.empty((len(arranged), len(self.order)))
         for column, values in zip(columns, arranged, strict=True):
             column[self.order] = values.ravel()[: len(self.order)]
@@ -157,16 +164,21 @@ class Tree:
 
     def nearest(self, at: Array, metric: Array, rank: int) -> Array:
         """Return the distance from each point to its `rank`-th nearest row, past any ties at 0."""
+        question, (asked, points, known) = (rank, *metric), self.memo.get("nearest", (None,) * 3)
+        if asked == question and np.array_equal(points, at):
+            return known
         x, levels, radius = self.x, self.levels, np.empty(len(at))
         guess = 2 * (rank / len(self.points)) ** (1 / self.measured.sum())
 
         def work(part: Array) -> None:
             own, found = np.ascontiguousarray(at[part]), np.full(len(part), guess)
-            space = (np.empty(x.shape[1], dtype=np.uint64), RAMP[None], aligned(*x.shape[1:]))
+            leaves, gradient = np.empty(x.shape[1], dtype=np.uint64), np.zeros(len(x))
+            space = (leaves, RAMP[None], aligned(*x.shape[1:]), gradient)
             SCAN.load().nearest(x, levels, own, metric, rank, space, found)
             radius[part] = found
 
         list(thread_map(work, self.parts(at, 20 * rank**0.5, len(at))))
+        self.memo["nearest"] = question, at.copy(), radius
         return radius
 
     def near(self, at: Array, metric: Array, reach: float, radial: bool, beyond: bool) -> Array:
