@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.knots.smoother import AdditiveSmoother
 
 
 def delta2(fit: LinearFit) -> float:
@@ -16,6 +19,11 @@ def delta2(fit: LinearFit) -> float:
     With M = L + L' - LL', δ2 = n - 2 tr M + tr M², and tr M = n - δ1 is exact.
     """
     smoother, n = fit.smoother, fit.base.nobs
+    if smoother.design is not None:
+        # M has the eigenvalues of this small matrix, and a 1 for each absorbed effect.
+        solver, gram = cast(AdditiveSmoother, smoother).solver, smoother.design.gram
+        m = (solver + solver.T - solver @ gram @ solver.T) @ gram
+        return fit.delta1 + float(np.einsum("ij,ji", m, m) - np.trace(m))
     if n > sizes.DENSE_ROWS and smoother.linear_terms:
         # Each linear term adds a direction that M keeps whole.
         local = LinearFit(smoother.local(), fit.y)
