@@ -134,3 +134,17 @@ def test_a_new_row_is_covered_whatever_moves_the_spread(build, n, source, cause,
     limits = build(formula, source(data[:n])).fit().get_prediction(new).conf_int(obs=True)
     held = (limits[:, 0] < new.y) & (new.y < limits[:, 1])
     assert held.groupby(new[cause] > 0.7).mean().between(0.92, 0.975).all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + z | g"])
+@pytest.mark.parametrize("fitting", [(), ("cluster", {"groups": "g"})])
+def test_a_few_noisy_far_rows_are_no_effect(formula, fitting):
+    """A fit follows them, so its own residuals would reject a third of these."""
+    rejected = 0
+    for seed in range(40):
+        rng, g = np.random.default_rng(seed), np.arange(200) % 10
+        x = rng.lognormal(size=10)[g] * rng.uniform(0.5, 1.5, 200)
+        y = x * rng.normal(size=200) + (x * rng.normal(size=10)[g] if fitting else 0)
+        data = {"x": x, "y": y, "z": rng.normal(size=200), "g": g}
+        rejected += ks.gam(formula, data, span=0.6).fit(*fitting).test_term("lo(x)").pvalue < 0.05
+    assert rejected <= 6

@@ -130,6 +130,10 @@ class Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return Covariance(resid**2 * self.inflation, self.df)
 
+    def under_null(self, resid: Array) -> Covariance | None:
+        """Return the covariance for a score test, from the null model's residuals; or None."""
+        return Covariance(resid**2, np.inf) if self.is_diagonal and self.scale is None else None
+
     def pooled(self, cells: Partition, weights: Array | None) -> Covariance:
         """Return the covariance of the weighted means of cells of rows."""
         return replace(self, v=cells.variance(self.v, weights))

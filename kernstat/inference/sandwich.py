@@ -137,6 +137,10 @@ class Sandwich(Covariance):
         """Return the variance of each row of a sparse matrix times y."""
         return self._squares(rows, self.groups.T.tocsr())
 
+    def under_null(self, resid: Array) -> Sandwich:
+        """Return the sandwich of the null model's residuals."""
+        return replace(self, resid=resid, df=np.inf, raw=False)
+
     def pooled(self, cells: Partition, weights: Array | None) -> Sandwich:
         """Return the covariance of the weighted means of cells, with `resid` inside `groups`."""
         shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
@@ -212,6 +216,10 @@ class TwoWay(Covariance):
     def wild(self, resid: Array) -> Covariance:
         """Return the covariance of a wild bootstrap, by the way with fewer clusters."""
         return min(self.ways[:2], key=lambda way: way.groups.shape[0]).wild(resid)
+
+    def under_null(self, resid: Array) -> TwoWay:
+        """Return the same of each way."""
+        return replace(self, ways=tuple(way.under_null(resid) for way in self.ways))
 
     def units(self, design: Any) -> Array | None:
         """Return the share of each cluster of either way; None if they are many."""

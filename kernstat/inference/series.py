@@ -12,6 +12,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points, combinations
 from kernstat.common.columns import Columns
 from kernstat.common.lazy import cached_property
+from kernstat.inference.sandwich import cluster_groups
 from kernstat.smoothers.cells import locate
 from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.order import by_group, sort_values
@@ -143,6 +144,18 @@ class Series:
 
     def _totals(self, values: Array) -> Array:
         return np.array([self.cells.total(row) for row in values])
+
+    def times(self, theta: Array) -> Array:
+        """Return Dθ."""
+        dense, linear, own = np.split(theta, [len(self.dense), self.given])
+        values = self.cells.repeat(np.concatenate([own @ block for _, block in self._blocks()]))
+        return values + dense @ self.dense + (0 if self.linear is None else self.linear @ linear)
+
+    def lift(self, weights: Array) -> Array:
+        """Return the l of some combinations of D'Wy, one to a row."""
+        return (
+            self.summed(cluster_groups(np.arange(len(self.weights)), 1.0)) @ weights.T
+        ).T * self.weights
 
     def totals(self, y: Array) -> Array:
         """Return D'W(y - y₀)."""

@@ -6,7 +6,7 @@ Each test asks about any linear effects, then about ever more cosines, and combi
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
@@ -33,6 +33,14 @@ class Outcome(NamedTuple):
     statistic: float
     df: float
     pvalue: float
+
+
+class Null(NamedTuple):
+    """A null model: its orthonormal parametric columns, what computes its residuals, their df."""
+
+    basis: Array
+    resid: Callable[[], Array]
+    df: float
 
 
 def test_form(inference: Inference, null: Array) -> Outcome:
@@ -127,29 +135,63 @@ def _against_waves(
     size = design.given + len(rest)
     basis, kept = orthonormalise(design.gram)
     lead = int(((kept >= size) & (kept < size + lead)).sum())
-    enough = inference.fit.nobs - np.count_nonzero(kept < size) >= 2
-    return score_test(inference, design, basis[(kept >= size) & enough], lead)
+    fit, fitted = inference.fit.working, basis[kept < size]
+
+    def resid() -> Array:
+        return fit.y - fit.y[0] - design.times(fitted @ design.totals(fit.y) @ fitted)
+
+    tested = basis[(kept >= size) & (fit.nobs - len(fitted) >= 2)]
+    return score_test(inference, design, tested, lead, Null(fitted, resid, fit.nobs - len(fitted)))
 
 
-def score_test(inference: Inference, design: Any, weights: Array, lead: int) -> Outcome:
+def score_test(inference: Inference, design: Any, weights: Array, lead: int, null: Null) -> Outcome:
     """Test that some orthonormal combinations of X'Wy have mean 0; the `lead` are linear."""
-    fit, covariance = inference.fit.working, inference.covariance
+    fit = inference.fit.working
     if not len(weights):
         return Outcome(0.0, 0.0, 1.0)
     scores = weights @ design.totals(fit.y)
     if not fit.ssr > 1e-20 * fit.total_squares:
         matters = scores @ scores > 1e-12 * fit.total_squares > 0
         return Outcome(np.inf, len(scores), 0.0) if matters else Outcome(0.0, 0.0, 1.0)
-    cov, units = weights @ covariance.meat(design) @ weights.T, covariance.units(design)
+    if (found := _under_null(inference, design, weights, null)) is None:
+        covariance = inference.covariance
+        found = weights @ covariance.meat(design) @ weights.T, weights.T[:0]
+        # The fit's own covariance has degrees of freedom.
+        df = covariance.df_for(np.array([fit.nobs / 2]))[0]
+        if covariance.is_diagonal and not covariance.raw:
+            # A cosine averages the variance function over all the rows.
+            df = max(df, min(fit.delta1, inference.fit.variance_df))
+        scores *= -special.ndtri(0.01) / t_quantile(df, 0.02)
+    cov, units = found
     scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
-    units = np.empty((0, len(cov))) if units is None else units @ weights.T
-    # The covariance comes from the fit's own residuals, and so has degrees of freedom.
-    df = covariance.df_for(np.array([fit.nobs / 2]))[0]
-    if covariance.is_diagonal and not covariance.raw:
-        # A cosine averages the variance function over all the rows.
-        df = max(df, min(fit.delta1, inference.fit.variance_df))
-    scores *= -special.ndtri(0.01) / t_quantile(df, 0.02)
     return _combine(scores / scale, cov / scale**2, units / scale, lead)
+
+
+def _under_null(
+    inference: Inference, design: Any, weights: Array, null: Null
+) -> tuple[Array, Array] | None:
+    """Return the scores' covariance, and the share of each row or cluster if those are few.
+
+    They come from the null's residuals, since the fit's hide the error of whatever it follows.
+    None leaves them to the fit: under a model of the errors, or on knots with many units.
+    """
+    fit, own = inference.fit.working, inference.covariance
+    few = len(fit.y) <= sizes.MEDIUM_ROWS
+    many = not few and (own.is_diagonal or own.df > sizes.SMALL_ROWS)
+    if inference.given is not None or (many and fit.base.design is not None):
+        return None
+    resid = null.resid() * np.sqrt(fit.delta1 / null.df)
+    if few:
+        hat = np.square(design.lift(null.basis)).sum(axis=0) / design.weights
+        resid *= np.sqrt((1 - hat.mean()) / np.maximum(1 - hat, 0.01))
+    if (covariance := own.under_null(resid)) is None:
+        return None
+    if few and covariance.is_diagonal:
+        units = (design.lift(weights) * resid).T * np.sqrt(fit.nobs / fit.delta1)
+        return units.T @ units, units
+    shares = covariance.units(design)
+    cov = weights @ covariance.meat(design) @ weights.T
+    return cov, weights.T[:0] if shares is None else shares @ weights.T
 
 
 def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]:
@@ -220,7 +262,8 @@ def test_curves(inference: Inference, tested: Sequence[int], null: str | Array) 
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]
     columns = np.transpose([*lines, *turns[: max(count, len(tested))]])
-    solver = smoother.solution(tested, _spanning(np.transpose(kept), smoother))
+    parametric = _spanning(np.transpose(kept), smoother)
+    solver = smoother.solution(tested, parametric)
     rest = columns - solver.times(gram @ columns)
     size = np.einsum("ij,ij->j", columns, smoother.design.raw @ columns)
     free = np.flatnonzero(np.einsum("ij,ij->j", rest, gram @ rest) > 1e-8 * size)
@@ -229,7 +272,16 @@ def test_curves(inference: Inference, tested: Sequence[int], null: str | Array) 
     basis, ends = _orthonormal(rest[:, free], gram)
     weights = basis @ rest[:, free].T
     weights -= solver.after(weights @ gram)
-    return score_test(inference, smoother.design, weights, int((free[ends] < len(lines)).sum()))
+
+    def resid() -> Array:
+        y = inference.fit.working.y
+        rest = y - y[0] - layout.x @ solver.times(smoother.design.totals(y)[:, None])[:, 0]
+        return rest - smoother.design.effects(rest)
+
+    lead = int((free[ends] < len(lines)).sum())
+    fitted = _orthonormal(parametric, gram)[0] @ parametric.T if parametric.size else weights[:0]
+    null_model = Null(fitted, resid, inference.fit.working.delta1)
+    return score_test(inference, smoother.design, weights, lead, null_model)
 
 
 def _orthonormal(columns: Array, gram: Array) -> tuple[Array, Array]:
