@@ -66,7 +66,7 @@ CV_ROWS = 800
 # fewer, and for a narrow window more, up to MAX_KNOTS.
 KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
 # One curve beside linear terms has at least so many, which keep it close to the fit on the rows.
-LONE_KNOTS = 200
+LONE_KNOTS = 400
 # Knots lose twice the digits that collinear columns cost, too many past this variance inflation.
 MOST_INFLATION = 1e9
 # Each exact local quantile is a linear programme of a few ms. Past so many, knots serve.

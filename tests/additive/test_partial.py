@@ -47,10 +47,9 @@ def test_knots_give_the_exact_estimator(frame, case):
     assert_allclose(quick.bse, exact.bse, rtol=0.02)
     assert_allclose(np.ptp(quick.conf_int(), axis=1), np.ptp(exact.conf_int(), axis=1), rtol=0.02)
     assert_allclose(quick.hat_trace, exact.hat_trace, rtol=0.02)
-    # The curve is linear between knots, which costs a slope more than a value.
-    for deriv, most in [(0, 0.1), (1, 0.3)]:
+    for deriv in (0, 1):
         one, other = (res.get_prediction(frame[:20], deriv=deriv) for res in (quick, exact))
-        assert (np.abs(one.predicted_mean - other.predicted_mean) < most * other.se_mean).all()
+        assert (np.abs(one.predicted_mean - other.predicted_mean) < 0.1 * other.se_mean).all()
         assert_allclose(one.se_mean, other.se_mean, rtol=0.02)
 
 
