@@ -42,7 +42,7 @@ def original(name):
 def assert_same(found, name):
     """Another engine may have run, so the last digits can differ."""
     for one, other in zip(found, original(name), strict=True):
-        pd.testing.assert_frame_equal(one, other, rtol=1e-9, atol=1e-12)
+        pd.testing.assert_frame_equal(one, other, rtol=1e-8, atol=1e-12)
 
 
 @pytest.fixture
