@@ -130,6 +130,9 @@ MAX_JUMP_COVARIATES = 100
 
 # Past so many pairs of a point and a row, a surface is worth compiling; a curve, past HUGE_ROWS.
 PLAIN_PAIRS = 5000**2
+# In passes of that size: the least that any pass in NumPy costs, and how many take about as long as
+# loading compiled code, and as compiling it. Small fits then run 2 to 9 times as fast.
+PLAIN_PASSES = 0.03, 12, 200
 # Up to so many levels of the smaller absorbed factors are solved directly, in about a second.
 DENSE_LEVELS = 1500
 # From so many linear columns, their products are quicker as blocks than row by row.

@@ -229,8 +229,9 @@ class KnotTerms:
 
     def are_accurate(self, windows: Sequence[Window]) -> bool:
         """Return whether the knots resolve a curve, and keep the digits of the linear terms."""
-        smoother = self.smoother(windows)
-        return smoother.curves[0].resolution >= 1 and smoother.inflation < sizes.MOST_INFLATION
+        # No textbook's numbers bind a default window.
+        smoother, least = self.smoother(windows), 0.5 if windows[0].automatic else 1
+        return smoother.curves[0].resolution >= least and smoother.inflation < sizes.MOST_INFLATION
 
 
 def terms_of(model: Specification) -> RowTerms | KnotTerms:

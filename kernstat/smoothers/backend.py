@@ -10,12 +10,14 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
+from kernstat.common.lazy import cached_property
 
 # The engines work on this many points, or rows, at once.
 LANES = 32
@@ -54,7 +56,7 @@ def can_compile() -> bool:
     return not load("numba").config.DISABLE_JIT
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Engine:
     """Compiled code that small jobs do without, so that they wait for no compiler.
 
@@ -64,19 +66,32 @@ class Engine:
         The module that holds it.
     threshold : float
         The size of the largest job that is left to plain NumPy.
+    passes : float
+        What has been left to it so far, in passes of that size.
     """
 
     name: str
     threshold: float
+    passes: float = 0.0
 
     def suits(self, size: float) -> bool:
         """Return whether a job should use the engine: if it is large, or the engine is loaded.
 
-        The two ways differ only by rounding.
+        Many small jobs count as a large one. The two ways differ only by rounding.
         """
-        if size > self.threshold:
+        if self.name not in sys.modules:
+            overhead, to_load, to_compile = sizes.PLAIN_PASSES
+            self.passes += overhead + size / self.threshold
+            repeated = self.passes > to_load and (self.passes > to_compile or self._is_stored)
+            if size <= self.threshold and not repeated:
+                return False
             self.load()
-        return self.name in sys.modules and can_compile()
+        return can_compile()
+
+    @cached_property
+    def _is_stored(self) -> bool:
+        folder = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).with_name("jit"))
+        return any(folder.rglob(f"{self.name.rpartition('.')[2]}.*.nbi"))
 
     def load(self) -> ModuleType:
         """Return the module of the engine."""
