@@ -328,12 +328,14 @@ class LinearFit(Fit):
             max(float(squares.sum()), floor),
             hat if self.within is None else hat / self.counts,
         )
+        # A closure on the fit would make a cycle, and keep its arrays until the next collection.
+        y = self.y
         return Criteria(
             self.nobs,
             float(hat.sum()),
             ssr,
             gaussian_llf(ssr, self.nobs, smoother.log_weight),
-            lambda: max(press(smoother, self.y, squares, own), floor),
+            lambda: max(press(smoother, y, squares, own), floor),
         )
 
     def on(self, cells: Partition) -> CellFit:

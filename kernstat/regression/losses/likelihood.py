@@ -182,7 +182,8 @@ class LikelihoodFit(Fit):
         """The totals behind the criteria, with the deviance as the loss."""
         if self.totals is not None:
             return self.totals.criteria
-        n, trace = len(self.y), float(self.hat.sum())
+        hat = self.hat
+        n, trace = len(self.y), float(hat.sum())
         parts = self.base.weighted(self.response.deviance(self.y, self.fitted))
         deviance = max(float(parts.sum()), 1e-300)
         if self.response.is_least_squares:
@@ -192,7 +193,7 @@ class LikelihoodFit(Fit):
             llf = self.response.loglike(self.y, self.fitted, self.base.weights, scale + 1e-300)
 
         def left_out() -> float:
-            return float((parts / np.maximum(1 - self.hat, 1e-9) ** 2).sum())
+            return float((parts / np.maximum(1 - hat, 1e-9) ** 2).sum())
 
         return Criteria(n, trace, deviance, llf, left_out)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -62,7 +64,8 @@ class Pass:
             self._solve(self, at[part], u[part], back)
             return back
 
-        return sum(thread_map(work, _parts(len(at), len(self.x))), np.zeros(len(self.x)))
+        parts = thread_map(work, _parts(len(at), len(self.x)))
+        return reduce(operator.iadd, parts, np.zeros(len(self.x)))
 
     @cached_property
     def _mass(self) -> float:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import halves, thread_map
 from kernstat.smoothers.backend import SWEEP, load
@@ -197,6 +198,39 @@ class LineSmoother(Smoother):
         cuts = np.interp(np.arange(position[-1]), position, at)
         cells = Partition(distinct(np.searchsorted(line.ranked, cuts)), self.nobs)
         return cells if len(cells) >= min(size // 4, len(line.x)) else None
+
+    def roughly(self, y: Sequence[Array], v: Sequence[Array] = ()) -> Estimates:
+        """Return the same as `evaluate` at the rows; on large data, to 1% of the residuals."""
+        large = len(y) == len(v) == 1 and len(self.line.x) >= sizes.LARGE_ROWS
+        for size, gain in ((32, 8), (256, 16)) if large else ():
+            cells = self.resolving(size)
+            few = cells and gain * len(cells) <= len(self.line.x)
+            if cells and few and (found := self._between(cells, y[0], v[0])):
+                return found
+        return super().roughly(y, v)
+
+    def _between(self, cells: Partition, y: Array, v: Array) -> Estimates | None:
+        """Interpolate between the ends of some cells, unless the residuals would show it."""
+        x = self.line.ranked
+        knots = np.unique(x[np.r_[cells.starts, cells.starts - 1]])
+        table = np.vstack(self.evaluate(Points.numeric(knots), [y], [v]))
+        fitted, firsts = np.interp(x, knots, table[0]), np.searchsorted(x, knots)
+        # Twice the spacing would err four times as much, so this keeps errors near 1% of the noise.
+        rough = np.interp(knots, knots[::4], table[0, ::4])[:-4] - table[0, :-4]
+        noise = (y[firsts] - table[0])[:-4]
+        wrong = np.add.reduceat(rough**2 - 2e-3 * noise**2, np.arange(0, len(rough), 64)) > 0
+        # Sparse tails fail, and have few rows to fit one by one.
+        counts = np.diff(firsts, append=len(x))
+        wrong = np.repeat(wrong, np.diff(np.arange(0, len(rough), 64), append=len(knots)))
+        if counts[wrong].sum() > len(x) / 8:
+            return None
+        # The leverages and norms are too small for their slopes to matter.
+        norms, leverage = np.repeat(table[1:], counts, axis=1)
+        if wrong.any():
+            rows = np.flatnonzero(np.repeat(wrong, counts))
+            exact = self.evaluate(self.points[rows], [y], [v])
+            fitted[rows], norms[rows], leverage[rows] = np.vstack(exact)
+        return Estimates(fitted[None], norms[None], leverage)
 
     def rule(self, deriv: Deriv = VALUE) -> WindowRule:
         """Return what finds the windows for a derivative."""
