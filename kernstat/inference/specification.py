@@ -177,7 +177,7 @@ def _under_null(
     """
     fit, own = inference.fit.working, inference.covariance
     few = len(fit.y) <= sizes.MEDIUM_ROWS
-    many = not few and (own.is_diagonal or own.df > sizes.SMALL_ROWS)
+    many = not few and (own.is_diagonal or own.df > tuning.NULL_CLUSTERS)
     if inference.given is not None or (many and fit.base.design is not None):
         return None
     resid = null.resid() * np.sqrt(fit.delta1 / null.df)

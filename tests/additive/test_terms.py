@@ -48,7 +48,9 @@ def test_a_terms_slope_follows_the_truth(res):
 
 def test_forms_are_told_apart(res):
     assert res.test_form("linear", term="lo(x)").pvalue < 1e-10
-    assert res.test_form("np.sin(2 * np.pi * x)", term="lo(x)").pvalue > 0.01
+    fits = (ks.gam(FORMULA, sample(seed=seed)).fit() for seed in range(11))
+    true = [each.test_form("np.sin(2 * np.pi * x)", term="lo(x)").pvalue for each in fits]
+    assert 0.2 < np.median(true) < 0.8
 
 
 def test_the_plot_has_a_panel_for_each_term(res):

@@ -128,13 +128,14 @@ ks.locpoly("y ~ x", sample(n=2000), kernel="gaussian", bandwidth="cv").fit()
 ks.locpoly("y ~ x", sample(n=40_000)).fit().conf_band()
 ks.locpoly("y ~ x + z", sample(n=300)).fit().conf_band()
 print("numba" in sys.modules)
-ks.loess("y ~ x + z", sample(n=20_000), span=0.3).fit().fittedvalues
-print("kernstat.smoothers.surface.scan" in sys.modules)
+from kernstat.smoothers.backend import SCAN, SWEEP
+print(SCAN.suits(20_000**2), SWEEP.suits(500), any(SWEEP.suits(500) for _ in range(10_000)))
 """
 
 
-def test_only_a_large_job_waits_for_the_compiler():
-    assert python(FIRST_FITS, Path(__file__).parents[2]).split() == [b"False", b"True"]
+def test_only_a_large_job_or_many_small_ones_wait_for_the_compiler(tmp_path):
+    printed = python(FIRST_FITS, Path(__file__).parents[2], NUMBA_CACHE_DIR=str(tmp_path))
+    assert printed.split() == [b"False", b"True", b"False", b"True"]
 
 
 def large_fits():

@@ -341,7 +341,8 @@ def _root(cov: Array, tolerance: float) -> Array:
 
 
 def _reduced(root: Array) -> Array:
-    """Return a root without the directions in which no coefficient varies."""
+    """Return a root without the directions that hold next to none of any coefficient's variance."""
     unit = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
-    values, vectors = np.linalg.eigh(unit.T @ unit)
-    return (root @ vectors[:, values > 1e-3]).astype("f4")
+    vectors = np.linalg.eigh(unit.T @ unit)[1]
+    lost = np.square(unit @ vectors).cumsum(axis=1).max(axis=0)
+    return (root @ vectors[:, lost > 2e-3]).astype("f4")
