@@ -71,7 +71,7 @@ class RegressionDiscontinuity(Stored):
         Those options, with their defaults.
     formula : str or None
         The formula, if the model was built from one.
-    endog_names, exog_names
+    endog_names, exog_names : str, list of str
         The name of the response, and those of ``params``.
     """
 

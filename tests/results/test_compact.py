@@ -104,9 +104,17 @@ def test_quantiles_that_would_cross_are_still_sorted(tmp_path):
     assert len(small.plot().axes[0].lines) == 3
 
 
-def test_a_fit_that_knots_cannot_hold_is_refused(tmp_path, monkeypatch):
+def test_a_fit_without_its_whole_covariance_is_drawn_with_pointwise_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(ks.sizes, "STORED_JOINT", 5)
+    small = saved(ks.locpoly("y ~ x", make_data(300, seed=0), span=0.2).fit(), tmp_path)
+    assert "pointwise" in str([each.get_text() for each in small.plot().axes[0].legend().texts])
+    with pytest.raises(ks.RemovedDataError, match="anything but a pointwise"):
+        small.plot(band="simultaneous")
+
+
+def test_a_fit_that_knots_cannot_hold_warns(tmp_path, monkeypatch):
     monkeypatch.setattr(ks.sizes, "STORED_KNOTS", 50)
-    with pytest.raises(ValueError, match="cannot be saved without its rows"):
+    with pytest.warns(ks.KernstatWarning, match="1 in 20 errs by"):
         saved(ks.locpoly("y ~ x + z", make_data(300, seed=0), span=0.2).fit(), tmp_path)
 
 

@@ -145,7 +145,7 @@ class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
         *,
         term: str | None = None,
         predictor: str | None = None,
-        band: str | None = "simultaneous",
+        band: str | None = "auto",
         alpha: float = ALPHA,
         **style: Any,
     ) -> Figure:
@@ -154,7 +154,8 @@ class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
         Parameters
         ----------
         ax, term, predictor, band, alpha, **style
-            As in the results that were saved.
+            As in the results that were saved. By default the band is simultaneous, or pointwise
+            where the fit was too detailed to keep its whole covariance.
 
         Returns
         -------
@@ -163,8 +164,15 @@ class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
         for name in ("at", "versus", "deriv", "bins", "show_data"):
             if style.pop(name, None):
                 raise RemovedDataError.of(f"plot({name}=...)")
-        look = Look.of(band, alpha, False, None)
-        return plot_panels(self._pictures(look, predictor, term), ax, style)
+        look = Look.of("simultaneous" if band == "auto" else band, alpha, False, None)
+        try:
+            pictures = self._pictures(look, predictor, term)
+        except RemovedDataError:
+            if band != "auto":
+                raise
+            # The legend says which band is drawn.
+            pictures = self._pictures(look._replace(band="pointwise"), predictor, term)
+        return plot_panels(pictures, ax, style)
 
     def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
         return panels(self._estimation, look, predictor, Setting(), Setting(), 0, term)

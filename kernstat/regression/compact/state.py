@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points, commonest
 from kernstat.data.dataset import outline
+from kernstat.exceptions import KernstatWarning, warn
 from kernstat.inference.bands import working_alpha
 from kernstat.regression.compact.estimation import Footprint
 from kernstat.regression.compact.tables import Table
@@ -41,10 +42,10 @@ def estimation_state(estimation: Estimation) -> dict[str, Any]:
     typical = typical_row(estimation)
     for deriv, apart in dict.fromkeys([(VALUE, ()), *wanted]):
         table, error = Tabulator(estimation, deriv, apart).table(tables.get(VALUE))
-        if error <= TOLERANCE:
+        if not tables:
+            _check(error)
+        if not tables or error <= TOLERANCE:
             tables[*deriv, *apart] = table
-        elif not tables:
-            _refuse()
     y = np.array([0, 1] if is_binary(fit.y) else [fit.y.min(), fit.y.mean(), fit.y.max()], float)
     return {
         "data": outline(estimation.data),
@@ -66,12 +67,17 @@ def estimation_state(estimation: Estimation) -> dict[str, Any]:
     }
 
 
-def _refuse() -> NoReturn:
-    raise ValueError(
-        f"This fit cannot be saved without its rows: a table cannot hold it to {TOLERANCE} "
-        "standard errors. Save it with its rows, or use the default window, a wider one, or a sum "
-        "of terms as in gam()."
-    )
+def _check(error: float) -> None:
+    """Warn of a rough table, rather than refuse it: a fit to a Dask frame has no other form."""
+    cure = "Save it with its rows, or use a wider window, or a sum of terms as in gam()."
+    if not error < np.inf:
+        raise ValueError(f"This fit is too detailed to be saved without its rows. {cure}")
+    if error > TOLERANCE:
+        warn(
+            f"Without the rows, predictions are interpolated. Here 1 in 20 errs by {error:.2g} "
+            f"standard errors or more. {cure}",
+            KernstatWarning,
+        )
 
 
 def _quantile(estimation: Estimation, table: Table) -> dict[str, Any]:
@@ -79,8 +85,7 @@ def _quantile(estimation: Estimation, table: Table) -> dict[str, Any]:
     fit: Any = estimation.fit
     tabulator = Tabulator(estimation)
     peers, errors = zip(*(tabulator.curve(each, table) for each in fit.peers or [fit]), strict=True)
-    if max(errors) > TOLERANCE:
-        _refuse()
+    _check(max(errors))
     rank = fit.peers.index(fit) if fit.peers else 0
     return {"peers": peers, "rank": rank, "limits": fit.limits, "step": fit.step}
 
