@@ -71,8 +71,10 @@ class RegressionDiscontinuity(Stored):
         Those options, with their defaults.
     formula : str or None
         The formula, if the model was built from one.
-    endog_names, exog_names : str, list of str
-        The name of the response, and those of ``params``.
+    endog_names : str
+        The name of the response.
+    exog_names : list of str
+        The names of ``params``.
     """
 
     def __init__(self, endog: Any, exog: Any, covariates: Any = None, **options: Any) -> None:
