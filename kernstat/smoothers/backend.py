@@ -10,19 +10,18 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
-from kernstat.common.lazy import cached_property
 
 # The engines work on this many points, or rows, at once.
 LANES = 32
 RAMP = np.arange(float(LANES))
 
+_COMPILER = "kernstat.smoothers.jit.compiler"
 _importing, _forking = threading.RLock(), ExitStack()
 
 
@@ -82,16 +81,13 @@ class Engine:
         if self.name not in sys.modules:
             overhead, to_load, to_compile = sizes.PLAIN_PASSES
             self.passes += overhead + size / self.threshold
-            repeated = self.passes > to_load and (self.passes > to_compile or self._is_stored)
+            repeated = self.passes > to_compile or (
+                self.passes > to_load and load(_COMPILER).is_stored(self.name)
+            )
             if size <= self.threshold and not repeated:
                 return False
             self.load()
         return can_compile()
-
-    @cached_property
-    def _is_stored(self) -> bool:
-        folder = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).with_name("jit"))
-        return any(folder.rglob(f"{self.name.rpartition('.')[2]}.*.nbi"))
 
     def load(self) -> ModuleType:
         """Return the module of the engine."""

@@ -6,6 +6,7 @@ import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,15 @@ def entry(function: Callable) -> Any:
     with suppress(RuntimeError, OSError):
         compiled._cache = _Cache(function)
     return compiled
+
+
+@cache
+def is_stored(module: str) -> bool:
+    """Return whether the disk cache holds this version's code for a module beside this one."""
+    with suppress(RuntimeError, OSError):
+        folder = Path(_Cache(entry).cache_path)
+        return any(folder.glob(f"{module.rpartition('.')[2]}.*{_DIGEST}*.nbi"))
+    return False
 
 
 def slow_entry(function: Callable) -> Any:
