@@ -57,6 +57,11 @@ class RemovedDataError(AttributeError, ValueError):
         )
 
 
+def removed(results: object, name: str) -> NoReturn:
+    """Refuse a member of results that were saved without their rows."""
+    raise RemovedDataError.of(name)
+
+
 class UnsupportedError(AttributeError, ValueError, NotImplementedError):
     """An option or a member needs the rows in memory, but they are in a Dask frame."""
 

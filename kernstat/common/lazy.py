@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -25,3 +26,14 @@ class cached_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self.name, self.compute(instance))
+
+
+def properties(names: Iterable[str], get: Callable[..., Any]) -> Callable[[Value], Value]:
+    """Give a class a property for each name that it lacks, computed by ``get(self, name=name)``."""
+
+    def add(cls: Value) -> Value:
+        for name in set(names) - set(dir(cls)):
+            setattr(cls, name, property(partial(get, name=name), doc=""))
+        return cls
+
+    return add

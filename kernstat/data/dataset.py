@@ -47,8 +47,11 @@ class Dataset:
         offset + log(exposure).
     treatment : ndarray or None
         The treatment of a fuzzy discontinuity.
-    nobs, n_missing, n_zero_weight : int
-        The numbers of observations, and of rows dropped as missing and for a weight of 0.
+    nobs : int
+        The number of observations in `points`.
+    n_total, n_missing, n_zero_weight : int
+        That in the user's data, of which on Dask these are a sample, and the numbers of its rows
+        that were dropped as missing and for a weight of 0.
     formula, response : str or None
         The formula, and the name of the response.
     names : tuple of str
@@ -80,7 +83,7 @@ class Dataset:
     repeats: Array | None = None
     offset: Array | None = None
     treatment: Array | None = None
-    nobs: int = 0
+    n_total: int = 0
     n_missing: int = 0
     n_zero_weight: int = 0
     index: pd.Index | None = None
@@ -90,6 +93,8 @@ class Dataset:
 
     def __post_init__(self) -> None:
         inputs, design = self.inputs, self.design
+        self.nobs = len(self.points) if self.repeats is None else int(self.repeats.sum(dtype=float))
+        self.n_total = self.n_total or self.nobs
         self.terms, self.formula = inputs.terms, inputs.terms.formula
         self.sampled, self.smooth_options = inputs.sampled, inputs.smooth_options
         self.names = tuple([term.name for term in design.terms.smooth])
@@ -119,7 +124,6 @@ class Dataset:
             response=response.name if response else None,
             y=y,
             **per_row,
-            nobs=len(rows) if repeats is None else round(float(repeats.sum())),
             n_missing=rows.n_missing,
             n_zero_weight=rows.n_zero_weight,
             index=None if rows.labels is None else rows.within(rows.labels),

@@ -83,7 +83,7 @@ def _draw_curve(ax: Axes, level: Level, alpha: float) -> float:
     style: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "lw": 0}
     name = None if level.name else label(f"{percent(1 - alpha)} pointwise interval")
     ax.fill_between(shown, table["mean_ci_lower"], table["mean_ci_upper"], label=name, **style)
-    if len(level.x) <= level.data.nobs <= 1000:
+    if len(level.x) <= level.data.n_total <= 1000:
         x = level.x[:, 0]
         rug(ax, axis_values(variable, x[(x >= grid[0]) & (x <= grid[-1])]), line.get_color())
     upper = np.minimum(table["mean_ci_upper"].to_numpy(), 1.5 * table["mean"].max())

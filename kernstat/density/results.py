@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from kernstat.report.tables import Summary
 from kernstat.smoothers.kernels import get_kernel
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.partition import group_rows
-from kernstat.storage import Stored
+from kernstat.storage import Rowless, Stored
 from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class KernelDensityResults(Stored):
     @property
     def nobs(self) -> int:
         """The number of rows used."""
-        return self._data.nobs
+        return self._data.n_total
 
     @property
     def bandwidth(self) -> Any:
@@ -382,7 +382,7 @@ class KernelDensityResults(Stored):
         return f"<KernelDensityResults of {repr(self.model)[1:-1]}>"
 
 
-class CompactDensity(KernelDensityResults):
+class CompactDensity(Rowless, KernelDensityResults):
     """A density of one variable that was saved from a Dask frame, or with ``remove_data=True``.
 
     It has the members of `KernelDensityResults`, which interpolate in a fine table, and need their
@@ -391,7 +391,7 @@ class CompactDensity(KernelDensityResults):
 
     def __init__(self, state: dict[str, Any]) -> None:
         self._state, (kernel, *options) = state, state["specification"]
-        data = from_outline(state["data"]).but(nobs=state["nobs"])
+        data = from_outline(state["data"]).but(n_total=state["nobs"])
         specification = DensitySpecification(1, get_kernel(kernel), *options)
         densities = [Tabulated(**each) for each in state["tables"]]
         # Plots take these quantiles for the rows. They are too many to be drawn as a rug.
@@ -414,16 +414,6 @@ class CompactDensity(KernelDensityResults):
         if exog is None:
             raise RemovedDataError.of("A density without exog")
         return super()._query(exog)
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
 
     def __repr__(self) -> str:
         return f"<KernelDensityResults of {self.nobs} rows, saved without them>"

@@ -27,7 +27,7 @@ def summarise_density(levels: list[Level], alpha: float) -> Summary:
         ("Smoothness", _how_set(level.specification.selector)),
     ]
     right: list[tuple[str, object]] = [
-        ("No. Observations", data.nobs),
+        ("No. Observations", data.n_total),
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
     ]
     if data.weights is not None:

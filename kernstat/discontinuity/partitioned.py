@@ -157,7 +157,7 @@ class Cells(NamedTuple):
         x = np.unique(data.points.x[:, 0] - reader.cutoff - reader.shift)
         most = int(np.clip(sizes.JUMP_PRODUCTS // (len(columns) + 2) ** 2, *sizes.JUMP_CELLS))
         below, above = (
-            _rungs(side, most, count / data.nobs) for side in (-x[x < 0][::-1], x[x >= 0])
+            _rungs(side, most, count / data.n_total) for side in (-x[x < 0][::-1], x[x >= 0])
         )
         given = [edges(reader.kernel, widths) for widths in design.settings[2:] if widths]
         cuts = np.unique(np.concatenate([-below, [0.0], above, *given]))
@@ -242,7 +242,7 @@ def fit_frame(job: Job) -> tuple[DiscontinuityResults]:
 
     # Only all the rows at some scores can show that they are a series.
     scores, tied = sums["nearest"]
-    nearest = data.but(points=Points.numeric(scores), repeats=tied.astype(int), nobs=tied.sum())
+    nearest = data.but(points=Points.numeric(scores), repeats=tied.astype(int))
     reader = cells.reader._replace(errors=replace(errors, cov_type=cov_type_for(nearest, cov_type)))
     sample = cells._replace(reader=reader).sample(sums)
     source = Frame(sample, scores, n_clusters, job.rows.total, design, reader)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from kernstat.common.lazy import properties
 from kernstat.common.validation import check_alpha
 from kernstat.data.dataset import from_outline, outline
 from kernstat.data.values.plain import pack, unpack
@@ -26,13 +27,13 @@ from kernstat.discontinuity.summary import (
     estimates_table,
     summarise,
 )
-from kernstat.exceptions import KernstatWarning, RemovedDataError, warn
+from kernstat.exceptions import KernstatWarning, RemovedDataError, removed, warn
 from kernstat.inference.effects import Effects
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.report.tables import Summary
-from kernstat.storage import Stored
+from kernstat.storage import Rowless, Stored
 from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class DiscontinuityResults(CutoffEffect):
 
     def __init__(self, model: Any, design: Design, source: Source, jump: Jump) -> None:
         errors, self._plan, self._source, self._jump = jump.sample.errors, design, source, jump
-        self.model, self.nobs, self.cov_type = model, design.data.nobs, errors.cov_type
+        self.model, self.nobs, self.cov_type = model, design.data.n_total, errors.cov_type
         self._fitted = design, source, jump
         self._settings = jump.estimator.settings
         self._at_cutoff = jump.estimate(errors.bias_correction)
@@ -251,7 +252,9 @@ class DiscontinuityResults(CutoffEffect):
         return f"<DiscontinuityResults of {repr(self.model)[1:-1]}>"
 
 
-class CompactDiscontinuity(CutoffEffect):
+@properties(("model", "test_density", "test_balance", "sensitivity"), removed)
+@properties(_KEPT, lambda results, name: deepcopy(results._kept[name]))
+class CompactDiscontinuity(Rowless, CutoffEffect):
     """A discontinuity that was saved from a Dask frame, or with ``remove_data=True``.
 
     It keeps `params` with its tests, the bandwidths, `nobs_used`, `first_stage`, the summary and
@@ -259,7 +262,6 @@ class CompactDiscontinuity(CutoffEffect):
     """
 
     def __init__(self, state: dict[str, Any]) -> None:
-        # All is unpacked now, while it is known whether the file is trusted.
         self._state, self._kept = state, unpack(state["kept"], {})
         self._score = from_outline(state["data"]).numeric[0]
         self._estimates = {
@@ -283,25 +285,8 @@ class CompactDiscontinuity(CutoffEffect):
             raise RemovedDataError.of("plot(bins=...)")
         return plot_cutoff(Picture(*self._state["picture"]), self._score, ax)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _KEPT:
-            return deepcopy(self._kept[name])
-        if name in ("test_density", "test_balance", "sensitivity", "model"):
-            raise RemovedDataError.of(name)
-        raise AttributeError(f"'CompactDiscontinuity' object has no attribute {name!r}")
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
-
     def __repr__(self) -> str:
-        return f"<DiscontinuityResults of {self.nobs} rows, saved without them>"
+        return f"<DiscontinuityResults of {self._kept['nobs']} rows, saved without them>"
 
 
 def fit_jump(source: Source, settings: Settings) -> Jump:

@@ -70,7 +70,7 @@ def summarise(design: Design, jump: Jump, n_clusters: list[float], alpha: float)
         *[("Treatment", design.treatment)] * fuzzy,
     ]
     statistics = [
-        ("No. Observations", f"{data.nobs:,}"),
+        ("No. Observations", f"{data.n_total:,}"),
         ("Degree, kernel", f"{degree}, {design.kernel.name}"),
         ("Bandwidth", "given" if design.settings.bandwidth else "MSE-optimal"),
         ("Covariance Type", sample.errors.cov_type),

@@ -87,6 +87,25 @@ class Stored:
             raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
+class Rowless(Stored):
+    """Results that were saved without their rows, and are built from a state alone.
+
+    The constructor keeps it, and unpacks it all at once, while it is known whether the file is trusted.
+    """
+
+    _state: dict[str, Any]
+
+    def _without_rows(self) -> Self:
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        return self._state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state)  # type: ignore[call-arg]
+
+
 class StoredWithoutRows(Stored):
     """Results whose rows are in a Dask frame, and so are left out of files, pickles and copies."""
 
@@ -109,11 +128,6 @@ class StoredWithoutRows(Stored):
 
     def __copy__(self) -> Any:
         return self._without_rows()
-
-
-def stored_class(kind: str) -> type[Stored] | None:
-    """Return the class that files know by a name, if it is defined here."""
-    return Stored._kinds.get(kind)
 
 
 def load(path: str | os.PathLike, trusted: bool = False) -> Any:

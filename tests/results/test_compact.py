@@ -138,6 +138,17 @@ def test_what_needs_the_rows_is_refused(call, tmp_path):
         call(small, data)
 
 
+@pytest.mark.parametrize("name", ["glm", "quantile"])
+def test_every_member_is_kept_or_says_that_it_needs_the_rows(name, tmp_path):
+    res = FITS[name](make_data(60, seed=0))
+    small = saved(res, tmp_path)
+    for member in (each for each in dir(res) if not each.startswith("_")):
+        try:
+            getattr(small, member)
+        except ks.RemovedDataError as error:
+            assert str(error).startswith(f"{member} needs the rows")
+
+
 def test_the_file_is_small_and_holds_no_rows(tmp_path):
     data = make_data(20_000, seed=1)
     saved(ks.semipar("y ~ lo(x) + center(z)", data, span=0.3).fit(), tmp_path)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from kernstat.common.arrays import Points
+from kernstat.common.lazy import properties
 from kernstat.common.validation import check_alpha
 from kernstat.data.setting import Setting
 from kernstat.data.values.plain import pack, unpack
-from kernstat.exceptions import RemovedDataError, SparseDataWarning, muted
+from kernstat.exceptions import RemovedDataError, SparseDataWarning, muted, removed
 from kernstat.inference.effects import Effects
 from kernstat.regression.compact.estimation import CompactEstimation
 from kernstat.regression.compact.state import estimation_state
@@ -26,7 +27,7 @@ from kernstat.regression.results.summary import (
     table_of_effects,
 )
 from kernstat.report.tables import Summary, Table
-from kernstat.storage.stored import Stored, stored_class
+from kernstat.storage import Rowless
 from kernstat.storage.trust import rebuild_own
 
 if TYPE_CHECKING:
@@ -69,7 +70,17 @@ class Statistics:
     prsquared: float
 
 
-class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
+# The other members of results: those that sums over the rows give, and those that need each row.
+SUMMED = ("family", "selection", "plot_selection", "extremum", "test_form", "test_term")
+BY_ROW = (
+    *("model", "fittedvalues", "resid", "resid_pearson", "resid_deviance", "robust_weights"),
+    *("hat_diag", "smoother", "smoother_matrix", "delta2", "cv", "estimate_scale", "centile"),
+    *("get_influence", "get_margeff", "plot_diagnostics", "local_fit", "asymptotics"),
+)
+
+
+@properties((*SUMMED, *BY_ROW), removed)
+class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
     """Results as `kernstat.load` returns them from a Dask frame, or after ``remove_data=True``.
 
     They keep `params` with its tests, the statistics such as `aic`, and the methods below, which
@@ -78,7 +89,6 @@ class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
     """
 
     def __init__(self, state: dict[str, Any]) -> None:
-        # All is unpacked now, while it is known whether the file is trusted.
         self._state = state
         self._estimation: Any = CompactEstimation(state["estimation"])
         for name in Statistics.__annotations__.keys() & state["kept"].keys():
@@ -176,23 +186,6 @@ class CompactResults(PredictionResults, ParameterResults, Statistics, Stored):
 
     def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
         return panels(self._estimation, look, predictor, Setting(), Setting(), 0, term)
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return self._state
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state)
-
-    def __getattr__(self, name: str) -> Any:
-        """Say why a member of the results that were saved is missing."""
-        saved = name[0] != "_" and stored_class(self._state["kind"])
-        if name == "model" or (saved and hasattr(saved, name)):
-            raise RemovedDataError.of(name)
-        raise AttributeError(f"'CompactResults' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"<{self._state['kind']} of {self.nobs} rows, saved without them>"

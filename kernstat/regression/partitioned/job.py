@@ -56,7 +56,7 @@ class Job:
     def data(self, nobs: float) -> Dataset:
         """Return the sample's dataset, with the counts of all the rows."""
         missing, weightless = self.source.survey.tally[1:3].tolist()
-        return self.model.data.but(nobs=round(nobs), n_missing=missing, n_zero_weight=weightless)
+        return self.model.data.but(n_total=round(nobs), n_missing=missing, n_zero_weight=weightless)
 
     @cached_property
     def counts(self) -> Array:
@@ -73,7 +73,7 @@ class Job:
         """Return the sample with the weights under which it stands for all the rows."""
         sample = self.model.data
         weights = self.counts if sample.weights is None else self.counts * sample.weights
-        return sample.but(weights=weights, repeats=None, nobs=len(sample.points))
+        return sample.but(weights=weights, repeats=None)
 
     # The structure of the errors
 

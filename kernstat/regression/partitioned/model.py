@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kernstat.common.lazy import properties
 from kernstat.common.validation import reject_unknown
 from kernstat.data.partitioned.frame import with_column
 from kernstat.data.partitioned.source import Source
@@ -16,9 +17,12 @@ from kernstat.regression.options import cluster_ways, read_cov_type
 from kernstat.regression.partitioned.job import Job
 
 _COLUMNS = (*WEIGHTS, "offset", "exposure", "treatment", "subset")
+_BY_ROW = ("data", "endog", "exog", "weights", "save")
 _SHOWN = ("formula", "endog_names", "exog_names", "degree", "kernel", "family", "cutoff")
 
 
+@properties(_BY_ROW, lambda model, name: unsupported(f"model.{name}"))
+@properties(_SHOWN, lambda model, name: getattr(model._inner, name))
 class PartitionedModel:
     """A model of a Dask frame, as the formula functions return it.
 
@@ -71,11 +75,6 @@ class PartitionedModel:
             return self._wrap(self, rows, model.fit(**keywords))
         keywords.pop("cov_kwds", None)
         return self._wrap(self, rows, *self._run(Job(self._inner, source, rows, keywords)))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self._inner, name):
-            raise AttributeError(f"'PartitionedModel' object has no attribute {name!r}")
-        return getattr(self._inner, name) if name in _SHOWN else unsupported(f"model.{name}")
 
     def __reduce__(self) -> Any:
         unsupported("Saving or copying a model", "Save its results")

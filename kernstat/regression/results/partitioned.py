@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.common.arrays import Array, Chunk, Points
-from kernstat.common.lazy import cached_property
+from kernstat.common.lazy import cached_property, properties
 from kernstat.common.validation import choice
 from kernstat.data.partitioned.source import Rows
 from kernstat.data.values.columns import is_partitioned
 from kernstat.exceptions import unsupported
 from kernstat.inference.family import Response
-from kernstat.regression.compact.results import CompactResults, Statistics
+from kernstat.regression.compact.results import BY_ROW, SUMMED, CompactResults, Statistics
+from kernstat.regression.results.results import LocalResults
 from kernstat.storage import Stored, StoredWithoutRows
 
-# What sums over the rows give, beside the members that a fit keeps without its rows.
-_SUMMED = ("family", "selection", "plot_selection", "extremum", "test_form", "test_term")
+# What sums over the rows give, with the members that a fit keeps without its rows.
+_SHARED = {*SUMMED, *dir(CompactResults), *Statistics.__annotations__} - {*BY_ROW}
+_MEMBERS = {name for name in dir(LocalResults) if not name.startswith("_")}
 
 
 class Carried(NamedTuple):
@@ -30,6 +32,8 @@ class Carried(NamedTuple):
     anywhere: Callable[[Points], Array]
 
 
+@properties(_MEMBERS - _SHARED, lambda results, name: unsupported(name))
+@properties(_MEMBERS & _SHARED, lambda results, name: getattr(results._inner, name))
 class PartitionedRegression(StoredWithoutRows):
     """The results of a regression whose rows stay in a Dask frame.
 
@@ -47,20 +51,12 @@ class PartitionedRegression(StoredWithoutRows):
         self._carried = carried or Carried(*[replace(inner._estimation.fit).predict] * 2)
         self._family = inner._estimation.loss.link
 
-    def __dir__(self) -> list[str]:
-        shared = {*dir(CompactResults), *Statistics.__annotations__, *_SUMMED}
-        return [*{*super().__dir__(), *shared.intersection(dir(self._inner))}]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in dir(self._inner):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._inner, name) if name in dir(self) else unsupported(name)
-
     def _without_rows(self) -> Stored:
         return self._inner._without_rows()
 
     def __repr__(self) -> str:
-        return f"<{type(self._inner).__name__} of {repr(self.model)[1:-1]}, {self.nobs} rows>"
+        inner = self._inner
+        return f"<{type(inner).__name__} of {repr(self.model)[1:-1]}, {inner.nobs} rows>"
 
     @cached_property
     def fittedvalues(self) -> Any:

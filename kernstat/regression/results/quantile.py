@@ -17,7 +17,7 @@ from kernstat.regression.results.section import Section, section_of
 from kernstat.regression.results.summary import contents, summarise_quantiles
 from kernstat.regression.state import pack_fits, unpack_fits
 from kernstat.report.tables import Summary
-from kernstat.storage import Stored
+from kernstat.storage import Rowless, Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -258,7 +258,7 @@ class QuantileCurves(Stored):
         return plot_chart(self.q, sections, ax, show_data, style)
 
     def _without_rows(self) -> Stored:
-        return CompactQuantiles([CompactResults._of(each, by_term=True) for each in self])
+        return CompactQuantiles({"fits": [CompactResults._of(each, by_term=True) for each in self]})
 
     def _to_state(self) -> dict[str, Any]:
         return pack_fits(self.model, [each._estimation for each in self])
@@ -271,11 +271,12 @@ class QuantileCurves(Stored):
         return f"<{type(self).__name__} at q={self.q} of {repr(self.model)[1:-1]}>"
 
 
-class CompactQuantiles(QuantileCurves):
+class CompactQuantiles(Rowless, QuantileCurves):
     """The results at several quantiles without their rows, each of which is `CompactResults`."""
 
-    def __init__(self, fits: Sequence[Any]) -> None:
-        self._fits, self.q = list(fits), [each.q for each in fits]
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state = state
+        self._fits, self.q = state["fits"], [each.q for each in state["fits"]]
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Set the fits side by side, with intervals at level 1 - `alpha`."""
@@ -287,16 +288,6 @@ class CompactQuantiles(QuantileCurves):
             raise RemovedDataError.of("plot(show_data=True)")
         views = [section_of(each._estimation) for each in self]
         return plot_chart(self.q, views, ax, False, style)
-
-    def _without_rows(self) -> Self:
-        return self
-
-    def _to_state(self) -> dict[str, Any]:
-        return {"fits": self._fits}
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state["fits"])
 
     def __repr__(self) -> str:
         return f"<QuantileCurves at q={self.q} of {self.nobs} rows, saved without them>"

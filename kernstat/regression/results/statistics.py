@@ -35,7 +35,7 @@ class FitStatistics:
     @property
     def nobs(self) -> int:
         """The number of rows used, each counted as often as any `freq_weights` say."""
-        return self._estimation.data.nobs
+        return self._estimation.data.n_total
 
     # The rows
 

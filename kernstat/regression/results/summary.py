@@ -157,7 +157,7 @@ def _window_text(row: pd.Series) -> str:
 
 def _tests(estimation: Estimation, title: str) -> Table:
     linear = "Linear and additive" if len(estimation.data.names) > 1 else "Linear"
-    each = thread_map if estimation.data.nobs > HUGE_ROWS else map
+    each = thread_map if estimation.data.n_total > HUGE_ROWS else map
     tests = each(partial(test_smooth, estimation, [0]), ["constant", "linear"])
     rows = [
         [name, fixed(statistic), fixed(df, 1), fixed(pvalue)]
@@ -220,7 +220,7 @@ def _row_counts(estimation: Estimation) -> Pairs:
     weights = [] if data.weights is None else ["sampling" if data.sampled else "precision"]
     weights += ["frequency"] * (data.repeats is not None)
     return [
-        ("No. Observations", data.nobs),
+        ("No. Observations", data.n_total),
         *([("Weights", ", ".join(weights))] if weights else []),
         ("Rows Dropped", data.n_missing + data.n_zero_weight),
         ("Df Residuals", fixed(fit.df_fit.delta1, 2)),
@@ -229,7 +229,7 @@ def _row_counts(estimation: Estimation) -> Pairs:
 
 
 def _window(estimation: Estimation) -> Pairs:
-    window, numeric, nobs = estimation.window, estimation.data.numeric, estimation.data.nobs
+    window, numeric, nobs = estimation.window, estimation.data.numeric, estimation.data.n_total
     if window.span is not None and window.counts_rows:
         rows = wording.counted(Nearest(window.span).rank(nobs), "row")
         return [("Span", f"{span_text(window.span, nobs)} ({rows})")]
@@ -280,7 +280,7 @@ def _criteria(estimation: Estimation) -> Pairs:
     """Return the statistics that compare models."""
     fit, totals = estimation.fit, estimation.fit.criteria
     return [
-        ("Effective Dimension", fixed(estimation.data.nobs - fit.df_fit.delta1, 2)),
+        ("Effective Dimension", fixed(estimation.data.n_total - fit.df_fit.delta1, 2)),
         ("Log-Likelihood", fixed(totals.llf, 2)),
         *((name, fixed(estimation.criterion(name.lower()), 2)) for name in ("AIC", "AICc", "BIC")),
         ("GCV", number(totals.value("gcv"))),
