@@ -32,3 +32,10 @@ def text(res):
 def widths(res):
     band = res.conf_band()
     return band["upper"] - band["lower"]
+
+
+def drawn_bins(figure, panel=0):
+    """Return the places and the limits of the binned means in a figure."""
+    lines = [each for each in figure.axes[panel].collections if hasattr(each, "get_segments")]
+    ends = np.array([each for each in lines[0].get_segments() if len(each) == 2])
+    return ends[:, 0, 0], ends[:, 0, 1], ends[:, 1, 1]

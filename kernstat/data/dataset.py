@@ -16,7 +16,7 @@ from kernstat.data.formula.expressions import Value, expression
 from kernstat.data.formula.terms import Term, variables
 from kernstat.data.inputs import Inputs
 from kernstat.data.newdata import NewData, Reader
-from kernstat.data.rows import RowsInUse, group_codes
+from kernstat.data.rows import RowsInUse, group_codes, other_column
 from kernstat.data.values.columns import Column, cut
 from kernstat.data.values.plain import pack, unpack
 from kernstat.data.variables import Factor, Numeric, as_floats
@@ -224,6 +224,13 @@ class Dataset:
         if name is not None:
             inputs.group_columns.add(name)
         return codes
+
+    def column(self, values: Any, role: str) -> Column:
+        """Return in the rows used a column of the original data, or values as for `groups`."""
+        inputs = self.inputs
+        if isinstance(values, str) and values in inputs.raw:
+            return cut(inputs.raw[values], self._complete)
+        return other_column(values, inputs.source, inputs.rows.only(self._complete), role)
 
     def null_design(self, formula: str, env: Any = None) -> Array:
         """Return the design of an OLS formula on the rows used, without the intercept.

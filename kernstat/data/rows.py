@@ -228,13 +228,20 @@ def snapshot(table: Table) -> Any:
 def group_codes(values: Any, source: Any, rows: RowsInUse, ordered: bool) -> tuple[Array, Column]:
     """Return a code from 0 up for each row in use, and their labels. A name is of the `source`."""
     role, kind = ("time", "time") if ordered else ("groups", "group")
-    if isinstance(values, str):
-        name, column = values, _named(values, source, rows, role)
-    else:
-        name, column = role, _given(values, rows, role)
+    name, column = (
+        values if isinstance(values, str) else role,
+        other_column(values, source, rows, role),
+    )
     codes, labels = pd.factorize(_sortable(column, name) if ordered else column, sort=ordered)
     refuse(codes < 0, rows, name, "is missing", f"Give every row a {kind}, or drop those rows")
     return codes, take(labels, None)
+
+
+def other_column(values: Any, source: Any, rows: RowsInUse, role: str) -> Column:
+    """Return in the rows in use a column of the `source`, or the values that are given."""
+    if isinstance(values, str):
+        return _named(values, source, rows, role)
+    return _given(values, rows, role)
 
 
 def _sortable(column: Column, name: str) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.data.partitioned.sums import Sums
+from kernstat.discontinuity.absorbed import Absorbed
 from kernstat.discontinuity.sample import Pair, Request, Sample, wider
 from kernstat.discontinuity.sides import JUMP, Adjustment, Applied, Sides
 from kernstat.discontinuity.variance import measure_errors, variance
@@ -65,6 +66,8 @@ class Selector:
             return
         self._widest = widest = max(whole)
         bulk = sample.within((widest, widest))
+        if bulk.levels is not None:
+            bulk = Absorbed(bulk, [Sides(bulk, degree + 3, (widest, widest))]).swept
         self._cells = cells = _in_cells(bulk)
         # Windows are scaled from where the rows begin, or few would lie past a gap at the cutoff.
         self._gap = gap = max(0.0, *(float(2 * each[0] - each[1]) for each in sample.distances))
@@ -80,7 +83,7 @@ class Selector:
         cov_type = sample.errors.cov_type if sample.errors.cov_type in ("cluster", "HAC") else "HC2"
         self._errors = replace(sample.errors, cov_type=cov_type, bias_correction=True)
         measure = partial(_measure, self._pilots, self._adjustment, cov_type)
-        self.request = Request(sample, (pilot, pilot), measure)
+        self.request = Request(sample if sample.levels is None else bulk, (pilot, pilot), measure)
 
     def choose(self, sums: Sums) -> Settings:
         """Return the settings with both bandwidths, given the sums of the request."""

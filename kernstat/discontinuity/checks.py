@@ -14,7 +14,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.data.partitioned.sums import Sums
 from kernstat.discontinuity.bandwidths import Settings
-from kernstat.discontinuity.design import Design, read_cutoff, read_widths
+from kernstat.discontinuity.design import Design, read_cutoff
 from kernstat.discontinuity.jump import Estimate, Jump, NoFirstStageError, fit_jumps
 from kernstat.discontinuity.sample import Pair, Request, Sample, Source, TooFewRowsError, exact_step
 from kernstat.discontinuity.sides import Applied
@@ -30,14 +30,26 @@ def columns(estimate: Estimate, alpha: float) -> dict[str, float]:
     return {"effect": effect, "se": se, "pvalue": pvalue, "ci_lower": low, "ci_upper": high}
 
 
-def balance(design: Design, source: Source, settings: Settings, alpha: float) -> pd.DataFrame:
-    """Return the jump in each covariate."""
-    sample, count = source.sample, len(source.sample.columns)
-    if not sample.n_covariates:
-        raise ValueError("The model has no covariates to test. Add them, as in 'y ~ score + age'.")
-    (jump,) = fit_jumps(source, [(replace(sample, responses=count), settings)])
-    jumps = (jump.of(j, sample.errors.bias_correction) for j in range(sample.responses, count))
-    table = pd.DataFrame([columns(each, alpha) for each in jumps], list(design.data.linear_names))
+def balance(
+    design: Design, source: Source, settings: Settings, given: dict[str, Array] | None, alpha: float
+) -> pd.DataFrame:
+    """Return the jump in each `given` column where it is not missing, or in each covariate."""
+    sample, count, found = source.sample, len(source.sample.columns), {}
+    corrected = sample.errors.bias_correction
+    for name, column in (given or {}).items():
+        own = design.in_memory(sample.errors, column[None])
+        try:
+            (jump,) = fit_jumps(own, [(own.sample, settings)])
+        except TooFewRowsError as error:
+            raise ValueError(f"{name!r} is missing in too many rows. {error}") from None
+        found[name] = jump.of(0, corrected)
+    if given is None:
+        if not sample.n_covariates:
+            raise ValueError("The model has no covariates. Name some: test_balance(['age']).")
+        (jump,) = fit_jumps(source, [(replace(sample, responses=count), settings)])
+        names = enumerate(design.data.linear_names, sample.responses)
+        found = {name: jump.of(j, corrected) for j, name in names}
+    table = pd.DataFrame([columns(each, alpha) for each in found.values()], list(found))
     # A covariate that is constant near the cutoff has no p-value, and is not counted.
     ranked = table["pvalue"].dropna().sort_values()
     holm = (ranked * np.arange(len(ranked), 0, -1)).cummax().clip(upper=1)
@@ -51,7 +63,7 @@ def by_bandwidth(
     own, bias = np.array(settings.bandwidth), np.array(settings.bias_bandwidth)
     widths: list[Any] = [own * multiple for multiple in MULTIPLES]
     if given is not None:
-        widths = [read_widths(design.score, each, "bandwidth") or own for each in _listed(given)]
+        widths = [design.widths(each) or own for each in _listed(given)]
     scaled = (Settings(*settings[:2], tuple(w), tuple(bias * (w / own))) for w in widths)
     designs = [(source.sample, each) for each in scaled]
     return _refits(design, source, designs, "" if given is None else "bandwidths", alpha)
@@ -64,7 +76,7 @@ def placebos(design: Design, source: Source, given: Any, alpha: float) -> list[d
             shift for shift in np.unique(source.sample.quantiles(QUARTILES)).tolist() if shift
         ]
     else:
-        shifts = [read_cutoff(design.score, each) - design.cutoff for each in _listed(given)]
+        shifts = [design.distance(read_cutoff(design.score, each)) for each in _listed(given)]
         if 0 in shifts:
             raise ValueError("A placebo cutoff must differ from the true one. Remove it.")
     designs = [(sample, design.settings) for sample in source.placebos(shifts)]
@@ -87,7 +99,8 @@ def _refits(
 
 
 def _row(design: Design, jump: Jump, alpha: float) -> dict[str, Any]:
-    shift, (below, above) = jump.sample.shift, jump.sums["counts"][0].tolist()
+    shift = design.sign * jump.sample.shift
+    below, above = jump.sums["counts"][0, :: design.sign].tolist()
     return {
         "check": "placebo" if shift else "bandwidth",
         "cutoff": design.score.decode(design.cutoff + shift),
@@ -126,8 +139,19 @@ class _Bins(NamedTuple):
         return measure_errors(rows, shares, np.ones((1, len(shares))), [], "cluster")
 
 
-def density_statistic(source: Source, bandwidth: Pair | None) -> float:
-    """Return the z statistic of the jump in the density.
+class Sorting(NamedTuple):
+    """The test of a jump in the density: its z, and the jump in the histogram that it rests on."""
+
+    z: float
+    jump: Jump
+    # The variance of each bin's weight, under the design effect of the test.
+    variances: Array
+    # The density of a bin of weight 1.
+    unit: float
+
+
+def sorting(source: Source, bandwidth: Pair | None) -> Sorting:
+    """Test for a jump in the density.
 
     As in McCrary (2008), the histogram is smoothed on each side. Its corrected jump is a sum over
     the rows, whose variance follows as in Cattaneo, Jansson and Ma (2020).
@@ -164,7 +188,8 @@ def density_statistic(source: Source, bandwidth: Pair | None) -> float:
         ).value
     if (near := sample.within(reach)).n_values.sum() < near.sizes.sum():
         spread = max(spread, _dispersion(histogram, squares) * independent)
-    return float(row[used] @ mass / spread**0.5) if spread else 0.0
+    z, effect = (row[used] @ mass / spread**0.5, spread / independent) if spread else (0.0, 1.0)
+    return Sorting(float(z), jump, squares * effect, 1 / (width * sample.weights.sum()))
 
 
 def _dispersion(histogram: Sample, variances: Array) -> float:

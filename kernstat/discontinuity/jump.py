@@ -13,8 +13,9 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.data.partitioned.sums import Sums
+from kernstat.discontinuity.absorbed import Absorbed
 from kernstat.discontinuity.bandwidths import Selector, Settings
-from kernstat.discontinuity.sample import Request, Sample, Source, wider
+from kernstat.discontinuity.sample import Pair, Request, Sample, Source, wider
 from kernstat.discontinuity.sides import JUMP, Adjustment, Applied, Sides
 from kernstat.discontinuity.variance import (
     Variance,
@@ -77,6 +78,8 @@ class Estimator:
         Where rows are tied, the unweighted fits in a wider window, which show the misfit.
     adjustment : Adjustment
         The covariates' part.
+    absorbed : Absorbed or None
+        Any absorbed effects. All else is of the rows from which they are swept.
     """
 
     def __init__(self, sample: Sample, settings: Settings) -> None:
@@ -86,20 +89,33 @@ class Estimator:
         near = sample.within(widths)
         near.require(degree, bandwidth, "bandwidth")
         near.require(degree + 1, bias_bandwidth, "bias_bandwidth, by default the bandwidth,")
-        self.check = None
-        if sample.errors.cov_type in ("local", "cluster") and near.is_tied:
+        if is_checked := sample.errors.cov_type in ("local", "cluster") and near.is_tied:
             scaled = tuning.CHECKING_WIDTH * widths[0], tuning.CHECKING_WIDTH * widths[1]
             widths = wider(scaled, sample.reach(degree + 2 + tuning.SPARE_VALUES))
             near = sample.within(widths)
-            self.check = Sides(replace(near, kernel=KERNELS["uniform"]), degree + 1, widths)
         self.widths = widths
-        self.fit = Sides(near, degree, bandwidth)
-        self.finer = Sides(near, degree + 1, bias_bandwidth)
-        is_wider = near.n_covariates and widths != bias_bandwidth
-        outer = [Sides(near, degree + 1, widths)] if is_wider else []
-        self.adjustment = Adjustment(near, [self.fit, self.finer, *outer])
-        self.factors = JUMP * math.factorial(deriv)
+        near, (self.fit, self.finer, *_), self.adjustment, self.absorbed = self.adjusted(
+            near, widths
+        )
+        self.adjustment.require(self.fit)
+        flat = replace(near, kernel=KERNELS["uniform"])
+        self.check = Sides(flat, degree + 1, widths) if is_checked else None
+        self.factors = JUMP * math.factorial(deriv) * sample.sign**deriv
         self._leading = self.fit.bias(deriv, self.factors)
+
+    def adjusted(
+        self, rows: Sample, widths: Pair
+    ) -> tuple[Sample, list[Sides], Adjustment, Absorbed | None]:
+        """Return the rows within some widths less any effects, their fits, and the other terms."""
+        degree, _, bandwidth, bias_bandwidth = self.settings
+        windows: list[Any] = [(degree, bandwidth), (degree + 1, bias_bandwidth)]
+        if widths != bias_bandwidth and (rows.n_covariates or rows.levels is not None):
+            windows.append((degree + 1, widths))
+        fits, absorbed = [Sides(rows, *each) for each in windows], None
+        if rows.levels is not None:
+            rows = (absorbed := Absorbed(rows, fits)).swept
+            fits = [Sides(rows, *each) for each in windows]
+        return rows, fits, Adjustment(rows, fits), absorbed
 
     def rows(self, fit: Applied, finer: Applied) -> tuple[Array, Array]:
         """Return the l of the conventional jump, and that of the corrected one."""
@@ -109,28 +125,31 @@ class Estimator:
     def measure(self, rows: Sample) -> Sums:
         """Return the sums over a chunk of rows that complete a `Jump`."""
         (degree, deriv), adjust = self.settings[:2], self.adjustment.apply
-        fit, finer, cov_type = (
-            Applied(self.fit, rows),
-            Applied(self.finer, rows),
-            rows.errors.cov_type,
-        )
+        cov_type, absorbed = rows.errors.cov_type, self.absorbed
+        # Rows with absorbed effects are in memory, so this chunk is all of them.
+        rows = absorbed.swept if absorbed else rows
+        fit, finer = Applied(self.fit, rows), Applied(self.finer, rows)
         plain, row = self.rows(fit, finer)
-        resid, finer_resid, hats = adjust(fit.residuals), adjust(finer.residuals), finer.hats()
+        resid, finer_resid = adjust(fit.residuals), adjust(finer.residuals)
         sums = Sums(
             counts=np.array([rows.within(each.widths).sizes for each in (self.fit, self.finer)]),
             rests=np.array([resid @ plain, finer_resid @ row]),
             size=np.abs(plain) @ np.abs(adjust(rows.columns - self.fit.centre)[-1]),
-            # The conventional sandwich of groups allows for no leverage.
-            conventional=measure_errors(
-                rows, plain, resid, [] if rows.ways else fit.hats(), cov_type
-            ),
         )
+        others = []
         # The HC types are the textbook's, which take the covariates' coefficients as known.
         if self.adjustment.rank and not cov_type.startswith("HC"):
-            hats.append(self.adjustment.hat(rows))
-            gaps = self.fit.value(deriv, self.factors) - self.finer.value(degree + 1, self._leading)
-            row = row - gaps[-len(self.adjustment.slopes) :] @ hats[-1].solver
-        sums["corrected"] = measure_errors(rows, row, finer_resid, hats, cov_type)
+            others.append(hat := self.adjustment.hat(rows))
+            gaps = self.fit.value(deriv, self.factors)[rows.responses :]
+            bias = self.finer.value(degree + 1, self._leading)[rows.responses :]
+            plain, row = plain - gaps @ hat.solver, row - (gaps - bias) @ hat.solver
+        if absorbed:
+            others.append(absorbed.hat())
+            plain, row = absorbed.through(plain), absorbed.through(row)
+        # The conventional sandwich of groups allows for no leverage of the polynomials.
+        hats = [] if rows.ways else fit.hats()
+        sums["conventional"] = measure_errors(rows, plain, resid, hats, cov_type, others)
+        sums["corrected"] = measure_errors(rows, row, finer_resid, finer.hats(), cov_type, others)
         if self.check:
             check = Applied(self.check, rows)
             resid = adjust(check.residuals)
@@ -157,8 +176,11 @@ class Jump:
 
     def variance(self, mix: Array, corrected: bool) -> Variance:
         """Return the variance of the jump in a mix of the responses."""
-        degree, errors = self.estimator.settings.degree, self.sample.errors
-        spent = 2 * (degree + 1 + corrected) + self.estimator.adjustment.rank
+        own, errors = self.estimator, self.sample.errors
+        spent = 2 * ((degree := own.settings.degree) + 1 + corrected)
+        # The other types allow for the other terms by their leverage.
+        if errors.cov_type == "HC1":
+            spent += own.adjustment.rank + (own.absorbed.rank if own.absorbed else 0)
         errors = replace(errors, bias_correction=corrected)
         found = variance(self.sums[KINDS[corrected]], mix, errors, spent)
         if corrected and self.estimator.check:

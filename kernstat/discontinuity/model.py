@@ -10,7 +10,7 @@ import numpy as np
 
 from kernstat import data as data_layer
 from kernstat.common.arrays import Array
-from kernstat.common.validation import reject_unknown, whole_number
+from kernstat.common.validation import choice, reject_unknown, whole_number
 from kernstat.data import Dataset
 from kernstat.data.checks import check_varies
 from kernstat.data.rows import WEIGHTS
@@ -19,6 +19,7 @@ from kernstat.discontinuity.bandwidths import Settings
 from kernstat.discontinuity.design import Design, cov_type_for, read_cutoff, read_widths
 from kernstat.discontinuity.partitioned import PartitionedDiscontinuity, fit_frame
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
+from kernstat.discontinuity.sample import SIDES
 from kernstat.regression.options import check_size, error_model, read_cov_type
 from kernstat.regression.partitioned.model import PartitionedModel
 from kernstat.report.wording import value_texts
@@ -26,7 +27,8 @@ from kernstat.smoothers.kernels import get_kernel
 from kernstat.storage import Stored
 
 _READING = (*WEIGHTS, "treatment", "missing", "subset")
-_OPTIONS = ("cutoff", "deriv", "degree", "kernel", "bandwidth", "bias_bandwidth")
+_OPTIONS = ("cutoff", "treated", "deriv", "degree", "kernel", "bandwidth", "bias_bandwidth")
+_SIGNS = {"above": 1, "below": -1}
 MAX_DEGREE = 4
 
 
@@ -34,7 +36,8 @@ class RegressionDiscontinuity(Stored):
     """The effect of a treatment that begins where a running variable reaches a cutoff.
 
     ``ks.rd("y ~ score + z + C(g)", data, cutoff=0)`` builds it from a formula, whose first term is
-    the running variable. The rest are covariates.
+    the running variable. The rest are covariates, and after a bar, as in ``"y ~ score | unit"``,
+    factors whose effects are absorbed.
 
     Parameters
     ----------
@@ -45,7 +48,12 @@ class RegressionDiscontinuity(Stored):
     covariates : array_like or DataFrame, optional
         Variables fixed before the treatment, with no constant. They make the estimate more precise.
     cutoff : float, date or duration, default 0
-        Rows at or above it are treated. For dates it must be given.
+        Where the treatment begins. For dates it must be given.
+    treated : {"above", "below"}
+        The side that is treated, to which rows at the cutoff belong. The effect is that side's
+        value less the other's.
+    absorb : array_like or DataFrame, optional
+        Factors whose effects are fitted but not shown, however many levels they have.
     treatment : str or array_like, optional
         The treatment received, in a fuzzy design. The effect is then the response's jump over its.
     deriv : int, default 0
@@ -67,7 +75,7 @@ class RegressionDiscontinuity(Stored):
     ----------
     data : Dataset
         The rows in use.
-    cutoff, degree, kernel
+    cutoff, treated, degree, kernel
         Those options, with their defaults.
     formula : str or None
         The formula, if the model was built from one.
@@ -77,10 +85,12 @@ class RegressionDiscontinuity(Stored):
         The names of ``params``.
     """
 
-    def __init__(self, endog: Any, exog: Any, covariates: Any = None, **options: Any) -> None:
+    def __init__(
+        self, endog: Any, exog: Any, covariates: Any = None, *, absorb: Any = None, **options: Any
+    ) -> None:
         reading, options = _split(options)
-        data = data_layer.from_arrays(endog, exog, linear=covariates, running=True, **reading)
-        self._setup(data, options)
+        terms = {"linear": covariates, "absorb": absorb}
+        self._setup(data_layer.from_arrays(endog, exog, running=True, **terms, **reading), options)
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Any:
@@ -124,14 +134,17 @@ class RegressionDiscontinuity(Stored):
             raise ValueError("The Gaussian kernel gives weight to every row. Use 'triangular'.")
         deriv = whole_number("deriv", options.get("deriv", 0), 0, MAX_DEGREE - 1)
         degree = whole_number("degree", options.get("degree", deriv + 1), deriv, MAX_DEGREE)
-        widths = [read_widths(variable, options.get(name), name) for name in _OPTIONS[-2:]]
+        sign = _SIGNS[choice("value of treated", options.get("treated", "above"), tuple(_SIGNS))]
+        widths = [read_widths(variable, options.get(name), name, sign) for name in _OPTIONS[-2:]]
         cutoff = read_cutoff(variable, options.get("cutoff"))
-        self._adopt(Design(data, cutoff, kernel, Settings(degree, deriv, *widths), options["name"]))
+        settings = Settings(degree, deriv, *widths)
+        self._adopt(Design(data, cutoff, kernel, settings, options["name"], sign))
         _check_sides(self.specification)
 
     def _adopt(self, design: Design) -> None:
         self.specification, self.data, self.formula = design, design.data, design.data.formula
         self.cutoff = design.score.decode(design.cutoff)
+        self.treated = "above" if design.sign > 0 else "below"
         self.degree, self.kernel = design.settings.degree, design.kernel
         self.endog_names, self.exog_names = str(design.data.response), ["effect"]
 
@@ -172,13 +185,15 @@ class RegressionDiscontinuity(Stored):
             "kernel": design.kernel.name,
             "options": design.settings._asdict(),
             "treatment": design.treatment,
+            "treated": self.treated,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model, data = object.__new__(cls), Dataset.from_state(state["data"])
         kernel, settings = get_kernel(state["kernel"]), Settings(**state["options"])
-        model._adopt(Design(data, state["cutoff"], kernel, settings, state["treatment"]))
+        sign = _SIGNS[state["treated"]]
+        model._adopt(Design(data, state["cutoff"], kernel, settings, state["treatment"], sign))
         return model
 
     def __repr__(self) -> str:
@@ -198,13 +213,13 @@ def _split(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _check_sides(design: Design) -> None:
     """Refuse a cutoff outside the data, and columns that leave no jump to estimate."""
     data, x = design.data, design.data.points.x[:, 0]
-    above = x >= design.cutoff
+    above = design.distance(x) >= 0
     if above.all() or not above.any():
         at, low, high = value_texts(data.numeric[0], np.array([design.cutoff, x.min(), x.max()]))
-        count = data.nobs * int(above[0])
+        count, names = data.nobs * int(above[0] == (design.sign > 0)), SIDES[design.sign]
         raise ValueError(
             f"The cutoff {at} must lie inside the data, but {data.names[0]!r} runs from {low} to "
-            f"{high}: {data.nobs - count:,} rows are below it and {count:,} at or above. Check it."
+            f"{high}: {data.nobs - count:,} rows are {names[0]} it and {count:,} {names[1]}."
         )
     for name, column in zip(data.linear_names, data.points.columns.each(), strict=True):
         if _same_split(column, above) or np.array_equal(column, data.treatment):  # type: ignore[arg-type]

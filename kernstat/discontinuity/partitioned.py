@@ -41,11 +41,12 @@ class Reader(NamedTuple):
     errors: ErrorModel
     # A typical weight.
     unit: float
+    sign: int
     shift: float = 0.0
 
     def pieces(self, chunk: Chunk, ends: Pair | None = None) -> Iterator[Sample]:
         """Yield the rows in use. Those between some `ends` come sorted, and with their groups."""
-        x = chunk.points.x[:, 0] - self.cutoff
+        x = self.sign * (chunk.points.x[:, 0] - self.cutoff)
         used = (x >= 0) == (self.shift > 0) if self.shift else np.ones(len(x), bool)
         x -= self.shift
         rows = np.flatnonzero(used if ends is None else used & (x >= ends[0]) & (x < ends[1]))
@@ -154,7 +155,7 @@ class Cells(NamedTuple):
         responses = [data.y] if reader.shift or data.treatment is None else [data.y, data.treatment]
         columns: list[Any] = [*responses, *data.points.columns.each()]
         centres = np.array([np.quantile(each, 0.5, method="lower") for each in columns], float)
-        x = np.unique(data.points.x[:, 0] - reader.cutoff - reader.shift)
+        x = np.unique(design.distance(data.points.x[:, 0]) - reader.shift)
         most = int(np.clip(sizes.JUMP_PRODUCTS // (len(columns) + 2) ** 2, *sizes.JUMP_CELLS))
         below, above = (
             _rungs(side, most, count / data.n_total) for side in (-x[x < 0][::-1], x[x >= 0])
@@ -196,7 +197,8 @@ class Cells(NamedTuple):
         )
         kinds = self.responses, self.reader.kernel, self.reader.errors
         columns = (mean[:, 1:] + self.centres).T
-        return Sample(x, columns, *kinds, mass, counts, values, scatter, shift=self.reader.shift)
+        sample = Sample(x, columns, *kinds, mass, counts, values, scatter)
+        return replace(sample, shift=self.reader.shift, sign=self.reader.sign)
 
 
 def _rungs(distances: Array, count: int, share: float) -> Array:
@@ -234,7 +236,7 @@ def fit_frame(job: Job) -> tuple[DiscontinuityResults]:
         unsupported("cov_type='HAC', where the score is no time,", "Cluster by blocks of time")
     unit = 1.0 if data.weights is None else data.weights.mean()
     design = replace(design, data=job.data(job.source.survey.nobs))
-    cells = Cells.planned(design, Reader(design.cutoff, design.kernel, errors, unit))
+    cells = Cells.planned(design, Reader(design.cutoff, design.kernel, errors, unit, design.sign))
     sums = job.rows.total(cells.measure)
     n_clusters = [way.count for way in ways_of(sums)]
     if min(n_clusters, default=2) < 2:
@@ -253,9 +255,18 @@ def fit_frame(job: Job) -> tuple[DiscontinuityResults]:
 class PartitionedDiscontinuity(StoredWithoutRows, DiscontinuityResults):
     """The results of a discontinuity in a Dask frame, which are saved without the rows.
 
-    The checks read the rows again: `test_balance` once, `test_density` once or with clusters
+    The checks read the rows again: a plot or `test_balance` once, the density once or with clusters
     twice, and `sensitivity` up to four times, for all its bandwidths and cutoffs together.
     """
 
     def __init__(self, model: Any, rows: Any, results: DiscontinuityResults) -> None:
         super().__init__(model, *results._fitted)
+
+    def test_balance(self, columns: Any = None, alpha: float = 0.05) -> Any:
+        """Test each of the model's covariates for a jump. Other `columns` have not been read."""
+        if columns is not None:
+            unsupported(
+                "test_balance(columns)",
+                "Add them to the formula, or fit each as the response at this fit's bandwidths",
+            )
+        return super().test_balance(None, alpha)

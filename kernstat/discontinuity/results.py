@@ -16,9 +16,9 @@ from kernstat.data.dataset import from_outline, outline
 from kernstat.data.values.plain import pack, unpack
 from kernstat.discontinuity import checks
 from kernstat.discontinuity.bandwidths import Settings
-from kernstat.discontinuity.design import Design, read_widths
+from kernstat.discontinuity.design import Design, read_columns
 from kernstat.discontinuity.jump import KINDS, Estimate, Jump, fit_jumps
-from kernstat.discontinuity.plot import Picture, picture_of, plot_cutoff
+from kernstat.discontinuity.plot import Picture, density_picture, picture_of, plot_cutoff
 from kernstat.discontinuity.sample import Source
 from kernstat.discontinuity.summary import (
     UNBOUNDED,
@@ -115,8 +115,8 @@ class DiscontinuityResults(CutoffEffect):
 
     @property
     def nobs_used(self) -> tuple[int, int]:
-        """The numbers of rows within the bandwidth, below the cutoff and at or above it."""
-        return tuple(self._jump.sums["counts"][0].tolist())
+        """The numbers of rows within the bandwidth, below the cutoff and above it."""
+        return tuple(self._jump.sums["counts"][0, :: self._plan.sign].tolist())
 
     @property
     def first_stage(self) -> pd.Series | None:
@@ -140,15 +140,18 @@ class DiscontinuityResults(CutoffEffect):
             A small p-value suggests that units chose their side.
         """
         variable = self._plan.score
-        z = checks.density_statistic(self._source, read_widths(variable, bandwidth, "bandwidth"))
+        z = checks.sorting(self._source, self._plan.widths(bandwidth)).z
         null = f"the density of {variable.name} is continuous at the cutoff"
         return HypothesisTest(null, z * z, 1, float(special.chdtrc(1, z * z)))
 
-    def test_balance(self, alpha: float = 0.05) -> pd.DataFrame:
+    def test_balance(self, columns: Any = None, alpha: float = 0.05) -> pd.DataFrame:
         """Test each covariate for a jump at the cutoff, at the bandwidths of the effect.
 
         Parameters
         ----------
+        columns : str, list of str, Series or DataFrame, optional
+            Columns of the data, or their values; by default the model's covariates. Each is tested
+            in the fit's rows where it is not missing, and a factor by the share of each level.
         alpha : float
             One less the confidence level.
 
@@ -159,7 +162,8 @@ class DiscontinuityResults(CutoffEffect):
             and `adjusted_pvalue`, which allows for their number by Holm's method.
         """
         check_alpha(alpha)
-        return checks.balance(self._plan, self._source, self._settings, alpha)
+        given = None if columns is None else read_columns(self._plan.data, columns)
+        return checks.balance(self._plan, self._source, self._settings, given, alpha)
 
     def sensitivity(
         self, bandwidths: Any = None, cutoffs: Any = None, alpha: float = 0.05
@@ -204,10 +208,11 @@ class DiscontinuityResults(CutoffEffect):
         check_alpha(alpha)
         return summarise(self._plan, self._jump, self._source.n_clusters, alpha)
 
-    def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
+    def plot(self, bins: int | None = None, ax: Any = None, alpha: float = 0.05) -> Figure:
         """Draw the means of bins of rows near the cutoff, and the fit on each side.
 
-        The response is net of any covariates. The fits' gap is the conventional jump.
+        The response is net of any covariates and effects. The fits' gap is the conventional jump,
+        and the means have intervals under the fit's `cov_type`.
 
         Parameters
         ----------
@@ -216,12 +221,44 @@ class DiscontinuityResults(CutoffEffect):
             few values has one for each.
         ax : matplotlib.axes.Axes, optional
             Where to draw.
+        alpha : float
+            One less the confidence level.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        return plot_cutoff(picture_of(self._plan, self._jump, bins), self._plan.score, ax)
+        return plot_cutoff(self._picture(0, bins), self._plan.score, ax, alpha)
+
+    def plot_first_stage(
+        self, bins: int | None = None, ax: Any = None, alpha: float = 0.05
+    ) -> Figure:
+        """Draw the same as `plot` for the treatment of a fuzzy design, with the same arguments."""
+        _require_fuzzy(self.first_stage)
+        return plot_cutoff(self._picture(1, bins), self._plan.score, ax, alpha)
+
+    def plot_density(self, bandwidth: Any = None, ax: Any = None, alpha: float = 0.05) -> Figure:
+        """Draw the histogram of the running variable, with the fits and p-value of `test_density`.
+
+        Parameters
+        ----------
+        bandwidth : float, duration or a pair of them, optional
+            As in `test_density`.
+        ax, alpha
+            As in `plot`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        sorting = checks.sorting(self._source, self._plan.widths(bandwidth))
+        pvalue = special.chdtrc(1, sorting.z**2)
+        title = f"Test of no jump in the density: p = {pvalue:.2g}"
+        picture = density_picture(self._plan, sorting)
+        return plot_cutoff(picture, self._plan.score, ax, alpha, title)
+
+    def _picture(self, index: int, bins: int | None, least_rows: int = 1) -> Picture:
+        return picture_of(self._plan, self._source, self._jump, index, bins, least_rows)
 
     def _without_rows(self) -> CompactDiscontinuity:
         estimates = estimates_of(self._jump).items()
@@ -234,7 +271,9 @@ class DiscontinuityResults(CutoffEffect):
             "kept": pack({name: getattr(self, name) for name in _KEPT}, str),
             "summary": self.summary().to_state(),
             # The mean of a row or two would give them away.
-            "picture": list(picture_of(self._plan, self._jump, None, least_rows=3)),
+            "pictures": [
+                list(self._picture(j, None, 3)) for j in range(self._jump.sample.responses)
+            ],
         }
         return rebuild_own(CompactDiscontinuity, state)
 
@@ -252,13 +291,13 @@ class DiscontinuityResults(CutoffEffect):
         return f"<DiscontinuityResults of {repr(self.model)[1:-1]}>"
 
 
-@properties(("model", "test_density", "test_balance", "sensitivity"), removed)
+@properties(("model", "test_density", "plot_density", "test_balance", "sensitivity"), removed)
 @properties(_KEPT, lambda results, name: deepcopy(results._kept[name]))
 class CompactDiscontinuity(Rowless, CutoffEffect):
     """A discontinuity that was saved from a Dask frame, or with ``remove_data=True``.
 
     It keeps `params` with its tests, the bandwidths, `nobs_used`, `first_stage`, the summary and
-    the plot. The checks of the design raise `RemovedDataError`.
+    both plots of the fit. The checks of the design raise `RemovedDataError`.
     """
 
     def __init__(self, state: dict[str, Any]) -> None:
@@ -279,14 +318,29 @@ class CompactDiscontinuity(Rowless, CutoffEffect):
             summary.notes = [note for note in summary.notes if note != UNBOUNDED] + unbounded
         return summary
 
-    def plot(self, bins: int | None = None, ax: Any = None) -> Figure:
+    def plot(self, bins: int | None = None, ax: Any = None, alpha: float = 0.05) -> Figure:
         """Draw the fits, and the means of the default bins but for those of a row or two."""
-        if bins is not None:
-            raise RemovedDataError.of("plot(bins=...)")
-        return plot_cutoff(Picture(*self._state["picture"]), self._score, ax)
+        return self._plot(0, bins, ax, alpha)
+
+    def plot_first_stage(
+        self, bins: int | None = None, ax: Any = None, alpha: float = 0.05
+    ) -> Figure:
+        """Draw the same for the treatment of a fuzzy design."""
+        _require_fuzzy(self._kept["first_stage"])
+        return self._plot(1, bins, ax, alpha)
+
+    def _plot(self, index: int, bins: int | None, ax: Any, alpha: float) -> Figure:
+        if bins is not None or index >= len(self._state["pictures"]):
+            raise RemovedDataError.of("plot(bins=...)" if bins is not None else "plot_first_stage")
+        return plot_cutoff(Picture(*self._state["pictures"][index]), self._score, ax, alpha)
 
     def __repr__(self) -> str:
         return f"<DiscontinuityResults of {self._kept['nobs']} rows, saved without them>"
+
+
+def _require_fuzzy(first_stage: pd.Series | None) -> None:
+    if first_stage is None:
+        raise ValueError("A sharp design has no first stage. For a fuzzy one, give treatment=.")
 
 
 def fit_jump(source: Source, settings: Settings) -> Jump:

@@ -20,20 +20,24 @@ from kernstat.smoothers.kernels import Kernel
 Pair = tuple[float, float]
 # The keys of some groups, and each row's number among them.
 Groups = tuple[Array, Array]
+# The sides' names, by the sign of the score.
+SIDES = {1: ("below", "at or above"), -1: ("at or below", "above")}
 
 
 class TooFewRowsError(ValueError):
-    """A side of the cutoff cannot support its polynomial."""
+    """The rows near the cutoff cannot support the fit."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The moments of cells of rows along the score. In memory, each row is a cell.
 
+    The treated side is always the upper one: where it lies below the cutoff, the score is mirrored.
+
     Attributes
     ----------
     x : ndarray
-        Each cell's mean score less the cutoff, in rising order.
+        Each cell's mean score less the cutoff, times `sign`, in rising order.
     columns : ndarray
         The means of the response, of any treatment and of the covariates, as rows.
     responses : int
@@ -54,6 +58,10 @@ class Sample:
         The distance of the cutoff from the true one.
     least_rows : int
         The fewest rows for each coefficient in a selected window.
+    sign : int
+        -1 if the score is mirrored. A pair of sides ``[::sign]`` is in the user's order.
+    levels : ndarray or None
+        The rows' levels of each absorbed factor, as columns.
     """
 
     x: Array
@@ -69,6 +77,8 @@ class Sample:
     is_whole: bool = True
     shift: float = 0.0
     least_rows: int = tuning.ROWS_PER_COEFFICIENT
+    sign: int = 1
+    levels: Array | None = None
 
     @cached_property
     def split(self) -> int:
@@ -121,9 +131,8 @@ class Sample:
 
     def part(self, cells: slice) -> Self:
         """Return some of the cells."""
-        arrays = {
-            name: getattr(self, name) for name in ("x", "mass", "counts", "values", "scatter")
-        }
+        names = "x", "mass", "counts", "values", "scatter", "levels"
+        arrays = {name: getattr(self, name) for name in names}
         kept = {name: each[cells] for name, each in arrays.items() if each is not None}
         ways = tuple((keys, codes[cells]) for keys, codes in self.ways)
         return replace(self, columns=self.columns[:, cells], ways=ways, **kept)
@@ -159,13 +168,14 @@ class Sample:
     def require(self, degree: int, widths: Pair | None = None, name: str = "") -> None:
         """Refuse sides, or the window called `name`, that leave a polynomial no residual."""
         near = self if widths is None else self.within(widths)
-        rows, values = near.sizes, near.n_values
+        rows, values = near.sizes[:: self.sign], near.n_values[:: self.sign]
+        below, above = SIDES[self.sign]
         if min(rows) < degree + 2 or min(map(len, near.distances)) < degree + 1:
             where, cure = (f"the {name} holds", "Widen it") if name else ("there are", "Add rows")
             raise TooFewRowsError(
                 f"A fit of degree {degree} needs {degree + 2} rows with {degree + 1} distinct "
                 f"values on each side, but {where} {rows[0]:,} row(s) with {values[0]:,} value(s) "
-                f"below the cutoff, and {rows[1]:,} with {values[1]:,} at or above it. {cure}, "
+                f"{below} the cutoff, and {rows[1]:,} with {values[1]:,} {above} it. {cure}, "
                 "or lower the degree; the correction for bias takes one degree more than the fit."
             )
         if widths is None or near.scatter is None:

@@ -7,26 +7,31 @@ rows, it gives their residuals, their leverage, and their weights l in an estima
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.discontinuity.sample import Pair, Sample, edges
+from kernstat.discontinuity.sample import Pair, Sample, TooFewRowsError, edges
 from kernstat.smoothers.line.direct import newton_basis
 
 # The factors by which the two sides enter a jump.
 JUMP = np.array([-1.0, 1.0])
 # A covariate that keeps less than this share of its square has only rounding errors left.
 _UNEXPLAINED = 1e-11
+ONE_SIDED = (
+    "The effects or covariates tell which side of the cutoff a row near it is on, as when no unit "
+    "has rows on both, so they leave no jump to estimate. Remove them, and cluster by the unit."
+)
 
 
 class Hat(NamedTuple):
     """A part of the hat matrix: ``basis.T @ solver`` among some of the rows."""
 
     rows: slice
-    basis: Array
-    solver: Array
+    # Those of absorbed effects are sparse.
+    basis: Any
+    solver: Any
 
 
 class Polynomial:
@@ -184,6 +189,12 @@ class Adjustment:
             self._maps = [(s, m - inverse @ gram @ m) for s, m in self._maps] + [(sides, inverse)]
             free = vectors[:, ~known].T @ free
             self.rank += int(known.sum())
+        self._free = free
+
+    def require(self, sides: Sides) -> None:
+        """Refuse covariates of which some sum is a step at the cutoff."""
+        if np.abs(self._free @ sides.value(0, JUMP)[self._count :]).max(initial=0) > 1e-3:
+            raise TooFewRowsError(ONE_SIDED)
 
     def apply(self, columns: Array) -> Array:
         """Return the responses among some columns, less the covariates' part."""

@@ -7,6 +7,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import KINDS, Estimate, Jump
+from kernstat.discontinuity.sample import SIDES
 from kernstat.discontinuity.variance import MOST_GROUPS, ways_of
 from kernstat.report.tables import Summary, Table, effects_table
 from kernstat.report.wording import counted, value_texts, width_text
@@ -58,14 +59,15 @@ def estimates_table(estimates: dict[str, Estimate], alpha: float) -> tuple[Table
 
 def summarise(design: Design, jump: Jump, n_clusters: list[float], alpha: float) -> Summary:
     """Return the summary, with intervals at level 1 - `alpha`."""
-    data, variable, sample = design.data, design.score, jump.sample
+    data, variable, sample, sign = design.data, design.score, jump.sample, design.sign
     degree, deriv, bandwidth, bias_bandwidth = jump.estimator.settings
     assert bandwidth and bias_bandwidth
     fuzzy, kind = sample.responses > 1, ("", " kink", f", derivative {deriv}")[min(deriv, 2)]
     settings = [
         ("Dep. Variable", data.response),
         ("Running variable", variable.name),
-        ("Cutoff", value_texts(variable, design.cutoff + np.array([0, *sample.x[[0, -1]]]))[0]),
+        ("Cutoff", value_texts(variable, design.cutoff + sign * np.r_[0, sample.x[[0, -1]]])[0]),
+        ("Treated", SIDES[sign][sign > 0]),
         ("Design", ("fuzzy" if fuzzy else "sharp") + kind),
         *[("Treatment", design.treatment)] * fuzzy,
     ]
@@ -90,7 +92,8 @@ def summarise(design: Design, jump: Jump, n_clusters: list[float], alpha: float)
         ["Rows used for the bias", *(f"{count:,}" for count in bias_rows)],
     ]
     effects, unbounded = estimates_table(estimates_of(jump), alpha)
-    tables = [effects, Table("The two sides", ["", "below", "at or above"], sides)]
+    sides = [[name, *pair[::sign]] for name, *pair in sides]
+    tables = [effects, Table("The two sides", ["", *SIDES[sign]], sides)]
     notes = _notes(design, jump) + cautions(jump) + unbounded
     return Summary("Regression Discontinuity Results", settings, statistics, tables, notes)
 
@@ -108,6 +111,7 @@ def _notes(design: Design, jump: Jump) -> list[str]:
         "estimated.": jump.sample.values is not None,
         "Slopes are per day.": data.numeric[0].is_time and jump.estimator.settings.deriv > 0,
         f"Covariates: {', '.join(data.linear_terms)}.": bool(data.linear_terms),
+        f"Absorbed effects: {', '.join(each.name for each in data.absorbed)}.": bool(data.absorbed),
         f"Dropped for missing values: {counted(data.n_missing, 'row')}.": data.n_missing > 0,
         f"Dropped for a weight of 0: {counted(data.n_zero_weight, 'row')}.": data.n_zero_weight > 0,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from kernstat.exceptions import unsupported
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
+from kernstat.smoothers.knots.design import indicators
 
 MOST_GROUPS = sizes.CLUSTER_TABLE[1]
 
@@ -83,6 +85,8 @@ class Totals:
 def _totals(groups: Groups, columns: Array | list[Array], rows: slice = slice(None)) -> Array:
     """Return the totals over each group of some columns, which hold the given rows."""
     keys, codes = groups
+    if hasattr(columns, "tocsr"):
+        return columns @ indicators(codes[rows, None], [len(keys)])
     table = [np.bincount(codes[rows], column, len(keys)) for column in columns]
     return np.array(table, float).reshape(len(columns), len(keys))
 
@@ -107,14 +111,25 @@ def by_value(x: Array) -> Groups:
     return np.abs(x[first]).view(np.int64) * np.sign(x[first]).astype(np.int64), first.cumsum() - 1
 
 
-def measure_errors(rows: Sample, row: Array, resid: Array, hats: list[Hat], cov_type: str) -> Sums:
-    """Return what `variance` needs of a chunk, given its l, residuals and hat matrix."""
+def measure_errors(
+    rows: Sample,
+    row: Array,
+    resid: Array,
+    hats: list[Hat],
+    cov_type: str,
+    others: Sequence[Hat] = (),
+) -> Sums:
+    """Return what `variance` needs of a chunk, given its l and residuals.
+
+    `hats` are the polynomials' parts of the hat matrix, and `others` those of any covariates and
+    absorbed effects.
+    """
     squares = rows.per_row(row * row)
     sums = Sums(nobs=rows.sizes.sum(), squares=squares.sum())
     if cov_type not in ("cluster", "HAC"):
         meat = squares
         if cov_type not in ("HC0", "HC1"):
-            kept = np.maximum(1 - leverage(rows, hats), 1e-8)
+            kept = np.maximum(1 - leverage(rows, hats, others), 1e-8)
             meat = squares / (kept * kept if cov_type == "HC3" else kept)
         return Sums(sums, meat=(resid * meat) @ resid.T, fourths=squares @ rows.per_row(squares))
     # A series' lag length follows the totals of its residuals.
@@ -124,15 +139,19 @@ def measure_errors(rows: Sample, row: Array, resid: Array, hats: list[Hat], cov_
     for j, way in enumerate(map(present, rows.ways)):
         scores, table = resid * row, [_totals(way, [squares])]
         solvers = [_totals(way, hat.solver, hat.rows) for hat in hats]
+        # Bell and McCaffrey's l'Hl of each group, to which an effect of its own adds nothing.
+        left = [_totals(way, hat.basis * row) for hat in others]
+        right = [_totals(way, hat.solver * rows.per_row(row)) for hat in others]
         if rows.is_whole:
-            shares = np.zeros(len(row))
+            forms = sum((a * b).sum(axis=0) for a, b in zip(left, right, strict=True))
+            shares = (forms / (table[0][0] + 1e-300))[way[1]]
             for hat, solver in zip(hats, solvers, strict=True):
                 shares[hat.rows] += np.einsum("ji,ji->i", hat.basis, solver[:, way[1][hat.rows]])
             scores = _unshrunk(scores, shares)
         else:
             # A row's leverage needs all of its group, so keep the factors of the group's mean one.
             table += [_totals(way, hat.basis * squares[hat.rows], hat.rows) for hat in hats]
-            table += solvers
+            table += [*left, *solvers, *right]
         sums[f"way {j}"] = Totals(way[0], _totals(way, [*scores, *totals]), np.vstack(table))
     return sums
 
@@ -142,14 +161,14 @@ def _unshrunk(scores: Array, shares: Array) -> Array:
     return scores / np.sqrt(1 - np.clip(shares, 0, tuning.MOST_LEVERAGE))
 
 
-def leverage(rows: Sample, hats: list[Hat]) -> Array:
+def leverage(rows: Sample, hats: list[Hat], others: Sequence[Hat]) -> Array:
     """Return how much of each fitted value comes from its own row."""
-    parts = [np.einsum("ji,ji->i", hat.basis, hat.solver) for hat in hats]
-    own = rows.per_row(np.concatenate(parts[:2]))
-    if len(parts) == 2:
+    own = rows.per_row(np.concatenate([np.einsum("ji,ji->i", h.basis, h.solver) for h in hats]))
+    if not others:
         return own
     # That of the covariates comes from another window, so that the sum can pass 1.
-    return np.minimum(own + rows.per_row(parts[2]), np.maximum(own, tuning.MOST_LEVERAGE))
+    more = rows.per_row(np.sum([(hat.basis * hat.solver).sum(axis=0) for hat in others], axis=0))
+    return np.minimum(own + more, np.maximum(own, tuning.MOST_LEVERAGE))
 
 
 def ways_of(sums: Sums) -> list[Totals]:
@@ -200,17 +219,21 @@ def _serial(resid: Array, totals: Totals, mix: Array, errors: ErrorModel) -> Cov
             "near the cutoff,",
             "Round the times, cluster by blocks of time, or give cov_type='local'",
         )
-    # Without ranks of their own, the times are the scores, of which a window skips none.
-    times = np.arange(len(resid)) if errors.groups is None else totals.keys - totals.keys[0]
-    lags = errors.maxlags
-    if lags is None:
-        lags = _lag_length(np.bincount(times, mix @ totals.scores[len(mix) :]))
+    times, lags = _times(totals, errors), lags_of(totals, mix, errors)
     groups, corrected = bartlett_groups(times, lags), errors.bias_correction
     return Sandwich(resid, np.inf, corrected, groups=groups, resid=resid, overlap=lags + 1)
 
 
-def _lag_length(sums: Array) -> int:
-    """Return Andrews' lag length for Bartlett's weights, under a first-order autoregression."""
+def _times(totals: Totals, errors: ErrorModel) -> Array:
+    # Without ranks of their own, the times are the scores, of which a window skips none.
+    return np.arange(len(totals.keys)) if errors.groups is None else totals.keys - totals.keys[0]
+
+
+def lags_of(totals: Totals, mix: Array, errors: ErrorModel) -> int:
+    """Return the given lag length, or Andrews' for Bartlett's weights and an autoregression."""
+    if errors.maxlags is not None:
+        return errors.maxlags
+    sums = np.bincount(_times(totals, errors), mix @ totals.scores[len(mix) :])
     rho = np.clip(sums[1:] @ sums[:-1] / (sums @ sums or 1.0), 0, 0.97)
     lags = 1.1447 * (len(sums) * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
     return int(min(lags, len(sums) / 4))

@@ -122,6 +122,11 @@ class Shared(Covariance):
     parts: Components
 
     @property
+    def apart(self) -> Array:
+        """The rows' variances."""
+        return self.plain
+
+    @property
     def smooth(self) -> Array | None:
         """The rows' variances."""
         return self.plain

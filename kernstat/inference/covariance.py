@@ -116,6 +116,11 @@ class Covariance:
         return type(self) is Covariance
 
     @property
+    def apart(self) -> Array:
+        """The rows' own variances, with which `of` would agree if they were independent."""
+        return self.v / self.inflation
+
+    @property
     def smooth(self) -> Array | None:
         """The rows' variances, if they come from a function of the smooth's predictors alone."""
         return (

@@ -62,6 +62,11 @@ class Sandwich(Covariance):
         """None, since every residual counts."""
 
     @property
+    def apart(self) -> Array:
+        """The squared residuals."""
+        return self.resid**2
+
+    @property
     def root(self) -> Any:
         """A sparse matrix, with a column for each group, whose square is the covariance."""
         return self.groups.multiply(self.resid[None]).T.tocsr()
@@ -171,6 +176,11 @@ class TwoWay(Covariance):
     """
 
     ways: tuple[Sandwich, ...]
+
+    @property
+    def apart(self) -> Array:
+        """The squared residuals."""
+        return self.ways[2].apart
 
     def _total(self, parts: list[Array]) -> Array:
         """Add up variances. The sum can be tiny or negative by chance, and then one way serves."""

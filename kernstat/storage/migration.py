@@ -45,7 +45,11 @@ def _compact_discontinuity(state: State) -> State:
     # Only the reported estimate was kept as numbers, and a note said which it was.
     corrected = state["summary"][-1][0].startswith("params holds the corrected")
     name = "effect, corrected" if corrected else "effect, conventional"
-    return state | {"estimates": {name: state["estimate"]}, "reported": name}
+    # The bins had weights, and no variances.
+    cutoff, response, sides, fits = state["picture"]
+    x, means, _ = np.hstack(sides)
+    picture = [cutoff, response, [x, means, *np.full((3, len(x)), np.nan)], fits]
+    return state | {"estimates": {name: state["estimate"]}, "reported": name, "pictures": [picture]}
 
 
 def _basis(grids: list[Any], origin: Any = (), levels: Any = ()) -> tuple[Any, ...]:
@@ -145,6 +149,7 @@ def _quantile_results(state: State) -> State:
 _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
     "CompactResults": _compact_results,
     "CompactDiscontinuity": _compact_discontinuity,
+    "RegressionDiscontinuity": lambda state: state | {"treated": "above"},
     **dict.fromkeys(
         ("LocalPolynomial", "NadarayaWatson", "Loess", "Semiparametric", "LocalGLM"), _one_smooth
     ),

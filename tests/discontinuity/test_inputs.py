@@ -135,7 +135,9 @@ def test_few_rows_or_values_give_a_fit_with_a_warning():
         ("y ~ C(g) + x", {}, "come first"),
         ("y ~ lo(x)", {}, "without lo"),
         ("y ~ 1", {}, "running variable"),
-        ("y ~ x | g", {}, "absorbs no effects"),
+        ("y ~ x | I(x // 0.1)", {}, "which side"),
+        ("y ~ x + C(x // 0.1)", {}, "which side"),
+        ("y ~ x", {"treated": "under"}, "below"),
     ],
 )
 def test_bad_input_is_named(formula, options, message):
@@ -186,7 +188,7 @@ def test_the_plotted_gap_is_the_conventional_estimate():
     below, above = (line.get_xydata() for line in ax.lines[:2])
     assert above[0, 1] - below[0, 1] == pytest.approx(res.params["effect"])
     assert (below[-1, 0], above[-1, 0]) == (-0.3, 0.5) == (-res.bandwidth[0], res.bandwidth[1])
-    assert len(ax.collections[0].get_offsets()) == 14
+    assert len(ax.collections[0].get_segments()) == 14
     plt.close(ax.figure)
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from tests.partitioned.frames import N, Passes, clusters, from_parts, rows, split
-from tests.trials import text
+from tests.trials import drawn_bins, text
 
 DATED = {"cutoff": "2021-03-26"}
 
@@ -53,6 +53,8 @@ CASES = [
     ("y ~ score + C(g)", {}, clusters(["school", "town"])),
     ("y ~ fine + z", {"weights": "w", "freq_weights": "times"}, {}),
     ("y ~ coarse + z", {}, {}),
+    ("y ~ coarse", {"treated": "below"}, {}),
+    ("y ~ score + C(town % 40)", {"treated": "below", "deriv": 1}, clusters("town")),
     ("y ~ coarse", {}, clusters("school")),
     ("y ~ date", DATED, {}),
     ("y ~ day", DATED, {"cov_type": "local"}),
@@ -91,9 +93,9 @@ def test_it_selects_the_bandwidths_that_it_does_in_memory(formula, options, keyw
     assert_allclose(ratios, 1, rtol=0.03)
 
 
-@pytest.mark.parametrize("keywords", [{}, clusters("school")])
-def test_other_bandwidths_and_cutoffs(keywords):
-    data, options = table(), {"treatment": "treated", "bandwidth": 0.2}
+@pytest.mark.parametrize(("keywords", "side"), [({}, "above"), (clusters("school"), "below")])
+def test_other_bandwidths_cutoffs_and_plots(keywords, side):
+    data, options = table(), {"treatment": "treated", "bandwidth": 0.2, "treated": side}
     fits = [ks.rd("y ~ score + z", each, **options).fit(**keywords) for each in (split(data), data)]
     found, wanted = (each.sensitivity(cutoffs=[-0.25, 0.2]) for each in fits)
     agree(found, wanted)
@@ -101,6 +103,10 @@ def test_other_bandwidths_and_cutoffs(keywords):
     assert len(fits[0].sensitivity()) == 11
     with pytest.raises(ValueError, match="One of the cutoffs fails"):
         fits[0].sensitivity(cutoffs=[7])
+    for name in ("plot", "plot_first_stage", "plot_density"):
+        found, wanted = (drawn_bins(getattr(each, name)()) for each in fits)
+        assert_allclose(found, wanted, atol=0.2 * np.mean(wanted[2] - wanted[1]))
+    plt.close("all")
 
 
 @pytest.mark.parametrize("keywords", [{}, clusters("pupil")])
@@ -170,6 +176,8 @@ def test_what_cannot_be_summed_is_refused():
     calls = {
         "HAC.*distinct times": lambda: ks.rd("y ~ day", frame, bandwidth="400D", **DATED).fit(),
         "HAC.*no time": lambda: ks.rd("y ~ score", frame).fit("HAC"),
+        "Absorbing": lambda: ks.rd("y ~ score | school", frame),
+        "test_balance": lambda: ks.rd("y ~ score", frame).fit().test_balance("z"),
         "199 columns": lambda: ks.rd("y ~ score + C(school)", frame).fit(),
     }
     for name, call in calls.items():

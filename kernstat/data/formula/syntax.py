@@ -185,15 +185,13 @@ def _joint(formula: str) -> Formula:
 
 
 def _running(formula: str) -> Formula:
-    if _at_bar(formula)[1] is not None:
-        raise ValueError("ks.rd absorbs no effects. For those of g, write '+ C(g)' and no bar.")
-    flat = parse_linear(formula)
+    flat = _with_effects(formula)
     if not flat.linear or len(flat.linear[0]) > 1 or any(map(_smooth_calls, flat.codes())):
         raise ValueError(
             "The first term must be the running variable alone, and the rest covariates, without "
             "lo(), as in 'y ~ score + z'."
         )
-    return Formula(flat.response, flat.linear[0], flat.linear[1:])
+    return replace(flat, smooth=flat.linear[0], linear=flat.linear[1:])
 
 
 def _curve(flat: Formula, code: str) -> SmoothCall:
@@ -233,7 +231,8 @@ def _at_bar(formula: str) -> tuple[str, str | None]:
     return formula, None
 
 
-def _additive(formula: str) -> Formula:
+def _with_effects(formula: str) -> Formula:
+    """Parse linear terms, and any factors after a bar."""
     main, after = _at_bar(formula)
     flat, effects = parse_linear(main), () if after is None else parse_linear(f"~ {after}").linear
     for term in effects:
@@ -246,6 +245,11 @@ def _additive(formula: str) -> Formula:
                 f"After the bar come factors, joined by +, and not {':'.join(term)}. For the "
                 "crossing of two, add a column that combines them."
             )
+    return replace(flat, absorbed=sum(effects, ()))
+
+
+def _additive(formula: str) -> Formula:
+    flat = _with_effects(formula)
     _refuse_mgcv(flat)
     codes = [code for code in flat.codes() if _smooth_calls(code)]
     curves = tuple(_curve(flat, code) for code in codes)
@@ -253,7 +257,7 @@ def _additive(formula: str) -> Formula:
     linear = tuple(term for term in flat.linear if term[0] not in codes)
     if not (curves or linear):
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
-    return Formula(flat.response, tuple(smooth), linear, curves, sum(effects, ()))
+    return Formula(flat.response, tuple(smooth), linear, curves, flat.absorbed)
 
 
 def _refuse_mgcv(flat: Formula) -> None:

@@ -18,7 +18,7 @@ from kernstat.regression.partitioned.job import Job
 
 _COLUMNS = (*WEIGHTS, "offset", "exposure", "treatment", "subset")
 _BY_ROW = ("data", "endog", "exog", "weights", "save")
-_SHOWN = ("formula", "endog_names", "exog_names", "degree", "kernel", "family", "cutoff")
+_SHOWN = ("formula", "endog_names", "exog_names", "degree", "kernel", "family", "cutoff", "treated")
 
 
 @properties(_BY_ROW, lambda model, name: unsupported(f"model.{name}"))

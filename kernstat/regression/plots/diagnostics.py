@@ -12,18 +12,19 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.data import Numeric
 from kernstat.data.clock import find_clock, has_dates
+from kernstat.inference.bins import binned, default_count, design_effects, equal_bins
+from kernstat.inference.covariance import Covariance
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.options import RULES
 from kernstat.regression.results.bandwidth import candidates
 from kernstat.regression.results.section import extent
 from kernstat.report.figures import (
     GREY,
+    Bins,
     Viewport,
     add_legend,
     axis_values,
-    binned,
     bulk_range,
-    default_count,
     draw_bins,
     get_panels,
     label,
@@ -58,7 +59,7 @@ def plot_diagnostics(estimation: Estimation, scale: float, fig: Figure | None) -
     axes[0].axhline(0, color="C0", linewidth=1)
     axes[0].set(title="Residuals", ylabel=name)
     if type(loss.family).__name__ == "Binomial":
-        _calibration(axes[1], fit)
+        _calibration(axes[1], fit, inference.covariance)
     else:
         _scale(axes[1], estimation, name, resid, normal is None)
     _quantiles(axes[2], standardised)
@@ -104,8 +105,15 @@ def _scale(ax: Axes, estimation: Estimation, name: str, resid: Array, local: boo
     ax.set(title="Scale-location", ylabel=f"|{name}|")
 
 
-def _calibration(ax: Axes, fit: Fit) -> None:
-    bins = binned(fit.fitted, fit.y, fit.base.weights, min(default_count(len(fit.y)), 10), 0.05)
+def _calibration(ax: Axes, fit: Fit, covariance: Covariance) -> None:
+    known, weights = np.isfinite(fit.fitted), fit.base.weights
+    x, y = fit.fitted[known], fit.y[known]
+    edges = equal_bins(x, min(default_count(len(y)), 10))
+    means = binned(x, y, None if weights is None else weights[known], edges)
+    means = means.dependent(
+        *design_effects(covariance, fit.fitted, fit.working.base.weights, edges)
+    )
+    bins = Bins(means.x, means.mean, *means.limits(0.05))
     ends = [bins.x.min(), bins.x.max()]
     ax.plot(ends, ends, color="C0", linewidth=1)
     draw_bins(ax, bins, GREY, "Binned means")

@@ -13,6 +13,7 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha, choice, flag, whole_number
 from kernstat.data import Dataset, Numeric
 from kernstat.data.setting import Setting
+from kernstat.inference.bins import binned, default_count, design_effects, equal_bins
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations
 from kernstat.regression.results.section import Section, section_of
@@ -21,8 +22,6 @@ from kernstat.report.figures import (
     MAX_GROUPS,
     Bins,
     Range,
-    binned,
-    default_count,
     predictor_range,
     sample,
 )
@@ -300,13 +299,38 @@ class _Curves:
         return heights
 
     def _binned(self, trace: Trace, y: Array) -> Trace:
-        rows, own = self._observations, trace.rows
-        weights = None if rows.weights is None else rows.weights[own]
-        count = self.look.bins or default_count(len(y[own]) // len(self._groups) ** 0.5)
-        bins = binned(self._x[own], y[own], weights, count, self.look.alpha)
-        if rows.link is not None:
-            bins = Bins(bins.x, *map(rows.link[1], bins[1:]))
-        return trace._replace(bins=bins)
+        rows, own = self._observations, np.arange(len(y))[trace.rows]
+        own = own[np.isfinite(y[own])]
+        count = self.look.bins or default_count(len(own) // len(self._groups) ** 0.5)
+        edges = equal_bins(self._x[own], count)
+        means = binned(
+            self._x[own], y[own], None if rows.weights is None else rows.weights[own], edges
+        )
+        means = means.dependent(*self._design_effects(own, edges))
+        heights = means.mean, *means.limits(self.look.alpha)
+        return trace._replace(
+            bins=Bins(means.x, *map(rows.link[1] if rows.link else np.asarray, heights))
+        )
+
+    def _design_effects(self, own: Array, edges: Array) -> tuple[Array | float, Array | float]:
+        """Return what the fit's covariance does to the bins of some of the rows that are shown."""
+        estimation, points, weights = (
+            self.view.estimation,
+            self.view.points,
+            self._observations.weights,
+        )
+        summed, chosen = estimation.summed, own
+        if summed and summed.shown:
+            # The covariance is that of the cells' nodes.
+            codes, base = points.codes[own[0]], estimation.fit.working.base
+            points, weights = base.points, base.weights
+            chosen = (points.codes == codes).all(axis=1)
+        elif summed:
+            # A sample of the rows has lost their clusters and times, so its means get no intervals.
+            return np.nan if summed.dependence else 1.0, np.inf
+        x = np.full(len(points), np.nan)
+        x[chosen] = points.x[chosen, self.column]
+        return design_effects(estimation.inference.covariance, x, weights, edges)
 
     def panel(self) -> Panel:
         """Return the curves, their bands and the rows."""
