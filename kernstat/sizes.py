@@ -56,6 +56,8 @@ BAND_CELLS, LIKELIHOOD_CELLS = 64, 300
 SANDWICH_CELLS = 200
 # A density of one variable has this many in its bulk, or 3 or 9 times more if it needs them.
 DENSITY_CELLS = 96
+# Dependence in a density's rows is measured on the first HUGE_ROWS, summed in so many blocks.
+CHAIN_BLOCKS = 1024
 # Past so many pairs of a point and a row, which take seconds, a joint density is computed on cells;
 # the default, which no peer's numbers bind, from the second.
 DENSITY_PAIRS, ROUGH_DENSITY_PAIRS = 5e9, 1e8

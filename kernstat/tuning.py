@@ -87,6 +87,8 @@ FLAT_ROWS = 0.25
 END_ROWS = 1.7
 # A value with more than this many times the rows of its neighbours is a point mass.
 HEAP = 4
+# Heaps are rounded alike if one has at least this share of the other's rows.
+LIKE_HEAP = 0.6
 # The widest window is this multiple of the distance that holds a third of the rows, and follows
 # that distance to this power; Abramson's half would undersmooth the peaks.
 WIDEST_DENSITY, DENSITY_LAW = 3.0, 0.3

@@ -102,6 +102,7 @@ class Histogram:
         marks = marks[np.r_[True, np.diff(marks) > 1e-13 * np.abs(marks[1:])]]
         lengths = np.minimum(np.diff(marks) * min(1.5 * runs / self.count, 1), self.widest)
         steps = np.minimum(np.r_[lengths[0], lengths], np.r_[lengths, lengths[-1]])
+        steps = np.maximum(steps, self._heaping(marks) / 4)
         reach = max(2 * (marks[-1] - marks[0]), 36 * self.widest if self.widest < np.inf else 0)
         low, high = max(low, marks[0] - reach), min(high, marks[-1] + reach)
         edges = _graded(marks, steps, low, high)
@@ -126,6 +127,23 @@ class Histogram:
     def widths(self) -> Array:
         """The width of each cell."""
         return np.diff(self.edges)
+
+    @cached_property
+    def resolution(self) -> Array:
+        """The finest detail that the rows can show at each cell."""
+        return np.maximum(self.widths, self._heaping(self.centres))
+
+    def _heaping(self, at: Array) -> Array:
+        """Return the step between any heaps near some places, on the scale."""
+        if self.sample.heaps is None:
+            return np.zeros(len(at))
+        places, steps = self.sample.heaps[:, :, None]
+        centres = self.axis.forward(places)
+        steps = steps * np.exp(self.axis.log_slope(centres))
+        # No value is rounded by more than half its distance from the origin of a log scale.
+        steps = np.minimum(steps, 0.5 if any(self.axis.logged) else np.inf)
+        u = np.minimum(np.abs(at - centres) / (2 * steps), 10)
+        return (steps * np.exp(-u * u / 2)).max(axis=0, initial=0)
 
     @cached_property
     def scales(self) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array, share_of_turn
 from kernstat.common.lazy import cached_property
+from kernstat.density.distribution import Distribution, cubic_through
 from kernstat.inference.family import score_limits
 
 
@@ -47,8 +49,14 @@ class Traits(NamedTuple):
         Where the density ends.
     logged : (bool, bool)
         At which ends it is smoothed on the logarithm of the distance; other ends are hard edges.
-    step, copies, atoms
+    step, copies, atoms, frequencies
         As in a `Sample`.
+    reach : float
+        Half the width of the peak that stands for a point mass in the density.
+    coarsest : float
+        The step of any heaps on round numbers, in the bulk of the rows.
+    tails : (float, float)
+        As in a `Curve`: 0 at an end past which there is no density.
     """
 
     support: tuple[float, float] = (-np.inf, np.inf)
@@ -56,6 +64,10 @@ class Traits(NamedTuple):
     step: float = 0.0
     copies: float = 1.0
     atoms: tuple[tuple[float, float], ...] = ()
+    reach: float = 0.0
+    frequencies: tuple[tuple[float, float], ...] = ()
+    coarsest: float = 0.0
+    tails: tuple[float, ...] = (0.0, 0.0)
 
 
 class Estimator(ABC):
@@ -115,38 +127,33 @@ class Univariate(Estimator):
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return random points."""
-        return self.ppf(rng.random(count))[:, None]
+        return self.distribution.ppf(rng.random(count))[:, None]
 
     @cached_property
-    def _table(self) -> tuple[Array, Any, Array]:
-        """The knots, the cubic through the density at them, and its integral up to each."""
-        x = self.knots()
-        integral = cubic_through(x, self.pdf(x[:, None]))[0].antiderivative()
-        integral.c /= integral(x[-1])
-        return x, integral, np.maximum.accumulate(integral(x))
+    def peaks(self) -> list[tuple[Array, Array]]:
+        """The corners and heights of the triangle that stands for each point mass."""
+        traits, peaks = self.traits[0], []
+        for place, share in traits.atoms:
+            ends, (low, high) = place + np.array([-1, 1]) * traits.reach, traits.support
+            ends = np.clip(ends, low, high) if low <= place <= high else ends
+            corners = np.unique(np.r_[ends, place])
+            peaks.append((corners, (corners == place) * 2 * share / np.ptp(ends)))
+        return peaks
 
-    def cdf(self, x: Array) -> Array:
-        """Return the probability up to each value."""
-        knots, integral, _ = self._table
-        return np.clip(integral(np.clip(x, knots[0], knots[-1])), 0, 1)
+    @cached_property
+    def distribution(self) -> Distribution:
+        """The distribution, in which a point mass is a jump."""
+        x, traits = self.knots(), self.traits[0]
+        smooth = self.pdf(x[:, None]) - sum(np.interp(x, *peak, 0, 0) for peak in self.peaks)
+        return Distribution(x, np.maximum(smooth, 0), traits.frequencies or traits.atoms)
 
-    def ppf(self, q: Array) -> Array:
-        """Return the value up to which there is each probability."""
-        knots, integral, totals = self._table
-        right = np.clip(np.searchsorted(totals, q), 1, len(knots) - 1)
-        low, high, below = knots[right - 1], knots[right], totals[right - 1]
-        x = low + (high - low) * np.clip((q - below) / (totals[right] - below + 1e-300), 0, 1)
-        for _ in range(4):
-            x = np.clip(x - (integral(x) - q) / (integral(x, 1) + 1e-300), low, high)
-        return x
-
-    def modes(self, periodic: bool) -> Array:
+    def modes(self, periodic: bool, estimates: Callable[[Array], Array]) -> Array:
         """Return the highest peak, and each other that stands clear of its surroundings."""
         from scipy.signal import find_peaks
 
         x = self.knots()
-        value, variance, dispersion, _ = self.estimate(x[:, None])
-        variance = np.maximum(variance, value * dispersion / 2)
+        value, variance, dispersion, tail = estimates(x[:, None])[0]
+        variance = np.maximum(variance, value * dispersion / 2) + (value * tail) ** 2
         if periodic:
             # Cut the circle where the density is lowest.
             lowest = value[:-1].argmin()
@@ -157,14 +164,6 @@ class Univariate(Estimator):
         error = np.sqrt(variance[peaks] + np.r_[0, variance, 0][dips])
         clear = found["prominences"] > tuning.MODE_ERRORS * error
         return np.sort(x[peaks[clear | (peaks == value.argmax())]])
-
-
-def cubic_through(x: Array, values: Array) -> tuple[Any, float]:
-    """Return the monotone cubic in units of the peak, so that no slope overflows, and that unit."""
-    from scipy.interpolate import PchipInterpolator
-
-    with np.errstate(over="ignore", divide="ignore"):
-        return PchipInterpolator(x, values / (unit := values.max() + 1e-300)), unit
 
 
 def wrap(x: Array, circle: tuple[float, float]) -> Array:
@@ -205,10 +204,11 @@ class Tabulated(Univariate):
     periodic: bool
 
     @classmethod
-    def of(cls, density: Univariate, centre: Univariate, periodic: bool) -> Tabulated:
-        """Tabulate a density, and that on which its intervals are built."""
+    def of(cls, level: Any) -> Tabulated:
+        """Tabulate the density of a `Level`, and that on which its intervals are built."""
+        density, centre, periodic = level.density, level.centre, bool(level.specification.circle)
         x = density.knots()
-        tables = [np.array(e.estimate(x[:, None])) for e in dict.fromkeys([density, centre])]
+        tables = list(level.estimates(x[:, None])[: 1 + level.bias_correction])
         some = np.union1d(x[:: len(x) // TUBE_PLACES + 1], x[-1])
         tube = np.array([some, [centre.tube_length(x[0], end) for end in some]])
         return cls(x, tables, tube, density.widths, tuple(density.traits[0]), periodic)

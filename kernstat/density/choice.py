@@ -30,18 +30,25 @@ def choose(sample: Sample, bounds: Axis, widest: float = np.inf) -> Choice:
     """Return the best fit within some `bounds`. One that is NaN may be an edge to be found."""
 
     def fitted(axis: Axis, count: int = sizes.DENSITY_CELLS) -> Choice:
-        choice = local_bandwidths(Histogram(sample, axis, count), widest)
+        choice = local_bandwidths(Histogram(sample, axis, count), noise, widest)
         price = 0.0
         for side, end, logged, given in zip(
             (-1, 1), axis[:2], axis.logged, bounds[:2], strict=True
         ):
             if logged:
                 price += tuning.LOG_PRICE
-            elif np.isfinite(end) and end != given:
+            elif np.isfinite(end) and end not in (given, sample.bound(side)):
                 price += tuning.EDGE_PRICE - min(sample.roundness(side, end), tuning.ROUND_DISCOUNT)
-        return choice._replace(criterion=choice.criterion + 2 * price)
+        return choice._replace(criterion=choice.criterion + 2 * price * noise)
 
-    axes = [Axis(*np.where(np.isnan(bounds[:2]), [-np.inf, np.inf], bounds[:2]).tolist())]
+    axes = [
+        Axis(
+            *np.where(
+                np.isnan(bounds[:2]), [sample.bound(-1), sample.bound(1)], bounds[:2]
+            ).tolist()
+        )
+    ]
+    noise = _noise(Histogram(sample, axes[0], sizes.DENSITY_CELLS), widest)
     if widest == np.inf and sample.nobs >= 12:
         sides = zip((-1, 1), bounds[:2], _log_origins(sample), strict=True)
         lower, upper = ([*_ends(sample, *side)] for side in sides)
@@ -50,6 +57,7 @@ def choose(sample: Sample, bounds: Axis, widest: float = np.inf) -> Choice:
     for count in sizes.DENSITY_CELLS * np.array([3, 9]):
         # Windows that are as narrow as their cells allow may want to be narrower.
         cramped = best.bandwidths < 1.6 * best.histogram.widths
+        cramped &= best.histogram.resolution == best.histogram.widths
         if best.histogram.counts[cramped].sum() < 0.05 * sample.nobs or sample.nobs < 4 * count:
             break
         best = fitted(best.histogram.axis, int(count))
@@ -63,12 +71,15 @@ def _ends(sample: Sample, side: int, given: float, origin: float) -> Iterator[tu
         return
     edge, power, error = sample.end(side)
     abrupt, pole = power < 1.12 + 2.5 * error, power < 1 - 2 * error
-    clear = abrupt and error < 0.1 and not sample.step
+    # Any tail is flat within its last step or heap, so there the next one must be no higher.
+    clear = (
+        abrupt and error < 0.1 and (sample.is_flat(side) if sample.step else not sample.coarsest)
+    )
     edge = given if np.isfinite(given) else edge
     if abrupt or edge == given:
         yield edge, False
     if not (clear or edge == given):
-        yield side * np.inf, False
+        yield sample.bound(side), False
     if pole or (edge == given and not clear):
         origin = edge
     room = abs(origin - sample.values[0 if side < 0 else -1])
@@ -98,13 +109,29 @@ def _log_origins(sample: Sample) -> list[float]:
     ]
 
 
-def local_bandwidths(cells: Histogram, widest: float = np.inf) -> Choice:
-    """Return the mean bandwidth at each cell, under a criterion that is summed near it."""
-    counts, least = cells.counts, 0.8 * cells.widths
+def _noise(cells: Histogram, widest: float) -> float:
+    """Return the dispersion that heaps leave in wider windows: the least gain for each df."""
+    if cells.sample.dispersion == 1:
+        return 1.0
+    deviances, df = (each.sum(axis=1) for each in _ladder(cells, _rungs(cells, widest)[0])[1:])
+    far = df[-1] - df > 4
+    gains = (deviances - deviances[-1])[far] / (df[-1] - df)[far]
+    return float(np.clip(gains.min() if far.any() else 1, 1, cells.sample.dispersion))
+
+
+def _rungs(cells: Histogram, widest: float) -> tuple[Array, Array, Array]:
+    least = 0.8 * cells.resolution
     top = np.minimum(tuning.WIDEST_DENSITY * cells.scales, widest)
-    most = np.clip(np.log((top / least)[counts > 0].max()) / np.log(RUNG), 1, 60)
-    rungs = np.arange(int(most) + 1)[:, None]
-    logs, deviances, df = _ladder(cells, np.maximum(top / RUNG**rungs, least))
+    most = np.clip(np.log((top / least)[cells.counts > 0].max()) / np.log(RUNG), 1, 60)
+    return np.maximum(top / RUNG ** np.arange(int(most) + 1)[:, None], least), top, least
+
+
+def local_bandwidths(cells: Histogram, noise: float, widest: float = np.inf) -> Choice:
+    """Return the mean bandwidth at each cell, under a criterion that is summed near it."""
+    counts, (bandwidths, top, least) = cells.counts, _rungs(cells, widest)
+    rungs = np.arange(len(bandwidths))[:, None]
+    logs, deviances, df = _ladder(cells, bandwidths)
+    deviances = deviances / noise
     # Real rows come in small clumps, which gain a little from each of very many peaks.
     traces = np.minimum(df, counts / 4).sum(axis=1)
     excess = tuning.STRICT_PENALTY * np.maximum(traces - tuning.DENSITY_ORDINARY_DF, 0)
@@ -122,7 +149,9 @@ def local_bandwidths(cells: Histogram, widest: float = np.inf) -> Choice:
         rung = sums[0] / sums[1]
     # Local choices flatter the criterion, so axes are compared at the common rung.
     mix = np.maximum(1 - np.abs(rungs - start), 0)
-    criterion = (mix * (deviances + 2 * df)).sum() - 2 * _saturated(cells, (mix * logs).sum(axis=0))
+    criterion = noise * (mix * (deviances + 2 * df)).sum() - 2 * _saturated(
+        cells, (mix * logs).sum(axis=0)
+    )
     return Choice(cells, np.maximum(top / RUNG**rung, least), float(criterion))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
@@ -13,6 +14,7 @@ from kernstat.common.lazy import cached_property
 from kernstat.density.axis import Axis, Histogram
 from kernstat.density.base import DensityEstimate, Traits, Univariate, wrap
 from kernstat.density.choice import choose
+from kernstat.density.distribution import Distribution
 from kernstat.density.local import LocalDensity, solve, window_sums
 from kernstat.density.sample import Sample
 
@@ -35,6 +37,8 @@ class Curve(Univariate):
         Whether the fit is a local constant away from any edge, as a given bandwidth asks.
     criterion : float
         Minus twice the cross-validated log-likelihood of a row, if the bandwidths were chosen.
+    tails : (float, float)
+        At each end, the scale of a logistic tail around the last row, or 0.
     """
 
     histogram: Histogram
@@ -43,6 +47,7 @@ class Curve(Univariate):
     circle: tuple[float, float] | None = None
     plain: bool = False
     criterion: float = np.nan
+    tails: tuple[float, ...] = (0.0, 0.0)
 
     @classmethod
     def chosen(cls, sample: Sample, bounds: Axis, circle: tuple[float, float] | None) -> Curve:
@@ -51,7 +56,9 @@ class Curve(Univariate):
         if circle:
             (sample, bounds), widest = _unrolled(sample, circle, 1), np.ptp(circle) / 5
         cells, bandwidths, criterion = choose(sample, bounds, widest)
-        return cls(cells, cells.centres, bandwidths, circle, criterion=criterion / sample.nobs)
+        sides = zip((-1, 1), cells.axis[:2], np.isfinite(bounds[:2]), strict=True)
+        tails = tuple(0.0 if given else sample.tail(side, end) for side, end, given in sides)
+        return cls(cells, cells.centres, bandwidths, circle, False, criterion / sample.nobs, tails)
 
     @classmethod
     def given(
@@ -72,14 +79,14 @@ class Curve(Univariate):
         """Return the density that was chosen earlier, from its `window`."""
         sample = _unrolled(sample, circle, 1)[0] if circle else sample
         cells = Histogram(sample, Axis(*window["axis"]), window["cells"])
-        return cls(cells, window["places"], window["bandwidths"], circle)
+        return cls(cells, window["places"], window["bandwidths"], circle, tails=window["tails"])
 
     @property
     def window(self) -> dict[str, Any]:
         """All that was chosen, as plain data."""
         if self.plain:
             return {"bandwidth": self.bandwidths}
-        chosen = {"axis": tuple(self._axis), "cells": self.histogram.count}
+        chosen = {"axis": tuple(self._axis), "cells": self.histogram.count, "tails": self.tails}
         return {**chosen, "places": self.places, "bandwidths": self.bandwidths}
 
     @property
@@ -90,9 +97,10 @@ class Curve(Univariate):
     def traits(self) -> list[Traits]:
         """What is allowed for."""
         sample, (low, high, logged) = self.histogram.sample, self._axis
-        return [
-            Traits(self.circle or (low, high), logged, sample.step, sample.copies, sample.atoms)
-        ]
+        reach = max(sample.step, sample.spread / (75 if self.circle else 25))
+        ties = sample.step, sample.copies, sample.atoms, reach
+        rest = () if self.circle else sample.frequencies, sample.coarsest, self.tails
+        return [Traits(self.circle or (low, high), logged, *ties, *rest)]
 
     @property
     def widths(self) -> Array:
@@ -136,8 +144,34 @@ class Curve(Univariate):
         log = PchipInterpolator(knots, values - values.max(), extrapolate=False)
         half = np.diff(knots)[:, None] / 2
         total = (np.exp(log(knots[:-1, None] + half * (1 + _NODES))) * half @ _WEIGHTS).sum()
-        log.c[-1] -= np.log(total / (1 - sum(share for _, share in self.histogram.sample.atoms)))
+        masses = sum(share for _, share in self.histogram.sample.atoms)
+        log.c[-1] -= np.log(total / (1 - masses - self._tail_share * np.count_nonzero(self.tails)))
         return log
+
+    @property
+    def _tail_share(self) -> float:
+        """The probability of each tail: that of half a row."""
+        sample = self.histogram.sample
+        return (1 - sum(share for _, share in sample.atoms)) / (2 * sample.nobs + 2)
+
+    @cached_property
+    def _reach(self) -> Array:
+        """How far the tails may go: to an end that has none, and not to a sign that no row has."""
+        (low, high), (lower, upper) = self._axis[:2], self.tails
+        low = (0 if low > 0 else -np.inf) if lower else low
+        return np.array([low, (0 if high < 0 else np.inf) if upper else high])
+
+    def _thin_tails(self, x: Array) -> Array:
+        total, (low, high) = np.zeros(len(x)), self._reach
+        for last, scale in zip(self.histogram.sample.values[[0, -1]], self.tails, strict=True):
+            if scale:
+                odds = np.exp(-np.minimum(np.abs(x - last) / scale, 600))
+                total += (
+                    odds
+                    / (1 + odds) ** 2
+                    / (scale * np.ptp(special.expit((self._reach - last) / scale)))
+                )
+        return total * self._tail_share * ((x >= low) & (x <= high))
 
     def _wrapped(self, at: Array) -> Array:
         return at[:, 0] if self.circle is None else wrap(at[:, 0], self.circle)
@@ -149,27 +183,20 @@ class Curve(Univariate):
             return t, np.nan_to_num(np.exp(self._log(t) + self._axis.log_slope(t)))
 
     @cached_property
-    def _spikes(self) -> list[tuple[Array, Array, float]]:
-        """For each point mass, the corners and heights of a narrow peak, and its share."""
-        sample, (low, high), spikes = self.histogram.sample, self.traits[0].support, []
-        reach = max(sample.step, sample.spread / (75 if self.circle else 25))
-        for place, share in sample.atoms:
-            ends = np.array([place - reach, place + reach])
-            ends = np.clip(ends, low, high) if low <= place <= high else ends
-            corners = np.unique(np.r_[ends, place])
-            spikes.append((corners, (corners == place) * 2 * share / np.ptp(ends), share))
-        return spikes
+    def smeared(self) -> Distribution:
+        """The integral of `pdf`, which has no jumps."""
+        return Distribution(x := self.knots(), self.pdf(x[:, None]))
 
     def spread_atom(self, place: float, shares: Array) -> Array:
         """Return some quantiles of the peak that shows a point mass."""
-        corners = next(corners for corners, _, _ in self._spikes if place in corners)
-        return self.ppf(np.interp(shares, [0, 1], self.cdf(corners[[0, -1]])))
+        corners = next(corners for corners, _ in self.peaks if place in corners)
+        return self.smeared.ppf(np.interp(shares, [0, 1], self.smeared.cdf(corners[[0, -1]])))
 
     def pdf(self, at: Array) -> Array:
         """Return the density."""
         x = self._wrapped(at)
-        peaks = (np.interp(x, corners, heights, 0, 0) for corners, heights, _ in self._spikes)
-        return sum(peaks, self._smooth(x)[1])
+        peaks = (np.interp(x, *peak, 0, 0) for peak in self.peaks)
+        return sum(peaks, self._smooth(x)[1] + self._thin_tails(x))
 
     @cached_property
     def _rows(self) -> Array:
@@ -202,16 +229,18 @@ class Curve(Univariate):
         # The total is known, which takes 1/n from the variance of each logarithm.
         relative = np.log(np.maximum(squares - 1 / nobs, squares / 4))
         relative = np.exp(np.interp(t, self._knots, relative))
-        with np.errstate(invalid="ignore", over="ignore"):
-            least = np.exp(self._axis.log_slope(t)) / np.interp(t, self._knots, self._h)
+        # Past the rows, a log scale's windows would shrink to nothing.
+        slope = self._axis.log_slope(np.clip(t, *cells.quantiles(np.array([0.0, 1.0]))))
+        least = np.exp(slope) / np.interp(t, self._knots, self._h)
         supported = (x >= self._axis.low) & (x <= self._axis.high) & np.isfinite(t)
         dispersion = np.maximum(smooth * relative, np.where(supported, 0.28 * least / nobs, 0))
-        value, variance = smooth, smooth * (smooth * relative)
-        for corners, heights, share in self._spikes:
-            peak = np.interp(x, corners, heights, 0, 0)
+        thin = self._thin_tails(x)
+        value, variance = smooth + thin, smooth * (smooth * relative) + thin**2
+        for triangle, (_, share) in zip(self.peaks, cells.sample.atoms, strict=True):
+            peak = np.interp(x, *triangle, 0, 0)
             value, variance = value + peak, variance + peak**2 * (1 - share) ** 2 / share / nobs
         tail = np.sqrt(relative + np.interp(t, self._knots, self._beyond_rows)) - np.sqrt(relative)
-        return DensityEstimate(value, variance, dispersion, tail * (value == smooth))
+        return DensityEstimate(value, variance, dispersion, tail * (value == smooth + thin))
 
     def undersmoothed(self) -> Curve:
         """Return the density with narrower windows, on which intervals are built."""
@@ -221,7 +250,7 @@ class Curve(Univariate):
             # A window that is wider than the data is no less global for being narrowed a little.
             cap = tuning.WIDEST_CORRECTED * cells.scales
             narrow = np.interp(cells.centres, self.places, narrow)
-            narrow = np.maximum(narrow / np.hypot(1, narrow / cap), 0.75 * cells.widths)
+            narrow = np.maximum(narrow / np.hypot(1, narrow / cap), 0.75 * cells.resolution)
             return replace(self, places=cells.centres, bandwidths=narrow)
         return replace(self, bandwidths=narrow)
 
@@ -233,13 +262,18 @@ class Curve(Univariate):
         if not self.circle:
             # Rounding must not carry a hard edge out of the support.
             x = np.clip(x, self._axis.low, self._axis.high)
-        # The density may jump at any corner of a peak, or end.
-        corners = np.concatenate([x[[0, -1]], *(each[0] for each in self._spikes)])
-        if self._spikes:
-            beside = [np.linspace(each[0][0], each[0][-1], 41) for each in self._spikes]
-            x = np.concatenate(
-                [x, *beside, corners - 1e-7 * np.ptp(beside[0]), corners + 1e-7 * np.ptp(beside[0])]
-            )
+        # The density may jump at either end, and at any corner of a peak.
+        corners = np.concatenate([x[[0, -1]], *(each[0] for each in self.peaks)])
+        gaps = np.maximum(1e-9 * self.histogram.sample.spread, 4 * np.spacing(np.abs(corners)))
+        beside = [np.linspace(each[0][0], each[0][-1], 41) for each in self.peaks]
+        for side, end, scale in zip((-1, 1), x[[0, -1]], self.tails, strict=True):
+            if scale:
+                beside.append(
+                    np.clip(end + side * scale * np.linspace(0, 6, 49) ** 2, *self._reach)
+                )
+        x = np.concatenate([x, *beside])
+        near = np.r_[corners - gaps, corners + gaps]
+        x = np.r_[x, near[(near > x.min()) & (near < x.max())]]
         return np.unique(x)
 
     def tube_length(self, low: float, high: float) -> float:
@@ -257,5 +291,8 @@ def _unrolled(sample: Sample, circle: tuple[float, float], turns: int) -> tuple[
     mass = None if sample.mass is None else np.tile(sample.mass, count)
     reach = turns * period + sample.step / 2
     end = circle[1] + reach - sample.step * (sample.values[0] == circle[0])
-    unrolled = replace(sample, values=values, mass=mass, nobs=count * sample.nobs)
+    heaps = sample.heaps
+    if heaps is not None:
+        heaps = np.hstack([heaps + np.c_[[period * turn, 0]] for turn in range(-turns, turns + 1)])
+    unrolled = replace(sample, values=values, mass=mass, nobs=count * sample.nobs, heaps=heaps)
     return unrolled, Axis(circle[0] - reach, end)

@@ -203,11 +203,11 @@ class Joint(Estimator):
         if not self.scored:
             return z
         pairs = zip(self.units.curves, special.ndtr(z.T), strict=True)
-        return np.column_stack([curve.ppf(shares) for curve, shares in pairs])
+        return np.column_stack([curve.distribution.ppf(shares) for curve, shares in pairs])
 
 
 def _scores(curves: list[Curve], x: Array) -> Array:
-    shares = np.column_stack([curve.cdf(each) for curve, each in zip(curves, x.T, strict=True)])
+    shares = np.column_stack([curve.smeared.cdf(v) for curve, v in zip(curves, x.T, strict=True)])
     # At a hard edge itself the score would be infinite.
     least = 0.1 / max(curve.histogram.sample.nobs for curve in curves)
     margin = np.where(

@@ -48,7 +48,8 @@ def _fit(job: Job) -> tuple[KernelDensityResults]:
     limit = max(sizes.ALL_VALUES // len(groups), sizes.LEVEL_VALUES)
     ends = own.circle or (x.min(), x.max())
     plans = [partial(_Cells, np.unique(x[rows]), ends, limit) for rows in groups]
-    tallies = [each.finished() for each in job.rows.total(partial(_measure, own, plans)).values()]
+    measured = job.rows.total(partial(_measure, own, plans)).values()
+    tallies = [each.finished() for each in measured]
     densities = [own.univariate(tally) for tally in tallies]
     # Two moments of a cell tell a smooth kernel nearly all, and one with corners or steps less.
     share = 1 / 200 if own.kernel.flat else 1 / 20 if own.kernel.compact else 1 / 4
@@ -58,8 +59,11 @@ def _fit(job: Job) -> tuple[KernelDensityResults]:
             unsupported("A bandwidth so narrow beside the range of the rows", "Widen or omit it")
     # Tables and plots ask for whole percentiles, which are then among these.
     most = max(sizes.HUGE_ROWS // len(groups) // 100, 10) * 100 + 1
-    rows = [(t.order_statistics(most)[:, None], t.rows.sum(), t.nobs) for t in tallies]
-    data = job.data(sum(count for _, count, _ in rows))
+    rows = [
+        (t.order_statistics(most)[:, None], t.rows.sum(), t.nobs, each.first[:, None])
+        for t, each in zip(tallies, measured, strict=True)
+    ]
+    data = job.data(sum(tally.rows.sum() for tally in tallies))
     return (KernelDensityResults(job.model, data, own, densities, rows, corrects),)
 
 
@@ -79,13 +83,13 @@ def _measure(own: DensitySpecification, plans: list[partial[_Cells]], chunk: Chu
                 for v in (chunk.weights, chunk.counts)
             )
             tally = Tally(x[rows][order], n * w, n * w * w, n)
-        sums[str(j)] = plan(tally).merged()
+        sums[str(j)] = plan(tally, x[rows][: sizes.HUGE_ROWS].copy()).merged()
     return sums
 
 
 @dataclass(frozen=True, eq=False)
 class _Cells:
-    """The tally of one level. Those of different rows add, with the same result in any order.
+    """The tally of one level. Those of different rows add, with the same cells in any order.
 
     Cells are cut at the sample's values, which resolves the bulk, and on the finest binary lattice
     of which the rows fill at most `limit` places, which resolves the tails. The values nearest to
@@ -95,6 +99,8 @@ class _Cells:
     ----------
     cuts, ends
         The level's distinct values in the sample, and the extremes of all the rows.
+    first : ndarray
+        The first rows, in the order in which they were added.
     bits : int
         The lattice has 2 ** (62 - bits) places between the ends; 0 while there are no cells.
     """
@@ -103,12 +109,14 @@ class _Cells:
     ends: tuple[float, float]
     limit: int
     tally: Tally
+    first: Array
     bits: int = 0
 
     def __add__(self, other: _Cells) -> _Cells:
         table = np.hstack([self.tally.table(), other.tally.table()])
         both = Tally(*table.take(np.argsort(table[0], kind="stable"), axis=1))
-        return replace(self, tally=both, bits=max(self.bits, other.bits)).merged()
+        first = np.r_[self.first, other.first[: sizes.HUGE_ROWS - len(self.first)]]
+        return replace(self, tally=both, first=first, bits=max(self.bits, other.bits)).merged()
 
     def merged(self) -> _Cells:
         """Return the same rows, with one entry for each cell."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernstat.common.arrays import Array, order_statistics
+from kernstat.density.base import Traits
 from kernstat.density.prediction import Level
 from kernstat.report import wording
 from kernstat.report.figures import (
@@ -51,6 +52,9 @@ def _grid(level: Level, column: int, count: int) -> Array:
     """Return values that cover the mass of one variable, without its far outliers."""
     x, own, traits = level.x[:, column], level.specification, level.density.traits[column]
     low, high = bulk_range(x, keep=order_statistics(x, [0.01, 0.99]))
+    # Nor must a long, thin tail crowd the bulk into a corner.
+    first, last = order_statistics(x, [0.005, 0.995])
+    low, high = max(low, first - (last - first) / 4), min(high, last + (last - first) / 4)
     reach = margin = level.density.widths[column] * own.kernel.radius
     if own.selector == "auto":
         margin = min(reach, (high - low) / 12 + traits.step)
@@ -64,25 +68,43 @@ def _grid(level: Level, column: int, count: int) -> Array:
 
 
 def _top(level: Level, column: int, grid: Array, heights: Array) -> float:
-    """Return how high the picture must reach; a point mass or a pole may run off its top."""
-    kept, (_, logged, step, _, atoms) = np.isfinite(heights), level.density.traits[column]
-    for place, _ in atoms:
-        kept &= np.abs(grid - place) > max(np.ptp(grid) / 50, step)
-    if any(logged):
+    """Return how high the picture must reach; a pole may run off its top."""
+    kept = np.isfinite(heights)
+    if any(level.density.traits[column].logged):
         inner = np.abs(grid - np.mean(grid[[0, -1]])) < 0.495 * np.ptp(grid)
-        kept &= heights <= 3 * heights[inner].max()
-    return float(heights[kept].max(initial=0)) * (1.3 if atoms else 1.05)
+        kept &= heights <= 3 * heights[inner & kept].max(initial=0)
+    return float(heights[kept].max(initial=0)) * (
+        1.25 if level.density.traits[column].atoms else 1.05
+    )
+
+
+def _off_masses(traits: Traits, grid: Array) -> Array:
+    """Return the grid without the peaks that stand for point masses."""
+    for place, _ in traits.atoms:
+        grid = grid[np.abs(grid - place) >= traits.reach]
+    return grid
+
+
+def _mark_masses(ax: Axes, level: Level, column: int, colour: Any) -> None:
+    """Draw each point mass as a stem with its share, since it has no height as a density."""
+    for place, share in level.density.traits[column].atoms:
+        (at,), style = axis_values(level.data.numeric[column], np.array([place])), {"color": colour}
+        top = 0.93 - 0.06 * (sum(text.get_position()[0] == at for text in ax.texts) % 8)
+        ax.vlines(at, 0, top, transform=ax.get_xaxis_transform(), lw=2.5, **style)
+        style |= {"xycoords": ax.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        ax.annotate(label(percent(float(f"{share:.2g}"))), (at, top), fontsize="small", **style)
 
 
 def _draw_curve(ax: Axes, level: Level, alpha: float) -> float:
-    (variable,) = level.data.numeric
-    grid = _grid(level, 0, 801)
+    (variable,), (traits,) = level.data.numeric, level.density.traits
+    grid = _off_masses(traits, _grid(level, 0, 801))
     table = level.pointwise(grid[:, None], alpha)
     shown = axis_values(variable, grid)
     (line,) = ax.plot(shown, table["mean"].to_numpy(), label=label(level.name or "Density"))
     style: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "lw": 0}
     name = None if level.name else label(f"{percent(1 - alpha)} pointwise interval")
     ax.fill_between(shown, table["mean_ci_lower"], table["mean_ci_upper"], label=name, **style)
+    _mark_masses(ax, level, 0, line.get_color())
     if len(level.x) <= level.data.n_total <= 1000:
         x = level.x[:, 0]
         rug(ax, axis_values(variable, x[(x >= grid[0]) & (x <= grid[-1])]), line.get_color())
@@ -122,7 +144,7 @@ def _draw_margin(ax: Axes, level: Level, column: int) -> float:
         level.data.numeric,
         level.x[:, [column, *range(level.specification.dimension, level.x.shape[1])]],
     )
-    grid = _grid(level, column, 401)
+    grid = _off_masses(level.density.traits[column], _grid(level, column, 401))
     if x.shape[1] > 1:
         given, points = numeric[level.specification.dimension], along(x, 1, (0.1, 0.5, 0.9))
         names = [f"{given.name} = {text}" for text in wording.value_texts(given, points[:, 1])]
@@ -132,7 +154,9 @@ def _draw_margin(ax: Axes, level: Level, column: int) -> float:
     for point, name in zip(points, names, strict=True):
         at = np.column_stack([grid, np.tile(point[1:], (len(grid), 1))])
         heights, name = pdf(at), ", ".join(filter(None, [level.name, name]))
-        ax.plot(axis_values(numeric[column], grid), heights, label=label(name) if name else None)
+        shown = axis_values(numeric[column], grid)
+        (line,) = ax.plot(shown, heights, label=label(name) if name else None)
+        _mark_masses(ax, level, column, line.get_color())
         top = max(top, _top(level, column, grid, heights))
     return top
 

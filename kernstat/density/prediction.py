@@ -11,6 +11,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
 from kernstat.density.base import DensityEstimate, Estimator
+from kernstat.density.dependence import Chain
 from kernstat.density.specification import DensitySpecification
 from kernstat.inference.pointwise import t_quantile
 from kernstat.regression.results.query import Query
@@ -30,6 +31,8 @@ class Level:
         Its rows, or evenly spaced quantiles of them, for tables and plots.
     nobs, effective_rows : float
         The number of its rows, and of rows of equal weight that they are worth.
+    first : ndarray
+        Its first rows, in their order.
     """
 
     data: Dataset
@@ -40,18 +43,29 @@ class Level:
     x: Array
     nobs: float
     effective_rows: float
+    first: Array
 
     @cached_property
     def centre(self) -> Estimator:
         """The density on which intervals are built."""
         return self.density.undersmoothed() if self.bias_correction else self.density
 
+    @cached_property
+    def inflation(self) -> list[tuple[Array, Array]]:
+        """If the rows are dependent, the `Chain.factors` of the density and of its `centre`."""
+        copies = max(traits.copies for traits in self.density.traits)
+        chain = Chain.find(self.first, self.specification.dimension, copies)
+        both = (self.density, self.centre) if chain else ()
+        return [chain.factors(each, self.effective_rows) for each in both if chain]
+
     def estimates(self, at: Array) -> Array:
         """Return the `DensityEstimate`, and then that of the intervals' centre."""
-        fit = self.density.estimate(at)
-        centre = self.centre.estimate(at) if self.bias_correction else fit
+        fit = np.array(self.density.estimate(at))
+        centre = np.array(self.centre.estimate(at) if self.bias_correction else fit)
+        for estimate, factors in zip((fit, centre), self.inflation, strict=False):
+            estimate[1:3] *= np.interp(self.specification.wrapped(at)[:, 0], *factors)
         # Where the narrower window holds none of the given values, the fit's own must do.
-        return np.array([fit, np.where(np.isnan(centre.value), fit, centre)])
+        return np.array([fit, np.where(np.isnan(centre[0]), fit, centre)])
 
     def pointwise(self, at: Array, alpha: float) -> pd.DataFrame:
         """Return the `summary_frame` at some points."""

@@ -57,7 +57,7 @@ class KernelDensityResults(Stored):
         data: Dataset,
         specification: DensitySpecification,
         densities: Sequence[Estimator],
-        rows: Sequence[tuple[Array, float, float]],
+        rows: Sequence[tuple[Array, float, float, Array]],
         bias_correction: bool,
     ) -> None:
         self.model, self.bias_correction = model, bias_correction
@@ -190,7 +190,9 @@ class KernelDensityResults(Stored):
 
         def cdf(j: int, x: Array) -> Array:
             within = (x >= circle[0]) & (x <= circle[1])
-            return densities[j].cdf(np.where(within, x, self._specification.wrapped(x))[:, 0])
+            return densities[j].distribution.cdf(
+                np.where(within, x, self._specification.wrapped(x))[:, 0]
+            )
 
         return self._by_level(at, cdf)
 
@@ -208,7 +210,7 @@ class KernelDensityResults(Stored):
             Of the variable's own kind. With a factor, a DataFrame with a column for each level.
         """
         shares, decode = probabilities("q", q, closed=True), self._data.numeric[0].decode
-        found = [decode(density.ppf(shares)) for density in self._univariate("ppf()")]
+        found = [decode(density.distribution.ppf(shares)) for density in self._univariate("ppf()")]
         if not self._data.factors:
             return found[0] if np.ndim(q) else found[0][0]
         return pd.DataFrame(dict(enumerate(found)), shares).set_axis(self._levels, axis=1)
@@ -247,7 +249,8 @@ class KernelDensityResults(Stored):
             Of the variable's own kind. With a factor, a Series that is indexed by level.
         """
         periodic = self._specification.circle is not None
-        found = [density.modes(periodic) for density in self._univariate("modes()")]
+        pairs = zip(self._univariate("modes()"), self._fits, strict=True)
+        found = [density.modes(periodic, fit.estimates) for density, fit in pairs]
         values = self._data.numeric[0].decode(np.concatenate(found))
         if not self._data.factors:
             return values
@@ -337,10 +340,11 @@ class KernelDensityResults(Stored):
         parts, shares = [], np.linspace(0, 1, sizes.GRID_POINTS)
         for density, fit in zip(self._univariate(""), self._fits, strict=True):
             low, high = self._specification.circle or trimmed_range(fit.x[:, 0])
-            quantiles = density.ppf(np.interp(shares, [0, 1], density.cdf(np.array([low, high]))))
+            cdf, ppf = density.distribution.cdf, density.distribution.ppf
+            quantiles = ppf(np.interp(shares, [0, 1], cdf(np.array([low, high]))))
             even = low + shares * (high - low)
             # An even grid will do, unless it steps over much of the probability.
-            uneven = np.diff(density.cdf(even)).max() > 0.05
+            uneven = np.diff(cdf(even)).max() > 0.05
             parts.append((np.union1d(even, quantiles[1:-1]) if uneven else even)[:, None])
         return self._points(parts)
 
@@ -353,15 +357,14 @@ class KernelDensityResults(Stored):
         return [density for density in self._densities if isinstance(density, Univariate)]
 
     def _without_rows(self) -> CompactDensity:
-        densities, own = self._univariate("save(remove_data=True)"), self._specification
-        pairs: Any = zip(densities, (each.centre for each in self._fits), strict=True)
-        grid = self._grid()
+        self._univariate("save(remove_data=True)")
+        own, grid = self._specification, self._grid()
         state = {
             "data": outline(self._data),
             "nobs": self.nobs,
             "specification": [own.kernel.name, own.bandwidth, own.bounds, own.circle],
             "bias_correction": self.bias_correction,
-            "tables": [Tabulated.of(a, b, bool(own.circle)).window for a, b in pairs],
+            "tables": [Tabulated.of(each).window for each in self._fits],
             "grid": [grid.x, grid.codes],
             "summary": self.summary().to_state(),
         }
@@ -396,7 +399,9 @@ class CompactDensity(Rowless, KernelDensityResults):
         densities = [Tabulated(**each) for each in state["tables"]]
         # Plots take these quantiles for the rows. They are too many to be drawn as a rug.
         shares = (np.arange(1001) + 0.5) / 1001
-        rows = [(each.ppf(shares)[:, None], 1, 1) for each in densities]
+        rows = [
+            (each.distribution.ppf(shares)[:, None], 1, 1, np.empty((0, 1))) for each in densities
+        ]
         super().__init__(None, data, specification, densities, rows, state["bias_correction"])
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -433,7 +438,10 @@ def fit_in_memory(
         values, w = own.wrapped(x[group]), None if weights is None else weights[group]
         densities.append(own.fit(values, w, windows[j] if windows else None))
         effective = len(values) if w is None else effective_count(w)
-        rows.append((values, len(values), effective))
+        # A row's frequency says nothing of its order.
+        first = group if copies.rows is None else np.unique(copies.rows[group])
+        first = own.wrapped(data.points.x[first][: sizes.HUGE_ROWS])
+        rows.append((values, len(values), effective, first))
     return KernelDensityResults(model, data, own, densities, rows, bias_correction)
 
 

@@ -11,6 +11,7 @@ from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.common.rounding import grid_step
+from kernstat.density import ties
 from kernstat.smoothers.order import sort_values
 
 
@@ -104,7 +105,7 @@ class Tally(NamedTuple):
             return self.rows
         usual = np.minimum(self.rows, self.stretch.rows.mean())
         return np.where(
-            (self.deviations > 0) & (self.rows < self.rows.sum() / 50), usual, self.rows
+            (self.deviations > 0) & (self.rows < self.rows.sum() / 400), usual, self.rows
         )
 
     def order_statistics(self, most: int) -> Array:
@@ -154,6 +155,12 @@ class Sample:
         How many times the typical row is repeated, beyond what rounding explains.
     atoms : tuple of (float, float)
         Each point mass, with its share of all the weight.
+    frequencies : tuple of (float, float)
+        For counts and scores, the same of every value.
+    dispersion : float
+        The variance of the independent rows at a value over their mean; over 1 if some are heaps.
+    heaps : ndarray or None
+        The values that were rounded more coarsely than `step`, and their own steps, as two rows.
     """
 
     values: Array
@@ -162,33 +169,57 @@ class Sample:
     step: float = 0.0
     copies: float = 1.0
     atoms: tuple[tuple[float, float], ...] = ()
+    frequencies: tuple[tuple[float, float], ...] = ()
+    dispersion: float = 1.0
+    heaps: Array | None = None
 
     @classmethod
-    def of(cls, tally: Tally) -> Sample:
-        """Examine some rows."""
+    def of(cls, tally: Tally, support: tuple[float, float] = (-np.inf, np.inf)) -> Sample:
+        """Examine some rows. Any outside the `support` of the density are point masses."""
         if tally.counts is None or tally.mass is None:
             return cls(tally.values, tally.mass, tally.nobs)
-        heaped = _point_masses(tally.ties, tally.counts.sum())
-        shares = tally.mass[heaped] / tally.mass.sum()
-        places = tally.values[heaped].tolist()
+        heaped = ties.point_masses(tally.ties, tally.counts.sum())
+        heaped |= (tally.values < support[0]) | (tally.values > support[1])
+        shares, places = tally.mass / tally.mass.sum(), tally.values[heaped].tolist()
         if tally.deviations is not None:
             # The other rows of its cell move a point mass by less than their deviation.
             digits = -np.floor(np.log10(tally.deviations[heaped] + 1e-300)).astype(int)
             places = list(map(round, places, digits.tolist()))
-        atoms = tuple(zip(places, shares.tolist(), strict=True))
+        atoms = tuple(zip(places, shares[heaped].tolist(), strict=True))
         rest = tally.part(~heaped)
         known = rest.stretch or rest
         values, counts = known.values, known.rows
         step = grid_step(values) if counts.max() > 1 else 0.0
-        copies, common = _copies(values, counts, step), counts > counts.mean()
-        if step and copies > 3 and common.sum() > 8 and counts[common].sum() > 0.7 * counts.sum():
-            # Most rows were rounded more coarsely than the rest, as ages are to fives.
-            coarse, origin = grid_step(values[common]), values[counts.argmax()]
-            if coarse > 1.5 * step and known is rest:
-                rounded = origin + np.rint((tally.values - origin) / coarse) * coarse
-                return cls.of(tally._replace(values=rounded).merged())
-        nobs = max(rest.nobs / copies, 2.0)
-        return cls(rest.values, rest.mass, nobs, step, copies, atoms)
+        dispersion = copies = ties.overdispersion(values, counts, step)
+        # Rows that were all repeated alike are copies, however they were rounded.
+        repeats = float(np.gcd.reduce(counts.astype(np.int64))) if len(values) > 9 else 1.0
+        if dispersion > 1 and ties.are_rounded(values, counts / repeats):
+            copies = repeats
+        heaps = (
+            ties.heaps(rest.values, rest.ties / copies, step) if copies in (1, repeats) else None
+        )
+        frequencies: Any = ()
+        if known is rest and ties.are_counts(
+            tally.values, np.where(heaped, 1, tally.rows / copies)
+        ):
+            frequencies = tuple(zip(tally.values.tolist(), shares.tolist(), strict=True))
+        found = step, copies, atoms, frequencies, max(dispersion / copies, 1), heaps
+        return cls(rest.values, rest.mass, max(rest.nobs / copies, 2.0), *found)
+
+    def bound(self, side: int) -> float:
+        """Return a point mass beyond all the values on one side, which bounds them, or infinity."""
+        last = self.values[0 if side < 0 else -1]
+        beyond = (side * place for place, _ in self.atoms if side * place > side * last)
+        return side * max(beyond, default=np.inf)
+
+    @cached_property
+    def coarsest(self) -> float:
+        """The step to which the typical row in a heap was rounded, or 0 if they are few."""
+        if self.heaps is None or self.mass is None:
+            return 0.0
+        places, steps = self.heaps[:, self.heaps[1].argsort()]
+        upto = np.cumsum(self.mass[np.searchsorted(self.values, places)]) / self.mass.sum()
+        return float(steps[np.searchsorted(upto, upto[-1] / 2)]) if upto[-1:].sum() > 0.05 else 0.0
 
     def at_shares(self, shares: Array) -> Array:
         """Return quantiles, with each rounded value spread over its step."""
@@ -234,6 +265,27 @@ class Sample:
             return last + side * self._overhang(side), power, error
         return self.rounded(last, side, (0.0, gap, 7 * gap)), power, error
 
+    def tail(self, side: int, end: float) -> float:
+        """Return the scale of a thin tail around the last row, or 0 if the `end` there is sure.
+
+        About one new row in n falls beyond the last. Only a point mass, zero, a round number or
+        many rows at the last step of a rounding show that none can.
+        """
+        last = self.values[0 if side < 0 else -1]
+        shares = np.minimum(np.array([10, self.nobs**0.5]) / self.nobs, 0.5)
+        inner = self.at_shares(0.5 + side * (0.5 - shares))
+        crowded = abs(inner[0] - last) < self.step
+        natural = np.isfinite(end) and (end % (100 * self._unit) == 0 or end == self.bound(side))
+        sure = natural or (np.isfinite(end) and (crowded or self.roundness(side, end) > 3))
+        return 0.0 if sure else max(abs(inner[1] - last), self.step)
+
+    def is_flat(self, side: int) -> bool:
+        """Return whether the last step of a rounding has many rows, and nearly the next one's."""
+        assert self.mass is not None
+        (first, second), (a, b) = self.mass[::-side][:2], self.values[::-side][:2]
+        many = first / self.mass.sum() * self.nobs > 20
+        return bool(many and 0.7 < first / second < 1.5 and abs(a - b) < 1.5 * self.step)
+
     def _overhang(self, side: int) -> float:
         """Return 0 if the last value has about half its due, as a rounded edge gives it."""
         assert self.mass is not None
@@ -257,34 +309,10 @@ class Sample:
     def rounded(self, last: float, side: int, distances: tuple[float, float, float]) -> float:
         """Return a round number in a range of distances past a value, or else the middle one."""
         least, usual, most = distances
+        if abs(self.bound(side) - last) <= max(most, usual):
+            return self.bound(side)
         unit = self._unit
         nearest = side * np.ceil((side * last + least) / unit - 1e-12) * unit
         # Dates count from the first, which is no round number for that.
         near = abs(nearest - last) <= most and (nearest != last or self.step)
         return float(nearest + 0.0 if near else last + side * usual)
-
-
-def _point_masses(counts: Array, nobs: float) -> Array:
-    """Return which values have far more rows than any near them, so long as others are left."""
-    heaped = np.zeros(len(counts), dtype=bool)
-    for j in np.flatnonzero(counts > max(nobs / 50, 8)) if len(counts) > 9 else ():
-        near = np.r_[counts[max(j - 12, 0) : j], counts[j + 1 : j + 13]]
-        # Two more point masses may lie nearby, but not next to it.
-        beside = counts.take(np.r_[j - 1 if j else 1, j + 1 if j + 1 < len(counts) else j - 1])
-        heaped[j] = counts[j] > tuning.HEAP * (max(np.sort(near)[-3:][0], beside.max()) + 2)
-    return heaped & (len(counts) - heaped.sum() > 8)
-
-
-def _copies(values: Array, counts: Array, step: float) -> float:
-    """Return how much more the counts vary from step to step than independent rows' would."""
-    # Apart from rounding, neighbouring values have empty places between them.
-    gaps = np.clip(np.rint(np.diff(values) / step), 1, 5) if step else np.full(len(values) - 1, 5)
-    line = np.bincount(np.r_[0, np.cumsum(gaps)].astype(int), counts)
-    if len(line) < 16:
-        return 1.0
-    variance = np.convolve(line, [1, -4, 6, -4, 1], "valid") ** 2
-    expected = np.convolve(line, [1, 16, 36, 16, 1], "valid")
-    # The median of several stretches is safe from a peak or an edge.
-    starts = np.unique(np.searchsorted(np.cumsum(expected), np.arange(5) / 5 * expected.sum()))
-    ratio = np.median(np.add.reduceat(variance, starts) / np.add.reduceat(expected, starts))
-    return float(ratio) if ratio > 1.15 + 6 * (step > 0) / len(values) ** 0.5 else 1.0

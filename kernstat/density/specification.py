@@ -89,7 +89,7 @@ class DensitySpecification:
 
     def _curve(self, tally: Tally, bounds: Array, window: Window | None) -> Curve:
         if window:
-            return Curve.restored(Sample.of(tally), self.circle, window)
+            return Curve.restored(Sample.of(tally, window["axis"][:2]), self.circle, window)
         return Curve.chosen(Sample.of(tally), Axis(*bounds.tolist()), self.circle)
 
 

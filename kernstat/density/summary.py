@@ -14,7 +14,7 @@ from kernstat.report.tables import Summary, Table
 from kernstat.report.wording import number, percent
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
-SIDES = (("lower", "above"), ("upper", "below"))
+SIDES = (("lower", "above", "below"), ("upper", "below", "above"))
 
 
 def summarise_density(levels: list[Level], alpha: float) -> Summary:
@@ -86,15 +86,20 @@ def _values(level: Level, alpha: float) -> list[list[str]]:
 
 def _notes(levels: list[Level]) -> list[str]:
     level, data = levels[0], levels[0].data
-    notes = ["Intervals are pointwise, and take the rows as independent."]
+    notes = ["Intervals are pointwise."]
     if level.bias_correction:
         notes[0] += " They are built on a narrower window, to allow for the bias of smoothing."
     else:
         notes[0] += " They do not allow for the bias of smoothing, which lowers peaks."
     for each in levels:
-        for column in range(level.specification.dimension):
-            found = _findings(each, column)
-            notes += [f"For {each.name}: {text}" if each.name else text for text in found]
+        found = [text for j in range(level.specification.dimension) for text in _findings(each, j)]
+        if each.inflation:
+            found.append(
+                "Neighbouring rows are alike, as in a Markov chain, a series or a panel. Standard "
+                f"errors allow for it, and are up to {each.inflation[0][1].max() ** 0.5:.1f} "
+                "times those of independent rows. If the order means nothing, shuffle the rows."
+            )
+        notes += [f"For {each.name}: {text}" if each.name else text for text in found]
     timed = (
         variable for variable in data.numeric[: level.specification.dimension] if variable.is_time
     )
@@ -108,7 +113,8 @@ def _notes(levels: list[Level]) -> list[str]:
 
 def _findings(level: Level, column: int) -> Iterator[str]:
     variable, x = level.data.numeric[column], level.x[:, column]
-    (support, logged, step, copies, atoms), name = level.density.traits[column], variable.name
+    traits, name = level.density.traits[column], variable.name
+    support, logged, step, copies, atoms = traits[:5]
 
     def text(value: float) -> str:
         short = not variable.is_time and float(f"{value:.4g}") == value and not variable.origin
@@ -117,22 +123,31 @@ def _findings(level: Level, column: int) -> Iterator[str]:
 
     if level.specification.circle:
         yield f"{name} is periodic: {text(support[1])} joins {text(support[0])}."
-    for side, end, given, log in zip(
-        SIDES, support, level.specification.bounds[column], logged, strict=True
-    ):
+    ends = zip(
+        SIDES, support, level.specification.bounds[column], logged, traits.tails, strict=True
+    )
+    for side, end, given, log, tail in ends:
         if log:
             yield f"{name} is smoothed on the log scale of its distance {side[1]} {text(end)}."
-        elif np.isfinite(end) and not level.specification.circle:
+        elif not np.isfinite(end) or level.specification.circle or end in dict(atoms):
+            continue
+        elif tail:
+            yield f"{name} falls steeply {side[2]} {text(end)}, to a thin tail."
+        else:
             how = "was given" if end == given else "was found in the data"
             yield f"{name} has a hard edge: its {side[0]} bound of {text(end)} {how}."
-    if step:
-        unit = wording.width_text(variable, step) if variable.is_time else f"{step:.4g}"
-        yield f"{name} is rounded to steps of {unit}, which are smoothed over."
+    units = [
+        wording.width_text(variable, each) if variable.is_time else f"{each:.{digits}g}"
+        for each, digits in ((step, 4), (traits.coarsest, 2))
+    ]
+    if traits.coarsest:
+        yield f"{name} is heaped on values about {units[1]} apart. That rounding is smoothed over."
+    elif step:
+        yield f"{name} is rounded to steps of {units[0]}, which are smoothed over."
+    if traits.frequencies and level.x.shape[1] == 1:
+        yield f"{name} is a count or a score: cdf, ppf and rvs keep to its values."
     if copies > 1:
-        yield (
-            f"Values of {name} are repeated or heaped, so that {copies:.2g} rows count as one "
-            "independent row."
-        )
+        yield f"Values of {name} are repeated, so that {copies:.2g} rows count as one."
     if not atoms and level.specification.selector != "auto":
         values, counts = np.unique(x, return_counts=True)
         heaped = counts.max() > max(len(x) / 5, 5)

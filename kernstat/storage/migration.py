@@ -144,12 +144,35 @@ def _quantile_results(state: State) -> State:
     return _fits(state, 0, [_on_knots({"q": q}, windows) for q, windows in pairs])
 
 
+def _density_results(state: State) -> State:
+    def without_tails(window: State) -> State:
+        margins = [without_tails(each) for each in window.get("margins", ())]
+        return window | ({"margins": margins} if margins else {"tails": (0.0, 0.0)})
+
+    return state | {"windows": [without_tails(each) for each in state["windows"]]}
+
+
+def _compact_density(state: State) -> State:
+    """Add the half-width of the peaks of point masses, whose corners have knots close beside."""
+    tables = []
+    for table in state["tables"]:
+        x, atoms, reach = table["x"], table["allowed"][4], 0.0
+        for place, _ in atoms[:1]:
+            gaps, apart = np.diff(x), np.abs(x[1:-1] - place)
+            close = np.maximum(gaps[1:], gaps[:-1]) < 3e-7 * apart
+            reach = float(apart[close & np.isclose(gaps[1:], gaps[:-1], 0.01, 0)].min())
+        tables.append(table | {"allowed": (*table["allowed"], reach)})
+    return state | {"tables": tables}
+
+
 # From format 2 to 3, for each kind whose state changed. The state is decoded, so it holds arrays,
 # and any model that it nests is already migrated and built.
 _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
     "CompactResults": _compact_results,
     "CompactDiscontinuity": _compact_discontinuity,
     "RegressionDiscontinuity": lambda state: state | {"treated": "above"},
+    "CompactDensity": _compact_density,
+    "KernelDensityResults": _density_results,
     **dict.fromkeys(
         ("LocalPolynomial", "NadarayaWatson", "Loess", "Semiparametric", "LocalGLM"), _one_smooth
     ),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, signal, stats
 
 import kernstat as ks
 from tests.trials import least
@@ -106,6 +106,94 @@ def test_a_point_mass_leaves_the_rest_alone(rng):
     res = fit(np.r_[np.zeros(3000), rng.gamma(3, size=2000)])
     assert_allclose(res.pdf([1, 2, 4]), 0.4 * stats.gamma(3).pdf([1, 2, 4]), rtol=0.12)
     assert res.cdf([0.1])[0] == pytest.approx(0.6, abs=0.005) and "60% of the rows" in notes(res)
+
+
+@pytest.mark.parametrize("count", [60, 5000])
+@pytest.mark.parametrize("kind", ["costs", "counts", "rare counts", "censored"])
+def test_a_point_mass_is_a_jump_of_the_distribution(kind, count, rng, tmp_path):
+    x = {
+        "costs": rng.lognormal(6, 1.2, count) * (rng.random(count) < 0.25),
+        "counts": rng.negative_binomial(2, 0.2, count) * (rng.random(count) < 0.3),
+        "rare counts": rng.poisson(0.2, count),
+        "censored": rng.normal(-0.3, 1, count).clip(0, 1),
+    }[kind]
+    fit(x).save(tmp_path / "fit", remove_data=True)
+    for res in (fit(x), ks.load(tmp_path / "fit")):
+        assert_allclose(res.cdf([-1e-9, 0]), [0, np.mean(x == 0)], atol=1e-9)
+        assert res.ppf(0.5) == 0 == res.ppf(0)
+        draws = res.rvs(20_000, seed=0)
+        assert draws.min() == 0 and np.mean(draws == 0) == pytest.approx(np.mean(x == 0), abs=0.01)
+        assert stats.ks_2samp(draws, x).statistic < 0.6 / count**0.5 + 0.005
+        assert (draws == draws.round()).all() == ("counts" in kind)
+
+
+def test_a_pair_draws_its_point_masses(rng):
+    z = rng.normal(size=1500)
+    draws = fit(np.c_[(z + rng.normal(size=1500)).clip(0), z]).rvs(4000, seed=0).iloc[:, 0]
+    assert draws.min() == 0 and np.mean(draws == 0) == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("transform", [np.asarray, np.log])
+def test_heaps_on_round_numbers_are_rounding(transform, rng):
+    wages = rng.lognormal(6, 0.5, 20_000)
+    units = rng.choice([0.01, 10, 25, 50, 100], len(wages))
+    heaped, exact = (
+        fit(transform(x)) for x in (np.ceil(wages / units - 0.5).clip(1) * units, wages)
+    )
+    at = transform(np.linspace(200, 900, 141))
+    ours, theirs = heaped.get_prediction(at), exact.get_prediction(at)
+    assert_allclose(ours.predicted_mean, theirs.predicted_mean, rtol=0.06)
+    assert_allclose(ours.se_mean, theirs.se_mean, rtol=0.7)
+    assert (
+        len(heaped.modes()) == 1 and "heaped" in notes(heaped) and len(heaped.summary().notes) < 6
+    )
+
+
+@pytest.mark.parametrize("truth", [stats.lognorm(0.5), stats.gamma(2, 7.3), stats.t(2)])
+def test_new_rows_from_a_smooth_tail_have_a_density(truth, rng):
+    new = truth.ppf(np.linspace(1e-4, 1 - 1e-4, 500))
+    for _ in range(10):
+        res = fit(truth.rvs(40, random_state=rng))
+        assert res.pdf(new).min() > 0 and np.mean(truth.logpdf(new) - np.log(res.pdf(new))) < 0.4
+
+
+def chain(rng, count, rho):
+    return signal.lfilter([(1 - rho**2) ** 0.5], [1, -rho], rng.normal(size=count + 500))[500:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("columns", [1, 2])
+def test_the_errors_of_a_chain_are_those_of_its_estimates(columns, rng):
+    at = np.array([[-1.0, 0], [0, 0], [1.3, 0.5]])[:, :columns]
+    chains = (np.c_[chain(rng, 3000, 0.95), chain(rng, 3000, 0.95)][:, :columns] for _ in range(80))
+    found = [fit(x, bandwidth=0.3).get_prediction(at) for x in chains]
+    spread = np.std([each.predicted_mean for each in found], axis=0)
+    assert_allclose(np.mean([each.se_mean for each in found], axis=0), spread, rtol=0.3)
+
+
+def test_a_chain_keeps_its_curve_and_its_saved_errors(rng, tmp_path):
+    x, at = chain(rng, 5000, 0.95), [-1, 0, 1]
+    res, shuffled = fit(x), fit(rng.permutation(x))
+    assert_allclose(res.pdf(at), shuffled.pdf(at))
+    assert "Markov chain" in notes(res) and "Markov chain" not in notes(shuffled)
+    res.save(tmp_path / "fit", remove_data=True)
+    errors = [r.get_prediction(at).se_mean for r in (res, ks.load(tmp_path / "fit"), shuffled)]
+    assert_allclose(errors[0], errors[1], rtol=0.01)
+    assert (errors[0] > 2.5 * errors[2]).all()
+
+
+@pytest.mark.slow
+def test_the_band_of_a_chain_covers(rng):
+    bands = (fit(chain(rng, 3000, 0.9)).conf_band() for _ in range(100))
+    covered = [pd.Series(stats.norm.pdf(b.x)).between(b.lower, b.upper).all() for b in bands]
+    assert np.mean(covered) >= least(100)
+
+
+def test_sorted_rows_and_strata_are_no_chain(rng):
+    z = np.sort(rng.normal(size=3000))
+    groups = np.sort(rng.normal(size=(10, 300))).ravel()
+    for x in (z, z + rng.normal(0, 0.5, 3000), groups, rng.normal(np.repeat([0, 5, 2], 1000))):
+        assert "Markov chain" not in notes(fit(x))
 
 
 def test_units_order_and_the_scale_of_weights_do_not_matter(rng):

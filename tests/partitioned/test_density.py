@@ -109,6 +109,13 @@ def test_the_partitions_do_not_matter(formula):
     agree(found, wanted, points(data), 0.01, 0.001)
 
 
+def test_a_chain_has_its_errors_in_memory(rng):
+    data = pd.DataFrame({"x": np.convolve(rng.normal(size=N), np.ones(30), "same")})
+    found, wanted = (ks.kde("~ x", each, bandwidth=1).fit() for each in (split(data), data))
+    agree(found, wanted, points(data))
+    assert "Markov chain" in str(found.summary())
+
+
 def test_values_by_row_are_lazy():
     data = table().set_axis(np.arange(N) * 2)
     data.loc[[4, 50_000], "z"] = np.nan
