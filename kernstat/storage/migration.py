@@ -61,7 +61,7 @@ def _basis(grids: list[Any], origin: Any = (), levels: Any = ()) -> tuple[Any, .
 def _table(basis: Any, grids: list[Any], constant: float, *rest: Any) -> tuple[Any, ...]:
     level = constant + sum(grid[7] for grid in grids)
     values = np.concatenate([[level], *(grid[6].ravel() for grid in grids), *rest])
-    return basis, values[:, None], {}, None
+    return basis, values[:, None], None
 
 
 def _compact_results(state: State) -> State:
@@ -181,12 +181,6 @@ _TO_FORMAT_3: dict[str, Callable[[State], State]] = {
     "AdditiveResults": _additive_results,
     **dict.fromkeys(("QuantileResults", "QuantileCurves"), _quantile_results),
 }
-
-
-def current_kind(envelope: dict[str, Any]) -> str:
-    """Return the name of the class that opens an envelope."""
-    old = envelope["format"] == 2 and envelope["kind"] == "CompactResults"
-    return "CompactFormat2" if old else envelope["kind"]
 
 
 def current_state(envelope: dict[str, Any]) -> State:

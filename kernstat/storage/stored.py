@@ -14,7 +14,7 @@ from kernstat.common.arrays import Array
 from kernstat.common.validation import flag
 from kernstat.exceptions import unsupported
 from kernstat.storage import archive, pickles, trust
-from kernstat.storage.migration import current_kind, current_state, upgrade
+from kernstat.storage.migration import current_state, upgrade
 from kernstat.storage.tree import READERS, Leaf, decode, describe, describe_distribution, encode
 
 FORMAT = 3
@@ -65,10 +65,12 @@ class Stored:
         """
         stored = self._without_rows() if flag("remove_data", remove_data) else self
         arrays: dict[str, Array] = {}
+        names: dict[int, str] = {}
 
         def leaf(value: Any, key: str) -> Any:
             if _is_plain_array(value):
-                arrays[name := f"{len(arrays)}.npy"] = value
+                # An array that the state holds twice is written once.
+                arrays[name := names.setdefault(id(value), f"{len(arrays)}.npy")] = value
                 return {"$array": name}
             if node := _public(value, leaf):
                 return node
@@ -90,7 +92,7 @@ class Stored:
 class Rowless(Stored):
     """Results that were saved without their rows, and are built from a state alone.
 
-    The constructor keeps it, and unpacks it all at once, while it is known whether the file is trusted.
+    The constructor unpacks it all at once, while it is known whether the file is trusted.
     """
 
     _state: dict[str, Any]
@@ -208,7 +210,7 @@ def _instance(envelope: dict[str, Any]) -> Any:
             f"This holds a {envelope['kind']}, which is not defined here. Import the module that "
             "defines it, or upgrade kernstat."
         )
-    return Stored._kinds[current_kind(envelope)]._from_state(current_state(envelope))
+    return Stored._kinds[envelope["kind"]]._from_state(current_state(envelope))
 
 
 def _envelope(stored: Stored, leaf: Leaf) -> dict[str, Any]:

@@ -104,12 +104,27 @@ def test_quantiles_that_would_cross_are_still_sorted(tmp_path):
     assert len(small.plot().axes[0].lines) == 3
 
 
-def test_a_fit_without_its_whole_covariance_is_drawn_with_pointwise_limits(tmp_path, monkeypatch):
+def test_a_fit_without_its_whole_covariance_keeps_the_default_band_and_plot(tmp_path, monkeypatch):
     monkeypatch.setattr(ks.sizes, "STORED_JOINT", 5)
-    small = saved(ks.locpoly("y ~ x", make_data(300, seed=0), span=0.2).fit(), tmp_path)
-    assert "pointwise" in str([each.get_text() for each in small.plot().axes[0].legend().texts])
+    res = ks.locpoly("y ~ x", make_data(300, seed=0), span=0.2).fit()
+    small, band = saved(res, tmp_path), res.conf_band()
+    pd.testing.assert_frame_equal(small.conf_band(), band)
+    drawn = (
+        each.axes[0].collections[0].get_paths()[0].vertices
+        for each in (small.plot(), res.plot(show_data=False))
+    )
+    assert_allclose(*drawn)
+    assert small.plot(band="pointwise", alpha=0.1).axes
     with pytest.raises(ks.RemovedDataError, match="anything but a pointwise"):
-        small.plot(band="simultaneous")
+        small.plot(alpha=0.1)
+
+
+@pytest.mark.parametrize("terms", ["lo(x)", "lo(x) + lo(w)"])
+def test_collinear_columns_keep_their_intervals(terms, tmp_path):
+    data = make_data(300, seed=0).assign(year=lambda d: 2000 + 8 * d.z)
+    res = ks.gam(f"y ~ {terms} + year + I(year**2)", data).fit()
+    both = saved(res, tmp_path), res
+    assert_allclose(*(e.get_prediction(data, versus={"year": 2030}).se_mean for e in both), 0.01)
 
 
 def test_a_fit_that_knots_cannot_hold_warns(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from kernstat.inference.contrasts import Target, Transform
 from kernstat.inference.covariance import Spread
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Pointwise
-from kernstat.regression.compact.tables import Joint, Table
+from kernstat.regression.compact.tables import Errors, Table
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.family import FamilyLoss, unpack_family
 from kernstat.regression.losses.quantile import QuantileLoss, confined
@@ -82,6 +82,11 @@ class CompactEstimation:
             raise RemovedDataError.of("This comparison" if apart else "This term")
         return self.tables[key]
 
+    def _errors(self, deriv: Deriv = VALUE, apart: Any = ()) -> Errors:
+        if (errors := self._table(deriv, apart).errors) is None:
+            raise RemovedDataError.of("An interval that the file does not hold")
+        return errors
+
     # The user's points
 
     def query(self, exog: Any, **offsets: Any) -> Query:
@@ -95,7 +100,7 @@ class CompactEstimation:
 
     def extrapolated(self, query: Query) -> Array:
         """Return which points are outside the range of the data or of their level, or in a gap."""
-        flags = partial(self._table(VALUE).detail, "extrapolated")
+        flags = partial(self._errors().detail, "extrapolated")
         return ~(np.max([flags(at) for at in (query.at, query.versus) if at is not None], 0) < 0.5)
 
     def warn_if_sparse(self, query: Query, values: Array, gaps: bool = True) -> None:
@@ -112,12 +117,12 @@ class CompactEstimation:
     def predict(self, at: Points, deriv: Deriv = VALUE) -> Array:
         """Return the estimate on the scale of the link."""
         if deriv != VALUE or not self.peers:
-            return self._table(deriv).predict(at)
-        return self.confined(np.sort([each.predict(at) for each in self.peers], axis=0)[self.rank])
+            return self._table(deriv).at(at)[0]
+        return self.confined(np.sort([each.at(at)[0] for each in self.peers], axis=0)[self.rank])
 
     def trials(self, at: Points) -> Array:
         """Return the number of trials, or the exposure, that the corrected fit rests on."""
-        return np.exp(self._table(VALUE).detail("trials", at))
+        return np.exp(self._errors().detail("trials", at))
 
     def is_inside(self, at: Points) -> bool:
         """Return True, since no point outside the range of the data has an estimate."""
@@ -127,7 +132,8 @@ class CompactEstimation:
 
     def pointwise(self, at: Points, deriv: Deriv = VALUE, apart: Any = ()) -> Pointwise:
         """Return the estimates with their variances."""
-        fit, centre = self._table(deriv, apart).pointwise(at)
+        spread = self._errors(deriv, apart).spread(at)
+        fit, centre = map(Spread, self._table(deriv, apart).at(at), *spread)
         fit = fit._replace(value=self.predict(at, deriv)) if self.peers else fit
         if self.loss.least_information and deriv == VALUE:
             # As in `LikelihoodFit.guarded`, next to no events give no correction.
@@ -136,10 +142,10 @@ class CompactEstimation:
 
     def noise_variance(self, at: Points) -> tuple[Array, float]:
         """Return the variance, or dispersion, of a new row of weight 1, and its df."""
-        return np.exp(self._table(VALUE).detail("noise", at)), self.noise_df
+        return np.exp(self._errors().detail("noise", at)), self.noise_df
 
-    def _joint(self, target: Target) -> Joint:
-        if (joint := self._table(target.deriv, target.apart).joint) is None:
+    def _joint(self, target: Target) -> Errors:
+        if not (joint := self._errors(target.deriv, target.apart)).roots:
             raise RemovedDataError.of("Over so many knots, anything but a pointwise interval")
         return joint
 
@@ -154,7 +160,7 @@ class CompactEstimation:
             values, slopes = transform(values) if transform else (values, np.ones_like(values))
             rows = _rows(joint, target, slopes)
             # The effects' variances are only approximate, and their covariances are not kept.
-            if (abs(rows) @ joint.own > 0).any():
+            if joint.own is not None and (abs(rows) @ joint.own).any():
                 raise RemovedDataError.of("A comparison in which absorbed effects do not cancel")
             variance = joint.variances(rows)[j]
             found.append(Spread(values[0] - values[1], variance, df.min(axis=0), n_eff.min(axis=0)))
@@ -178,7 +184,7 @@ class CompactEstimation:
         return Band(fit.value, centre.value, np.sqrt(centre.variance), critical)
 
 
-def _rows(joint: Joint, target: Target, slopes: Array | None = None) -> Any:
+def _rows(joint: Errors, target: Target, slopes: Array | None = None) -> Any:
     """Return what takes the coefficients to a target. Two rows of `slopes` multiply its sides."""
     first, second = np.ones((2, 1, 1)) if slopes is None else slopes[:, :, None]
     rows = joint.basis.matrix(target.at).multiply(first)
@@ -188,14 +194,14 @@ def _rows(joint: Joint, target: Target, slopes: Array | None = None) -> Any:
 
 
 class _Correlations(Correlations):
-    """Those of the corrected fit, where `errors` is a `Joint`."""
+    """Those of the corrected fit, where `errors` is an `Errors`."""
 
     def _factors(self, target: Target) -> tuple[Array, Array]:
-        rows = np.nan_to_num(_rows(self.errors, target) @ self.errors.roots[1])
+        rows = np.nan_to_num(_rows(self.errors, target) @ self.errors.root(1))
         return rows, rows
 
 
-def _trace(joint: Joint, like: Points, axis: int, low: float, high: float) -> Array:
+def _trace(joint: Errors, like: Points, axis: int, low: float, high: float) -> Array:
     """Return values from `low` to `high`, at steps that are small beside those of the knots."""
     grids = [grid for grid in joint.basis.grids if axis in grid.numeric]
     knots = [axes[grid.numeric.index(axis)] for grid in grids for axes in grid.axes]

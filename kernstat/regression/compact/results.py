@@ -16,7 +16,7 @@ from kernstat.inference.effects import Effects
 from kernstat.regression.compact.estimation import CompactEstimation
 from kernstat.regression.compact.state import estimation_state
 from kernstat.regression.plots.fit import plot_panels
-from kernstat.regression.plots.panels import Look, Panel, Picture, Surface, Trace, panels
+from kernstat.regression.plots.panels import Look, Panel, Surface, Trace, panels
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.predicting import PredictionResults
 from kernstat.regression.results.summary import (
@@ -27,6 +27,7 @@ from kernstat.regression.results.summary import (
     table_of_effects,
 )
 from kernstat.report.tables import Summary, Table
+from kernstat.smoothers.base import VALUE
 from kernstat.storage import Rowless
 from kernstat.storage.trust import rebuild_own
 
@@ -91,6 +92,8 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
     def __init__(self, state: dict[str, Any]) -> None:
         self._state = state
         self._estimation: Any = CompactEstimation(state["estimation"])
+        views = state["views"].items()
+        self._views = {k: v | {"band": v["band"] and _unplain(v["band"])} for k, v in views}
         for name in Statistics.__annotations__.keys() & state["kept"].keys():
             setattr(self, name, _unplain(state["kept"][name]))
 
@@ -102,12 +105,14 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
             names, at = curve_points(estimation.data, estimation.ruler.points)
             places = [names, at.x, at.codes, at.linear]
         with muted(SparseDataWarning):
-            state: Any = {
-                "estimation": estimation_state(estimation),
-                "kind": type(results).__name__,
-            }
+            tables = estimation_state(estimation)
+            footprints = {} if tables["tables"][VALUE].errors.roots else tables["footprints"]
+            views = {k: _view(results, k or None, bool(v.grid)) for k, v in footprints.items()}
         kept = {name: getattr(results, name, ...) for name in Statistics.__annotations__}
-        state |= {
+        state = {
+            "estimation": tables,
+            "views": views,
+            "kind": type(results).__name__,
             "kept": {k: _plain(v) for k, v in kept.items() if v is not ... and not callable(v)},
             "effects": list(estimation.effects),
             "labels": results._labels,
@@ -141,7 +146,9 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         if alpha != ALPHA:
             check_alpha(alpha)
             if places is None:
-                raise RemovedDataError.of("A summary at another level, from a file of format 2,")
+                raise RemovedDataError.of(
+                    "A summary at another level, which this file does not hold,"
+                )
             if len(self._effects.params):
                 data, names = self._estimation.data, [row[0] for row in tables[0].data[1:]]
                 tables[0] = table_of_effects(tables[0].title, data, names, self._effects, alpha)
@@ -155,7 +162,7 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         *,
         term: str | None = None,
         predictor: str | None = None,
-        band: str | None = "auto",
+        band: str | None = "simultaneous",
         alpha: float = ALPHA,
         **style: Any,
     ) -> Figure:
@@ -164,8 +171,7 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         Parameters
         ----------
         ax, term, predictor, band, alpha, **style
-            As in the results that were saved. By default the band is simultaneous, or pointwise
-            where the fit was too detailed to keep its whole covariance.
+            As in the results that were saved.
 
         Returns
         -------
@@ -174,55 +180,44 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         for name in ("at", "versus", "deriv", "bins", "show_data"):
             if style.pop(name, None):
                 raise RemovedDataError.of(f"plot({name}=...)")
-        look = Look.of("simultaneous" if band == "auto" else band, alpha, False, None)
-        try:
-            pictures = self._pictures(look, predictor, term)
-        except RemovedDataError:
-            if band != "auto":
-                raise
-            # The legend says which band is drawn.
-            pictures = self._pictures(look._replace(band="pointwise"), predictor, term)
+        look, numeric = Look.of(band, alpha, False, None), self._estimation.data.numeric
+        kept = self._view(term, alpha == ALPHA and predictor is None).get("pictures", {})
+        pictures = [
+            Surface([numeric[j] for j in which], *rest)
+            if isinstance(which, list)
+            else Panel(numeric[which], *rest[:-1], [Trace(*each) for each in rest[-1]], look)  # type: ignore[call-arg]
+            for which, *rest in kept.get(look.band or "simultaneous") or ()
+        ] or panels(self._estimation, look, predictor, Setting(), Setting(), 0, term)
         return plot_panels(pictures, ax, style)
 
-    def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
-        return panels(self._estimation, look, predictor, Setting(), Setting(), 0, term)
+    def conf_band(self, exog: Any = None, *, term: str | None = None, **options: Any) -> Any:  # type: ignore[override]
+        """Return a simultaneous band, as the results that were saved do."""
+        default = {"alpha": ALPHA, "deriv": 0}
+        plain = exog is None and options.keys() <= default.keys() and default | options == default
+        if (band := self._view(term, plain).get("band")) is not None:
+            return band.copy()
+        return super().conf_band(exog, term=term, **options)
+
+    def _view(self, term: str | None, is_default: bool) -> dict[str, Any]:
+        """Return the default band and plot, which stand in for a covariance that is not kept."""
+        name = "" if term is None else self._estimation.specification.find(term).term.name
+        return self._views.get(name, {}) if is_default else {}
 
     def __repr__(self) -> str:
         return f"<{self._state['kind']} of {self.nobs} rows, saved without them>"
 
 
-class CompactFormat2(CompactResults):
-    """Results of format 2. In place of a covariance they hold the default 95% bands and plots."""
-
-    def __init__(self, state: dict[str, Any]) -> None:
-        super().__init__(state)
-        self._bands = {k: v["band"] and _unplain(v["band"]) for k, v in state["views"].items()}
-
-    def _name(self, term: str | None) -> str:
-        if not self._bands:
-            raise ValueError("The model has no smooth term.")
-        return "" if term is None else self._estimation.specification.find(term).term.name
-
-    def conf_band(self, exog: Any = None, *, term: str | None = None, **options: Any) -> Any:  # type: ignore[override]
-        """Return the 95% band on the default grid, of the fit or of a `term`."""
-        band, default = self._bands[self._name(term)], {"alpha": ALPHA, "deriv": 0}
-        if band is None or exog is not None or default | options != default:
-            raise RemovedDataError.of("This band, from a file of format 2,")
-        return band.copy()
-
-    def _pictures(self, look: Look, predictor: str | None, term: str | None) -> list[Picture]:
-        if look.alpha != ALPHA or predictor is not None:
-            raise RemovedDataError.of("This plot, from a file of format 2,")
-        packed = self._state["views"][self._name(term)]["pictures"][look.band or "simultaneous"]
-        if packed is None:
-            raise ValueError("A contour has no band. Leave band out.")
-        numeric = self._estimation.data.numeric
-        return [
-            Surface([numeric[j] for j in which], *rest)
-            if isinstance(which, list)
-            else Panel(numeric[which], *rest[:-1], [Trace(*each) for each in rest[-1]], look)  # type: ignore[call-arg]
-            for which, *rest in packed
-        ]
+def _view(results: Any, term: str | None, has_grid: bool) -> dict[str, Any]:
+    """Return the default band and plot of some results, or of a term, as plain data."""
+    estimation, look = results._estimation, Look("simultaneous", ALPHA, False, None)
+    pictures = panels(estimation, look, None, Setting(), Setting(), 0, term)
+    packed = [
+        [estimation.data.numeric.index(each.variable), *each[1:6], [t[:6] for t in each.traces]]
+        for each in pictures
+        if isinstance(each, Panel)
+    ]
+    band = _plain(results.conf_band(term=term)) if has_grid else None
+    return {"band": band, "pictures": {"simultaneous": packed}}
 
 
 def _plain(value: Any) -> dict[str, Any]:

@@ -61,9 +61,7 @@ def estimation_state(estimation: Estimation) -> dict[str, Any]:
         "noise_df": estimation.inference.noise_variance(typical)[1],
         "curves": np.log(0.5) / np.log(1 - working_alpha(estimation.inference, 0.5)),
         "family": pack_family(loss.family) if isinstance(loss, FamilyLoss) else None,
-        "quantile": _quantile(estimation, tables[VALUE])
-        if isinstance(loss, QuantileLoss)
-        else None,
+        "quantile": _quantile(estimation) if isinstance(loss, QuantileLoss) else None,
     }
 
 
@@ -80,11 +78,10 @@ def _check(error: float) -> None:
         )
 
 
-def _quantile(estimation: Estimation, table: Table) -> dict[str, Any]:
+def _quantile(estimation: Estimation) -> dict[str, Any]:
     """Return the curves of a quantile and of its peers, before they are sorted and confined."""
     fit: Any = estimation.fit
-    tabulator = Tabulator(estimation)
-    peers, errors = zip(*(tabulator.curve(each, table) for each in fit.peers or [fit]), strict=True)
+    peers, errors = zip(*map(Tabulator(estimation).curve, fit.peers or [fit]), strict=True)
     _check(max(errors))
     rank = fit.peers.index(fit) if fit.peers else 0
     return {"peers": peers, "rank": rank, "limits": fit.limits, "step": fit.step}

@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat.common.arrays import Array, Points
-from kernstat.exceptions import RemovedDataError
-from kernstat.inference.covariance import Spread
-from kernstat.inference.pointwise import Pointwise
 from kernstat.smoothers.knots.design import pieces
 
 
@@ -135,33 +132,68 @@ class Basis(NamedTuple):
         return cls([Grid(*grid) for grid in state[0]], *state[1:])
 
 
-class Joint(NamedTuple):
-    """The covariance of the coefficients of the fit, and of the corrected fit.
+class Errors(NamedTuple):
+    """What gives the intervals of the fit and of the corrected fit.
 
     Attributes
     ----------
     basis : Basis
-        Their columns. Correlations need fewer knots than values do.
-    roots : list of ndarray
-        For each, an R for which the covariance is RR'.
-    own : ndarray
-        What is added to its diagonal: the variances of absorbed effects.
+        The columns. Errors change slowly, and so may have fewer knots than values do.
+    roots, unit : list of ndarray, float
+        For each, an R that gives the coefficients' covariance, unit² RR'; none on many knots.
+    own, means : ndarray or None
+        The variances of absorbed effects, which add to its diagonal; and for a term that shares
+        the roots of the whole fit, the means of the columns.
     compares : bool
         Whether it holds what clusters share, which a difference needs and a band does not.
+    details : dict of ndarray
+        The coefficients, in `columns`, of: the logarithms of the "variance" over that by the roots,
+        of "n_eff" times the variance, of a new row's "noise" and of the "trials" in a window; the
+        inverse of "df"; and the flag "extrapolated".
     """
 
     basis: Basis
     roots: list[Array]
-    own: Array
+    unit: float = 1.0
+    own: Array | None = None
+    means: Array | None = None
     compares: bool = True
+    details: Any = None
+
+    def root(self, corrected: int) -> Array:
+        """Return one of the roots, in the units of the response."""
+        root = self.roots[corrected] * np.array([self.unit])
+        root[0] -= 0 if self.means is None else self.means @ root
+        return root
 
     def variances(self, rows: Any) -> Array:
-        """Return both variances of some combinations of the coefficients, as two rows."""
-        found = np.tile(rows.multiply(rows) @ self.own, (2, 1))
-        for variance, root in zip(found, self.roots, strict=True):
-            for part in pieces(len(variance), root.shape[1] + 1):
-                variance[part] += np.square(rows[part] @ root).sum(axis=1)
+        """Return both variances of some combinations of the coefficients; without roots, ones."""
+        found = np.full((2, rows.shape[0]), 0.0 if self.roots else 1.0)
+        found += 0 if self.own is None else rows.multiply(rows) @ self.own
+        for j, root in enumerate(map(self.root, range(len(self.roots)))):
+            for part in pieces(rows.shape[0], root.shape[1] + 1):
+                found[j, part] += np.square(rows[part] @ root).sum(axis=1)
         return found
+
+    def columns(self, at: Points) -> tuple[Any, Array]:
+        """Return the columns of the `details` at some points, and the `variances`."""
+        from scipy.sparse import csr_array, hstack
+
+        variances = self.variances(rows := self.basis.matrix(at)) + 1e-300
+        # Degrees of freedom and the like follow the variance, which is not a sum of terms.
+        logs = np.log(variances[0] / self.unit**2) / 10
+        return csr_array(hstack([rows, csr_array(logs[:, None])])), variances
+
+    def detail(self, name: str, at: Points) -> Array:
+        """Return one of the `details`."""
+        return self.columns(at)[0] @ self.details[name]
+
+    def spread(self, at: Points) -> tuple[Array, Array, Array]:
+        """Return the variance, df and n_eff, each with a row for the fit and the corrected fit."""
+        rows, variances = self.columns(at)
+        ratio, inverse, n_eff = ((rows @ self.details[k]).T for k in ("variance", "df", "n_eff"))
+        variances = variances * np.exp(ratio)
+        return variances, 1 / np.clip(inverse, 1e-15, 10), np.exp(n_eff) / (variances + 1e-300)
 
 
 class Table(NamedTuple):
@@ -169,63 +201,23 @@ class Table(NamedTuple):
 
     Attributes
     ----------
-    basis : Basis
-        The columns.
-    values : ndarray
-        The coefficients of the fit and of the corrected fit, as two columns.
-    details : dict of ndarray
-        The coefficients of what changes slowly: the logarithms of the "variance" over that by
-        `joint`, of "n_eff" times the variance, of a new row's "noise" and of the "trials" in a
-        window; the inverse of "df"; and the flag "extrapolated".
-    joint : Joint or None
-        The covariance; None if it has too many knots, or was not saved.
+    basis, values : Basis, ndarray
+        The columns, and their coefficients: of the fit, and beside those of any corrected fit.
+    errors : Errors or None
+        What gives their intervals.
     """
 
     basis: Basis
     values: Array
-    details: dict[str, Array]
-    joint: Joint | None
+    errors: Errors | None = None
 
     @classmethod
     def from_state(cls, state: Any) -> Table:
         """Return the table that was stored as plain tuples."""
-        basis, values, details, joint = state
-        joint = joint and Joint(Basis.from_state(joint[0]), *joint[1:])
-        return cls(Basis.from_state(basis), values, details, joint)
+        basis, values, errors = state
+        errors = errors and Errors(Basis.from_state(errors[0]), *errors[1:])
+        return cls(Basis.from_state(basis), values, errors)
 
-    def predict(self, at: Points) -> Array:
-        """Return the fit."""
-        return self.basis.matrix(at) @ self.values[:, 0]
-
-    @property
-    def _usual(self) -> float:
-        """A variance in the units of the response."""
-        return (
-            np.square(self.joint.roots[0], dtype=float).sum(axis=1).mean() + 1e-300
-            if self.joint
-            else 1.0
-        )
-
-    def columns(self, at: Points) -> tuple[Any, Array]:
-        """Return the columns of the `details`, and both variances by `joint`, or ones."""
-        from scipy.sparse import csr_array, hstack
-
-        joint = self.joint
-        variances = joint.variances(joint.basis.matrix(at)) if joint else np.ones((2, len(at)))
-        # Degrees of freedom and the like follow the variance, which is not a sum of terms.
-        logs = np.log((variances[0] + 1e-300) / self._usual) / 10
-        return csr_array(hstack([self.basis.matrix(at), csr_array(logs[:, None])])), variances
-
-    def detail(self, name: str, at: Points) -> Array:
-        """Return one of the `details`."""
-        return (self.columns(at)[0] @ self.details[name]).T
-
-    def pointwise(self, at: Points) -> Pointwise:
-        """Return the estimates with their variances."""
-        if not self.details:
-            raise RemovedDataError.of("An interval from a file of format 2")
-        rows, variances = self.columns(at)
-        ratio, inverse, n_eff = ((rows @ self.details[k]).T for k in ("variance", "df", "n_eff"))
-        variances = variances * np.exp(ratio)
-        df, n_eff = 1 / np.clip(inverse, 1e-15, 10), np.exp(n_eff) / (variances + 1e-300)
-        return Pointwise(*map(Spread, (rows[:, :-1] @ self.values).T, variances, df, n_eff))
+    def at(self, points: Points) -> Array:
+        """Return the fit at some points, and under it any corrected fit."""
+        return (self.basis.matrix(points) @ self.values).T

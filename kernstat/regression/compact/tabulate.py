@@ -17,18 +17,21 @@ from kernstat.data.setting import with_absorbed
 from kernstat.inference.bands import Correlations
 from kernstat.inference.contrasts import Target
 from kernstat.inference.covariance import rescaled
-from kernstat.inference.pointwise import Pointwise, t_quantile
+from kernstat.inference.pointwise import Pointwise
 from kernstat.inference.sandwich import Sandwich
-from kernstat.regression.compact.tables import Basis, Grid, Joint, Table
+from kernstat.regression.compact.tables import Basis, Errors, Grid, Table
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.query import Query
 from kernstat.report.places import typical_point
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.terms import Term
+from kernstat.smoothers.order import distinct
 
 # Errors of interpolation, in standard errors: the aim, the most that is accepted, and the most
 # under which knots still give the correlations.
 AIM, TOLERANCE, RESOLVED = 0.04, 0.1, 0.25
+# What gives an estimate, or anything else that is linear in it, with a row for each point.
+Estimate = Callable[[Points, Deriv], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,33 +45,32 @@ class Tabulator:
     def table(self, whole: Table | None = None) -> tuple[Table, float]:
         """Return the table, and its error at all but a twentieth of the points.
 
-        The one term of a fit on the rows takes the knots that served for the `whole`.
+        The one term of a fit on the rows is the `whole`, less its mean.
         """
         if self.estimation.on_knots:
-            return self._on_knots(), 0.0
-        if whole and not self.apart:
-            basis, knots = self._basis(whole.basis.grids), whole.basis.grids[0].knots(self._base)
-            joint = whole.joint and self._joint(self._basis(whole.joint.basis.grids))
-            values = self._values(basis, knots, found := self._pointwise(knots))
-            return self._detailed(Table(basis, values, {}, joint), [(knots, found)]), 0.0
-        coarse, best = None, np.inf
-        for grid in self._grids():
-            knots = grid.knots(self._base)
-            basis, found = self._basis([grid]), self._pointwise(knots)
-            trial = Table(basis, self._values(basis, knots, found), {}, None)
-            errors = self._errors((basis.matrix(self._probes) @ trial.values).T)
-            worst, usual = np.quantile(errors, [0.99, 0.95], method="lower")
-            if best > RESOLVED and len(knots) <= sizes.STORED_JOINT:
-                coarse, best = basis, usual
-            # Along a curve, more knots cost little, and so follow the intervals' width too.
-            cheap = len(grid.numeric) == 1 and len(knots) < sizes.GRID_POINTS * 2
-            if worst < AIM and not (cheap and self._width_error(basis, knots, found) > AIM / 2):
-                break
-        joint = self._joint(coarse) if coarse and best <= RESOLVED else None
-        if joint is None and len(basis.steps):
-            return trial, np.inf
-        known = [(knots, found), *[(self._probes, self._exact)] * bool(len(basis.steps))]
-        return self._detailed(trial._replace(joint=joint), known), usual
+            table, errors, error = *self._on_knots(), 0.0
+        elif whole and not self.apart:
+            table, errors, error = *self._centred(whole), 0.0
+        else:
+            found = list(self._refined(self._values, sizes.STORED_KNOTS))
+            table, error = found[-1]
+            few = [each for each in found if len(each[0].values) <= sizes.STORED_JOINT]
+            coarse, kept = (few or found)[-1][0].basis, few and few[-1][1] <= RESOLVED
+            if not kept and len(coarse.steps):
+                return table, np.inf
+            errors = self._on_rows(coarse) if kept else Errors(table.basis, [])
+        return table._replace(errors=self._detailed(errors)), error
+
+    def curve(self, fit: Any) -> tuple[Table, float]:
+        """Return the values of a quantile's fit, with their error."""
+
+        def estimate(at: Points, deriv: Deriv) -> Array:
+            return fit.unsorted(at, deriv)[:, None]
+
+        if fit.windows:  # The solution of each window by itself jumps between the knots.
+            return list(self._refined(estimate, sizes.QUANTILE_POINTS // 2))[-1]
+        basis = self._basis(self._knots(fit.base))
+        return Table(basis, self._coefficients(basis, estimate)), 0.0
 
     # What both smoothers share
 
@@ -96,10 +98,29 @@ class Tabulator:
         fit = self.estimation.fit
         return fit.with_window(fit.base.unpooled(self.apart).window)
 
+    def _values(self, at: Points, deriv: Deriv) -> Array:
+        return np.array(self._pointwise(at))[:, 0].T
+
+    @cached_property
+    def _probes(self) -> tuple[Points, Array]:
+        """Some of the rows and points between them, with the standard error of the fit at each."""
+        points, rng = self.estimation.ruler.points, np.random.default_rng(0)
+        at = points[rng.integers(len(points), size=400)]
+        at.x[:200] += rng.uniform(size=(200, 1)) * (at.x[200:] - at.x[:200])
+        return at, np.array(self._pointwise(at))[:, 1] ** 0.5
+
+    @cached_property
+    def _rows(self) -> Points:
+        """A sample of the rows."""
+        points = self.estimation.ruler.points
+        return points[np.random.default_rng(0).integers(len(points), size=sizes.SMALL_ROWS)]
+
     @cached_property
     def _base(self) -> Points:
-        """A typical point, with every multiplier at 0."""
-        base = typical_row(self.estimation)
+        """A typical point that has an estimate, with every multiplier at 0."""
+        base, (probes, errors) = typical_row(self.estimation), self._probes
+        if not np.isfinite(self._values(base, self.deriv)).all():
+            base = replace(probes[np.argsort(errors[1])[:1]], linear=base.linear)
         terms = (each.term for each in self.estimation.specification.smooths)
         base.x[:, [term.by_number for term in terms if term.by_number is not None]] = 0
         return base
@@ -112,20 +133,57 @@ class Tabulator:
         levels = [len(each.levels) for each in data.absorbed]
         return Basis(grids, np.asarray(self._base.linear)[0], steps, levels)
 
-    def _detailed(self, table: Table, known: list[tuple[Points, Pointwise]]) -> Table:
-        """Return the table with its details, by least squares on some `known` points and others."""
+    def _coefficients(self, basis: Basis, estimate: Estimate) -> Array:
+        """Return those of an estimate, by moving from one point."""
+        base, deriv, smooths = self._base, self.deriv, self.estimation.specification.smooths
+        # Terms may share a predictor, so each is moved by itself.
+        several = len(basis.grids) > 1
+        terms = [deriv._replace(term=each.term.name) for each in smooths] if several else [deriv]
+        parts = [
+            estimate(grid.knots(base), term) - estimate(base, term)
+            for grid, term in zip(basis.grids, terms, strict=False)
+        ]
+        level = estimate(base, deriv)
+        moves = [estimate(at, deriv) - level for at in basis.moves(base)]
+        return np.concatenate([level, *parts, *moves])
+
+    def _reduced(self, basis: Basis, roots: list[Array], **others: Any) -> Errors:
+        """Return the errors without the directions that hold next to none of any variance."""
+        # Those of the rows count too, in which collinear columns cancel.
+        rows, kept = basis.matrix(self._rows), []
+        for root in roots:
+            every = np.vstack([root, np.nan_to_num(rows @ root)])
+            every = (every / (np.linalg.norm(every, axis=1, keepdims=True) + 1e-300)).astype("f4")
+            vectors = np.linalg.eigh(every.T @ every)[1]
+            lost = np.square(every @ vectors).cumsum(axis=1).max(axis=0)
+            kept.append(root @ vectors[:, lost > 2e-3])
+        sizes = np.linalg.norm(kept[0], axis=1)
+        unit = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+        # Half precision serves where nothing cancels, and all is in its range.
+        half = len(basis.grids) == 1 and not len(basis.steps) and sizes.max() < 1e3 * unit
+        return Errors(
+            basis, [(each / unit).astype("f2" if half else "f4") for each in kept], unit, **others
+        )
+
+    def _detailed(self, errors: Errors) -> Errors:
+        """Return the errors with their details, by least squares on the knots and on some rows."""
         from scipy.sparse.linalg import lsqr
 
-        estimation, fit = self.estimation, self.estimation.fit
-        centre = _finite(*known[0])
-        known = known + [(at, self._pointwise(at)) for at in table.basis.moves(centre)]
-        at = Points.joined([replace(at, linear=np.asarray(at.linear)) for at, _ in known])
-        _, variance, df, n_eff = np.concatenate([each for _, each in known], axis=2).swapaxes(0, 1)
-        rows, raw = table.columns(at)
+        estimation, fit, basis = self.estimation, self.estimation.fit, errors.basis
+        # Half of the rows are shuffled by column, to bring in unusual combinations too.
+        mixed, rng = self._rows[np.arange(len(self._rows))], np.random.default_rng(0)
+        for each in (mixed.x, mixed.codes):
+            each[::2] = rng.permuted(each[::2], axis=0)
+        parts = [*(grid.knots(self._base) for grid in basis.grids), *basis.moves(self._base), mixed]
+        at = Points.joined([replace(each, linear=np.asarray(each.linear)) for each in parts])
+        if self.deriv != VALUE:
+            at.linear[:] = self._base.linear  # type: ignore[index]
+        _, variance, df, n_eff = np.swapaxes(self._pointwise(at), 0, 1)
+        rows, raw = errors.columns(at)
         with np.errstate(all="ignore"):
             variance = variance + 1e-300
             found = {
-                "variance": np.log(variance / (raw + 1e-300)),
+                "variance": np.log(variance / raw),
                 "df": 1 / df,
                 "n_eff": np.log(n_eff * variance),
                 "extrapolated": 1.0 * Query(at).extrapolated(fit.base),
@@ -143,144 +201,85 @@ class Tabulator:
             return level + lsqr(rows[used], values[used] - level[0], 1e-3, iter_lim=300)[0]
 
         details = {k: np.apply_along_axis(solve, 0, v.T).astype("f4") for k, v in found.items()}
-        return table._replace(details=details)
+        return errors._replace(details=details)
 
     # On knots the fit is in this form already
 
-    def coefficients(self, basis: Basis, estimate: Callable[[Points, Deriv], Array]) -> Array:
-        """Return those of an estimate, or of its weights, by moving from one point."""
-        base, deriv, smooths = self._base, self.deriv, self.estimation.specification.smooths
-        # Terms may share a predictor, so each is moved by itself.
-        several = len(basis.grids) > 1
-        terms = [deriv._replace(term=each.term.name) for each in smooths] if several else [deriv]
-        parts = [
-            estimate(grid.knots(base), term) - estimate(base, term)
-            for grid, term in zip(basis.grids, terms, strict=False)
-        ]
-        level = estimate(base, deriv)
-        moves = [estimate(at, deriv) - level for at in basis.moves(base)]
-        return np.concatenate([level, *parts, *moves])
+    def _knots(self, smoother: Smoother) -> list[Grid]:
+        terms = (each.term for each in self.estimation.specification.smooths)
+        grids = [knots_of(smoother, term) for term in terms if self.deriv.term in (None, term.name)]
+        return [grid._replace(by_number=None) for grid in grids] if self.deriv.order else grids
 
-    def _on_knots(self) -> Table:
-        estimation, deriv, y = self.estimation, self.deriv, self.estimation.fit.working.y
-        smoother, covariance = self._smoothers[0], estimation.inference.covariance
-        terms = [each.term for each in estimation.specification.smooths]
-        terms = [term for term in terms if deriv.term in (None, term.name)]
-        grids = [knots_of(smoother, term) for term in terms]
-        basis = self._basis([g._replace(by_number=None) for g in grids] if deriv.order else grids)
-
-        meat, values, roots = _root(covariance.meat(smoother.design), 1e-12), [], []
+    def _on_knots(self) -> tuple[Table, Errors]:
+        smoother, covariance = self._smoothers[0], self.estimation.inference.covariance
+        basis, y = self._basis(self._knots(smoother)), self.estimation.fit.working.y
+        meat, values, roots = _root(covariance.meat(smoother.design)), [], []
         for each in self._smoothers:
-            values.append(self.coefficients(basis, partial(_applied, each, y)))
-            roots.append(_reduced(self.coefficients(basis, each.solved_basis) @ meat))
+            values.append(self._coefficients(basis, partial(_applied, each, y)))
+            roots.append(self._coefficients(basis, each.solved_basis) @ meat)
         w, own = smoother.design.weights, np.zeros(len(values[0]) - sum(basis.levels))
         for codes in smoother.points.absorbed.T if basis.levels else ():
             own = np.r_[own, np.bincount(codes, w * w * covariance.v) / np.bincount(codes, w) ** 2]
-        table = Table(basis, np.transpose(values), {}, Joint(basis, roots, own))
-        # Half of the rows are shuffled by column, to bring in unusual combinations too.
-        points, rng = estimation.data.points, np.random.default_rng(0)
-        rows = points[rng.integers(len(points), size=sizes.SMALL_ROWS)]
-        for each in (rows.x, rows.codes):
-            each[::2] = rng.permuted(each[::2], axis=0)
-        places = [*(grid.knots(typical_row(estimation)) for grid in grids), rows]
-        return self._detailed(table, [(at, self._pointwise(at)) for at in places])
-
-    def curve(self, fit: Any, like: Table) -> tuple[Table, float]:
-        """Return the values of a quantile's fit with their error, in the columns of another's."""
-        terms = [each.term for each in self.estimation.specification.smooths]
-        grids, error = [knots_of(fit.base, term) for term in terms], 0.0
-        # The solution of each window by itself jumps between the knots.
-        exact = fit.windows and fit.unsorted(probes := self._probes[::4], VALUE)
-        while True:
-            basis = like.basis._replace(grids=grids)
-            table = Table(basis, self.coefficients(basis, fit.unsorted)[:, None], {}, None)
-            if exact is None:
-                return table, error
-            errors = np.abs(table.predict(probes) - exact) / self._exact.fit.variance[::4] ** 0.5
-            error = np.quantile(np.nan_to_num(errors), 0.95)
-            grids = [grids[0]._replace(axes=[[*map(_halved, axes)] for axes in grids[0].axes])]
-            if error < AIM or sum(grids[0].sizes) > sizes.QUANTILE_POINTS:
-                return table, error
+        return Table(basis, np.transpose(values)), self._reduced(basis, roots, own=own)
 
     # On the rows it is interpolated, between knots that are checked
 
-    def _grids(self) -> Iterator[Grid]:
-        """Yield ever finer grids over the data."""
+    def _refined(self, estimate: Estimate, most: int) -> Iterator[tuple[Table, float]]:
+        """Yield tables of ever more knots, up to about `most`, each with its error."""
         data, points = self.estimation.data, self.estimation.ruler.points
         count, levels = points.x.shape[1], [len(each.levels) for each in data.factors]
         cells = points.codes[np.unique(points.groups(), return_index=True)[1]]
         if np.prod(levels, dtype=float) <= 2 * len(cells):
             cells = np.array([*product(*map(range, levels))], np.intp)
-        most = max(int((sizes.STORED_KNOTS / len(cells)) ** (1 / count)), 4)
-        side = min(max(round(32 / count**1.5), 4), most)
-        while True:
-            axes = [[_axis(x, side) for x in points.ranked]] * len(cells)
-            yield Grid([*range(count)], [*range(len(levels))], None, None, cells, axes, 4)
-            if side == most or side > sizes.MAX_GRID_POINTS / 2:
-                return
-            side = min(round(side * 2 ** (1 / count**0.5)), most)
-
-    @cached_property
-    def _probes(self) -> Points:
-        """Some of the rows, and points that are spread more evenly between them."""
-        points, rng = self.estimation.ruler.points, np.random.default_rng(0)
-        at = points[rng.integers(len(points), size=400)]
-        at.x[:200] += rng.uniform(size=(200, 1)) * (at.x[200:] - at.x[:200])
-        return at
-
-    @cached_property
-    def _exact(self) -> Pointwise:
-        return self._pointwise(self._probes)
-
-    def _errors(self, values: Array) -> Array:
-        """Return the error of the fit or of the corrected fit at each probe, in standard errors."""
-        exact, variance = np.array(self._exact)[:, :2].swapaxes(0, 1)
+        most = int(np.clip((most / len(cells)) ** (1 / count), 4, sizes.MAX_GRID_POINTS))
+        # Along a few curves more knots cost little, and follow the intervals' width too.
+        side = max(round(32 / count**1.5), 4, (count == 1) * sizes.GRID_POINTS // len(cells))
+        probes, errors = self._probes
+        exact = estimate(probes, VALUE).T
         # A fit without noise is held to a share of its range.
         known = exact[np.isfinite(exact)]
         least = 1e-4 * (known.std() if len(known) else 0) + 1e-9 * np.abs(exact) + 1e-300
-        errors = np.abs(values - exact) / np.fmax(np.sqrt(variance), least)
-        return np.where(np.isnan(exact), 0, np.nan_to_num(errors, nan=np.inf)).max(axis=0)
+        while True:
+            axes = [[_axis(x, min(side, most)) for x in points.ranked]] * len(cells)
+            grid = Grid([*range(count)], [*range(len(levels))], None, None, cells, axes, 4)
+            table = Table(basis := self._basis([grid]), self._coefficients(basis, estimate))
+            gaps = np.abs(table.at(probes) - exact) / np.fmax(errors[: len(exact)], least)
+            gaps = np.where(np.isnan(exact), 0, np.nan_to_num(gaps, nan=np.inf)).max(axis=0)
+            worst, usual = np.quantile(gaps, [0.99, 0.95], method="lower")
+            yield table, usual
+            if worst < AIM or side >= most:
+                return
+            side = round(side * 2 ** (1 / count**0.5))
 
-    def _width_error(self, basis: Basis, knots: Points, found: Pointwise) -> float:
-        """Return the relative error of an interval's width, at nearly all the probes."""
-        probes = replace(self._probes, linear=np.tile(basis.origin, (len(self._probes), 1)))
-        exact = self._pointwise(probes) if len(basis.steps) else self._exact
-        own, wanted = (
-            np.log(t_quantile(each.df, 0.05) * each.variance**0.5 + 1e-300)
-            for each in (found.centre, exact.centre)
+    def _centred(self, whole: Table) -> tuple[Table, Errors]:
+        assert whole.errors is not None
+        values, base = whole.values.copy(), self._base
+        values[0] += (
+            self._values(base, self.deriv)[0] - replace(self, deriv=VALUE)._values(base, VALUE)[0]
         )
-        errors = basis.matrix(probes)[:, 1 : 1 + len(knots)] @ own - wanted
-        return float(np.quantile(np.nan_to_num(np.abs(errors)), 0.99))
+        means = np.nan_to_num(whole.errors.basis.matrix(self._rows).mean(axis=0))
+        return whole._replace(values=values), whole.errors._replace(means=means)
 
-    def _values(self, basis: Basis, knots: Points, found: Pointwise) -> Array:
-        values = [np.zeros((2, 1)), np.array(found)[:, 0]]
-        for at in basis.moves(base := _finite(knots, found)):
-            values.append(
-                np.array(self._pointwise(at))[:, 0] - np.array(self._pointwise(base))[:, 0]
-            )
-        return np.hstack(values).T
-
-    def _joint(self, basis: Basis) -> Joint:
+    def _on_rows(self, basis: Basis) -> Errors:
         estimation, knots = self.estimation, basis.grids[0].knots(self._base)
         pairs, covariance = len(knots) * self._smoothers[0].nobs, estimation.inference.covariance
         # Cells keep what clusters share only if those are of one way, and their rows are at hand.
         pools = estimation.errors.cov_type != "cluster" or isinstance(covariance, Sandwich)
         exact = pairs <= sizes.STORED_PAIRS * (1 if pools else 4)
         covs = (self._covariance(each, knots, basis.steps, exact) for each in self._smoothers)
-        roots = [np.pad(_root(cov, 1e-4), [(1, 0), (0, 0)]).astype("f4") for cov in covs]
-        return Joint(basis, roots, np.zeros(len(roots[0])), exact or pools)
+        roots = [np.pad(_root(cov), [(1, 0), (0, 0)]) for cov in covs]
+        return self._reduced(basis, roots, compares=exact or pools)
 
     def _covariance(self, smoother: Any, knots: Points, steps: Array, exact: bool) -> Array:
         """Return that of the estimates at the knots, and of a step in each linear column."""
-        covariance, deriv = self.estimation.inference.covariance, self.deriv
-        slopes = smoother.coefficient_rows * steps[:, None] if len(steps) else np.empty((0, 0))
+        covariance = self.estimation.inference.covariance
+        slopes = smoother.coefficient_rows * steps[:, None]
         if exact:
-            rows = np.nan_to_num(smoother.matrix(knots, deriv))
-            return covariance.of(np.vstack([rows, slopes]) if len(steps) else rows)[0]
-        local = smoother.local() if len(steps) else smoother
+            return covariance.of(np.vstack([np.nan_to_num(smoother.matrix(knots)), slopes]))[0]
+        local = smoother.local()
         size = sizes.BAND_CELLS // (1 if local.on_line else 8)
-        cov = Correlations.of(local, covariance, size).matrix(Target(knots, deriv))
-        variance = covariance.spread(local, knots, covariance.v, deriv).variance
+        cov = Correlations.of(local, covariance, size).matrix(Target(knots, VALUE))
+        variance = covariance.spread(local, knots, covariance.v, VALUE).variance
         cov = rescaled(cov, np.nan_to_num(variance))
         if not len(steps):
             return cov
@@ -314,35 +313,21 @@ def _applied(smoother: Smoother, y: Array, at: Points, deriv: Deriv) -> Array:
     return smoother.apply(at, y, deriv)
 
 
-def _finite(at: Points, found: Pointwise) -> Points:
-    """Return the point that has the most precise estimate."""
-    return at[np.argsort(found.centre.variance)[:1]]
-
-
 def _axis(ranked: Array, count: int) -> Array:
-    """Return knots that follow both the range and, coarsely, the quantiles."""
+    """Return knots that hold all of a few values, or else follow the range and the quantiles."""
+    if len(values := distinct(ranked)) <= min(count, sizes.DISCRETE_VALUES, len(ranked) / 2):
+        gaps, steps = len(values) - 1, -(-(count - 1) // (len(values) - 1))
+        return np.interp(np.arange(gaps * steps + 1) / steps, np.arange(gaps + 1), values)
     marks = np.unique(np.quantile(ranked[:: len(ranked) // 4096 + 1], np.linspace(0, 1, 18)))
     marks = np.unique(np.r_[ranked[0], marks[1:-1], ranked[-1]])
     passed = np.linspace(0, 1, len(marks)) + (marks - marks[0]) / np.ptp(marks)
     return np.interp(np.linspace(0, 2, count), passed, marks)
 
 
-def _halved(knots: Array) -> Array:
-    return np.union1d(knots, (knots[1:] + knots[:-1]) / 2)
-
-
-def _root(cov: Array, tolerance: float) -> Array:
-    """Return an R of few columns, with RR' short of a covariance by a share of each variance."""
+def _root(cov: Array) -> Array:
+    """Return an R for which RR' is a covariance, with as many columns as its rank."""
     from scipy.linalg.lapack import dpstrf
 
     cov = np.nan_to_num(cov)
-    lower, pivots, rank, _ = dpstrf(rescaled(cov, np.ones(len(cov))), tol=tolerance, lower=1)
+    lower, pivots, rank, _ = dpstrf(rescaled(cov, np.ones(len(cov))), tol=1e-12, lower=1)
     return np.tril(lower)[np.argsort(pivots), :rank] * np.sqrt(np.diag(cov).clip(0))[:, None]
-
-
-def _reduced(root: Array) -> Array:
-    """Return a root without the directions that hold next to none of any coefficient's variance."""
-    unit = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
-    vectors = np.linalg.eigh(unit.T @ unit)[1]
-    lost = np.square(unit @ vectors).cumsum(axis=1).max(axis=0)
-    return (root @ vectors[:, lost > 2e-3]).astype("f4")
