@@ -28,6 +28,9 @@ DIFFUSE_GAIN, ORDINARY_DF, DF_LEEWAY, STRICT_PENALTY = 2.2, 20.0, 1.6, 5.0
 TEMPERATURE, DF_OFFSET = 4.0, 0.8
 # Past this rise in the criterion, a window belongs to another dip.
 BARRIER = 24.0
+# Along a curve, a degree of freedom costs the first on the local path, and the second when that is
+# judged against the best single window. The rung moves by this variance for each one that it passes.
+LOCAL_PENALTY, GAIN_PENALTY, RUNG_RATE = 3.5, 3.0, 15.0
 
 # Rows whose dependence multiplies a smooth's variance by more than this differ too little from
 # their neighbours to show a signal that cells hide.
