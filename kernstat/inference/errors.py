@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ class ErrorModel:
         Whether the weights are sampling weights, which say nothing of a row's variance.
     copies : float or None
         How often the typical row occurs, once that has been counted.
+    options : dict
+        Any other `cov_kwds`, as they were given.
     """
 
     cov_type: str
@@ -53,6 +55,7 @@ class ErrorModel:
     time: str | None = None
     sampled: bool = False
     copies: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def in_order(self, order: Order) -> ErrorModel:
         """Return the model with its groups in the smoother's order."""

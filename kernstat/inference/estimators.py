@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class Residuals:
     @serial_blas()
     def covariance(self) -> Covariance:
         """Return the covariance of the errors."""
-        return ESTIMATORS[self.errors.cov_type](self)
+        return ESTIMATORS[self.errors.cov_type].covariance(self)
 
 
 def _constant(residuals: Residuals) -> Covariance:
@@ -279,11 +279,33 @@ def _shared_rows(levels: Array, idle: Array) -> Array:
         kept &= ~alone
 
 
-# A new `cov_type` is one more function here.
-ESTIMATORS: dict[str, Callable[[Residuals], Covariance]] = {
-    "local": _local,
-    "nonrobust": _constant,
-    **dict.fromkeys(("HC0", "HC1", "HC2", "HC3"), _own_squares),
-    "cluster": _clustered,
-    "HAC": _serial,
+class Estimator(NamedTuple):
+    """A `cov_type`.
+
+    Attributes
+    ----------
+    covariance : callable
+        What estimates it.
+    assumes : str
+        What the summary says that rows are taken as; {} is the name of their variance.
+    keywords : tuple of str
+        Its `cov_kwds`. "groups", and "time" with "maxlags", are read into the fields of the
+        `ErrorModel`; any others are its `options`.
+    is_summed : bool
+        Whether the passes over a Dask frame give it.
+    """
+
+    covariance: Callable[[Residuals], Covariance]
+    assumes: str
+    keywords: tuple[str, ...] = ()
+    is_summed: bool = False
+
+
+_HC = Estimator(_own_squares, "independent, each with its own variance", is_summed=True)
+ESTIMATORS = {
+    "local": Estimator(_local, "independent, with a {} that changes smoothly", is_summed=True),
+    "nonrobust": Estimator(_constant, "independent, with a constant {}", is_summed=True),
+    **dict.fromkeys(("HC0", "HC1", "HC2", "HC3"), _HC),
+    "cluster": Estimator(_clustered, "correlated within clusters", ("groups",), True),
+    "HAC": Estimator(_serial, "correlated in time", ("time", "maxlags"), True),
 }

@@ -15,6 +15,7 @@ from kernstat.data.clock import has_dates
 from kernstat.data.formula.syntax import Syntax, has_terms
 from kernstat.data.rows import WEIGHTS
 from kernstat.data.values.columns import is_partitioned
+from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.estimation import estimate
 from kernstat.regression.losses.base import Loss
@@ -114,6 +115,8 @@ class RegressionModel(Stored):
         smooths = smooth_terms(data, self._defaults | options, own, linear_df)
         loss, exact = self._loss(data, options), flag("exact", options.get("exact", False))
         self.data = data
+        # Those of the whole model are stored as they stand, for `_loss` to read again.
+        self._options = {k: v for k, v in options.items() if k not in (*TERM_OPTIONS, "family")}
         self.specification = Specification(
             type(self).__name__, self._title, data, smooths, loss, exact
         )
@@ -199,6 +202,8 @@ class RegressionModel(Stored):
 
     @classmethod
     def _fit_partitions(cls, job: Job) -> tuple[Any, Carried]:
+        if type(loss := job.model.specification.loss) not in (Loss, FamilyLoss):
+            unsupported(type(loss).__name__)
         fit = fit_smooth if fits_on_cells(job.model.specification) else fit_terms
         estimation, carried = fit(job)
         return cls._results(job.model, estimation), carried
@@ -210,14 +215,13 @@ class RegressionModel(Stored):
             "terms": [pack_term(each) for each in model.smooths],
             "family": pack_family(loss.given) if isinstance(loss, FamilyLoss) else None,
             "alpha": loss.parameters().get("alpha"),
-            "robust_iter": loss.steps if isinstance(loss, RobustLoss) else 0,
-            "exact": model.exact,
+            **self._options,
         }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model, data = object.__new__(cls), Dataset.from_state(state["data"])
-        options = {name: state[name] for name in ("robust_iter", "exact")}
+        options = {k: v for k, v in state.items() if k not in ("data", "terms", "family", "alpha")}
         if state["family"] is not None:
             options["family"] = FamilyLoss(unpack_family(state["family"]), state["alpha"])
         model._setup(data, options, unpack_terms(state["terms"], data))

@@ -22,12 +22,13 @@ from kernstat.sizes import MAX_ROWS
 from kernstat.smoothers.base import highest_degree
 from kernstat.smoothers.criteria import CRITERIA
 from kernstat.smoothers.kernels import Kernel, get_kernel
+from kernstat.smoothers.knots.terms import TERM_KEYWORDS
 from kernstat.smoothers.windows import Nearest, Smooth, Widths, Window, window_of
 
 AUTO = "auto"
 RULES = ("rot", "plugin", "adaptive")
 SIZES = ("span", "bandwidth", "target_df")
-TERM_OPTIONS = ("degree", "kernel", *SIZES, "parametric", "factor_bandwidth", "period")
+TERM_OPTIONS = ("degree", "kernel", *SIZES, "parametric", "factor_bandwidth", *TERM_KEYWORDS)
 MAX_PREDICTORS = 6
 MAX_LEVELS = 1000
 
@@ -324,7 +325,7 @@ def read_cov_type(cov_type: Any, cov_kwds: Any) -> tuple[Any, Mapping[str, Any]]
         )
     if cov_kwds is not None and not isinstance(cov_kwds, Mapping):
         raise TypeError(f"cov_kwds must be a dict, such as {{'groups': 'id'}}, not {cov_kwds!r}.")
-    valid = {"cluster": ["groups"], "HAC": ["time", "maxlags"]}.get(cov_type, [])
+    valid = ESTIMATORS[cov_type].keywords if cov_type else ()
     reject_unknown(cov_kwds or {}, valid, f"key in cov_kwds for cov_type={cov_type!r}:")
     return cov_type, cov_kwds or {}
 
@@ -347,9 +348,10 @@ def error_model(
             "Leave cov_type out."
         )
     groups = maxlags = time = None
-    if cov_type == "cluster":
+    wanted = ESTIMATORS[cov_type].keywords
+    if "groups" in wanted:
         groups = _clusters(data, keywords.get("groups"))
-    if cov_type == "HAC":
+    if "time" in wanted:
         time, groups = find_clock(data, keywords.get("time"), series)
         if groups.max() < 1:
             raise ValueError(f"cov_type='HAC' needs at least 2 times, but {time} has 1.")
@@ -357,7 +359,10 @@ def error_model(
             most = min(groups.max(), 200_000_000 // data.nobs)
             maxlags = whole_number("maxlags", keywords["maxlags"], 0, most)
     corrects = flag("bias_correction", bias_correction)
-    return ErrorModel(cov_type, corrects, groups, maxlags, time=time, sampled=data.sampled)
+    others = {k: v for k, v in keywords.items() if k not in ("groups", "time", "maxlags")}
+    return ErrorModel(
+        cov_type, corrects, groups, maxlags, time=time, sampled=data.sampled, options=others
+    )
 
 
 def cluster_ways(groups: Any, nobs: int = 4) -> list[Any]:

@@ -18,7 +18,7 @@ from kernstat.inference.family import Response
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.options import SIZES, TERM_OPTIONS, Options, resolve
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
-from kernstat.smoothers.knots.terms import FEWEST_KNOTS, Term
+from kernstat.smoothers.knots.terms import FEWEST_KNOTS, TERM_KEYWORDS, Term
 
 # Knots are a grid, whose size is exponential in a term's predictors.
 MAX_SURFACE = 3
@@ -61,8 +61,7 @@ class Specification:
     @property
     def has_one_window(self) -> bool:
         """Whether there is one smooth term, without a `by` or a period."""
-        terms = [each.term for each in self.smooths]
-        return len(terms) == 1 and not terms[0].has_by and terms[0].period is None
+        return len(self.smooths) == 1 and self.smooths[0].term.is_plain
 
     @property
     def is_plain(self) -> bool:
@@ -146,13 +145,13 @@ def smooth_terms(
         alone = len(data.smooths) == 1
         part = data if alone and not (by or data.linear_names or data.absorbed) else data.part(args)
         options = resolve(part, given, len(data.linear_names) * alone, linear_df)
-        term = _term(data, part, by, given["period"], [each.term.name for each in smooths])
+        term = _term(data, part, by, given, [each.term.name for each in smooths])
         smooths.append(SmoothTerm(term, part, options, given))
     return smooths
 
 
-def _term(data: Dataset, own: Dataset, by: Any, period: Any, taken: list[str]) -> Term:
-    name = f"lo({', '.join(own.names)})"
+def _term(data: Dataset, own: Dataset, by: Any, given: dict[str, Any], taken: list[str]) -> Term:
+    name, period = f"lo({', '.join(own.names)})", given["period"]
     if by in (*own.numeric, *own.factors):
         raise ValueError(f"{by.name} is both a predictor of {name} and its by. Remove one.")
     if name in taken:
@@ -163,7 +162,11 @@ def _term(data: Dataset, own: Dataset, by: Any, period: Any, taken: list[str]) -
         tuple(map(data.factors.index, own.factors)),
         data.numeric.index(by) if isinstance(by, Numeric) else None,
         data.factors.index(by) if by in data.factors else None,
-        None if period is None else own.numeric[0].width(period, "period"),
+        **{
+            k: read(given[k], own.numeric[0])
+            for k, read in TERM_KEYWORDS.items()
+            if given.get(k) is not None
+        },
     )
 
 

@@ -17,6 +17,7 @@ from kernstat.regression.specification import SmoothTerm, Specification
 from kernstat.regression.terms import KnotTerms, RowTerms
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
+from kernstat.smoothers.knots.terms import TERM_KEYWORDS
 from kernstat.smoothers.windows import Smooth, Widths, Window, window_of
 
 
@@ -37,7 +38,7 @@ def pack_term(smooth: SmoothTerm) -> dict[str, Any]:
             for j, factor in enumerate(data.factors)
             if j not in options.free_lambdas
         },
-        "period": term.period,
+        **{name: getattr(term, name) for name in TERM_KEYWORDS},
     }
     # A name can show the period as it was typed, which its number of days does not give back.
     state: dict[str, Any] = {"name": term.name, "options": keywords, "functions": {}}

@@ -1,4 +1,4 @@
-"""A new loss or window needs no edit to the results, the tables or the plots."""
+"""A new loss, cov_type or window needs no edit to the results, the reports or the files."""
 
 from dataclasses import dataclass, field
 
@@ -9,11 +9,14 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat.common.lazy import cached_property
+from kernstat.inference.covariance import Covariance
+from kernstat.inference.estimators import ESTIMATORS, Estimator
 from kernstat.regression import estimation, options, terms
 from kernstat.regression.losses.base import Loss
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.windows import Window
 from tests.kinds import assert_usable, at, kinds, sample
+from tests.partitioned.frames import rows, split
 
 # The 0.9 expectile of a standard normal.
 EXPECTILE = 0.8616
@@ -42,16 +45,20 @@ class ExpectileFit(Fit):
         return self.working.fitted
 
 
+@dataclass(frozen=True, eq=False)
 class ExpectileLoss(Loss):
     has_knots = is_likelihood = False
+    level: float
 
     def on_rows(self, smoother, y, offset, exact):
-        return ExpectileFit(smoother, y, level=0.9)
+        return ExpectileFit(smoother, y, level=self.level)
 
 
 class Expectile(ks.LocalPolynomial):
+    _keywords = (*ks.LocalPolynomial._keywords, "tau")
+
     def _loss(self, data, options):
-        return ExpectileLoss()
+        return ExpectileLoss(options.get("tau", 0.9))
 
 
 def widening(x):
@@ -99,6 +106,38 @@ def test_a_new_loss_has_a_summary_a_band_and_plots(keywords):
     band = res.conf_band()
     above = band["corrected"] - 10 - np.sin(2 * np.pi * band.x)
     assert above.mean() == pytest.approx(0.3 * EXPECTILE, abs=0.05)
+
+
+def test_the_option_of_a_new_loss_is_saved(tmp_path):
+    Expectile.from_formula("y ~ x", sample(n=1000), tau=0.1).fit().save(tmp_path / "fit")
+    band = ks.load(tmp_path / "fit").conf_band()
+    above = band["corrected"] - 10 - np.sin(2 * np.pi * band.x)
+    assert above.mean() == pytest.approx(-0.3 * EXPECTILE, abs=0.05)
+
+
+@pytest.fixture
+def new_cov_type(monkeypatch):
+    def inflated(residuals):
+        return Covariance(residuals.smooth * residuals.errors.options["factor"], np.inf)
+
+    monkeypatch.setitem(ESTIMATORS, "inflated", Estimator(inflated, "noisier", ("factor",)))
+
+
+@pytest.mark.usefixtures("new_cov_type")
+def test_a_new_cov_type_is_read_described_and_saved(tmp_path):
+    model = ks.locpoly("y ~ x", sample(), span=0.5)
+    model.fit("inflated", {"factor": 4}).save(tmp_path / "fit")
+    res = ks.load(tmp_path / "fit")
+    assert "Rows are taken as noisier." in assert_shown(res)
+    assert_allclose(res.get_prediction().se_mean, 2 * model.fit("local").get_prediction().se_mean)
+
+
+@pytest.mark.usefixtures("new_cov_type")
+def test_a_dask_frame_refuses_what_it_has_no_sums_for():
+    with pytest.raises(ks.UnsupportedError, match="inflated"):
+        ks.locpoly("y ~ x", split(rows())).fit("inflated")
+    with pytest.raises(ks.UnsupportedError, match="ExpectileLoss"):
+        Expectile.from_formula("y ~ x", split(rows())).fit()
 
 
 @pytest.mark.usefixtures("new_window")

@@ -68,7 +68,7 @@ class Tabulator:
             return fit.unsorted(at, deriv)[:, None]
 
         if fit.windows:  # The solution of each window by itself jumps between the knots.
-            return list(self._refined(estimate, sizes.QUANTILE_POINTS // 2))[-1]
+            return list(self._refined(estimate, sizes.QUANTILE_POINTS))[-1]
         basis = self._basis(self._knots(fit.base))
         return Table(basis, self._coefficients(basis, estimate)), 0.0
 

@@ -13,6 +13,7 @@ from kernstat.data.partitioned.frame import with_column
 from kernstat.data.partitioned.source import Source
 from kernstat.data.rows import WEIGHTS
 from kernstat.exceptions import unsupported
+from kernstat.inference.estimators import ESTIMATORS
 from kernstat.regression.options import cluster_ways, read_cov_type
 from kernstat.regression.partitioned.job import Job
 
@@ -64,6 +65,8 @@ class PartitionedModel:
         names: list[str] = []
         if "cov_type" in keywords:
             keywords["cov_type"], given = read_cov_type(keywords["cov_type"], keywords["cov_kwds"])
+            if not ESTIMATORS[keywords["cov_type"] or "local"].is_summed:
+                unsupported(f"cov_type={keywords['cov_type']!r}")
             if keywords["cov_type"] == "cluster":
                 source, names = source.with_columns(cluster_ways(given.get("groups")), "groups")
             elif given:

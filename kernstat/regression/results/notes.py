@@ -11,6 +11,7 @@ from kernstat.data import Dataset
 from kernstat.data.clock import find_series
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
+from kernstat.inference.estimators import ESTIMATORS
 from kernstat.inference.sandwich import clusters_text
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Particulars
@@ -21,9 +22,6 @@ from kernstat.selection.select import narrower_gain
 # In units of AICc, a difference that chance does not explain.
 CLEAR_GAIN = 10
 POOLED, FEW_DF = 0.95, 10
-
-# The covariances that model the variance, and how.
-MODELLED = {"local": "a {} that changes smoothly", "nonrobust": "a constant {}"}
 
 
 def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> list[str]:
@@ -101,15 +99,13 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
     elif isinstance(shared := estimation.inference.covariance, Shared):
         yield shared.parts.text(estimation.specification.curves[shared.curve][0].data.names)
     else:
-        data, how = estimation.data, "each with its own variance"
-        if errors.cov_type in MODELLED and errors.scale is not None:
-            how = f"with {known.format(errors.scale)}"
-        elif errors.cov_type in MODELLED:
-            how = f"with {MODELLED[errors.cov_type].format(variance)}"
+        data, how = estimation.data, ESTIMATORS[errors.cov_type].assumes.format(variance)
+        if errors.is_modelled and errors.scale is not None:
+            how = f"independent, with {known.format(errors.scale)}"
         dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
         series = dated or find_series(data, estimation.specification.periodic) is not None
         hint = " If they form a time series, use cov_type='HAC'." * series
-        yield f"Rows are taken as independent, {how}.{hint}"
+        yield f"Rows are taken as {how}.{hint}"
 
 
 def _weights(data: Dataset, meaning: str) -> Iterator[str]:

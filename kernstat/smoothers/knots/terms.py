@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +16,12 @@ from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.knots.design import indicators
 from kernstat.smoothers.order import distinct
 from kernstat.smoothers.windows import Window
+
+# The keywords of lo() that are fields of `Term`, under whose names they are read and stored. Each
+# has what checks a value, as it was typed or stored, given the term's first predictor.
+TERM_KEYWORDS: dict[str, Callable[[Any, Any], Any]] = {
+    "period": lambda value, x: x.width(value, "period"),
+}
 
 
 class Term(NamedTuple):
@@ -43,6 +50,11 @@ class Term(NamedTuple):
     def has_by(self) -> bool:
         """Whether each of its curves needs a constant of its own."""
         return (self.by_number, self.by_factor) != (None, None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is nothing but a smooth of its predictors, and so can run on the rows."""
+        return self == Term(self.name, self.numeric, self.factors)
 
     def inner(self, points: Points) -> Points:
         """Return the smooth's own predictors, within one period."""
