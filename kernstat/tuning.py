@@ -57,6 +57,8 @@ POINT_MASS_ROWS = 12.0
 # Among so few values an offset cannot be told from the curve; nor need it be among the second
 # number, if each has twice as many rows as there are values.
 FEWEST_VALUES, FEW_VALUES = 12, 30
+# A place with over so many times the rows of the others, on average, is a heap.
+HEAPED = 20
 # A robust fit's window that keeps less than this share of its information has been emptied.
 EMPTIED = 0.02
 
@@ -155,9 +157,9 @@ FEW_CUTOFF_CLUSTERS = 6
 
 # This multiple of n^-0.27 is a span that is narrower than most curves need, for the first fit.
 PILOT_SPAN = 2.6
-# A row's squared residual is joined by this many rows at the pooled variance: in general; for
-# counts, whose variance the family nearly gives; and under sampling weights, where it misleads.
-POOLED_PULL = 0.1, 1.0, 0.02
+# A row's squared residual is joined by this many rows at the pooled variance: in general, and under
+# sampling weights, where it misleads.
+POOLED_PULL = 0.1, 0.02
 # So many more rows join it for each unit of leverage, since few neighbours then average it.
 LEVERAGE_PULL = 5.0
 # On the scale of a logit or a log, a default window has at least this information; what its rows

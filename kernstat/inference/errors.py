@@ -33,8 +33,9 @@ class ErrorModel:
         σ² where it is known, as for a binomial or Poisson response.
     selected : bool
         Whether the window was chosen from the same data.
-    least_scale : float
-        The least that σ² can be.
+    least_scale, per_weight : float
+        For counts, the least of them above 0, up to 1; and the most events that a row expects for a
+        unit of its working weight. They give the `floor` of the dispersion.
     time : str or None
         What orders the rows under "HAC", in words.
     sampled : bool
@@ -52,6 +53,7 @@ class ErrorModel:
     scale: float | None = None
     selected: bool = False
     least_scale: float = 0.0
+    per_weight: float = 0.0
     time: str | None = None
     sampled: bool = False
     copies: float | None = None
@@ -92,23 +94,39 @@ class ErrorModel:
             return [self.groups]
         return [*self.groups.T, combinations(self.groups.T, len(self.groups))]
 
-    def row_variances(self, squares: Array, shares: Array, hat: Array, smooth: Any) -> Array:
+    @property
+    def weighting(self) -> str:
+        """How rows count in the variance function: by their weight, unless that is a precision.
+
+        A count's squared Pearson residual is wild where it expects next to no events.
+        """
+        return "heavy" if self.sampled or self.least_scale else "precisions"
+
+    def floor(self, weights: Any) -> Any:
+        """Return the least dispersion of counts that have some working weights.
+
+        A count that is 0 or at least c, with a mean m, has a variance of at least m(c - m). So a
+        stretch without events cannot pass for one without noise.
+        """
+        return self.least_scale and np.maximum(self.least_scale - self.per_weight * weights, 0)
+
+    def row_variances(
+        self, squares: Array, shares: Array, hat: Array, smooth: Any, weights: Any
+    ) -> Array:
         """Return each row's own variance at a weight of 1, from its squared residual.
 
-        Under "local" that is drawn a little to the `smooth` variance function.
+        Under "local" that is drawn a little to the `smooth` variance function; and by up to one
+        row more where few events are expected, whose residuals tell little.
         """
         if self.cov_type.startswith("HC"):
             return squares / np.maximum(1 - hat, 1e-8) ** max(int(self.cov_type[2]) - 1, 0)
-        pull = self.pull + (0 if self.sampled else tuning.LEVERAGE_PULL * np.maximum(hat, 0))
-        return (squares + pull * np.maximum(smooth, self.least_scale)) / (shares + pull)
+        floor, pull = self.floor(weights), tuning.POOLED_PULL[self.sampled]
+        if not self.sampled:
+            pull = (
+                pull + tuning.LEVERAGE_PULL * np.maximum(hat, 0) + floor / (self.least_scale or 1)
+            )
+        return (squares + pull * np.maximum(smooth, floor)) / (shares + pull)
 
-    @property
-    def pull(self) -> float:
-        """The rows at the variance function that join each squared residual."""
-        return tuning.POOLED_PULL[2 if self.sampled else int(self.least_scale > 0)]
-
-    def level(self, mean: float, nobs: float, df: float) -> float:
-        """Return what multiplies the `row_variances`, given their mean and the residual df."""
-        if self.cov_type == "HC1":
-            return nobs / df if df else np.nan
-        return max(self.least_scale / max(mean, 1e-300), 1) if self.cov_type[:2] != "HC" else 1.0
+    def level(self, nobs: float, df: float) -> float:
+        """Return what multiplies the `row_variances`, given the residual df."""
+        return nobs / (df or np.nan) if self.cov_type == "HC1" else 1.0

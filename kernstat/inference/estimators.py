@@ -23,6 +23,7 @@ from kernstat.inference.variance import (
     VarianceFunction,
     design_effect,
     linear_factor,
+    row_weights,
     variance_function,
 )
 from kernstat.smoothers.base import Smoother
@@ -59,7 +60,7 @@ class Residuals:
     @cached_property
     def variance(self) -> VarianceFunction:
         """σ²(x). In a default window, weights that are clearly no precisions are not taken so."""
-        source, heavy = self.source, self.errors.sampled
+        source, heavy = self.source, self.errors.weighting == "heavy"
         if not heavy and self.fit.base.weights is not None and self._automatic:
             squares = source.squares / (self._plain(None) * source.shares.clip(0.05) + 1e-300)
             heavy = design_effect(self.fit.working, np.nan_to_num(squares), False) > 1
@@ -70,7 +71,9 @@ class Residuals:
         """The same for a new row, of which any pattern is part."""
         if self.errors.sampled:
             return variance_function(self.raw, "ignored")
-        return self._plain if self.seasonality is None else variance_function(self.raw)
+        if self.seasonality is not None:
+            return variance_function(self.raw, self.errors.weighting)
+        return self.variance if self.errors.least_scale else self._plain
 
     @cached_property
     def smooth(self) -> Array:
@@ -78,7 +81,11 @@ class Residuals:
         v, base = self.variance(None), self.raw.base
         if base.design is None:
             v = v * linear_factor(self.source, v, None)
-        v = np.maximum(v, self.errors.least_scale) if self.errors.least_scale else v
+        v = (
+            np.maximum(v, self.errors.floor(row_weights(self.raw)))
+            if self.errors.least_scale
+            else v
+        )
         return v if base.weights is None else v * base.unit_variance
 
     @cached_property
@@ -110,10 +117,14 @@ def _own_squares(residuals: Residuals) -> Covariance:
     hat, design, rows = fit.hat, fit.base.design, 1 if fit.within is None else fit.within.counts
     hat = hat - design.leverage if local and design is not None else hat
     squares = fit.squares if fit.within is None else fit.squares * fit.within.heavy / rows
-    v = errors.row_variances(squares, fit.shares, hat / rows, local and residuals.variance(None))
-    v = v * errors.level(np.delete(v, residuals.fit.idle).mean(), fit.nobs, fit.delta1)
+    smooth, weights = (
+        local and residuals.variance(None),
+        errors.least_scale and row_weights(fit),
+    )
+    v = errors.row_variances(squares, fit.shares, hat / rows, smooth, weights)
+    v = v * errors.level(fit.nobs, fit.delta1)
     df = fit.delta1 if errors.bias_correction else np.inf
-    raw = errors.bias_correction and fit.within is None and not (local and errors.pull >= 1)
+    raw = errors.bias_correction and fit.within is None
     return Covariance(v * fit.base.unit_variance, df, raw, pulled=local)
 
 
@@ -147,11 +158,11 @@ def _tied(residuals: Residuals, independent: Covariance) -> Shared | None:
         return None
     plain, numbers = v * max(each.level for each, *_ in found), np.arange(len(v))
     own, total, groups = np.ones(len(v)), np.zeros(len(v)), []
-    for (places, sizes, parts), rows, _ in found:
-        own[rows] -= parts.correlation
-        total[rows] += parts.correlation * places.repeat(sizes)
+    for (places, sizes, _, correlations, _), rows, _ in found:
+        own[rows] -= places.repeat(correlations)
+        total[rows] += places.repeat(correlations * sizes)
         where = places.repeat(np.arange(len(places))), numbers[rows]
-        roots = np.sqrt(parts.correlation * plain[rows])
+        roots = np.sqrt(places.repeat(correlations) * plain[rows])
         groups.append(csr_array((roots, where), (len(places), len(v))))
     own, (most, _, curve) = own.clip(0) * copies, max(found, key=lambda each: each[0].typical)
     if not fit.base.is_sum:

@@ -371,7 +371,8 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
 
     For counts and proportions, the response is a number of events over its weight. Variance beyond
     the family's own, from overdispersion or from the estimate of the mean, makes counts negative
-    binomial, and proportions those of fewer trials.
+    binomial, and proportions those of fewer trials. Less than the family's own is that of shares
+    or amounts, which are taken as beta or gamma.
     """
     variance = np.maximum(variance, 1e-300)
     if family == "Gaussian":
@@ -382,13 +383,20 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
     events, spread = mean * weights, variance * weights**2
     if family == "Binomial":
         mean = np.minimum(mean, 1 - 1e-15)
-        trials = np.minimum(np.maximum(mean * (1 - mean) / variance, 1), weights)
+        size = mean * (1 - mean) / variance
+        trials, steady = (
+            np.minimum(np.maximum(size, 1), weights),
+            size > 1.01 * np.maximum(weights, 1),
+        )
+        smooth = special.betaincinv(*(np.array([mean, 1 - mean]) * (size - 1))[:, steady], q)
         spread, most = mean * (1 - mean) / trials * weights**2, weights
 
         def cdf(k: Array, i: Array) -> Array:
             fewer = (k + 0.5) * trials[i] / weights[i] - 0.5
             return special.betainc(trials[i] - fewer, fewer + 1, 1 - mean[i])
     else:
+        steady = 1.01 * spread < events
+        smooth = family_quantile("Gamma", q, mean[steady], variance[steady], weights)
         spread, most = np.maximum(spread, events * (1 + 1e-7)), np.full(len(mean), 1e15)
 
         def cdf(k: Array, i: Array) -> Array:
@@ -398,7 +406,9 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
     # Cantelli's inequality brackets the quantile.
     low = np.floor(np.maximum(events - np.sqrt(spread * (1 - q) / q) - 1, 0))
     high = np.floor(np.minimum(events + np.sqrt(spread * q / (1 - q)) + 1, most))
-    return _first_reaching(q, cdf, low, high) / weights
+    found = _first_reaching(q, cdf, low, high) / weights
+    found[steady] = smooth
+    return found
 
 
 def _first_reaching(

@@ -186,4 +186,5 @@ class Inference:
             if self.fit.base.linear_terms
             else 1
         )
-        return np.maximum(variance(at) * factor, errors.least_scale), variance.df
+        # Whole counts take the family's own quantiles at the least.
+        return np.maximum(variance(at) * factor, errors.least_scale > 0.99), variance.df

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, Points, hashed_rows
+from kernstat.common.arrays import Array, Points, effective_count, hashed_rows
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, Within
 from kernstat.smoothers.kernels import KERNELS
@@ -58,6 +58,14 @@ def place_sizes(fit: Fit, places: Partition) -> Array:
     if (weights := fit.base.weights) is None:
         return places.counts
     return places.total(np.sqrt(weights)) ** 2 / places.mass(weights)
+
+
+def _heaps(counts: Array) -> Array:
+    """Return which places are heaps, such as the rows at 0, which must not speak for the rest."""
+    usual = np.ones(len(counts), dtype=bool)
+    for _ in range(4):
+        usual = counts <= tuning.HEAPED * counts[usual].mean()
+    return ~usual
 
 
 def has_ties(smoother: Smoother, within: Within | None = None) -> bool:
@@ -116,7 +124,7 @@ class Distinct(NamedTuple):
     def per_place(self) -> float:
         """Return how many rows there are at the place of a typical row, outside any heap."""
         total, squares = map(self._places.total, (self.counts, self.counts**2))
-        usual = total <= 20 * total.mean()
+        usual = ~_heaps(total)
         return float(
             (squares + (total**2 - squares) / self.share)[usual].sum() / total[usual].sum()
         )
@@ -167,9 +175,8 @@ def variance_components(fit: Fit, variance: Array, copies: float) -> Components:
         return Components(copies=copies)
     # Where the response is constant, its rounding must not count as a spread.
     variance = np.maximum(variance, 1e-4 * variance.mean())
-    # A heap, such as the rows at 0, may vary in a way of its own, and must not speak for the rest.
-    counts = places.mass(fit.counts)
-    usual = counts <= 20 * counts.mean()
+    counts, mass = places.mass(fit.counts), places.mass(w)
+    usual = ~_heaps(counts)
     means, repeats = places.mean(y, w), (counts - 1)[usual].sum()
     if repeats < 5 + len(usual) / 50:
         return Components(copies=copies)
@@ -178,36 +185,80 @@ def variance_components(fit: Fit, variance: Array, copies: float) -> Components:
     # Where all the rows of a place are copies, the variance is taken as it was given.
     df = np.maximum(counts[usual] - copies, 0).sum()
     own = places.total(squares / variance)[usual].sum() / df if df > 0.2 * repeats else 1.0
-    unit = variance[places.firsts] / places.mass(w)
+    unit = variance[places.firsts] / mass
     parts = [unit * own * np.minimum(copies, counts), unit * place_sizes(fit, places)]
-    squares, units = _off_neighbours(smoother, means, parts)
-    error = (5 / max(len(squares), 1) + 2 / repeats) ** 0.5
+    some = np.flatnonzero(usual)[:: len(usual) // sizes.COMPARED_PLACES + 1]
+
+    def estimate(weights: Array, wide: bool) -> float:
+        fitted, norms, hat = _among_neighbours(smoother, some, means, weights, parts, wide)
+        units = np.maximum(np.array(parts)[:, some] * (1 - 2 * hat) + norms, 0)
+        if (kept := hat < 0.999).sum() < 8:
+            return 0.0
+        # The residuals of a narrow fit are correlated, which adds to the error of their mean.
+        shares = weights[some][kept]
+        error = ((2 if wide else 5) / effective_count(shares) + 2 / repeats) ** 0.5
+        return _shared((means[some] - fitted)[kept] ** 2, units[:, kept], shares, error)
+
+    # Where an event ends a row's exposure, the lightest means are wild, and a narrow fit sees
+    # little else. A wide and weighted one must agree that something is shared.
+    shared = estimate(np.ones(len(mass)), False)
+    if not (shared and estimate(np.minimum(mass, mass[usual].max()), True)):
+        return Components(copies=copies)
+    return Components(own, shared, copies)
+
+
+def _shared(squares: Array, units: Array, weights: Array, error: float) -> float:
+    """Return the b at which `squares` have the means ``units[0] + b * units[1]``; 0 if unclear."""
 
     def excess(shared: Array) -> Array:
         # A few real steps must not pass for offsets at every place.
         ratios = squares / (units[0] + shared[:, None] * units[1] + 1e-300)
-        return np.minimum(ratios, 7).mean(axis=1) - 0.985
+        return np.average(np.minimum(ratios, 7), axis=1, weights=weights) - 0.985
 
-    found = float(excess(np.zeros(1))[0]) if len(squares) >= 8 else 0.0
+    found = excess(np.zeros(1))[0]
     if not found > 2 * error:
-        return Components(copies=copies)
+        return 0.0
     # What chance could explain is taken off, and less of it as the evidence grows.
     trials, chance = np.geomspace(1e3, 1e-7, 400), max(3 * error - found, 0.0)
-    return Components(own, float(np.exp(np.interp(chance, excess(trials), np.log(trials)))), copies)
+    return float(np.exp(np.interp(chance, excess(trials), np.log(trials))))
 
 
 class Sharing(NamedTuple):
-    """The places of one curve, their `place_sizes`, and what their rows share."""
+    """The places of one curve: their `place_sizes`, what rows share, and each one's correlation."""
 
     places: Partition
     sizes: Array
     parts: Components
+    correlations: Array
+    points: Points
 
     @classmethod
     def of(cls, fit: Fit, variance: Array, copies: float) -> Sharing:
-        """Examine a lone smooth, given the `variance` of each row at a weight of 1."""
-        places = fit.base.places
-        return cls(places, place_sizes(fit, places), variance_components(fit, variance, copies))
+        """Examine a lone smooth, given the `variance` of each row at a weight of 1.
+
+        A heap is taken as many independent places of the usual size, which share only as much more
+        as its mean's distance from the curve of the others clearly shows.
+        """
+        places, w, parts = (
+            fit.base.places,
+            fit.base.weights,
+            variance_components(fit, variance, copies),
+        )
+        size, correlations = place_sizes(fit, places), np.full(len(places), parts.correlation)
+        counts = places.mass(fit.counts)
+        if parts.shared and (heaps := _heaps(counts)).any():
+            correlations[heaps] *= np.minimum(
+                np.average(size, weights=counts * ~heaps) / size[heaps], 1
+            )
+            unit, means = variance[places.firsts] / places.mass(w), places.mean(fit.y, w)
+            v = unit * (parts.own * copies + correlations * size * (parts.own + parts.shared))
+            some = np.flatnonzero(heaps)
+            fitted, (norms,), _ = _among_neighbours(fit.base, some, means, 1e-9 + ~heaps, [v], True)
+            whole, off = (unit * size)[some], (means[some] - fitted) ** 2 - 4 * (norms + v[some])
+            # Far from the others, the distance tells little.
+            off = off.clip(0) / (1 + norms / (parts.shared * whole)) ** 2
+            correlations[some] = np.fmin(correlations[some] + off / whole, parts.correlation)
+        return cls(places, size, parts, correlations, fit.base.points[places.firsts])
 
     @property
     def level(self) -> float:
@@ -229,17 +280,20 @@ class Sharing(NamedTuple):
         return float(max(1 / (rows / independent + shared + 1e-300), 4))
 
 
-def _off_neighbours(smoother: Smoother, means: Array, v: list[Array]) -> tuple[Array, Array]:
-    """Return the squared residuals of a very narrow fit, and their variance under each `v`."""
-    single = smoother.moved(smoother.points[smoother.places.firsts], None)
+def _among_neighbours(
+    smoother: Smoother, some: Array, means: Array, weights: Array, v: list[Array], wide: bool
+) -> tuple[Array, Array, Array]:
+    """Return a fit to the means nearest some places, its variance under each `v`, and its hat.
+
+    Unless it is `wide`, the means are as few as the polynomial allows.
+    """
+    single = smoother.moved(smoother.points[smoother.places.firsts], weights)
     points = single.points
     degree, cells = (3 if points.x.shape[1] == 1 else 2), points.groups().max() + 1
     terms = smoother.terms(degree)
     neighbours = terms + 2 if smoother.on_line else 2 * terms * cells
+    neighbours = max(neighbours, wide * tuning.VARIANCE_NEIGHBOURS * len(points) ** 0.5)
     window = Nearest(min(neighbours / len(points), 1.0), (0.0,) * points.codes.shape[1])
     narrow = single.but(window=window, kernel=KERNELS["uniform"], degree=degree, widened=False)
-    some = np.arange(0, len(points), len(points) // sizes.COMPARED_PLACES + 1)
-    (fitted,), norms, hat = narrow.evaluate(points[some], [means], v)
-    units = np.array(v)[:, some] * (1 - 2 * hat) + norms
-    kept = hat < 0.999
-    return ((means[some] - fitted) ** 2)[kept], np.maximum(units[:, kept], 0)
+    (fitted,), norms, leverage = narrow.evaluate(points[some], [means], v)
+    return fitted, norms, leverage * weights[some]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,24 @@ def has_point_mass(y: Array) -> bool:
     return len(y) > 20 and bool(np.mean(y == values[counts.argmax()]) > 0.3)
 
 
-def relative_weights(smoother: Smoother) -> Array:
+def relative_weights(smoother: Smoother, weights: Array, counts: Array | None = None) -> Array:
     """Return each row's weight over the mean weight of its neighbours, or on knots of all rows."""
-    assert smoother.weights is not None
     if smoother.design is not None:
-        return smoother.weights / smoother.mean_weight
-    cells = variance_cells(smoother)
-    usual = neighbourhood(smoother, cells).apply(None, cells.mean(smoother.weights))
-    return smoother.weights / cells.repeat(np.maximum(usual, 1e-12 * smoother.mean_weight))
+        return weights / weights.mean()
+    cells = variance_cells(smoother, counts)
+    usual = neighbourhood(smoother, cells, counts).apply(None, cells.mean(weights, counts))
+    return weights / cells.repeat(np.maximum(usual, 1e-12 * weights.mean()))
+
+
+def row_weights(fit: Fit) -> Array:
+    """Return the weight of one real row, for each that stands for them."""
+    return fit.base.weighted(np.ones(len(fit.y)) if fit.counts is None else 1 / fit.counts)
+
+
+def weighted_scale(fit: LinearFit) -> float:
+    """Return σ² where each row counts by its weight."""
+    squares = fit.squares if fit.within is None else fit.squares * fit.within.heavy
+    return float(np.divide(*np.array([squares, fit.shares]) @ row_weights(fit)))
 
 
 def design_effect(fit: LinearFit, squares: Array, sampled: bool) -> float:
@@ -44,12 +54,12 @@ def design_effect(fit: LinearFit, squares: Array, sampled: bool) -> float:
     elif fit.base.weights is None or not squares.any():
         return 1.0
     else:
-        weights = relative_weights(fit.base)
+        weights = relative_weights(fit.base, fit.base.weights)
         effect = float(np.average(squares, weights=weights) / squares.mean())
         error = (
             weights.std() / weights.mean() * squares.std() / squares.mean() / len(squares) ** 0.5
         )
-    return max(effect, 1.0) if sampled or effect > max(1 + 3 * error, tuning.HEAVY) else 1.0
+    return effect if sampled or effect > max(1 + 3 * error, tuning.HEAVY) else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +87,16 @@ class LocalVariance:
     shares: Array
     point_mass: bool
     counts: Array | None = None
+
+    def by_weight(self, weights: Array | None) -> LocalVariance:
+        """Return the function in which each row counts among its neighbours by any `weights`."""
+        if weights is None:
+            return self
+        relative = relative_weights(self.smoother, weights, self.counts)
+        relative /= np.average(
+            relative, weights=relative * (1 if self.counts is None else self.counts)
+        )
+        return replace(self, squares=self.squares * relative, shares=self.shares * relative)
 
     @cached_property
     def _pooled(self) -> float:
@@ -157,7 +177,9 @@ class ProductVariance:
     df: float
 
     @classmethod
-    def of(cls, fit: LinearFit, squares: Array, shares: Array) -> ProductVariance:
+    def of(
+        cls, fit: LinearFit, squares: Array, shares: Array, weights: Array | None
+    ) -> ProductVariance:
         """Fit the factors in turn to a sample of the rows, each to what the others leave."""
         smoother: Any = fit.base
         layout, some = smoother.layout, _sample(len(squares))
@@ -172,12 +194,16 @@ class ProductVariance:
             inner = curve.term.inner(points[rows])
             local = curve.local.moved(inner, None)
             factor = LocalVariance(local, (squares / np.exp(rest))[rows], shares[rows], point_mass)
+            factor = factor.by_weight(None if weights is None else weights[some][rows])
             values = np.log(np.nan_to_num(factor(curve.knots)) + 1e-9 * factor.squares.mean())
             values -= (at_rows := curve.interpolate(inner, values)).mean()
             kept = _beyond_chance(at_rows.var(), (factor.kurtosis - 1) / factor.rows)
             logs[own], noise = kept * values, noise + kept / factor.df
             rest[rows] += kept * (at_rows - at_rows.mean())
-        level = (squares / np.exp(rest)).sum() / shares.sum() if fit.delta1 else np.nan
+        mass = 1.0 if weights is None else weights[some]
+        level = (
+            (mass * squares / np.exp(rest)).sum() / (mass * shares).sum() if fit.delta1 else np.nan
+        )
         logs[layout.one] = centre = np.log(level + 1e-300)
         return cls(layout, logs, (centre + rest.min(), centre + rest.max()), 1 / noise)
 
@@ -199,21 +225,17 @@ def variance_function(fit: LinearFit, weights: str = "precisions") -> VarianceFu
     They are "precisions"; or "heavy", where each row counts as much as it does in the fit; or
     "ignored", for the variance of a row that is drawn from the population.
     """
-    squares, shares, within = fit.squares, fit.shares, fit.within
+    squares, shares, within, mass = fit.squares, fit.shares, fit.within, None
     if weights == "ignored":
         shares = fit.base.weighted(shares) / (1 if within is None else within.counts)
     elif weights == "heavy" and within is not None:
-        relative = fit.base.weighted(1 / within.counts)
-        squares, shares = (
-            each * relative / relative.mean() for each in (squares * within.heavy, shares)
-        )
+        squares, mass = squares * within.heavy, row_weights(fit)
     elif weights == "heavy":
-        relative = relative_weights(fit.base)
-        relative *= relative.sum() / (relative @ relative)
-        squares, shares = squares * relative, shares * np.clip(1 - fit.hat, 0.2, 1) * relative
+        shares, mass = shares * np.clip(1 - fit.hat, 0.2, 1), fit.base.weights
     if fit.base.design is not None:
-        return ProductVariance.of(fit, squares, shares)
-    return LocalVariance(fit.base, squares, shares, has_point_mass(fit.y), fit.counts)
+        return ProductVariance.of(fit, squares, shares, mass)
+    local = LocalVariance(fit.base, squares, shares, has_point_mass(fit.y), fit.counts)
+    return local.by_weight(mass)
 
 
 def linear_factor(fit: LinearFit, v: Array, at: Points | None) -> Array | float:

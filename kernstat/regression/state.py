@@ -85,6 +85,7 @@ def unpack_fits(state: dict[str, Any]) -> list[Estimation]:
     model: Specification = state["model"].specification
     terms = RowTerms(model) if state["knots"] is None else KnotTerms(model, state["knots"])
     errors, given = ErrorModel(**state["errors"]), [each.options.window for each, _ in model.curves]
+    errors = model.loss.errors(errors, model.data, errors.scale)
     return [
         Estimation(
             replace(model, loss=replace(model.loss, **fit["loss"])),

@@ -152,7 +152,7 @@ class KnotTerms:
         """Return a curve on some values of its own predictors, which are those of some `rows`."""
         term, data = smooth.term, self.specification.data
         rows = np.arange(len(inner)) if rows is None else rows
-        least = self.specification.loss.least_information * (term.by_number is None)
+        least = self.specification.loss.least_information(data) * (term.by_number is None)
         if data.weights is not None and data.sampled:
             least *= data.weights.mean()
         smoother, order = local_smoother(smooth, inner)

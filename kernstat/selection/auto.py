@@ -301,14 +301,16 @@ class Chooser:
             if errors.scale
             else candidates.variance(level, shape)
         )
-        variance = np.maximum(variance, errors.least_scale)
+        variance = np.maximum(variance, errors.floor(candidates.row_weights))
         if trend := errors.trend(self.fit):
             process = trend.process(candidates.means.cells.repeat(variance) * base.unit_variance)
             if process.is_white:
                 return Criterion(variance, n, process.autocov[0])
             return Criterion(variance, n, max(process.fitted_share(10), 1e-6), process=process)
         weighting = (
-            1.0 if errors.scale else candidates.design_effect(level, variance, errors.sampled)
+            1.0
+            if errors.scale
+            else candidates.design_effect(level, variance, errors.weighting == "heavy")
         )
         criterion = Criterion(variance, n, copies * weighting)
         parts = variance_components(self.fit, candidates.means.cells.repeat(variance), copies)

@@ -61,6 +61,11 @@ class Trials:
         """The number of cells."""
         return len(self.means.cells)
 
+    @property
+    def row_weights(self) -> Array:
+        """The mean weight of a row in each cell."""
+        return self.means.base.weighted(1 / self.means.rows_in_cells)
+
     def trial(self, window: Smooth) -> Trial:
         """Return the fit with a window, computing it once."""
         key = (window.span, window.lambdas)

@@ -135,7 +135,12 @@ class CompactEstimation:
         spread = self._errors(deriv, apart).spread(at)
         fit, centre = map(Spread, self._table(deriv, apart).at(at), *spread)
         fit = fit._replace(value=self.predict(at, deriv)) if self.peers else fit
-        if self.loss.least_information and deriv == VALUE:
+        if (
+            self.loss.counts_events
+            and self.loss.link
+            and self.loss.link.is_unitless
+            and deriv == VALUE
+        ):
             # As in `LikelihoodFit.guarded`, next to no events give no correction.
             centre = centre._replace(value=np.where(centre.variance > 9, fit.value, centre.value))
         return Pointwise(fit, centre if self.errors.bias_correction else fit)

@@ -126,8 +126,7 @@ class Loss:
         """Whether the response counts events, of which a window may hold too few."""
         return False
 
-    @property
-    def least_information(self) -> float:
+    def least_information(self, data: Dataset) -> float:
         """The weight that a default window on knots is made up to."""
         return 0.0
 

@@ -17,6 +17,7 @@ from kernstat.common.validation import choice
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response, is_overdispersed
+from kernstat.inference.variance import weighted_scale
 from kernstat.regression.losses.base import (
     Loss,
     Observations,
@@ -106,10 +107,22 @@ class FamilyLoss(Loss):
         """Whether the mean determines the variance."""
         return self.response.known_scale
 
-    @property
-    def least_information(self) -> float:
-        """The weight that a default window on knots is made up to, where events are counted."""
-        return tuning.LEAST_INFORMATION * (self.response.known_scale and self.response.is_unitless)
+    def least_information(self, data: Dataset) -> float:
+        """Return the weight that a default window on knots is made up to, in events.
+
+        For shares and amounts, an event is as large as the typical part of their total.
+        """
+        if not (self.response.known_scale and self.response.is_unitless):
+            return 0.0
+        counts = self._counts(data)
+        size = counts @ counts / counts.sum() if counts.any() and not data.sampled else 1.0
+        return tuning.LEAST_INFORMATION * min(size, 1.0)
+
+    def _counts(self, data: Dataset) -> Array:
+        """Return each row's events; for a proportion, those of its rarer outcome."""
+        assert data.y is not None
+        counts = np.minimum(data.y, 1 - data.y) if self.response.name == "Binomial" else data.y
+        return counts if data.weights is None else counts * data.weights
 
     @property
     def estimated(self) -> int:
@@ -128,12 +141,18 @@ class FamilyLoss(Loss):
         return {} if self.alpha is None else {"alpha": self.alpha}
 
     def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
-        """Return the model of the errors. That of counts has a dispersion of 1, or at least 1."""
-        if scale is not None or not self.response.known_scale or errors.sampled:
+        """Return the model of the errors. The dispersion of single trials is 1."""
+        response, y = self.response, data.y
+        if scale is not None or not response.known_scale or errors.sampled:
             return super().errors(errors, data, scale)
-        assert data.y is not None
-        known = self.response.is_binary(data.y) or errors.cov_type == "nonrobust"
-        return replace(errors, scale=1.0 if known else None, least_scale=1.0)
+        assert y is not None
+        if response.is_binary(y) or errors.cov_type == "nonrobust":
+            return replace(errors, scale=1.0)
+        counts = self._counts(data)
+        least = float(counts.min(where=counts > 0, initial=1.0))
+        # The working weight of a proportion is as little as half the events that it expects.
+        per_weight = response.is_unitless * (2.0 if response.name == "Binomial" else 1.0)
+        return replace(errors, least_scale=least, per_weight=per_weight)
 
     def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the inverse link."""
@@ -169,20 +188,21 @@ class FamilyLoss(Loss):
         )
 
     def _dispersion_notes(self, fit: Fit, errors: ErrorModel) -> Iterator[str]:
-        response, df, ratio = self.response, fit.df_fit.delta1, fit.dispersion / (errors.scale or 1)
-        counts = response.known_scale and df and not response.is_binary(fit.y)
-        if counts and ratio > 1.1 and is_overdispersed(ratio, df):
+        response, df, dispersion = self.response, fit.df_fit.delta1, fit.dispersion
+        if not (response.known_scale and df) or response.is_binary(fit.y):
+            return
+        # Pearson's χ² is inflated by events in rows of next to no exposure.
+        dispersion = min(dispersion, weighted_scale(fit.working))
+        ratio = dispersion / (errors.scale or 1)
+        if ratio > 1.1 and is_overdispersed(ratio, df):
             ignored = errors.scale and errors.is_modelled
             effect = (
                 "ignore this, and are too small; use scale='X2'" if ignored else "allow for this"
             )
             yield (
-                f"The response is overdispersed: its variance is {fit.dispersion:.3g} times the "
+                f"The response is overdispersed: its variance is {dispersion:.3g} times the "
                 f"{response.name} family's. Standard errors {effect}."
             )
-        floored = errors.cov_type == "local" and not errors.scale
-        if floored and fit.dispersion < 0.9 * errors.least_scale:
-            yield f"Standard errors take the dispersion as at least {errors.least_scale:g}."
 
     def residuals(self, fit: Fit) -> tuple[str, Array]:
         """Return the Pearson residuals."""

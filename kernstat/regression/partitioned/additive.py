@@ -50,8 +50,8 @@ def fit_terms(job: Job) -> tuple[Estimation, Carried]:
     with serial_blas():
         found = [_examine(job, terms, j, pilot, errors, time) for j in range(len(terms.pieces))]
     fit: Any = terms.fit(pilot.loss, [selection.window for selection, _ in found])
-    sharing = [(piece.smooth, each) for piece, (_, each) in zip(terms.pieces, found, strict=True)]
-    report = Report(errors, TiedRows.of([pair for pair in sharing if pair[1] is not None]))
+    sharing = [(piece, each) for piece, (_, each) in zip(terms.pieces, found, strict=True) if each]
+    report = Report(errors, TiedRows.of(sharing, model.data.points))
     by_time = None if time is None else ByTime.over(time, terms.points, errors.time)
     step = Step(pilot.likelihood, pilot.predictor.on(fit.base.layout), extra=by_time)
     fit, report, sums = _scored(job, fit, step, report)
@@ -181,7 +181,9 @@ def _examine(
         return selection, None
     partial = partial.with_window(selection.window)
     variance = (
-        np.full(len(nodes.y), errors.scale) if errors.scale else variance_function(partial)(None)
+        np.full(len(nodes.y), errors.scale)
+        if errors.scale
+        else variance_function(partial, errors.weighting)(None)
     )
     return selection, Sharing.of(partial, variance, errors.copies or 1.0)
 

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, Chunk, effective_count, hashed_rows, mixed
+from kernstat.common.arrays import Array, Chunk, Points, effective_count, hashed_rows, mixed
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import ClusterSums, Sums, totals_by
 from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
 from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
-from kernstat.regression.specification import SmoothTerm
+from kernstat.regression.terms import Piece
 from kernstat.smoothers.cells import locate
-from kernstat.smoothers.knots.design import quadratic
+from kernstat.smoothers.knots.design import gram, quadratic
 from kernstat.smoothers.knots.terms import Term
 
 
@@ -88,6 +88,16 @@ def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None
     return way.scores.T * factors @ way.scores
 
 
+def _levels(term: Term, points: Points) -> Array:
+    return np.zeros(len(points), int) if term.by_factor is None else points.codes[:, term.by_factor]
+
+
+def _places(term: Term, points: Points) -> Array:
+    """Return the hash of each row's place on a term's curves."""
+    inner = term.inner(points)
+    return hashed_rows([*inner.x.T, *inner.codes.T, _levels(term, points)])
+
+
 @dataclass(frozen=True, eq=False)
 class TiedRows:
     """Rows that are copied, or share an error at the places of some terms.
@@ -96,6 +106,8 @@ class TiedRows:
     ----------
     correlations : dict
         For each such term, that of two rows at one place, on each of its curves.
+    heaps : dict
+        For each such term, the hashes of its heaps, with the correlation that each lacks of that.
     level, df, note
         What multiplies all the variances, their degrees of freedom, and the same in words.
     copies : float
@@ -103,41 +115,55 @@ class TiedRows:
     """
 
     correlations: dict[Term, Array]
+    heaps: dict[Term, pd.Series]
     level: float
     df: float
     note: str
     copies: float
 
     @classmethod
-    def of(cls, found: list[tuple[SmoothTerm, Any]]) -> TiedRows | None:
+    def of(cls, found: list[tuple[Piece, Any]], sample: Points) -> TiedRows | None:
         """Return what is shared, if anything, given the `Sharing` of each curve of some terms."""
         correlations: dict[Term, list[float]] = {}
-        for smooth, each in found:
-            correlations.setdefault(smooth.term, []).append(each.parts.correlation)
+        heaps: dict[Term, dict[int, float]] = {}
+        for piece, each in found:
+            term, lacks = piece.smooth.term, each.parts.correlation - each.correlations
+            correlations.setdefault(term, []).append(each.parts.correlation)
+            rows, own = sample[term.rows(sample, piece.curve.level)], heaps.setdefault(term, {})
+            for j in np.flatnonzero(lacks):
+                # A node is its rows' mean, and a row of the sample has their very digits.
+                at, inner = each.points[j : j + 1], term.inner(rows)
+                far = np.abs(inner.x - at.x).sum(axis=1) + 1e300 * (inner.codes != at.codes).any(
+                    axis=1
+                )
+                own[_places(term, rows[np.array([far.argmin()])])[0]] = lacks[j]
         shared = {term: np.array(each) for term, each in correlations.items() if any(each)}
         if not (shared or any(each.parts.copies > 1 for _, each in found)):
             return None
-        smooth, most = max(found, key=lambda pair: pair[1].typical)
-        level, note = max(each.level for _, each in found), most.parts.text(smooth.data.names)
-        return cls(shared, level, most.df(np.inf), note, most.parts.copies)
+        piece, most = max(found, key=lambda pair: pair[1].typical)
+        level, note = max(each.level for _, each in found), most.parts.text(piece.smooth.data.names)
+        lacking = {term: pd.Series(heaps[term], dtype=float) for term in shared}
+        return cls(shared, lacking, level, most.df(np.inf), note, most.parts.copies)
 
     def measure(self, chunk: Chunk, x: Any, roots: Array, scores: Array) -> Sums:
         """Return the totals of X at each place, given each row's weight times its deviation."""
-        sums = Sums()
+        sums, lacks = Sums(), np.zeros(len(roots))
         for j, (term, shares) in enumerate(self.correlations.items()):
-            inner, codes = term.inner(chunk.points), chunk.points.codes
-            level = (
-                np.zeros(len(roots), int) if term.by_factor is None else codes[:, term.by_factor]
-            )
-            codes, keys = pd.factorize(hashed_rows([*inner.x.T, *inner.codes.T, level]))
-            sums[f"places {j}"] = ClusterSums.of(keys, codes, x, roots * shares[level] ** 0.5, None)
+            codes, keys = pd.factorize(_places(term, chunk.points))
+            lacks += (less := self.heaps[term].reindex(keys, fill_value=0.0).to_numpy()[codes])
+            share = np.maximum(shares[_levels(term, chunk.points)] - less, 0)
+            sums[f"places {j}"] = ClusterSums.of(keys, codes, x, roots * share**0.5, None)
+        own = lacks * roots**2 / (1 if chunk.counts is None else chunk.counts)
+        sums["heaps"] = gram(x, own) if own.any() else 0.0
         return sums
 
     def meat(self, sums: Sums, independent: Array, scale: float) -> Meat:
         """Return the covariance, from that of `independent` rows; `scale` corrects the roots."""
         own = max(1 - sum(each.mean() for each in self.correlations.values()), 0) * self.copies
         totals = (sums[f"places {j}"].scores for j in range(len(self.correlations)))
-        meat = own * independent + scale * sum(each.T @ each for each in totals)
+        meat = own * independent + scale * sum(
+            (each.T @ each for each in totals), self.copies * sums["heaps"]
+        )
         return Meat([self.level * meat], self.df, self.note)
 
 

@@ -105,7 +105,7 @@ class Job:
     def heavy(self, likelihood: Likelihood, predict: Callable[[Points], Array]) -> float:
         """Return the `heavy_factor` of the sample's residuals about a fit."""
         data = self.model.data
-        if data.weights is None:
+        if data.weights is None and data.offset is None:
             return 1.0
         chunk = Chunk(data.points, data.y, data.weights, self.counts, data.offset, None, ())
         scores = likelihood.scores(chunk, np.nan_to_num(predict(data.points)))

@@ -204,7 +204,7 @@ class Report:
 
     def on(self, fit: SummedFit) -> Report:
         """Return what reports on a fit."""
-        found: Any = variance_function(fit.working)
+        found: Any = variance_function(fit.working, self.errors.weighting)
         variance = replace(found, layout=None)
         return replace(self, solver=fit.knots.solver, variance=variance)
 
@@ -221,7 +221,8 @@ class Report:
             sums["smooth"] = scores.total_of(smooth)
         if not errors.is_modelled:
             hat = quadratic(x, self.solver) * information
-            v = errors.row_variances(scores.squares, np.maximum(1 - hat, 1e-8), hat, smooth)
+            shares = np.maximum(1 - hat, 1e-8)
+            v = errors.row_variances(scores.squares, shares, hat, smooth, information)
             sums |= {"meat": gram(x, scores.mass * v), "variances": scores.total_of(v)}
         return sums
 
@@ -237,7 +238,7 @@ class Report:
         elif errors.is_modelled:
             meat, scale = (errors.scale or working.scale) * knots.design.gram, 1.0
         else:
-            level = errors.level(sums["variances"] / fit.nobs, fit.nobs, working.delta1)
+            level = errors.level(fit.nobs, working.delta1)
             meat, scale = sums["meat"] * level, sums["variances"] * level / sums.get("smooth", 1)
         if self.dependence is not None:
             found = self.dependence.meat(sums, meat, scale)

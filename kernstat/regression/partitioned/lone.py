@@ -147,7 +147,7 @@ class _Residuals:
         terms = self.fitted(chunk.points, labels)
         scores = self.likelihood.scores(chunk, terms)
         sums = self.likelihood.measure(chunk, terms, scores)
-        if chunk.weights is not None:
+        if chunk.weights is not None or chunk.offset is not None:
             sums["heavy"] = scores.heaviness(labels, self.fitted.grid.size)
         if self.blocks is not None:
             axis, starts = self.blocks
