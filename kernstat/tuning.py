@@ -165,6 +165,9 @@ LEVERAGE_PULL = 5.0
 # On the scale of a logit or a log, a default window has at least this information; what its rows
 # lack is made up by the curve's straight line. A stretch without events would have no finite fit.
 LEAST_INFORMATION = 1.0
+# Backfitting is steady while it magnifies no combination of the curves by more than this, which is
+# a correlation of 0.9 between two. At twice this, symmetric smoothers have taken over.
+CONCURVITY = 10.0
 # The sizes of a knot's weights add up to about 3 in a corner. Past this, its window is widened.
 WILD_WEIGHTS = 5.0
 # The check loss is smoothed so much that its bias is about this share of a standard error.

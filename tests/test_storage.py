@@ -103,8 +103,10 @@ def test_kept_files_open_and_can_be_saved_again(file, tmp_path):
         # Its standard error has since had a fix, to the covariates' leverage under clusters.
         assert found[0].bse.iloc[0] == pytest.approx(expected["curve"][1], rel=0.05)
         expected["curve"][1] = found[0].bse.iloc[0]
+    # Scoring converges only linearly there, so its last digits depend on the steps taken.
+    digits = 1e-6 if file.stem == "negative_binomial" else 1e-8
     for res in found:
-        assert_allclose(curve(res), expected["curve"], rtol=1e-8, atol=1e-11, equal_nan=False)
+        assert_allclose(curve(res), expected["curve"], rtol=digits, atol=1e-11, equal_nan=False)
         assert_allclose(window(res), expected["window"], rtol=1e-8)
     assert b"scipy" not in (tmp_path / "again").read_bytes() + pickle.dumps(found[0])
 

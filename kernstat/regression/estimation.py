@@ -25,7 +25,6 @@ from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
-from kernstat.smoothers.knots.smoother import DivergenceError
 from kernstat.smoothers.line.smoother import fit_unsorted
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.pilots import pilot
@@ -261,17 +260,8 @@ def estimate(
 
 @serial_blas()
 def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel) -> Estimation:
-    least = loss.least_span(terms.specification.data.nobs)
-    while True:
-        try:
-            selections, settled = choose_windows(terms, loss, assumed.in_order(terms.order), least)
-            model = replace(terms.specification, loss=settled)
-            found = Estimation(model, errors, terms, selections)
-            # Separation and the like are errors of the fit, and not of whatever is asked first.
-            _ = found.fit.working.fitted
-            return found
-        except DivergenceError:
-            # Wider windows may neither separate the response nor follow each other.
-            if least > 3 or not errors.selected:
-                raise
-            least = max(2 * least, 0.5)
+    selections, loss = choose_windows(terms, loss, assumed.in_order(terms.order))
+    found = Estimation(replace(terms.specification, loss=loss), errors, terms, selections)
+    # Separation and the like are errors of the fit, and not of whatever is asked first.
+    _ = found.fit.working.fitted
+    return found

@@ -74,9 +74,10 @@ def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
 
 
 def choose_windows(
-    terms: KnotTerms, loss: Loss, errors: ErrorModel, least: float
+    terms: KnotTerms, loss: Loss, errors: ErrorModel
 ) -> tuple[list[Selection], Loss]:
-    """Return each curve's window, with no default span under `least`, and the settled loss."""
+    """Return each curve's window, and the loss with its parameters settled."""
+    least = loss.least_span(terms.specification.data.nobs)
     pieces, start = terms.pieces, None
     windows = [pilot_window(piece) for piece in pieces]
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]

@@ -117,7 +117,7 @@ def test_target_df_counts_a_terms_own_level():
     assert_allclose(res.terms.df, [6, 3], atol=0.2)
 
 
-def test_windows_widen_where_narrow_ones_would_separate_the_response():
+def test_few_rows_are_not_separated_by_narrow_windows():
     data = sample(40, seed=3)
     res = ks.gam("event ~ lo(x) + lo(u) + lo(null) + z", data, family="binomial").fit()
     assert res.deviance > 10

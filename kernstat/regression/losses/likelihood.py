@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self, cast
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -317,9 +318,17 @@ class LikelihoodFit(Fit):
         return table
 
 
-MAX_STEPS = 100
+MAX_STEPS = 300
 # The linear predictor that stands for an infinite one.
 _FAR = 30.0
+Solved = TypeVar("Solved")
+
+
+class Move(NamedTuple):
+    """A full step of scoring, and the weighted mean of its square over the rows."""
+
+    values: Array
+    size: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -368,39 +377,80 @@ class AdditiveFit(LikelihoodFit):
         response, y, offset = self.response, self.y, self.known_part
         if self.is_linear:
             return LinearFit(self.base, y - offset)
-        curves = cast(AdditiveSmoother, self.base).curves
-        if response.known_scale and not all(c.least and c.local.window.automatic for c in curves):
-            # A trace of the mean keeps a stretch without events from running off to infinity.
-            y = y + (y.mean() - y) * (0.1 / len(y))
-        eta = response.start(y) + offset - offset.mean() if self.start is None else self.start
-        before, damping, idle, eta = np.inf, 1.0, self.idle, np.array(eta)
-        eta[idle] = 0
-        for _ in range(MAX_STEPS):
-            weights, resid = response.linearise(y, eta)
+        idle, level = self.idle, response.start(y) + offset - offset.mean()
+        scored = y + (y.mean() - y) * self.shrinkage
+        # Rows that are far from the fit must not pass for a dispersion that excuses it.
+        most = self.base.mean_weight if response.known_scale else np.inf
+
+        def solve(eta: Array) -> tuple[LinearFit, Move | None]:
+            weights, resid = response.linearise(scored, eta)
             weights[idle], least = 0, 1e-12 * weights.mean()
             # A row whose weight is raised keeps its score.
             faint = np.flatnonzero(weights < least)
             weights[faint], resid[faint] = least, resid[faint] * weights[faint] / least
-            resid[idle] = np.where(self.y[idle] > 0, _FAR, -_FAR)
+            resid[idle] = np.where(y[idle] > 0, _FAR, -_FAR)
             fit = LinearFit(self.base.reweighted(weights), eta - offset + resid)
             move, weights = fit.fitted + offset - eta, self.base.weighted(weights)
             move[idle] = 0
             change, noise = (np.einsum("i,i,i", each, each, weights) for each in (move, resid))
-            if change <= self.tolerance * noise / len(y) + 1e-24 * weights.sum():
-                return fit
-            # Backfitting minimises nothing, so its steps can swing.
-            damping, before = (damping / 2 if change > before else min(1.5 * damping, 1)), change
-            size = np.array([change / weights.sum()])
-            move *= damping * response.step_length(size, eta[None], move[None], weights[None])
-            eta = eta + (np.clip(move, -4, 4) if response.is_unitless else move)
-            if (
-                response.is_binary(self.y)
-                and np.delete((response.mean(eta) > 0.5) == self.y, idle).all()
-            ):
-                raise DivergenceError(
-                    "Separation: the terms together tell every 0 from every 1, so the fit is "
-                    "infinite. Use fewer terms, or wider windows."
-                )
+            enough = self.tolerance * min(noise / len(y), most) + 1e-24 * weights.sum()
+            return fit, None if change <= enough else Move(move, change / weights.sum())
+
+        eta = np.array(level if self.start is None else self.start)
+        eta[idle] = 0
+        return self.converge(solve, eta, level)
+
+    @cached_property
+    def shrinkage(self) -> float:
+        """How far each response is moved to the mean, so that a stretch without events is finite.
+
+        Default windows have the `Curve.least` information instead.
+        """
+        curves = cast(AdditiveSmoother, self.base).curves
+        held = all(curve.least and curve.local.window.automatic for curve in curves)
+        return 0.1 / self.nobs if self.response.known_scale and not held else 0.0
+
+    def converge(
+        self,
+        solve: Callable[[Array], tuple[Solved, Move | None]],
+        state: Array,
+        origin: Array | float,
+        at_rows: Callable[[Array], Array] = np.asarray,
+    ) -> Solved:
+        """Run local scoring until `solve` asks for no further move, and return what it gave then.
+
+        The `state` is the linear predictor, or coefficients that `at_rows` turns into it. It is
+        at `origin` for a constant fit.
+        """
+        response, share = self.response, np.ones(1)
+        last: Move | None = None
+        # Curves that are held to their lines stay finite, unless those lines separate.
+        margin = 0.5 if self.shrinkage or not cast(AdditiveSmoother, self.base).curves else 0.01
+        for _ in range(MAX_STEPS):
+            solved, move = solve(state)
+            if move is None:
+                return solved
+            # The smoother follows the weights, so the fit can swing where those change fast.
+            # Each place takes a smaller share of its step for as long as it does.
+            swings: Array | bool = False
+            if last and move.size > last.size / 4:
+                swings = (move.values + 0.3 * last.values) * last.values < 0
+            share, last = np.clip(np.where(swings, share / 2, 1.2 * share), 0.02, 1), move
+            step, eta = share * move.values, at_rows(state)
+            rise = at_rows(state + step) - eta if response.bounded else step
+            step *= response.step_length(np.array([move.size]), eta[None], rise[None], np.ones(1))
+            if response.is_unitless:
+                # The tail of a skewed predictor may have hundreds to go.
+                reach = np.maximum(np.abs(state - origin) / 2, 4)
+                step = step.clip(-reach, reach)
+            state = state + step
+            if response.is_binary(self.y):
+                errors = np.abs(response.mean(at_rows(state)) - self.y)
+                if np.delete(errors, self.idle).max() < margin:
+                    raise DivergenceError(
+                        "Separation: the terms together tell every 0 from every 1, so the fit is "
+                        "infinite. Use fewer terms, or wider windows."
+                    )
         raise DivergenceError(
             f"The fit did not converge in {MAX_STEPS} steps. Terms that nearly separate the "
             "response, or a link that leaves its range, can cause this. Use fewer terms, wider "

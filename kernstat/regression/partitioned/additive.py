@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import sizes
+from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
@@ -17,6 +18,7 @@ from kernstat.inference.ties import Sharing
 from kernstat.inference.variance import variance_function
 from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import Loss
+from kernstat.regression.losses.likelihood import Move
 from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling, Unions
 from kernstat.regression.partitioned.dependence import TiedRows
 from kernstat.regression.partitioned.job import Job
@@ -34,9 +36,7 @@ from kernstat.regression.smoothness import pilot_window, term_selection
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
-from kernstat.smoothers.knots.smoother import DivergenceError
 
-MAX_PASSES = 15
 _UNLIMITED = -np.inf, np.inf
 
 
@@ -190,13 +190,18 @@ def _examine(
 
 def _scored(job: Job, fit: Any, step: Step, report: Report) -> tuple[SummedFit, Report, Sums]:
     """Score until a step moves the fit by a χ² under 1. Return it, its report and their sums."""
-    for _ in range(MAX_PASSES):
-        sums, before = job.rows.total(step), step.predictor
+    start, solved = step.predictor, None
+
+    def solve(theta: Array) -> tuple[Any, Move | None]:
+        nonlocal step, report, solved
+        step = replace(step, predictor=replace(start, theta=theta))
+        sums = job.rows.total(step)
         if step.solves:
-            solved = SummedFit.of(fit, before, sums, job.counts)
-        smoother, after = solved.knots, Predictor.of(solved.working)
-        move, likelihood = after.move_from(before), step.likelihood.updated(sums, solved.trace)
-        change = move @ smoother.design.gram @ move
+            solved = SummedFit.of(fit, step.predictor, sums, job.counts)
+        assert solved is not None
+        smoother, move = solved.knots, Predictor.of(solved.working).move_from(step.predictor)
+        likelihood, gram = step.likelihood.updated(sums, solved.trace), smoother.design.gram
+        change, one = move @ gram @ move, start.layout.one
         if isinstance(step.extra, Report):
             known = abs(likelihood.scale / step.likelihood.scale - 1) < 1e-4
             if not step.solves or (
@@ -204,13 +209,13 @@ def _scored(job: Job, fit: Any, step: Step, report: Report) -> tuple[SummedFit, 
             ):
                 sums["deviance"] += change - 2 * move @ sums["scores"] if step.solves else 0
                 totals = step.likelihood.totals(sums, solved.trace, smoother.norm)
-                return replace(solved, totals=totals), step.extra, sums
+                return (replace(solved, totals=totals), step.extra, sums), None
         elif isinstance(step.extra, ByTime):
             report = replace(report, dependence=step.extra.series(sums))
-        if fit.response.is_unitless:
-            after = replace(before, theta=before.theta + np.clip(move, -4, 4))
-        step = Step(likelihood, after, not fit.is_linear, report.on(solved))
-    raise DivergenceError(
-        f"The fit did not converge in {MAX_PASSES} passes. Terms that nearly separate the "
-        "response can cause this. Use fewer terms, or wider windows."
-    )
+        step = Step(likelihood, start, not fit.is_linear, report.on(solved))
+        return None, Move(move, change / gram[one, one])
+
+    def at_rows(theta: Array) -> Array:
+        return fit.base.layout.x @ theta + start.level + fit.known_part
+
+    return fit.converge(solve, start.theta, 0.0, at_rows)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from kernstat import tuning
 from kernstat.data import Dataset
 from kernstat.data.clock import find_series
 from kernstat.inference.correction import corrected
@@ -18,6 +20,7 @@ from kernstat.regression.losses.base import Particulars
 from kernstat.report import places
 from kernstat.report.wording import counted, held_text, selector_name
 from kernstat.selection.select import narrower_gain
+from kernstat.smoothers.knots.smoother import AdditiveSmoother
 
 # In units of AICc, a difference that chance does not explain.
 CLEAR_GAIN = 10
@@ -36,6 +39,7 @@ def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> li
         *_weights(estimation.data, particulars.weights),
         *_dropped(estimation.data),
         *(note for each in (() if by_term else of_curve) for note in each(estimation)),
+        *_concurvity(estimation),
         *_computation(estimation),
         *particulars.notes,
         *_little_information(estimation),
@@ -211,6 +215,21 @@ def _smoothed_away(estimation: Estimation) -> Iterator[str]:
     for name, value in estimation.lambdas.items():
         if value > POOLED:
             yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."
+
+
+def _concurvity(estimation: Estimation) -> Iterator[str]:
+    model = estimation.specification
+    if len(model.smooths) < 2:
+        return
+    smoother = cast(AdditiveSmoother, estimation.fit.working.smoother)
+    shares = {each.term.name: smoother.concurvity(model.curves_of(each)) for each in model.smooths}
+    most = 1 - 1 / tuning.CONCURVITY
+    if close := [f"{name} ({share:.1%})" for name, share in shares.items() if share > most]:
+        yield (
+            "Terms nearly determine each other (concurvity): the others explain most of the "
+            f"predictor of {', '.join(close)}. Their sum is sound, but each curve alone is poorly "
+            "determined, and so are predictions where the predictors part."
+        )
 
 
 def _computation(estimation: Estimation) -> Iterator[str]:

@@ -96,6 +96,17 @@ class Backfit:
         inverse = self._solved(1.0 * (numbers[:, None] == out))
         return replace(self, dropped=(out, inverse @ np.linalg.inv(inverse[out])))
 
+    def magnification(self, mass: Array) -> float:
+        """Return the largest eigenvalue of (I + DC)⁻¹, by power iteration in the knots' `mass`.
+
+        It is 1 / (1 - r) for two curves whose smooth functions have a correlation of up to r.
+        """
+        column, sizes = np.random.default_rng(0).normal(size=(self.size, 1)), []
+        column[self.blocks[-1][0].stop :] = 0
+        for _ in range(8):
+            sizes.append(mass @ self._solved(column)[:, 0] ** 2)
+        return float(sizes[-1] / sizes[-5]) ** (1 / 8)
+
     def confounded(self) -> list[int]:
         """Return the curves that the equations leave undetermined."""
         if self.factors is None or np.abs(np.diag(self.factors[0])).min() > 1e-3:
@@ -106,13 +117,64 @@ class Backfit:
         return np.flatnonzero(~(reach <= 1e-3 * reach.max())).tolist()
 
 
+def symmetric(operator: Array, gram: Array) -> Array:
+    """Return the symmetric smoother I - |I - S|, which leaves residuals of the same size as S.
+
+    Its eigenvalues are held in [0, 1], so its fit is penalised least squares, and backfitting such
+    smoothers minimises one sum.
+    """
+    unit = np.sqrt(np.diag(gram)) + 1e-150
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
+    roots, vectors = np.sqrt(values[values > 1e-10]), vectors[:, values > 1e-10]
+    half = vectors * roots * unit[:, None]
+    _, lost, turn = np.linalg.svd(np.eye(len(roots)) - half.T @ operator @ half)
+    back = (vectors / roots * ((unit > 1e-100) / unit)[:, None]) @ turn.T
+    return back * np.maximum(1 - lost, 0) @ back.T
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """B = D(I - CB₀): each curve's own fit to what the others leave in a first fit.
+
+    Attributes
+    ----------
+    own, first : Backfit
+        D and B₀.
+    coupling : ndarray
+        C.
+    """
+
+    own: Backfit
+    first: Backfit
+    coupling: Array
+
+    def times(self, columns: Array) -> Array:
+        """Return B times some columns."""
+        return self.own.times(columns - product(self.coupling, self.first.times(columns)))
+
+    def after(self, rows: Array) -> Array:
+        """Return some rows times B."""
+        rows = self.own.after(rows)
+        return rows - self.first.after(product(rows, self.coupling))
+
+    @property
+    def dense(self) -> Array:
+        """B itself, where no curve is left out."""
+        return self.own.dense - product(self.own.times(self.coupling), self.first.dense)
+
+    def without(self, curves: Sequence[int]) -> Refit:
+        """Return the other curves."""
+        kept = [block for j, block in enumerate(self.own.blocks) if j not in curves]
+        return Refit(Backfit(kept, self.own.size), self.first.without(curves), self.coupling)
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     """G = B + RA, which takes X̃'Wy to all the coefficients.
 
     Attributes
     ----------
-    backfit : Backfit
+    backfit : Backfit or Refit
         B.
     rest : ndarray
         R, which makes from X the parametric columns less their backfit.
@@ -120,13 +182,13 @@ class Solution:
         A, which gives the coefficients of those.
     """
 
-    backfit: Backfit
+    backfit: Backfit | Refit
     rest: Array
     weights: Array
 
     @classmethod
     @serial_blas()
-    def of(cls, backfit: Backfit, gram: Array, linear: Array) -> Solution:
+    def of(cls, backfit: Backfit | Refit, gram: Array, linear: Array) -> Solution:
         """Solve for the parametric columns that `linear` makes from X."""
         used = np.flatnonzero(linear.any(axis=1))
         rest = linear - backfit.times(product(gram[used].T, linear[used]))

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
@@ -26,7 +26,7 @@ from kernstat.smoothers.knots.design import (
     quadratic,
     times,
 )
-from kernstat.smoothers.knots.equations import Backfit, Solution
+from kernstat.smoothers.knots.equations import Backfit, Refit, Solution, symmetric
 from kernstat.smoothers.knots.layout import Layout
 from kernstat.smoothers.knots.terms import Curve
 from kernstat.smoothers.partition import Partition
@@ -115,17 +115,25 @@ class AdditiveSmoother(Smoother):
 
     @cached_property
     @serial_blas()
-    def _backfit(self) -> Backfit:
-        blocks = list(zip(self.layout.slices, self.operators, strict=True))
-        backfit = Backfit(blocks, len(self.design.gram))
-        if len(blocks) + bool(self.design.rank) > 1:
-            backfit = backfit.coupled(self._coupling)
+    def _backfit(self) -> Backfit | Refit:
+        raw, blocks = self.design.raw, list(zip(self.layout.slices, self.operators, strict=True))
+        apart = Backfit(blocks, len(raw))
+        if len(blocks) + bool(self.design.rank) < 2:
+            return apart
+        backfit = apart.coupled(self._coupling)
+        share = min(backfit.magnification(np.diag(raw)) / tuning.CONCURVITY - 1, 1)
+        if share <= 0:
+            return backfit
+        # Local fits minimise nothing together, and where one curve can follow another they feed
+        # on each other's errors. The change is gradual, so that scoring converges across it.
+        blocks = [(own, d + share * (symmetric(d, raw[own, own]) - d)) for own, d in blocks]
+        backfit = Backfit(blocks, len(raw)).coupled(self._coupling)
         if names := dict.fromkeys(self.curves[j].term.name for j in backfit.confounded()):
             raise DivergenceError(
                 f"{' and '.join(names)} cannot be told apart from the other terms, since their "
                 "predictors determine each other. Remove one, or make it linear."
             )
-        return backfit
+        return Refit(apart, backfit, self._coupling)
 
     @cached_property
     def _solved(self) -> Solution:
@@ -135,6 +143,19 @@ class AdditiveSmoother(Smoother):
     def solution(self, without: Sequence[int], linear: Array) -> Solution:
         """Return G, with some curves left out, and `linear` for the parametric columns' X."""
         return Solution.of(self._backfit.without(without), self.design.gram, linear)
+
+    @serial_blas()
+    def concurvity(self, curves: Sequence[int]) -> float:
+        """Return the greatest share of a predictor of some curves that the other terms explain."""
+        design, lines = (
+            self.design,
+            np.zeros((len(self.design.gram), len(self.curves[curves[0]].axes))),
+        )
+        for j in curves:
+            own, x = self.layout.slices[j], self.curves[j].knots.x
+            lines[own] = x - np.average(x, 0, design.raw[own, own].sum(axis=1))
+        left = lines - self.solution(curves, self.layout.parametric).times(design.gram @ lines)
+        return float(1 - np.min(quadratic(left.T, design.gram) / quadratic(lines.T, design.raw)))
 
     @cached_property
     def solver(self) -> Array:

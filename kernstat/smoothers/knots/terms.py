@@ -244,6 +244,10 @@ class Curve:
         turns = 1 if period is None else 3
         floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
         added = np.maximum(floor - own, 0)
+        if added.any():
+            # All the windows that hold little share what one is given. Beside a peak the line
+            # lies far above them, and would lift each by several events.
+            added /= max(np.sum(floor / (1 + (own / floor) ** 2)) / self.least, 1)
         mass = own + added
         used = np.flatnonzero(mass > 1e-14 * mass.max())
         # Only neighbouring knots share rows.
@@ -263,8 +267,9 @@ class Curve:
         if len(lost := np.flatnonzero(np.isnan(rows.sum(axis=1)))):
             # A knot in a gap or an empty corner needs a value too.
             rows[lost] = np.nan_to_num(local.but(widened=True).matrix(knots[lost], deriv))
-        for factor in (2, 4, 8) if window.automatic and not deriv.order else ():
-            # Rows that are lumped at a few knots may barely determine the fit at a far one.
+        for factor in (2, 4, 8) if window.automatic and not (deriv.order or self.least) else ():
+            # Rows that are lumped at a few knots may barely determine the fit at a far one. Under
+            # `least` no knot is empty, and a window that jumped would keep scoring from settling.
             if not len(wild := np.flatnonzero(np.abs(rows).sum(axis=1) > tuning.WILD_WEIGHTS)):
                 break
             wider = replace(window, span=factor * (window.span or 1))
