@@ -176,9 +176,9 @@ def _under_null(
     None leaves them to the fit: under a model of the errors, or on knots with many units.
     """
     fit, own = inference.fit.working, inference.covariance
-    few = len(fit.y) <= sizes.MEDIUM_ROWS
+    few = len(fit.y) <= sizes.MEDIUM_ROWS and inference.given is None
     many = not few and (own.is_diagonal or own.df > tuning.NULL_CLUSTERS)
-    if inference.given is not None or (many and fit.base.design is not None):
+    if many and fit.base.design is not None:
         return None
     resid = null.resid() * np.sqrt(fit.delta1 / null.df)
     if few:

@@ -100,6 +100,18 @@ def test_tests_of_one_smooth_tell_a_line_from_a_curve(keywords):
     assert curve.test_form("linear").pvalue < 1e-6
 
 
+@pytest.mark.parametrize("groups", ["firm", ["firm", "hour"]])
+@pytest.mark.parametrize("formula", ["flat ~ lo(size)", "flat ~ lo(size) + lo(x, by=z) + w"])
+def test_tests_on_few_clusters_agree(formula, groups):
+    rng, data = np.random.default_rng(4), rows()
+    firm = rng.choice(20, N, p=(shares := rng.lognormal(size=20)) / shares.sum())
+    data = data.assign(firm=firm, size=rng.uniform(size=20)[firm] + 0.05 * rng.uniform(size=N))
+    data["flat"] = rng.normal(size=N) + 0.3 * rng.normal(size=20)[firm] + data["size"] ** 3
+    fits = list(both(ks.gam, formula, {"span": 0.4}, clusters(groups), data))
+    assert_allclose(*(each.test_term("lo(size)").pvalue for each in fits), rtol=0.25)
+    assert_allclose(*(each.test_form("linear", "lo(size)").pvalue for each in fits), rtol=0.25)
+
+
 @pytest.mark.parametrize(
     ("build", "formula", "options", "most"),
     [

@@ -32,6 +32,7 @@ def test_terms_that_depend_on_other_rows_are_refused(term, order):
     "term",
     [
         "np.log(standardize(hour) + 3)",
+        "bs(skewed, 6)",
         "I(center(z) ** 2) + I(center(hour) > 0)",
         "w.fillna(0) + g.str.upper() + pd.cut(z, [-9, 0, 9])",
     ],
@@ -42,6 +43,11 @@ def test_terms_of_one_row_are_as_in_memory(term):
     ours, exact = (ks.gam(f"y ~ lo(x) + {term}", d, span=0.3).fit() for d in (split(data), data))
     assert ours.nobs == N
     assert_allclose((ours.params - exact.params) / exact.bse, 0, atol=0.05)
+
+
+def test_a_stateful_transform_of_several_columns_is_refused():
+    with pytest.raises(ks.UnsupportedError, match="of several columns"):
+        ks.gam("y ~ lo(x) + standardize(np.column_stack([z, w]))", split(rows()))
 
 
 def test_a_function_of_a_stateful_transform_drops_the_rows_where_it_is_undefined():

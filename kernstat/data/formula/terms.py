@@ -25,7 +25,7 @@ from kernstat.data.values.columns import (
     missing_rows,
     take,
 )
-from kernstat.exceptions import unsupported
+from kernstat.exceptions import UnsupportedError, unsupported
 
 
 class Term:
@@ -107,6 +107,9 @@ class Computed(Term):
         arguments: dict[str, Any] = {}
 
         def identity(slot: str, first: Any, *others: Any, **options: Any) -> Any:
+            if np.ndim(first) != 1 or any(isinstance(each, pd.Series) for each in others):
+                cure = "Give each column a transform of its own"
+                unsupported(f"A stateful transform of several columns, as in {self.code},", cure)
             arguments[slot] = np.asarray(first, dtype=float)
             return first
 
@@ -128,8 +131,8 @@ class Computed(Term):
             vars(transform).update(self.state[slot])
         else:
             used = usable if rows is None else usable & rows
-            taught = slot in self.lessons and len(given) == 1
-            sample = [self.lessons[slot](function)] if taught else within(used)
+            lesson = self.lessons.get(slot)
+            sample = [lesson(function), *given[1:]] if lesson else within(used)
             transform.memorize_chunk(*sample, **options)
             transform.memorize_finish()
             self.state[slot] = vars(transform)
@@ -148,6 +151,8 @@ class Computed(Term):
         series = {name: pd.Series(columns[name], name=name, copy=True) for name in self.variables}
         try:
             result = self._expression.run(self._constants | series, calls)
+        except UnsupportedError:
+            raise
         except Exception as error:  # The expression can call any function of the user's.
             raise self._failure(error, columns) from error
         value = result if isinstance(result, Value) else Value(result)

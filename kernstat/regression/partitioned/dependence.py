@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 
 from kernstat import tuning
 from kernstat.common.arrays import Array, Chunk, Points, effective_count, hashed_rows, mixed
+from kernstat.common.columns import scaled
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import ClusterSums, Sums, totals_by
 from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
@@ -19,6 +20,7 @@ from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
 from kernstat.regression.terms import Piece
 from kernstat.smoothers.cells import locate
+from kernstat.smoothers.fit import LinearFit
 from kernstat.smoothers.knots.design import gram, quadratic
 from kernstat.smoothers.knots.terms import Term
 
@@ -68,6 +70,51 @@ def cluster_meat(sums: Sums, level: Array, solver: Callable[[], Array] | None) -
         return Meat(parts[:1], np.inf, note)
     effective = count if fewest.mass is None else effective_count(fewest.mass @ level)
     return Meat(parts, float(cluster_df(effective, count - 1)), note, fewest.mass)
+
+
+class ClusterScores(NamedTuple):
+    """The clusters' totals about a fit, from which follow those about a null model.
+
+    Attributes
+    ----------
+    sums, level : Sums, ndarray
+        As in `cluster_meat`.
+    x, fit : sparse array, LinearFit
+        The design at some points that stand for the rows, and that fit on them.
+    curves : list of slice
+        The knots of each curve that has no multiplier.
+    """
+
+    sums: Sums
+    level: Array
+    x: Any
+    fit: LinearFit
+    curves: list[slice]
+
+    def about(self, resid: Array) -> tuple[Array, Array | None]:
+        """Return the sandwich under other residuals, and the totals of any few clusters."""
+        from scipy.sparse.linalg import lsqr
+
+        root = self.fit.base.unit_variance**-0.5
+        move = lsqr(scaled(self.x, root), np.nan_to_num(resid - self.fit.resid) * root)[0]
+        ways = {k: self._moved(way, move) for k, way in self.sums.items() if k.startswith("way")}
+        few = [way.scores for way in [*ways.values()][:2] if way.mass is not None]
+        meat = cluster_meat(Sums(ways), self.level, None)
+        return meat.matrices[0], np.vstack(few) if few else None
+
+    def _moved(self, way: ClusterSums, move: Array) -> ClusterSums:
+        """Add each cluster's X'WX times a move, as if its terms were independent within it."""
+        if way.mass is None:
+            return way
+
+        def between(mass: Array, values: Array, total: Array) -> Array:
+            return mass * (mass @ values / (total + 1e-300))[:, None]
+
+        scores = way.scores + between(way.mass, move, way.mass @ self.level)
+        for own in self.curves:
+            mass = way.mass[:, own]
+            scores[:, own] += mass * move[own] - between(mass, move[own], mass.sum(axis=1))
+        return replace(way, scores=scores)
 
 
 def with_crossing(ways: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:

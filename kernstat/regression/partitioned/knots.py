@@ -19,6 +19,7 @@ from kernstat.inference.variance import variance_function
 from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.partitioned.cells import Pooling, Unions
 from kernstat.regression.partitioned.dependence import (
+    ClusterScores,
     SeriesRows,
     TiedRows,
     cluster_meat,
@@ -229,9 +230,14 @@ class Report:
     def covariance(self, fit: SummedFit, sums: Sums) -> tuple[Covariance, str | None]:
         """Return the covariance of the errors, and any dependence that it allows for, in words."""
         errors, working, knots = self.errors, fit.working, fit.knots
-        found = None
+        found = clusters = None
         if errors.cov_type == "cluster":
             level = 1.0 * (np.arange(len(knots.solver)) == knots.layout.one)
+            pairs = zip(knots.curves, knots.layout.slices, strict=True)
+            plain = [own for curve, own in pairs if curve.term.by_number is None]
+            clusters = ClusterScores(
+                sums, level, knots.layout.basis(knots.points[:]), working, plain
+            )
             found = cluster_meat(
                 sums, level, (lambda: knots.solver) if errors.bias_correction else None
             )
@@ -244,7 +250,9 @@ class Report:
             found = self.dependence.meat(sums, meat, scale)
         meat, df = (found.matrices[0], found.df) if found else (meat, np.inf)
         meat = meat * bool(errors.scale or sums["pearson"])
-        given = _Given(working.base.unit_variance, min(df, working.delta1), summed=meat)
+        given = _Given(
+            working.base.unit_variance, min(df, working.delta1), summed=meat, clusters=clusters
+        )
         return given, found and found.note
 
 
@@ -253,6 +261,8 @@ class _Given(Covariance):
     """The covariance of X'Wy as it was `summed`, which is all that is known of the rows."""
 
     summed: Array
+    clusters: ClusterScores | None
+    shares: Array | None = None
 
     @property
     def smooth(self) -> None:
@@ -260,6 +270,15 @@ class _Given(Covariance):
 
     def of_design(self, design: Any) -> Array:
         return self.summed
+
+    def under_null(self, resid: Array) -> Covariance | None:
+        if self.clusters is None:
+            return None
+        summed, shares = self.clusters.about(resid)
+        return replace(self, summed=summed, shares=shares)
+
+    def units(self, design: Any) -> Array | None:
+        return self.shares
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk, Points, effective_count
-from kernstat.common.columns import sparse_rows
+from kernstat.common.columns import scaled, sparse_rows
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.covariance import Covariance, Spread, rescaled
@@ -22,7 +22,7 @@ from kernstat.inference.sandwich import cluster_df
 from kernstat.regression.estimation import Estimation, Summed
 from kernstat.regression.losses.base import Observations, is_binary
 from kernstat.regression.partitioned.cells import Cells, Nodes, Planes, Pooling, Unions
-from kernstat.regression.partitioned.dependence import cluster_meat, measure_clusters
+from kernstat.regression.partitioned.dependence import ClusterScores, cluster_meat, measure_clusters
 from kernstat.regression.partitioned.job import Census, Job
 from kernstat.regression.partitioned.scores import Likelihood, heavy_factor
 from kernstat.regression.results.partitioned import Carried
@@ -233,7 +233,9 @@ def _clustered(fit: Fit, errors: ErrorModel, curve: Curve, sums: Sums) -> tuple[
     excess = [each - sums["meat"] for each in meat.matrices]
     parts = {"basis": basis, "inverse": inverse, "excess": excess, "mass": meat.mass}
     if errors.cov_type == "cluster":
-        return _Projected(v, meat.df, **parts), meat.note
+        source = Inference(fit, errors).residuals.raw
+        clusters = ClusterScores(sums, np.ones(curve.size), basis, source, [slice(None)])
+        return _Projected(v, meat.df, clusters=clusters, **parts), meat.note
     note = f"Standard errors allow for serial dependence in the order of {errors.time}."
     return _Projected(v, meat.df, least=Inference(fit, errors).covariance, **parts), note
 
@@ -253,6 +255,8 @@ class _Projected(Covariance):
         The clusters' weights at the knots, if they are few.
     least : Covariance, optional
         Another covariance, below whose variances none falls.
+    clusters, shares : ClusterScores, ndarray, optional
+        What gives the clusters' totals under a null model; and under one, those totals.
     """
 
     basis: Any
@@ -260,6 +264,8 @@ class _Projected(Covariance):
     excess: Sequence[Array]
     mass: Array | None
     least: Covariance | None = None
+    clusters: ClusterScores | None = None
+    shares: Array | None = None
 
     @property
     def smooth(self) -> None:
@@ -294,10 +300,23 @@ class _Projected(Covariance):
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a design on the nodes."""
-        knots = (
-            design.summed(self.basis.multiply(design.weights[:, None]).T.tocsr()).T @ self.inverse
-        )
+        knots = self._taken_by(design)
         return super().of_design(design) + knots @ self.excess[0] @ knots.T
+
+    def _taken_by(self, design: Any) -> Array:
+        """Return what X'Wy takes of the totals at the knots."""
+        return design.summed(scaled(self.basis, design.weights).T.tocsr()).T @ self.inverse
+
+    def under_null(self, resid: Array) -> Covariance | None:
+        """Return the covariance from the clusters' totals of a null model's residuals."""
+        if self.clusters is None:
+            return None
+        matrix, shares = self.clusters.about(resid)
+        return replace(self, excess=[matrix - self.clusters.sums["meat"]], shares=shares)
+
+    def units(self, design: Any) -> Array | None:
+        """Return each cluster's share of X'W times those residuals, if they are few."""
+        return None if self.shares is None else self.shares @ self._taken_by(design).T
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
