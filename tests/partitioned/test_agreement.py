@@ -153,6 +153,17 @@ def test_partitions_change_nothing(build, formula):
     assert_same_estimates(first, second, data[100:200], 1e-3)
 
 
+@pytest.mark.parametrize("alpha", [0, 0.02, 1])
+def test_a_negative_binomial_learns_its_alpha_from_all_the_rows(alpha):
+    rng, data = np.random.default_rng(0), rows()
+    frailty = rng.gamma(1 / alpha, alpha, N) if alpha else 1
+    data["count"] = rng.poisson(np.exp(1 + np.sin(6 * data.x)) * frailty)
+    options = {"family": "negativebinomial", "span": 0.3}
+    found, wanted = both(ks.gam, "count ~ lo(x) + z", options, {}, data)
+    assert_allclose(found.family.alpha, wanted.family.alpha, rtol=0.005, atol=0.001)
+    assert_allclose(found.aic, wanted.aic, atol=1)
+
+
 def test_a_rare_level_with_rare_events_is_fitted():
     data = rows()
     data.loc[:399, "g"], data.loc[:399, "event"] = "rare", (np.arange(400) % 100 == 0) * 1

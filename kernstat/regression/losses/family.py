@@ -264,18 +264,23 @@ def _overdispersion(fit: LikelihoodFit) -> float:
     """Return the negative binomial's α by maximum likelihood."""
     from scipy.optimize import minimize_scalar
 
-    y, mean, weights, trace = fit.y, fit.fitted, 1 / fit.base.unit_variance, fit.trace
+    cost = alpha_cost(fit.y, fit.fitted, 1 / fit.base.unit_variance, fit.trace)
+    found = minimize_scalar(lambda log: cost(np.exp(log)), bounds=(-12, 6), method="bounded")
+    return float(np.exp(found.x))
+
+
+def alpha_cost(y: Array, mean: Array, weights: Array, trace: float = 0) -> Callable[[float], float]:
+    """Return minus the negative binomial's log-likelihood in α, about a fit whose tr L is given."""
     values, index = np.unique(y, return_inverse=True)
     counts = np.bincount(index, weights)
 
-    def cost(log: float) -> float:
-        alpha, size = np.exp(log), np.exp(-log)
+    def cost(alpha: float) -> float:
+        size, log, logs = 1 / alpha, np.log(alpha), np.log1p(alpha * mean)
         gammas = counts @ (special.gammaln(values + size) - special.gammaln(size) + values * log)
-        logs = np.log1p(alpha * mean)
         # Cox and Reid's adjustment, with the degrees of freedom spread evenly over the rows.
         return float(weights @ ((y + size) * logs) - gammas - trace * logs.mean() / 2)
 
-    return float(np.exp(minimize_scalar(cost, bounds=(-12, 6), method="bounded").x))
+    return cost
 
 
 def _distribution(response: Response, mean: Array, weights: Array | float, scale: float) -> Any:

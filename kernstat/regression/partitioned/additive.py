@@ -63,7 +63,8 @@ def fit_terms(job: Job) -> tuple[Estimation, Carried]:
         f"{sum(curve.size for curve in fit.base.curves):,} knots",
         "shown with a sample of the rows",
     )
-    model = replace(model, data=job.data(fit.nobs), loss=pilot.loss)
+    found_alpha = {"alpha": fit.response.family.alpha} if pilot.loss.estimated else {}
+    model = replace(model, data=job.data(fit.nobs), loss=replace(pilot.loss, **found_alpha))
     selections, predictor = [selection for selection, _ in found], Predictor.of(fit.working)
     return Estimation(model, errors, terms, selections, summed), Carried(predictor, predictor)
 
@@ -98,6 +99,7 @@ def _pilot(job: Job, terms: KnotTerms) -> _Pilot:
     wide = [terms.limited(j, each.pilot(2 * each.pilot_span)) for j, each in enumerate(pieces)]
     loss, fit = refitted(terms, loss, wide, 8, terms.fit(loss, wide, tolerance=0.1))
     likelihood = Likelihood.near(fit.response, terms.y, sample.weights, sample.offset)
+    likelihood = replace(likelihood, estimates_alpha=bool(loss.estimated))
     start, share = Predictor.of(fit.working), job.source.survey.nobs / len(sample.points)
     heavy = job.heavy(likelihood, start)
     terms = _with_pieces(terms, [each._replace(nobs=share * each.nobs) for each in pieces])
@@ -197,12 +199,13 @@ def _scored(job: Job, fit: Any, step: Step, report: Report) -> tuple[SummedFit, 
         step = replace(step, predictor=replace(start, theta=theta))
         sums = job.rows.total(step)
         if step.solves:
-            solved = SummedFit.of(fit, step.predictor, sums, job.counts)
+            current = replace(fit, response=step.likelihood.response)
+            solved = SummedFit.of(current, step.predictor, sums, job.counts)
         assert solved is not None
         smoother, move = solved.knots, Predictor.of(solved.working).move_from(step.predictor)
         likelihood, gram = step.likelihood.updated(sums, solved.trace), smoother.design.gram
         change, one = move @ gram @ move, start.layout.one
-        if isinstance(step.extra, Report):
+        if isinstance(step.extra, Report) and likelihood.response is step.likelihood.response:
             known = abs(likelihood.scale / step.likelihood.scale - 1) < 1e-4
             if not step.solves or (
                 change < likelihood.scale and (known or not likelihood.needs_scale)

@@ -12,6 +12,7 @@ from kernstat.common.arrays import Array, Chunk
 from kernstat.data.partitioned.sums import Sums
 from kernstat.exceptions import unsupported
 from kernstat.inference.family import Response
+from kernstat.regression.losses.family import alpha_cost
 from kernstat.smoothers.criteria import Criteria, gaussian_llf
 from kernstat.smoothers.fit import Totals
 
@@ -23,7 +24,7 @@ class Scores(NamedTuple):
     score: Array
     counts: Array | None
 
-    def counted(self, values: Array | None) -> Array | None:
+    def counted(self, values: Array | None) -> Any:
         """Return a value of each row, where None is 1, times its count."""
         return values if self.counts is None else self.counts * (1.0 if values is None else values)
 
@@ -79,11 +80,14 @@ class Likelihood:
         The best constant on the scale of the link.
     scale : float
         Pearson's estimate of the dispersion.
+    estimates_alpha : bool
+        Whether the family's own α is such a guess.
     """
 
     response: Response
     null: float
     scale: float = 1.0
+    estimates_alpha: bool = False
 
     @classmethod
     def near(cls, response: Response, y: Array, weights: Any, offset: Array | None) -> Likelihood:
@@ -122,6 +126,12 @@ class Likelihood:
         """Return the totals of a fit, and those of the constant."""
         deviance, pearson = self._losses(chunk, terms, scores)
         sums = Sums(nobs=scores.total_of(None), deviance=deviance, pearson=pearson)
+        if self.estimates_alpha:
+            weights = scores.counted(
+                np.ones(len(terms)) if chunk.weights is None else chunk.weights
+            )
+            cost = alpha_cost(chunk.y, self.mean(chunk, terms), weights)
+            sums["alpha"] = np.array([*map(cost, self._alphas)])
         if self.response.known_scale and chunk.weights is chunk.offset is chunk.counts is None:
             # What follows depends on the response alone, which has few values.
             y, counts = np.unique(chunk.y, return_counts=True)
@@ -141,7 +151,24 @@ class Likelihood:
         """Return the better guesses that some totals give."""
         scale = sums["pearson"] / (sums["nobs"] - trace)
         _, score, information = sums.get("null", (0, 0, 1))
-        return replace(self, null=self.null + score / (information + 1e-300), scale=scale + 1e-300)
+        null = self.null + score / (information + 1e-300)
+        response = self._with_alpha(sums["alpha"]) if "alpha" in sums else self.response
+        return replace(self, response=response, null=null, scale=scale + 1e-300)
+
+    @property
+    def _alphas(self) -> Array:
+        """The guess of α, and two values just above it."""
+        alpha = self.response.family.alpha
+        return alpha + 0.003 * (alpha + 0.01) * np.arange(3)
+
+    def _with_alpha(self, costs: Array) -> Response:
+        """Return the family after Newton's step in α; itself, if that gains a χ² under 0.1."""
+        (alpha, above, _), family = self._alphas, self.response.family
+        slope, bend = costs @ [-1.5, 2, -0.5], abs(costs @ [1, -2, 1]) + 1e-300
+        new = np.clip(alpha - (above - alpha) * slope / bend, alpha / 8, 4 * alpha + 0.1)
+        if slope * (alpha - new) / (above - alpha) < 0.1:
+            return self.response
+        return Response(type(family)(family.link, float(new)))
 
     @property
     def _assumed(self) -> float:
