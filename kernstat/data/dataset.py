@@ -15,7 +15,8 @@ from kernstat.data.design import Coding, Design, learn_values, null_design, one_
 from kernstat.data.formula.expressions import Value, expression
 from kernstat.data.formula.terms import Term, variables
 from kernstat.data.inputs import Inputs
-from kernstat.data.newdata import NewData, Reader
+from kernstat.data.newdata import Reader
+from kernstat.data.query import Query
 from kernstat.data.rows import RowsInUse, group_codes, other_column
 from kernstat.data.values.columns import Column, cut
 from kernstat.data.values.plain import pack, unpack
@@ -165,7 +166,7 @@ class Dataset:
                 return known[matches[0]]
         raise ValueError(unknown("predictor", name, self.names))
 
-    def encode(self, exog: Any, *, offset: Any = None, exposure: Any = None) -> NewData:
+    def encode(self, exog: Any, *, offset: Any = None, exposure: Any = None) -> Query:
         """Return new rows as points.
 
         Parameters
@@ -178,11 +179,11 @@ class Dataset:
 
         Returns
         -------
-        NewData
+        Query
         """
         return Reader(self.design, self.inputs, exog).points(offset=offset, exposure=exposure)
 
-    def encode_own(self, changes: dict[str, Any], **offsets: Any) -> NewData:
+    def encode_own(self, changes: dict[str, Any], **offsets: Any) -> Query:
         """Return the rows in use with some columns changed. Other terms keep their values."""
         known = {t: v for t, v in self._computed.items() if changes.keys().isdisjoint(t.variables)}
         return Reader(self.design, self.inputs, self.columns() | changes).points(known, **offsets)

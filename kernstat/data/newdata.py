@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array
 from kernstat.data.design import Design
 from kernstat.data.formula.terms import Term, Terms, required, variables
 from kernstat.data.inputs import Inputs
+from kernstat.data.query import Query
 from kernstat.data.rows import RowsInUse, complete_rows, read_options, select, total_offset
 from kernstat.data.values.columns import (
     Column,
@@ -28,28 +28,6 @@ from kernstat.data.values.columns import (
 from kernstat.data.variables import Factor, as_floats, conform_times
 
 
-@dataclass(frozen=True, eq=False)
-class NewData:
-    """New rows of predictors.
-
-    Attributes
-    ----------
-    points : Points
-        The complete rows.
-    valid : ndarray
-        Which of the rows given these are, as a mask.
-    index : Index or None
-        The labels of all the rows given.
-    offset : ndarray or None
-        offset + log(exposure) in the complete rows.
-    """
-
-    points: Points
-    valid: Array
-    index: pd.Index | None
-    offset: Array | None
-
-
 class Reader:
     """Reads the new rows `exog` as a design read the model's own `inputs`."""
 
@@ -57,7 +35,7 @@ class Reader:
         self.design, self.inputs, self.exog = design, inputs, exog
         self.table = _as_table(exog, design.terms)
 
-    def points(self, known: dict[Term, Column] | None = None, **offsets: Any) -> NewData:
+    def points(self, known: dict[Term, Column] | None = None, **offsets: Any) -> Query:
         """Return the points. Terms whose values are `known` are not evaluated."""
         design, coded = self.design, self._coded_columns()
         terms = design.terms
@@ -75,7 +53,7 @@ class Reader:
             index = self.exog
         elif index is None and terms.formula is not None and column_keys(self.exog) is not None:
             index = pd.RangeIndex(rows.total)
-        return NewData(points, rows.mask(), index, total_offset(floats, rows))
+        return Query(points, rows.mask(), index, total_offset(floats, rows))
 
     def response(self) -> Array:
         """Return the response in each row, or NaN."""

@@ -51,8 +51,8 @@ class Setting:
             if pd.api.types.is_list_like(value):
                 raise TypeError(f"{option} takes one value for {name!r}, not {value!r}.")
         new = data.encode_own(given)
-        points = new.points
-        if not new.valid.all() or not np.isfinite(points.x).all():
+        points: Any = new.at
+        if len(points) < len(rows) or not np.isfinite(points.x).all():
             raise ValueError(f"{option}={given!r} leaves a term of the model without a value.")
         pairs = zip((*data.numeric, *data.factors), (*points.x.T, *points.codes.T), strict=True)
         values: dict[Any, Any] = {

@@ -10,11 +10,11 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
+from kernstat.data.query import Query
 from kernstat.density.base import DensityEstimate, Estimator
 from kernstat.density.dependence import Chain
 from kernstat.density.specification import DensitySpecification
 from kernstat.inference.pointwise import t_quantile
-from kernstat.regression.results.query import Query
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from kernstat.common.arrays import Array, Points, effective_count
 from kernstat.common.validation import check_alpha, probabilities, whole_number
 from kernstat.data import Dataset
 from kernstat.data.dataset import from_outline, outline
+from kernstat.data.query import Query
 from kernstat.density.base import DensityEstimate, Estimator, Tabulated, Univariate
 from kernstat.density.plot import plot_density
 from kernstat.density.prediction import DensityPrediction, Level
@@ -23,7 +24,6 @@ from kernstat.inference.bands import tube_critical_value
 from kernstat.inference.support import trimmed_range
 from kernstat.regression.results.bandwidth import shown_widths
 from kernstat.regression.results.prediction import with_predictors
-from kernstat.regression.results.query import Query
 from kernstat.report.tables import Summary
 from kernstat.smoothers.kernels import get_kernel
 from kernstat.smoothers.order import Order
@@ -147,7 +147,7 @@ class KernelDensityResults(Stored):
         """
         check_alpha(alpha)
         self._univariate("conf_band()")
-        query = Query(self._grid()) if exog is None else Query.of(self._data, exog)
+        query = Query(self._grid()) if exog is None else self._data.encode(exog)
         if not (at := query.at):
             raise ValueError("A band needs at least one complete row in exog.")
         lengths = [
@@ -318,7 +318,7 @@ class KernelDensityResults(Stored):
         return self._by_level(at, lambda j, x: self._fits[j].estimates(x))
 
     def _query(self, exog: Any) -> tuple[Query, Points]:
-        query = Query(None, index=self._data.index) if exog is None else Query.of(self._data, exog)
+        query = Query(None, index=self._data.index) if exog is None else self._data.encode(exog)
         return query, self._data.points if query.at is None else query.at
 
     def _by_level(self, at: Points, compute: Callable[[int, Array], Array]) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
+from kernstat.data.query import Query
 from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.contrasts import Target, Transform, contrast
 from kernstat.inference.effects import Effects, average_effects
@@ -17,7 +18,6 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
-from kernstat.regression.results.query import Query
 from kernstat.regression.smoothness import choose, choose_windows, warned
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, RowTerms, refitted
@@ -208,7 +208,7 @@ class Estimation:
     def query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points; None is the rows of the data."""
         if exog is not None:
-            return Query.of(self.data, exog, **offsets)
+            return self.data.encode(exog, **offsets)
         if any(value is not None for value in offsets.values()):
             raise ValueError("An offset or exposure for a prediction needs exog beside it.")
         return Query(None, None, self.data.index, self.order.sort(self.data.offset), self.order)

@@ -228,7 +228,7 @@ def test_later_edits_change_nothing(frame):
     shift[0] = 5.0
     assert_array_equal(data.y, original.y)
     assert_array_equal(data.groups("k"), original.k)
-    assert data.encode(1.0).points.x[0, 0] == 2
+    assert data.encode(1.0).at.x[0, 0] == 2
     assert data.index.name is None
 
 
@@ -239,7 +239,7 @@ def test_other_tables_equal_the_dataframe(frame):
     for table in (dict(frame), frame.to_dict("list"), pl.from_pandas(frame), pa.table(frame)):
         data = build("y ~ x + g + t", table)
         assert_same_points(data.points, expected.points)
-        assert_same_points(expected.encode(table).points, expected.points)
+        assert_same_points(expected.encode(table).at, expected.points)
         assert_array_equal(data.groups("k"), frame.k)
         assert_array_equal(restored(data).groups("k"), frame.k)
         assert data.decode(data.points).t.tolist() == frame.t.tolist()
@@ -272,7 +272,7 @@ def test_times_become_days(t):
         (variable,) = each.numeric
         assert variable.is_time
         assert_array_equal(each.points.x[:, 0], 3 * np.arange(6))
-        assert_same_points(each.encode(t).points, each.points)
+        assert_same_points(each.encode(t).at, each.points)
         assert_array_equal(variable.encode(variable.decode([0.25, np.nan])), [0.25, np.nan])
 
 
@@ -290,8 +290,8 @@ def test_the_index_can_be_the_predictor(frame):
     for name in ("t", "index"):
         data = build(f"y ~ {name}", dated)
         assert data.decode(data.points)[name].tolist() == dated.index.tolist()
-        assert_same_points(data.encode(dated).points, data.points)
-        assert data.encode(["2020-01-02", "2020-01-02T12:00"]).points.x[:, 0].tolist() == [1, 1.5]
+        assert_same_points(data.encode(dated).at, data.points)
+        assert data.encode(["2020-01-02", "2020-01-02T12:00"]).at.x[:, 0].tolist() == [1, 1.5]
     with pytest.raises(ValueError, match="ISO"):
         data.encode("01/02/2020")
     with pytest.raises(TypeError, match="give dates"):
@@ -365,7 +365,7 @@ def test_only_the_names_used_are_kept(frame):
     data, unrelated = make()
     gc.collect()
     assert unrelated() is None
-    assert data.encode({"x": 2, "extra": 5}).points.x.tolist() == [[8, 5]]
+    assert data.encode({"x": 2, "extra": 5}).at.x.tolist() == [[8, 5]]
     assert build("y ~ np.log(x)", frame, eval_env=-1).nobs == N
     assert build("y ~ f(x)", frame, eval_env={"f": double}).points.x[0, 0] == 2 * frame.x[100]
 
@@ -379,8 +379,8 @@ def test_linear_terms_are_patsys(frame, linear):
     assert list(data.linear_names) == expected.design_info.column_names[1:]
     assert list(data.linear_terms) == expected.design_info.term_names[1:]
     assert_allclose(data.points.linear, np.asarray(expected)[:, 1:])
-    assert_same_points(data.encode(frame[3:5]).points, data.points[3:5])
-    assert_same_points(data.encode(data.decode(data.points)).points, data.points)
+    assert_same_points(data.encode(frame[3:5]).at, data.points[3:5])
+    assert_same_points(data.encode(data.decode(data.points)).at, data.points)
 
 
 def test_smooth_options_are_evaluated(frame):
@@ -476,23 +476,23 @@ def test_new_data_keep_their_rows(frame):
     new = data.encode(pd.DataFrame({"x": [1.5, np.nan, 2], "g": ["c", "a", None]}, index=[7, 7, 8]))
     assert new.valid.tolist() == [True, False, False]
     assert new.index.tolist() == [7, 7, 8]
-    assert_allclose(new.points.x, [[(1.5 - frame.x.mean()) / frame.x.std(ddof=0)]])
-    assert new.points.codes.tolist() == [[2]]
-    assert len(data.encode({"x": [np.nan], "g": "a"}).points) == 0
+    assert_allclose(new.at.x, [[(1.5 - frame.x.mean()) / frame.x.std(ddof=0)]])
+    assert new.at.codes.tolist() == [[2]]
+    assert len(data.encode({"x": [np.nan], "g": "a"}).at) == 0
     assert len(data.encode({"x": [], "g": "a"}).valid) == 0
 
 
 def test_forms_of_new_data(frame):
     one = build("y ~ np.log(x)", frame)
     for exog in (np.e, [np.e], [[np.e]], pd.Series([np.e]), {"x": np.e}, {"np.log(x)": [1]}):
-        assert_allclose(one.encode(exog).points.x, [[1]])
+        assert_allclose(one.encode(exog).at.x, [[1]])
     assert one.encode([1, -1]).valid.tolist() == [True, False]
-    assert one.encode(frame.iloc[0]).points.x.tolist() == [[np.log(frame.x[100])]]
+    assert one.encode(frame.iloc[0]).at.x.tolist() == [[np.log(frame.x[100])]]
     assert one.encode([1]).index is None
     assert one.encode({"x": [1, 2]}).index.equals(pd.RangeIndex(2))
     two = from_arrays(frame.y, frame[["x", "z"]])
     for exog in ([1, 2], np.array([[1, 2]]), {"z": 2, "x": 1}, pd.Series({"z": 2, "x": 1})):
-        assert two.encode(exog).points.x.tolist() == [[1, 2]]
+        assert two.encode(exog).at.x.tolist() == [[1, 2]]
 
 
 def test_bad_new_data_are_explained(frame):
@@ -562,6 +562,6 @@ def test_state_is_plain_and_complete(frame, index):
     data = build(formula, frame)
     assert data.to_state()["functions"] == {"double": double}
     for each in (restored(data), copy.deepcopy(data)):
-        assert_same_points(each.encode(frame[5:9]).points, data.points[5:9])
+        assert_same_points(each.encode(frame[5:9]).at, data.points[5:9])
         pd.testing.assert_series_equal(pd.Series(each.y, each.index), pd.Series(data.y, data.index))
         pd.testing.assert_frame_equal(each.decode(each.points), data.decode(data.points))

@@ -59,7 +59,7 @@ def test_a_term_is_the_smooth_less_its_mean(model):
     # The fit is linear in y, so fits to the columns of the identity give l.
     smoother, order = res._fit.smoother, res._estimation.order
     held = rows.assign(z=0.5, g="a") if res.model.data.linear_names else rows
-    l = order.restore(smoother.matrix(res.model.data.encode(held).points).T).T
+    l = order.restore(smoother.matrix(res.model.data.encode(held).at).T).T
     l -= l.mean(axis=0)
     found = res.get_prediction(rows, term=term)
     assert_allclose(found.predicted_mean, l @ rows.y, atol=1e-9)

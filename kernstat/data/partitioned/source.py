@@ -178,7 +178,7 @@ class Rows:
         return frames.lazily(self.frame, partial(self._labelled, compute))
 
     def predictions(self, frame: Any, compute: Callable[[Any], Array], **offsets: Any) -> Any:
-        """Return a lazy Series for another frame, by a function of its `NewData`."""
+        """Return a lazy Series for another frame, by a function of its points and offsets."""
         predictors = self._data.terms.predictors()
         names = [*variables(predictors), *(term.name for term in predictors)]
         for role, value in offsets.items():
@@ -223,8 +223,8 @@ class Rows:
 
     def _new(self, compute: Callable, offsets: dict[str, Any], part: pd.DataFrame) -> pd.Series:
         new, values = self._data.encode(part, **offsets), np.full(len(part), np.nan)
-        if len(new.points):
-            values[new.valid] = compute(new)
+        if new.at:
+            values[new.valid] = compute(Chunk(new.at, None, None, None, new.offset, None, ()))
         return pd.Series(values, part.index)
 
 

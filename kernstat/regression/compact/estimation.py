@@ -11,6 +11,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data.dataset import from_outline
+from kernstat.data.query import Query
 from kernstat.exceptions import RemovedDataError, SparseDataWarning, warn
 from kernstat.inference.bands import (
     Band,
@@ -28,7 +29,6 @@ from kernstat.regression.compact.tables import Errors, Table
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.family import FamilyLoss, unpack_family
 from kernstat.regression.losses.quantile import QuantileLoss, confined
-from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section, TermSection, section_of
 from kernstat.regression.specification import SmoothTerm, Specification
 from kernstat.report.figures import Range
@@ -93,7 +93,7 @@ class CompactEstimation:
         """Return the user's points."""
         if exog is None:
             raise RemovedDataError.of("A prediction without exog")
-        return Query.of(self.data, exog, **offsets)
+        return self.data.encode(exog, **offsets)
 
     def without_sorting(self, query: Query) -> None:
         """Return None, since there are no rows to sort."""

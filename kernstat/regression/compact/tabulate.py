@@ -13,6 +13,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
+from kernstat.data.query import Query
 from kernstat.data.setting import with_absorbed
 from kernstat.inference.bands import Correlations
 from kernstat.inference.contrasts import Target
@@ -21,7 +22,6 @@ from kernstat.inference.pointwise import Pointwise
 from kernstat.inference.sandwich import Sandwich
 from kernstat.regression.compact.tables import Basis, Errors, Grid, Table
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.query import Query
 from kernstat.report.places import typical_point
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.terms import Term

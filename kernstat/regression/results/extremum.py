@@ -9,12 +9,12 @@ import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import check_alpha, choice
+from kernstat.data.query import Query
 from kernstat.data.setting import Setting
 from kernstat.exceptions import KernstatWarning, warn
 from kernstat.inference.contrasts import Target
 from kernstat.inference.peaks import possible_peaks
 from kernstat.regression.losses.scales import InverseLink
-from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.report import places
 from kernstat.report.figures import Range

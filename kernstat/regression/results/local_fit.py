@@ -12,10 +12,10 @@ from scipy import special
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import choice
+from kernstat.data.query import Query
 from kernstat.inference.support import default_grid
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.prediction import with_predictors
-from kernstat.regression.results.query import Query
 from kernstat.selection.select import Request, select
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.kernels import KERNELS, amse_bandwidth, equivalent_kernel
@@ -51,9 +51,9 @@ class LocalFit:
 
 def local_fit(estimation: Estimation, x0: Any) -> LocalFit:
     """Build and solve the problem at a user's point."""
-    (fit, order), at = estimation.one_smooth("local_fit()"), estimation.data.encode(x0).points
-    if len(at) != 1:
-        raise ValueError(f"local_fit takes one complete point, but x0 has {len(at)}.")
+    (fit, order), at = estimation.one_smooth("local_fit()"), estimation.data.encode(x0).at
+    if at is None or len(at) != 1:
+        raise ValueError(f"local_fit takes one complete point, but x0 has {len(at or ())}.")
     smoother = fit.base
     # A span's kernel is round; a bandwidth's has a factor for each predictor.
     axes = 1 if smoother.window.span else estimation.options.measured.sum()

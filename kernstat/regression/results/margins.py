@@ -11,6 +11,7 @@ import pandas as pd
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import choice, reject_unknown, unknown
 from kernstat.data import Dataset
+from kernstat.data.query import Query
 from kernstat.data.values.columns import Table, column_keys
 from kernstat.inference.covariance import Spread
 from kernstat.inference.effects import Effects
@@ -19,7 +20,6 @@ from kernstat.inference.margins import AveragePrediction, Scenario, margins
 from kernstat.inference.pointwise import Pointwise
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.prediction import Prediction
-from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import Section
 from kernstat.regression.results.summary import table_of_effects
 from kernstat.regression.specification import contrast_names
@@ -250,11 +250,11 @@ def _scenarios(
     }
     for row in range(table.nrows or 0):
         rows = np.full(count, row)
-        new = data.encode_own(
+        new: Any = data.encode_own(
             {name: column[rows] for name, column in (given | extra).items()},
             **{name: column[rows] for name, column in options.items()},
         )
         offset: Any = new.offset if options or extra or found is not None else data.offset
         if found is not None and not (options or extra) and new.valid.all():
             offset = offset + data.offset - found
-        yield new.points, 0.0 if offset is None else offset
+        yield new.at, 0.0 if offset is None else offset

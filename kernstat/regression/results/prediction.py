@@ -12,6 +12,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha, choice
 from kernstat.data import Dataset
+from kernstat.data.query import Query
 from kernstat.data.values.columns import as_column
 from kernstat.data.variables import as_floats
 from kernstat.inference.bands import Bootstrap
@@ -20,7 +21,6 @@ from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.scales import Ratio, Scale
-from kernstat.regression.results.query import Query
 from kernstat.smoothers.base import Deriv
 
 

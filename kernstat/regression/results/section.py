@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kernstat.common.arrays import Array, Points, share_of_turn
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice, reject_unknown
 from kernstat.data import Dataset, Numeric
+from kernstat.data.query import Query
 from kernstat.data.rows import common_offset
 from kernstat.data.setting import Setting, completed, with_absorbed
 from kernstat.inference.contrasts import Target
@@ -21,11 +23,10 @@ from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
 from kernstat.regression.losses.scales import Scale
 from kernstat.regression.results.prediction import COLUMNS, band_table
-from kernstat.regression.results.query import Query, read_deriv
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report.figures import Range, predictor_range
 from kernstat.report.places import typical_point
-from kernstat.smoothers.base import Deriv
+from kernstat.smoothers.base import VALUE, Deriv, Smoother, highest_degree
 from kernstat.smoothers.knots.terms import Curve
 
 
@@ -250,7 +251,7 @@ class TermSection(Section):
         """Return the user's points, which need only the term's columns."""
         if exog is None:
             return self.estimation.query(None)
-        query = Query.of(self._read, exog)
+        query = self._read.encode(exog)
         assert query.at is not None
         return replace(query, at=self._among_all(self._read, query.at), offset=None)
 
@@ -362,6 +363,30 @@ class TermSection(Section):
         rows = working_residuals(fit)
         values = fit.predict(None, self.deriv) + rows.values
         return rows._replace(values=values, about_curve=False, singly=fit.is_linear)
+
+
+def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
+    """Return the derivative that an order, a predictor's name or a pair of both stands for."""
+    name, order = deriv if isinstance(deriv, tuple) and len(deriv) == 2 else (None, deriv)
+    name, order = (order, 1) if isinstance(order, str) else (name, order)
+    if isinstance(order, bool) or not isinstance(order, Integral):
+        raise TypeError(f"deriv must be an order or the name of a predictor, not {deriv!r}.")
+    if order == 0:
+        return VALUE
+    if not data.numeric:
+        raise ValueError("deriv needs a smooth term. For linear terms, use get_margeff().")
+    if name is None and len(data.numeric) > 1:
+        raise ValueError(
+            f"With several predictors, deriv names one, as in deriv={data.numeric[0].name!r}, or "
+            f"deriv=({data.numeric[0].name!r}, 2) for a second derivative."
+        )
+    variable = data.numeric[0] if name is None else data.find(name)
+    if not isinstance(variable, Numeric):
+        raise ValueError(f"{name!r} is a factor, with no derivative. Compare levels with `versus`.")
+    most = min(highest_degree(len(data.numeric)), smoother.max_degree)
+    if not 0 < int(order) <= most:
+        raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
+    return Deriv(int(order), data.numeric.index(variable))
 
 
 def extent(points: Points, column: int) -> Range:

@@ -12,12 +12,12 @@ import pandas as pd
 from kernstat.common.arrays import Points, commonest
 from kernstat.common.parallel import thread_map
 from kernstat.data import Dataset
+from kernstat.data.query import Query
 from kernstat.inference.effects import Effects
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.bandwidth import by_level, window_size
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.notes import notes
-from kernstat.regression.results.query import Query
 from kernstat.regression.results.section import section_of
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report import places, wording

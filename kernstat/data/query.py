@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernstat.common.arrays import Array, Points
-from kernstat.data import Dataset, Numeric
 from kernstat.exceptions import SparseDataWarning, warn
 from kernstat.inference.support import Support
-from kernstat.smoothers.base import VALUE, Deriv, Smoother, highest_degree
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.order import Order
 
 
@@ -46,12 +44,6 @@ class Query:
     order: Order = field(default_factory=lambda: Order(None))
     versus: Points | None = None
     probes: list[Points] | None = None
-
-    @classmethod
-    def of(cls, data: Dataset, exog: Any, **offsets: Any) -> Query:
-        """Read the user's `exog`."""
-        new = data.encode(exog, **offsets)
-        return cls(new.points, new.valid, new.index, new.offset)
 
     def expand(self, values: Array) -> Array:
         """Return one value for each of the user's rows, with NaN or False for incomplete ones."""
@@ -107,27 +99,3 @@ class Query:
         )
         if lost.any():
             warn(f"{lost.sum()} of {len(lost)} points {message}. {cure}", SparseDataWarning)
-
-
-def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
-    """Return the derivative that an order, a predictor's name or a pair of both stands for."""
-    name, order = deriv if isinstance(deriv, tuple) and len(deriv) == 2 else (None, deriv)
-    name, order = (order, 1) if isinstance(order, str) else (name, order)
-    if isinstance(order, bool) or not isinstance(order, Integral):
-        raise TypeError(f"deriv must be an order or the name of a predictor, not {deriv!r}.")
-    if order == 0:
-        return VALUE
-    if not data.numeric:
-        raise ValueError("deriv needs a smooth term. For linear terms, use get_margeff().")
-    if name is None and len(data.numeric) > 1:
-        raise ValueError(
-            f"With several predictors, deriv names one, as in deriv={data.numeric[0].name!r}, or "
-            f"deriv=({data.numeric[0].name!r}, 2) for a second derivative."
-        )
-    variable = data.numeric[0] if name is None else data.find(name)
-    if not isinstance(variable, Numeric):
-        raise ValueError(f"{name!r} is a factor, with no derivative. Compare levels with `versus`.")
-    most = min(highest_degree(len(data.numeric)), smoother.max_degree)
-    if not 0 < int(order) <= most:
-        raise ValueError(f"deriv must be from 0 to {most} for these data, not {order}.")
-    return Deriv(int(order), data.numeric.index(variable))
