@@ -77,6 +77,8 @@ LONGEST_PERIOD = 13
 
 # After selection, a band is built as if for a + b / (tr L + 1) curves, and at most the last.
 SELECTED_CURVES = 0.8, 6.5, 1.7
+# A mean slope's squared bias, if unclear, is taken as at most this multiple of its variance.
+UNSEEN_BIAS = 3.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
 LINEAR_SHARE = 0.75
 # Nested sums of scores are correlated, which takes this share off Šidák's correction.

@@ -36,17 +36,6 @@ def corrected(smoother: Smoother, deriv: Deriv = VALUE, apart: Sequence[int] = (
     )
 
 
-def for_effects(smoother: Smoother, apart: Sequence[int] = ()) -> Smoother:
-    """Return the smoother from which average effects come."""
-
-    def finer(term: Smoother) -> Smoother:
-        least = max(term.degree, 1)
-        window, degree = term.window.averaged(least, term.spacing)
-        return _raised(term, window, _affordable(term, degree, least), _own(term, smoother, apart))
-
-    return smoother.termwise(finer)
-
-
 def _own(term: Smoother, whole: Smoother, apart: Sequence[int]) -> Sequence[int]:
     """Return the factors to keep apart; one term among several numbers its own otherwise."""
     return apart if term is whole else ()

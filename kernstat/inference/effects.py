@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.correction import for_effects
+from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import TwoWay
@@ -176,6 +176,20 @@ class Effects(NamedTuple):
         """The two-sided p-values."""
         return 2 * special.stdtr(np.minimum(self.df, 1e15), -np.abs(self.tvalues))
 
+    def less(self, count: int) -> Effects:
+        """Return the rest, if the first `count` estimate the biases of as many after them.
+
+        Each variance gains the square of its bias, or the variance of that estimate if greater.
+        At a heap the estimate is wild, so the gain is scaled down unless the bias is clear.
+        """
+        squares, noise = self.params[:count] ** 2, np.diag(self.cov)[:count]
+        cov, own = self.cov[count:, count:].copy(), np.arange(count)
+        share = np.fmin(tuning.UNSEEN_BIAS * cov[own, own] / (noise + 1e-300), 1)
+        cov[own, own] += np.nan_to_num(
+            np.fmax(share * np.fmax(squares, noise), squares - 4 * noise)
+        )
+        return Effects(self.params[count:], cov, self.df[count:], self.left_out)
+
     def limits(self, alpha: float) -> Array:
         """Return the lower and upper confidence limits, as two columns."""
         return self.params[:, None] + np.outer(t_quantile(self.df, alpha) * self.bse, [-1, 1])
@@ -215,33 +229,32 @@ class Averages:
 
     def __init__(self, inference: Inference) -> None:
         self.inference, self.working = inference, inference.fit.working
-        self.mass = inference.mass
+        self.mass, self.axes = inference.mass, inference.fit.base.points.x.shape[1]
+        # The number of slopes that are compared with the corrected fit's.
+        self.biases = self.axes * inference.errors.bias_correction
 
     def shares(self, chosen: Array) -> Array:
         """Return each row's weight in a mean over some of them."""
         weights = chosen if self.mass is None else chosen * self.mass
         return weights / weights.sum()
 
-    def smoother(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
-        """Return the smoother to average. The factors in `apart` are never pooled."""
-        if self.inference.errors.bias_correction:
-            return for_effects(self.working.smoother, apart)
-        return self.inference.centre(deriv, apart)
-
     def at_level(self, smoother: Smoother, shares: Array, level: tuple[int, int]) -> Functional:
         """Return the mean, up to a constant, were every row at one level of a factor."""
         return Functional(smoother.over_rows(shares[None], VALUE, level)[0])
 
     def slopes(self) -> tuple[list[Functional], Array]:
-        """Return the mean slopes, and which rows they leave out."""
-        points = self.working.smoother.points
-        axes = points.x.shape[1]
+        """Return any `biases` of the fit's mean slopes, then those; and the rows left out."""
+        own, points = self.working.smoother, self.working.smoother.points
+        axes = self.axes
         # At a stray row, only the slope towards the others is known.
         stray = _strays(points) if axes > 1 else np.zeros(len(points), dtype=bool)
         if not axes:
             return [], stray
-        finer, shares = self.smoother(Deriv(1)), self.shares(~stray)
-        return self.gradient(finer, shares), stray
+        shares = self.shares(~stray)
+        slopes = self.gradient(own.for_derivative(Deriv(1), self.inference.fit.counts), shares)
+        finer = self.gradient(corrected(own, Deriv(1)), shares) if self.biases else []
+        pairs = zip(slopes, finer, strict=False)
+        return [Functional(a.row - b.row, a.shift - b.shift) for a, b in pairs] + slopes, stray
 
     def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
         """Return the mean of each first derivative."""
@@ -278,7 +291,7 @@ class Averages:
         """Return the slopes, the contrasts, and then any effects of linear terms."""
         parts, left_out = self.of_smooth()
         rows, shifts = map(np.array, zip(*parts, *linear, strict=True))
-        return self.estimate(rows, shifts, self.working.smoother.points.x.shape[1], left_out)
+        return self.estimate(rows, shifts, self.biases + self.axes, left_out).less(self.biases)
 
 
 def average_effects(inference: Inference) -> Effects:
@@ -309,7 +322,7 @@ def _among_many_levels(averages: Averages) -> Effects:
     dense = np.array([row for row, _ in slopes])
     parts = [(csr_array(np.nan_to_num(dense)), np.diag(1.0 * ~np.isnan(dense[:, 0])))]
     for factor in range(averages.working.smoother.points.codes.shape[1]):
-        *part, far = sparse_contrasts(averages.smoother(VALUE, [factor]), factor, averages.mass)
+        *part, far = sparse_contrasts(inference.centre(VALUE, [factor]), factor, averages.mass)
         parts.append((part[0], part[1]))
         stray |= far
     design = Design(vstack([each for each, _ in parts]).T.tocsr(), np.ones(len(y)))
@@ -317,7 +330,7 @@ def _among_many_levels(averages: Averages) -> Effects:
     params, lost = rows.weights @ design.totals(y), ~rows.weights.any(axis=1)
     cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
     params[lost] = cov[lost] = cov[:, lost] = np.nan
-    return Effects(params, cov, df, int(stray.sum()))
+    return Effects(params, cov, df, int(stray.sum())).less(averages.biases)
 
 
 def _under(covariance: Covariance, rows: Any) -> tuple[Array, Array]:
@@ -356,7 +369,7 @@ def _mean_contrasts(averages: Averages, factor: int) -> tuple[list[Functional], 
     The rows that are too far from a level to count are returned too. Levels that do not overlap
     have no contrast, and get NaN.
     """
-    separate = averages.smoother(VALUE, [factor])
+    separate = averages.inference.centre(VALUE, [factor])
     points = separate.points
     means: dict[tuple[int, bytes], Functional] = {}
 

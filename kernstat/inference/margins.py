@@ -1,7 +1,7 @@
 """Marginal effects and averaged predictions, on the scale of the response.
 
 Each is a smooth function of the linear predictor at many points. It is expanded about the fit
-itself, which is steady even where events are few, and the corrected smoother enters the linear term
+itself, which is steady even where events are few, and any corrected smoother enters the linear term
 alone. That makes it a functional of the working response, with the delta method's variance.
 """
 
@@ -130,10 +130,6 @@ class _Overall(Averages):
     def _eta(self) -> Array:
         return self._predict()
 
-    @cached_property
-    def _finer(self) -> Smoother:
-        return self.smoother()
-
     def _change(
         self, smoother: Smoother, u: Array, eta: Array, level: tuple[int, int] | None = None
     ) -> Functional:
@@ -148,7 +144,7 @@ class _Overall(Averages):
         step = 1e-5 * (np.abs(eta) + response.is_unitless) + 1e-300
         bend = (response.slope(eta + step) - response.slope(eta - step)) / (2 * step)
         u = shares * bend * self._held(slopes, shares)
-        return shares * response.slope(eta), self._change(self._finer, u, self._eta)
+        return shares * response.slope(eta), self._change(self.working.smoother, u, self._eta)
 
     def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
         """Return the mean of each first derivative."""
@@ -194,7 +190,7 @@ class _Overall(Averages):
             new = old + beta[column]
             gain = shares * response.slope(new)
             u = gain - shares * response.slope(old)
-            change = self._change(self._finer, u, self._eta)
+            change = self._change(self.working.smoother, u, self._eta)
             direct = np.sum(shares * (response.mean(new) - response.mean(old)))
             yield Functional(
                 change.row + gain.sum() * row - (u @ z) @ rows[term],
@@ -209,9 +205,6 @@ class _AtMean(_Overall):
     def _centred(self) -> Points:
         x = self.points.x
         return replace(self.points, x=np.tile(self.shares(np.ones(len(x))) @ x, (len(x), 1)))
-
-    def smoother(self, deriv: Deriv = VALUE, apart: Sequence[int] = ()) -> Smoother:
-        return self.inference.centre(deriv, apart)
 
     def _predict(self, deriv: Deriv = VALUE, level: tuple[int, int] | None = None) -> Array:
         return Scenario(self.fit, self._centred.at_level(level)).predict(deriv)

@@ -136,10 +136,6 @@ class Window(ABC):
         """Return the window and the degree that remove the leading bias of a derivative."""
         return self, degree + (1 if (degree - order) % 2 else 2)
 
-    def averaged(self, degree: int, spacing: Spacing) -> tuple[Window, int]:
-        """Return the window and the degree whose slopes and contrasts are averaged over rows."""
-        return self, degree + 1
-
 
 @dataclass(frozen=True, eq=False)
 class Fixed(Window):
@@ -268,11 +264,6 @@ class Smooth(Window):
             raised = super().corrected(degree, order, spacing)[1]
             return self._narrowed(spacing, 0.5 * (degree > 1)), raised
         return self._narrowed(spacing, 1.0), degree + (not self.damped)
-
-    def averaged(self, degree: int, spacing: Spacing) -> tuple[Window, int]:
-        """Return the window and the degree whose slopes and contrasts are averaged over rows."""
-        window = replace(self._narrowed(spacing, 1.0), sloped=1.0)
-        return window, max(degree, 2) + (spacing.axes == 1)
 
     def _narrowed(self, spacing: Spacing, power: float) -> Smooth:
         # A curve that needs many windows has sharp features, where the bias gathers.

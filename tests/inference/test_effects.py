@@ -75,3 +75,29 @@ def test_stray_rows_do_not_make_up_average_effects(rng, far):
         res = ks.locpoly(f"y ~ x + {term}", data).fit()
         assert abs(res.params.iloc[1]) < 3 * res.bse.iloc[1] < 3 * bound
         assert f"leave out {len(far)} row" in " ".join(res.summary().notes)
+
+
+def skewed(seed, heap):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=600) * (rng.random(600) >= heap)
+    z = rng.random(600)
+    return pd.DataFrame({"x": x, "z": z, "y": np.log1p(x) + z**2 + rng.normal(0, 0.4, 600)})
+
+
+@pytest.mark.parametrize("heap", [0, 0.5])
+@pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + lo(z)"])
+def test_a_mean_slope_is_that_of_the_curve(formula, heap):
+    data = skewed(0, heap)
+    res = ks.gam(formula, data).fit()
+    slope = np.mean(res.predict(data, deriv="x"))
+    assert res.get_margeff().margeff[0] == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("heap", [0, 0.5])
+def test_a_mean_slope_is_covered_on_a_skewed_predictor(heap):
+    def covers(data):
+        low, high = ks.locpoly("y ~ x", data).fit().conf_int().loc["x"]
+        return low < np.mean(1 / (1 + data.x)) < high
+
+    assert np.mean([covers(skewed(seed, heap)) for seed in range(100)]) >= 0.88
