@@ -173,4 +173,4 @@ def borrowed(points: Points, count: int, compute: Callable[[Array], Array]) -> A
 
 def effective_rows(smoother: Smoother, norm: Array) -> Array:
     """Return how many rows a plain mean needs to have the variance `norm` times σ²."""
-    return 1 / (norm * smoother.mean_weight)
+    return 1 / np.maximum(norm * smoother.mean_weight, 1e-300)

@@ -226,3 +226,11 @@ def test_a_stored_sum_of_terms_opens_and_is_saved_again(tmp_path):
         band = old.conf_band(term=term)
         assert_allclose(old.predict(band, term=term), band["mean"], atol=2e-3)
     assert len(old.plot().axes) == 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("slope", [0, 3])
+def test_a_line_without_noise_is_saved_without_a_warning(slope, tmp_path):
+    x = np.arange(50.0)
+    small = saved(ks.LocalPolynomial(1 + slope * x, x).fit(), tmp_path)
+    assert_allclose(small.get_prediction([12.25]).conf_int(), 1 + slope * 12.25)
