@@ -94,17 +94,15 @@ FLAT_ROWS = 0.25
 END_ROWS = 1.7
 # A value with more than this many times the rows of its neighbours is a point mass.
 HEAP = 4
+# Fewer distinct values than this, with many rows each, are the brackets of a question.
+BRACKETS = 30
 # Heaps are rounded alike if one has at least this share of the other's rows.
-LIKE_HEAP = 0.6
+LIKE_HEAP = 0.66
 # The widest window is this multiple of the distance that holds a third of the rows, and follows
 # that distance to this power; Abramson's half would undersmooth the peaks.
 WIDEST_DENSITY, DENSITY_LAW = 3.0, 0.3
-# Each place's criterion is summed over so many bandwidths on each side, with each degree of freedom
-# counted so many times, and read as a log-likelihood at this temperature. Each doubling or halving
-# of the best common bandwidth costs the last.
-DENSITY_REACH, DENSITY_DF, DENSITY_TEMPERATURE, DENSITY_PENALTY = 3.0, 1.4, 3.0, 1.5
-# Past so many degrees of freedom, each must earn STRICT_PENALTY more.
-DENSITY_ORDINARY_DF = 25.0
+# On the local path a degree of freedom counts as this share of a regression's, or peaks are cut.
+DENSITY_DF_SHARE = 0.75
 # In log-likelihood, the prices of an edge and of a logarithmic scale, which keep a smooth tail from
 # getting either; an end at a round number is likelier, and costs up to the last less.
 EDGE_PRICE, LOG_PRICE, ROUND_DISCOUNT = 4.0, 1.0, 3.3
@@ -114,6 +112,9 @@ CURVE_UNDERSMOOTHING, WIDEST_CORRECTED = 0.55, 0.6
 TAIL_ROWS = 2.5
 # After selection, a band is built as if for so many curves.
 DENSITY_CURVES = 1.5
+# Rows are a chain only if neighbours have this correlation in rank, or in distance from the median.
+# Surveys that are filed by region show less.
+CHAIN_CORRELATIONS = 0.2, 0.1
 # A peak must stand this many standard errors above its dip to be a mode.
 MODE_ERRORS = 1.5
 

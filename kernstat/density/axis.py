@@ -142,7 +142,7 @@ class Histogram:
         steps = steps * np.exp(self.axis.log_slope(centres))
         # No value is rounded by more than half its distance from the origin of a log scale.
         steps = np.minimum(steps, 0.5 if any(self.axis.logged) else np.inf)
-        u = np.minimum(np.abs(at - centres) / (2 * steps), 10)
+        u = np.minimum(np.abs(at - centres) / (1.25 * steps), 10)
         return (steps * np.exp(-u * u / 2)).max(axis=0, initial=0)
 
     @cached_property

@@ -89,9 +89,9 @@ class Estimator(ABC):
         """Return the density of some columns, given the same others, as a picture needs it."""
         return self
 
-    @abstractmethod
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Return random points."""
+        """Return random points, unless the density is conditional."""
+        raise ValueError("A conditional density has no draws or contours. Use the joint one.")
 
     @property
     @abstractmethod

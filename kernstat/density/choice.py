@@ -9,59 +9,142 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, triangular_sums
+from kernstat.common.arrays import Array
 from kernstat.density.axis import Axis, Histogram
 from kernstat.density.local import solve, window_sums
 from kernstat.density.sample import Sample
+from kernstat.selection.ladder import along, local_rungs, mean_rung
 
 # Each bandwidth tried is this many times the next.
-RUNG = 1.5
+RUNG = 2 ** (1 / 3)
 
 
-class Choice(NamedTuple):
-    """A bandwidth at the centre of each cell, and the criterion as -2 log-likelihood."""
+class Ladder(NamedTuple):
+    """The fits in windows from wide to narrow, with a row for each rung and a column for each cell.
 
-    histogram: Histogram
+    Attributes
+    ----------
+    cells : Histogram
+        The rows, on their axis.
+    bandwidths, logs, deviances, df : ndarray
+        The windows, the logarithm of the rows' density, and each cell's share of the scores.
+    noise : float
+        The dispersion of the rows in these windows, which is over 1 beside heaps.
+    """
+
+    cells: Histogram
     bandwidths: Array
-    criterion: float
+    logs: Array
+    deviances: Array
+    df: Array
+    noise: float
 
-
-def choose(sample: Sample, bounds: Axis, widest: float = np.inf) -> Choice:
-    """Return the best fit within some `bounds`. One that is NaN may be an edge to be found."""
-
-    def fitted(axis: Axis, count: int = sizes.DENSITY_CELLS) -> Choice:
-        choice = local_bandwidths(Histogram(sample, axis, count), noise, widest)
-        price = 0.0
-        for side, end, logged, given in zip(
-            (-1, 1), axis[:2], axis.logged, bounds[:2], strict=True
-        ):
-            if logged:
-                price += tuning.LOG_PRICE
-            elif np.isfinite(end) and end not in (given, sample.bound(side)):
-                price += tuning.EDGE_PRICE - min(sample.roundness(side, end), tuning.ROUND_DISCOUNT)
-        return choice._replace(criterion=choice.criterion + 2 * price * noise)
-
-    axes = [
-        Axis(
-            *np.where(
-                np.isnan(bounds[:2]), [sample.bound(-1), sample.bound(1)], bounds[:2]
-            ).tolist()
+    @classmethod
+    def of(cls, cells: Histogram, widest: float, stride: int = 1) -> Ladder:
+        """Fit every rung, or some of them, down to the finest detail that the rows can show."""
+        at, counts, (nodes, masses) = cells.centres, cells.counts, cells.nodes
+        least, top = (
+            0.8 * cells.resolution,
+            np.minimum(tuning.WIDEST_DENSITY * cells.scales, widest),
         )
-    ]
-    noise = _noise(Histogram(sample, axes[0], sizes.DENSITY_CELLS), widest)
+        most = np.clip(np.log((top / least)[counts > 0].max()) / np.log(RUNG), 2, 100)
+        bandwidths = np.maximum(top / RUNG ** np.arange(0, int(most) + 1, stride)[:, None], least)
+        unit = float(np.median(bandwidths[0]))
+        # Single precision is twice as fast, and good enough to compare windows.
+        distance = np.clip((nodes[:, None] - at) / unit, -1e12, 1e12).astype(np.float32)
+        masses = masses.astype(np.float32)
+        sums = np.stack([window_sums(distance, masses, h / unit) for h in bandwidths], axis=1)
+        fits = solve(sums, *((limit - at) / bandwidths for limit in cells.axis.limits))
+        logs = fits.log - np.log(bandwidths)
+        expected = logs + np.log(cells.widths)
+        deviances = np.exp(expected) - counts + special.xlogy(counts, counts) - counts * expected
+        # With a row left out, its own density falls by about the share of its influence.
+        df = -counts * np.log1p(-np.clip(fits.influence(0.0), 0, 0.9))
+        count, noise = _trough(2 * deviances.sum(axis=1), df.sum(axis=1), cells.sample.dispersion)
+        return cls(
+            cells, bandwidths[:count], logs[:count], 2 * deviances[:count], df[:count], noise
+        )
+
+    def scored(self, noise: float) -> tuple[Array, float]:
+        """Return each cell's misfit, and the best place on the ladder for all of them."""
+        # Real rows come in small clumps, which gain a little from each of very many peaks.
+        spent = np.minimum(self.df, self.cells.counts / 4)
+        traces, most = spent.sum(axis=1), tuning.DF_LEEWAY * tuning.ORDINARY_DF
+        strict = tuning.STRICT_PENALTY * np.maximum(1 - most / traces, 0)
+        misfits = self.deviances / noise + strict[:, None] * spent
+        return misfits, mean_rung((misfits + 2 * self.df).sum(axis=1), traces)
+
+    def criterion(self, noise: float) -> float:
+        """Return -2 times the cross-validated log-likelihood, at the best single rung."""
+        single = np.full(len(self.cells.counts), self.scored(noise)[1])
+        score = along(self.deviances + 2 * noise * self.df, single).sum()
+        return float(score - 2 * _saturated(self.cells, along(self.logs, single)))
+
+    def local(self) -> Array:
+        """Return the bandwidth at each cell."""
+        cells, (misfits, single) = self.cells, self.scored(self.noise)
+        if (cells.resolution > cells.widths).any():
+            # A heap and the gaps beside it are scored together, or the path would follow them.
+            u = (cells.centres[:, None] - cells.centres) / cells.resolution[:, None]
+            pool = np.exp(-np.minimum(u * u / 2, 50)) * cells.widths
+            misfits = misfits @ (pool / pool.sum(axis=1, keepdims=True))
+        path = local_rungs(misfits, tuning.DENSITY_DF_SHARE * self.df, single)
+        return np.exp(along(np.log(self.bandwidths), path))
+
+
+def choose(sample: Sample, bounds: Axis, widest: float = np.inf) -> tuple[Histogram, Array, float]:
+    """Return the best cells within some `bounds`, their bandwidths, and the `Ladder.criterion`.
+
+    A bound that is NaN may be an edge to be found.
+    """
+    ends = np.where(np.isnan(bounds[:2]), [sample.bound(-1), sample.bound(1)], bounds[:2])
+    axes = [Axis(*ends.tolist())]
     if widest == np.inf and sample.nobs >= 12:
         sides = zip((-1, 1), bounds[:2], _log_origins(sample), strict=True)
         lower, upper = ([*_ends(sample, *side)] for side in sides)
         axes = [Axis(a, b, (first, second)) for a, first in lower for b, second in upper]
-    best = min(map(fitted, axes), key=lambda choice: choice.criterion)
-    for count in sizes.DENSITY_CELLS * np.array([3, 9]):
+    # Local choices flatter the criterion, so axes are compared at a single rung.
+    tried = [Ladder.of(Histogram(sample, axis, sizes.DENSITY_CELLS), widest, 2) for axis in axes]
+    noise = float(np.median([each.noise for each in tried]))
+
+    def criterion(ladder: Ladder) -> float:
+        return ladder.criterion(noise) + 2 * noise * _price(sample, ladder.cells.axis, bounds)
+
+    cells = min(tried, key=criterion).cells
+    while True:
+        ladder = Ladder.of(cells, widest)
+        bandwidths, count = ladder.local(), 3 * cells.count
         # Windows that are as narrow as their cells allow may want to be narrower.
-        cramped = best.bandwidths < 1.6 * best.histogram.widths
-        cramped &= best.histogram.resolution == best.histogram.widths
-        if best.histogram.counts[cramped].sum() < 0.05 * sample.nobs or sample.nobs < 4 * count:
-            break
-        best = fitted(best.histogram.axis, int(count))
-    return best
+        cramped = (bandwidths < 1.6 * cells.widths) & (cells.resolution == cells.widths)
+        finest = sample.nobs < 4 * count or count > 9 * sizes.DENSITY_CELLS
+        if finest or cells.counts[cramped].sum() < 0.05 * sample.nobs:
+            return cells, bandwidths, criterion(ladder)
+        cells = Histogram(sample, cells.axis, count)
+
+
+def _trough(deviances: Array, df: Array, dispersion: float) -> tuple[int, float]:
+    """Return how many rungs overdispersed rows can use, and their dispersion on those.
+
+    The gain for each degree of freedom falls while rungs fit the density's shape, and rises again
+    as they fit single heaps. Over fewer than 6 it is mostly chance.
+    """
+    wide, narrow = np.nonzero(np.triu(df - df[:, None]) > 6)
+    if dispersion == 1 or not len(wide):
+        return len(df), min(dispersion, 2.0)
+    gains = (deviances[wide] - deviances[narrow]) / (df[narrow] - df[wide])
+    noise = max(gains.min(), 2.0)
+    return narrow[gains <= noise].max() + 1, min(dispersion, noise)
+
+
+def _price(sample: Sample, axis: Axis, bounds: Axis) -> float:
+    """Return what an axis must gain in log-likelihood for its edges and logarithms."""
+    total = 0.0
+    for side, end, logged, given in zip((-1, 1), axis[:2], axis.logged, bounds[:2], strict=True):
+        if logged:
+            total += tuning.LOG_PRICE
+        elif np.isfinite(end) and end not in (given, sample.bound(side)):
+            total += tuning.EDGE_PRICE - min(sample.roundness(side, end), tuning.ROUND_DISCOUNT)
+    return total
 
 
 def _ends(sample: Sample, side: int, given: float, origin: float) -> Iterator[tuple[float, bool]]:
@@ -83,7 +166,11 @@ def _ends(sample: Sample, side: int, given: float, origin: float) -> Iterator[tu
     if pole or (edge == given and not clear):
         origin = edge
     room = abs(origin - sample.values[0 if side < 0 else -1])
-    if (pole or not clear) and sample.step / 2 < room < np.inf:
+    if (
+        (pole or not clear)
+        and len(sample.values) > 9
+        and sample.last_step(side) / 2 < room < np.inf
+    ):
         yield origin, True
 
 
@@ -91,7 +178,10 @@ def _log_origins(sample: Sample) -> list[float]:
     """Return the ends from which log distances make the rows most nearly normal, after Johnson."""
     x, ends = sample.at_shares((np.arange(48) + 0.5) / 48), sample.values[[0, -1]]
     fifth = sample.at_shares(np.array([4.5 / sample.nobs, 1 - 4.5 / sample.nobs]))
-    least = np.maximum(np.abs(fifth - ends) * 0.5, max(1e-9 * sample.spread, sample.step))
+    least = np.maximum(
+        np.abs(fifth - ends) * 0.5,
+        [max(1e-9 * sample.spread, sample.last_step(side)) for side in (-1, 1)],
+    )
     offsets = np.geomspace(least, np.maximum(2 * sample.spread, 2 * least), 24).T
     # A farther end would hardly bend the scale, and the last stands for none.
     offsets[:, -1] *= 1e3
@@ -109,68 +199,6 @@ def _log_origins(sample: Sample) -> list[float]:
     ]
 
 
-def _noise(cells: Histogram, widest: float) -> float:
-    """Return the dispersion that heaps leave in wider windows: the least gain for each df."""
-    if cells.sample.dispersion == 1:
-        return 1.0
-    deviances, df = (each.sum(axis=1) for each in _ladder(cells, _rungs(cells, widest)[0])[1:])
-    far = df[-1] - df > 4
-    gains = (deviances - deviances[-1])[far] / (df[-1] - df)[far]
-    return float(np.clip(gains.min() if far.any() else 1, 1, cells.sample.dispersion))
-
-
-def _rungs(cells: Histogram, widest: float) -> tuple[Array, Array, Array]:
-    least = 0.8 * cells.resolution
-    top = np.minimum(tuning.WIDEST_DENSITY * cells.scales, widest)
-    most = np.clip(np.log((top / least)[cells.counts > 0].max()) / np.log(RUNG), 1, 60)
-    return np.maximum(top / RUNG ** np.arange(int(most) + 1)[:, None], least), top, least
-
-
-def local_bandwidths(cells: Histogram, noise: float, widest: float = np.inf) -> Choice:
-    """Return the mean bandwidth at each cell, under a criterion that is summed near it."""
-    counts, (bandwidths, top, least) = cells.counts, _rungs(cells, widest)
-    rungs = np.arange(len(bandwidths))[:, None]
-    logs, deviances, df = _ladder(cells, bandwidths)
-    deviances = deviances / noise
-    # Real rows come in small clumps, which gain a little from each of very many peaks.
-    traces = np.minimum(df, counts / 4).sum(axis=1)
-    excess = tuning.STRICT_PENALTY * np.maximum(traces - tuning.DENSITY_ORDINARY_DF, 0)
-    total = deviances.sum(axis=1) + 2 * df.sum(axis=1) + np.sqrt(2 * traces) + excess
-    start = _mean_rung(total[:, None] / tuning.TEMPERATURE)
-    prior = tuning.DENSITY_PENALTY * np.log2(RUNG) * np.abs(rungs - start)
-    prices = 2 * tuning.DENSITY_DF + excess / traces
-    rung, costs = np.full(len(top), start[0]), deviances + prices[:, None] * df
-    for _ in range(2):
-        share = cells.widths / np.maximum(top / RUNG**rung, cells.widths)
-        passed = np.cumsum(share) - share / 2
-        local = triangular_sums(costs, passed, np.array(tuning.DENSITY_REACH))
-        rung = _mean_rung(local / tuning.DENSITY_TEMPERATURE + prior)
-        sums = triangular_sums(np.array([rung * share, share]), passed, np.array(1.0))
-        rung = sums[0] / sums[1]
-    # Local choices flatter the criterion, so axes are compared at the common rung.
-    mix = np.maximum(1 - np.abs(rungs - start), 0)
-    criterion = noise * (mix * (deviances + 2 * df)).sum() - 2 * _saturated(
-        cells, (mix * logs).sum(axis=0)
-    )
-    return Choice(cells, np.maximum(top / RUNG**rung, least), float(criterion))
-
-
-def _ladder(cells: Histogram, bandwidths: Array) -> tuple[Array, Array, Array]:
-    """Return for each row of `bandwidths` the log density, deviance and df of each cell."""
-    at, counts, (nodes, masses) = cells.centres, cells.counts, cells.nodes
-    unit = float(np.median(bandwidths[0]))
-    # Single precision is twice as fast, and good enough to compare windows.
-    distance = np.clip((nodes[:, None] - at) / unit, -1e12, 1e12).astype(np.float32)
-    masses = masses.astype(np.float32)
-    sums = np.stack([window_sums(distance, masses, h / unit) for h in bandwidths], axis=1)
-    fits = solve(sums, *((limit - at) / bandwidths for limit in cells.axis.limits))
-    logs = fits.log - np.log(bandwidths)
-    expected = logs + np.log(cells.widths)
-    deviances = 2 * (np.exp(expected) - counts + special.xlogy(counts, counts) - counts * expected)
-    # With a row left out, its own density falls by about the share of its influence.
-    return logs, deviances, -counts * np.log1p(-np.clip(fits.influence(0.0), 0, 0.9))
-
-
 def _saturated(cells: Histogram, logs: Array) -> float:
     """Return the rows' log-likelihood if each cell had its own count, on the slope of `logs`.
 
@@ -181,8 +209,3 @@ def _saturated(cells: Histogram, logs: Array) -> float:
     tilts = np.gradient(logs, cells.centres)[own] * (nodes - cells.centres[own])
     levels = special.xlogy(counts, counts / cells.widths / cells.sample.nobs).sum()
     return float(levels + masses @ (np.clip(tilts, -1, 1) + cells.axis.log_slope(nodes)))
-
-
-def _mean_rung(costs: Array) -> Array:
-    chance = np.exp(costs.min(axis=0) - costs)
-    return np.arange(len(costs)) @ chance / chance.sum(axis=0)

@@ -99,7 +99,7 @@ class Curve(Univariate):
         sample, (low, high, logged) = self.histogram.sample, self._axis
         reach = max(sample.step, sample.spread / (75 if self.circle else 25))
         ties = sample.step, sample.copies, sample.atoms, reach
-        rest = () if self.circle else sample.frequencies, sample.coarsest, self.tails
+        rest = sample.frequencies, sample.coarsest, self.tails
         return [Traits(self.circle or (low, high), logged, *ties, *rest)]
 
     @property

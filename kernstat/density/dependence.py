@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.density.base import Estimator
 from kernstat.inference.pointwise import t_quantile
@@ -51,7 +51,8 @@ class Chain(NamedTuple):
                 continue
             ranks = (rankdata(x) - 0.5) / len(x)
             # The spread may persist where the level does not, as that of returns does.
-            found += [cls(rows, ranks, *_time(each)) for each in (ranks, np.abs(ranks - 0.5))]
+            both = zip((ranks, np.abs(ranks - 0.5)), tuning.CHAIN_CORRELATIONS, strict=True)
+            found += [cls(rows, ranks, *_time(*each)) for each in both]
         slowest = max(found, key=lambda chain: chain.time, default=None)
         return slowest if slowest and slowest.time > 1.25 * copies else None
 
@@ -80,14 +81,14 @@ def _blocks(series: Array) -> Array:
     return series[: len(series) // size * size].reshape(-1, size).sum(axis=1) / size**0.5
 
 
-def _time(series: Array) -> tuple[float, float]:
+def _time(series: Array, least: float) -> tuple[float, float]:
     """Return the autocorrelation time of what is not trend or strata, and its df."""
     # A few strata, one after another, leave most stretches of the rows independent.
     count = int(np.clip(len(series) // 25, 1, 15))
     parts = series[: len(series) // count * count].reshape(count, -1)
     parts = parts - parts.mean(axis=1, keepdims=True)
     lagged = (parts[:, 1:] * parts[:, :-1]).sum(axis=1) / ((parts**2).sum(axis=1) + 1e-300)
-    if np.median(lagged) + 1 / parts.shape[1] < 4 / len(series) ** 0.5:
+    if np.median(lagged) + 1 / parts.shape[1] < max(4 / len(series) ** 0.5, least):
         return 1.0, np.inf
     blocks = _blocks(series)
     process = estimate_process(blocks, 1, len(blocks) // 8, False)

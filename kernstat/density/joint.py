@@ -66,7 +66,7 @@ class Units:
         """The independent rows and their shares, with rounded values spread over their steps."""
         x, shares = self.rows, shares_of(self.weights, len(self.rows))
         samples = [curve.histogram.sample for curve in self.curves]
-        steps = np.array([sample.step for sample in samples])
+        steps = np.array([max(sample.step, sample.coarsest) for sample in samples])
         if not any(sample.mass is not None for sample in samples):
             return x, shares
         if any(sample.copies > 1 for sample in samples) or not steps.all():

@@ -35,8 +35,8 @@ class KernelDensity(Stored):
     ``ks.kde(formula, data)`` builds the model from a formula: ``"~ x"``, the joint
     ``"~ x + z"``, or the conditional ``"y ~ x"``. ``"~ x + C(g)"`` gives one for each level.
 
-    With no options it allows for hard edges, rounding, repeated rows, point masses, heavy tails
-    and correlation, and the summary says what was found.
+    With no options it allows for hard edges, rounding, repeated rows, point masses, heavy tails,
+    correlation and dependent rows, and the summary says what was found.
 
     Parameters
     ----------
@@ -53,7 +53,8 @@ class KernelDensity(Stored):
         all the variables or one for each, those of `endog` first. Or a selector:
 
         - "auto", the default: a local log-quadratic whose bandwidth varies, or with several
-          variables a tilted kernel. It is not for conditional densities or other kernels.
+          variables a tilted kernel. For a conditional density it is "cv", reflected at any edges.
+          It is for the Gaussian kernel.
         - "plugin": Sheather and Jones' method, for one variable.
         - "cv": cross-validation, by least squares with one variable and by likelihood with several.
         - "rot": the best bandwidth for normal data with the same robust spread.
@@ -148,10 +149,9 @@ class KernelDensity(Stored):
         self.kernel = get_kernel(options["kernel"] or "gaussian")
         dimension = sum(variable.name not in given for variable in data.numeric)
         bounds, circle = read_bounds(data, options["bounds"]), read_circle(data, options["period"])
-        local = dimension == len(data.numeric) and not self.kernel.compact
-        bandwidth = _read_bandwidth(data, options["bandwidth"], local)
+        bandwidth = _read_bandwidth(data, options["bandwidth"], not self.kernel.compact)
         self.specification = DensitySpecification(dimension, self.kernel, bandwidth, bounds, circle)
-        _check_support(self.specification, local)
+        _check_support(self.specification)
 
     @property
     def endog_names(self) -> list[str]:
@@ -249,14 +249,17 @@ def _check_variables(data: Dataset, given: Sequence[str]) -> None:
                 )
 
 
-def _check_support(specification: DensitySpecification, local: bool) -> None:
+def _check_support(specification: DensitySpecification) -> None:
     bounded, periodic = np.isfinite(specification.bounds).any(), specification.circle is not None
     if bounded and periodic:
         raise ValueError("bounds and period exclude each other, since a circle has no ends.")
-    if (bounded or periodic) and not local:
-        raise ValueError("bounds and period need the Gaussian kernel, and no conditioning.")
-    if bounded and len(specification.bounds) > 1 and str(specification.bandwidth) != "auto":
-        raise ValueError("With several variables, bounds need the default bandwidth.")
+    if (bounded or periodic) and specification.kernel.compact:
+        raise ValueError("bounds and period need the Gaussian kernel.")
+    if np.isfinite(specification.bounds[specification.dimension :]).any():
+        raise ValueError("A variable that is conditioned on needs no bounds. Leave it out of them.")
+    joint = 1 < len(specification.bounds) == specification.dimension
+    if bounded and joint and specification.selector != "auto":
+        raise ValueError("For a joint density, bounds need the default bandwidth.")
 
 
 def _read_bandwidth(data: Dataset, value: Any, local: bool) -> Array | str:
@@ -271,5 +274,5 @@ def _read_bandwidth(data: Dataset, value: Any, local: bool) -> Array | str:
     if value == "plugin" and several:
         raise ValueError("bandwidth='plugin' is for one variable. With several, use 'cv' or 'rot'.")
     if value == "auto" and not local:
-        raise ValueError("bandwidth='auto' needs the Gaussian kernel, and no conditioning.")
+        raise ValueError("bandwidth='auto' needs the Gaussian kernel.")
     return choice("bandwidth selector", value, ("auto", *SELECTORS))

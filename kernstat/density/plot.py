@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernstat.common.arrays import Array, order_statistics
-from kernstat.density.base import Traits
 from kernstat.density.prediction import Level
 from kernstat.report import wording
 from kernstat.report.figures import (
@@ -56,7 +55,7 @@ def _grid(level: Level, column: int, count: int) -> Array:
     first, last = order_statistics(x, [0.005, 0.995])
     low, high = max(low, first - (last - first) / 4), min(high, last + (last - first) / 4)
     reach = margin = level.density.widths[column] * own.kernel.radius
-    if own.selector == "auto":
+    if level.is_local:
         margin = min(reach, (high - low) / 12 + traits.step)
     low, high = own.circle or np.clip([low - margin, high + margin], *traits.support)
     even = np.linspace(low, high, count)
@@ -78,10 +77,11 @@ def _top(level: Level, column: int, grid: Array, heights: Array) -> float:
     )
 
 
-def _off_masses(traits: Traits, grid: Array) -> Array:
+def _off_masses(level: Level, column: int, grid: Array) -> Array:
     """Return the grid without the peaks that stand for point masses."""
+    traits = level.density.traits[column]
     for place, _ in traits.atoms:
-        grid = grid[np.abs(grid - place) >= traits.reach]
+        grid = grid[np.abs(level.specification.wrapped(grid) - place) >= traits.reach]
     return grid
 
 
@@ -96,8 +96,8 @@ def _mark_masses(ax: Axes, level: Level, column: int, colour: Any) -> None:
 
 
 def _draw_curve(ax: Axes, level: Level, alpha: float) -> float:
-    (variable,), (traits,) = level.data.numeric, level.density.traits
-    grid = _off_masses(traits, _grid(level, 0, 801))
+    (variable,) = level.data.numeric
+    grid = _off_masses(level, 0, _grid(level, 0, 801))
     table = level.pointwise(grid[:, None], alpha)
     shown = axis_values(variable, grid)
     (line,) = ax.plot(shown, table["mean"].to_numpy(), label=label(level.name or "Density"))
@@ -120,7 +120,8 @@ def _draw_contours(ax: Axes, levels: list[Level], shares: Array) -> None:
         grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
         surface = level.density.margin([0, 1]).pdf(grid).reshape(len(axes[1]), -1)
         shown = [axis_values(*pair) for pair in zip(numeric, axes, strict=True)]
-        rows = zip(numeric, level.x[sample(len(level.x), 2000 // len(levels))].T, strict=True)
+        x = level.x[sample(len(level.x), 2000 // len(levels))]
+        rows = zip(numeric, x[((x >= grid[0]) & (x <= grid[-1])).all(axis=1)].T, strict=True)
         style: dict[str, Any] = {"ms": 4, "mew": 0, "alpha": 0.45, "scalex": False, "scaley": False}
         (dots,) = ax.plot(*(axis_values(*pair) for pair in rows), ".", **style)
         dots.set_label(label(level.name) if level.name else None)
@@ -144,7 +145,7 @@ def _draw_margin(ax: Axes, level: Level, column: int) -> float:
         level.data.numeric,
         level.x[:, [column, *range(level.specification.dimension, level.x.shape[1])]],
     )
-    grid = _off_masses(level.density.traits[column], _grid(level, column, 401))
+    grid = _off_masses(level, column, _grid(level, column, 401))
     if x.shape[1] > 1:
         given, points = numeric[level.specification.dimension], along(x, 1, (0.1, 0.5, 0.9))
         names = [f"{given.name} = {text}" for text in wording.value_texts(given, points[:, 1])]

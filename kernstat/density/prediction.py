@@ -58,6 +58,12 @@ class Level:
         both = (self.density, self.centre) if chain else ()
         return [chain.factors(each, self.effective_rows) for each in both if chain]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the bandwidth varies, as the default's does unless it is conditional."""
+        own = self.specification
+        return own.selector == "auto" and own.dimension == len(self.data.numeric)
+
     def estimates(self, at: Array) -> Array:
         """Return the `DensityEstimate`, and then that of the intervals' centre."""
         fit = np.array(self.density.estimate(at))

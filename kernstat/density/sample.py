@@ -174,11 +174,13 @@ class Sample:
     heaps: Array | None = None
 
     @classmethod
-    def of(cls, tally: Tally, support: tuple[float, float] = (-np.inf, np.inf)) -> Sample:
+    def of(
+        cls, tally: Tally, periodic: bool, support: tuple[float, float] = (-np.inf, np.inf)
+    ) -> Sample:
         """Examine some rows. Any outside the `support` of the density are point masses."""
         if tally.counts is None or tally.mass is None:
             return cls(tally.values, tally.mass, tally.nobs)
-        heaped = ties.point_masses(tally.ties, tally.counts.sum())
+        heaped = ties.point_masses(tally.ties, tally.counts.sum(), periodic)
         heaped |= (tally.values < support[0]) | (tally.values > support[1])
         shares, places = tally.mass / tally.mass.sum(), tally.values[heaped].tolist()
         if tally.deviations is not None:
@@ -195,12 +197,17 @@ class Sample:
         repeats = float(np.gcd.reduce(counts.astype(np.int64))) if len(values) > 9 else 1.0
         if dispersion > 1 and ties.are_rounded(values, counts / repeats):
             copies = repeats
-        heaps = (
-            ties.heaps(rest.values, rest.ties / copies, step) if copies in (1, repeats) else None
-        )
+        rounded = copies in (1, repeats)
+        heaps = ties.heaps(rest.values, rest.ties / copies, step) if rounded else None
+        if known is not rest and heaps is not None and heaps.size:
+            # The stretch is too short to hold the heaps that the cells show.
+            dispersion = max(dispersion, float(rest.ties @ rest.ties / rest.ties.sum()))
         frequencies: Any = ()
-        if known is rest and ties.are_counts(
-            tally.values, np.where(heaped, 1, tally.rows / copies)
+        rows = np.where(heaped, 1, tally.rows / copies)
+        if (
+            known is rest
+            and not periodic
+            and ties.are_counts(tally.values, rows, dispersion > copies)
         ):
             frequencies = tuple(zip(tally.values.tolist(), shares.tolist(), strict=True))
         found = step, copies, atoms, frequencies, max(dispersion / copies, 1), heaps
@@ -220,6 +227,15 @@ class Sample:
         places, steps = self.heaps[:, self.heaps[1].argsort()]
         upto = np.cumsum(self.mass[np.searchsorted(self.values, places)]) / self.mass.sum()
         return float(steps[np.searchsorted(upto, upto[-1] / 2)]) if upto[-1:].sum() > 0.05 else 0.0
+
+    def last_step(self, side: int) -> float:
+        """Return the step of the rounding, or of any heaps, at one end."""
+        if self.heaps is None:
+            return self.step
+        places, steps = self.heaps
+        return steps[np.abs(places - self.values[0 if side < 0 else -1]) < 1.1 * steps].max(
+            initial=self.step
+        )
 
     def at_shares(self, shares: Array) -> Array:
         """Return quantiles, with each rounded value spread over its step."""
@@ -313,6 +329,6 @@ class Sample:
             return self.bound(side)
         unit = self._unit
         nearest = side * np.ceil((side * last + least) / unit - 1e-12) * unit
-        # Dates count from the first, which is no round number for that.
-        near = abs(nearest - last) <= most and (nearest != last or self.step)
+        # Dates count from about the first, which is no round number for that.
+        near = abs(nearest - last) <= most and (abs(nearest - last) > usual / 100 or self.step)
         return float(nearest + 0.0 if near else last + side * usual)

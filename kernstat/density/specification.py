@@ -15,6 +15,7 @@ from kernstat.density.axis import Axis
 from kernstat.density.bandwidths import select_bandwidth, select_bandwidths
 from kernstat.density.base import Estimator, wrap
 from kernstat.density.curve import Curve
+from kernstat.density.folded import Folded
 from kernstat.density.joint import Joint, Units
 from kernstat.density.plain import Density
 from kernstat.density.sample import Sample, Tally
@@ -61,7 +62,8 @@ class DensitySpecification:
         if x.shape[1] == 1:
             return self.univariate(Tally.of(x[:, 0], weights), window)
         widths = window.get("bandwidth", "auto") if window else self.bandwidth
-        if str(widths) == "auto":
+        conditional = self.dimension < x.shape[1]
+        if str(widths) == "auto" and not conditional:
             margins = window["margins"] if window else [None] * x.shape[1]
             columns = zip(x.T, self.bounds, margins, strict=True)
             curves = [self._curve(Tally.of(v, weights), ends, own) for v, ends, own in columns]
@@ -71,8 +73,25 @@ class DensitySpecification:
             )
         if isinstance(widths, str):
             pilot = Density(x, weights, self.kernel, np.ones(x.shape[1]), self.dimension)
-            widths = select_bandwidths(pilot, widths)
-        return Density(x, weights, self.kernel, widths, self.dimension)
+            widths = select_bandwidths(pilot, "cv" if widths == "auto" else widths)
+        plain = Density(x, weights, self.kernel, widths, self.dimension)
+        if not conditional:
+            return plain
+        support = window.get("support", np.inf) if window else self._support(plain)
+        return Folded(plain, support) if np.isfinite(support).any() else plain
+
+    def _support(self, plain: Density) -> Array:
+        """Return the ends that were given, and by default those that are sure, or infinities."""
+        support = self.bounds[: self.dimension].copy()
+        for j, ends in enumerate(support if self.selector == "auto" else ()):
+            (found,) = self._curve(Tally.of(plain.x[:, j], plain.weights), ends, None).traits
+            # A point mass may lie outside the rest's support.
+            within = np.array(found.support) * [-1, 1] >= [
+                -plain.x[:, j].min(),
+                plain.x[:, j].max(),
+            ]
+            support[j] = np.where(within & (np.array(found.tails) == 0), found.support, np.nan)
+        return np.where(np.isnan(support), [-np.inf, np.inf], support)
 
     def univariate(self, tally: Tally, window: Window | None = None) -> Estimator:
         """Return the density of one variable, as `fit` does."""
@@ -89,8 +108,12 @@ class DensitySpecification:
 
     def _curve(self, tally: Tally, bounds: Array, window: Window | None) -> Curve:
         if window:
-            return Curve.restored(Sample.of(tally, window["axis"][:2]), self.circle, window)
-        return Curve.chosen(Sample.of(tally), Axis(*bounds.tolist()), self.circle)
+            return Curve.restored(
+                Sample.of(tally, bool(self.circle), window["axis"][:2]), self.circle, window
+            )
+        return Curve.chosen(
+            Sample.of(tally, bool(self.circle)), Axis(*bounds.tolist()), self.circle
+        )
 
 
 def read_bounds(data: Dataset, value: Any) -> Array:

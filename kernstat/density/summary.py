@@ -47,7 +47,7 @@ def values_table(levels: list[Level], alpha: float) -> Table:
 
 
 def _method(level: Level) -> str:
-    if level.specification.selector != "auto":
+    if not level.is_local:
         return "Kernel sum"
     return "Local log-quadratic" if level.specification.dimension == 1 else "Tilted kernel"
 
@@ -104,7 +104,7 @@ def _notes(levels: list[Level]) -> list[str]:
         variable for variable in data.numeric[: level.specification.dimension] if variable.is_time
     )
     notes += [f"The density is per day of {variable.name}." for variable in timed]
-    if level.specification.selector == "auto":
+    if level.is_local:
         notes.append("The bandwidth varies from place to place; the table has a typical one.")
     if data.weights is not None:
         notes.append("Weights are taken as sampling weights. The quantiles are unweighted.")
@@ -145,10 +145,10 @@ def _findings(level: Level, column: int) -> Iterator[str]:
     elif step:
         yield f"{name} is rounded to steps of {units[0]}, which are smoothed over."
     if traits.frequencies and level.x.shape[1] == 1:
-        yield f"{name} is a count or a score: cdf, ppf and rvs keep to its values."
+        yield f"{name} is discrete: cdf, ppf and rvs keep to its values."
     if copies > 1:
         yield f"Values of {name} are repeated, so that {copies:.2g} rows count as one."
-    if not atoms and level.specification.selector != "auto":
+    if not atoms and not level.is_local:
         values, counts = np.unique(x, return_counts=True)
         heaped = counts.max() > max(len(x) / 5, 5)
         atoms = ((values[counts.argmax()], counts.max() / len(x)),) * bool(heaped)

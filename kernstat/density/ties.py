@@ -11,24 +11,27 @@ from kernstat import tuning
 from kernstat.common.arrays import Array
 
 
-def point_masses(counts: Array, nobs: float) -> Array:
+def point_masses(counts: Array, nobs: float, periodic: bool) -> Array:
     """Return which values have far more rows than those near them, and are no series of heaps."""
     found = np.zeros(len(counts), dtype=bool)
     if len(counts) < 10:
         return found
     # Among four or more heaps of like size, each is a round number.
     fourth = np.partition(counts, -4)[-4]
-    for j in np.flatnonzero(counts[1:-1] > max(nobs / 50, tuning.HEAP * (fourth + 2))) + 1:
-        found[j] = counts[j] > tuning.HEAP * (max(counts[j - 1], counts[j + 1]) + 2)
+    for j in np.flatnonzero(counts > max(nobs / 50, tuning.HEAP * (fourth + 2))):
+        found[j] = counts[j] > tuning.HEAP * (counts.take([j - 1, j + 1], mode="wrap").max() + 2)
     # At either end, censoring or a natural bound makes a mass likelier.
-    for end, near in ((0, counts[1:13].max()), (-1, counts[-13:-1].max())):
+    for end, near in ((0, counts[1:13].max()), (-1, counts[-13:-1].max())) * (not periodic):
         found[end] = counts[end] >= max(nobs / 100, 2 * near + 3 * near**0.5)
     return found & (len(counts) - found.sum() > 8)
 
 
-def are_counts(values: Array, counts: Array) -> bool:
-    """Return whether the values are counts or scores, so that none lies between them."""
-    if len(values) < 10:
+def are_counts(values: Array, counts: Array, uneven: bool) -> bool:
+    """Return whether the values are counts, scores or brackets, so that none lies between them.
+
+    A smooth density that was rounded to many steps has no `uneven` counts.
+    """
+    if len(values) < (tuning.BRACKETS if uneven else 10):
         return counts.sum() >= 3 * len(values)
     whole = 0 <= values[0] <= 1 and (values == np.rint(values)).all()
     return bool(whole and counts.sum() >= 1.5 * len(values))
@@ -52,10 +55,12 @@ def overdispersion(values: Array, counts: Array, step: float) -> float:
 def are_rounded(values: Array, counts: Array) -> bool:
     """Return whether overdispersed ties come from rounding, and not from copies of rows.
 
-    Rounded values are evenly spaced, at least locally, or form heaps among many lone values.
+    Rounded values are a few brackets, or evenly spaced, or heaps among many lone values.
     Copies lie at random, and their numbers vary little more than a geometric distribution's.
     """
     mean = counts.mean()
+    if len(values) < tuning.BRACKETS and mean > 10:
+        return True
     if np.mean(counts == 1) * mean > 1 and counts @ counts / counts.sum() - 1 > 2.7 * (mean - 1):
         return True
     # Among the larger heaps alone, the spacing may be even too.
@@ -88,4 +93,7 @@ def heaps(values: Array, counts: Array, step: float) -> Array:
     half = size / 2 + np.minimum(size**2 / 8, counts.sum() / 8)
     low, high = (np.interp(upto[large] + side * half, upto, values) for side in (-1, 1))
     widths = np.minimum(widths, 2 * np.minimum(at - low, high - at).clip((high - low) / 4))
+    # One or two lone heaps, as at a top code, must not flatten the whole density.
+    quartiles = np.interp(np.array([0.25, 0.75]) * counts.sum(), upto, values)
+    widths = np.minimum(widths, np.sort(widths)[-3:-2].max(initial=np.ptp(quartiles) / 4))
     return np.array([at, widths])[:, widths > 1.75 * step]

@@ -281,6 +281,17 @@ def test_a_pair_keeps_its_edges_and_integrates_to_one(rng):
     assert res.pdf(np.c_[x.ravel(), z.ravel()]).sum() * 0.004 == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize("options", [{}, {"bandwidth": [0.1, 0.2], "bounds": {"y": (0, None)}}])
+def test_a_conditional_density_keeps_its_edge(options, rng):
+    x, y = rng.random(4000), np.linspace(0, 25, 2501)
+    res = ks.kde("y ~ x", {"x": x, "y": rng.exponential(1 + x)}, **options).fit()
+    found = res.pdf({"y": y, "x": 0.5 + 0 * y})
+    assert integrate.trapezoid(found, y) == pytest.approx(1, abs=1e-3)
+    table = res.get_prediction({"y": [-0.01, 0.0], "x": [0.5, 0.5]}).summary_frame()
+    assert_allclose(table["mean"], [0, 1 / 1.5], rtol=0.15)
+    assert table["mean_ci_lower"][1] < 1 / 1.5 < table["mean_ci_upper"][1]
+
+
 def test_a_pair_keeps_far_modes_apart(rng):
     res = fit(rng.normal(size=(1000, 2)) + 1e4 * (np.arange(1000) % 2)[:, None])
     assert_allclose(res.pdf([[0, 0], [0, 1e4]]), [0.25 / np.pi, 0], rtol=0.3, atol=1e-4)
@@ -298,7 +309,13 @@ def test_many_points_of_a_pair_are_computed_on_cells(rng):
 
 @pytest.mark.parametrize(
     ("formula", "options"),
-    [("~ x", {}), ("~ x + z", {}), ("~ x + g", {"bounds": (0, None)}), ("~ z", {"period": 2})],
+    [
+        ("~ x", {}),
+        ("~ x + z", {}),
+        ("x ~ z", {}),
+        ("~ x + g", {"bounds": (0, None)}),
+        ("~ z", {"period": 2}),
+    ],
 )
 def test_a_saved_density_is_the_same(formula, options, rng, tmp_path):
     frame = pd.DataFrame({"x": rng.exponential(size=300), "z": rng.normal(size=300).round(1)})

@@ -109,6 +109,13 @@ def test_the_partitions_do_not_matter(formula):
     agree(found, wanted, points(data), 0.01, 0.001)
 
 
+def test_heaps_among_cells_are_rounding(rng):
+    units = rng.choice([1e-9, 1e-9, 0.1, 0.25], N)
+    data, at = pd.DataFrame({"x": np.rint(rng.normal(size=N) / units) * units}), np.r_[-1:1:0.01]
+    found = ks.kde("~ x", split(data)).fit()
+    assert_allclose(found.pdf(at), np.exp(-at * at / 2) / (2 * np.pi) ** 0.5, rtol=0.03)
+
+
 def test_a_chain_has_its_errors_in_memory(rng):
     data = pd.DataFrame({"x": np.convolve(rng.normal(size=N), np.ones(30), "same")})
     found, wanted = (ks.kde("~ x", each, bandwidth=1).fit() for each in (split(data), data))
