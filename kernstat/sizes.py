@@ -67,6 +67,9 @@ CV_ROWS = 800
 # more, which keeps interpolation well under a standard error. Past KNOTS_SHARED curves each has
 # fewer, and for a narrow window more, up to MAX_KNOTS.
 KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
+# The equations of the surfaces in a sum take seconds with the first number of knots, and a minute
+# with the second, to which they go only for an error that cannot be accepted.
+QUICK_SURFACE_KNOTS, MAX_SURFACE_KNOTS = 2000, 4000
 # One curve beside linear terms has at least so many, which keep it close to the fit on the rows.
 LONE_KNOTS = 400
 # Knots lose twice the digits that collinear columns cost, too many past this variance inflation.

@@ -13,6 +13,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
+from kernstat.exceptions import KernstatWarning, warn
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.specification import SmoothTerm, Specification, check_knots, identified
@@ -21,8 +22,10 @@ from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.knots.surface import TOLERANCE, Surface, curve_of
 from kernstat.smoothers.knots.terms import Curve, Term, knot_budget
 from kernstat.smoothers.order import Order
+from kernstat.smoothers.pilots import partial_fit
 from kernstat.smoothers.windows import Smooth, Window
 
 
@@ -123,6 +126,8 @@ class KnotTerms:
         The rows in that order.
     pieces : list of Piece
         The curves, term by term; by default on those rows.
+    error : float
+        In standard errors, how far the worst surface of the last final fit is from exact fits.
     """
 
     def __init__(
@@ -137,6 +142,9 @@ class KnotTerms:
         # The last smoother keeps its solution, and the last with new knots its X and X'WX.
         self._last: tuple[Sequence[Window], AdditiveSmoother] | None = None
         self._on_same_knots: AdditiveSmoother | None = None
+        # The surfaces of a final fit, by their number and window. Only its own rows can check them.
+        self._settled: dict[tuple[int, Window], Surface] = {}
+        self._has_rows, self.error = pieces is None, 0.0
 
     def _piece(self, smooth: SmoothTerm, level: int) -> Piece:
         term, points = smooth.term, self.points
@@ -162,9 +170,8 @@ class KnotTerms:
                 replace(smoother.points, x=smoother.points.x + k * term.period) for k in (-1, 0, 1)
             ]
             local = local_smoother(smooth, Points.joined(turns))[0]
-        return Piece(
-            smooth, Curve(term, level, local, smoother, order.sort(rows), least=least), len(rows)
-        )
+        curve = curve_of(term)(term, level, local, smoother, order.sort(rows), least=least)
+        return Piece(smooth, curve, len(rows))
 
     def limited(self, j: int, window: Window, least: float = 0.0) -> Window:
         """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone."""
@@ -182,8 +189,44 @@ class KnotTerms:
         return window
 
     def fit(self, loss: Loss, windows: Sequence[Window], **options: Any) -> AdditiveFit:
-        """Return the fit with a window for each curve. Without curves it is a GLM, solved fully."""
-        return loss.on_knots(self, windows, **options or ({} if windows else {"tolerance": 1e-16}))
+        """Return the fit with a window for each curve. Without curves it is a GLM, solved fully.
+
+        With no `options` it is final, and its surfaces are refined until they match exact fits.
+        """
+        own = [j for j, piece in enumerate(self.pieces) if isinstance(piece.curve, Surface)]
+        if options or not own:
+            options = options or ({} if windows else {"tolerance": 1e-16})
+            return loss.on_knots(self, windows, **options)
+        # Steps of scoring are much quicker on a pilot's knots.
+        fit, share = loss.on_knots(self, windows, tolerance=0.1), 1 / len(own)
+        found = {j: self._curve(j, windows).settled(share) for j in own}
+        while True:
+            self._settled, self._last = {(j, windows[j]): found[j] for j in own}, None
+            fit = loss.on_knots(
+                self, windows, start=None if fit.is_linear else fit.linear_predictor
+            )
+            errors = {j: self._error(j, fit) for j in own}
+            finer = {j: found[j].mended(errors[j], share) for j in own}
+            if finer == found:
+                break
+            found = finer
+        self.error = max(errors.values())
+        if self.error > 1.3 * TOLERANCE:
+            warn(
+                f"A surface is more detailed than its knots can follow, and lies {self.error:.1f} "
+                "standard errors from its local fits. Widen it, or make the other terms linear.",
+                KernstatWarning,
+            )
+        return fit
+
+    def _error(self, j: int, fit: AdditiveFit) -> float:
+        """Return that of a surface; 0 where the rows are not at hand, or are not all it fits."""
+        smoother: Any = fit.working.smoother
+        curve = smoother.curves[j]
+        if not self._has_rows or (curve.least and curve.local.window.automatic):
+            return 0.0
+        partial = partial_fit(fit.working, j).fit
+        return curve.error(smoother.operators[j], partial.smoother, partial.y)
 
     def smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
         """Return the smoother with a window for each curve."""
@@ -192,13 +235,13 @@ class KnotTerms:
             last = self._last = list(windows), self._smoother(windows)
         return last[1]
 
+    def _curve(self, j: int, windows: Sequence[Window]) -> Any:
+        piece = self.pieces[j]
+        budget = max(knot_budget(piece.nobs, len(windows)), self.least_knots)
+        return self._settled.get((j, windows[j])) or piece.curve.with_window(windows[j], budget)
+
     def _smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
-        curves = tuple(
-            piece.curve.with_window(
-                window, max(knot_budget(piece.nobs, len(windows)), self.least_knots)
-            )
-            for piece, window in zip(self.pieces, windows, strict=True)
-        )
+        curves = tuple(self._curve(j, windows) for j in range(len(windows)))
         check_knots([curve.size for curve in curves])
         if (known := self._on_same_knots) is not None and known.has_knots(curves):
             return known.but(curves=curves)

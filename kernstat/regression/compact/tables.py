@@ -11,6 +11,7 @@ import numpy as np
 
 from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.knots.design import pieces
+from kernstat.smoothers.knots.splines import Lattice
 
 
 class Grid(NamedTuple):
@@ -26,6 +27,8 @@ class Grid(NamedTuple):
         The combinations of the factors' levels, and for each the knots along each predictor.
     width : int
         The knots along an axis that a point reads: 2 for linear interpolation, 4 for cubic.
+    kept : list of ndarray, optional
+        With a width of 3, what makes each cell's `axes` a `Lattice` of splines.
     """
 
     numeric: list[int]
@@ -35,17 +38,29 @@ class Grid(NamedTuple):
     cells: Array
     axes: list[list[Array]]
     width: int
+    kept: list[Array] | None = None
+
+    @property
+    def _lattices(self) -> list[Lattice]:
+        return [*map(Lattice, self.axes, self.kept or ())]
+
+    def through(self, values: Array) -> Array:
+        """Return the coefficients that give some columns of values at the knots."""
+        parts = np.split(values, np.cumsum(self.sizes)[:-1])
+        return np.concatenate([*map(Lattice.through, self._lattices, parts)] or parts)
 
     @property
     def sizes(self) -> list[int]:
         """The number of knots in each cell."""
-        return [int(np.prod([*map(len, axes)])) for axes in self.axes]
+        whole = [int(np.prod([*map(len, axes)])) for axes in self.axes]
+        return [each.size for each in self._lattices] or whole
 
     def knots(self, like: Points) -> Points:
         """Return copies of a point that are moved to each knot, with any multiplier at 1."""
         at = like[np.zeros(sum(self.sizes), np.intp)]
         meshes = (np.meshgrid(*axes, indexing="ij") for axes in self.axes)
-        at.x[:, self.numeric] = np.hstack([np.reshape(each, (len(each), -1)) for each in meshes]).T
+        places = [each.probes.T for each in self._lattices]
+        at.x[:, self.numeric] = np.hstack(places or [np.reshape(m, (len(m), -1)) for m in meshes]).T
         at.codes[:, self.factors] = self.cells.repeat(self.sizes, axis=0)
         if self.by_number is not None:
             at.x[:, self.by_number] = 1
@@ -56,8 +71,12 @@ class Grid(NamedTuple):
         x = at.x[:, self.numeric] if self.period is None else at.x[:, self.numeric] % self.period
         numbers = np.zeros((len(x), self.width ** x.shape[1]), np.intp)
         shares, starts = np.full(numbers.shape, np.nan), np.cumsum([0, *self.sizes])
-        for cell, axes, start in zip(self.cells, self.axes, starts, strict=False):
+        for j, (cell, axes, start) in enumerate(zip(self.cells, self.axes, starts, strict=False)):
             own = np.flatnonzero((at.codes[:, self.factors] == cell).all(axis=1))
+            if self.kept:
+                index, shares[own] = Lattice(axes, self.kept[j]).basis(x[own])
+                numbers[own] = start + index
+                continue
             index, share = np.zeros((1, len(own)), np.intp), np.ones((1, len(own)))
             for knots, values in zip(axes, x[own].T, strict=True) if len(own) else ():
                 near, weights = _lagrange(knots, values, self.width)

@@ -140,7 +140,7 @@ class Tabulator:
         several = len(basis.grids) > 1
         terms = [deriv._replace(term=each.term.name) for each in smooths] if several else [deriv]
         parts = [
-            estimate(grid.knots(base), term) - estimate(base, term)
+            grid.through(estimate(grid.knots(base), term) - estimate(base, term))
             for grid, term in zip(basis.grids, terms, strict=False)
         ]
         level = estimate(base, deriv)
@@ -300,13 +300,14 @@ def typical_row(estimation: Estimation) -> Points:
 
 def knots_of(smoother: Smoother, term: Term) -> Grid:
     """Return the knots of a term of a sum."""
-    by, cells, axes = [] if term.by_factor is None else [term.by_factor], [], []
+    by, cells, axes, kept = [] if term.by_factor is None else [term.by_factor], [], [], []
     for curve in smoother.curves:  # type: ignore[attr-defined]
         for codes in np.unique(curve.knots.codes, axis=0) if curve.term == term else ():
             cells.append([*codes, *[curve.level] * len(by)])
             axes.append(list(curve.axes))
-    columns = list(term.numeric), [*term.factors, *by]
-    return Grid(*columns, term.by_number, term.period, np.array(cells, np.intp), axes, 2)
+            kept += [curve.lattice.kept] if len(term.numeric) > 1 else []
+    columns, splines = (list(term.numeric), [*term.factors, *by]), (3, kept) if kept else (2,)
+    return Grid(*columns, term.by_number, term.period, np.array(cells, np.intp), axes, *splines)
 
 
 def _applied(smoother: Smoother, y: Array, at: Points, deriv: Deriv) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -380,7 +381,8 @@ class QuantileFit(AdditiveFit):
         if len(first) <= sizes.QUANTILE_POINTS:
             return local_quantiles(*self.windows, self.q, at[first], deriv)[index.ravel()]
         curve = cast(AdditiveSmoother, self.base).curves[0]
-        return curve.interpolate(at, local_quantiles(*self.windows, self.q, curve.knots, deriv))
+        fits = partial(local_quantiles, *self.windows, self.q, deriv=deriv)
+        return curve.interpolate(at, curve.through(fits))
 
     @cached_property
     def _at_the_rows(self) -> Array:

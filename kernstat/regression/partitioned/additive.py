@@ -104,7 +104,7 @@ def _pilot(job: Job, terms: KnotTerms) -> _Pilot:
     heavy = job.heavy(likelihood, start)
     terms = _with_pieces(terms, [each._replace(nobs=share * each.nobs) for each in pieces])
     narrow: Any = terms.fit(
-        loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)]
+        loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)], tolerance=0.1
     )
     start, by_curve = start.on(narrow.base.layout), _by_curve(job, pieces)
     sums = job.rows.total(Step(likelihood, start, extra=by_curve))

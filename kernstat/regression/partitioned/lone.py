@@ -34,6 +34,7 @@ from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.cells import locate
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.knots.design import gram, quadratic
+from kernstat.smoothers.knots.surface import curve_of
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.pilots import pilot
 
@@ -190,7 +191,7 @@ def _residuals(
     gap /= np.bincount(nodes.cells)[nodes.cells]
     gaps = np.bincount(cells.labels[nodes.cells], gap, cells.pooling.grid.size)
     term = Term("", tuple(range(x.shape[1])), tuple(range(codes.shape[1])))
-    curve = Curve(term, 0, ruler).with_window(ruler.window, sizes.SCORE_KNOTS).portable()
+    curve = curve_of(term)(term, 0, ruler).with_window(ruler.window, sizes.SCORE_KNOTS).portable()
     return _Residuals(likelihood, cells.planes(nodes, fitted), gaps, curve, blocks)
 
 

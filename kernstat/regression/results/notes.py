@@ -244,6 +244,8 @@ def _computation(estimation: Estimation) -> Iterator[str]:
             f"Some average effects leave out {counted(count, 'row')} far from all others, or from "
             "all those of a level compared."
         )
+    if (error := getattr(estimation.terms, "error", 0.0)) > 0.15:
+        yield f"A surface is a spline, about {error:.1f} standard errors from its local fits."
     if estimation.fit.interpolated:
         error = estimation.fit.working.smoother.local().interpolation_error
         size = f", to about {error:.1f} standard errors" if error > 0.1 else ""

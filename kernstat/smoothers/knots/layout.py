@@ -15,7 +15,7 @@ from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import thread_map
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.smoothers.knots.design import pieces
-from kernstat.smoothers.knots.terms import Curve
+from kernstat.smoothers.knots.terms import Curve, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +144,12 @@ class Layout:
             last = vars(self)["_last"] = at, axis, self._basis(at, axis)
         return last[2]
 
+    @property
+    def _widths(self) -> dict[Term, int]:
+        return {curve.term: curve.width for curve in self.curves}
+
     def _basis(self, at: Points, unit: int | None) -> Any:
-        terms = dict.fromkeys(curve.term for curve in self.curves)
-        width = sum(2 ** len(term.numeric) + term.has_by for term in terms)
+        width = sum(width + term.has_by for term, width in self._widths.items())
         width += 1 + len(at.columns.blocks)
         numbers, values = np.empty((len(at), width), np.int32), np.empty((len(at), width))
 
@@ -165,7 +168,7 @@ class Layout:
         j, values[:] = 0, 1.0
         pairs = zip(self.curves, self.slices, strict=True)
         for term, group in groupby(pairs, lambda pair: pair[0].term):
-            inner, knots = term.inner(at), slice(j, j + 2 ** len(term.numeric))
+            inner, knots = term.inner(at), slice(j, j + self._widths[term])
             for curve, own in group:
                 rows = term.rows(at, curve.level)
                 found, values[rows, knots] = curve.basis(inner[rows])

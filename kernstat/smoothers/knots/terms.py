@@ -75,7 +75,7 @@ class Term(NamedTuple):
         return np.flatnonzero(points.x[:, self.by_number])
 
 
-def _intervals(knots: Array, x: Array) -> Array:
+def intervals(knots: Array, x: Array) -> Array:
     """Return which gap between knots holds each value, or is nearest to it."""
     inner = knots[1:-1]
     if len(x) < sizes.SMALL_ROWS:
@@ -107,7 +107,7 @@ def knot_budget(rows: float, curves: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One smooth, which is linear between its knots along each axis.
+    """One smooth of one numeric predictor, which is linear between its knots.
 
     Attributes
     ----------
@@ -120,7 +120,7 @@ class Curve:
     once, rows : Smoother, ndarray
         The same on one turn, and which of the model's rows those are.
     axes : tuple of ndarray
-        The knots along each predictor.
+        The knots along that predictor.
     least : float
         The weight that a default window is made up to, by rows on the curve's straight line.
     known_levels : tuple of int, optional
@@ -143,96 +143,99 @@ class Curve:
         curve = replace(self, local=self.local.but(window=window))
         count = budget
         while True:
-            curve = replace(curve, axes=curve._axes(count))
-            count *= 2 ** len(curve.axes)
+            curve = replace(curve, axes=(curve._axis(count),))
+            count *= 2
             if count > sizes.MAX_KNOTS or curve.resolution >= 1:
                 return curve
 
     def portable(self) -> Curve:
         """Return the curve without its rows, which still gives its `basis`."""
         other = replace(self, local=cast(Smoother, None), once=None, rows=None)
-        return replace(other, known_levels=self._shape[: len(self.term.factors)])
+        return replace(other, known_levels=self._levels)
 
-    def _axes(self, count: int) -> tuple[Array, ...]:
+    def _axis(self, count: int) -> Array:
         """Return knots that follow both the quantiles and the range, or hold every value."""
-        d, period = len(self.term.numeric), self.term.period
-        side, axes = count if d == 1 else round((3.5 * count) ** (1 / d)), []
-        for x in self.local.points.x.T:
-            values = distinct(x if self.local.on_line else np.sort(x))
-            if period is not None:
-                values = np.union1d(values[(values >= 0) & (values < period)], [0, period])
-            marks = values[np.linspace(0, len(values) - 1, min(len(values), 2048)).astype(int)]
-            passed = np.linspace(0, 1.5, len(marks)) + (marks - marks[0]) / np.ptp(marks)
-            knots = np.interp(np.linspace(0, 2.5, side), passed, marks)
-            if len(values) <= (3 * side if d == 1 else side):
-                gaps = np.diff(values)[np.searchsorted(values, knots[1:-1]) - 1]
-                knots = np.r_[values, knots[1:-1][gaps > 2 * np.ptp(values) / side]]
-            axes.append(np.unique(knots))
-        return tuple(axes)
+        x, period = self.local.points.x[:, 0], self.term.period
+        values = distinct(x if self.local.on_line else np.sort(x))
+        if period is not None:
+            values = np.union1d(values[(values >= 0) & (values < period)], [0, period])
+        marks = values[np.linspace(0, len(values) - 1, min(len(values), 2048)).astype(int)]
+        passed = np.linspace(0, 1.5, len(marks)) + (marks - marks[0]) / np.ptp(marks)
+        knots = np.interp(np.linspace(0, 2.5, count), passed, marks)
+        if len(values) <= 3 * count:
+            gaps = np.diff(values)[np.searchsorted(values, knots[1:-1]) - 1]
+            knots = np.r_[values, knots[1:-1][gaps > 2 * np.ptp(values) / count]]
+        return np.unique(knots)
 
     @cached_property
     def resolution(self) -> float:
-        """The knots that the typical window holds along any axis, over as many as it should."""
-        rows = self.local.points[:: self.local.nobs // 16 + 1]
-        radii, least = (
-            self.local.bandwidths(rows) * self.local.kernel.radius,
-            8 / len(self.axes) ** 2,
-        )
-        held = (
-            np.searchsorted(knots, x + h) - np.searchsorted(knots, x - h)
-            for knots, x, h in zip(self.axes, rows.x.T, radii.T, strict=True)
-        )
-        return min(
-            np.median(each[each > 0]) / min(least, len(k))
-            for each, k in zip(held, self.axes, strict=True)
-        )
+        """The knots that the typical window holds, over as many as it should."""
+        rows, (knots,) = self.local.points[:: self.local.nobs // 16 + 1], self.axes
+        radii = self.local.bandwidths(rows) * self.local.kernel.radius
+        held = np.searchsorted(knots, rows.x + radii) - np.searchsorted(knots, rows.x - radii)
+        return np.median(held[held > 0]) / min(8, len(knots))
 
     @cached_property
-    def _shape(self) -> tuple[int, ...]:
-        sides = [len(knots) - (self.term.period is not None) for knots in self.axes]
+    def _levels(self) -> tuple[int, ...]:
         if self.known_levels is not None:
-            return (*self.known_levels, *sides)
-        return (*(int(codes.max()) + 1 for codes in self.local.points.codes.T), *sides)
+            return self.known_levels
+        return tuple(int(codes.max()) + 1 for codes in self.local.points.codes.T)
+
+    @property
+    def _side(self) -> int:
+        """The number of knots at each level."""
+        return len(self.axes[0]) - (self.term.period is not None)
+
+    @property
+    def _places(self) -> Array:
+        return self.axes[0][: self._side, None]
 
     @property
     def size(self) -> int:
         """The number of knots."""
-        return math.prod(self._shape)
+        return math.prod(self._levels) * self._side
+
+    @property
+    def width(self) -> int:
+        """How many knots each point has a share in."""
+        return 2
 
     @cached_property
     def knots(self) -> Points:
         """The knots, at every level of the smooth's factors."""
-        index, count = np.indices(self._shape).reshape(len(self._shape), -1), len(self.term.factors)
-        x = np.column_stack([axis[j] for axis, j in zip(self.axes, index[count:], strict=True)])
-        return Points(x, index[:count].T, x[:, :0])
+        index = np.indices((*self._levels, self._side)).reshape(-1, self.size)
+        x = self._places[index[-1]]
+        return Points(x, index[:-1].T, x[:, :0])
 
     def basis(self, at: Points) -> tuple[Array, Array]:
         """Return the knots around each point, and their shares; past the ends these extrapolate."""
-        count = len(self.term.factors)
-        numbers, shares = np.zeros((1, len(at)), np.int32), np.ones((1, len(at)))
-        for codes, levels in zip(at.codes.T, self._shape, strict=False):
-            numbers = numbers * levels + np.minimum(codes, levels - 1)
-        for axis, (knots, length) in enumerate(zip(self.axes, self._shape[count:], strict=True)):
-            index, share = np.empty((2, len(at)), np.int32), np.empty((2, len(at)))
-            index[0] = below = _intervals(knots, at.x[:, axis])
-            np.add(index[0], 1, out=index[1])
-            if length < len(knots):
-                index[1] %= length
-            np.subtract(at.x[:, axis], knots.take(below), out=share[1])
-            share[1] /= (knots[1:] - knots[:-1]).take(below)
-            np.subtract(1, share[1], out=share[0])
-            if count or axis:
-                index = (numbers[:, None] * length + index).reshape(2 * len(numbers), len(at))
-                share = (shares[:, None] * share).reshape(index.shape)
-            numbers, shares = index, share
-        return numbers.T, shares.T
+        numbers, shares = self._basis(at.x)
+        if self._levels:
+            cells = np.ravel_multi_index(tuple(at.codes.T), self._levels, "clip")
+            numbers += (cells * self._side).astype(np.int32)[:, None]
+        return numbers, shares
+
+    def _basis(self, x: Array) -> tuple[Array, Array]:
+        (knots,), index, share = self.axes, np.empty((2, len(x)), np.int32), np.empty((2, len(x)))
+        index[0] = below = intervals(knots, x[:, 0])
+        np.add(index[0], 1, out=index[1])
+        if self._side < len(knots):
+            index[1] %= self._side
+        np.subtract(x[:, 0], knots.take(below), out=share[1])
+        share[1] /= (knots[1:] - knots[:-1]).take(below)
+        np.subtract(1, share[1], out=share[0])
+        return index.T, share.T
 
     def interpolate(self, at: Points, values: Array) -> Array:
-        """Return at some points the curve that has some values at the knots."""
+        """Return at some points the curve that has some coefficients."""
         if at.on_line:
             return np.interp(at.x[:, 0], self.axes[0], np.resize(values, len(self.axes[0])))
         numbers, shares = self.basis(at)
         return (values[numbers] * shares).sum(axis=1)
+
+    def through(self, function: Callable[[Points], Array]) -> Array:
+        """Return the coefficients that interpolate a function."""
+        return function(self.knots)
 
     def operator(self, gram: Array, deriv: Deriv) -> Array:
         """Return the map from the knots' weighted totals to the fit at the knots.
@@ -240,14 +243,7 @@ class Curve:
         `gram` is that of the basis. Each knot's total is taken to lie at its rows' centre.
         """
         own, knots, period = gram.sum(axis=1), self.knots, self.term.period
-        window = self.local.window
-        turns = 1 if period is None else 3
-        floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
-        added = np.maximum(floor - own, 0)
-        if added.any():
-            # All the windows that hold little share what one is given. Beside a peak the line
-            # lies far above them, and would lift each by several events.
-            added /= max(np.sum(floor / (1 + (own / floor) ** 2)) / self.least, 1)
+        window, added = self.local.window, self._added(own)
         mass = own + added
         used = np.flatnonzero(mass > 1e-14 * mass.max())
         # Only neighbouring knots share rows.
@@ -278,6 +274,22 @@ class Curve:
         operator = rows
         if not np.array_equal(used, np.arange(len(mass))):
             operator = rows @ indicators(used[:, None], [len(mass)])
+        return self._with_line(operator, gram, added)
+
+    def _added(self, own: Array) -> Array:
+        """Return the weight that each knot lacks, given its own, for a window to hold `least`."""
+        window, turns = self.local.window, 1 if self.term.period is None else 3
+        floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
+        added = np.maximum(floor - own, 0)
+        if added.any():
+            # All the windows that hold little share what one is given. Beside a peak the line
+            # lies far above them, and would lift each by several events.
+            added /= max(np.sum(floor / (1 + (own / floor) ** 2)) / self.least, 1)
+        return added
+
+    def _with_line(self, operator: Array, gram: Array, added: Array) -> Array:
+        """Return an operator to whose totals the `added` weight brings the straight line."""
+        knots, period = self.knots, self.term.period
         if added.any():
             slopes = (knots.x - knots.x.mean(axis=0)) / np.ptp(knots.x, axis=0)
             line = np.c_[np.ones(self.size), slopes][:, : None if period is None else 1]
