@@ -175,6 +175,9 @@ CONCURVITY = 10.0
 WILD_WEIGHTS = 5.0
 # The check loss is smoothed so much that its bias is about this share of a standard error.
 BLUR_BIAS = 0.15
+# A quantile that is past a limit by this share of its tail tells nothing of the terms. Its rows
+# keep this much weight, which draws the curve there and barely moves a coefficient.
+CENSORED_REACH, CENSORED_WEIGHT = 0.3, 0.005
 # A quantile needs so many rows beyond it: in all, and in each default window.
 ROWS_BEYOND = 5
 # An estimate with k rows beyond it is not linear in them, and its variance is this over k more.

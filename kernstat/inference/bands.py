@@ -12,7 +12,7 @@ from scipy import special
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas, thread_map
-from kernstat.inference.contrasts import Target, both_sides
+from kernstat.inference.contrasts import Target, both_sides, shown
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
@@ -201,7 +201,8 @@ def simultaneous_band(
         mean = fit.predict(at, deriv)
     else:
         mean = np.subtract(*both_sides(inference, target))
-        centre = centre - smoother.apply(versus, fit.working.y, deriv)
+        sides = np.array([centre, smoother.apply(versus, fit.working.y, deriv)])
+        centre = np.subtract(*shown(inference, deriv, sides))
         variance = target.variance(inference.covariance, smoother)
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean
     problem = (inference, smoother, target, typical_df(df), working_alpha(inference, alpha))

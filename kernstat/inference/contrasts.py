@@ -13,7 +13,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.inference.covariance import Covariance, Spread
 from kernstat.inference.pointwise import Inference, Pointwise
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.design import quadratic
 
 
@@ -148,6 +148,11 @@ def both_sides(inference: Inference, target: Target) -> Array:
     return np.array([fit.predict(at, target.deriv) for at in (target.at, target.versus)])
 
 
+def shown(inference: Inference, deriv: Deriv, values: Array) -> Array:
+    """Return estimates of the working fit within any bounds, before they are compared."""
+    return inference.fit.bounds.mean(values) if deriv == VALUE else values
+
+
 def contrast(inference: Inference, target: Target, transform: Transform | None = None) -> Pointwise:
     """Return the differences, of the estimates or by the delta method of a function of them."""
     deriv, working, covariance = target.deriv, inference.fit.working, inference.covariance
@@ -156,7 +161,9 @@ def contrast(inference: Inference, target: Target, transform: Transform | None =
         first, second = (
             covariance.spread(smoother, at, working.y, deriv) for at in (target.at, target.versus)
         )
-        values = np.array([first.value, second.value]) if own is None else own
+        values = (
+            shown(inference, deriv, np.array([first.value, second.value])) if own is None else own
+        )
         values, slopes = (values, None) if transform is None else transform(values)
         return Spread(
             values[0] - values[1],

@@ -106,6 +106,8 @@ class Residuals:
 
 def _constant(residuals: Residuals) -> Covariance:
     fit, known = residuals.fit.working, residuals.errors.scale
+    if known and (ratios := residuals.fit.variance_ratios) is not None:
+        return Covariance(known * ratios * fit.base.unit_variance, np.inf, pulled=True)
     scale, df = (known, np.inf) if known else (fit.scale, interval_df(fit))
     return Covariance(scale * fit.base.unit_variance, df, scale=scale)
 

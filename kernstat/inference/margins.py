@@ -20,6 +20,7 @@ from kernstat.inference.effects import Averages, Effects, Functional
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.bounds import Bounds
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.partition import Partition
 
@@ -72,7 +73,10 @@ class AveragePrediction:
         self.scenario, self.eta = scenario, scenario.predict()
         self.offset = float(np.sum(shares * offset))
         if response is None:
-            self.value, self.gradient = shares @ self.eta, shares
+            self.value, self.gradient = (
+                shares @ self.eta,
+                shares * scenario.fit.bounds.slope(self.eta),
+            )
         else:
             eta = self.eta + offset
             link = response.family.link(np.array([shares @ response.in_range(response.mean(eta))]))
@@ -101,7 +105,8 @@ class _Overall(Averages):
 
     def __init__(self, inference: Inference, response: Response | None) -> None:
         super().__init__(inference)
-        self.fit, self.response = inference.fit, response
+        self.response = response or inference.fit.bounds or None
+        self.fit = self.working if inference.fit.bounds else inference.fit
         self.points = self.working.smoother.points
         self.offset = 0.0 if self.fit.offset is None else self.fit.offset
 
@@ -137,12 +142,14 @@ class _Overall(Averages):
         return Functional(self._row(smoother, u, VALUE, level), u @ (self.working.y[0] - eta))
 
     def _stretched(
-        self, response: Response, shares: Array, slopes: Array
+        self, response: Response | Bounds, shares: Array, slopes: Array
     ) -> tuple[Array, Functional]:
         """Return each slope's weight in their mean, and what the error of those weights adds."""
         eta = self._held(self._eta + self.offset, shares)
-        step = 1e-5 * (np.abs(eta) + response.is_unitless) + 1e-300
-        bend = (response.slope(eta + step) - response.slope(eta - step)) / (2 * step)
+        bend: Array | float = 0.0
+        if isinstance(response, Response):
+            step = 1e-5 * (np.abs(eta) + response.is_unitless) + 1e-300
+            bend = (response.slope(eta + step) - response.slope(eta - step)) / (2 * step)
         u = shares * bend * self._held(slopes, shares)
         return shares * response.slope(eta), self._change(self.working.smoother, u, self._eta)
 

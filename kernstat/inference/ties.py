@@ -185,7 +185,7 @@ def variance_components(fit: Fit, variance: Array, copies: float) -> Components:
     # Where all the rows of a place are copies, the variance is taken as it was given.
     df = np.maximum(counts[usual] - copies, 0).sum()
     own = places.total(squares / variance)[usual].sum() / df if df > 0.2 * repeats else 1.0
-    unit = variance[places.firsts] / mass
+    unit = places.mean(variance, w) / mass
     parts = [unit * own * np.minimum(copies, counts), unit * place_sizes(fit, places)]
     some = np.flatnonzero(usual)[:: len(usual) // sizes.COMPARED_PLACES + 1]
 
@@ -250,7 +250,7 @@ class Sharing(NamedTuple):
             correlations[heaps] *= np.minimum(
                 np.average(size, weights=counts * ~heaps) / size[heaps], 1
             )
-            unit, means = variance[places.firsts] / places.mass(w), places.mean(fit.y, w)
+            unit, means = places.mean(variance, w) / places.mass(w), places.mean(fit.y, w)
             v = unit * (parts.own * copies + correlations * size * (parts.own + parts.shared))
             some = np.flatnonzero(heaps)
             fitted, (norms,), _ = _among_neighbours(fit.base, some, means, 1e-9 + ~heaps, [v], True)

@@ -15,6 +15,7 @@ from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.contrasts import Target, Transform, contrast
 from kernstat.inference.effects import Effects, average_effects
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.margins import margins
 from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
@@ -110,6 +111,8 @@ class Estimation:
     @cached_property
     def effects(self) -> Effects:
         """The linear coefficients, or the average effects of a lone smooth."""
+        if self.fit.bounds and self.specification.is_plain and not self.data.linear_names:
+            return margins(self.inference, None, False, [])
         if self.specification.param_names:
             return average_effects(self.inference)
         return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)

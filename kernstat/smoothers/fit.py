@@ -11,6 +11,7 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Smoother
+from kernstat.smoothers.bounds import Bounds
 from kernstat.smoothers.build import interpolating
 from kernstat.smoothers.cells import Moments
 from kernstat.smoothers.criteria import Criteria, gaussian_llf, press
@@ -168,6 +169,16 @@ class Fit(ABC):
     def variance_df(self) -> float:
         """The degrees of freedom of whatever the working weights themselves estimate."""
         return np.inf
+
+    @property
+    def bounds(self) -> Bounds:
+        """The limits within which the working fit's estimates are shown."""
+        return Bounds()
+
+    @property
+    def variance_ratios(self) -> Array | None:
+        """What multiplies each row's variance under a known scale, beside its weight."""
+        return None
 
     def for_intervals(self, corrected: Smoother) -> Smoother:
         """Return the smoother on which intervals are centred, given the usual one."""

@@ -136,8 +136,63 @@ def test_weights_and_clusters_allow_for_repeated_rows(res):
     options = {"span": res[0.5].span}
     clustered = ks.quantreg("y ~ x", copies, **options).fit(0.5, "cluster", {"groups": "index"})
     weighted = ks.quantreg("y ~ x", DATA, weights=np.full(1000, 7.0), **options).fit()
-    for other in (clustered, weighted):
-        assert other.bse["x"] == pytest.approx(res[0.5].bse["x"], rel=0.25)
+    assert clustered.bse["x"] == pytest.approx(res[0.5].bse["x"], rel=0.25)
+    assert weighted.bse["x"] == pytest.approx(ks.quantreg("y ~ x", DATA, **options).fit().bse["x"])
+
+
+@pytest.mark.parametrize("kind", ["weights", "sampling_weights"])
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_constant_weights_change_nothing(kind, jitter):
+    options = [{}, {kind: 7 + jitter * DATA.w}]
+    fits = [ks.quantreg("y ~ lo(x) + z", DATA, **each).fit(0.8) for each in options]
+    assert_allclose(*(each.bse for each in fits), rtol=1e-2)
+    assert_allclose(*(each.get_prediction(DATA[:9]).se_mean for each in fits), rtol=1e-2)
+
+
+def censored(seed, n=2000):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.random(n), "z": rng.normal(size=n)})
+    return data.assign(y=np.maximum(4 * data.x - 2 + 0.5 * data.z + rng.normal(size=n), 0))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_censored_rows_leave_the_coefficient_and_its_error(sign):
+    res = ks.quantreg("y ~ lo(x) + z", censored(0).eval(f"y = {sign} * y")).fit()
+    assert abs(res.params["z"] - sign * 0.5) < 3 * res.bse["z"]
+    # That of a median of the thousand rows on which it is above 0.
+    assert res.bse["z"] == pytest.approx(1.25 / 1000**0.5, rel=0.3)
+
+
+def test_a_curve_on_its_limit_is_flat(tmp_path):
+    data, at = censored(1), {"x": [0.1, 0.9]}
+    res = ks.quantreg("y ~ x", data).fit()
+    assert res.params["x"] == pytest.approx(res.predict(deriv=1).mean(), rel=1e-3)
+    assert abs(res.params["x"] - 2) < 3 * res.bse["x"] < 1
+    assert res.predict(at)[0] == res.predict(at, deriv=1)[0] == 0
+    res.save(tmp_path / "fit", remove_data=True)
+    for each in (res, ks.load(tmp_path / "fit")):
+        low, high = each.get_prediction({"x": [0.9]}, versus={"x": 0.1}).conf_int()[0]
+        band = each.conf_band({"x": [0.9]}, versus={"x": 0.1})
+        assert low < 1.6 < high and band.lower[0] < 1.6 < band.upper[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("quantile", "q"),
+    [
+        (lambda x, u: np.log(np.maximum((0.9 - 0.8 * x) / (1 - u), 1)), 0.5),
+        (lambda x, u: np.minimum(np.exp(2 * x + 0.6 * stats.norm.ppf(u)), 7), 0.9),
+        (lambda x, u: (t := 3 - 3 * x + stats.norm.ppf(u)) - np.clip(t, -1, 1), 0.5),
+    ],
+)
+def test_intervals_cover_away_from_a_heap(quantile, q):
+    at, held = np.array([0.1, 0.2, 0.3]), []
+    for seed in range(50):
+        x, u = np.random.default_rng(seed).random((2, 1500))
+        res = ks.quantreg("y ~ x", {"x": x, "y": quantile(x, u)}).fit(q)
+        low, high = res.get_prediction({"x": at}).conf_int().T
+        held.append((low < quantile(at, q)) & (quantile(at, q) < high))
+    assert 0.87 < np.mean(held) < 1
 
 
 def test_a_constant_response_is_every_quantile():

@@ -28,11 +28,12 @@ from kernstat.inference.pointwise import Pointwise
 from kernstat.regression.compact.tables import Errors, Table
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.family import FamilyLoss, unpack_family
-from kernstat.regression.losses.quantile import QuantileLoss, confined
+from kernstat.regression.losses.quantile import QuantileLoss
 from kernstat.regression.results.section import Section, TermSection, section_of
 from kernstat.regression.specification import SmoothTerm, Specification
 from kernstat.report.figures import Range
 from kernstat.smoothers.base import VALUE, Deriv
+from kernstat.smoothers.bounds import Bounds
 from kernstat.smoothers.knots.terms import Term
 
 # The steps along a curve by which its tube is measured, beside those from knot to knot.
@@ -63,14 +64,14 @@ class CompactEstimation:
         self.errors = ErrorModel(**state["errors"])
         self.noise_df, self.curves = state["noise_df"], state["curves"]
         self.offset = np.empty(0) if state["offset"] else None
-        self.loss, self.peers = Loss(), []
+        self.loss, self.peers, self.bounds = Loss(), [], Bounds()
         if state["family"]:
             self.loss = loss = FamilyLoss(unpack_family(state["family"]))
             self.response = loss.response
         elif quantile := state["quantile"]:
             self.loss, self.rank = QuantileLoss(quantile["step"]), quantile["rank"]
             self.peers = [Table.from_state(each) for each in quantile["peers"]]
-            self.confined = partial(confined, limits=quantile["limits"], step=quantile["step"])
+            self.bounds = Bounds._make([*quantile["limits"], quantile["step"]])
         smooths = []
         for term in (Term(*each) for each in state["terms"]):
             own = [data.numeric[j] for j in term.numeric] + [data.factors[j] for j in term.factors]
@@ -118,7 +119,7 @@ class CompactEstimation:
         """Return the estimate on the scale of the link."""
         if deriv != VALUE or not self.peers:
             return self._table(deriv).at(at)[0]
-        return self.confined(np.sort([each.at(at)[0] for each in self.peers], axis=0)[self.rank])
+        return self.bounds.mean(np.sort([each.at(at)[0] for each in self.peers], axis=0)[self.rank])
 
     def trials(self, at: Points) -> Array:
         """Return the number of trials, or the exposure, that the corrected fit rests on."""
@@ -162,6 +163,7 @@ class CompactEstimation:
             raise RemovedDataError.of("A comparison under these clusters")
         both = (self.pointwise(at, target.deriv, target.apart) for at in sides)
         for j, (values, _, df, n_eff) in enumerate(np.transpose([*both], (1, 2, 0, 3))):
+            values = self.bounds.mean(values) if j and target.deriv == VALUE else values
             values, slopes = transform(values) if transform else (values, np.ones_like(values))
             rows = _rows(joint, target, slopes)
             # The effects' variances are only approximate, and their covariances are not kept.

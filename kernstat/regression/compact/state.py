@@ -84,7 +84,7 @@ def _quantile(estimation: Estimation) -> dict[str, Any]:
     peers, errors = zip(*map(Tabulator(estimation).curve, fit.peers or [fit]), strict=True)
     _check(max(errors))
     rank = fit.peers.index(fit) if fit.peers else 0
-    return {"peers": peers, "rank": rank, "limits": fit.limits, "step": fit.step}
+    return {"peers": peers, "rank": rank, "limits": fit.bounds[:2], "step": fit.step}
 
 
 def _footprint(section: Section) -> Footprint:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array, Points, effective_count
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.data import Dataset
@@ -27,6 +27,7 @@ from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.losses.scales import Scale
 from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.bounds import Bounds
 from kernstat.smoothers.criteria import Criteria
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.knots.smoother import AdditiveSmoother, DivergenceError
@@ -36,6 +37,8 @@ from kernstat.smoothers.windows import Window
 MAX_STEPS = 200
 # The scale of a logistic distribution whose standard deviation is 1.
 _LOGISTIC = 3**0.5 / np.pi
+# The multiples of this fill an interval evenly.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def check(resid: Array, q: float) -> Array:
@@ -69,21 +72,41 @@ class CheckLoss:
 
     @classmethod
     def about(
-        cls, resid: Array, spread: Array, weights: Array, q: float, step: float, df: float
+        cls, resid: Array, spread: Array, along: AdditiveSmoother, q: float, step: float, df: float
     ) -> CheckLoss:
-        """Return the loss for residuals from a fit of `df`, if `spread` alone sets their shape."""
-        n, both = len(resid), q * (1 - q)
+        """Return the loss for residuals from a fit of `df`.
+
+        The sparsity follows their `spread`, but where their shape clearly changes `along` a smooth.
+        """
+        n, both, weights = len(resid), q * (1 - q), along.design.weights
         share = 0.6 * n ** (-1 / 3) * (4 * both) ** 0.8
         reach = min(2 * share, 0.9 * min(q, 1 - q))
         ends = np.quantile(resid / spread, [q - reach, q + reach])
         loss = cls(q, spread * max(np.ptp(ends) / (2 * reach), 0.1), share, step, 3.5 * share * n)
         # A fit draws each residual towards 0, which would pass for a high density.
         resid = resid + df / n * loss.sparsity * loss.scores(resid)[0]
+        loss, trace = loss._levelled(resid, weights), float(along.traces.sum())
+        for _ in range(3):
+            # A wider kernel is steadier, and its bias is much the same everywhere.
+            density = loss.sparsity * replace(loss, share=2 * share).scores(resid)[1]
+            density /= np.average(density, weights=weights) + 1e-300
+            local = along.apply(None, density)
+            chance = np.mean((density - local) ** 2) * trace / effective_count(weights)
+            if not (kept := 1 - 2 * chance / (np.mean((local - 1) ** 2) + 1e-300)) > 0:
+                break
+            counted = 1 / (1 / loss.counted + kept**2 * chance)
+            sparsity = loss.sparsity / local.clip(0.4, 4) ** kept
+            loss = replace(loss, sparsity=sparsity, counted=counted)._levelled(resid, weights)
+        error = (both * df / n) ** 0.5
+        return replace(loss, share=(2 * tuning.BLUR_BIAS * min(q, 1 - q) * error) ** 0.5)
+
+    def _levelled(self, resid: Array, weights: Array) -> CheckLoss:
+        """Return the loss whose sparsity is right on average, by a kernel estimate."""
+        loss = self
         for _ in range(2):
             ratio = np.average(loss.sparsity * loss.scores(resid)[1], weights=weights)
             loss = replace(loss, sparsity=loss.sparsity / np.clip(ratio, 0.3, 3))
-        error = (both * df / n) ** 0.5
-        return replace(loss, share=(2 * tuning.BLUR_BIAS * min(q, 1 - q) * error) ** 0.5)
+        return loss
 
     def scores(self, resid: Array) -> tuple[Array, Array]:
         """Return the first and second derivatives of the loss."""
@@ -132,6 +155,14 @@ def spread_of(resid: Array, smoother: AdditiveSmoother, floor: float) -> Array:
     log += smoother.apply(None, np.minimum(size * np.exp(-log), 5) - 1)
     low, high = np.quantile(log, [0.01, 0.99])
     return np.exp(np.clip(log, low - 0.7, high + 0.7))
+
+
+def _point_mass(y: Array) -> Array:
+    """Return the rows at the commonest value, if it stands out from any rounding."""
+    values, counts = np.unique(y, return_counts=True)
+    clear = counts.max() > tuning.HEAP * np.sort(counts)[:-1].max(initial=1) + len(y) / 200
+    clear &= len(values) > 1
+    return np.flatnonzero(clear & (y == values[counts.argmax()]))
 
 
 def local_quantiles(smoother: Smoother, y: Array, q: float, at: Points, deriv: Deriv) -> Array:
@@ -224,12 +255,15 @@ class QuantileLoss(Loss):
         return {"q": self.q}
 
     def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
-        """Take the working weights as precisions, unless the user's own multiply them."""
-        return replace(errors, scale=1.0) if data.weights is None else replace(errors, sampled=True)
+        """Return the known scale of the working response, whose weights include the user's."""
+        if (weights := data.weights) is None:
+            return replace(errors, scale=1.0)
+        varied = bool(np.ptp(weights))
+        return replace(errors, scale=float(np.average(weights, weights=weights)), sampled=varied)
 
     def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the scale of the response, within any limits that it has."""
-        return Scale(offset) if np.any(offset) else Scale(confined=cast(QuantileFit, fit).confined)
+        return Scale(offset) if np.any(offset) else Scale(confined=fit.bounds.mean)
 
     def null_loss(self, fit: Fit) -> float:
         """Return the check loss of the best constant."""
@@ -266,7 +300,9 @@ class QuantileLoss(Loss):
 
     def observations(self, fit: Fit) -> Observations:
         """Return the rows. Bins take working residuals, as a mean is not the quantile."""
-        return super().observations(fit)._replace(in_bins=working_residuals(fit))
+        rows = working_residuals(fit)
+        rows = rows._replace(values=rows.values * fit.bounds.slope(fit.working.fitted))
+        return super().observations(fit)._replace(in_bins=rows)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -298,10 +334,11 @@ class QuantileFit(AdditiveFit):
 
     @cached_property
     @serial_blas()
-    def _solved(self) -> tuple[LinearFit, CheckLoss, Array]:
-        """The working fit, its loss, and the spread of each row."""
+    def _solved(self) -> tuple[LinearFit, CheckLoss, Array, Array]:
+        """The working fit, its loss, and the spread and `_trust` of each row."""
         base, q, centre = cast(AdditiveSmoother, self.base), self.q, np.median(self.y)
-        y, df = self.y - centre, max(float(base.traces.sum()), 1)
+        y, df = self._latent - centre, max(float(base.traces.sum()), 1)
+        mass = _point_mass(y)
         floor = 0.3 * self.step + 1e-9 * (
             np.median(np.abs(y)) or np.abs(y).mean() or abs(centre) or 1
         )
@@ -314,14 +351,58 @@ class QuantileFit(AdditiveFit):
         else:
             fitted = self.start - centre
         for tolerance in [0.1] * (self.tolerance < 0.1) + [self.tolerance]:
-            spread = spread_of(y - fitted, self.of_spread, floor)
-            loss = CheckLoss.about(y - fitted, spread, base.design.weights, q, self.step, df)
+            resid = y - fitted
+            # A point mass on the curve would pass for no spread, and for an infinite density.
+            if len(mass) and (usual := np.median(np.abs(np.delete(resid, mass)))) > 3 * self.step:
+                resid[mass] = np.copysign(np.maximum(np.abs(resid[mass]), usual), resid[mass])
+            spread = spread_of(resid, self.of_spread, floor)
+            loss = CheckLoss.about(resid, spread, self.of_spread, q, self.step, df)
             noise = np.mean(loss.scores(y - fitted)[0] ** 2) if self.step else 0.0
             noise = np.clip(noise or np.inf, q * (1 - q) / 10, q * (1 - q) - 0.5 * loss.share)
-            smoother = base.reweighted(1 / (noise * loss.sparsity**2))
+            trust = self._trust(centre + fitted, loss.sparsity)
+            smoother = base.reweighted(trust / (noise * loss.sparsity**2))
             fitted = loss.solve(smoother, y, fitted, tolerance)
         response = centre + fitted + loss.sparsity * loss.scores(y - fitted)[0]
-        return LinearFit(smoother, response), loss, spread
+        return LinearFit(smoother, response), loss, spread, trust
+
+    @property
+    def _latent(self) -> Array:
+        """The response with each heap at a limit spread out beyond it, as if it were censored.
+
+        That leaves the quantiles inside the limits as they were. The density about carries on
+        across the limit, so the curve has no kink there, and its rows do not pass for precise.
+        """
+        y, points = self.y.copy(), self.base.points
+        for end, side, q in zip(self.bounds[:2], (1, -1), (self.q, 1 - self.q), strict=True):
+            if not np.isfinite(end) or (heap := self.y == end).all():
+                continue
+            share = self.of_spread.apply(None, heap * 1.0).clip(1e-3, 1)
+            logs = np.log(side * (self.y[~heap] - end))
+            # The mean of an exponential that is fitted to the other rows near the heap.
+            usual = np.exp(np.average(logs, weights=share[~heap]) + np.euler_gamma)
+            q, rows = min(q, share[heap].mean()), np.flatnonzero(heap)
+            keys = [*points[rows].columns.sort_keys(), *points.codes[rows].T, *points.x[rows].T]
+            depths = usual * q / (1 - q) * ((np.arange(len(rows)) + 0.5) * _GOLDEN % 1)
+            depths = depths // self.step * self.step if self.step else depths
+            y[rows[np.lexsort(keys)]] -= side * depths
+        return y
+
+    def _trust(self, fitted: Array, sparsity: Array) -> Array:
+        """Return what multiplies each row's weight: next to 0 where the curve is past a limit."""
+        low, high, _ = self.bounds
+        beyond = np.maximum(low - fitted, fitted - high) / sparsity / min(self.q, 1 - self.q)
+        return np.clip(1 - beyond / tuning.CENSORED_REACH, tuning.CENSORED_WEIGHT, 1)
+
+    @cached_property
+    def variance_ratios(self) -> Array | None:  # type: ignore[override]
+        """Each row's weight over its precision, on the scale of the user's weights."""
+        working, loss, _, ratios = self._solved
+        if (weights := self.base.weights) is not None:
+            # Sampling weights may tell on which side of the curve a row lies.
+            squares = np.square(working.resid / loss.sparsity) + 1e-300
+            heavy = np.average(squares, weights=weights**2) / np.average(squares, weights=weights)
+            ratios = ratios * weights * (heavy * weights.sum() / (weights @ weights))
+        return None if np.allclose(ratios, 1) else ratios
 
     @property
     def working(self) -> LinearFit:  # type: ignore[override]
@@ -357,15 +438,11 @@ class QuantileFit(AdditiveFit):
         return tuning.FEW_BEYOND / np.maximum(n_eff * min(self.q, 1 - self.q), 1)
 
     @cached_property
-    def limits(self) -> tuple[float, float]:
+    def bounds(self) -> Bounds:  # type: ignore[override]
         """The least and greatest response if many rows hold them, as zeros do; else no limits."""
         ends = self.y.min(), self.y.max()
         low, high = ((self.y == end).sum() > 2 + len(self.y) / 200 for end in ends)
-        return ends[0] if low else -np.inf, ends[1] if high else np.inf
-
-    def confined(self, values: Array) -> Array:
-        """Return estimates within those limits, and on a limit if they would round to it."""
-        return confined(values, self.limits, self.step)
+        return Bounds(ends[0] if low else -np.inf, ends[1] if high else np.inf, self.step)
 
     def unsorted(self, at: Points, deriv: Deriv) -> Array:
         """Return the estimates before they are confined, and kept from crossing."""
@@ -375,7 +452,7 @@ class QuantileFit(AdditiveFit):
         """Return the estimates before they are kept from crossing."""
         if self.windows is None or deriv.term is not None:
             values = self.working.predict(at, deriv)
-            return self.confined(values) if deriv == VALUE else values
+            return self.bounds.mean(values) if deriv == VALUE else values
         at = self.base.points if at is None else at
         _, first, index = np.unique(np.c_[at.x, at.codes], True, True, axis=0)
         if len(first) <= sizes.QUANTILE_POINTS:
@@ -425,15 +502,6 @@ class QuantileFit(AdditiveFit):
     def loss_of(self, values: Array | float) -> float:
         """Return the weighted check loss of some estimates."""
         return float(self.base.weighted(check(self.y - values, self.q)).sum())
-
-
-def confined(values: Array, limits: tuple[float, float], step: float) -> Array:
-    """Return estimates within the `limits` of a response, which is rounded to a `step`."""
-    for end, side in zip(limits, (1, -1), strict=True):
-        if np.isfinite(end):
-            gap = side * (values - end)
-            values = np.where(gap < step, end + side * np.maximum(2 * gap - step, 0), values)
-    return values
 
 
 def centiles(fits: Sequence[QuantileFit], at: Points | None, y: Array) -> Array:

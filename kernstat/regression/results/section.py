@@ -80,8 +80,9 @@ class Section:
                 "Derivatives past the first are on the link scale: use which='linear'."
             )
         if order:
+            bend = link or estimation.fit.bounds
             return Scale(
-                0.0, link.slope(estimation.fit.predict(query.at) + offset) if link else 1.0
+                0.0, bend.slope(estimation.fit.predict(query.at) + offset) if bend else 1.0
             )
         # Wilson-type limits assume a single window, so fits on knots and averages use Wald limits.
         use_score = estimation.errors.bias_correction and not (estimation.on_knots or query.probes)
