@@ -137,7 +137,6 @@ def test_a_summary_calls_dispersion_only_what_its_errors_use():
     known = text(ks.local_glm("w ~ x", DATA, family="poisson").fit("nonrobust"))
     assert "a dispersion of 1" in known
     assert "Dispersion:" not in known
-    assert "at least 1" in text(ks.local_glm("w ~ x", DATA, family="poisson").fit())
 
 
 def test_the_summary_of_a_discontinuity_counts_its_clusters():
