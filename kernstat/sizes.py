@@ -70,6 +70,8 @@ KNOTS, KNOTS_SHARED, MAX_KNOTS = 5.0, 4, 1000
 # The equations of the surfaces in a sum take seconds with the first number of knots, and a minute
 # with the second, to which they go only for an error that cannot be accepted.
 QUICK_SURFACE_KNOTS, MAX_SURFACE_KNOTS = 2000, 4000
+# A curve of time is a control for at most so many predictors, each of which costs a selection.
+CONTROLS = 5
 # One curve beside linear terms has at least so many, which keep it close to the fit on the rows.
 LONE_KNOTS = 400
 # Knots lose twice the digits that collinear columns cost, too many past this variance inflation.

@@ -168,6 +168,10 @@ LEVERAGE_PULL = 5.0
 # On the scale of a logit or a log, a default window has at least this information; what its rows
 # lack is made up by the curve's straight line. A stretch without events would have no finite fit.
 LEAST_INFORMATION = 1.0
+# As a control, time has this share of the window that suits another predictor, since what is
+# smoothed away is bias in that one's effect. A predictor whose noise is under the second share of
+# its variance is a function of time, and needs no control.
+CONTROL_NARROWING, NOISELESS = 0.7, 0.003
 # Backfitting is steady while it magnifies no combination of the curves by more than this, which is
 # a correlation of 0.9 between two. At twice this, symmetric smoothers have taken over.
 CONCURVITY = 10.0

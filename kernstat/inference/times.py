@@ -72,7 +72,7 @@ def time_axis(x: Array, times: Array) -> int | None:
 
 def serial_df(df: float, lines: list[Timeline]) -> float:
     """Return the degrees of freedom of a long-run variance, given those of the rows' own."""
-    return max(1 / (1 / max(df, 1) + 1 / min(line.process.df for line in lines)), 2)
+    return max(1 / (1 / max(df, 1) + 1 / min(1e15, *(line.process.df for line in lines))), 2)
 
 
 def blocks(times: Array) -> Array:

@@ -19,7 +19,14 @@ from kernstat.inference.margins import margins
 from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.regression.losses.base import Loss, Observations
 from kernstat.regression.options import Options
-from kernstat.regression.smoothness import choose, choose_windows, warned
+from kernstat.regression.smoothness import (
+    RowPartials,
+    choose,
+    choose_windows,
+    controlled,
+    controls_in_memory,
+    warned,
+)
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, RowTerms, refitted
 from kernstat.selection.select import Selection
@@ -257,14 +264,18 @@ def estimate(
             assumed = assumed.counted(fit)
             errors = replace(errors, copies=assumed.copies)
         selection = choose(fit, options, assumed.in_order(terms.order))
+        selection = controlled(selection, controls_in_memory(model).get(0), fit.base)
     loss = refitted(terms, loss, [selection.window], 8)[0]
     return Estimation(replace(model, loss=loss), errors, terms, [selection])
 
 
 @serial_blas()
 def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel) -> Estimation:
-    selections, loss = choose_windows(terms, loss, assumed.in_order(terms.order))
-    found = Estimation(replace(terms.specification, loss=loss), errors, terms, selections)
+    rows = RowPartials(terms, loss, assumed.in_order(terms.order))
+    selections = choose_windows(rows)
+    if loss.estimated:
+        rows.refit([each.window for each in selections], 8)
+    found = Estimation(replace(terms.specification, loss=rows.loss), errors, terms, selections)
     # Separation and the like are errors of the fit, and not of whatever is asked first.
     _ = found.fit.working.fitted
     return found

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
+from kernstat.data.clock import find_series
 from kernstat.exceptions import SelectionWarning, muted, warn
 from kernstat.inference.errors import ErrorModel
+from kernstat.regression.controls import Control, controls
 from kernstat.regression.losses.base import Loss
-from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.options import Options
+from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection import rules
 from kernstat.selection.auto import select_auto, selects_alike
 from kernstat.selection.rules import adaptive
 from kernstat.selection.select import Request, Selection, select
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.criteria import CRITERIA
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.pilots import partial_fit, pilot, smooth_part
@@ -73,36 +78,96 @@ def _for_target(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     return Selection(fit.base.window)
 
 
-def choose_windows(
-    terms: KnotTerms, loss: Loss, errors: ErrorModel
-) -> tuple[list[Selection], Loss]:
-    """Return each curve's window, and the loss with its parameters settled."""
-    least = loss.least_span(terms.specification.data.nobs)
-    pieces, start = terms.pieces, None
-    windows = [pilot_window(piece) for piece in pieces]
+class Partials(ABC):
+    """A sum of terms with its rows, wherever those are, from which each window is chosen.
+
+    Attributes
+    ----------
+    terms, loss : KnotTerms, Loss
+        The model, as far as the rows have told of it.
+    controls : dict
+        By curve, the widest window that the other predictors allow.
+    """
+
+    terms: KnotTerms
+    loss: Loss
+    controls: dict[int, Control]
+
+    @abstractmethod
+    def refit(self, windows: list[Window]) -> None:
+        """Fit the terms roughly in some windows."""
+
+    @abstractmethod
+    def partial(self, j: int) -> tuple[LinearFit, ErrorModel]:
+        """Return the fit of one curve to its partial residuals, and the model of their errors."""
+
+
+class RowPartials(Partials):
+    """The partial residuals of rows in memory."""
+
+    def __init__(self, terms: KnotTerms, loss: Loss, errors: ErrorModel) -> None:
+        self.terms, self.loss, self.errors = terms, loss, errors
+        self.controls = controls_in_memory(terms.specification)
+        self.fit: Any = None
+
+    def refit(self, windows: list[Window], steps: int = 1) -> None:
+        """Fit the terms roughly in some windows, with some `steps` for the loss's parameters."""
+        start = self.fit and self.fit.linear_predictor
+        fit = self.terms.fit(self.loss, windows, tolerance=0.1, start=start)
+        self.loss, self.fit = refitted(self.terms, self.loss, windows, steps, fit)
+        self.errors = self.errors.counted(self.fit)
+
+    def partial(self, j: int) -> tuple[LinearFit, ErrorModel]:
+        """Return the fit of one curve to its partial residuals, and the model of their errors."""
+        partial, rows, gain = partial_fit(self.fit.working, j)
+        groups, scale = self.errors.groups, self.errors.scale
+        if groups is not None:
+            groups = _renumbered(groups[rows], len(partial.y) < len(groups))
+        return partial, replace(self.errors, groups=groups, scale=scale and scale * gain)
+
+
+def choose_windows(rows: Partials) -> list[Selection]:
+    """Return each curve's window, chosen in up to three rounds from a narrow pilot."""
+    pieces, nobs = rows.terms.pieces, rows.terms.specification.data.nobs
     free = [j for j, piece in enumerate(pieces) if not piece.smooth.options.is_settled]
-    for j in free:
-        windows[j] = terms.limited(j, windows[j], least)
-    selections = [Selection(window) for window in windows]
+
+    def limited(j: int, found: Selection) -> Selection:
+        found = controlled(found, rows.controls.get(j), rows.terms.pieces[j].smoother)
+        least = rows.loss.least_span(nobs)
+        return replace(found, window=rows.terms.limited(j, found.window, least))
+
+    selections = [Selection(pilot_window(piece)) for piece in pieces]
+    selections = [limited(j, each) if j in free else each for j, each in enumerate(selections)]
     last: dict[int, LinearFit] = {}
     for _ in range(3 if free else 0):
-        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
-        loss, fit = refitted(terms, loss, windows, 1, fit)
-        before, start, errors = list(windows), fit.linear_predictor, errors.counted(fit)
+        rows.refit(before := [each.window for each in selections])
         for j in free:
-            partial, own = _partial(j, fit, errors)
+            partial, errors = rows.partial(j)
             if j not in last or not selects_alike(partial, last[j]):
-                last[j], selections[j] = partial, term_selection(terms, j, partial, own, least)
-                windows[j] = selections[j].window
+                # A term's own narrowest window is no sign that the model follows the data.
+                with muted(SelectionWarning):
+                    found = choose(partial, pieces[j].smooth.options, errors)
+                last[j], selections[j] = partial, limited(j, found)
         # A pilot that was fine enough for every curve has left none of one in another.
-        ratios = np.array([_ratio(pieces[j], windows[j], before[j]) for j in free])
-        large = len(fit.y) > sizes.SMALL_ROWS
-        if ratios.min() > 0.7 and (large or ratios.max() < 1.5):
+        ratios = [_ratio(pieces[j].smoother, selections[j].window, before[j]) for j in free]
+        if min(ratios) > 0.7 and (nobs > sizes.SMALL_ROWS or max(ratios) < 1.5):
             break
-    if loss.estimated:
-        fit = terms.fit(loss, windows, tolerance=0.1, start=start)
-        loss = refitted(terms, loss, windows, 8, fit)[0]
-    return selections, loss
+    return selections
+
+
+def controls_in_memory(model: Specification) -> dict[int, Control]:
+    """Return the `controls` of a model that holds all its rows."""
+    data = model.data
+    several = len(data.numeric) + len(data.points.columns.numbers) > 1
+    return controls(model, find_series(data, model.periodic)) if several else {}
+
+
+def controlled(found: Selection, control: Control | None, smoother: Smoother) -> Selection:
+    """Return a selection, or the window of its `control` if that is narrower."""
+    if control is None or _ratio(smoother, control.window, found.window) >= 1:
+        return found
+    window = replace(control.window, lambdas=found.window.lambdas)
+    return Selection(window, found.tried, None, found.method | {"control": control.name})
 
 
 def pilot_window(piece: Piece) -> Window:
@@ -112,33 +177,14 @@ def pilot_window(piece: Piece) -> Window:
     return options.window if given else piece.pilot(piece.pilot_span)
 
 
-def _ratio(piece: Piece, new: Window, old: Window) -> float:
+def _ratio(smoother: Smoother, new: Window, old: Window) -> float:
     """Return how many times wider one window is than another."""
     if new.automatic and old.automatic:
         return min(new.span or 1, 2) / min(old.span or 1, 2)
-    at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
-    first, second = (piece.smoother.but(window=each).bandwidths(at) for each in (new, old))
-    measured = piece.smooth.options.measured
+    at = smoother.points[:: smoother.nobs // 8 + 1]
+    first, second = (smoother.but(window=each).bandwidths(at) for each in (new, old))
+    measured = np.isfinite(second[0])
     return float(np.median(first[:, measured] / second[:, measured]))
-
-
-def _partial(j: int, fit: AdditiveFit, errors: ErrorModel) -> tuple[LinearFit, ErrorModel]:
-    """Return the fit of one curve to its partial residuals, and the model of their errors."""
-    partial, rows, gain = partial_fit(fit.working, j)
-    groups = errors.groups
-    if groups is not None:
-        groups = _renumbered(groups[rows], len(partial.y) < len(groups))
-    return partial, replace(errors, groups=groups, scale=errors.scale and errors.scale * gain)
-
-
-def term_selection(
-    terms: KnotTerms, j: int, partial: LinearFit, errors: ErrorModel, least: float = 0.0
-) -> Selection:
-    """Return the window that a curve's options choose on its partial residuals."""
-    # A term's own narrowest window is no sign that the model follows the data.
-    with muted(SelectionWarning):
-        found = choose(partial, terms.pieces[j].smooth.options, errors)
-    return replace(found, window=terms.limited(j, found.window, least))
 
 
 def _renumbered(groups: Array, needed: bool) -> Array:

@@ -54,3 +54,33 @@ def test_a_logit_follows_a_skewed_count(sign):
     data = {"x": x, "u": u, "y": rng.binomial(1, chance)}
     fitted = ks.gam("y ~ lo(x) + lo(u)", data, family="binomial").fit().fittedvalues
     assert np.abs(fitted - chance).mean() < 0.04
+
+
+def seasons(seed, n=730, period=73):
+    """A response that follows the season, and two predictors that share it but have no effect."""
+    rng, t = np.random.default_rng(seed), np.arange(n)
+    heat, z, y = np.cos(2 * np.pi * t / period - np.c_[[0.2, 0.8, 0.4]]) * [[2.5], [0.7], [0.7]]
+    data = pd.DataFrame({"heat": heat, "z": z, "y": y + t / n}) + rng.normal(size=(n, 3))
+    angle = 2 * np.pi * t / period
+    return data.assign(t=t, day=t % period, cos=np.cos(angle), sin=np.sin(angle))
+
+
+@pytest.mark.parametrize(("n", "period"), [(730, 73), (120, 12)])
+@pytest.mark.parametrize("model", [ks.gam, ks.semipar])
+def test_the_season_is_not_left_to_a_predictor_that_shares_it(model, n, period):
+    fits = [model("y ~ lo(t) + heat + z", seasons(seed, n, period)).fit() for seed in range(4)]
+    assert np.abs(np.mean([res.tvalues for res in fits], axis=0)).max() < 1.5
+
+
+def test_nor_to_a_curve_of_one():
+    res = ks.gam("y ~ lo(t) + lo(heat) + z", seasons(0)).fit()
+    assert res.terms.pvalue["lo(heat)"] > 0.01 and res.terms.df["lo(t)"] > 30
+
+
+@pytest.mark.parametrize(
+    "season",
+    ["lo(day)", "lo(t, period=73)", "cos + sin"],
+)
+def test_a_trend_stays_smooth_where_another_term_holds_the_season(season):
+    res = ks.gam(f"y ~ lo(t) + {season} + heat + z", seasons(0)).fit()
+    assert res.terms.df["lo(t)"] < 8

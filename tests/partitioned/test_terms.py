@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
+from tests.additive.test_hard_fits import seasons, waves
 from tests.partitioned.frames import N, rows, split
 
 
@@ -100,3 +101,13 @@ def test_a_row_of_totals_is_named():
         ks.locpoly("cost ~ x", split(data, 7), weights="times")
     ks.locpoly("cost ~ x", split(data, 7), subset="real")
     ks.locpoly("cost ~ x", split(data[:N], 7))
+
+
+def test_a_season_and_waves_of_counts_are_held_as_in_memory():
+    data = seasons(0, 12_000, 1200)
+    data["y"] -= 0.6 * np.cos(2 * np.pi * data.t / 1200 - 0.4)
+    res = ks.gam("y ~ lo(t) + heat + z", split(data)).fit()
+    assert res.tvalues.abs().max() < 2.5 and res.terms.df.iloc[0] > 30
+    data = waves(0, 12_000)
+    res = ks.gam("y ~ lo(x) + z", split(data), family="poisson").fit()
+    assert np.abs(res.predict(data) - data["mean"]).sum() < 0.02 * data["mean"].sum()

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kernstat import sizes
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import serial_blas
-from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import Sums
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.pointwise import Inference
 from kernstat.inference.ties import Sharing
 from kernstat.inference.variance import variance_function
+from kernstat.regression.controls import controls
 from kernstat.regression.estimation import Estimation, Summed
-from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.likelihood import Move
 from kernstat.regression.partitioned.cells import Cells, Nodes, Pooling, Unions
 from kernstat.regression.partitioned.dependence import TiedRows
@@ -32,28 +30,25 @@ from kernstat.regression.partitioned.knots import (
 )
 from kernstat.regression.partitioned.scores import Likelihood
 from kernstat.regression.results.partitioned import Carried
-from kernstat.regression.smoothness import pilot_window, term_selection
+from kernstat.regression.smoothness import Partials, choose_windows
 from kernstat.regression.terms import KnotTerms, Piece, refitted
-from kernstat.selection.select import Selection
 from kernstat.smoothers.fit import LinearFit
-
-_UNLIMITED = -np.inf, np.inf
+from kernstat.smoothers.windows import Window
 
 
 def fit_terms(job: Job) -> tuple[Estimation, Carried]:
     """Return the fit on the sample's rows with the sums of all, and what predicts."""
-    model = job.model.specification
-    terms = KnotTerms(replace(model, data=job.weighted()), sizes.LONE_KNOTS * model.allows_rows)
-    pilot = _pilot(job, terms)
-    errors, time = job.errors(pilot.sums)
-    terms = _on_cells(terms, pilot.cells)
-    with serial_blas():
-        found = [_examine(job, terms, j, pilot, errors, time) for j in range(len(terms.pieces))]
-    fit: Any = terms.fit(pilot.loss, [selection.window for selection, _ in found])
-    sharing = [(piece, each) for piece, (_, each) in zip(terms.pieces, found, strict=True) if each]
+    rows = SummedPartials(job)
+    selections = choose_windows(rows)
+    windows = [each.window for each in selections]
+    if not rows.sums:
+        rows.refit(windows)
+    terms, errors, model = rows.terms, rows.errors, job.model.specification
+    fit: Any = terms.fit(rows.loss, windows)
+    sharing = [(terms.pieces[j], x) for j, w in enumerate(windows) if (x := rows.sharing(j, w))]
     report = Report(errors, TiedRows.of(sharing, model.data.points))
-    by_time = None if time is None else ByTime.over(time, terms.points, errors.time)
-    step = Step(pilot.likelihood, pilot.predictor.on(fit.base.layout), extra=by_time)
+    by_time = None if rows.time is None else ByTime.over(rows.time, terms.points, errors.time)
+    step = Step(rows.likelihood, rows.after.on(fit.base.layout), extra=by_time)
     fit, report, sums = _scored(job, fit, step, report)
     covariance, note = report.covariance(fit, sums)
     summed = Summed(
@@ -63,54 +58,95 @@ def fit_terms(job: Job) -> tuple[Estimation, Carried]:
         f"{sum(curve.size for curve in fit.base.curves):,} knots",
         "shown with a sample of the rows",
     )
-    found_alpha = {"alpha": fit.response.family.alpha} if pilot.loss.estimated else {}
-    model = replace(model, data=job.data(fit.nobs), loss=replace(pilot.loss, **found_alpha))
-    selections, predictor = [selection for selection, _ in found], Predictor.of(fit.working)
+    found_alpha = {"alpha": fit.response.family.alpha} if rows.loss.estimated else {}
+    model = replace(model, data=job.data(fit.nobs), loss=replace(rows.loss, **found_alpha))
+    predictor = Predictor.of(fit.working)
     return Estimation(model, errors, terms, selections, summed), Carried(predictor, predictor)
 
 
-class _Pilot(NamedTuple):
-    """The first pass over the rows, in narrow windows.
+class SummedPartials(Partials):
+    """Partial residuals in cells along each curve. A refit is one pass over the rows.
 
     Attributes
     ----------
-    loss, likelihood : Loss, Likelihood
-        The loss with its parameters settled, and the same as a worker needs it.
-    start, predictor : Predictor
+    likelihood, heavy : Likelihood, float
+        The loss as a worker needs it, and `Within.heavy`.
+    start, after : Predictor
         The fit to the sample, and one step from there on all the rows.
     by_curve, sums, cells : ByCurve, Sums, list of Cells
-        How the residuals of the first were summed, the sums, and each curve's cells.
-    heavy : float
-        As in `Within`.
+        How the residuals of the first are summed, the sums, and each curve's cells.
+    errors, time : ErrorModel, Ticks or None
+        What the first pass tells of the errors.
     """
 
-    loss: Loss
-    likelihood: Likelihood
-    start: Predictor
-    predictor: Predictor
-    by_curve: ByCurve
-    sums: Sums
-    cells: list[Cells]
-    heavy: float
+    def __init__(self, job: Job) -> None:
+        model, sample = job.model.specification, job.weighted()
+        terms = KnotTerms(replace(model, data=sample), sizes.LONE_KNOTS * model.allows_rows)
+        pieces, share = terms.pieces, job.source.survey.nobs / len(sample.points)
+        wide = [terms.limited(j, each.pilot(2 * each.pilot_span)) for j, each in enumerate(pieces)]
+        fit = terms.fit(model.loss, wide, tolerance=0.1)
+        self.loss, fit = refitted(terms, model.loss, wide, 8, fit)
+        likelihood = Likelihood.near(fit.response, terms.y, sample.weights, sample.offset)
+        self.likelihood = replace(likelihood, estimates_alpha=bool(self.loss.estimated))
+        self.job, self.start, self.by_curve = job, Predictor.of(fit.working), _by_curve(job, pieces)
+        self.heavy, self.sums, self.controls = job.heavy(self.likelihood, self.start), Sums(), {}
+        self.terms = _with_pieces(terms, [each._replace(nobs=share * each.nobs) for each in pieces])
 
+    def refit(self, windows: list[Window]) -> None:
+        """Take a step on all the rows, from the sample's fit."""
+        job, first = self.job, not self.sums
+        fit: Any = self.terms.fit(self.loss, windows, tolerance=0.1)
+        # The pilot's windows are too narrow for the sample, unlike those that the rows have chosen.
+        self.start = self.start.on(fit.base.layout) if first else Predictor.of(fit.working)
+        self.sums = sums = job.rows.total(Step(self.likelihood, self.start, extra=self.by_curve))
+        self.cells = [x.cells(sums[f"cells {j}"]) for j, x in enumerate(self.by_curve.poolings)]
+        self.after = Predictor.of(SummedFit.of(fit, self.start, sums, job.counts).working)
+        if first:
+            self.errors, self.time = job.errors(sums)
+            self.controls = controls(self.terms.specification, self.time)
+            self.terms = _on_cells(self.terms, self.cells)
 
-def _pilot(job: Job, terms: KnotTerms) -> _Pilot:
-    sample, loss, pieces = terms.specification.data, terms.specification.loss, terms.pieces
-    wide = [terms.limited(j, each.pilot(2 * each.pilot_span)) for j, each in enumerate(pieces)]
-    loss, fit = refitted(terms, loss, wide, 8, terms.fit(loss, wide, tolerance=0.1))
-    likelihood = Likelihood.near(fit.response, terms.y, sample.weights, sample.offset)
-    likelihood = replace(likelihood, estimates_alpha=bool(loss.estimated))
-    start, share = Predictor.of(fit.working), job.source.survey.nobs / len(sample.points)
-    heavy = job.heavy(likelihood, start)
-    terms = _with_pieces(terms, [each._replace(nobs=share * each.nobs) for each in pieces])
-    narrow: Any = terms.fit(
-        loss, [terms.limited(j, pilot_window(p)) for j, p in enumerate(terms.pieces)], tolerance=0.1
-    )
-    start, by_curve = start.on(narrow.base.layout), _by_curve(job, pieces)
-    sums = job.rows.total(Step(likelihood, start, extra=by_curve))
-    cells = [pooling.cells(sums[f"cells {j}"]) for j, pooling in enumerate(by_curve.poolings)]
-    after = Predictor.of(SummedFit.of(narrow, start, sums, job.counts).working)
-    return _Pilot(loss, likelihood, start, after, by_curve, sums, cells, heavy)
+    def _shape(self, j: int) -> tuple[tuple[float, float], float, float]:
+        """Return the arguments from which a curve's cells make nodes."""
+        curve, points = self.terms.pieces[j].curve, self.job.model.data.points
+        rows = curve.term.own_rows(points, curve.level)
+        per_place = self.job.rows_per_place(curve.term.inner(points), rows)
+        return (-np.inf, np.inf), per_place, self.heavy
+
+    def _on(self, j: int, nodes: Nodes) -> LinearFit:
+        """Return one curve's fit to its partial residuals, from the nodes of the residuals."""
+        start, gram = self.start, self.sums["gram"]
+        own, change = start.layout.slices[j], self.after.move_from(start)
+        change[own] = 0
+        mass = gram[own, own].sum(axis=1)
+        values = start.theta[own] - gram[own] @ change / np.where(mass > 0, mass, np.inf)
+        y = nodes.y + start.layout.curves[j].interpolate(nodes.points, values)
+        smoother = self.terms.pieces[j].smoother.reduced(nodes.points, nodes.weights)
+        return LinearFit(smoother, y, within=nodes.within)
+
+    def partial(self, j: int) -> tuple[LinearFit, ErrorModel]:
+        """Return the fit of one curve to its partial residuals, and the model of their errors."""
+        errors, unions = self.job.assumed(self.errors, None), self.by_curve.unions[j]
+        serial, term = errors.cov_type == "HAC", self.terms.pieces[j].smooth.term
+        in_time = serial and self.time is not None and term.numeric == (self.time.axis,)
+        if unions is not None and not in_time and (serial or errors.cov_type == "cluster"):
+            nodes, groups = unions.nodes(self.sums[f"unions {j}"], *self._shape(j))
+            return self._on(j, nodes), replace(errors, cov_type="cluster", groups=groups)
+        nodes = self.cells[j].nodes(*self._shape(j))
+        if in_time:
+            errors = replace(errors, groups=nodes.time_blocks(0, sizes.FINE_CELLS))
+        elif serial:
+            errors = replace(errors, cov_type="local")
+        return self._on(j, nodes), errors
+
+    def sharing(self, j: int, window: Window) -> Sharing | None:
+        """Return what the rows at a curve's places share, if that is looked for."""
+        errors, term = self.errors, self.terms.pieces[j].smooth.term
+        if errors.cov_type != "local" or not window.automatic or term.by_number is not None:
+            return None
+        fit = self._on(j, self.cells[j].nodes(*self._shape(j))).with_window(window)
+        variance = errors.scale or variance_function(fit, errors.weighting)(None)
+        return Sharing.of(fit, np.full(len(fit.y), variance), errors.copies or 1.0)
 
 
 def _by_curve(job: Job, pieces: list[Piece]) -> ByCurve:
@@ -143,51 +179,6 @@ def _with_pieces(terms: KnotTerms, pieces: list[Piece]) -> KnotTerms:
     most = (min(sizes.PARTITIONED_KNOTS / max(len(pieces), 1), sizes.MAX_KNOTS) / sizes.KNOTS) ** 4
     pieces = [piece._replace(nobs=min(piece.nobs, most)) for piece in pieces]
     return KnotTerms(terms.specification, terms.least_knots, pieces)
-
-
-def _partial_fit(piece: Piece, j: int, pilot: _Pilot, nodes: Nodes) -> LinearFit:
-    """Return one curve's fit to its partial residuals, from the nodes of the pilot's residuals."""
-    start, gram = pilot.start, pilot.sums["gram"]
-    own, change = start.layout.slices[j], pilot.predictor.move_from(start)
-    change[own] = 0
-    mass = gram[own, own].sum(axis=1)
-    values = start.theta[own] - gram[own] @ change / np.where(mass > 0, mass, np.inf)
-    y = nodes.y + start.layout.curves[j].interpolate(nodes.points, values)
-    return LinearFit(piece.smoother.reduced(nodes.points, nodes.weights), y, within=nodes.within)
-
-
-def _examine(
-    job: Job, terms: KnotTerms, j: int, pilot: _Pilot, errors: ErrorModel, time: Ticks | None
-) -> tuple[Selection, Sharing | None]:
-    """Return one curve's window, and what the rows at its places share if that is looked for."""
-    piece, unions = terms.pieces[j], pilot.by_curve.unions[j]
-    term, options = piece.smooth.term, piece.smooth.options
-    rows = term.own_rows(job.model.data.points, piece.curve.level)
-    shape = _UNLIMITED, job.rows_per_place(term.inner(job.model.data.points), rows), pilot.heavy
-    nodes = pilot.cells[j].nodes(*shape)
-    partial = own = _partial_fit(piece, j, pilot, nodes)
-    if options.is_settled:
-        selection = Selection(terms.limited(j, options.window))
-    else:
-        assumed = job.assumed(errors, None)
-        if assumed.cov_type == "HAC" and time is not None and term.numeric == (time.axis,):
-            assumed = replace(assumed, groups=nodes.time_blocks(0, sizes.FINE_CELLS))
-        elif unions is not None and assumed.cov_type in ("HAC", "cluster"):
-            some, groups = unions.nodes(pilot.sums[f"unions {j}"], *shape)
-            own = _partial_fit(piece, j, pilot, some)
-            assumed = replace(assumed, cov_type="cluster", groups=groups)
-        elif assumed.cov_type == "HAC":
-            assumed = replace(assumed, cov_type="local")
-        selection = term_selection(terms, j, own, assumed)
-    if errors.cov_type != "local" or not selection.window.automatic or term.by_number is not None:
-        return selection, None
-    partial = partial.with_window(selection.window)
-    variance = (
-        np.full(len(nodes.y), errors.scale)
-        if errors.scale
-        else variance_function(partial, errors.weighting)(None)
-    )
-    return selection, Sharing.of(partial, variance, errors.copies or 1.0)
 
 
 def _scored(job: Job, fit: Any, step: Step, report: Report) -> tuple[SummedFit, Report, Sums]:

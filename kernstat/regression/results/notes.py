@@ -39,6 +39,7 @@ def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> li
         *_weights(estimation.data, particulars.weights),
         *_dropped(estimation.data),
         *(note for each in (() if by_term else of_curve) for note in each(estimation)),
+        *_controls(estimation),
         *_concurvity(estimation),
         *_computation(estimation),
         *particulars.notes,
@@ -215,6 +216,18 @@ def _smoothed_away(estimation: Estimation) -> Iterator[str]:
     for name, value in estimation.lambdas.items():
         if value > POOLED:
             yield f"{name} is smoothed away: with lambda near 1, its levels share one fit."
+
+
+def _controls(estimation: Estimation) -> Iterator[str]:
+    curves = zip(estimation.specification.curves, estimation.selections, strict=True)
+    named = {smooth.term.name: each.method.get("control") for (smooth, _), each in curves}
+    for term, name in named.items():
+        if name:
+            yield (
+                f"{term} has a narrower window than the response needs, so that a season or wave "
+                f"in {name} is not taken for an effect. For a smooth trend, add a term with a "
+                "period."
+            )
 
 
 def _concurvity(estimation: Estimation) -> Iterator[str]:

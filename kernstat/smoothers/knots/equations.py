@@ -91,6 +91,8 @@ class Backfit:
         """Return the other curves, by eliminating these from the solved equations."""
         if len(curves) == len(self.blocks):
             return Backfit([], self.size)
+        if not curves:
+            return self
         numbers = np.arange(self.size)
         out = np.concatenate([numbers[self.blocks[j][0]] for j in curves])
         inverse = self._solved(1.0 * (numbers[:, None] == out))
@@ -123,13 +125,18 @@ def symmetric(operator: Array, gram: Array) -> Array:
     Its eigenvalues are held in [0, 1], so its fit is penalised least squares, and backfitting such
     smoothers minimises one sum.
     """
-    unit = np.sqrt(np.diag(gram)) + 1e-150
-    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])
-    roots, vectors = np.sqrt(values[values > 1e-10]), vectors[:, values > 1e-10]
-    half = vectors * roots * unit[:, None]
-    _, lost, turn = np.linalg.svd(np.eye(len(roots)) - half.T @ operator @ half)
-    back = (vectors / roots * ((unit > 1e-100) / unit)[:, None]) @ turn.T
-    return back * np.maximum(1 - lost, 0) @ back.T
+    from scipy.linalg import solve_triangular
+
+    out, used = np.zeros(gram.shape), np.ix_(*[np.flatnonzero(np.diag(gram))] * 2)
+    # Rows that are fewer than their knots leave the basis singular.
+    root = np.linalg.cholesky(gram[used] + 1e-11 * np.diag(np.diag(gram[used])))
+    rest = np.eye(len(root)) - product(root.T, product(operator[used], root))
+    squares, vectors = np.linalg.eigh(rest.T @ rest)
+    # The root of a rounding error would be a penalty on straight lines.
+    gains = 1 - np.sqrt(np.maximum(squares - 1e-13, 0))
+    back = solve_triangular(root.T, vectors[:, gains > 0] * np.sqrt(gains[gains > 0]))
+    out[used] = back @ back.T
+    return out
 
 
 @dataclass(frozen=True, eq=False)

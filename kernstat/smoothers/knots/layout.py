@@ -118,8 +118,7 @@ class Layout:
         """Return which columns are of curves along one predictor alone, without a period."""
         found = np.zeros(self.linear.stop, dtype=bool)
         for curve, own in zip(self.curves, self.owned, strict=True):
-            term = curve.term
-            found[own] = (term.numeric, term.period, term.by_number) == ((axis,), None, None)
+            found[own] = curve.term.is_along(axis)
         return found
 
     def with_constants(self, constants: tuple[int, ...]) -> Layout:

@@ -56,6 +56,10 @@ class Term(NamedTuple):
         """Whether it is nothing but a smooth of its predictors, and so can run on the rows."""
         return self == Term(self.name, self.numeric, self.factors)
 
+    def is_along(self, axis: int) -> bool:
+        """Return whether it is a curve along one predictor alone, without a period."""
+        return (self.numeric, self.period, self.by_number) == ((axis,), None, None)
+
     def inner(self, points: Points) -> Points:
         """Return the smooth's own predictors, within one period."""
         x = points.x[:, list(self.numeric)]
