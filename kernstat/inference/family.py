@@ -270,7 +270,7 @@ class Response:
 
     def slope(self, eta: Array) -> Array:
         """Return the derivative of the mean in the linear predictor."""
-        return self.family.link.inverse_deriv(self._tame(eta))
+        return self.family.link.inverse_deriv(self.tame(eta))
 
     def linearise(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """Return the working weights and working residuals of Fisher scoring."""
@@ -282,7 +282,7 @@ class Response:
         if self.form:
             with np.errstate(all="ignore"):
                 return closed_form(y, eta, self.form)
-        eta = self._tame(eta)
+        eta = self.tame(eta)
         mean = self.mean(eta)
         slope = self.family.link.inverse_deriv(eta)
         slope = np.where(np.abs(slope) > 1e-150, slope, 1e-150)
@@ -351,7 +351,7 @@ class Response:
             length[broken] /= 2
         return length
 
-    def _tame(self, eta: Array) -> Array:
+    def tame(self, eta: Array) -> Array:
         """Keep a polynomial that runs far outside its window from overflowing."""
         return np.clip(eta, *LIMITS[self.link_name]) if self.link_name in LIMITS else eta
 

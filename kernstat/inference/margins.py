@@ -112,6 +112,9 @@ class _Overall(Averages):
 
     # Where the effects are taken
 
+    def shares(self, chosen: Array) -> Array:
+        return super().shares(chosen) * self.fit.effect_gains
+
     def _predict(self, deriv: Deriv = VALUE, level: tuple[int, int] | None = None) -> Array:
         if level is None:
             return self.fit.predict(None, deriv)
@@ -207,6 +210,8 @@ class _Overall(Averages):
 
 class _AtMean(_Overall):
     """Effects at the means of the numeric predictors, with the rest averaged on the link scale."""
+
+    shares = Averages.shares
 
     @cached_property
     def _centred(self) -> Points:

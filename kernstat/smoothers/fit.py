@@ -176,6 +176,11 @@ class Fit(ABC):
         return Bounds()
 
     @property
+    def effect_gains(self) -> Array | float:
+        """What multiplies each row's marginal effects, where the link's slope understates them."""
+        return 1.0
+
+    @property
     def variance_ratios(self) -> Array | None:
         """What multiplies each row's variance under a known scale, beside its weight."""
         return None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -25,12 +25,14 @@ from kernstat.regression.losses.base import (
     is_binary,
     working_residuals,
 )
-from kernstat.regression.losses.likelihood import LikelihoodFit
+from kernstat.regression.losses.conditional import ConditionalFit
+from kernstat.regression.losses.likelihood import AdditiveFit, LikelihoodFit
 from kernstat.regression.losses.scales import InverseLink, Scale
 from kernstat.regression.specification import check_separation
 from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.windows import Window
 
 _FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
 
@@ -101,6 +103,22 @@ class FamilyLoss(Loss):
     def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
         """Return the local likelihood fit."""
         return LikelihoodFit(smoother, y, offset, response=self.response, exact=exact)
+
+    def on_knots(self, terms: Any, windows: Sequence[Window], **options: Any) -> AdditiveFit:
+        """Return the fit by local scoring; conditional, where absorbed units would bias it."""
+        fit, levels = super().on_knots(terms, windows, **options), terms.points.absorbed
+        if levels is None or self.response.name != "Binomial" or self.response.bounded:
+            return fit
+        weights, units = fit.base.weights, levels[:, levels.max(axis=0).argmax()]
+        sampled = terms.specification.data.sampled
+        trials = np.ones(len(units)) if weights is None or sampled else weights
+        # Proportions may have been rounded to two digits.
+        whole = all((abs(k - np.rint(k)) <= 0.005 * trials).all() for k in (trials, trials * fit.y))
+        # In standard errors, the bias grows as the units over the root of the trials.
+        if units.max() ** 2 < trials.sum() / 4 or not whole:
+            return fit
+        parts = {each.name: getattr(fit, each.name) for each in fields(fit)}
+        return ConditionalFit(units=units, row_trials=trials, **parts)
 
     @property
     def counts_events(self) -> bool:

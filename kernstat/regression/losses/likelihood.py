@@ -383,7 +383,7 @@ class AdditiveFit(LikelihoodFit):
         most = self.base.mean_weight if response.known_scale else np.inf
 
         def solve(eta: Array) -> tuple[LinearFit, Move | None]:
-            weights, resid = response.linearise(scored, eta)
+            weights, resid = self.scoring(scored, eta)
             weights[idle], least = 0, 1e-12 * weights.mean()
             # A row whose weight is raised keeps its score.
             faint = np.flatnonzero(weights < least)
@@ -399,6 +399,10 @@ class AdditiveFit(LikelihoodFit):
         eta = np.array(level if self.start is None else self.start)
         eta[idle] = 0
         return self.converge(solve, eta, level)
+
+    def scoring(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """Return the working weights and residuals."""
+        return self.response.linearise(y, eta)
 
     @cached_property
     def shrinkage(self) -> float:
