@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -26,6 +27,28 @@ class cached_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self.name, self.compute(instance))
+
+
+class Recent:
+    """The last few results of a computation, whose arguments may be arrays."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self.kept: list[tuple[Any, Any]] = []
+
+    def get(self, key: Any, compute: Callable[[], Value], same: Callable = operator.eq) -> Value:
+        """Return the result for a key that is the `same`, or else compute it and keep it."""
+        for known, found in self.kept:
+            if same(known, key):
+                return found
+        found = compute()
+        self.kept = [(key, found), *self.kept][: self.size]
+        return found
+
+
+def same_objects(one: Iterable[Any], other: Iterable[Any]) -> bool:
+    """Return whether two sequences of equal length hold the very same objects."""
+    return all(map(operator.is_, one, other))
 
 
 def properties(names: Iterable[str], get: Callable[..., Any]) -> Callable[[Value], Value]:

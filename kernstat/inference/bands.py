@@ -54,7 +54,12 @@ class Correlations:
     def _factors(self, target: Target) -> tuple[Any, Any]:
         """Return A and B, which may be sparse, for which AB' is the estimates' covariance."""
         if self.smoother.design is not None:
-            rows = np.nan_to_num(target.on_knots(self.smoother))
+            knots: Any = self.smoother
+            if not knots.are_few(target.at, target.deriv):
+                (cov,) = knots.mapped(target.deriv, [self.errors])
+                left, right = (target.on_knots(knots, matrix=m) for m in (cov, np.eye(len(cov))))
+                return np.nan_to_num(left, copy=False), np.nan_to_num(right, copy=False)
+            rows = np.nan_to_num(target.on_knots(knots))
             return rows @ self.errors, rows
         rows = target.rows(self.smoother)
         np.nan_to_num(rows.data, copy=False)

@@ -53,13 +53,13 @@ class Target:
                 side.data *= np.repeat(factor, np.diff(side.indptr))
         return rows - other
 
-    def on_knots(self, smoother: Any, slopes: Array | None = None) -> Array:
-        """Return the same as what takes a design's X'Wy to the estimates."""
+    def on_knots(self, smoother: Any, slopes: Array | None = None, matrix: Any = None) -> Array:
+        """Return the same as what takes a design's X'Wy to the estimates, as `solved_basis`."""
         first, second = np.ones((2, 1, 1)) if slopes is None else slopes[:, :, None]
-        rows = smoother.solved_basis(self.at, self.deriv) * first
+        rows = smoother.solved_basis(self.at, self.deriv, matrix) * first
         if self.versus is None:
             return rows
-        return rows - smoother.solved_basis(self.versus, self.deriv) * second
+        return rows - smoother.solved_basis(self.versus, self.deriv, matrix) * second
 
     def variance(
         self, covariance: Covariance, smoother: Smoother, slopes: Array | None = None

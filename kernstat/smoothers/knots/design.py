@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.columns import SplitMatrix, scaled, sparse_gram, sparse_rows
-from kernstat.common.lazy import cached_property
+from kernstat.common.lazy import Recent, cached_property
 from kernstat.common.parallel import halves, serial_blas, thread_map
 from kernstat.smoothers import backend
 
@@ -75,6 +75,10 @@ def times(x: Any, matrix: Array) -> Array:
     """Multiply some rows of X by a matrix; as dense rows, unless nearly all is 0."""
     if isinstance(x, np.ndarray):
         return product(x, matrix)
+    # Along a curve the linear terms are held fixed, so most entries are those of the first row.
+    changes = x - x[np.zeros(x.shape[0], dtype=np.intp)]
+    if 2 * changes.nnz < x.nnz and np.isfinite(x.data).all():
+        return times(changes, matrix) + x[:1] @ matrix
     return x @ matrix if 25 * x.nnz < x.shape[0] * x.shape[1] else product(x.toarray(), matrix)
 
 
@@ -82,6 +86,10 @@ def pieces(rows: int, columns: int) -> Iterator[slice]:
     """Yield runs of rows that are small enough to be dense."""
     step = (1 << 21) // max(columns, 1) + 1
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _equal(one: Array, other: Array) -> bool:
+    return one[-1] == other[-1] and np.array_equal(one, other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +106,8 @@ class Design:
 
     x: Any
     weights: Array
+    _totals: Recent = field(default_factory=Recent, init=False, repr=False)
+    _grams: Recent = field(default_factory=lambda: Recent(2), init=False, repr=False)
 
     @cached_property
     def raw(self) -> Array:
@@ -126,12 +136,12 @@ class Design:
 
     def totals(self, y: Array) -> Array:
         """Return X̃'W(y - y₀). The last are kept, since nearly every call is for the response."""
-        last = vars(self).get("_last")
-        if last is None or not np.array_equal(last[0], y):
+
+        def compute() -> Array:
             centred = y - y[0]
-            totals = ((centred - self.effects(centred)) * self.weights) @ self.x
-            last = vars(self)["_last"] = y.copy(), totals
-        return last[1]
+            return ((centred - self.effects(centred)) * self.weights) @ self.x
+
+        return self._totals.get(y.copy(), compute, _equal)
 
     def weighted_gram(self, weights: Array) -> Array:
         """Return X̃'VX̃ for other weights V. The last are kept, for the next estimate's variance."""
@@ -139,12 +149,7 @@ class Design:
         ratios = (weights[part] / self.weights[part] for part in parts)
         if all(each.min() > 1 - 1e-14 and each.max() < 1 + 1e-14 for each in ratios):
             return self.gram
-        kept = vars(self).setdefault("_grams", [])
-        for known, found in kept:
-            if known[0] == weights[0] and np.array_equal(known, weights):
-                return found
-        kept[:] = [*kept[-1:], (weights, found := self._weighted_gram(weights))]
-        return found
+        return self._grams.get(weights, lambda: self._weighted_gram(weights), _equal)
 
     def _weighted_gram(self, weights: Array) -> Array:
         return gram(self.x, weights)

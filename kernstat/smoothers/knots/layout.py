@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import SplitMatrix, sparse_rows
-from kernstat.common.lazy import cached_property
+from kernstat.common.lazy import Recent, cached_property, same_objects
 from kernstat.common.parallel import thread_map
 from kernstat.smoothers.base import VALUE, Deriv
 from kernstat.smoothers.knots.design import pieces
@@ -39,6 +39,7 @@ class Layout:
     constants: tuple[int, ...] = ()
     known_x: Any = None
     known_standard: tuple[Array, Array] | None = None
+    _recent: Recent = field(default_factory=Recent, init=False, repr=False)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -138,10 +139,7 @@ class Layout:
         if at is None or len(at) > sizes.SMALL_ROWS:
             return self._basis(self.points if at is None else at, axis)
         # A prediction asks for the same points several times.
-        last = vars(self).get("_last")
-        if last is None or last[0] is not at or last[1] != axis:
-            last = vars(self)["_last"] = at, axis, self._basis(at, axis)
-        return last[2]
+        return self._recent.get((at, axis), lambda: self._basis(at, axis), same_objects)
 
     @property
     def _widths(self) -> dict[Term, int]:

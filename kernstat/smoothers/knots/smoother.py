@@ -6,15 +6,16 @@ So every pass over the rows is one sparse product.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
-from kernstat.common.lazy import cached_property
+from kernstat.common.lazy import Recent, cached_property, same_objects
 from kernstat.common.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.kernels import KERNELS
@@ -54,6 +55,8 @@ class AdditiveSmoother(Smoother):
     layout: Layout
     curves: tuple[Curve, ...]
     known_design: Design | None = None
+    _maps: Recent = field(default_factory=Recent, init=False, repr=False)
+    _mapped: Recent = field(default_factory=lambda: Recent(2), init=False, repr=False)
 
     @classmethod
     def of(cls, points: Points, weights: Array | None, curves: tuple[Curve, ...]) -> Self:
@@ -178,10 +181,7 @@ class AdditiveSmoother(Smoother):
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
         if deriv == VALUE:
             return self.solver
-        last = vars(self).get("_last")
-        if last is None or last[0] != deriv:
-            last = vars(self)["_last"] = deriv, self._map_for(deriv)
-        return last[1]
+        return self._maps.get(deriv, lambda: self._map_for(deriv))
 
     @serial_blas()
     def _map_for(self, deriv: Deriv) -> Array:
@@ -204,23 +204,34 @@ class AdditiveSmoother(Smoother):
         """Return the covariance of those coefficients, for each of some covariances of X̃'Wy."""
         solver = self.map_for(deriv)
         # One term needs only its own rows.
-        used, found = np.flatnonzero(solver.any(axis=1)), np.zeros((len(meats), *solver.shape))
-        for each, meat in zip(found, meats, strict=True):
-            each[np.ix_(used, used)] = product(product(solver[used], meat), solver[used].T)
-        return list(found)
+        used = np.flatnonzero(solver.any(axis=1))
+
+        def sandwich(meat: Array) -> Array:
+            found = np.zeros(solver.shape)
+            found[np.ix_(used, used)] = product(product(solver[used], meat), solver[used].T)
+            return found
+
+        return [
+            self._mapped.get((solver, m), functools.partial(sandwich, m), same_objects)
+            for m in meats
+        ]
+
+    def are_few(self, at: Points, deriv: Deriv) -> bool:
+        """Return whether to solve for each of some points is quicker than to use `mapped`."""
+        return 0 < len(at) < self.map_for(deriv).any(axis=1).sum()
 
     def variances(self, at: Points | None, deriv: Deriv, meats: Sequence[Array]) -> Array:
         """Return the variance at each point, for each of some covariances of X̃'Wy."""
-        if at is None or not 0 < len(at) < self.map_for(deriv).any(axis=1).sum():
+        if at is None or not self.are_few(at, deriv):
             return self.forms(at, deriv, self.mapped(deriv, meats))
         rows = self.solved_basis(at, deriv)
         return np.reshape([quadratic(rows, meat) for meat in meats], (-1, len(at)))
 
     @serial_blas()
-    def solved_basis(self, at: Points, deriv: Deriv) -> Array:
-        """Return what takes X̃'Wy to the estimate at each point."""
-        solver = self.map_for(deriv)
-        return np.vstack([times(rows, solver) for _, rows in self.swept_basis(at, deriv)])
+    def solved_basis(self, at: Points, deriv: Deriv, matrix: Array | None = None) -> Array:
+        """Return what takes X̃'Wy to the estimate at each point, or their basis times a `matrix`."""
+        matrix = self.map_for(deriv) if matrix is None else matrix
+        return np.vstack([times(rows, matrix) for _, rows in self.swept_basis(at, deriv)])
 
     # The protocol
 
