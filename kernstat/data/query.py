@@ -80,7 +80,8 @@ class Query:
 
     def warn_if_sparse(self, smoother: Smoother, values: Array, gaps: bool = True) -> None:
         """Give one warning for the points that have no estimate, or that lie in a gap."""
-        fixed, unbridged = smoother.window.span is None, np.zeros(0, dtype=bool)
+        fixed = smoother.design is None and smoother.window.span is None
+        unbridged = np.zeros(0, dtype=bool)
         if gaps and fixed and self.at and smoother.on_line:
             unbridged = smoother.unbridged(self.at)
         self.warn_if_lost(values, unbridged, fixed)

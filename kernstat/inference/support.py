@@ -67,7 +67,8 @@ def grid_over(
 
 def _fine_enough(smoother: Smoother, low: float, high: float) -> int:
     probes = smoother.points[np.linspace(0, smoother.nobs - 1, 33).astype(int)]
-    narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * smoother.kernel.radius
+    radius = min((each.kernel.radius for each in smoother.smooths()), default=1.0)
+    narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * radius
     return int(np.clip(4 * (high - low) / narrowest, sizes.GRID_POINTS, sizes.MAX_GRID_POINTS)) | 1
 
 

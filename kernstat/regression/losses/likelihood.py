@@ -55,7 +55,8 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def _limited(self) -> Response:
-        return self.response.limited(self.y, REACH if self.base.window.automatic else FARTHEST)
+        automatic = self.base.design is None and self.base.window.automatic
+        return self.response.limited(self.y, REACH if automatic else FARTHEST)
 
     @cached_property
     def _windows(self) -> SurfaceSmoother:
