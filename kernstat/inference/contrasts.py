@@ -143,7 +143,8 @@ Transform = Callable[[Array], tuple[Array, Array]]
 def both_sides(inference: Inference, target: Target) -> Array:
     """Return the fit on each side, borrowing nothing across the levels that are compared."""
     fit = inference.fit
-    if target.apart:
+    # On knots the curves of a factor's levels are apart already.
+    if target.apart and fit.base.design is None:
         fit = fit.with_window(fit.base.unpooled(target.apart).window)
     return np.array([fit.predict(at, target.deriv) for at in (target.at, target.versus)])
 

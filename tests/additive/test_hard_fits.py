@@ -41,9 +41,11 @@ def waves(seed, n=200):
 @pytest.mark.parametrize("seed", range(3))
 def test_waves_of_counts_between_zeros_keep_their_peaks(seed):
     data = waves(seed)
-    fitted = ks.gam("y ~ lo(x) + z", data, family="poisson").fit().fittedvalues
+    res = ks.gam("y ~ lo(x) + z", data, family="poisson").fit()
+    fitted, zeros = res.fittedvalues, data["mean"] < 1e-3
+    assert res.get_prediction().summary_frame().mean_ci_upper[zeros].median() < 30
     assert np.abs(fitted - data["mean"]).sum() < 0.05 * data["mean"].sum()
-    assert fitted[data["mean"] < 1e-3].mean() < 0.5
+    assert fitted[zeros].mean() < 0.5
 
 
 @pytest.mark.parametrize("sign", [-1, 1])

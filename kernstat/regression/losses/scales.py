@@ -86,11 +86,15 @@ class Proportion(Scale):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InverseLink(Scale):
-    """The scale of the response. With `use_score`, a window with few events gets a score limit."""
+    """The scale of the response. With `use_score`, a window with few events gets a score limit.
+
+    With `as_one_row` the window's rows are not known, and a count gets the limit of a single one.
+    """
 
     fit: LikelihoodFit
     at: Points | None
     use_score: bool
+    as_one_row: bool = False
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
@@ -121,6 +125,11 @@ class InverseLink(Scale):
             high = np.maximum(
                 np.where(imprecise, np.fmin(high, ceiling), high), self.value(estimate)
             )
+        if self.as_one_row and response.is_log and response.known_scale and imprecise.any():
+            mean = self.value(np.maximum(estimate, self.fit.predict(self.at)))
+            empty = imprecise & (mean < 1) & self.fit.is_inside(self.at)
+            ceiling = score_limits(mean, mean, np.ones(1), critical)[1]
+            high = np.where(empty, np.fmin(high, ceiling), high)
         if response.is_log and not response.known_scale and self.fit.offset is None:
             # Between the rows, a mean cannot well be far above every response.
             most = np.maximum(

@@ -21,7 +21,7 @@ from kernstat.inference.contrasts import Target
 from kernstat.inference.support import default_grid, grid_over, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
-from kernstat.regression.losses.scales import Scale
+from kernstat.regression.losses.scales import InverseLink, Scale
 from kernstat.regression.results.prediction import COLUMNS, band_table
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report.figures import Range, predictor_range
@@ -84,9 +84,13 @@ class Section:
             return Scale(
                 0.0, bend.slope(estimation.fit.predict(query.at) + offset) if bend else 1.0
             )
-        # Wilson-type limits assume a single window, so fits on knots and averages use Wald limits.
-        use_score = estimation.errors.bias_correction and not (estimation.on_knots or query.probes)
-        return estimation.loss.scale(estimation.fit, query.at, offset, use_score)
+        # Wilson-type limits assume a single window, which fits on knots and averages do not have.
+        adjusts = estimation.errors.bias_correction and not query.probes
+        use_score = adjusts and not estimation.on_knots
+        scale = estimation.loss.scale(estimation.fit, query.at, offset, use_score)
+        if isinstance(scale, InverseLink) and estimation.on_knots and query.offset is None:
+            return replace(scale, as_one_row=adjusts and len(estimation.specification.smooths) == 1)
+        return scale
 
     # The user's points
 
