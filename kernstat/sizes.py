@@ -9,7 +9,7 @@ The sizes of blocks and of probes, which change no method, stand beside their lo
 MAX_ROWS = 100_000_000
 # One pass over more (point, row) pairs than this would take minutes.
 MAX_PAIRS = 2e11
-# By the number of predictors, the most rows at which a surface is interpolated within a minute.
+# By the number of predictors, the most rows at which a surface is interpolated, in many minutes.
 MAX_MESH_ROWS = {5: 1_000_000, 6: 300_000}
 # The local fits of a density are dense in its cells, of which a given bandwidth may need too many.
 MAX_DENSITY_CELLS = 4000
@@ -84,7 +84,7 @@ QUANTILE_POINTS = 1000
 # A sandwich costs each point the rows of its window; this many pairs take about a second.
 SANDWICH_PAIRS = 2e8
 # So many products of a row and a moment take a second or two. Past them, fits at given points use
-# cells, and with three predictors or more the fitted values are refined no further.
+# cells.
 SURFACE_WORK = 4e10
 # Past so many contrasts times rows, each is averaged over cells: so many points for all levels.
 DENSE_CONTRASTS, LEVEL_POINTS = 4e6, 5e4

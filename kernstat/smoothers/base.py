@@ -243,11 +243,6 @@ class Smoother(ABC):
         """Whether results at the rows of the data are interpolated."""
         return False
 
-    @property
-    def interpolation_error(self) -> float:
-        """In standard errors, about how far the typical row is from its exact fit."""
-        return 0.0
-
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
         return replace(self, **changes)

@@ -69,7 +69,7 @@ def test_exact_forbids_interpolation_and_the_two_agree_on_everything_else():
 
 def skewed(n, axes, seed=0):
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame(rng.lognormal(-1, 0.7, (n, axes)), columns=list("xzwu"[:axes]))
+    data = pd.DataFrame(rng.lognormal(-1, 0.7, (n, axes)), columns=list("xzwuvt"[:axes]))
     mean = np.sin(4 * np.sqrt(data["x"])) + np.log1p(data).prod(axis=1)
     return data.assign(y=mean + 0.5 * rng.standard_normal(n), group=rng.integers(40, size=n))
 
@@ -342,3 +342,15 @@ def test_too_many_rows_for_a_mesh_are_refused_but_given_points_are_not(monkeypat
     assert res.predict(data[:5]).notna().all()
     with pytest.raises(ValueError, match="up to 10,500 rows"):
         res.summary()
+
+
+@pytest.mark.parametrize(
+    "axes", [3, 4, *(pytest.param(count, marks=pytest.mark.slow) for count in (5, 6))]
+)
+def test_many_predictors_stay_near_their_exact_fits(axes):
+    data = skewed(20_000, axes, seed=4)
+    data.iloc[:, :axes] = data.iloc[:, :axes].rank(pct=True) if axes > 4 else data.iloc[:, :axes]
+    res = ks.locpoly(f"y ~ {' + '.join(data.columns[:axes])}", data, span=0.15).fit(**TEXTBOOK)
+    exact = res.get_prediction(data[:1000])
+    misses = np.abs(res.fittedvalues[:1000] - exact.predicted_mean) / exact.se_mean
+    assert misses.max() < 0.3

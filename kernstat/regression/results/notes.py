@@ -260,11 +260,9 @@ def _computation(estimation: Estimation) -> Iterator[str]:
     if (error := getattr(estimation.terms, "error", 0.0)) > 0.15:
         yield f"A surface is a spline, about {error:.1f} standard errors from its local fits."
     if estimation.fit.interpolated:
-        error = estimation.fit.working.smoother.local().interpolation_error
-        size = f", to about {error:.1f} standard errors" if error > 0.1 else ""
         yield (
-            "Fitted values, and the statistics that use them, are interpolated between local fits"
-            f"{size}. exact=True turns this off; predictions at given points are local fits."
+            "Fitted values, and the statistics that use them, are interpolated between local "
+            "fits. exact=True turns this off; predictions at given points are local fits."
         )
 
 

@@ -32,31 +32,27 @@ class Accuracy(NamedTuple):
         The root mean square error of fits on cells, above which these are made finer.
     tolerance : float
         The largest leave-one-out error in a patch.
-    work : float
-        The most products of a node and a moment that the fit may take.
+    for_sums : (float, float)
+        Those two for sums over the rows, in which the errors cancel.
     """
 
     resolution: float
     cell_tolerance: float
     tolerance: float
-    work: float
+    for_sums: tuple[float, float]
 
 
 # By the number of predictors. Halving an error costs a factor that grows with it.
 ACCURACY = (
-    Accuracy(6.0, 0.02, 0.05, np.inf),
-    Accuracy(8.0, 0.03, 0.05, np.inf),
-    Accuracy(3.8, 0.08, 0.3, sizes.SURFACE_WORK),
-    Accuracy(3.0, 0.08, 0.3, sizes.SURFACE_WORK),
+    Accuracy(6.0, 0.02, 0.05, (0.02, 1.0)),
+    Accuracy(8.0, 0.03, 0.05, (0.03, 1.0)),
+    Accuracy(3.8, 0.05, 0.2, (0.08, 1.0)),
+    Accuracy(3.0, 0.05, 0.15, (0.3, 2.0)),
 )
 # Where so many exact passes would take a second or so, cells would save little, and a mesh is fine.
-QUICK_PASSES, QUICK = 8, Accuracy(np.inf, 0.0, 0.02, np.inf)
+QUICK_PASSES, QUICK = 8, Accuracy(np.inf, 0.0, 0.02, (0.0, 1.0))
 # So many random rows check the cells, beside the extremes.
 CHECKED_ROWS = 64
-# Cells are made finer only while the work allowed leaves so many fits for the patches.
-MIN_FITS = 12_000
-# The tolerance of a mesh that serves only for sums over the rows.
-COARSE_TOLERANCE = 1.0
 # Another level's fit is interpolated where its variances over the fit's vary by less than this.
 MAX_VARIANCE_RATIO = 30.0
 # In standard deviations, where the Gaussian no longer matters to an interpolated value.
@@ -64,12 +60,11 @@ CUTOFF = 6.0
 
 
 class Validated(NamedTuple):
-    """Cells that were compared with exact fits: the fit on them, its error, the fits affordable."""
+    """Cells that were compared with exact fits, the fit on them, and those for sums."""
 
     cells: CondensedSurface
     solve: Callable[[Points], Array]
-    error: float
-    budget: float
+    for_sums: CondensedSurface
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,32 +119,31 @@ class Plan:
 
     @cached_property
     def _validated(self) -> Validated:
-        """The coarsest cells that reproduce exact fits, or else the finest that are affordable."""
+        """The coarsest cells that reproduce exact fits, or else the rows."""
         exact, tree, accuracy = self.smoother.but(cutoff=CUTOFF), self._boxes[0], self._accuracy
         drawn = np.random.default_rng(0).integers(len(tree.places), size=CHECKED_ROWS)
         rows = tree.rows_at(np.r_[drawn, tree.x.argmin(axis=1), tree.x.argmax(axis=1)])
-        at, best = exact.points[rows], None
+        at, rough = exact.points[rows], list[CondensedSurface]()
         values, variances, _ = self.fit(exact, self.y, at, self.deriv)
         scale = np.nan_to_num(self.squares(rows, values)).mean()
         unit = standard_errors(values, variances * scale)
         for cells in self._candidates(exact):
-            budget = accuracy.work
-            if budget < np.inf:
-                budget /= (cells.nodes or exact).work(at[:4]) / 4
-            if best is not None and budget < min(MIN_FITS, len(tree.places)):
-                break
             solve = cells.solver([self.y], [], self._fit, self.deriv)
             errors = np.nan_to_num((solve(at)[0] - values) / unit)
-            best = Validated(cells, solve, float(np.sqrt(np.mean(errors**2))), budget)
-            if best.error <= accuracy.cell_tolerance:
+            if (error := float(np.sqrt(np.mean(errors**2)))) <= accuracy.cell_tolerance:
                 break
-        assert best is not None
-        return best
+            rough += [cells] * (error <= accuracy.for_sums[0] and not rough)
+        return Validated(cells, solve, (rough or [cells])[0])
 
     @property
     def cells(self) -> CondensedSurface:
         """What computes the fits at the nodes of a mesh."""
         return self._validated.cells
+
+    @property
+    def coarse_cells(self) -> CondensedSurface:
+        """The same for sums over the rows."""
+        return self._validated.for_sums
 
     @cached_property
     def _meshes(self) -> tuple[Mesh, Mesh, Array, Array]:
@@ -160,18 +154,13 @@ class Plan:
                 f"but there are {rows:,}. Use a sum of smooths, by ks.gam, or a sample."
             )
         with serial_blas():
-            cells, solve, _, budget = self._validated
+            cells, solve, _ = self._validated
             refinement = Refinement(
-                *self._boxes, lambda places: solve(cells.points(places)), self.squares, budget
+                *self._boxes, lambda places: solve(cells.points(places)), self.squares
             )
-            coarse = refinement.mesh(COARSE_TOLERANCE)
+            coarse = refinement.mesh(self._accuracy.for_sums[1])
             fine = refinement.mesh(self._accuracy.tolerance, coarse)
             return coarse, fine, refinement.fits_at(fine.nodes), refinement.fits_at(coarse.nodes)[2]
-
-    @property
-    def error(self) -> float:
-        """In standard errors, about how far the typical row is from its exact fit."""
-        return float(np.hypot(self._validated.error, self.mesh.error))
 
     @property
     def coarse_mesh(self) -> Mesh:
@@ -197,9 +186,7 @@ class Plan:
         return replace(plan, squares=lambda rows, _: self.squares(rows, fitted[rows]))
 
     def at(self, at: Points, y: Sequence[Array], v: Sequence[Array], fit: Callable) -> Array:
-        """Return ``fit(smoother, y, v, at)``: on cells, if those have passed their check."""
-        if self._validated.error > self._accuracy.cell_tolerance:
-            return fit(self.smoother, y, v, at)
+        """Return ``fit(smoother, y, v, at)``, on the cells."""
         with serial_blas():
             return self.cells.solver(y, v, fit, self.deriv, strict=True)(at)
 
@@ -239,11 +226,6 @@ class MeshSmoother(SurfaceSmoother):
         """Whether results at the rows of the data are interpolated."""
         return True
 
-    @property
-    def interpolation_error(self) -> float:
-        """In standard errors, about how far the typical row is from its exact fit."""
-        return self.plan.error
-
     def moved(self, points: Points, weights: Array | None) -> Self:
         """Return the exact smoother on other data."""
         return self._exact().moved(points, weights)  # type: ignore[return-value]
@@ -266,7 +248,7 @@ class MeshSmoother(SurfaceSmoother):
 
     def _coarse(self) -> tuple[Mesh, CondensedSurface]:
         plan = self._plan_for_sums()
-        return plan.coarse_mesh, plan.cells.like(self)
+        return plan.coarse_mesh, plan.coarse_cells.like(self)
 
     def evaluate(
         self,

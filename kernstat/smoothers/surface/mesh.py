@@ -131,8 +131,6 @@ def _space(axes: int, terms: int, columns: int) -> tuple[Array, ...]:
 
 # By the number of axes, the size of the first boxes over their windows' radius.
 FIRST_SIZE = {1: 3.0, 2: 1.4, 3: 1.8}
-# In standard errors, the root mean square error that no patch may have.
-MAX_RMS_ERROR = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,14 +145,11 @@ class Mesh:
         The boxes in which nodes stand for all the places.
     alone : ndarray
         The places in no patch.
-    error : float
-        In standard errors, about how far the typical row is from its own fit.
     """
 
     tree: Hierarchy
     patches: Patches | None
     alone: Array
-    error: float
 
     @property
     def nodes(self) -> Array:
@@ -226,15 +221,10 @@ class Refinement:
         Given places, returns a table: the values, their variances when σ² is 1, the leverages.
     squares : callable
         Given row numbers and the values there, returns the squared residuals that estimate σ².
-    budget : float
-        The most local fits to compute.
     """
 
-    def __init__(
-        self, tree: Hierarchy, radii: Array, fit: Callable, squares: Callable, budget: float
-    ) -> None:
-        self.tree, self.radii, self.budget = tree, radii, budget
-        self.fit, self.squares = fit, squares
+    def __init__(self, tree: Hierarchy, radii: Array, fit: Callable, squares: Callable) -> None:
+        self.tree, self.radii, self.fit, self.squares = tree, radii, fit, squares
         self._known, self._table = np.full(len(self.tree.places), -1), np.empty((3, 0))
 
     def fits_at(self, places: Array) -> Array:
@@ -246,24 +236,19 @@ class Refinement:
         return self._table[:, self._known[places]]
 
     def mesh(self, tolerance: float, coarser: Mesh | None = None) -> Mesh:
-        """Return the mesh that meets a tolerance in standard errors, or the best in the budget."""
+        """Return the mesh that meets a tolerance in standard errors."""
         tree, count = self.tree, count_nodes(len(self.tree.x))
         if coarser is None:
             wanted = self.radii * FIRST_SIZE.get(len(tree.x), 2.0)
             patches, alone = self._cover(tree.cut((tree.size <= wanted) | (tree.counts <= count)))
         else:
             patches, alone = coarser.patches, coarser.alone
-        done, squares = [], 0.0
+        done = []
         while patches:
-            worst, typical = self._errors(patches)
-            excess = np.nan_to_num(worst / tolerance, nan=np.inf, posinf=np.inf)
-            # The worst go first. No budget excuses a bad patch, or a node without a fit.
-            affordable = (self.budget - self._table.shape[1] - len(alone)) / (count * 2.0)
-            ranks = np.argsort(np.argsort(-excess, kind="stable"))
-            fails = (excess > 1) & ((ranks < affordable) | ~(typical < MAX_RMS_ERROR))
+            excess = np.nan_to_num(self._errors(patches) / tolerance, nan=np.inf, posinf=np.inf)
+            fails = excess > 1
             if not fails.all():
                 done.append(patches.where(~fails))
-                squares += typical[~fails] ** 2 @ tree.counts[done[-1].boxes]
             if not fails.any():
                 break
             boxes = patches.boxes[fails]
@@ -271,8 +256,7 @@ class Refinement:
             shrink = np.clip(0.9 * excess[fails] ** -0.3, 0.5, 0.85) ** min(3 / len(tree.x), 1)
             patches, more = self._cover(tree.within(boxes, tree.size[boxes] * shrink))
             alone = np.r_[alone, more]
-        error = float(squares / len(tree.places)) ** 0.5
-        return Mesh(tree, Patches.joined(done) if done else None, alone, error)
+        return Mesh(tree, Patches.joined(done) if done else None, alone)
 
     def _cover(self, boxes: Array) -> tuple[Patches | None, Array]:
         """Return the patches of those boxes that are worth one, and the places of the others."""
@@ -281,8 +265,8 @@ class Refinement:
         patches = None if few.all() else Patches.of(tree, boxes[~few], self._known)
         return patches, ranges(tree.starts[boxes[few]], tree.stops[boxes[few]])
 
-    def _errors(self, patches: Patches) -> tuple[Array, Array]:
-        """Return in standard errors how far each patch may be from the fit, and typically is."""
+    def _errors(self, patches: Patches) -> Array:
+        """Return in standard errors how far each patch may be from the fit."""
         places = patches.places
         values, variances, _ = self.fits_at(places.ravel()).reshape(3, *places.shape)
         with np.errstate(all="ignore"):
@@ -292,4 +276,4 @@ class Refinement:
             typical = np.sqrt((errors**2).mean(axis=1))
             # The variances must be followed too, to a few times the same share of themselves.
             uneven = np.abs(patches.loo_errors(np.log(variances))).max(axis=1) / 3
-            return np.max([errors.max(axis=1), 2 * typical, uneven], axis=0), typical
+            return np.max([errors.max(axis=1), 2 * typical, uneven], axis=0)
