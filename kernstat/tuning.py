@@ -148,9 +148,6 @@ LEAST_BINS = 20
 STEP_ROWS = 5
 # With fewer clusters, a summary warns that standard errors are unreliable.
 FEW_CLUSTERS = 20
-# Up to so many, a term's test on large data pays for a pass over the null's residuals: with 50
-# unequal clusters, the fit's own rejected 32% of true nulls.
-NULL_CLUSTERS = 100
 # Weights are no precisions if counting the rows by them raises the mean square by this factor.
 HEAVY = 1.1
 # With fewer clusters near the cutoff, even the t distribution cannot make up for the variance.

@@ -173,13 +173,10 @@ def _under_null(
     """Return the scores' covariance, and the share of each row or cluster if those are few.
 
     They come from the null's residuals, since the fit's hide the error of whatever it follows.
-    None leaves them to the fit: under a model of the errors, or on knots with many units.
+    None leaves them to the fit, under a model of the errors.
     """
     fit, own = inference.fit.working, inference.covariance
     few = len(fit.y) <= sizes.MEDIUM_ROWS and inference.given is None
-    many = not few and (own.is_diagonal or own.df > tuning.NULL_CLUSTERS)
-    if many and fit.base.design is not None:
-        return None
     resid = null.resid() * np.sqrt(fit.delta1 / null.df)
     if few:
         hat = np.square(design.lift(null.basis)).sum(axis=0) / design.weights

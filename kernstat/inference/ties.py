@@ -163,11 +163,12 @@ class Distinct(NamedTuple):
         return 1 + float(mean) if clear else 1.0
 
 
-def variance_components(fit: Fit, variance: Array, copies: float) -> Components:
+def variance_components(fit: Fit, variance: Array, copies: float, keen: bool = False) -> Components:
     """Split the `variance` of each row of weight 1, where places clearly vary more than their rows.
 
     The rows' distances from their mean show what is not shared. Each mean's distance from a
-    polynomial through its neighbours shows the rest, whatever the curve.
+    polynomial through its neighbours shows the rest, whatever the curve. A `keen` estimate also
+    takes weak, fine waves for offsets, which costs a test less than to miss offsets does.
     """
     smoother, y = fit.base, fit.y
     places, w = smoother.places, smoother.weights
@@ -189,38 +190,45 @@ def variance_components(fit: Fit, variance: Array, copies: float) -> Components:
     parts = [unit * own * np.minimum(copies, counts), unit * place_sizes(fit, places)]
     some = np.flatnonzero(usual)[:: len(usual) // sizes.COMPARED_PLACES + 1]
 
-    def estimate(weights: Array, wide: bool) -> float:
+    def distances(weights: Array, wide: bool) -> _Distances:
         fitted, norms, hat = _among_neighbours(smoother, some, means, weights, parts, wide)
-        units = np.maximum(np.array(parts)[:, some] * (1 - 2 * hat) + norms, 0)
-        if (kept := hat < 0.999).sum() < 8:
-            return 0.0
-        # The residuals of a narrow fit are correlated, which adds to the error of their mean.
-        shares = weights[some][kept]
-        error = ((2 if wide else 5) / effective_count(shares) + 2 / repeats) ** 0.5
-        return _shared((means[some] - fitted)[kept] ** 2, units[:, kept], shares, error)
+        units, kept = np.array(parts)[:, some] * (1 - 2 * hat) + norms, hat < 0.999
+        squares = (means[some] - fitted)[kept] ** 2
+        return _Distances(squares, np.maximum(units[:, kept], 0), weights[some][kept])
 
-    # Where an event ends a row's exposure, the lightest means are wild, and a narrow fit sees
-    # little else. A wide and weighted one must agree that something is shared.
-    shared = estimate(np.ones(len(mass)), False)
-    if not (shared and estimate(np.minimum(mass, mass[usual].max()), True)):
+    narrow = distances(np.ones(len(mass)), False)
+    wide = distances(np.minimum(mass, mass[usual].max()), True)
+    # Where an event ends a row's exposure, the lightest means are wild, and the narrow fit sees
+    # little else. So the wide one must find something.
+    if len(narrow.squares) < 8 or not (most := wide.shared(2, repeats)):
         return Components(copies=copies)
-    return Components(own, shared, copies)
+    # The narrow fit's residuals are correlated, and tell less. The wide one's estimate serves
+    # unless they are clearly smaller, for then it is the curve that it has missed.
+    agrees = narrow.ratios(np.array([most]))[0] > np.exp(-3 * (3 / len(narrow.squares)) ** 0.5)
+    shared = max(narrow.shared(5, repeats), most * (keen and agrees))
+    return Components(own, shared, copies) if shared else Components(copies=copies)
 
 
-def _shared(squares: Array, units: Array, weights: Array, error: float) -> float:
-    """Return the b at which `squares` have the means ``units[0] + b * units[1]``; 0 if unclear."""
+class _Distances(NamedTuple):
+    """The squared residuals of places, whose means are ``units[0] + b * units[1]``."""
 
-    def excess(shared: Array) -> Array:
-        # A few real steps must not pass for offsets at every place.
-        ratios = squares / (units[0] + shared[:, None] * units[1] + 1e-300)
-        return np.average(np.minimum(ratios, 7), axis=1, weights=weights) - 0.985
+    squares: Array
+    units: Array
+    weights: Array
 
-    found = excess(np.zeros(1))[0]
-    if not found > 2 * error:
-        return 0.0
-    # What chance could explain is taken off, and less of it as the evidence grows.
-    trials, chance = np.geomspace(1e3, 1e-7, 400), max(3 * error - found, 0.0)
-    return float(np.exp(np.interp(chance, excess(trials), np.log(trials))))
+    def ratios(self, b: Array) -> Array:
+        """Return their mean ratio to that, in which a few real steps count little."""
+        ratios = self.squares / (self.units[0] + b[:, None] * self.units[1] + 1e-300)
+        return np.average(np.minimum(ratios, 7), axis=1, weights=self.weights) / 0.985
+
+    def shared(self, noise: float, repeats: float) -> float:
+        """Return b, or 0 if it is unclear. Each ratio adds `noise` to the variance of their sum."""
+        error = (noise / effective_count(self.weights) + 2 / repeats) ** 0.5
+        if not (found := self.ratios(np.zeros(1))[0] - 1) > 2 * error:
+            return 0.0
+        # What chance could explain is taken off, and less of it as the evidence grows.
+        trials, chance = np.geomspace(1e3, 1e-7, 400), max(3 * error - found, 0.0)
+        return float(np.exp(np.interp(1 + chance, self.ratios(trials), np.log(trials))))
 
 
 class Sharing(NamedTuple):
@@ -242,7 +250,7 @@ class Sharing(NamedTuple):
         places, w, parts = (
             fit.base.places,
             fit.base.weights,
-            variance_components(fit, variance, copies),
+            variance_components(fit, variance, copies, keen=True),
         )
         size, correlations = place_sizes(fit, places), np.full(len(places), parts.correlation)
         counts = places.mass(fit.counts)

@@ -41,3 +41,29 @@ def test_a_statistic_has_its_p_value(panel):
     res = ks.locpoly("y ~ x + z", panel, span=0.6).fit()
     for test in (res.test_form("linear"), res.test_form("constant"), res.test_term("z")):
         assert stats.chi2.sf(test.statistic, test.df) == pytest.approx(test.pvalue, rel=1e-6, abs=0)
+
+
+def noisy_tail(rng):
+    a, b = rng.random(5000), rng.lognormal(size=5000)
+    return a, b, b * rng.normal(size=5000)
+
+
+def offsets_at_ties(rng):
+    town = rng.integers(60, size=1200)
+    return rng.random(1200), rng.random(60)[town], rng.normal(rng.normal(0, 0.3, 60)[town])
+
+
+def changing_spread(rng):
+    a, b = rng.random((2, 300))
+    return a, b, rng.normal(size=300) * (0.1 + 2 * b**3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", [noisy_tail, offsets_at_ties, changing_spread])
+def test_a_term_that_moves_only_the_errors_is_no_effect(design):
+    def rejects(rng):
+        a, b, errors = design(rng)
+        res = ks.gam("y ~ lo(a) + lo(b)", {"a": a, "b": b, "y": np.sin(6 * a) + errors}).fit()
+        return res.test_term("lo(b)").pvalue < 0.05
+
+    assert share(200, rejects) <= most(200)
