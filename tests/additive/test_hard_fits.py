@@ -86,3 +86,13 @@ def test_nor_to_a_curve_of_one():
 def test_a_trend_stays_smooth_where_another_term_holds_the_season(season):
     res = ks.gam(f"y ~ lo(t) + {season} + heat + z", seasons(0)).fit()
     assert res.terms.df["lo(t)"] < 8
+
+
+def test_a_map_of_counts_keeps_its_hot_spot():
+    rng = np.random.default_rng(0)
+    a, b, z = rng.random((3, 800))
+    mean = 500 * np.exp(0.2 * z - ((a - 0.3) ** 2 + (b - 0.6) ** 2) / 0.02)
+    res = ks.gam(
+        "y ~ lo(a, b) + z", dict(a=a, b=b, z=z, y=rng.poisson(mean)), family="poisson"
+    ).fit()
+    assert np.abs(res.fittedvalues - mean).sum() < 0.12 * mean.sum()

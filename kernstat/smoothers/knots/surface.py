@@ -32,6 +32,8 @@ AIMED_DENSITY, LEAST_DENSITY = 2.8, 1.9
 NODES_PER_KNOT = 4
 # In rows: the weight of the fit at a knot, and the ridge, which settle the splines that few reach.
 KNOT_WEIGHT, RIDGE = 0.1, 0.01
+# Beside windows without events, a knot needs so many for its weights to be nearly even.
+FEW_EVENTS = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +162,21 @@ class Surface(Curve):
         x += np.transpose([np.bincount(codes, each) / counts for each in (rows.x - x[codes]).T])
         return Points(x, rows.codes[first], x[:, :0]), counts
 
-    @serial_blas()
     def operator(self, gram: Array, deriv: Deriv) -> Array:
         """Return the map from the splines' weighted totals to the coefficients of the fit.
+
+        Where whole windows have no events, the weights change too fast for splines to stand in
+        for kernels. At knots that hold little, the fit to lumped totals then takes over, gradually.
+        """
+        own, operator = np.abs(gram.sum(axis=1)), self._by_splines(gram, deriv)
+        if (share := min(2 * self._empty_windows(own) - 1, 1)) > 0:
+            shares = share / (1 + (own / (FEW_EVENTS * self.least)) ** 2)
+            operator += shares[:, None] * (super().operator(gram, deriv) - operator)
+        return operator
+
+    @serial_blas()
+    def _by_splines(self, gram: Array, deriv: Deriv) -> Array:
+        """Return the `operator` that is nearest to exact fits.
 
         A local fit needs the sums over the rows of K z y and of K z z', for its kernel K and its
         polynomials z. With the nearest spline in place of each K z, those follow from the totals

@@ -282,14 +282,19 @@ class Curve:
 
     def _added(self, own: Array) -> Array:
         """Return the weight that each knot lacks, given its own, for a window to hold `least`."""
+        # All the windows that hold little share what one is given. Beside a peak the line lies far
+        # above them, and would lift each by several events.
+        return np.maximum(self._floor - own, 0) / max(self._empty_windows(own), 1)
+
+    @property
+    def _floor(self) -> float:
         window, turns = self.local.window, 1 if self.term.period is None else 3
-        floor = self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
-        added = np.maximum(floor - own, 0)
-        if added.any():
-            # All the windows that hold little share what one is given. Beside a peak the line
-            # lies far above them, and would lift each by several events.
-            added /= max(np.sum(floor / (1 + (own / floor) ** 2)) / self.least, 1)
-        return added
+        return self.least / min((window.span or 1) * turns, 1) / self.size * window.automatic
+
+    def _empty_windows(self, own: Array) -> float:
+        """Return about how many windows hold less than `least`, given each knot's weight."""
+        floor = self._floor
+        return floor and float(np.sum(floor / (1 + (own / floor) ** 2)) / self.least)
 
     def _with_line(self, operator: Array, gram: Array, added: Array) -> Array:
         """Return an operator to whose totals the `added` weight brings the straight line."""
