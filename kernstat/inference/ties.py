@@ -204,7 +204,7 @@ def variance_components(fit: Fit, variance: Array, copies: float, keen: bool = F
         return Components(copies=copies)
     # The narrow fit's residuals are correlated, and tell less. The wide one's estimate serves
     # unless they are clearly smaller, for then it is the curve that it has missed.
-    agrees = narrow.ratios(np.array([most]))[0] > np.exp(-3 * (3 / len(narrow.squares)) ** 0.5)
+    agrees = narrow.ratios(np.array([most]))[0] > np.exp(-4 * (3 / len(narrow.squares)) ** 0.5)
     shared = max(narrow.shared(5, repeats), most * (keen and agrees))
     return Components(own, shared, copies) if shared else Components(copies=copies)
 
