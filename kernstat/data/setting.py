@@ -52,7 +52,7 @@ class Setting:
                 raise TypeError(f"{option} takes one value for {name!r}, not {value!r}.")
         new = data.encode_own(given)
         points: Any = new.at
-        if len(points) < len(rows) or not np.isfinite(points.x).all():
+        if new.valid is None or not new.valid.all() or not np.isfinite(points.x).all():
             raise ValueError(f"{option}={given!r} leaves a term of the model without a value.")
         pairs = zip((*data.numeric, *data.factors), (*points.x.T, *points.codes.T), strict=True)
         values: dict[Any, Any] = {
