@@ -292,8 +292,11 @@ class MeshSmoother(SurfaceSmoother):
 
     def over_rows(self, u: Array, deriv: Deriv, level: tuple[int, int] | None = None) -> Array:
         """Return Σ_j u_j l at the rows, each with one factor set to a `level` if that is given."""
-        usual = self._plan_for_sums().coarse_leverage
-        return _collect(*self._coarse(), u, deriv, level, usual)
+        plan, (mesh, cells) = self._plan_for_sums(), self._coarse()
+        if deriv.order and level is None and self.degree > plan.smoother.degree:
+            # The coarse mesh does not follow the slopes of a higher degree, which size a bias.
+            return _collect(plan.mesh, cells, u, deriv)
+        return _collect(mesh, cells, u, deriv, level, plan.coarse_leverage)
 
 
 def _fill(
