@@ -35,7 +35,7 @@ def controls(model: Specification, time: Ticks | None) -> dict[int, Control]:
         for j, ((term, _, options, _), _) in enumerate(model.curves)
         if time and term.is_along(time.axis) and options.window.automatic and options.selector
     ]
-    if time is None or not curves or not (drifting := _drifting(model.data.points, time.axis)):
+    if time is None or not curves or not (drifting := _drifting(model, time.axis)):
         return {}
     terms, axes = KnotTerms(model), model.data.points.x.shape[1]
     smoother = terms.pilot([Smooth(np.inf)] * len(terms.pieces))
@@ -67,18 +67,20 @@ def _column(points: Points, k: int) -> Array:
     return points.x[:, k] if k < axes else points.columns.column(k - axes)
 
 
-def _drifting(points: Points, axis: int) -> list[int]:
+def _drifting(model: Specification, axis: int) -> list[int]:
     """Return the measured predictors that are correlated in time, from the most correlated.
 
-    A step or a harmonic has no noise, and a curve that followed it would leave it nothing.
+    A step or a harmonic has no noise, and a curve that followed it would leave it nothing. Nor has
+    a predictor under a period, such as the hour, though at uneven times it seems to.
     """
-    axes = points.x.shape[1]
+    points, axes = model.data.points, model.data.points.x.shape[1]
+    cycles = {each.term.numeric[0] for each in model.smooths if each.term.period is not None}
     columns = [*range(axes), *(axes + each.places[0] for each in points.columns.numbers)]
     if len(columns) < 2:
         return []
     _, times, counts = np.unique(points.x[:, axis], return_inverse=True, return_counts=True)
     found: dict[int, float] = {}
-    for k in set(columns) - {axis}:
+    for k in set(columns) - {axis} - cycles:
         means = np.bincount(times, _column(points, k)) / counts
         means -= means.mean()
         lagged, total = means[1:] @ means[:-1], means @ means

@@ -96,3 +96,12 @@ def test_a_map_of_counts_keeps_its_hot_spot():
         "y ~ lo(a, b) + z", dict(a=a, b=b, z=z, y=rng.poisson(mean)), family="poisson"
     ).fit()
     assert np.abs(res.fittedvalues - mean).sum() < 0.12 * mean.sum()
+
+
+def test_a_trend_does_not_take_the_cycle_of_hours_at_uneven_times():
+    rng = np.random.default_rng(0)
+    t = np.arange(1440) + rng.random(1440)
+    data = pd.DataFrame({"time": pd.Timestamp("2020") + pd.to_timedelta(t, "h"), "hour": t % 24})
+    data["y"] = np.sin(t / 300) + np.sin(np.pi * t / 12) + 0.4 * rng.standard_normal(1440)
+    terms = ks.gam("y ~ lo(time) + lo(hour, period=24)", data).fit().terms
+    assert terms.df["lo(time)"] < 15 and terms.pvalue["lo(hour)"] < 1e-6
