@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import math
 import os
@@ -10,6 +11,7 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -21,7 +23,6 @@ from kernstat.common.arrays import Array
 LANES = 32
 RAMP = np.arange(float(LANES))
 
-_COMPILER = "kernstat.smoothers.jit.compiler"
 _importing, _forking = threading.RLock(), ExitStack()
 
 
@@ -55,6 +56,36 @@ def can_compile() -> bool:
     return not load("numba").config.DISABLE_JIT
 
 
+# Every file whose functions or constants end up in compiled code.
+SOURCES = (
+    "smoothers/jit/*.py",
+    "smoothers/line/sweep.py",
+    "smoothers/surface/scan.py",
+    "smoothers/backend.py",
+    "smoothers/cholesky.py",
+    "smoothers/kernels.py",
+    "smoothers/knots/compiled.py",
+    "inference/family.py",
+    "regression/losses/compiled.py",
+    "regression/losses/scoring.py",
+)
+
+
+def digest() -> str:
+    """Return a hash of the sources, and of the version in memory, which may be older than they."""
+    package = Path(__file__).parents[1]
+    texts = [path.read_bytes() for each in SOURCES for path in sorted(package.glob(each))]
+    version = sys.modules["kernstat"].__version__
+    return hashlib.sha256(b"\0".join([version.encode(), *texts])).hexdigest()[:16]
+
+
+@cache
+def _is_stored(module: str) -> bool:
+    """Return whether the disk cache holds this version's code, without waiting to import Numba."""
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).with_name("jit"))
+    return any(folder.rglob(f"{module.rpartition('.')[2]}.*{digest()}*.nbi"))
+
+
 @dataclass(eq=False)
 class Engine:
     """Compiled code that small jobs do without, so that they wait for no compiler.
@@ -81,9 +112,7 @@ class Engine:
         if self.name not in sys.modules:
             overhead, to_load, to_compile = sizes.PLAIN_PASSES
             self.passes += overhead + size / self.threshold
-            repeated = self.passes > to_compile or (
-                self.passes > to_load and load(_COMPILER).is_stored(self.name)
-            )
+            repeated = self.passes > to_compile or (self.passes > to_load and _is_stored(self.name))
             if size <= self.threshold and not repeated:
                 return False
             self.load()

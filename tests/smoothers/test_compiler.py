@@ -78,7 +78,7 @@ print("__version__ = '2'", file=open("kernstat/__init__.py", "w"), flush=True)""
 
 
 def test_the_key_covers_what_compiled_code_imports():
-    from kernstat.smoothers.jit.compiler import SOURCES
+    from kernstat.smoothers.backend import SOURCES
 
     covered = {path for each in SOURCES for path in PACKAGE.glob(each)}
     assert all(any(PACKAGE.glob(each)) for each in SOURCES)

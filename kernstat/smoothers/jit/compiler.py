@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import numba
 from numba.core import caching, event
 
 from kernstat.smoothers import cholesky
+from kernstat.smoothers.backend import digest
 
 # Nothing compiled here allocates, and it all runs much faster without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -25,31 +24,7 @@ merged = numba.njit(**_OPTIONS, inline="always")
 
 solve = helper(cholesky.solve)
 
-
-# Every file whose functions or constants end up in compiled code.
-SOURCES = (
-    "smoothers/jit/*.py",
-    "smoothers/line/sweep.py",
-    "smoothers/surface/scan.py",
-    "smoothers/backend.py",
-    "smoothers/cholesky.py",
-    "smoothers/kernels.py",
-    "smoothers/knots/compiled.py",
-    "inference/family.py",
-    "regression/losses/compiled.py",
-    "regression/losses/scoring.py",
-)
-
-
-def _digest() -> str:
-    """Return a hash of the sources, and of the version in memory, which may be older than they."""
-    package = Path(__file__).parents[2]
-    texts = [path.read_bytes() for each in SOURCES for path in sorted(package.glob(each))]
-    version = sys.modules["kernstat"].__version__
-    return hashlib.sha256(b"\0".join([version.encode(), *texts])).hexdigest()[:16]
-
-
-_DIGEST = _digest()
+_DIGEST = digest()
 
 
 class _Cache(caching.FunctionCache):
@@ -78,15 +53,6 @@ def entry(function: Callable) -> Any:
     with suppress(RuntimeError, OSError):
         compiled._cache = _Cache(function)
     return compiled
-
-
-@cache
-def is_stored(module: str) -> bool:
-    """Return whether the disk cache holds this version's code for a module beside this one."""
-    with suppress(RuntimeError, OSError):
-        folder = Path(_Cache(entry).cache_path)
-        return any(folder.glob(f"{module.rpartition('.')[2]}.*{_DIGEST}*.nbi"))
-    return False
 
 
 def slow_entry(function: Callable) -> Any:
