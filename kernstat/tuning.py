@@ -4,6 +4,8 @@
 
 # Inside the data, the ridge shrinks a quadratic coefficient by about this share.
 DAMPING = 0.15
+# On precise rows only this share of the ridge is left.
+FAINT = 1e-4
 # The corrected fit's span is at most this share of the fit's, which removes most of the bias.
 NARROWING = 0.66
 # A floor is found for equal weights, and a kernel that falls to 0 needs this share more room.
@@ -29,23 +31,15 @@ TEMPERATURE, DF_OFFSET = 4.0, 0.8
 # Past this rise in the criterion, a window belongs to another dip.
 BARRIER = 24.0
 # Along a curve, a degree of freedom costs the first on the local path, and the second when that is
-# judged against the best single window. The rung moves by this variance for each one that it passes.
+# judged against the best single window. The rung moves by this variance for each one passed.
 LOCAL_PENALTY, GAIN_PENALTY, RUNG_RATE = 3.5, 3.0, 15.0
+# Rows are precise if about this share of their variation cannot be predicted from the others.
+# Past the second number of rows, the usual window must also be clearly worse.
+PRECISE, FEW_PRECISE = 0.12, 100
 
 # Rows whose dependence multiplies a smooth's variance by more than this differ too little from
 # their neighbours to show a signal that cells hide.
 DEPENDENT = 1.05
-
-# Local windows
-
-# The adaptive bandwidth sums Cp over this many windows on each side, and reads it as a
-# log-likelihood at this temperature; each doubling or halving of the best span costs the last.
-ADAPTIVE_REACH, ADAPTIVE_TEMPERATURE, ADAPTIVE_PENALTY = 4.0, 4.0, 0.7
-# For slopes, Cp is summed over so many half-widths on each side. A wider window may raise it by
-# the second, give or take the third.
-SLOPE_REACH, SLOPE_SLACK, SLOPE_TEMPERATURE = 1.5, 1.5, 0.5
-# A stretched curve keeps room for this many windows, or its slope would be constant.
-FEWEST_WINDOWS = 2.0
 
 # Variances
 
@@ -75,9 +69,9 @@ LONGEST_PERIOD = 13
 
 # Bands and tests
 
-# After selection, a band is built as if for a + b / (tr L + 1) curves, and at most the last.
-SELECTED_CURVES = 0.8, 6.5, 1.7
-# A mean slope's squared bias, if unclear, is taken as at most this multiple of its variance.
+# After selection, a band is built as if for so many curves.
+SELECTED_CURVES = 1.6
+# Beside a heap, a mean slope's unclear squared bias is at most this multiple of its variance.
 UNSEEN_BIAS = 3.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
 LINEAR_SHARE = 0.75

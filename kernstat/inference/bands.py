@@ -220,15 +220,12 @@ def working_alpha(inference: Inference, alpha: float) -> float:
     """Return the level to build a band at, so that it misses at the rate `alpha`.
 
     A selector narrows the window when the noise happens to look like a feature, which is when a
-    band is likeliest to miss. In effect more than one curve has been looked at. The more degrees
-    of freedom the signal needs, the less the noise sways the choice.
+    band is likeliest to miss. In effect more than one curve has been looked at.
     """
     errors = inference.errors
     if not (errors.selected and errors.bias_correction):
         return alpha
-    base, extra, most = tuning.SELECTED_CURVES
-    curves = np.clip(base + extra / (inference.fit.working.hat.sum() + 1), 1.0, most)
-    return float(1 - (1 - alpha) ** (1 / curves))
+    return float(1 - (1 - alpha) ** (1 / tuning.SELECTED_CURVES))
 
 
 def typical_df(df: Array) -> float:

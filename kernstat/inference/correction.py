@@ -1,4 +1,4 @@
-"""The finer fit on which intervals are centred, and the wider windows of its slopes."""
+"""The finer fit on which intervals are centred."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, Points, triangular_sums
+from kernstat import sizes
+from kernstat.common.arrays import Array, Points
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
-from kernstat.smoothers.fit import LinearFit, squares_and_hat
-from kernstat.smoothers.windows import Widths, Window
+from kernstat.smoothers.fit import LinearFit
+from kernstat.smoothers.windows import Window
 
 
 def _correction(smoother: Smoother, deriv: Deriv) -> tuple[Window, int]:
@@ -77,36 +78,19 @@ def _raised(smoother: Smoother, window: Window, degree: int, apart: Sequence[int
     return smoother.but(degree=degree, widened=widened, window=replace(window, lambdas=lambdas))
 
 
-STRETCHES = 1.4 ** np.arange(6)
+def between_rows(fit: LinearFit, at: Points) -> Array:
+    """Return the variance of what a curve may do between two rows, beyond a parabola.
 
-
-def stretched(fit: LinearFit, v: Array) -> Window:
-    """Return the window of a fit on one predictor, widened where that loses nothing.
-
-    One sharp feature sets the span of a whole curve, and leaves its slopes elsewhere too noisy to
-    be of use. `v` is the variance of each row.
+    Its third derivative is taken for white noise, as strong as the fitted values near by show.
     """
-    base, window = fit.base, fit.base.window
-    count = base.spacing.count_windows(window.span or 1.0)
-    if count <= tuning.FEWEST_WINDOWS:
-        return window
-    cells = base.partition(int(sizes.SEARCH_CELLS + 32 * count))
-    on_cells = fit.on(cells)
-    means, y = on_cells.base, on_cells.y
-    variance = means.weighted(cells.variance(v, base.weights)) + fit.rounding
-    x, costs = means.points.x[:, 0], []
-    for factor in STRETCHES:
-        trial = means.but(window=window.stretched(Widths(x[:1], np.array([factor]))))
-        squares, hat = squares_and_hat(trial, y)
-        costs.append(np.minimum(squares / variance, 1e3) + 2 * hat)
-    widths = means.bandwidths(means.points)[:, 0] * base.kernel.radius
-    passed = np.r_[0, np.cumsum(np.diff(x) / np.maximum(widths[1:], widths[:-1]))]
-    # Each step is taken as far as it, and all before it, are no worse over the wider window.
-    chance, logs = np.ones(len(x)), np.zeros(len(x))
-    for factor, step in zip(STRETCHES[1:], np.diff(costs, axis=0), strict=True):
-        (loss,) = triangular_sums(step[None], passed, np.array(tuning.SLOPE_REACH * factor))
-        chance = np.minimum(
-            chance, np.exp(-np.logaddexp(0, (loss - tuning.SLOPE_SLACK) / tuning.SLOPE_TEMPERATURE))
-        )
-        logs += chance * np.log(STRETCHES[1])
-    return window.stretched(Widths(x, np.minimum(np.exp(logs), count / tuning.FEWEST_WINDOWS)))
+    starts = fit.base.places.starts
+    x, change, point = fit.base.points.x[starts, 0], fit.fitted[starts], at.x[:, 0]
+    if len(x) < 4:
+        return np.zeros(len(at))
+    for order in (1, 2, 3):
+        lengths = x[order:] - x[:-order]
+        change = np.diff(change) / lengths
+    right = np.clip(np.searchsorted(x, point), 1, len(x) - 1)
+    inside = np.maximum((point - x[right - 1]) * (x[right] - point), 0)
+    rough = sliding_window_view(np.pad(change**2 * lengths, 2), 3).max(axis=1)
+    return (rough * np.diff(x))[right - 1] * inside**2 / 2

@@ -17,6 +17,7 @@ from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import TwoWay
 from kernstat.inference.support import Support, bulk
+from kernstat.inference.variance import has_point_mass
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.design import Design, gram, pieces, quadratic
 from kernstat.smoothers.order import by_group, sort_values
@@ -176,15 +177,16 @@ class Effects(NamedTuple):
         """The two-sided p-values."""
         return 2 * special.stdtr(np.minimum(self.df, 1e15), -np.abs(self.tvalues))
 
-    def less(self, count: int) -> Effects:
+    def less(self, count: int, x: Array) -> Effects:
         """Return the rest, if the first `count` estimate the biases of as many after them.
 
         Each variance gains the square of its bias, or the variance of that estimate if greater.
-        At a heap the estimate is wild, so the gain is scaled down unless the bias is clear.
+        The gain is scaled down unless the bias is clear; less so where a heap in `x` can hide it.
         """
         squares, noise = self.params[:count] ** 2, np.diag(self.cov)[:count]
         cov, own = self.cov[count:, count:].copy(), np.arange(count)
-        share = np.fmin(tuning.UNSEEN_BIAS * cov[own, own] / (noise + 1e-300), 1)
+        most = tuning.UNSEEN_BIAS if any(map(has_point_mass, x.T)) else 1
+        share = np.fmin(most * cov[own, own] / (noise + 1e-300), 1)
         cov[own, own] += np.nan_to_num(
             np.fmax(share * np.fmax(squares, noise), squares - 4 * noise)
         )
@@ -291,7 +293,8 @@ class Averages:
         """Return the slopes, the contrasts, and then any effects of linear terms."""
         parts, left_out = self.of_smooth()
         rows, shifts = map(np.array, zip(*parts, *linear, strict=True))
-        return self.estimate(rows, shifts, self.biases + self.axes, left_out).less(self.biases)
+        found = self.estimate(rows, shifts, self.biases + self.axes, left_out)
+        return found.less(self.biases, self.working.base.points.x)
 
 
 def average_effects(inference: Inference) -> Effects:
@@ -330,7 +333,9 @@ def _among_many_levels(averages: Averages) -> Effects:
     params, lost = rows.weights @ design.totals(y), ~rows.weights.any(axis=1)
     cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
     params[lost] = cov[lost] = cov[:, lost] = np.nan
-    return Effects(params, cov, df, int(stray.sum())).less(averages.biases)
+    return Effects(params, cov, df, int(stray.sum())).less(
+        averages.biases, averages.working.base.points.x
+    )
 
 
 def _under(covariance: Covariance, rows: Any) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha
-from kernstat.inference.correction import corrected, sparseness, stretched
+from kernstat.inference.correction import between_rows, corrected, sparseness
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.estimators import Residuals
@@ -59,7 +59,9 @@ class Inference:
         """What the variances are estimated from."""
         working = source = self.fit.working
         # On knots a second pass over the rows would cost more than it corrects.
-        if self.errors.bias_correction and working.base.design is None:
+        # On precise rows the corrected fit may leave no residual at all.
+        base = working.base
+        if self.errors.bias_correction and base.design is None and not base.window.precise:
             source = ResidualFit(self._corrected, working.y, within=working.within)
         return Residuals(self.fit, source, self.errors)
 
@@ -95,28 +97,9 @@ class Inference:
         apart = apart if smoother.design is None else ()
         if not self.errors.bias_correction:
             return smoother.for_derivative(deriv, self.fit.counts).unpooled(apart)
-        if deriv.order:
-            return corrected(self._for_slopes, deriv, apart)
-        return (
-            corrected(smoother, deriv, apart)
-            if apart
-            else self._corrected.for_derivative(deriv, self.fit.counts)
-        )
-
-    @cached_property
-    def _for_slopes(self) -> Smoother:
-        smoother = self.fit.working.smoother
-        if not (smoother.on_line and smoother.window.automatic):
-            return smoother
-        window = stretched(smooth_part(self.fit.working), self._variances)
-        return smoother.but(window=window)
-
-    @property
-    def _variances(self) -> Array:
-        """The variance that each row adds to a smooth, from no single residual."""
-        if self.covariance.raw or self.errors.cov_type.startswith("HC"):
-            return self.variance(None) * self.fit.working.base.unit_variance
-        return self.covariance.v
+        if deriv.order or apart:
+            return corrected(smoother, deriv, apart)
+        return self._corrected.for_derivative(deriv, self.fit.counts)
 
     def centred(self, smoother: Smoother, at: Points | None, deriv: Deriv) -> Spread:
         """Return the estimates of a smoother from `centre`, with the variances of their intervals.
@@ -132,6 +115,12 @@ class Inference:
         if errors.bias_correction:
             extra = self.fit.nonlinearity(at, deriv, spread.n_eff)
             spread = spread._replace(variance=spread.variance * (1 + extra))
+        if errors.bias_correction and smoother.design is None and smoother.window.precise:
+            # Few residuals are left, but their misfit makes them too large and not too small.
+            spread = spread._replace(df=np.maximum(spread.df, 4))
+            if at is not None and not deriv.order:
+                extra = between_rows(smooth_part(self.fit.working), at)
+                spread = spread._replace(variance=spread.variance + extra)
         if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
         sparsity = sparseness(smoother, smoother.points if at is None else at)

@@ -80,7 +80,7 @@ def estimate_process(series: Array, known: int, most: int, pooled: bool) -> Proc
     from scipy.fft import dct
 
     count, rest = len(series), series - series.mean()
-    power = dct(_without_bursts(rest), norm="ortho") ** 2
+    power = dct(_without_bursts(_without_ends(rest) if most else rest), norm="ortho") ** 2
     known = min(known, count // 3)
     if count > 4 and not np.abs(np.diff(rest, 3)).max() > 1e-13 * np.abs(series).max():
         return Process(np.zeros(1), count)
@@ -91,7 +91,9 @@ def estimate_process(series: Array, known: int, most: int, pooled: bool) -> Proc
     means = np.add.reduceat(power, edges[:-1]) / lengths
     frequencies = np.pi * (edges[:-1] + (lengths - 1) / 2) / count
     counts = np.minimum(lengths * evenness(rest), tuning.MOST_IN_BAND)
-    cuts = np.flatnonzero(edges[:-1] <= max(min(most, count // 3), known))
+    cuts = np.flatnonzero(
+        edges[:-1] <= max(min(most, max(count // 3, min(0.6 * count, 24))), known)
+    )
     chance, scales = _posterior(means + 1e-14 * means.max(), counts, frequencies, cuts, edges)
     white = chance[:, 0].sum()
     if white > (0.9 if pooled else 0.7):
@@ -122,12 +124,25 @@ def _unless_local(process: Process, series: Array) -> Process:
     return Process(np.array([np.median(levels)]), process.length)
 
 
+def _without_ends(series: Array) -> Array:
+    """Take out the slopes at the ends, if their leak into the fast cosines drowns the noise."""
+    from scipy.fft import dct
+
+    if (count := len(series)) < 16:
+        return series
+    powers = np.vander(np.linspace(-1, 1, count), 5)[:, :-1]
+    fast = dct(np.c_[series, powers], axis=0, norm="ortho")[count // 3 :]
+    slopes = np.linalg.lstsq(fast[:, 1:], fast[:, 0], rcond=None)[0]
+    left = np.sum((fast[:, 0] - fast[:, 1:] @ slopes) ** 2) / (len(fast) - 4)
+    return series - powers @ slopes if left < 0.6 * np.mean(fast[:, 0] ** 2) else series
+
+
 def _without_bursts(series: Array) -> Array:
     """Replace the few stretches that swing far more than the rest, which are peaks, not noise."""
     from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
 
     count = len(series)
-    if not 40 <= count <= sizes.LARGE_ROWS:
+    if not 80 <= count <= sizes.LARGE_ROWS:
         return series
     swings = series - median_filter(series, count // 12 * 2 + 1, mode="nearest")
     width = max(count // 80, 2)

@@ -153,7 +153,9 @@ def score_test(inference: Inference, design: Any, weights: Array, lead: int, nul
     if not fit.ssr > 1e-20 * fit.total_squares:
         matters = scores @ scores > 1e-12 * fit.total_squares > 0
         return Outcome(np.inf, len(scores), 0.0) if matters else Outcome(0.0, 0.0, 1.0)
-    if (found := _under_null(inference, design, weights, null)) is None:
+    # On precise rows a false null's residuals are all misfit, which would cap the χ² at n.
+    drowned = scores @ scores > 20 * fit.ssr and fit.delta1 > fit.nobs / 2
+    if drowned or (found := _under_null(inference, design, weights, null)) is None:
         covariance = inference.covariance
         found = weights @ covariance.meat(design) @ weights.T, weights.T[:0]
         # The fit's own covariance has degrees of freedom.

@@ -25,6 +25,19 @@ def trimmed_range(x: Array, ranked: bool = False) -> tuple[float, float]:
     return max(x[0], low - margin), min(x[-1], high + margin)
 
 
+def sound_range(ranked: Array) -> tuple[float, float]:
+    """Return the trimmed range, carried on to the ends as far as the rows follow each other."""
+    low, high = trimmed_range(ranked, True)
+
+    def onward(start: float, beyond: Array) -> float:
+        steps = np.abs(np.diff(beyond, prepend=start))
+        near = np.logical_and.accumulate((steps < (high - low) / 4) & (steps.cumsum() < high - low))
+        return beyond[near][-1] if near.any() else start
+
+    first, last = np.searchsorted(ranked, [low, high])
+    return onward(low, ranked[:first][::-1]), onward(high, ranked[last:])
+
+
 def default_grid(smoother: Smoother) -> Points:
     """Return a grid over the data that is fine beside the smoother's windows."""
     local = smoother.local()
@@ -41,7 +54,8 @@ def grid_over(
     With three numeric predictors or more a grid is mostly empty space, so rows take its place.
     `fine` gives the number of points between two ends of a curve.
     """
-    ranges = np.array([trimmed_range(x, True) for x in points.ranked])
+    lone = len(points.ranked) == 1
+    ranges = np.array([sound_range(x) if lone else trimmed_range(x, True) for x in points.ranked])
     ranges = ranges if period is None else points.x.min() + np.array([[0, period]])
     linear = points.linear.mean(axis=0)
     if len(ranges) > 2:
@@ -68,7 +82,7 @@ def grid_over(
 def _fine_enough(smoother: Smoother, low: float, high: float) -> int:
     probes = smoother.points[np.linspace(0, smoother.nobs - 1, 33).astype(int)]
     radius = min((each.kernel.radius for each in smoother.smooths()), default=1.0)
-    narrowest = np.quantile(smoother.bandwidths(probes), 0.1) * radius
+    narrowest = smoother.bandwidths(probes).min() * radius
     return int(np.clip(4 * (high - low) / narrowest, sizes.GRID_POINTS, sizes.MAX_GRID_POINTS)) | 1
 
 

@@ -6,6 +6,7 @@ in Belloni, Chernozhukov and Hansen's double selection, a window is chosen for t
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -104,4 +105,5 @@ def _window_for(piece: Piece, z: Array) -> Smooth | None:
     if window.span > 1 or fit.with_window(window).ssr <= tuning.NOISELESS * fit.total_squares:
         return None
     # Narrower windows than this have too few knots.
+    window = replace(window, stretch=None, precise=False)
     return window.resized(max(tuning.CONTROL_NARROWING * window.span, 8 / sizes.MAX_KNOTS))

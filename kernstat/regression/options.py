@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -86,15 +86,41 @@ class BandwidthFunction:
 
     def on(self, variable: Numeric) -> Widths:
         """Return the function in the floats of a model's predictor."""
-        if variable.origin == self._variable.origin:
-            return self._widths
-        return Widths(
-            variable.encode(self._variable.decode(self._widths.knots)), self._widths.widths
-        )
+        return _moved(self._widths, self._variable, variable)
 
     def __repr__(self) -> str:
         low, high = map(self._variable.show_width, np.quantile(self._widths.widths, [0, 1]))
         return f"<bandwidth function of {self._variable.name}, from {low} to {high}>"
+
+
+class Span(float):
+    """The size of a default window, which carries the window. Give it back to get the same fit."""
+
+    window: Smooth
+    _variable: Numeric | None
+
+    @classmethod
+    def of(cls, window: Smooth, variable: Numeric | None = None) -> Span:
+        """Return the span of a window whose width changes along a `variable`."""
+        span = cls(window.span)
+        span.window, span._variable = window, variable
+        return span
+
+    def on(self, data: Dataset, lambdas: tuple[float, ...]) -> Smooth:
+        """Return the window for a smooth term's predictors."""
+        window, alone = self.window, len(data.numeric) == 1
+        stretch = window.stretch if alone else None
+        if stretch is not None and self._variable is not None:
+            stretch = _moved(stretch, self._variable, data.numeric[0])
+        precise = window.precise and alone and not lambdas
+        return replace(window, lambdas=lambdas, stretch=stretch, precise=precise)
+
+
+def _moved(widths: Widths, old: Numeric, new: Numeric) -> Widths:
+    """Return a function of one predictor in the floats of another, whose origin may differ."""
+    if new.origin == old.origin:
+        return widths
+    return Widths(new.encode(old.decode(widths.knots)), widths.widths)
 
 
 def resolve(data: Dataset, given: dict[str, Any], linear: int = 0, linear_df: int = 0) -> Options:
@@ -115,7 +141,7 @@ def resolve(data: Dataset, given: dict[str, Any], linear: int = 0, linear_df: in
     elif name == "bandwidth" and not selector:
         window = window_of(None, read_bandwidth(data, value, measured), start)
     elif name == "span" and not selector:
-        window = _span_window(value, data.nobs, start)
+        window = _span_window(value, data, start)
     damped = isinstance(window, Smooth) and window.damped
     label = "degree, with several predictors," if len(data.numeric) > 1 else "degree"
     degree = whole_number(
@@ -203,15 +229,16 @@ def _selector(data: Dataset, name: str, value: Any) -> str | None:
     return value
 
 
-def _span_window(value: Any, nobs: int, lambdas: tuple[float, ...]) -> Window:
-    span = positive("span", value)
-    window = window_of(span, None, lambdas)
-    if isinstance(window, Nearest) and span * nobs + 1e-5 < 2:
+def _span_window(value: Any, data: Dataset, lambdas: tuple[float, ...]) -> Window:
+    if isinstance(value, Span):
+        return value.on(data, lambdas)
+    span, nobs = positive("span", value), data.nobs
+    if span * nobs + 1e-5 < 2:
         raise ValueError(
             f"span={span:g} leaves fewer than the 2 rows that a window needs, of {nobs}. "
             "Use a larger span."
         )
-    return window
+    return Nearest(span, lambdas)
 
 
 def _target_df(value: Any, data: Dataset, degree: int, linear_df: int) -> float:

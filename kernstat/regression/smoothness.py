@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernstat import sizes
-from kernstat.common.arrays import Array
+from kernstat.common.arrays import Array, Points
 from kernstat.data.clock import find_series
 from kernstat.exceptions import SelectionWarning, muted, warn
 from kernstat.inference.errors import ErrorModel
@@ -20,13 +20,12 @@ from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, Piece, refitted
 from kernstat.selection import rules
 from kernstat.selection.auto import select_auto, selects_alike
-from kernstat.selection.rules import adaptive
 from kernstat.selection.select import Request, Selection, select
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.criteria import CRITERIA
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.pilots import partial_fit, pilot, smooth_part
-from kernstat.smoothers.windows import Window
+from kernstat.smoothers.windows import Smooth, Varying, Widths, Window
 
 
 def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
@@ -42,13 +41,19 @@ def choose(fit: Fit, options: Options, errors: ErrorModel) -> Selection:
     if selector is None:
         return select(fit, Request("aicc", None, lambdas, options.measured), errors)
     if selector == "adaptive":
-        single = select(fit, Request("aicc", "span", (), options.measured), errors)
-        plain = smooth_part(fit.with_window(single.window).working)
-        widths = adaptive(plain, single.method.get("inflation", 1.0))
-        return replace(single, window=plain.base.with_bandwidth(widths).window, bound=None)
+        found = select_auto(fit.with_window(Smooth(1.0)), True, (), errors)
+        return replace(found, window=_as_function(fit.base.local(), found.window), bound=None)
     plain = smooth_part((fit if fit.is_linear else pilot(fit)).working)
     rule = rules.rule_of_thumb if selector == "rot" else rules.plug_in
     return Selection(plain.base.with_bandwidth(np.array([rule(plain)])).window)
+
+
+def _as_function(smoother: Smoother, window: Window) -> Window:
+    """Return a default window as a bandwidth that is a function of the predictor."""
+    x = smoother.points.x[smoother.partition(sizes.FINE_CELLS).starts, 0]
+    knots = np.union1d(np.r_[x, smoother.points.x[-1, 0]], (x[1:] + x[:-1]) / 2)
+    widths = smoother.but(window=window).bandwidths(Points.numeric(knots))[:, 0]
+    return Varying(Widths(knots, widths))
 
 
 def warned(selection: Selection, options: Options) -> Selection:
@@ -164,8 +169,11 @@ def controls_in_memory(model: Specification) -> dict[int, Control]:
 
 def controlled(found: Selection, control: Control | None, smoother: Smoother) -> Selection:
     """Return a selection, or the window of its `control` if that is narrower."""
-    if control is None or _ratio(smoother, control.window, found.window) >= 1:
+    if control is None:
         return found
+    assert isinstance(found.window, Smooth)
+    if _ratio(smoother, control.window, found.window) >= 1:
+        return replace(found, window=found.window.within(0, control.window.span))
     window = replace(control.window, lambdas=found.window.lambdas)
     return Selection(window, found.tried, None, found.method | {"control": control.name})
 

@@ -12,7 +12,7 @@ import numpy as np
 from kernstat.data import Dataset
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.options import BandwidthFunction
+from kernstat.regression.options import BandwidthFunction, Span
 from kernstat.regression.specification import SmoothTerm, Specification
 from kernstat.regression.terms import KnotTerms, RowTerms
 from kernstat.selection.search import Score
@@ -46,6 +46,7 @@ def pack_term(smooth: SmoothTerm) -> dict[str, Any]:
         keywords["target_df"] = options.target_df
     elif options.selector or size == "span":
         keywords[size] = options.selector or window.span
+        state["smooth"] = None if options.selector else pack_kind(window)
     elif isinstance(window.bandwidth, np.ndarray):
         keywords[size] = window.bandwidth[options.measured].tolist()
     elif isinstance(window.bandwidth, Widths):
@@ -60,6 +61,8 @@ def unpack_terms(states: Sequence[dict[str, Any]], data: Dataset) -> list[dict[s
     found = []
     for state, (args, _) in zip(states, data.smooths, strict=True):
         found.append({**state["options"], **state["functions"]})
+        if state.get("smooth"):
+            found[-1]["span"] = Span.of(smooth_window(found[-1]["span"], state["smooth"]))
         if "widths" in state:
             variable = next(each for each in args if each in data.numeric)
             found[-1]["bandwidth"] = BandwidthFunction(Widths(*state["widths"]), variable)
@@ -118,6 +121,8 @@ def _unpack_selection(state: dict[str, Any], given: Window) -> Selection:
 def _unpack_window(packed: dict[str, Any], given: Window) -> Window:
     """Return a stored window. A user's bandwidth function comes from the `given` one."""
     bandwidth = packed["bandwidth"]
+    if packed["smooth"]:
+        return smooth_window(packed["span"], packed["smooth"], tuple(packed["lambdas"]))
     if isinstance(bandwidth, tuple):
         bandwidth = Widths(*bandwidth)
     elif bandwidth is None and packed["span"] is None:
@@ -129,4 +134,19 @@ def _pack_window(window: Window) -> dict[str, Any]:
     width = window.bandwidth
     plain = width if isinstance(width, np.ndarray) else None
     bandwidth = (width.knots, width.widths) if isinstance(width, Widths) else plain
-    return {"span": window.span, "bandwidth": bandwidth, "lambdas": list(window.lambdas)}
+    sizes = {"span": window.span, "bandwidth": bandwidth, "lambdas": list(window.lambdas)}
+    return sizes | {"smooth": pack_kind(window)}
+
+
+def pack_kind(window: Window) -> dict[str, Any] | None:
+    """Return what a default window has beside its span; None for any other window."""
+    if not isinstance(window, Smooth):
+        return None
+    stretch = window.stretch and (window.stretch.knots, window.stretch.widths)
+    return {"damped": window.damped, "precise": window.precise, "stretch": stretch}
+
+
+def smooth_window(span: float, kind: dict[str, Any], lambdas: tuple[float, ...] = ()) -> Smooth:
+    """Return the default window that `pack_kind` stored."""
+    stretch = kind["stretch"] and Widths(*kind["stretch"])
+    return Smooth(span, lambdas, kind["damped"], stretch=stretch, precise=kind["precise"])

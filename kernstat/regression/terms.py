@@ -178,9 +178,11 @@ class KnotTerms:
         if not isinstance(window, Smooth):
             return window
         piece, terms = self.pieces[j], [each.term for each in self.specification.smooths]
-        window, own = window.resized(least) if window.span < least else window, piece.smooth.term
+        window, own = window.within(least), piece.smooth.term
         periods = [term.period or 0 for term in terms if term.numeric == own.numeric]
         if own.period is None and max(periods):
+            if piece.smooth.options.selector:
+                window = replace(window, stretch=None, precise=False)
             at = piece.smoother.points[:: len(piece.rows) // 8 + 1]
             while window.span < 10:
                 if np.median(piece.smoother.but(window=window).bandwidths(at)) > 1.2 * max(periods):

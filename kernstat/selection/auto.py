@@ -5,9 +5,9 @@ Every kind of fit is selected through its working least squares fit, on cells of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,28 +19,19 @@ from kernstat.inference.serial import Process
 from kernstat.inference.ties import has_few_values, place_sizes, variance_components
 from kernstat.inference.times import blocks
 from kernstat.inference.variance import difference_scale
+from kernstat.selection.ladder import along, local_rungs, mean_rung
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
-from kernstat.selection.trials import Resolution, Trial, Trials
+from kernstat.selection.trials import Ladder, Resolution, Trials
 from kernstat.smoothers.fit import Fit, LinearFit
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.pilots import pilot, smooth_part
+from kernstat.smoothers.spacing import Widths
 from kernstat.smoothers.windows import Smooth
 
-WIDEST, NARROWEST = 24.0, 1e-9
+# Past a span of 2 the fit is nearly the global polynomial, unless the rows have a long tail.
+WIDE, NARROWEST = (24.0, 10.0, 5.0, 3.0), 1e-9
 LAMBDAS = (1.0, 0.5, 0.25, 0.1, 0.04, 0.01, 3e-3, 1e-3, 1e-4, 1e-6, 1e-9)
-
-
-class Path(NamedTuple):
-    """Windows from the smoothest to the roughest, and the window at any place between them."""
-
-    trials: list[Trial]
-    between: Callable[[float], Smooth]
-
-    @property
-    def traces(self) -> Array:
-        """The tr L of each."""
-        return np.array([trial.trace for trial in self.trials])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +42,8 @@ class Criterion:
     ----------
     variance : ndarray
         The variance of each cell's mean, times its weight.
-    nobs : int
-        The number of rows, less any linear terms.
+    nobs : float
+        The number of rows, less any linear terms; infinite where a small sample needs no caution.
     inflation : float
         What dependence between the rows multiplies the variance of a smooth by.
     most : float
@@ -62,43 +53,39 @@ class Criterion:
     """
 
     variance: Array
-    nobs: int
+    nobs: float
     inflation: float
     most: float = np.inf
     process: Process | None = None
 
-    def __call__(self, trial: Trial) -> float:
+    def __call__(self, ladder: Ladder) -> Any:
         """Return the criterion, on the scale of -2 log-likelihood."""
-        k = trial.trace
-        fitted = k if self.process is None else k * self.process.fitted_share(k) / self.inflation
-        penalty = (
-            2 * fitted + tuning.MARGIN * k**0.5 + tuning.STRICT_PENALTY * max(k - self.most, 0)
-        )
-        return self._misfit(trial) + penalty * _small_sample(k, self.nobs)
+        k = ladder.trace
+        strict = tuning.STRICT_PENALTY * np.maximum(k - self.most, 0)
+        penalty = 2 * k * self._fitted_share(k) + tuning.MARGIN * k**0.5 + strict
+        return self._misfits(ladder).sum(axis=-1) + penalty * _small_sample(k, self.nobs)
 
-    def _misfit(self, trial: Trial) -> float:
-        known = vars(self).setdefault("_known", {})
-        if trial not in known:
-            known[trial] = float(self._misfits(trial).sum())
-        return known[trial]
+    def _fitted_share(self, traces: Array) -> Any:
+        """Return how much of the noise each degree of freedom fits."""
+        if self.process is None:
+            return np.ones(np.shape(traces))
+        return np.vectorize(self.process.fitted_share)(traces) / self.inflation
 
-    def _misfits(self, trial: Trial) -> Array:
+    def _misfits(self, ladder: Ladder) -> Array:
         whole = max(self.inflation, 1.0 if self.process is None else self.process.autocov[0])
-        z = np.sqrt(trial.squares / (self.variance * whole))
+        z = np.sqrt(ladder.squares / (self.variance * whole))
         huber = np.where(z < tuning.HUBER, z * z, tuning.HUBER * (2 * z - tuning.HUBER))
-        return (huber * whole + trial.leak / self.variance) / self.inflation
+        return (huber * whole + ladder.leak / self.variance) / self.inflation
 
-    def capped(self, path: Path) -> Criterion:
+    def capped(self, ladder: Ladder) -> Criterion:
         """Return the criterion with a limit on tr L, if more gains only a little everywhere."""
-        strict = min(
-            path.trials,
-            key=lambda each: self._misfit(each) + tuning.STRICT_PENALTY * each.trace,
-        )
-        most = max(tuning.DF_LEEWAY * strict.trace, tuning.ORDINARY_DF + path.trials[0].trace - 2)
-        rough = min(path.trials, key=self)
+        misfits, traces = self._misfits(ladder), ladder.trace
+        strict = traces[(misfits.sum(axis=1) + tuning.STRICT_PENALTY * traces).argmin()]
+        most = max(tuning.DF_LEEWAY * strict, tuning.ORDINARY_DF + traces[0] - 2)
+        rough = ladder[self(ladder).argmin()]
         if rough.trace <= most or self.process is not None:
             return self
-        smooth = path.trials[np.abs(np.log(path.traces * 2 / most)).argmin()]
+        smooth = ladder.nearest(most / 2)
         parts = np.arange(8) * len(self.variance) // 8
         gain = np.add.reduceat(self._misfits(smooth) - self._misfits(rough), parts)
         spent = np.add.reduceat(rough.hat - smooth.hat, parts)
@@ -106,22 +93,27 @@ class Criterion:
             replace(self, most=most) if np.median(gain - tuning.DIFFUSE_GAIN * spent) > 0 else self
         )
 
-    def mean(self, path: Path) -> Smooth:
-        """Return the window at the mean log df, under exp(-criterion / T) about the minimum."""
-        values, traces = np.array([self(trial) for trial in path.trials]), path.traces
-        best, places = int(values.argmin()), np.arange(len(values))
-        if len(values) < 2 or not np.isfinite(values[best]):
-            return path.between(0.0)
-        dips = np.cumsum(values > values[best] + tuning.BARRIER)
-        size = np.log(np.maximum.accumulate(traces) - traces[0] + tuning.DF_OFFSET) + 1e-3 * places
-        chance = np.exp((values[best] - values) / tuning.TEMPERATURE) * (dips == dips[best])
-        mean = np.average(size, weights=chance * (np.gradient(size) + 0.01))
-        # Of windows that give nearly the same fit, the widest has the firmest slopes.
-        return path.between(float(np.interp(mean - 0.02, size, places)))
+    def single(self, ladder: Ladder) -> float:
+        """Return the best place on a ladder for the whole curve."""
+        return mean_rung(self(ladder), ladder.trace)
+
+    def local(self, ladder: Ladder, single: float, rows: Array) -> Array:
+        """Return the best place for each cell of some `rows`, given the `single` one."""
+        k = ladder.trace
+        # Few rows leave the local variances as uncertain as the curve.
+        doubt = min(_small_sample(np.interp(single, np.arange(len(k)), k), self.nobs), 1e9)
+        strict = tuning.STRICT_PENALTY * np.maximum(1 - self.most / k, 0)
+        # Unless the rows are precise, one of them alone is an outlier and not a feature.
+        most = np.inf if ladder.windows[0].precise else 0.75 * tuning.HUBER**2 * rows
+        misfits = (
+            np.minimum(self._misfits(ladder), most) / doubt**1.5 + strict[:, None] * ladder.hat
+        )
+        path = local_rungs(misfits, ladder.hat * self._fitted_share(k)[:, None], single)
+        return single + (path - single) / (1 + (4 * (doubt - 1)) ** 2)
 
 
-def _small_sample(trace: float, nobs: int) -> float:
-    return nobs / (nobs - trace - 2) if trace < nobs - 2.001 else np.inf
+def _small_sample(trace: Any, nobs: float) -> Any:
+    return np.where(trace < nobs - 2.001, 1 / np.maximum(1 - (trace + 2) / nobs, 1e-9), np.inf)
 
 
 def pilot_span(rows: float) -> float:
@@ -196,10 +188,10 @@ class Chooser:
         base, resolution = self.fit.base, Resolution(self.fit)
         for count in resolution.counts(sizes.SEARCH_CELLS * (1 if base.on_line else 2)):
             candidates = Trials(self.fit.on(base.partition(count)), self.seasonality)
-            selection, trace = self._select_on(candidates, span, factors)
+            selection, chosen = self._select_on(candidates, span, factors)
             # Neighbours that are dependent differ less than others, with no signal to hide.
             dependent = selection.method.get("inflation", 1) > tuning.DEPENDENT
-            coarse = trace > candidates.count / 6
+            coarse = chosen.trace > candidates.count / 6 or candidates.blurs(chosen)
             if candidates.means.is_exact or not (
                 coarse or (not dependent and resolution.hides_signal(candidates.means))
             ):
@@ -208,99 +200,109 @@ class Chooser:
 
     def _select_on(
         self, candidates: Trials, span: bool, factors: tuple[int, ...]
-    ) -> tuple[Selection, float]:
-        window = self.fit.base.window
+    ) -> tuple[Selection, Ladder]:
+        window, base = self.fit.base.window, self.fit.base
         assert isinstance(window, Smooth)
         # Pooled levels would pass their differences off as noise.
         start = _with_lambdas(window, factors, LAMBDAS[-4] if span else LAMBDAS[-1])
-        path = (
-            self._spans(candidates, start)
-            if span
-            else Path([candidates.trial(start)], lambda _: start)
+        start = replace(start, stretch=None, precise=False) if span else start
+        ladder = self._spans(candidates, start) if span else candidates.ladder([start])
+        if span and base.on_line:
+            ladder = self._precise(candidates, ladder) or ladder
+        uncapped = self._criterion(candidates, ladder)
+        criterion = uncapped.capped(ladder)
+        single = (
+            0.0 if candidates.misfit(ladder[0]) <= self.fit.rounding else criterion.single(ladder)
         )
-        uncapped = self._criterion(candidates, path)
-        criterion = uncapped.capped(path)
-        window, tried = criterion.mean(path), list(path.trials)
-        if candidates.misfit(path.trials[0]) <= self.fit.rounding:
-            window = path.trials[0].window
+        window, tried = ladder.between(single), [ladder]
         for _ in range(2 if span and factors else 1):
             for factor in factors:
                 levels = self._lambdas(candidates, window, factor)
-                window, tried = uncapped.capped(levels).mean(levels), tried + levels.trials
+                window = levels.between(uncapped.capped(levels).single(levels))
+                tried.append(levels)
             if span and factors:
-                path = self._spans(candidates, window, 3 * candidates.trial(window).trace + 10)
-                criterion = uncapped.capped(path)
-                window, tried = criterion.mean(path), tried + path.trials
-        best = min(path.trials, key=criterion)
-        finest = len(path.trials) > 1 and best.trace > 0.99 * path.trials[-1].trace
-        bound = "largest" if best is path.trials[0] else "smallest" if finest else None
+                ladder = self._spans(
+                    candidates, window, 3 * candidates.ladder([window]).trace[0] + 10
+                )
+                criterion = uncapped.capped(ladder)
+                window = ladder.between(criterion.single(ladder))
+                tried.append(ladder)
+        best = criterion(ladder).argmin()
+        finest = len(ladder) > 1 and ladder.trace[best] > 0.99 * ladder.trace[-1]
+        bound = "largest" if best == 0 else "smallest" if finest else None
         if bound == "smallest" and has_few_values(self.fit):
             # The means themselves are the best curve.
-            window, bound = path.trials[-1].window, None
-        chosen = candidates.trial(window)
-        tried = [*(trial for trial in tried if trial is not chosen), chosen]
-        tried = tried if factors else sorted(tried, key=lambda trial: trial.window.span)
-        scores = [
-            Score(v := criterion(each), v, each.trace, candidates.misfit(each)) for each in tried
+            window, bound = ladder.windows[-1], None
+        elif span and base.on_line and single:
+            places = criterion.local(ladder, single, candidates.means.rows_in_cells)
+            window = _stretched(window, ladder, candidates, places)
+        chosen = candidates.ladder([window])
+        record = [
+            (tried_window, Score(value, value, trace, loss))
+            for each in (*tried, chosen)
+            for tried_window, value, trace, loss in zip(
+                each.windows, criterion(each), each.trace, candidates.misfit(each), strict=True
+            )
         ]
+        record = record if factors else sorted(record, key=lambda pair: pair[0].span)
         method: dict = {"criterion": "auto"}
         if self.errors.groups is not None:
             method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
-        record: list = [(trial.window, score) for trial, score in zip(tried, scores, strict=True)]
-        return Selection(window, record, bound if span else None, method), chosen.trace
+        return Selection(window, record, bound if span else None, method), chosen[0]
 
-    def _spans(self, candidates: Trials, like: Smooth, most: float = np.inf) -> Path:
-        """Try spans from the global polynomial down, in steps that are longer where tr L stalls."""
-        spacing, trials, span = self.fit.base.spacing, [], WIDEST
-        most = min(most, 0.6 * self.nobs if candidates.means.is_exact else candidates.count / 2.5)
-        while span > NARROWEST:
-            trials.append(candidates.trial(like.resized(span)))
-            if len(trials) > 1 and np.isnan(trials[-1].trace):
-                # Cells that join several places leave so narrow a window too few.
-                trials.pop()
-                break
-            if trials[-1].trace > most or spacing.is_at_floor(span):
-                break
-            stalled = len(trials) < 2 or trials[-1].trace < 1.03 * trials[-2].trace
-            span /= 2 ** (min(spacing.axes, 2) / 3 * (2 if stalled else 1))
-        logs = np.log([trial.window.span for trial in trials])
-        return Path(trials, lambda place: like.resized(np.exp(_at(place, logs))))
+    def _spans(self, candidates: Trials, like: Smooth, most: float = np.inf) -> Ladder:
+        """Try spans from the global polynomial down to the floor."""
+        spacing, spans = self.fit.base.spacing, [*WIDE, 2.0]
+        while spans[-1] > NARROWEST and not spacing.is_at_floor(spans[-1], like.precise):
+            spans.append(spans[-1] / 2 ** (min(spacing.axes, 2) / 3))
+        exact = self.nobs * (0.95 if like.precise else 0.6)
+        most = min(most, exact if candidates.means.is_exact else candidates.count / 2.5)
+        ladder = candidates.ladder([like.resized(span) for span in spans], most)
+        return ladder[: max(np.sum(ladder.trace < self.nobs - 0.3), 1)]
 
-    def _lambdas(self, candidates: Trials, like: Smooth, factor: int) -> Path:
-        trials: list[Trial] = []
-        for value in LAMBDAS:
-            trials.append(candidates.trial(_with_lambdas(like, [factor], value)))
-            if len(trials) > 4 and candidates.misfit(trials[-1]) > 0.999 * candidates.misfit(
-                trials[-2]
-            ):
-                break
+    def _lambdas(self, candidates: Trials, like: Smooth, factor: int) -> Ladder:
+        ladder = candidates.ladder([_with_lambdas(like, [factor], value) for value in LAMBDAS])
+        misfit = candidates.misfit(ladder)
+        stalled = np.r_[misfit[4:] > 0.999 * misfit[3:-1], True]
+        return ladder[: 5 + stalled.argmax()]
 
-        def between(place: float) -> Smooth:
-            return _with_lambdas(
-                like, [factor], float(f"{np.exp(_at(place, np.log(LAMBDAS))):.3g}")
-            )
+    def _precise(self, candidates: Trials, ladder: Ladder) -> Ladder | None:
+        """Return the ladder for precise rows, if it predicts nearly all of their variation."""
+        errors, total = self.errors, tuning.PRECISE * self.fit.total_squares
+        rows = self.nobs / (errors.copies or 1.0)
+        usual = candidates.gcv(ladder, rows).min()
+        # The fewer the rows, the more of a curve the usual floor can hide.
+        if errors.scale or errors.least_scale or usual > total * max(40 / rows, 1) ** 3:
+            return None
+        other = self._spans(candidates, replace(ladder.windows[0], precise=True))
+        gcv = candidates.gcv(other, rows).min()
+        better = rows * np.log(usual / gcv) > (-2 if rows <= tuning.FEW_PRECISE else tuning.BARRIER)
+        # Its gain counts twice, since some misfit is still in its GCV.
+        return other if better and gcv / usual * gcv < total else None
 
-        return Path(trials, between)
-
-    def _criterion(self, candidates: Trials, path: Path) -> Criterion:
+    def _criterion(self, candidates: Trials, path: Ladder) -> Criterion:
         """Estimate the variances from fits narrower than the best under one variance."""
-        n, traces, errors, base = self.nobs, path.traces, self.errors, self.fit.base
-        copies = errors.copies or 1.0
-        aicc = [
-            n * np.log(candidates.misfit(each) + self.fit.rounding)
-            + 2 * (each.trace * copies + 1) * _small_sample(each.trace * copies, n)
-            for each in path.trials
-        ]
-        finest = min(n / 2.5, 0.7 * candidates.count)
+        n, traces, errors, base = float(self.nobs), path.trace, self.errors, self.fit.base
+        copies, finest = errors.copies or 1.0, min(n / 2.5, 0.7 * candidates.count)
+        if path.windows[0].precise:
+            best = traces[candidates.gcv(path, n / copies).argmin()]
+            finest, n = max(finest, best), np.inf
+        else:
+            misfit = n * np.log(candidates.misfit(path) + self.fit.rounding)
+            best = traces[
+                (misfit + 2 * (traces * copies + 1) * _small_sample(traces * copies, n)).argmin()
+            ]
         level, shape = (
-            path.trials[max(int((traces <= min(k, finest)).sum()) - 1, 0)]
-            for k in (1.5 * traces[np.argmin(aicc)], 6 * traces[np.argmin(aicc)])
+            path[max(int((traces <= min(k * best, finest)).sum()) - 1, 0)] for k in (1.5, 6)
         )
         variance = (
             np.full(candidates.count, errors.scale)
             if errors.scale
             else candidates.variance(level, shape)
         )
+        if path.windows[0].precise:
+            # Near interpolation the residuals are mostly misfit, so count them as GCV does.
+            variance = variance * candidates.residuals(level)[1].sum() / (self.nobs - level.trace)
         variance = np.maximum(variance, errors.floor(candidates.row_weights))
         if trend := errors.trend(self.fit):
             process = trend.process(candidates.means.cells.repeat(variance) * base.unit_variance)
@@ -324,33 +326,47 @@ class Chooser:
             return criterion
         serial = errors.cov_type == "HAC"
         ways = [blocks(errors.groups)] if serial else errors.ways()
-        return _allowing_for_clusters(
-            criterion, candidates, path, ways, 1.0 if parts.shared or serial else 0.2
-        )
+        # A cluster's level cancels from a curve's shape only if it adds to all its rows alike.
+        cancels = not (parts.shared or serial or errors.scale or errors.least_scale)
+        return _allowing_for_clusters(criterion, candidates, path, ways, 0.2 if cancels else 1.0)
 
 
 def _allowing_for_clusters(
-    criterion: Criterion, candidates: Trials, path: Path, ways: list[Array], least: float
+    criterion: Criterion, candidates: Trials, path: Ladder, ways: list[Array], least: float
 ) -> Criterion:
     """Scale a criterion by how much of the clusters' noise each further degree of freedom fits.
 
     A rough fit hides that noise from its residuals, so the estimate starts from a stiff one.
     """
-    traces = path.traces
-    trace = min(candidates.trial(criterion.mean(path)).trace, (max(map(np.max, ways[:2])) + 1) / 6)
+
+    def chosen(criterion: Criterion) -> float:
+        return float(np.interp(criterion.single(path), np.arange(len(path)), path.trace))
+
+    trace = min(chosen(criterion), (max(map(np.max, ways[:2])) + 1) / 6)
     for _ in range(3):
-        wide, narrow = (path.trials[np.abs(traces - k).argmin()] for k in (trace, 2 * trace + 2))
+        wide, narrow = path.nearest(trace), path.nearest(2 * trace + 2)
         if narrow.trace < wide.trace + 1:
             break
         gains = [candidates.cluster_gain(wide, narrow, codes, criterion.variance) for codes in ways]
         gain = max(sum(gains[:2]) - sum(gains[2:]), *gains[:2])
         criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
-        trace = candidates.trial(criterion.mean(path)).trace
+        trace = chosen(criterion)
     return criterion
 
 
-def _at(place: float, values: Array) -> float:
-    return float(np.interp(place, np.arange(len(values)), values))
+def _stretched(window: Smooth, ladder: Ladder, candidates: Trials, places: Array) -> Smooth:
+    """Return the window that has each cell's place on the ladder."""
+    base: Any = candidates.means.base
+    x = base.points.x[:, 0]
+    logs = np.log([base.spacing.unfloored(x, each.span) for each in ladder.windows])
+    # A window that grew much faster than it moves would reach over what its neighbours avoid.
+    widths, rise = np.exp(along(logs, places)), 1.2 * (x - x[0])
+    widths = np.minimum(
+        np.minimum.accumulate(widths - rise) + rise,
+        np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise,
+    )
+    ratio = widths / base.spacing.unfloored(x, window.span)
+    return replace(window, stretch=Widths(x.copy(), np.exp(np.log(ratio).round(3))))
 
 
 def _with_lambdas(window: Smooth, factors: Iterable[int], value: float) -> Smooth:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,22 +19,43 @@ from kernstat.smoothers.windows import Smooth
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """A window, and at each cell its fit, weighted squared residual and leverage.
+class Ladder:
+    """Windows from the smoothest to the roughest; or, once indexed, one of them.
 
-    `leak` is the weighted square of what the fit takes up of a seasonality.
+    For each window and cell it holds the fit, the weighted squared residual, the leverage, and
+    the weighted square of what the fit takes up of a seasonality.
     """
 
-    window: Smooth
+    windows: Any
     fitted: Array
     squares: Array
     hat: Array
-    leak: Array | float = 0.0
+    leak: Array
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, j: Any) -> Ladder:
+        return Ladder(self.windows[j], self.fitted[j], self.squares[j], self.hat[j], self.leak[j])
 
     @cached_property
-    def trace(self) -> float:
-        """The trace of L."""
-        return float(self.hat.sum())
+    def trace(self) -> Any:
+        """The trace of each L."""
+        return self.hat.sum(axis=-1)
+
+    def nearest(self, trace: float) -> Ladder:
+        """Return the rung whose tr L is closest to a number, in proportion."""
+        return self[np.abs(np.log(self.trace / trace)).argmin()]
+
+    def between(self, place: float) -> Smooth:
+        """Return the window at any place, to three digits."""
+        logs = np.log([[each.span, *np.maximum(each.lambdas, 1e-300)] for each in self.windows])
+        sizes = (np.exp(np.interp(place, np.arange(len(self)), each)) for each in logs.T)
+        first, (span, *lambdas) = self.windows[0], (float(f"{each:.2e}") for each in sizes)
+        kept = np.where(np.ptp(logs[:, 1:], axis=0) > 0, lambdas, first.lambdas)
+        return replace(
+            first, span=span if np.ptp(logs[:, 0]) else first.span, lambdas=tuple(kept.tolist())
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +72,6 @@ class Trials:
 
     means: CellFit
     seasonality: Array | None = None
-    _trials: dict = field(default_factory=dict)
 
     @property
     def fit(self) -> LinearFit:
@@ -66,36 +88,52 @@ class Trials:
         """The mean weight of a row in each cell."""
         return self.means.base.weighted(1 / self.means.rows_in_cells)
 
-    def trial(self, window: Smooth) -> Trial:
-        """Return the fit with a window, computing it once."""
-        key = (window.span, window.lambdas)
-        if key not in self._trials:
-            smoother = self.means.base.but(window=window)
-            (fitted,), _, leverage = smoother.evaluate(None, [self.means.y])
-            squares = smoother.weighted((self.means.y - fitted) ** 2)
-            trial = Trial(window, fitted, squares, smoother.weighted(leverage))
-            if self.seasonality is not None:
-                # The fit on which intervals are centred takes up more of it.
-                means = self.means.cells.mean(self.seasonality, self.fit.base.weights)
-                leak = corrected(smoother).apply(None, means)
-                trial = replace(trial, leak=smoother.weighted(np.nan_to_num(leak) ** 2))
-            self._trials[key] = trial
-        return self._trials[key]
+    def ladder(self, windows: Sequence[Smooth], most: float = np.inf) -> Ladder:
+        """Return the fits in some windows, up to the first whose tr L passes `most`."""
+        base, y = self.means.base, self.means.y
+        rungs: list[tuple[Array, Array]] = []
+        for fitted, hat in base.ladder(windows, y):
+            # Cells that join several places leave a narrow window too few.
+            if rungs and not np.isfinite(hat.sum()):
+                break
+            rungs.append((fitted, hat))
+            if hat.sum() > most:
+                break
+        (fitted, hat), windows = np.transpose(rungs, (1, 0, 2)), windows[: len(rungs)]
+        leak = np.zeros((len(rungs), 1))
+        if self.seasonality is not None:
+            # The fit on which intervals are centred takes up more of it.
+            means = self.means.cells.mean(self.seasonality, self.fit.base.weights)
+            taken = [corrected(base.but(window=each)).apply(None, means) for each in windows]
+            leak = base.weighted(np.nan_to_num(taken) ** 2)
+        return Ladder(windows, fitted, base.weighted((y - fitted) ** 2), hat, leak)
 
-    def misfit(self, trial: Trial) -> float:
-        """Return the weighted sum of the squared residuals of the rows, less each cell's slope."""
-        return float(trial.squares.sum() + self._within)
+    def misfit(self, ladder: Ladder) -> Any:
+        """Return the weighted sums of the rows' squared residuals, less each cell's slope."""
+        return ladder.squares.sum(axis=-1) + self._within
+
+    def blurs(self, rung: Ladder) -> bool:
+        """Return whether a window somewhere holds only a few cells that join several values."""
+        cells, x = self.means.cells, self.fit.base.points.x[:, 0]
+        if rung.windows.stretch is None or not self.fit.base.on_line:
+            return False
+        joined = x[cells.starts] < x[cells.starts + cells.counts - 1]
+        return bool(rung.hat[joined & (rung.hat > 0.25)].sum() > 2)
+
+    def gcv(self, ladder: Ladder, nobs: float) -> Array:
+        """Return the same under generalised cross-validation, among so many independent rows."""
+        return (self.misfit(ladder) + self.fit.rounding) / (1 - ladder.trace / nobs).clip(1e-3) ** 2
 
     @cached_property
     def _within(self) -> float:
         return self.means.about_planes[0].sum()
 
-    def _residuals(self, trial: Trial) -> tuple[Array, Array]:
+    def residuals(self, trial: Ladder) -> tuple[Array, Array]:
         """Return each cell's sum of squared residuals, and its degrees of freedom."""
-        shares = LinearFit(self.means.base.but(window=trial.window), self.means.y).shares
+        shares = LinearFit(self.means.base.but(window=trial.windows), self.means.y).shares
         return trial.squares + self.means.about_planes[0], shares + self.means.about_planes[1]
 
-    def variance(self, level: Trial, shape: Trial) -> Array:
+    def variance(self, level: Ladder, shape: Ladder) -> Array:
         """Return the variance of a row of weight 1 in each cell.
 
         Its `shape` comes from a very narrow fit, so that no feature passes for noise, and its
@@ -104,24 +142,24 @@ class Trials:
         base, counts, (squares, df) = (
             self.fit.base,
             self.means.rows_in_cells,
-            self._residuals(shape),
+            self.residuals(shape),
         )
         pooled = (squares.sum() + self.fit.rounding) / max(df.sum(), 1e-3)
         unweighted = self.means.base
         if base.weights is not None:
             unweighted = base.but(weights=self.fit.counts).on(self.means.cells)
-        mean = local_mean(base.but(window=shape.window), unweighted)
+        mean = local_mean(base.but(window=shape.windows), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.
         extra = norm * (tuning.POINT_MASS_ROWS if has_point_mass(self.fit.y) else 0.05)
         smooth = (np.maximum(values[0], 0) + extra * pooled) / (np.maximum(values[1], 0) + extra)
         # A lone wild row must not pass for a feature, so it raises the variance of its own cell.
         smooth = np.maximum(smooth, squares / np.maximum(df, 1e-3) / (1 + 8 / np.maximum(df, 1)))
-        wider, more = self._residuals(level)
+        wider, more = self.residuals(level)
         ratio = np.minimum(wider / smooth, 6 + 3 * more).sum() / max(more.sum(), 1e-3)
         return smooth * max(ratio, 1.0)
 
-    def design_effect(self, trial: Trial, variance: Array, sampled: bool) -> float:
+    def design_effect(self, trial: Ladder, variance: Array, sampled: bool) -> float:
         """Return what multiplies a smooth's variance where the weights are not precisions."""
         base, cells = self.fit.base, self.means.cells
         if base.weights is None:
@@ -132,7 +170,7 @@ class Trials:
         )
         return design_effect(self.fit, squares / np.maximum(1 - hat, 0.05), sampled)
 
-    def cluster_gain(self, wide: Trial, narrow: Trial, groups: Array, variance: Array) -> float:
+    def cluster_gain(self, wide: Ladder, narrow: Ladder, groups: Array, variance: Array) -> float:
         """Return how much more noise a narrow fit follows, in units of the cells' `variance`.
 
         The noise is a sandwich of the wide fit's residuals; independent rows give the gain in tr L.
@@ -146,7 +184,7 @@ class Trials:
         signs = np.eye(count) if count <= sizes.UNIONS else _signs(np.bincount(groups, resid))
         noise = signs @ totals * self.means.base.unit_variance
         wider, narrower = (
-            self.means.base.but(window=each.window).evaluate(None, list(noise)).values
+            self.means.base.but(window=each.windows).evaluate(None, list(noise)).values
             for each in (wide, narrow)
         )
         return float((self.means.base.weighted(noise * (narrower - wider)) / variance).sum())

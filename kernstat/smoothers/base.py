@@ -280,6 +280,12 @@ class Smoother(ABC):
         """Return what `evaluate` does at the rows, well enough for sums over many of them."""
         return self.evaluate(None, y, v)
 
+    def ladder(self, windows: Sequence[Window], y: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the fit at the rows, and the diagonal of L, in each of some narrowing windows."""
+        for window in windows:
+            (fitted,), _, leverage = self.but(window=window).evaluate(None, [y])
+            yield fitted, self.weighted(leverage)
+
     def local(self) -> Smoother:
         """Return the smoother of the local part alone, without any linear terms."""
         return self

@@ -8,7 +8,6 @@ at the ends. Between the anchors the result is smoothed on its own scale.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +17,18 @@ from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.kernels import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """A function of one predictor that is linear between knots and constant beyond them."""
+
+    knots: Array
+    widths: Array
+
+    def __call__(self, x: Array) -> Array:
+        """Return its value at each x."""
+        return np.interp(x, self.knots, self.widths)
 
 
 class Size(NamedTuple):
@@ -33,18 +44,21 @@ class Size(NamedTuple):
         Whether its kernel stops at the edge.
     sloped : float
         For a slope, about which a heap of tied rows says nothing: the least width over the median.
-    stretch : callable or None
+    stretch : Widths or None
         What multiplies the width along one predictor.
     narrowing : float
         What multiplies the span, but leaves the floor as it is.
+    precise : bool
+        Whether the rows have so little noise that a fit may rest on few of them.
     """
 
     span: float
     degree: int = 1
     compact: bool = True
     sloped: float = 0.0
-    stretch: Callable[[Array], Array] | None = None
+    stretch: Widths | None = None
     narrowing: float = 1.0
+    precise: bool = False
 
 
 class Bridges(NamedTuple):
@@ -159,10 +173,10 @@ class Spacing(ABC):
         (distance, share), widths = self._neighbours, soft_maximum(*self._parts(Size(span)))
         return float((self._shares / interpolate(distance, widths, share)).sum())
 
-    def is_at_floor(self, span: float) -> bool:
+    def is_at_floor(self, span: float, precise: bool = False) -> bool:
         """Return whether a smaller span would leave every window nearly as it is."""
-        widths, floor = self._law(span), self._parts(Size(0.0))[1]
-        return bool((widths < 0.25 * floor).all())
+        widths, floor = self._law(span), self._parts(Size(0.0, precise=precise))[1]
+        return bool((widths < 0.4 * floor).all())
 
     @cached_property
     def _volumes(self) -> Array:
@@ -188,6 +202,7 @@ class Spacing(ABC):
                 if size.compact
                 else 0.4 + (0.6 + tuning.FLOOR_ROOM) * scarce
             )
+            room = (1.02 if size.compact else 0.45) if size.precise else room
             self._memo["parts", size] = (
                 widths,
                 room * self._needed(np.maximum(widths, whole) / room, size),

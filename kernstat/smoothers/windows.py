@@ -12,10 +12,7 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.smoothers.kernels import Kernel, leading_norm
-from kernstat.smoothers.spacing import Bridges, Size, Spacing
-
-# The digits that follow the first three of a smooth span, by whether the fit is damped.
-_MARKS = {True: "0000007", False: "0000003"}
+from kernstat.smoothers.spacing import Bridges, Size, Spacing, Widths
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,18 +59,6 @@ class Ties(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Widths:
-    """A bandwidth function that is linear between knots and constant beyond them."""
-
-    knots: Array
-    widths: Array
-
-    def __call__(self, x: Array) -> Array:
-        """Return the bandwidth at each x."""
-        return np.interp(x, self.knots, self.widths)
-
-
-@dataclass(frozen=True, eq=False)
 class Window(ABC):
     """How far a local fit looks. Each kind has a `span` or a `bandwidth`.
 
@@ -87,6 +72,8 @@ class Window(ABC):
         For each factor, the weight of a row from another level.
     narrowing : float
         What multiplies the size of a corrected fit's window.
+    precise : bool
+        Whether the noise is so small beside the signal that the ridge and the floor fade.
     automatic : bool
         Whether it keeps its own fits well determined. No textbook's numbers are then to be
         matched, so inference allows unasked for what tied rows share and for survey weights.
@@ -99,6 +86,7 @@ class Window(ABC):
     automatic: ClassVar[bool] = False
     counts_rows: ClassVar[bool] = False
     constant: ClassVar[bool] = False
+    precise: bool = field(default=False, kw_only=True)
     span: float | None = field(default=None, init=False)
     bandwidth: Array | Callable[[Array], Array] | None = field(default=None, init=False)
     lambdas: tuple[float, ...] = ()
@@ -126,10 +114,6 @@ class Window(ABC):
 
     def for_slopes(self) -> Window:
         """Return the window for derivatives."""
-        return self
-
-    def stretched(self, factor: Widths) -> Window:
-        """Return an `automatic` window whose width along one predictor is multiplied."""
         return self
 
     def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
@@ -190,9 +174,6 @@ class Nearest(Window):
 class Smooth(Window):
     """The default window, whose width lies between a span's and a bandwidth's and has no kinks.
 
-    Users hold its size as a bare number, which must not be taken for a share of nearest rows
-    when they give it back. So its last digits are a mark that survives printing and storage.
-
     Attributes
     ----------
     damped : bool
@@ -209,15 +190,26 @@ class Smooth(Window):
     sloped: float = 0.0
     stretch: Widths | None = None
 
-    @classmethod
-    def marked_by(cls, span: float, lambdas: tuple[float, ...] = ()) -> Smooth | None:
-        """Return the window whose mark a span bears, if it bears one."""
-        windows = (cls(1.0, lambdas, damped).resized(span) for damped in _MARKS)
-        return next((each for each in windows if abs(each.span / span - 1) < 1e-14), None)
-
     def resized(self, span: float) -> Smooth:
-        """Return the window with a span that is rounded to three digits, and marked."""
-        return replace(self, span=float(f"{span:.2e}".replace("e", f"{_MARKS[self.damped]}e")))
+        """Return the window with another span, rounded to three digits."""
+        return replace(self, span=float(f"{span:.2e}"))
+
+    def within(self, least: float, most: float = np.inf) -> Smooth:
+        """Return the window whose span stays between two limits all along the curve."""
+        window = (
+            self if least <= self.span <= most else self.resized(np.clip(self.span, least, most))
+        )
+        if self.stretch is None or (least, most) == (0, np.inf):
+            return window
+        ratios = np.clip(self.stretch.widths * self.span, least, most) / window.span
+        return replace(window, stretch=Widths(self.stretch.knots, ratios))
+
+    def turned(self, period: float) -> Smooth:
+        """Return the same window along three turns of a cycle."""
+        if self.stretch is None:
+            return self
+        knots = np.add.outer([-period, 0, period], self.stretch.knots).ravel()
+        return replace(self, stretch=Widths(knots, np.tile(self.stretch.widths, 3)))
 
     def radius(self, ruler: Ruler, x: Array) -> Array:
         """Return the half-width at each row of `x`, in the ruler's units."""
@@ -230,29 +222,25 @@ class Smooth(Window):
 
     def _size(self, ruler: Ruler) -> Size:
         # The rows need not determine a coefficient that the ridge holds in check.
-        degree = max(ruler.degree - self.damped, 1)
-        return Size(
-            self.span, degree, ruler.kernel.compact, self.sloped, self.stretch, self.narrowing
-        )
+        # Precise rows get a value to spare instead, so that the fit leaves a residual.
+        degree = ruler.degree + 1 if self.precise else max(ruler.degree - self.damped, 1)
+        shape = self.sloped, self.stretch, self.narrowing, self.precise
+        return Size(self.span, degree, ruler.kernel.compact, *shape)
 
     def ridge(self, kernel: Kernel, degree: int) -> float:
         """Return the penalty on the squared top coefficients, per unit of a window's weight."""
         if not self.damped or degree < 2:
             return 0.0
-        return tuning.DAMPING / (degree - 1) ** 2 * leading_norm(kernel, degree)
+        share = tuning.DAMPING * (tuning.FAINT if self.precise else 1)
+        return share / (degree - 1) ** 2 * leading_norm(kernel, degree)
 
     def undamped(self) -> Window:
         """Return the same window without a ridge."""
-        plain = replace(self, damped=False)
-        return plain.resized(self.span) if self.marked_by(self.span) else plain
+        return replace(self, damped=False)
 
     def for_slopes(self) -> Window:
         """Return the window for derivatives."""
         return replace(self, sloped=0.5)
-
-    def stretched(self, factor: Widths) -> Window:
-        """Return the window whose width along one predictor is multiplied."""
-        return replace(self, stretch=factor)
 
     def corrected(self, degree: int, order: int, spacing: Spacing) -> tuple[Window, int]:
         """Return the window and the degree that remove the leading bias of a derivative.
@@ -280,6 +268,6 @@ def window_of(
 ) -> Window:
     """Return the window that a span, or else a bandwidth, stands for."""
     if span is not None:
-        return Smooth.marked_by(span, lambdas) or Nearest(span, lambdas)
+        return Nearest(span, lambdas)
     assert bandwidth is not None
     return Varying(bandwidth, lambdas) if callable(bandwidth) else Fixed(bandwidth, lambdas)

@@ -84,6 +84,9 @@ def _compact_results(state: State) -> State:
         "y": np.array([np.nan]),
         **dict.fromkeys(("on_knots", "offset", "noise_df", "curves", "quantile")),
     }
+    span = state["kept"].get("span", {}).get("value")
+    if kind := _kind(span):
+        state["kept"]["span"] = {"value": ("function", "0"), "spans": {"0": (span, kind)}}
     kept = ("kind", "effects", "labels", "plain_f", "summary", "views", "kept")
     return {"estimation": estimation, "places": None, **{key: state[key] for key in kept}}
 
@@ -98,9 +101,24 @@ def _inputs(state: State) -> State:
     return state | {"syntax": syntax, "groups": groups}
 
 
+def _kind(span: Any) -> State | None:
+    """Return the kind of a default window, which the last digits of its span marked."""
+    for damped, mark in ((True, "0000007e"), (False, "0000003e")):
+        if isinstance(span, float) and math.isclose(
+            span, float(f"{span:.2e}".replace("e", mark)), rel_tol=1e-14
+        ):
+            return {"damped": damped, "precise": False, "stretch": None}
+    return None
+
+
+def _window(state: State) -> State:
+    return state | {"smooth": _kind(state["span"])}
+
+
 def _term(state: State, period: float | None) -> State:
     options = {k: v for k, v in state["options"].items() if k not in ("robust_iter", "exact")}
     kept: State = {key: state[key] for key in ("functions", "widths") if key in state}
+    kept["smooth"] = _kind(options.get("span"))
     return {"name": None, "options": options | {"period": period}, **kept}
 
 
@@ -125,12 +143,15 @@ def _fits(state: State, knots: int | None, fits: list[State]) -> State:
 def _on_knots(loss: State, windows: list[State]) -> State:
     """Return a fit whose searches were not kept."""
     search: State = {"tried": [], "bound": None, "method": {}}
-    selections = [{"window": each, **search} for each in windows]
+    selections = [{"window": _window(each), **search} for each in windows]
     return {"loss": loss, "selections": selections}
 
 
 def _local_results(state: State) -> State:
-    return _fits(state, None, [{"loss": {}, "selections": [state["selection"]]}])
+    found = state["selection"]
+    tried = [(_window(window), score) for window, score in found["tried"]]
+    found = found | {"window": _window(found["window"]), "tried": tried}
+    return _fits(state, None, [{"loss": {}, "selections": [found]}])
 
 
 def _additive_results(state: State) -> State:

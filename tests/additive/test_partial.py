@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import kernstat as ks
 from kernstat import sizes
+from kernstat.regression.options import Span
+from kernstat.smoothers.windows import Smooth
 
 N = 12_000
 NUMBERS = [f"z{j}" for j in range(9)]
@@ -29,7 +31,7 @@ def frame():
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
 CASES = {
-    "smooth": {"span": 0.1850000007},
+    "smooth": {"span": Span.of(Smooth(0.185, damped=True))},
     "narrow": {"span": 0.009},
     "weighted": {"weights": "w", "span": 0.2},
     "textbook": {"bandwidth": 0.1, "kernel": "gaussian"},

@@ -105,11 +105,13 @@ def test_semipar_with_a_family_is_the_additive_model():
     assert_allclose(semi.fittedvalues, gam.fittedvalues)
 
 
-def test_the_spans_given_back_reproduce_the_fit():
+def test_the_spans_given_back_reproduce_the_fit(tmp_path):
     res = ks.gam("y ~ lo(x) + lo(u) + z", DATA).fit()
-    first, second = res.span.values()
-    again = ks.gam(f"y ~ lo(x, span={first}) + lo(u, span={second}) + z", DATA).fit()
+    first, second = res.span.values()  # noqa: RUF059
+    again = ks.gam("y ~ lo(x, span=first) + lo(u, span=second) + z", DATA).fit()
     assert_allclose(again.fittedvalues, res.fittedvalues)
+    again.save(tmp_path / "fit")
+    assert_allclose(ks.load(tmp_path / "fit").fittedvalues, res.fittedvalues)
 
 
 def test_target_df_counts_a_terms_own_level():

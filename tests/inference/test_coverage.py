@@ -37,7 +37,7 @@ def test_the_textbook_band_misses_the_bump():
     grid, hits = scenario.grid(), []
     for _ in range(40):
         x, y = scenario.draw(rng, 600)
-        res = ks.LocalPolynomial(y, x).fit("nonrobust", bias_correction=False)
+        res = ks.LocalPolynomial(y, x, span="aicc").fit("nonrobust", bias_correction=False)
         hits.append(studies.covers(res.conf_band(grid), scenario.mean(grid)))
     assert np.mean(hits) < 0.8
 

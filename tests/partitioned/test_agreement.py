@@ -6,9 +6,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
+from kernstat.regression.options import Span
+from kernstat.smoothers.windows import Smooth
 from tests.partitioned.frames import N, Passes, clusters, from_parts, rows, split
 
-SMOOTH = 0.2000000007
+SMOOTH = Span.of(Smooth(0.2, damped=True))
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
 SUM = "y ~ lo(x, span=0.3) + lo(hour, period=24, span=0.5) + z + C(g)"
 GIVEN = {

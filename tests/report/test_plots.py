@@ -186,11 +186,12 @@ def test_degenerate_data(y):
     res = ks.LocalPolynomial(y, np.arange(len(y))).fit()
     low, high = res.plot().axes[0].get_ylim()
     assert low < y.min() and y.max() < high
-    assert len(res.plot_diagnostics().axes) == 4 and len(res.plot_selection().axes) == 1
+    assert len(res.plot_diagnostics().axes) == 4 and len(res.plot_selection().axes) == 2
 
 
 def test_selection_marks_the_choice(res, data):
-    (ax,) = res.plot_selection().axes
+    ax, along = res.plot_selection().axes
+    assert along.get_xlabel() == "x" and (along.lines[0].get_ydata() > 0).all()
     span, height = line(ax, "Chosen").get_xydata()[0]
     assert span == res.span and [span, height] in line(ax, "Candidates").get_xydata().tolist()
     (ax,) = ks.locpoly("y ~ x", data, span="aicc").fit().plot_selection().axes

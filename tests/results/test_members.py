@@ -89,7 +89,7 @@ def test_every_method_takes_a_term(model, cov_type):
 def test_each_curve_keeps_its_search():
     res = ks.gam("y ~ lo(x, by=g) + lo(z)", data()).fit()
     assert list(res.selection["lo(x)"]) == ["a", "b"] and "span" in res.selection["lo(z)"]
-    assert len(res.plot_selection().axes) == 3 and len(res.plot_selection(term="z").axes) == 1
+    assert len(res.plot_selection().axes) == 3 and len(res.plot_selection(term="z").axes) == 2
     with pytest.raises(ValueError, match="one smooth term"):
         res.local_fit(NEW[:1])
 

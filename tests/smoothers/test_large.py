@@ -255,7 +255,10 @@ def test_a_large_adaptive_bandwidth_follows_the_doppler():
     x = rng.random(150_000)
     truth = np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
     y = truth + 0.3 * rng.standard_normal(len(x))
-    fits = (ks.LocalPolynomial(y, x, **size).fit() for size in ({"bandwidth": "adaptive"}, {}))
+    fits = (
+        ks.LocalPolynomial(y, x, **size).fit()
+        for size in ({"bandwidth": "adaptive"}, {"span": "aicc"})
+    )
     adaptive, single = (np.mean((res.fittedvalues - truth) ** 2) for res in fits)
     assert adaptive < 0.5 * single
 

@@ -15,6 +15,7 @@ from kernstat.exceptions import RemovedDataError, SparseDataWarning, muted, remo
 from kernstat.inference.effects import Effects
 from kernstat.regression.compact.estimation import CompactEstimation
 from kernstat.regression.compact.state import estimation_state
+from kernstat.regression.options import Span
 from kernstat.regression.plots.fit import plot_panels
 from kernstat.regression.plots.panels import Look, Panel, Surface, Trace, panels
 from kernstat.regression.results.parameters import ParameterResults
@@ -26,6 +27,7 @@ from kernstat.regression.results.summary import (
     curve_table,
     table_of_effects,
 )
+from kernstat.regression.state import pack_kind, smooth_window
 from kernstat.report.tables import Summary, Table
 from kernstat.smoothers.base import VALUE
 from kernstat.storage import Rowless
@@ -221,16 +223,25 @@ def _view(results: Any, term: str | None, has_grid: bool) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> dict[str, Any]:
+    spans: dict[str, Any] = {}
+
+    def stand_in(other: Any) -> Any:
+        if not isinstance(other, Span):
+            return str(other)
+        spans[name := str(len(spans))] = float(other), pack_kind(other.window)
+        return "function", name
+
     if not isinstance(value, pd.DataFrame):
-        return {"value": pack(value, str)}
+        return {"value": pack(value, stand_in), "spans": spans}
     columns = {name: v.tolist() if v.dtype == object else v for name, v in value.items()}
-    return {"frame": pack([columns, value.index, value.attrs], str)}
+    return {"frame": pack([columns, value.index, value.attrs], stand_in), "spans": spans}
 
 
 def _unplain(packed: dict[str, Any]) -> Any:
+    spans = {name: Span.of(smooth_window(*each)) for name, each in packed.get("spans", {}).items()}
     if "value" in packed:
-        return unpack(packed["value"], {})
-    columns, index, attrs = unpack(packed["frame"], {})
+        return unpack(packed["value"], spans)
+    columns, index, attrs = unpack(packed["frame"], spans)
     frame = pd.DataFrame(columns, index)
     frame.attrs.update(attrs)
     return frame

@@ -170,10 +170,10 @@ class Tabulator:
         from scipy.sparse.linalg import lsqr
 
         estimation, fit, basis = self.estimation, self.estimation.fit, errors.basis
-        # Half of the rows are shuffled by column, to bring in unusual combinations too.
+        # A quarter of the rows are shuffled by column, to bring in unusual combinations too.
         mixed, rng = self._rows[np.arange(len(self._rows))], np.random.default_rng(0)
         for each in (mixed.x, mixed.codes):
-            each[::2] = rng.permuted(each[::2], axis=0)
+            each[::4] = rng.permuted(each[::4], axis=0)
         parts = [*(grid.knots(self._base) for grid in basis.grids), *basis.moves(self._base), mixed]
         at = Points.joined([replace(each, linear=np.asarray(each.linear)) for each in parts])
         if self.deriv != VALUE:

@@ -160,7 +160,7 @@ def _autocorrelation(ax: Axes, times: Any, resid: Array) -> None:
 
 
 def plot_selection(estimation: Estimation, term: str | None, ax: Any) -> Figure:
-    """Draw each search with the choice marked, and beside a lone one any adaptive bandwidth."""
+    """Draw each search with the choice marked, and beside a lone one its window."""
     model = estimation.specification
     smooths = model.smooths if term is None else [model.find(term)]
     curves = [
@@ -180,9 +180,9 @@ def plot_selection(estimation: Estimation, term: str | None, ax: Any) -> Figure:
             f"There was no search to plot, since the smoothness {cause}. Fit with a criterion, "
             f"such as {options.size}='aicc'."
         )
-    widths = estimation.windows[curves[0]].bandwidth
-    adaptive = model.curves[curves[0]][0].options.selector == "adaptive"
-    beside = adaptive and len(curves) == 1 and (ax is None or np.size(ax) > 1)
+    local = estimation.local(curves[0])
+    varies = model.curves[curves[0]][0].options.selector in ("auto", "adaptive") and local.on_line
+    beside = varies and len(curves) == 1 and (ax is None or np.size(ax) > 1)
     fig, axes = get_panels(len(curves) + beside, ax)
     for j, panel in zip(curves, axes, strict=False):
         (smooth, level), table = model.curves[j], candidates(estimation, j)
@@ -195,9 +195,10 @@ def plot_selection(estimation: Estimation, term: str | None, ax: Any) -> Figure:
             panel.set_title(
                 label(smooth.term.name + (f", {by.name} = {by.levels[level]}" if by else ""))
             )
-    if beside and callable(widths):
-        grid = np.linspace(*extent(estimation.local(curves[0]).points, 0), 401)
-        _draw_widths(axes[1], smooth.data.numeric[0], grid, widths(grid))
+    if beside:
+        grid = np.linspace(*extent(local.points, 0), 401)
+        widths = local.bandwidths(Points.numeric(grid))[:, 0]
+        _draw_widths(axes[1], smooth.data.numeric[0], grid, widths)
     return fig
 
 
@@ -294,5 +295,5 @@ def _plain_log(ax: Axes) -> None:
 def _draw_widths(ax: Axes, variable: Numeric, grid: Array, widths: Array) -> None:
     ax.plot(axis_values(variable, grid), widths, color="C3")
     ax.set_ylim(bottom=0)
-    ax.set_ylabel("Adaptive bandwidth" + (" (days)" if variable.is_time else ""))
+    ax.set_ylabel("Bandwidth" + (" (days)" if variable.is_time else ""))
     name_axis(ax.xaxis, variable)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ import pandas as pd
 from kernstat.common.arrays import Array
 from kernstat.data import Dataset
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.options import BandwidthFunction
+from kernstat.regression.options import BandwidthFunction, Span
 from kernstat.regression.specification import SmoothTerm
-from kernstat.smoothers.windows import Widths
+from kernstat.smoothers.windows import Smooth, Widths
 
 
 def shown_widths(data: Dataset, widths: Array) -> Any:
@@ -31,7 +31,7 @@ def window_size(estimation: Estimation, curve: int, kind: str) -> Any:
         estimation.windows[curve],
     )
     if kind == "span":
-        return window.span
+        return Span.of(cast(Smooth, window), data.numeric[0]) if window.automatic else window.span
     if isinstance(window.bandwidth, Widths):
         return BandwidthFunction(window.bandwidth, data.numeric[0])
     if isinstance(window.bandwidth, np.ndarray):

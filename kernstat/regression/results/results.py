@@ -60,7 +60,10 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
 
     @property
     def span(self) -> Any:
-        """The span used, or None if a bandwidth was; with several smooths, a dict by term."""
+        """The span used, or None if a bandwidth was; with several smooths, a dict by term.
+
+        A default window's span carries that window, so pass it on as it is, and not its digits.
+        """
         return by_term(self._estimation, lambda j: window_size(self._estimation, j, "span"))
 
     @property

@@ -18,7 +18,7 @@ from kernstat.data.query import Query
 from kernstat.data.rows import common_offset
 from kernstat.data.setting import Setting, completed, with_absorbed
 from kernstat.inference.contrasts import Target
-from kernstat.inference.support import default_grid, grid_over, trimmed_range
+from kernstat.inference.support import default_grid, grid_over, sound_range, trimmed_range
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations, working_residuals
 from kernstat.regression.losses.scales import InverseLink, Scale
@@ -397,5 +397,7 @@ def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
 def extent(points: Points, column: int) -> Range:
     """Return the range of the default band, less any part that only an outlier reaches."""
     x = points.x[:, column]
-    (low, high), (least, most) = trimmed_range(x, bool((x[1:] >= x[:-1]).all())), predictor_range(x)
+    x = x if (x[1:] >= x[:-1]).all() else np.sort(x)
+    low, high = sound_range(x) if points.x.shape[1] == 1 else trimmed_range(x, True)
+    least, most = predictor_range(x)
     return max(low, least), min(high, most)

@@ -15,7 +15,7 @@ from kernstat.common.lazy import cached_property
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.knots.design import indicators
 from kernstat.smoothers.order import distinct
-from kernstat.smoothers.windows import Window
+from kernstat.smoothers.windows import Smooth, Window
 
 # The keywords of lo() that are fields of `Term`, under whose names they are read and stored. Each
 # has what checks a value, as it was typed or stored, given the term's first predictor.
@@ -144,13 +144,27 @@ class Curve:
         """Return the curve in a window, with `budget` knots or as many more as that needs."""
         if self.term.period is not None and window.span is not None:
             window = replace(window, span=window.span / 3)
+            window = window.turned(self.term.period) if isinstance(window, Smooth) else window
         curve = replace(self, local=self.local.but(window=window))
         count = budget
         while True:
             curve = replace(curve, axes=(curve._axis(count),))
             count *= 2
             if count > sizes.MAX_KNOTS or curve.resolution >= 1:
-                return curve
+                return replace(curve, axes=(curve._refined(),))
+
+    def _refined(self) -> Array:
+        """Return the knots, with more where a window narrows between rows that lie closer."""
+        (knots,), window = self.axes, self.local.window
+        if not (isinstance(window, Smooth) and window.stretch and self.local.on_line):
+            return knots
+        values = distinct(self.local.points.x[:, 0])
+        probes = np.union1d(knots, window.stretch.knots.clip(knots[0], knots[-1]))
+        radii = self.local.bandwidths(Points.numeric(probes))[:, 0] * self.local.kernel.radius
+        needed = np.diff(knots) / np.minimum.reduceat(radii, np.searchsorted(probes, knots[:-1]))
+        parts = np.minimum(np.rint(5 * needed), np.diff(np.searchsorted(values, knots))).clip(1)
+        parts = np.ceil(parts * min(sizes.MAX_KNOTS / parts.sum(), 1))
+        return np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], knots)
 
     def portable(self) -> Curve:
         """Return the curve without its rows, which still gives its `basis`."""

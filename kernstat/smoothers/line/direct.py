@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernstat.common.arrays import Array
-from kernstat.smoothers.kernels import Kernel
+from kernstat.smoothers.base import EDGE
+from kernstat.smoothers.kernels import Kernel, shape_of_square
 from kernstat.smoothers.line.windows import WindowRule, Windows
 
 BLOCK = 1 << 15
@@ -116,3 +117,44 @@ def blocks(
             polynomial, leverage = solve(near, weight * mass, at, h, rule.degree, order, rule.ridge)
             solved = SolvedWindows(part, index, weight * polynomial, leverage * lift)
         yield solved
+
+
+class Together:
+    """The fits at few values `x`, with the totals `w` and `wy`, in many windows at once."""
+
+    def __init__(self, x: Array, w: Array, wy: Array, kernel: Kernel, degree: int) -> None:
+        self.x, self.kernel, self.degree, self.unit = x, kernel, degree, x[-1] - x[0]
+        offsets = (x - x[:, None]) / self.unit
+        self.squares = offsets * offsets
+        # Each point has its own origin, so that a narrow window keeps its digits.
+        self.powers = powers = np.empty((3 * degree + 2, len(x), len(x)))
+        powers[0], powers[2 * degree + 1] = w, wy
+        for j in np.r_[1 : 2 * degree + 1, 2 * degree + 2 : len(powers)]:
+            np.multiply(powers[j - 1], offsets, out=powers[j])
+
+    def solve(self, h: Array, ridges: Array) -> tuple[Array, Array]:
+        """Return the fit and the leverage, given each window's bandwidths and ridge."""
+        x, kernel, p = self.x, self.kernel, self.degree
+        reach = h.max(axis=0) * (1 if kernel.compact else 6)
+        lo, hi = np.searchsorted(x, x - reach), np.searchsorted(x, x + reach, "right")
+        inverse, sums = (self.unit / h.T) ** 2, np.empty((len(x), len(h), len(self.powers)))
+        inverse *= (1 + 4 * EDGE) if kernel.flat else 1
+        for start in range(0, len(x), 24):
+            part = slice(start, start + 24)
+            near = slice(lo[part].min(), hi[part].max())
+            weights = self.squares[part, None, near] * inverse[part, :, None]
+            weights = shape_of_square(weights, kernel.inner, kernel.outer)
+            np.matmul(weights, self.powers[:, part, near].transpose(1, 2, 0), out=sums[part])
+        moments = sums.T
+        rows = [[*moments[j : j + p + 1], moments[2 * p + 1 + j]] for j in range(p + 1)]
+        rows[p][p] = rows[p][p] + ridges[:, None] * moments[0] / inverse.T**p
+        for top in range(p, 0, -1):
+            # A power that the window's values cannot tell from the higher ones drops out.
+            pivot = np.where(rows[top][top] > 1e-12 * moments[2 * top], rows[top][top], np.inf)
+            shares = [row[top] / pivot for row in rows[:top]]
+            rows = [
+                [row[k] - share * rows[top][k] for k in (*range(top), -1)]
+                for row, share in zip(rows, shares, strict=False)
+            ]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return rows[0][-1] / rows[0][0], 1 / rows[0][0]

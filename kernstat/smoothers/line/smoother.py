@@ -29,7 +29,7 @@ from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.windows import Fixed
+from kernstat.smoothers.windows import Fixed, Window
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,6 +80,21 @@ class LineSmoother(Smoother):
         for row, centre in enumerate(centres if deriv.order == 0 else [], 1):
             table[row] += centre
         return Estimates.split(self.line.repeat(table) if at is None else table, len(y))
+
+    def ladder(self, windows: Sequence[Window], y: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the fit at the rows, and the diagonal of L, in each of some narrowing windows."""
+        x, centre = self.line.x, typical(y)
+        if len(x) > sizes.LADDER_CELLS:
+            yield from super().ladder(windows, y)
+            return
+        w, wy = self._columns([y], [centre], ())
+        solver = direct.Together(x, w, wy, self.kernel, self.degree)
+        for start in range(0, len(windows), 8):
+            rules = [self.but(window=each).rule() for each in windows[start : start + 8]]
+            radii = np.array([rule.widths(x) for rule in rules])
+            fitted, leverage = solver.solve(radii, np.array([rule.ridge for rule in rules]))
+            hat = self.weighted(self.line.repeat(leverage))
+            yield from zip(self.line.repeat(fitted + centre), hat, strict=True)
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""

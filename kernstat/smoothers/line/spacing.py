@@ -108,6 +108,9 @@ class LineSpacing(Spacing):
         distance, least = self._neighbours.distance, min(size.degree, 3)
         # The interval of a slope had better be wide than reach far.
         bound = (least + 1) ** 2 / 8.1 * (4 if size.sloped and least > 1 else 1)
+        # Precise rows need only determine the polynomial.
+        bound *= 50 if size.precise else 1
+        widths = widths if size.stretch is None else widths * size.stretch(self._anchors)
         value, slope, onward = self._solved(least, bound)
         beyond = distance > widths[:, None]
         beyond[:, -1] = True
@@ -130,12 +133,20 @@ class LineSpacing(Spacing):
             self._memo["solved", degree, bound] = value, slope, onward
         return self._memo["solved", degree, bound]
 
+    def unfloored(self, x: Array, span: float) -> Array:
+        """Return the width that the law gives some values, which a `stretch` multiplies."""
+        return np.interp(x, self._anchors, self._law(span))
+
     def _table(self, size: Size) -> tuple[Array, Array]:
         """Return knots and their widths, which are smoothed over a third of a window."""
         if size in self._memo:
             return self._memo[size]
         anchors, (widths, floor) = self._anchors, self._parts(size)
-        widths = widths if size.stretch is None else widths * size.stretch(anchors)
+        if size.stretch is not None:
+            # A feature may be finer than the anchors.
+            finer = np.union1d(anchors, size.stretch.knots.clip(anchors[0], anchors[-1]))
+            widths, floor = (np.interp(finer, anchors, each) for each in (widths, floor))
+            anchors, widths = finer, widths * size.stretch(finer)
         both = soft_maximum(widths, floor)
         # A wide gap keeps the windows on its two sides from mixing.
         passed = np.zeros(len(anchors))
@@ -144,8 +155,8 @@ class LineSpacing(Spacing):
         count = int(min(max(12 * passed[-1], 40), 6000))
         even = np.arange(count) * (passed[-1] / (count - 1))
         even[-1] = passed[-1]
-        sd = min(0.35 / even[1], 40)
-        reach, ahead = int(3 * sd) + 1, int(1.3 * sd)
+        sd = min((0.15 if size.precise else 0.35) / even[1], 40)
+        reach, ahead = int(3 * sd) + 1, int(1.3 * sd) * (not size.precise)
         steps = np.arange(-reach - ahead, len(even) + reach + ahead) * even[1]
         place = np.interp(steps, passed, np.arange(len(anchors)))
         nearest = np.rint(place + 1e-6).astype(int)
@@ -185,6 +196,8 @@ class LineSpacing(Spacing):
             return None
         edges, radii = edges[:, gap[points]], radii[:, gap[points]]
         squares = (edges[::-1] - at[points]) ** 2
+        # Each window slides a little way into the gap, since a sudden stop would be a kink.
+        edges = edges + 0.1 * radii * np.tanh((at[points] - edges) / (0.1 * radii))
         return Bridges(points, edges, radii, squares / squares.sum(axis=0))
 
     def radius(self, x: Array, size: Size) -> Array:
