@@ -198,15 +198,3 @@ def wide_svd(rows: Array) -> tuple[Array, Array, Array]:
         return np.linalg.svd(rows, full_matrices=False)
     left, singular = left[:, ::-1], np.sqrt(values[::-1])
     return left, singular, (left / singular).T @ rows
-
-
-def triangular_sums(values: Array, place: Array, reach: Array) -> Array:
-    """Sum each row of `values` near each place, with weights that fall to 0 at `reach`."""
-    zero = np.zeros((len(values), 1))
-    plain, moment = (np.hstack([zero, np.cumsum(v, axis=1)]) for v in (values, values * place))
-
-    def ramp(corner: Array) -> Array:
-        below = np.searchsorted(place, corner)
-        return corner * plain[:, below] - moment[:, below]
-
-    return (ramp(place + reach) - 2 * ramp(place) + ramp(place - reach)) / reach

@@ -130,9 +130,7 @@ def _trace(smoother: Smoother, like: Points, axis: int, low: float, high: float)
     at.x[:, axis] = probes
     widths = np.minimum(smoother.bandwidths(at)[:, axis] * local.kernel.radius, (high - low) / 2)
     # A kernel with a jump makes a rough curve, which needs finer steps.
-    density = (40 if local.kernel.flat else 6) * (
-        1 + local.degree / 3
-    )
+    density = (40 if local.kernel.flat else 6) * (1 + local.degree / 3)
     steps = np.r_[0, np.cumsum(np.diff(probes) * density / np.minimum(widths[1:], widths[:-1]))]
     count = int(min(steps[-1], 20 * smoother.nobs + 100)) + 2
     return np.interp(np.linspace(0, steps[-1], count), steps, probes)
