@@ -70,9 +70,8 @@ class Covariance:
         knots: Any = smoother
         variance, norm = knots.variances(at, deriv, [self.meat(design), design.gram])
         if deriv == VALUE:
-            codes = None if at is None else at.absorbed
-            variance += design.own_variance(self.v, codes)
-            norm += design.own_variance(smoother.unit_variance, codes)
+            variance += knots.effects_variance(at, self.v)
+            norm += knots.effects_variance(at, smoother.unit_variance)
         # One term rests on about as many rows as its share of the degrees of freedom.
         traces = (knots.traces[own].sum() for own in knots.layout.slices)
         rows = design.nobs / (max(traces, default=0) + 1)

@@ -88,6 +88,15 @@ def test_absorbed_effects_are_dummies_that_the_smooths_do_not_follow():
     assert res.bse["z"] == pytest.approx(ols.bse["z"], rel=1e-3)
 
 
+@pytest.mark.parametrize("absorbed, rtol", [("g", 5e-3), ("g + w", 0.15)])
+def test_intervals_beside_absorbed_effects_follow_a_changing_spread(absorbed, rtol):
+    data = DATA.assign(y=DATA.y * np.exp(-4 * DATA.x))
+    res = ks.gam(f"y ~ lo(x) | {absorbed}", data, **WIDE).fit("HC0", bias_correction=False)
+    ols = smf.ols(f"y ~ x + {absorbed.replace('w', 'C(w)')}", data).fit(cov_type="HC0")
+    for at in (None, data[:20]):
+        assert_allclose(res.get_prediction(at).se_mean, ols.get_prediction(at).se_mean, rtol=rtol)
+
+
 def test_many_levels_are_solved_like_few(monkeypatch):
     model = ks.gam("y ~ lo(x, span=0.5) + z | unit + w + g", DATA)
     few = model.fit()

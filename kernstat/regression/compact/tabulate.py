@@ -217,9 +217,16 @@ class Tabulator:
         for each in self._smoothers:
             values.append(self._coefficients(basis, partial(_applied, each, y)))
             roots.append(self._coefficients(basis, each.solved_basis) @ meat)
-        w, own = smoother.design.weights, np.zeros(len(values[0]) - sum(basis.levels))
-        for codes in smoother.points.absorbed.T if basis.levels else ():
-            own = np.r_[own, np.bincount(codes, w * w * covariance.v) / np.bincount(codes, w) ** 2]
+        design, own = smoother.design, np.zeros(len(values[0]) - sum(basis.levels))
+        for codes in design.codes.T if basis.levels else ():
+            w, levels = design.weights, np.arange(codes.max() + 1)
+            variances = np.bincount(codes, w * w * covariance.v) / np.bincount(codes, w) ** 2
+            # The part of an effect that is correlated with X̃'Wy joins the roots.
+            loads = design.cross_covariance(covariance.v, codes)(levels) @ np.linalg.pinv(meat).T
+            shared = np.square(loads).sum(axis=1) + 1e-300
+            for root in roots:
+                root[len(own) + levels] += loads * np.sqrt(variances / shared).clip(max=1)[:, None]
+            own = np.r_[own, np.maximum(variances - shared, 1e-9 * variances)]
         return Table(basis, np.transpose(values)), self._reduced(basis, roots, own=own)
 
     # On the rows it is interpolated, between knots that are checked

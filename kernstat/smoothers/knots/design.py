@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -183,10 +183,6 @@ class Design:
         """Apply the transpose of `effects`, and divide by the weights."""
         return 0.0
 
-    def own_variance(self, v: Array, codes: Array | None) -> Array | float:
-        """Return about the variance of `effects`, given the rows'."""
-        return 0.0
-
     @property
     def leverage(self) -> Array | float:
         """About the diagonal of the projection on the effects; its sum is exact."""
@@ -340,15 +336,27 @@ class AbsorbingDesign(Design):
         main, others = (each.T @ u for each in self._dummies(codes))
         return self._fit(main, others, None)
 
-    def own_variance(self, v: Array, codes: Array | None) -> Array:
+    def own_variance(self, v: Array, codes: Array) -> Array:
         """Return about the variance of `effects`, given the rows'."""
-        total, codes = self.weights**2 * v, self.codes if codes is None else codes
+        total = self.weights**2 * v
         parts = (
             (np.bincount(own, total) / np.bincount(own, self.weights) ** 2)[wanted]
             for own, wanted in zip(self.codes.T, codes.T, strict=True)
         )
         overall = total.sum() / self.weights.sum() ** 2
         return sum(parts, np.full(len(codes), -overall * (len(self._counts) - 1)))
+
+    def cross_covariance(self, v: Array, codes: Array) -> Callable[[Array], Array]:
+        """Return a function of some levels in `codes`: the covariance of their means with X̃'Wy."""
+        shares = self.weights**2 * v / np.bincount(codes, self.weights)[codes]
+        sums = scaled(indicators(codes[:, None], [codes.max() + 1]), shares).T.tocsr()
+        means = [sums @ each for each in (self.x, *self._own)]
+
+        def at(wanted: Array) -> Array:
+            levels, own = np.unique(wanted, return_inverse=True)
+            return self._less_effects(*(each[levels] for each in means))[own]
+
+        return at
 
     @cached_property
     def leverage(self) -> Array:

@@ -228,6 +228,24 @@ class AdditiveSmoother(Smoother):
         return np.reshape([quadratic(rows, meat) for meat in meats], (-1, len(at)))
 
     @serial_blas()
+    def effects_variance(self, at: Points | None, v: Array) -> Array | float:
+        """Return what the absorbed effects add to the variance at each point, given the rows'."""
+        design, codes = self.design, (self.points if at is None else at).absorbed
+        if codes is None or not isinstance(design, AbsorbingDesign):
+            return 0.0
+        variance, relative = design.own_variance(v, codes), design.weights * v
+        # The effects are uncorrelated with the curves only if the weights are the precisions.
+        if np.ptp(relative) > 1e-9 * relative.max():
+            # As in a balanced design, each factor adds its own means less the overall one.
+            factors = [design.cross_covariance(v, own) for own in design.codes.T]
+            overall = design.totals(relative) / design.weights.sum() * (len(factors) - 1)
+            for part, rows in self.swept_basis(at, VALUE):
+                means = (of(own) for of, own in zip(factors, codes[part].T, strict=True))
+                solved = product(rows, self.solver)
+                variance[part] += 2 * np.einsum("ij,ij->i", solved, sum(means, -overall))
+        return variance
+
+    @serial_blas()
     def solved_basis(self, at: Points, deriv: Deriv, matrix: Array | None = None) -> Array:
         """Return what takes X̃'Wy to the estimate at each point, or their basis times a `matrix`."""
         matrix = self.map_for(deriv) if matrix is None else matrix
@@ -278,7 +296,7 @@ class AdditiveSmoother(Smoother):
         meats = [design.weighted_gram(design.weights**2 * each) for each in v]
         variances = self.variances(at, deriv, meats)
         for row, each in enumerate(v if deriv == VALUE else ()):
-            variances[row] += design.own_variance(each, None if at is None else at.absorbed)
+            variances[row] += self.effects_variance(at, each)
         values = np.reshape([self.apply(at, each, deriv) for each in y], (-1, variances.shape[1]))
         return Estimates(values, variances, np.full(variances.shape[1], np.nan))
 
