@@ -24,14 +24,10 @@ SMALL_ROWS = 2000
 DENSE_ROWS = 3000
 # Tests need small-sample corrections, and linear terms correlate with the curve, only up to here.
 MEDIUM_ROWS = 4000
-# A search ends on the rows, and a bootstrap draws for each row, while a pass takes a millisecond.
-QUICK_ROWS = 5000
 # A surface or a local likelihood costs each point its window, so all rows are fitted only to here.
 EXACT_ROWS = 10_000
 # From here on a sample, or a rough fit, tells a nuisance quantity as well as all the rows do.
 LARGE_ROWS = 20_000
-# Past this, one more exact pass to score a search's choice would double its time.
-RESCORED_ROWS = 50_000
 # Past this, work on the rows is worth threads, and small corrections are not worth a pass.
 HUGE_ROWS = 100_000
 

@@ -12,14 +12,15 @@ from kernstat.common.arrays import Array
 from kernstat.inference.errors import ErrorModel
 from kernstat.selection.objectives import Objective, objective_for
 from kernstat.selection.search import (
-    Lattice,
     Score,
-    Scorer,
-    Search,
+    Sizes,
     bandwidths,
+    climb,
     least_rows,
+    lowest,
     polish,
     spans,
+    subdivide,
 )
 from kernstat.selection.trials import Resolution
 from kernstat.smoothers.fit import Fit
@@ -138,101 +139,60 @@ def _is_resolved(reduced: Objective, selection: Selection) -> bool:
     return selection.bound != "smallest" and crowded.sum() - crowded.max() < hat.sum() / 12
 
 
-def _lattice(fit: Fit, request: Request, per_octave: int) -> Lattice:
+def _ladder(fit: Fit, request: Request, per_octave: int) -> Sizes:
     if request.size == "span":
         return spans(fit.base, per_octave)
     return bandwidths(fit.base, request.measured, per_octave)
 
 
-def _outcome(search: Search, best: int) -> Selection:
-    lattice = search.lattice
-    bound = {0: "smallest", lattice.grid[-1]: "largest"}.get(best)
-    tried = [(lattice.window(p), search.tried[p]) for p in sorted(search.tried)]
-    return Selection(lattice.window(best), tried, bound)
+def _outcome(ladder: Sizes, tried: dict[float, Score]) -> Selection:
+    best = lowest(tried)
+    bound = {ladder.whole(ladder.rungs[0]): "smallest", ladder.rungs[-1]: "largest"}.get(best)
+    record = [(ladder.window(size), tried[size]) for size in sorted(tried)]
+    return Selection(ladder.window(best), record, bound)
 
 
 def _search(
     objective: Objective, reduced: Objective, request: Request, resolution: Resolution
 ) -> Selection:
-    """Search the windows that suit an objective's rows, by their scores under another."""
-    fit, n = objective.fit, objective.fit.nobs
-    max_trace = np.inf if reduced is objective else len(reduced.fit.y) / 3
-    if not resolution.has_fast_fits:
-        return _search_briefly(fit, reduced.scorer(), request, max_trace)
-    search = Search(_lattice(fit, request, 3), reduced.scorer())
-    if n < 4 * sizes.SEARCH_CELLS:
-        search.scan()
-        # Without a smooth edge, the criterion has a kink wherever a row enters a window.
-        kinked = fit.base.kernel.kinked
-        if kinked or request.size == "span":
-            search.comb(*((8, 24) if kinked else (4, 8)))
-        search.refine(halvings=10 if kinked else 1)
-        return _outcome(search, search.best())
-    noise = n * resolution.scales[0] + fit.rounding
-    max_trace = np.inf if len(reduced.fit.y) >= len(fit.base.places) else max_trace
+    """Search the windows that suit an objective's rows, by their scores under another.
 
-    def hopeless(next_: Score, best: Score) -> bool:
-        # Each degree of freedom spent on noise costs about 0.7, and the signal left is bounded.
-        gain = max(n * np.log(best.loss / noise), -best.trace) + 3.5 * n**0.5
-        return 0.7 * (next_.trace - best.trace) * objective.inflation > gain + 1.3 * best.trace
-
-    search.scan(hopeless, max_trace)
-    # On many rows, the cells cannot tell finer differences.
-    replace(search, precision=2e-3 if n > sizes.RESCORED_ROWS else search.precision).refine()
-    if (
-        n > sizes.RESCORED_ROWS
-        or reduced is objective
-        or search.tried[search.best()].trace > max_trace / 2
-    ):
-        return _outcome(search, search.best())
-    return _finish(search, Search(search.lattice, objective.scorer()), n <= sizes.QUICK_ROWS)
-
-
-def _finish(rough: Search, exact: Search, descend: bool) -> Selection:
-    """Score the choice exactly, `descend` from it if asked, and shift the others to agree."""
-    lattice, start = rough.lattice, rough.best()
-    exact.score(start)
-    for ratio in (1.03, 1.1, 1.3, 2.0) if descend else ():
-        centre = exact.best()
-        for side in (-1, 1):
-            if not any((p - centre) * side > 0 for p in exact.tried):
-                exact.score(lattice.position(lattice.value(centre) * ratio**side))
-    exact.descend(exact.best())
-    near, true = rough.tried[start], exact.tried[start]
-    for position, score in sorted(rough.tried.items(), key=lambda item: item[1].deviance):
-        shifted = score.deviance + true.deviance - near.deviance
-        if shifted < exact.tried[exact.best()].deviance:
-            exact.score(position)
-    best = exact.best()
-    for position, score in rough.tried.items():
-        value = score.value + true.value - near.value
-        exact.tried.setdefault(position, score._replace(value=value))
-    return _outcome(exact, best)
-
-
-def _search_briefly(fit: Fit, scorer: Scorer, request: Request, max_trace: float) -> Selection:
-    """Search the window's size on a lattice, and the rest by a quasi-Newton method."""
+    The window's size is sought on a ladder, and the rest by a quasi-Newton method.
+    """
+    fit, scorer, cells = objective.fit, reduced.scorer(), len(reduced.fit.y)
     several = request.size == "bandwidth" and request.measured.sum() > 1
+    quick, n = resolution.has_fast_fits, fit.nobs
+    exact = reduced is objective or (quick and cells >= len(fit.base.places))
     selection = Selection(fit.base.window)
     least: Any = None
 
     def resize(window: Window, near: bool) -> Selection:
-        search = Search(_lattice(fit.with_window(window), request, 1 if several else 2), scorer)
-        # A scan that only starts a joint search on few rows need not look far past its first dip.
-        lead = 4 if near or max_trace < np.inf else 1
-        search.scan(
-            lambda now, best: (
-                now.trace > lead * best.trace + 20 and now.deviance > best.deviance + 30
-            ),
-            max_trace,
-        )
-        if near:
-            search.refine()
-        return _outcome(search, search.best())
+        ladder = _ladder(fit.with_window(window), request, 3 if quick else 1 if several else 2)
+        # A climb that only starts a joint search on few rows need not look far past its first dip.
+        lead = 4 if near or not exact else 1
+
+        def is_last(now: Score, best: Score) -> bool:
+            if quick:
+                # Each df spent on noise costs about 0.7, and the signal left is bounded.
+                noise = n * resolution.scales[0] + fit.rounding
+                gain = max(n * np.log(best.loss / noise), -best.trace) + 3.5 * n**0.5
+                cost = 0.7 * (now.trace - best.trace) * objective.inflation
+                hopeless = not exact and cost > gain + 1.3 * best.trace
+            else:
+                hopeless = now.trace > lead * best.trace + 20 and now.deviance > best.deviance + 30
+            return hopeless or (not exact and now.trace > cells / 3)
+
+        tried = climb(ladder, scorer, is_last)
+        if quick and reduced is objective:
+            # Without a smooth edge, the criterion has a kink wherever a row enters a window.
+            subdivide(ladder, scorer, tried, *((16, 24) if fit.base.kernel.kinked else (8, 6)))
+        elif near:
+            subdivide(ladder, scorer, tried, 4, 2)
+        return _outcome(ladder, tried)
 
     if request.size:
         selection = resize(selection.window, not (several or request.lambdas))
-        least = _lattice(fit, request, 1).like.bandwidth if request.size == "bandwidth" else None
+        least = _ladder(fit, request, 1).like.bandwidth if request.size == "bandwidth" else None
     if not (several or request.lambdas):
         return selection
     window, tried = polish(
