@@ -71,6 +71,32 @@ def product(left: Array, right: Array) -> Array:
     return out
 
 
+def sandwich(bread: Array, meat: Array, wanted: Array | None = None) -> Array:
+    """Return BMB' for a symmetric M, or at least its entries where a matrix `wanted` is not 0.
+
+    Only neighbouring splines share rows, so runs of a surface's rows in M are mostly 0.
+    """
+    if len(meat) < sizes.MAX_KNOTS / 2:
+        return product(product(bread, meat), bread.T)
+    left, out = np.empty(bread.shape[::-1]), np.zeros((len(bread),) * 2)
+    right = np.ascontiguousarray(bread.T)
+
+    def first(part: slice) -> None:
+        used = np.flatnonzero(meat[part].any(axis=0))
+        left[part] = meat[part].take(used, axis=1) @ right[used]
+
+    def second(part: slice) -> None:
+        used = np.arange(len(out))[part.start :]
+        used = used if wanted is None else used[wanted[part, part.start :].any(axis=0)]
+        out[used, part] = bread[used] @ left[:, part]
+        out[part, used] = out[used, part].T
+
+    with serial_blas():
+        for step, count in ((first, len(meat)), (second, len(out))):
+            list(thread_map(step, list(pieces(count, 1 << 14))))
+    return out
+
+
 def times(x: Any, matrix: Array) -> Array:
     """Multiply some rows of X by a matrix; as dense rows, unless nearly all is 0."""
     if isinstance(x, np.ndarray):

@@ -26,33 +26,57 @@ class Backfit:
         Each curve's columns, and its block of D: the map from totals to values.
     size : int
         The number of columns of X.
+    coupling : ndarray or None
+        C, if it couples anything.
     factors : tuple or None
-        The LU factors of I + DC, up to the last curve; None where nothing couples them.
+        The LU factors of what is left of I + DC, up to the last curve's constant.
+    eliminated : tuple
+        The columns of curves that take nothing from each other, which need no factors; the other
+        columns; and the two blocks of DC between them.
     dropped : (ndarray, ndarray) or None
         Columns that are left out, and what the others' coefficients give back for theirs.
     """
 
     blocks: list[tuple[slice, Array]]
     size: int
+    coupling: Any = None
     factors: Any = None
+    eliminated: Any = None
     dropped: tuple[Array, Array] | None = None
 
     def coupled(self, coupling: Array) -> Backfit:
         """Return the curves under C, which is what each takes from the others' totals."""
         from scipy.linalg.lapack import dgetrf
 
-        # A ridge of roundings lets a singular system through, to be known by its answer.
-        system = np.diag(np.full(self.blocks[-1][0].stop, 1 + 1e-13))
+        apart = np.zeros(self.blocks[-1][0].stop, dtype=bool)
+        for own, _ in sorted(self.blocks, key=lambda block: -len(block[1])):
+            links = coupling[own, : len(apart)].any(axis=0)
+            apart[own] = not (links[own].any() or links[apart].any())
+        # LAPACK takes no empty system.
+        apart = np.r_[apart, False]
+        free, rest = np.flatnonzero(apart), np.flatnonzero(~apart)
+        taken = np.zeros((len(apart), len(rest)))
+        given = np.zeros((len(apart), len(free)))
         for own, operator in self.blocks:
-            system[own] += operator @ coupling[own, : len(system)]
-        return replace(self, factors=dgetrf(system, overwrite_a=True)[:2])
+            taken[own] = operator @ coupling[own].take(rest, axis=1)
+            if not apart[own.start]:
+                given[own] = operator @ coupling[own].take(free, axis=1)
+        upper, lower = taken[free], given[rest]
+        # A ridge of roundings lets a singular system through, to be known by its answer.
+        system = taken[rest] - lower @ upper
+        system.flat[:: len(rest) + 1] += 1 + 1e-13
+        factors = dgetrf(system, overwrite_a=True)[:2]
+        return Backfit(self.blocks, self.size, coupling, factors, (free, rest, upper, lower))
 
     def _solved(self, columns: Array, transposed: bool = False) -> Array:
         from scipy.linalg.lapack import dgetrs
 
         if self.factors is not None:
-            own = slice(len(self.factors[0]))
-            columns[own] = dgetrs(*self.factors, columns[own], trans=transposed)[0]
+            free, rest, upper, lower = self.eliminated
+            upper, lower = (lower.T, upper.T) if transposed else (upper, lower)
+            left = columns[rest] - lower @ columns[free]
+            columns[rest] = solved = dgetrs(*self.factors, left, trans=transposed)[0]
+            columns[free] -= upper @ solved
         return columns
 
     def times(self, columns: Array) -> Array:
@@ -79,22 +103,31 @@ class Backfit:
         from scipy.linalg.lapack import dgetri
 
         out = np.zeros((self.size, self.size))
-        inverse = self.factors and dgetri(*self.factors, lwork=64 * self.size)[0]
+        if self.factors is not None:
+            free, rest, upper, lower = self.eliminated
+            rows = np.empty((len(rest), len(free) + len(rest)))
+            rows[:, rest] = inverse = dgetri(*self.factors, lwork=64 * self.size)[0]
+            rows[:, free] = -inverse @ lower
+            for own, operator in self.blocks:
+                out[rest, own] = rows[:, own] @ operator
+            out[free] = -upper @ out[rest]
         for own, operator in self.blocks:
-            if inverse is None:
-                out[own, own] = operator
-            else:
-                out[: len(inverse), own] = inverse[:, own] @ operator
+            if self.factors is None or own.start in free:
+                out[own, own] += operator
         return out
 
     def without(self, curves: Sequence[int]) -> Backfit:
-        """Return the other curves, by eliminating these from the solved equations."""
+        """Return the other curves, by eliminating these from the solved equations if few."""
         if len(curves) == len(self.blocks):
             return Backfit([], self.size)
         if not curves:
             return self
         numbers = np.arange(self.size)
         out = np.concatenate([numbers[self.blocks[j][0]] for j in curves])
+        if 4 * len(out) > self.size:
+            kept = [block for j, block in enumerate(self.blocks) if j not in curves]
+            others = Backfit(kept, self.size)
+            return others if self.coupling is None else others.coupled(self.coupling)
         inverse = self._solved(1.0 * (numbers[:, None] == out))
         return replace(self, dropped=(out, inverse @ np.linalg.inv(inverse[out])))
 

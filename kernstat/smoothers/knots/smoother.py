@@ -25,6 +25,7 @@ from kernstat.smoothers.knots.design import (
     pieces,
     product,
     quadratic,
+    sandwich,
     times,
 )
 from kernstat.smoothers.knots.equations import Backfit, Refit, Solution, symmetric
@@ -174,8 +175,8 @@ class AdditiveSmoother(Smoother):
     @serial_blas()
     def norm(self) -> float:
         """Tr LL', but for absorbed effects."""
-        mapped = self.solver @ self.design.gram
-        return float(np.einsum("ij,ij", mapped @ self.solver.T, self.design.gram))
+        gram = self.design.gram
+        return float(np.einsum("ij,ij", sandwich(self.solver, gram, gram), gram))
 
     def map_for(self, deriv: Deriv) -> Array:
         """Return what takes X̃'Wy to the coefficients of ``layout.basis(at, deriv)``."""
@@ -206,13 +207,13 @@ class AdditiveSmoother(Smoother):
         # One term needs only its own rows.
         used = np.flatnonzero(solver.any(axis=1))
 
-        def sandwich(meat: Array) -> Array:
+        def covariance(meat: Array) -> Array:
             found = np.zeros(solver.shape)
-            found[np.ix_(used, used)] = product(product(solver[used], meat), solver[used].T)
+            found[np.ix_(used, used)] = sandwich(solver[used], meat)
             return found
 
         return [
-            self._mapped.get((solver, m), functools.partial(sandwich, m), same_objects)
+            self._mapped.get((solver, m), functools.partial(covariance, m), same_objects)
             for m in meats
         ]
 
@@ -304,7 +305,7 @@ class AdditiveSmoother(Smoother):
     def at_rows(self, y: Array) -> Estimates:
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         design, solver = self.design, self.solver
-        matrices = [solver, product(product(solver, design.gram), solver.T)]
+        matrices = [solver, sandwich(solver, design.gram, None if design.rank else design.raw)]
         if self.points.absorbed is None or self.nobs <= sizes.LARGE_ROWS:
             parts = self.forms(None, VALUE, matrices)
         else:

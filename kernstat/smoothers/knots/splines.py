@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.columns import sparse_rows
 from kernstat.common.lazy import cached_property
+from kernstat.smoothers.knots.design import pieces
 from kernstat.smoothers.knots.terms import intervals
 
 
@@ -94,20 +95,43 @@ class Lattice:
 
     def through(self, values: Array) -> Array:
         """Return the coefficients that give some values, or columns of them, at the probes."""
-        from scipy.linalg import cho_solve
-
         basis = sparse_rows(*self.basis(self.probes), self.size)
-        factor = cholesky(basis, np.ones(self.size), 1e-12)
-        return values + cho_solve(factor, basis.T @ (values - basis @ values), check_finite=False)
+        solve = normal_equations(basis, np.ones(self.size), 1e-12)
+        return values + solve(basis.T @ (values - basis @ values))
 
 
-def cholesky(basis: Any, weights: Array, ridge: Array | float) -> Any:
-    """Return the factor of X'WX for a sparse X, with a ridge beside that of its rounding."""
-    from scipy.linalg import cho_factor
+def normal_equations(basis: Any, weights: Array, ridge: Array | float) -> Callable[[Array], Array]:
+    """Return what solves X'WX for some columns, in place, with a ridge beside that of rounding.
 
-    gram = (basis.T @ basis.multiply(weights[:, None]).tocsr()).toarray(order="F")
-    np.fill_diagonal(gram, np.diag(gram) * (1 + 1e-12) + ridge)
-    return cho_factor(gram, overwrite_a=True, check_finite=False)
+    Its factor is banded, and LAPACK would take the columns one at a time.
+    """
+    from scipy.linalg import cholesky_banded
+    from scipy.linalg.lapack import dtrtri
+
+    gram, size = (basis.T @ basis.multiply(weights[:, None]).tocsr()).tocoo(), basis.shape[1]
+    below = gram.row - gram.col
+    band = np.zeros((below.max() + 1, size))
+    band[below[below >= 0], gram.col[below >= 0]] = gram.data[below >= 0]
+    band[0] = band[0] * (1 + 1e-12) + ridge
+    band, steps = cholesky_banded(band, lower=True, check_finite=False), []
+    for own in pieces(size, 1 << 15):
+        before = slice(gram.col[gram.row >= own.start].min(initial=own.start), own.start)
+        rows, columns = np.ogrid[own, before.start : own.stop]
+        inside = (rows >= columns) & (rows - columns < len(band))
+        links, square = np.hsplit(
+            band[(rows - columns) * inside, columns] * inside, [own.start - before.start]
+        )
+        steps.append((own, before, dtrtri(square, 1)[0], links))
+
+    def solve(columns: Array) -> Array:
+        for own, before, inverse, links in steps:
+            columns[own] = inverse @ (columns[own] - links @ columns[before])
+        for own, before, inverse, links in reversed(steps):
+            columns[own] = inverse.T @ columns[own]
+            columns[before] -= links.T @ columns[own]
+        return columns
+
+    return solve
 
 
 def _splines(axis: Array, cell: Array, x: Array) -> Array:

@@ -16,7 +16,7 @@ from kernstat.common.columns import sparse_rows
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.smoothers.base import Deriv, Smoother
-from kernstat.smoothers.knots.splines import Lattice, cholesky
+from kernstat.smoothers.knots.splines import Lattice, normal_equations
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.surface import direct
 from kernstat.smoothers.surface.interpolation import CHECKED_ROWS
@@ -183,8 +183,6 @@ class Surface(Curve):
         and from `gram`, and polynomials are still reproduced. The fits at the nodes and the knots
         then give a spline by least squares.
         """
-        from scipy.linalg import cho_solve
-
         (nodes, counts), own = self._nodes, np.abs(gram.sum(axis=1))
         at, typical = Points.joined([nodes, self.knots]), own.sum() / counts.sum()
         basis, rows = sparse_rows(*self.basis(at), self.size), slice(len(nodes))
@@ -193,14 +191,14 @@ class Surface(Curve):
         counts = np.r_[counts, np.full(self.size, KNOT_WEIGHT)]
         weights = (own + added + KNOT_WEIGHT * typical) / (counts @ sizes)
         mass = counts * (sizes @ weights) / sizes.sum(axis=1)
-        nearest = cholesky(basis[rows], mass[rows], RIDGE * typical)
+        nearest = normal_equations(basis[rows], mass[rows], RIDGE * typical)
 
         local: Any = self.local.reduced(nodes, mass[rows])
         problem = local.but(widened=local.widened or local.window.span is None).problem
         origin, unit = np.median(nodes.x, axis=0), problem.geometry.scales
         powers = exponents(local.degree, problem.geometry.highest)
         terms = np.tile(self.lattice.monomials(powers, origin, unit), (math.prod(self._levels), 1))
-        moments = basis[rows] @ cho_solve(nearest, gram @ terms + added[:, None] * terms)
+        moments = basis[rows] @ nearest(gram @ terms + added[:, None] * terms)
 
         def solve(block: direct.SolvedPoints) -> tuple[Array, Array]:
             design, weight, near = block.solution.design, block.solution.weight, block.near
@@ -223,8 +221,7 @@ class Surface(Curve):
         # A coefficient that little else determines is the fit at its knot.
         ridge = 1e-4 * mass[rows.stop :]
         fits = basis.multiply(mass[:, None]).T.tocsr() @ fits + ridge[:, None] * fits[rows.stop :]
-        fits = cho_solve(cholesky(basis, mass, ridge), fits, overwrite_b=True, check_finite=False)
-        operator = cho_solve(nearest, fits.T, overwrite_b=True, check_finite=False).T
+        operator = nearest(normal_equations(basis, mass, ridge)(fits).T.copy()).T
         return self._with_line(operator, gram, added)
 
 

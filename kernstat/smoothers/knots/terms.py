@@ -316,5 +316,6 @@ class Curve:
         if added.any():
             slopes = (knots.x - knots.x.mean(axis=0)) / np.ptp(knots.x, axis=0)
             line = np.c_[np.ones(self.size), slopes][:, : None if period is None else 1]
-            operator += operator * added @ line @ np.linalg.solve(line.T @ gram @ line, line.T)
+            fitted = np.linalg.solve(line.T @ gram @ line, line.T)
+            operator += operator @ (added[:, None] * line) @ fitted
         return operator
