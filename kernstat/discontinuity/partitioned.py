@@ -17,11 +17,11 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Chunk, Points
 from kernstat.common.validation import flag
-from kernstat.data.partitioned.sums import Sums
+from kernstat.data.partitioned.sums import Groups, GroupSums, Sums, ways_of, with_crossing
 from kernstat.discontinuity.design import Design, cov_type_for
 from kernstat.discontinuity.results import DiscontinuityResults, fit_jump
-from kernstat.discontinuity.sample import Groups, Pair, Request, Sample, Source, edges, exact_step
-from kernstat.discontinuity.variance import Totals, by_value, crossing, ways_of
+from kernstat.discontinuity.sample import Pair, Request, Sample, Source, edges, exact_step
+from kernstat.discontinuity.variance import by_value
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.partitioned.job import Job
@@ -67,8 +67,7 @@ class Reader(NamedTuple):
     def _ways(self, chunk: Chunk, rows: Array, x: Array) -> tuple[Groups, ...]:
         if self.errors.cov_type == "HAC":
             return (by_value(x),)
-        ways = tuple((keys.view(np.int64), codes[rows]) for keys, codes in chunk.clusters)
-        return (*ways, crossing(*ways)) if len(ways) == 2 else ways
+        return with_crossing([(keys, codes[rows]) for keys, codes in chunk.clusters])
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +167,7 @@ class Cells(NamedTuple):
         """Return the cells' sums, the nearest scores, and the clusters."""
         sums = reduce(operator.add, map(self._measure, self.reader.pieces(chunk)))
         for j, (keys, _) in enumerate(chunk.clusters):
-            halves = (
-                Totals(k, *np.empty((2, 0, len(k)))) for k in np.split(keys.view(np.int64), [1])
-            )
+            halves = (GroupSums(k, np.empty((len(k), 0)), None) for k in np.split(keys, [1]))
             sums[f"way {j}"] = reduce(operator.add, halves)
         return sums
 
@@ -238,7 +235,7 @@ def fit_frame(job: Job) -> tuple[DiscontinuityResults]:
     design = replace(design, data=job.data(job.source.survey.nobs))
     cells = Cells.planned(design, Reader(design.cutoff, design.kernel, errors, unit, design.sign))
     sums = job.rows.total(cells.measure)
-    n_clusters = [way.count for way in ways_of(sums)]
+    n_clusters = [np.inf if way.merged else way.count for way in ways_of(sums)]
     if min(n_clusters, default=2) < 2:
         raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
 

@@ -11,13 +11,13 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.common.validation import check_alpha, whole_number
 from kernstat.data import Numeric
-from kernstat.data.partitioned.sums import Sums
+from kernstat.data.partitioned.sums import Sums, ways_of
 from kernstat.discontinuity.checks import Sorting
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import Jump
 from kernstat.discontinuity.sample import Pair, Request, Sample, Source, wider
 from kernstat.discontinuity.sides import Adjustment, Applied, Sides
-from kernstat.discontinuity.variance import by_value, lags_of, measure_errors, variance, ways_of
+from kernstat.discontinuity.variance import by_value, lags_of, measure_errors, variance
 from kernstat.inference.bins import Means, bin_sums, default_count
 from kernstat.report.figures import (
     GREY,

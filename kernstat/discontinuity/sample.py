@@ -11,15 +11,13 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
-from kernstat.data.partitioned.sums import Sums
+from kernstat.data.partitioned.sums import Groups, Sums
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.smoothers.kernels import Kernel
 
 # One value below the cutoff, and one at or above it.
 Pair = tuple[float, float]
-# The keys of some groups, and each row's number among them.
-Groups = tuple[Array, Array]
 # The sides' names, by the sign of the score.
 SIDES = {1: ("below", "at or above"), -1: ("at or below", "above")}
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from kernstat import tuning
+from kernstat.data.partitioned.sums import most_groups, ways_of
 from kernstat.discontinuity.design import Design
 from kernstat.discontinuity.jump import KINDS, Estimate, Jump
 from kernstat.discontinuity.sample import SIDES
-from kernstat.discontinuity.variance import MOST_GROUPS, ways_of
 from kernstat.report.tables import Summary, Table, effects_table
 from kernstat.report.wording import counted, value_texts, width_text
 
@@ -78,9 +78,9 @@ def summarise(design: Design, jump: Jump, n_clusters: list[float], alpha: float)
         ("Covariance Type", sample.errors.cov_type),
     ]
     if sample.errors.cov_type == "cluster":
-        used = [way.count for way in ways_of(jump.sums["corrected"])]
+        used = [np.inf if way.merged else way.count for way in ways_of(jump.sums["corrected"])]
         for name, counts in (("No. Clusters", n_clusters), ("Clusters Used", used)):
-            texts = (f"{n:,}" if n < np.inf else f"{MOST_GROUPS:,}+" for n in counts[:2])
+            texts = (f"{n:,}" if n < np.inf else f"{most_groups(1):,}+" for n in counts[:2])
             statistics.append((name, " and ".join(texts)))
     rows, bias_rows = jump.sums["counts"]
     sides = [

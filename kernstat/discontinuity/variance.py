@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes, tuning
-from kernstat.common.arrays import Array, mixed
-from kernstat.data.partitioned.sums import Sums
-from kernstat.discontinuity.sample import Groups, Sample, is_new
+from kernstat import tuning
+from kernstat.common.arrays import Array
+from kernstat.data.partitioned.sums import Groups, GroupSums, Sums, crossing, ways_of
+from kernstat.discontinuity.sample import Sample, is_new
 from kernstat.discontinuity.sides import Hat
 from kernstat.exceptions import unsupported
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.smoothers.knots.design import indicators
-
-MOST_GROUPS = sizes.CLUSTER_TABLE[1]
 
 
 class Variance(NamedTuple):
@@ -37,51 +34,6 @@ class Variance(NamedTuple):
         return Variance(total, 1 / shares if shares else np.inf)
 
 
-@dataclass(frozen=True, eq=False)
-class Totals:
-    """The totals of some columns over each group of rows.
-
-    When those of several chunks are added, too many groups are merged at random. Their `scores`
-    then get random signs, which leaves the sums of their squares unbiased.
-
-    Attributes
-    ----------
-    keys : ndarray
-        A 64-bit integer for each group, in rising order.
-    scores, sizes : ndarray
-        The totals that get signs, and the others, in a column for each group.
-    merged : bool
-        Whether these are unions of groups.
-    """
-
-    keys: Array
-    scores: Array
-    sizes: Array
-    merged: bool = False
-
-    @property
-    def count(self) -> float:
-        """The number of groups; infinite once they are merged."""
-        return np.inf if self.merged else len(self.keys)
-
-    def __add__(self, other: Totals) -> Totals:
-        parts = [self, other]
-        keys, codes = np.unique(np.r_[self.keys, other.keys], return_inverse=True)
-        if merged := self.merged or other.merged or len(keys) > MOST_GROUPS:
-            parts = [self._in_unions(), other._in_unions()]
-            keys, codes = np.unique(np.r_[parts[0].keys, parts[1].keys], return_inverse=True)
-        scores = _totals((keys, codes), np.hstack([each.scores for each in parts]))
-        return Totals(
-            keys, scores, _totals((keys, codes), np.hstack([p.sizes for p in parts])), merged
-        )
-
-    def _in_unions(self) -> Totals:
-        if self.merged:
-            return self
-        bits = mixed(self.keys).view(np.int64)
-        return Totals((bits >> 32) % MOST_GROUPS, self.scores * np.sign(bits), self.sizes, True)
-
-
 def _totals(groups: Groups, columns: Array | list[Array], rows: slice = slice(None)) -> Array:
     """Return the totals over each group of some columns, which hold the given rows."""
     keys, codes = groups
@@ -96,13 +48,6 @@ def present(groups: Groups) -> Groups:
     keys, codes = groups
     used = np.bincount(codes, minlength=len(keys)) > 0
     return keys[used], (np.cumsum(used) - 1)[codes]
-
-
-def crossing(first: Groups, second: Groups) -> Groups:
-    """Return the groups of rows that agree in both of two ways."""
-    pairs, codes = np.unique(first[1] * len(second[0]) + second[1], return_inverse=True)
-    rows, columns = np.divmod(pairs, max(len(second[0]), 1))
-    return mixed(mixed(first[0][rows]) ^ second[0][columns].astype(np.uint64)).view(np.int64), codes
 
 
 def by_value(x: Array) -> Groups:
@@ -152,7 +97,7 @@ def measure_errors(
             # A row's leverage needs all of its group, so keep the factors of the group's mean one.
             table += [_totals(way, hat.basis * squares[hat.rows], hat.rows) for hat in hats]
             table += [*left, *solvers, *right]
-        sums[f"way {j}"] = Totals(way[0], _totals(way, [*scores, *totals]), np.vstack(table))
+        sums[f"way {j}"] = GroupSums(way[0], _totals(way, [*scores, *totals]).T, np.vstack(table).T)
     return sums
 
 
@@ -171,11 +116,6 @@ def leverage(rows: Sample, hats: list[Hat], others: Sequence[Hat]) -> Array:
     return np.minimum(own + more, np.maximum(own, tuning.MOST_LEVERAGE))
 
 
-def ways_of(sums: Sums) -> list[Totals]:
-    """Return the totals by each way of grouping the rows."""
-    return [each for name, each in sums.items() if name.startswith("way")]
-
-
 def variance(sums: Sums, mix: Array, errors: ErrorModel, spent: int) -> Variance:
     """Return the variance for a mix of the responses, after a fit with `spent` coefficients."""
     n, ways = sums["nobs"], ways_of(sums)
@@ -185,8 +125,8 @@ def variance(sums: Sums, mix: Array, errors: ErrorModel, spent: int) -> Variance
         df = max(sums["squares"] ** 2 / sums["fourths"], 2) if errors.bias_correction else np.inf
         return Variance(max(float(mix @ sums["meat"] @ mix) * factor, 0.0), df)
     # Each group is one unit of the sandwich, with the root of its Σl² for its l.
-    scores = np.concatenate([mix @ way.scores[: len(mix)] for way in ways])
-    table = np.hstack([way.sizes for way in ways])
+    scores = np.concatenate([way.scores[:, : len(mix)] @ mix for way in ways])
+    table = np.vstack([way.mass for way in ways]).T
     squares, (own, solver) = table[0] + 1e-300, np.split(table[1:], 2)
     scores = _unshrunk(scores, np.einsum("ji,ji->i", own, solver) / squares)
     row = np.sqrt(squares)
@@ -200,7 +140,7 @@ def variance(sums: Sums, mix: Array, errors: ErrorModel, spent: int) -> Variance
     return Variance(float(value[0, 0]), float(dfs[0]))
 
 
-def _clustered(resid: Array, totals: list[Totals], corrected: bool, factor: float) -> Covariance:
+def _clustered(resid: Array, totals: list[GroupSums], corrected: bool, factor: float) -> Covariance:
     ways, start = [], 0
     for count in (len(each.keys) for each in totals):
         scale = 1 if corrected else count / max(count - 1, 1) * factor
@@ -212,10 +152,10 @@ def _clustered(resid: Array, totals: list[Totals], corrected: bool, factor: floa
     return TwoWay(resid, max(ways[0].df, ways[1].df), corrected, ways=tuple(ways))
 
 
-def _serial(resid: Array, totals: Totals, mix: Array, errors: ErrorModel) -> Covariance:
+def _serial(resid: Array, totals: GroupSums, mix: Array, errors: ErrorModel) -> Covariance:
     if totals.merged:
         unsupported(
-            f"cov_type='HAC', the default for a series, with over {MOST_GROUPS:,} distinct times "
+            f"cov_type='HAC', the default for a series, with over {totals.count:,} distinct times "
             "near the cutoff,",
             "Round the times, cluster by blocks of time, or give cov_type='local'",
         )
@@ -224,16 +164,16 @@ def _serial(resid: Array, totals: Totals, mix: Array, errors: ErrorModel) -> Cov
     return Sandwich(resid, np.inf, corrected, groups=groups, resid=resid, overlap=lags + 1)
 
 
-def _times(totals: Totals, errors: ErrorModel) -> Array:
+def _times(totals: GroupSums, errors: ErrorModel) -> Array:
     # Without ranks of their own, the times are the scores, of which a window skips none.
     return np.arange(len(totals.keys)) if errors.groups is None else totals.keys - totals.keys[0]
 
 
-def lags_of(totals: Totals, mix: Array, errors: ErrorModel) -> int:
+def lags_of(totals: GroupSums, mix: Array, errors: ErrorModel) -> int:
     """Return the given lag length, or Andrews' for Bartlett's weights and an autoregression."""
     if errors.maxlags is not None:
         return errors.maxlags
-    sums = np.bincount(_times(totals, errors), mix @ totals.scores[len(mix) :])
+    sums = np.bincount(_times(totals, errors), totals.scores[:, len(mix) :] @ mix)
     rho = np.clip(sums[1:] @ sums[:-1] / (sums @ sums or 1.0), 0, 0.97)
     lags = 1.1447 * (len(sums) * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
     return int(min(lags, len(sums) / 4))
@@ -243,15 +183,15 @@ def measure_ties(rows: Sample, row: Array, resid: Array, hat: Hat) -> Sums:
     """Return what `misfit` needs of a chunk of one side, given its l, residuals and hat matrix."""
     values, w = by_value(rows.x), rows.weights
     squares, own = rows.per_row(w * w), np.einsum("ji,ji->i", hat.basis, hat.solver)
-    totals = Totals(
-        values[0], _totals(values, [w, row, *resid * w]), _totals(values, [squares, own])
+    totals = GroupSums(
+        values[0], _totals(values, [w, row, *resid * w]).T, _totals(values, [squares, own]).T
     )
     sums = Sums(
         values=totals, products=(resid * squares) @ resid.T, counted=row @ rows.per_row(row)
     )
     if rows.ways:
         pairs = crossing(values, rows.ways[0])
-        sums["pairs"] = Totals(pairs[0], _totals(pairs, [row]), _totals(pairs, []))
+        sums["pairs"] = GroupSums(pairs[0], _totals(pairs, [row]).T, None)
     return sums
 
 
@@ -262,7 +202,7 @@ def misfit(sums: Sums, mix: Array, degree: int) -> Variance:
     the noise (Kolesár and Rothe, 2018). So the misfit of the means at the values is taken as a
     shock to each value, whose variance is estimated as by DerSimonian and Laird.
     """
-    (mass, shares, *resid), (squares, hat) = sums["values"].scores, sums["values"].sizes
+    (mass, shares, *resid), (squares, hat) = sums["values"].scores.T, sums["values"].mass.T
     counts, spare = mass**2 / squares, len(mass) - degree - 1
     if spare < 1:
         return Variance(0.0, np.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, Chunk, Points, effective_count, hashed_rows, mixed
+from kernstat.common.arrays import Array, Chunk, Points, effective_count, hashed_rows
 from kernstat.common.columns import scaled
 from kernstat.data.clock import Ticks
-from kernstat.data.partitioned.sums import ClusterSums, Sums, totals_by
+from kernstat.data.partitioned.sums import GroupSums, Sums, totals_by, ways_of, with_crossing
 from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
 from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
@@ -49,7 +49,7 @@ class Meat(NamedTuple):
 def measure_clusters(chunk: Chunk, x: Any, scores: Scores) -> Sums:
     """Return the totals of a sparse design in each way of clustering the rows."""
     ways = with_crossing(chunk.clusters)
-    found = (ClusterSums.of(*way, x, scores.total, scores.mass) for way in ways)
+    found = (GroupSums.of(way, x, scores.total, scores.mass) for way in ways)
     return Sums({f"way {j}": each for j, each in enumerate(found)})
 
 
@@ -59,11 +59,11 @@ def cluster_meat(sums: Sums, level: Array, solver: Callable[[], Array] | None) -
     A `solver` takes X'Wy to the fit's coefficients, and corrects for what the fit takes from each
     cluster's residuals.
     """
-    ways: list[ClusterSums] = [value for name, value in sums.items() if name.startswith("way")]
+    ways = ways_of(sums)
     fewest = min(ways[:2], key=lambda way: len(way.keys))
     if (count := len(fewest.keys)) < 2:
         raise ValueError("cov_type='cluster' needs at least 2 groups, but there is 1.")
-    note = clusters_text([len(way.keys) for way in ways[:2]], [way.merged for way in ways])
+    note = clusters_text([way.count for way in ways[:2]], [way.merged for way in ways])
     parts = [_sandwich(way, level, solver) for way in ways]
     parts = parts if len(parts) == 1 else [two_way_meat(*parts), *parts[:2]]
     if solver is None:
@@ -102,7 +102,7 @@ class ClusterScores(NamedTuple):
         meat = cluster_meat(Sums(ways), self.level, None)
         return meat.matrices[0], np.vstack(few) if few else None
 
-    def _moved(self, way: ClusterSums, move: Array) -> ClusterSums:
+    def _moved(self, way: GroupSums, move: Array) -> GroupSums:
         """Add each cluster's X'WX times a move, as if its terms were independent within it."""
         if way.mass is None:
             return way
@@ -117,16 +117,7 @@ class ClusterScores(NamedTuple):
         return replace(way, scores=scores)
 
 
-def with_crossing(ways: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
-    """Return a chunk's clusters, and after two ways those of their crossing."""
-    if len(ways) != 2:
-        return list(ways)
-    (first, rows), (second, columns) = ways
-    pairs, codes = np.unique(rows * len(second) + columns, return_inverse=True)
-    return [*ways, (mixed(first[pairs // len(second)] ^ mixed(second[pairs % len(second)])), codes)]
-
-
-def _sandwich(way: ClusterSums, level: Array, solver: Callable[[], Array] | None) -> Array:
+def _sandwich(way: GroupSums, level: Array, solver: Callable[[], Array] | None) -> Array:
     count = len(way.keys)
     factors = np.full(count, count / (count - 1))
     if solver is not None and way.mass is not None:
@@ -199,7 +190,7 @@ class TiedRows:
             codes, keys = pd.factorize(_places(term, chunk.points))
             lacks += (less := self.heaps[term].reindex(keys, fill_value=0.0).to_numpy()[codes])
             share = np.maximum(shares[_levels(term, chunk.points)] - less, 0)
-            sums[f"places {j}"] = ClusterSums.of(keys, codes, x, roots * share**0.5, None)
+            sums[f"places {j}"] = GroupSums.of((keys, codes), x, roots * share**0.5, None)
         own = lacks * roots**2 / (1 if chunk.counts is None else chunk.counts)
         sums["heaps"] = gram(x, own) if own.any() else 0.0
         return sums
