@@ -86,19 +86,16 @@ class Pairs:
         """Bin finely enough for Gaussians with standard deviations in a range."""
         from scipy.fft import irfft, next_fast_len, rfft
 
+        values, weights, *_ = tally.spread(8)
         # Closing the gaps that no kernel spans keeps outliers from using up the bins.
-        mass, cells = shares_of(tally.mass, len(tally.values)), tally.deviations
-        places = tally.values if cells is None else tally.ends
-        gaps = np.minimum(np.diff(places) / scale, 10 * widest)
+        mass, gaps = (
+            shares_of(weights, len(values)),
+            np.minimum(np.diff(values) / scale, 10 * widest),
+        )
         width = max(narrowest / 4, gaps.sum() / MAX_BINS)
-        places = np.r_[0, np.cumsum(gaps)] / width
-        if cells is None:
-            fraction, left = np.modf(places)
-            shares = np.r_[mass * (1 - fraction), mass * fraction]
-            bins = np.bincount(np.r_[left, left + 1].astype(np.intp), shares)
-        else:
-            upto = np.repeat(np.r_[0, np.cumsum(mass)], 2)[1:-1]
-            bins = np.diff(np.interp(np.arange(-0.5, places[-1] + 1), places, upto))
+        fraction, left = np.modf(np.r_[0, np.cumsum(gaps)] / width)
+        shares = np.r_[mass * (1 - fraction), mass * fraction]
+        bins = np.bincount(np.r_[left, left + 1].astype(np.intp), shares)
         size = next_fast_len(2 * len(bins), real=True)
         mass = irfft(np.abs(rfft(bins, size)) ** 2, size)[: len(bins)]
         mass[1:] *= 2

@@ -41,8 +41,6 @@ class Density(Univariate):
         Past so many pairs of a point and a row, a joint Gaussian density is computed on cells.
     worth : ndarray or float
         With one column, the number of rows of equal weight that each value has.
-    cells : Tally or None
-        For the uniform kernel, any cells, which are cut where its windows end.
     """
 
     x: Array
@@ -52,22 +50,14 @@ class Density(Univariate):
     dimension: int
     exact_pairs: float = sizes.DENSITY_PAIRS
     worth: Array | float = 1.0
-    cells: Tally | None = None
 
     @classmethod
     def of(cls, tally: Tally, kernel: Kernel, bandwidth: Array) -> Density:
         """Return the density of one variable."""
-        (x, mass, squares, _, deviations, _), cells = tally, None
-        if deviations is not None:
-            # Gauss' two-point rule integrates a continuous kernel over each cell.
-            x, cells = np.r_[x - deviations, x + deviations], tally if kernel.flat else None
-            mass, squares = (v if v is None else np.tile(v / 2, 2) for v in (mass, squares))
+        # Gauss' two-point rule integrates a continuous kernel over each cell.
+        x, mass, squares, *_ = tally.spread(32 if kernel.flat else 2)
         worth = 1.0 if mass is None or squares is None else mass * mass / squares
-        return cls(x[:, None], mass, kernel, bandwidth, 1, worth=worth, cells=cells)
-
-    def _cut_for(self, cells: Tally, at: Array) -> Density:
-        pieces = cells.split((at + self.bandwidth * [-1, 1]).ravel())
-        return Density.of(pieces._replace(deviations=None), self.kernel, self.bandwidth)
+        return cls(x[:, None], mass, kernel, bandwidth, 1, worth=worth)
 
     @property
     def conditional(self) -> bool:
@@ -81,8 +71,6 @@ class Density(Univariate):
 
     def pdf(self, at: Array) -> Array:
         """Return the density; NaN where no row is near the values that it is conditional on."""
-        if self.cells:
-            return self._cut_for(self.cells, at).pdf(at)
         if self._is_large(at):
             return self._peak * self._sums_on_cells(self.shares, self.bandwidth, at)
         joint, given = self._masses(at)
@@ -100,8 +88,6 @@ class Density(Univariate):
         The variance is f² Σ (l_i − m_i)², where l_i and m_i are the shares of row i in the kernel
         sums above and below the fraction.
         """
-        if self.cells:
-            return self._cut_for(self.cells, at).estimate(at)
         if self.conditional and self.kernel.compact:
             # The variance reads every row at every point.
             _check_pairs(len(at), len(self.x))

@@ -114,27 +114,14 @@ class Tally(NamedTuple):
         ranks = np.rint(np.linspace(0, upto[-1] - 1, min(round(upto[-1]), most)))
         return self.values[np.searchsorted(upto, ranks, "right")]
 
-    @property
-    def ends(self) -> Array:
-        """Both ends of each of the even spreads that have the cells' means and variances."""
-        assert self.deviations is not None
-        half, gaps = 3**0.5 * self.deviations, np.diff(self.values)
-        # Neighbours that would overlap are narrowed alike.
-        room = gaps / np.maximum(half[1:] + half[:-1], gaps + 1e-300)
-        half *= np.minimum(np.r_[1, room], np.r_[room, 1])
-        return np.maximum.accumulate(np.c_[self.values - half, self.values + half].ravel())
-
-    def split(self, edges: Array) -> Tally:
-        """Return the table with any cells cut at some edges."""
+    def spread(self, count: int) -> Tally:
+        """Return the weights with any cell as so many even values, of its mean and variance."""
         if self.deviations is None:
             return self
-        ends, whole = self.ends, np.arange(len(self.values) + 1)
-        marks = np.union1d(whole, np.interp(edges, ends, np.repeat(whole, 2)[1:-1]))
-        cells, shares = marks[:-1].astype(np.intp), np.diff(marks)
-        low, high = ends[2 * cells], ends[2 * cells + 1]
-        mass, squares = (each if each is None else each[cells] * shares for each in self[1:3])
-        values = low + (high - low) * (marks[:-1] - cells + shares / 2)
-        return Tally(values, mass, squares, deviations=(high - low) * shares / 12**0.5)
+        steps = np.linspace(-1, 1, count)
+        values = (self.values[:, None] + self.deviations[:, None] * steps / steps.std()).ravel()
+        order = np.argsort(values, kind="stable")
+        return Tally(values[order], *(v[order // count] / count for v in self.table()[1:3]))
 
 
 @dataclass(frozen=True, eq=False)
