@@ -12,6 +12,9 @@ from scipy.special import expit
 from kernstat import tuning
 from kernstat.common.arrays import Array
 
+# The fewest and the most steps of the chain, each of which holds a matrix of the rungs.
+_STEPS = 64, 4096
+
 
 def mean_rung(values: Array, traces: Array) -> float:
     """Return the place on a ladder of the mean log df, under exp(-criterion / T) in the best dip.
@@ -45,7 +48,7 @@ def local_rungs(misfit: Array, df: Array, single: float) -> Array:
     # Cells that even a window five times narrower hardly parts are one step of the chain.
     fine = df[min(int(single) + 7, len(df) - 1)]
     passed = np.cumsum(fine) - fine / 2 - fine.sum() / 2
-    steps = np.rint(passed * max(1.5, 64 / fine.sum()))
+    steps = np.rint(passed * np.clip(1.5 * fine.sum(), *_STEPS) / fine.sum())
     starts = np.flatnonzero(np.diff(steps, prepend=-np.inf))
     costs, spent = (np.add.reduceat(each, starts, axis=1).T for each in (misfit, df))
     means = _posterior(costs + tuning.LOCAL_PENALTY * spent, spent) @ size
