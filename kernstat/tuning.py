@@ -71,7 +71,7 @@ LONGEST_PERIOD = 13
 
 # After selection, a band is built as if for so many curves.
 SELECTED_CURVES = 1.6
-# Beside a heap, a mean slope's unclear squared bias is at most this multiple of its variance.
+# Where rows crowd, a mean slope's unclear squared bias is at most this multiple of its variance.
 UNSEEN_BIAS = 3.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
 LINEAR_SHARE = 0.75

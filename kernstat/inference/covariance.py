@@ -94,7 +94,9 @@ class Covariance:
         """Return the degrees of freedom of estimates that rest on so many rows."""
         if not self.raw:
             return np.full(len(n_eff), self.df)
-        steadier = (1 + self.pulled * tuning.LEVERAGE_PULL / np.maximum(n_eff, 1)) ** 2
+        # Rows without events count for next to nothing, but take the variance function's value.
+        n_eff = np.maximum(n_eff, 1)
+        steadier = (1 + self.pulled * tuning.LEVERAGE_PULL / n_eff) ** 2
         return np.minimum(np.maximum(0.5 * n_eff * steadier, 2), self.df)
 
     def of_design(self, design: Any) -> Array:

@@ -16,8 +16,7 @@ from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import TwoWay
-from kernstat.inference.support import Support, bulk
-from kernstat.inference.variance import has_point_mass
+from kernstat.inference.support import Support, bulk, is_crowded
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.design import Design, gram, pieces, quadratic
 from kernstat.smoothers.order import by_group, sort_values
@@ -181,11 +180,11 @@ class Effects(NamedTuple):
         """Return the rest, if the first `count` estimate the biases of as many after them.
 
         Each variance gains the square of its bias, or the variance of that estimate if greater.
-        The gain is scaled down unless the bias is clear; less so where a heap in `x` can hide it.
+        The gain is scaled down unless the bias is clear; less so where crowded `x` can hide it.
         """
         squares, noise = self.params[:count] ** 2, np.diag(self.cov)[:count]
         cov, own = self.cov[count:, count:].copy(), np.arange(count)
-        most = tuning.UNSEEN_BIAS if any(map(has_point_mass, x.T)) else 1
+        most = tuning.UNSEEN_BIAS if any(map(is_crowded, x.T)) else 1
         share = np.fmin(most * cov[own, own] / (noise + 1e-300), 1)
         cov[own, own] += np.nan_to_num(
             np.fmax(share * np.fmax(squares, noise), squares - 4 * noise)

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernstat import tuning
-from kernstat.common.arrays import Array, combinations
+from kernstat.common.arrays import Array, combinations, effective_count
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.delta import interval_df
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.family import is_overdispersed
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.inference.ties import Sharing, has_ties
 from kernstat.inference.times import serial_df, time_axis, timelines
@@ -25,6 +26,7 @@ from kernstat.inference.variance import (
     linear_factor,
     row_weights,
     variance_function,
+    weighted_scale,
 )
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
@@ -89,6 +91,17 @@ class Residuals:
         return v if base.weights is None else v * base.unit_variance
 
     @cached_property
+    def is_poisson_in_waves(self) -> bool:
+        """Whether counts show no overdispersion, and a few rows hold most of their events.
+
+        Those few would decide a smooth variance function, and leave it next to no df.
+        """
+        if not self.errors.least_scale:
+            return False
+        rows = effective_count(row_weights(fit := self.source))
+        return bool(rows < len(fit.y) / 3) and not is_overdispersed(weighted_scale(fit), rows)
+
+    @cached_property
     def _automatic(self) -> list[int]:
         return [j for j, each in enumerate(self.fit.base.smooths()) if each.window.automatic]
 
@@ -144,7 +157,8 @@ def _local(residuals: Residuals) -> Covariance:
 
 def _independent(residuals: Residuals, smooth: Covariance) -> Covariance:
     """On knots the variance may follow absorbed effects or several terms at once, in any way."""
-    return smooth if residuals.raw.base.design is None else _own_squares(residuals)
+    on_rows = residuals.raw.base.design is None
+    return smooth if on_rows and not residuals.is_poisson_in_waves else _own_squares(residuals)
 
 
 def _tied(residuals: Residuals, independent: Covariance) -> Shared | None:
@@ -193,7 +207,8 @@ def _serial(residuals: Residuals) -> Covariance:
         return Sandwich(v, df, corrects, groups=groups, resid=resid, overlap=run)
     points = source.base.points
     lines = timelines(residuals.steady(residuals.fit.working), source, times, v)
-    if pattern is None and all(line.is_plain for line in lines):
+    # Steep waves can pass for dependence, which would also make their counts overdispersed.
+    if pattern is None and (residuals.is_poisson_in_waves or all(each.is_plain for each in lines)):
         return _independent(residuals, Covariance(v, df))
     in_time, ratio = time_axis(points.x, times) is not None, 1.0
     if in_time:

@@ -146,6 +146,17 @@ class Sandwich(Covariance):
         """Return the sandwich of the null model's residuals."""
         return replace(self, resid=resid, df=np.inf, raw=False)
 
+    def unshrunk(self, resid: Array, design: Any, basis: Array) -> Array:
+        """Return residuals from a `basis`, with the level that it took from a large cluster."""
+        if self.overlap > 1 or self.groups.shape[0] > sizes.SMALL_ROWS:
+            return resid
+        weighted = self.groups.multiply(design.weights[None]).tocsr()
+        mass = weighted @ self.groups.sum(axis=0)
+        hat = np.square(design.summed(weighted) @ basis.T).sum(axis=1) / mass
+        left = 1 - np.minimum(hat, tuning.MOST_LEVERAGE)
+        gain = np.sqrt(np.median(left) / left).clip(1) - 1
+        return resid + (gain * (weighted @ resid) / mass) @ self.groups
+
     def pooled(self, cells: Partition, weights: Array | None) -> Sandwich:
         """Return the covariance of the weighted means of cells, with `resid` inside `groups`."""
         shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))

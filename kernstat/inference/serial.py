@@ -99,7 +99,7 @@ def estimate_process(series: Array, known: int, most: int, pooled: bool) -> Proc
     if white > (0.9 if pooled else 0.7):
         cut = edges[chance[:, 0].argmax()]
         return Process(np.array([power[cut:].mean()]), count, count - cut)
-    process = _mean_process(chance, scales, edges[cuts], count)
+    process = _mean_process(chance, scales, edges[cuts], count, known if most else 1)
     return _unless_local(process, rest) if most else process
 
 
@@ -241,13 +241,13 @@ def _posterior(
     return chance / chance.sum(), scales
 
 
-def _mean_process(chance: Array, scales: Array, cuts: Array, count: int) -> Process:
+def _mean_process(chance: Array, scales: Array, cuts: Array, count: int, first: int) -> Process:
     """Return the process whose log spectrum is the mean, with the df of its spread."""
     cut, model = np.nonzero(chance > 1e-3 * chance.max())
     weights, lags = chance[cut, model] / chance[cut, model].sum(), min(count, sizes.MAX_LAG)
     used, place = np.unique(model, return_inverse=True)
-    # The slowest frequencies stand for those below them, about which the series says nothing.
-    grid = np.maximum(np.linspace(0, np.pi, lags + 1), np.pi / count)
+    # The `first` frequency stands for those below it, about which the series says nothing.
+    grid = np.maximum(np.linspace(0, np.pi, lags + 1), np.pi * first / count)
     logs, levels = np.log(_spectra(grid, _library()[0][:, used])), np.log(scales[cut, model])
     mean = np.bincount(place, weights) @ logs + weights @ levels
     # A smooth feels the frequencies that its trend takes.

@@ -18,6 +18,7 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points, wide_svd
 from kernstat.common.parallel import serial_blas
 from kernstat.inference.pointwise import Inference, t_quantile
+from kernstat.inference.sandwich import Sandwich
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
 from kernstat.smoothers.knots.design import gram as products
@@ -183,6 +184,8 @@ def _under_null(
     if few:
         hat = np.square(design.lift(null.basis)).sum(axis=0) / design.weights
         resid *= np.sqrt((1 - hat.mean()) / np.maximum(1 - hat, 0.01))
+    if isinstance(own, Sandwich) and inference.given is None:
+        resid = own.unshrunk(resid, design, null.basis)
     if (covariance := own.under_null(resid)) is None:
         return None
     if few and covariance.is_diagonal:

@@ -132,3 +132,10 @@ class Support:
             for level in np.unique(wanted):
                 outside[wanted == level] |= self.beyond(at.x[wanted == level], codes == level)
         return outside
+
+
+def is_crowded(x: Array) -> bool:
+    """Return whether three tenths of some values lie within a tenth of the range of their bulk."""
+    ranked = np.sort(x[:: len(x) // 2000 + 1])
+    count = int(0.3 * len(ranked))
+    return count > 6 and bool(np.min(ranked[count:] - ranked[:-count]) <= bulk(ranked) / 10)

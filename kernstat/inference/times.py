@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, combinations, commonest
 from kernstat.inference.serial import Process, estimate_process, find_seasonality
+from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import LinearFit, Within
 from kernstat.smoothers.partition import Partition
 
@@ -72,7 +73,7 @@ def time_axis(x: Array, times: Array) -> int | None:
 
 def serial_df(df: float, lines: list[Timeline]) -> float:
     """Return the degrees of freedom of a long-run variance, given those of the rows' own."""
-    return max(1 / (1 / max(df, 1) + 1 / min(1e15, *(line.process.df for line in lines))), 2)
+    return max(1 / (1 / max(df, 1) + 1 / min(1e15, *(line.process.df for line in lines))), 4)
 
 
 def blocks(times: Array) -> Array:
@@ -84,6 +85,7 @@ class Trend(NamedTuple):
     """Rows whose mean is a curve in time, for each of some `groups`, once other terms are out.
 
     The errors' process comes from `y` itself, since a fit that follows the noise would hide it.
+    Its first `known` cosines are trend for certain.
     """
 
     x: Array
@@ -92,6 +94,7 @@ class Trend(NamedTuple):
     y: Array
     weights: Array | None
     within: Within | None
+    known: int = 1
 
     @classmethod
     def of(cls, fit: LinearFit, times: Array) -> Trend | None:
@@ -125,12 +128,15 @@ class Trend(NamedTuple):
 
     def _process(self, v: Array, rows: Array | slice = slice(None)) -> Process:
         dates = self._dates(rows)
-        if (length := len(dates)) < 4:
-            return Process(np.ones(1), length)
         weights = None if self.weights is None else self.weights[rows]
+        # A stretch without events has a huge variance, of which its rows show nothing.
+        kept = (mass := dates.mass(weights)) > mass.mean() / 20
+        if (length := int(kept.sum())) < 4:
+            return Process(np.ones(1), len(dates))
         pooled = bool(dates.counts.max() > 1 or self.within is not None)
-        process = estimate_process(dates.mean(self.y[rows], weights), 1, length, pooled)
-        return _relative(process, float(dates.variance(v[rows], weights).mean()), not pooled)
+        series, unit = dates.mean(self.y[rows], weights), dates.variance(v[rows], weights)
+        process = estimate_process(series[kept], self.known, length, pooled)
+        return _relative(process, float(unit[kept].mean()), not pooled)._replace(length=len(dates))
 
     def process(self, v: Array) -> Process:
         """Return the process relative to the variances `v`.
@@ -181,7 +187,9 @@ class Trend(NamedTuple):
             squares = within.squares / (v * self.weights)
             spread = np.sum(within.spread * squares**2 / within.counts) / within.counts.sum()
         counts = counts[full]
-        changes = np.mean(np.diff(dates.total(squares)[full] / (counts - 1)) ** 2) / 2
+        # Neighbouring dates would also be alike under a memory that is short.
+        spreads, lag = dates.total(squares)[full] / (counts - 1), len(counts) // 12
+        changes = np.mean((spreads[lag:] - spreads[:-lag]) ** 2) / 2
         fresh = spread * np.mean(counts**2 / (counts - 1.0) ** 3)
         return bool(changes < fresh * np.exp(-2.5 * (3 / full.sum()) ** 0.5))
 
@@ -190,14 +198,12 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
     """Return the series of all the rows and, with factors, that of each group's rows in turn."""
     base, standard = fit.base, np.nan_to_num(residuals.resid) / np.sqrt(v + 1e-300)
     if trend := Trend.of(fit, times):
-        return trend.timelines(v, standard)
-    axis, taken = time_axis(base.points.x, times), 1.0
-    if axis is not None:
-        # The fit has taken the slowest cosines out of its residuals.
-        smoother = residuals.base.local()
-        widths = smoother.bandwidths(smoother.points[:: base.nobs // 16 + 1])[:, axis]
-        radius = np.median(widths) * base.smooths()[0].kernel.radius
-        taken = 3 + 1.7 * np.ptp(base.points.x[:, axis]) / radius
+        # A default curve that is far finer than usual, as a control is, holds all slow swings.
+        known = _cosines(base, time_axis(base.points.x, times)) - tuning.ORDINARY_DF
+        known *= all(each.window.automatic for each in base.smooths())
+        return trend._replace(known=max(int(known), 1)).timelines(v, standard)
+    # The fit has taken the slowest cosines out of its residuals.
+    taken = _cosines(residuals.base, time_axis(base.points.x, times))
     lines, groups = [(times, taken)], base.points.groups()
     if base.points.codes.shape[1]:
         lines.append((combinations([groups, times], len(times)), taken * (groups.max() + 1)))
@@ -207,6 +213,16 @@ def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> l
         process = estimate_process(series, int(known), 0, len(series) < base.nobs)
         found.append(Timeline(index, _relative(process, 1.0, len(series) == base.nobs)))
     return found
+
+
+def _cosines(smoother: Smoother, axis: int | None) -> float:
+    """Return about how many cosines a fit follows along any axis of time."""
+    if axis is None:
+        return 1.0
+    local = smoother.local()
+    widths = local.bandwidths(local.points[:: smoother.nobs // 16 + 1])[:, axis]
+    radius = np.median(widths) * smoother.smooths()[0].kernel.radius
+    return float(3 + 1.7 * np.ptp(smoother.points.x[:, axis]) / radius)
 
 
 def _relative(process: Process, unit: float, single: bool) -> Process:

@@ -48,3 +48,14 @@ def test_fixed_effects_clustered_on_themselves(rng):
     data["y"] = np.sin(6 * data["x"]) + 0.3 * rng.standard_normal(300)
     res = ks.semipar("y ~ lo(x) + C(m)", data).fit("cluster", {"groups": "m"})
     assert np.std(res.fittedvalues - np.sin(6 * data["x"])) < 0.12
+
+
+@pytest.mark.slow
+def test_a_test_keeps_its_size_when_one_cluster_holds_half_the_rows():
+    def rejects(rng):
+        firm = np.repeat(np.arange(20), [200] + [10] * 19)
+        y, x = rng.normal(size=20)[firm] + rng.normal(size=390), rng.random(20)[firm]
+        res = ks.Loess(y, x, span=0.7).fit("cluster", {"groups": firm})
+        return res.test_form("constant").pvalue < 0.05
+
+    assert np.mean([rejects(np.random.default_rng(seed)) for seed in range(300)]) < 0.08

@@ -115,3 +115,24 @@ def test_serial_dependence_leaves_a_white_covariate_its_precision(rng):
     res = ks.Semiparametric(z + noise, dates, z).fit()
     assert res.cov_type == "HAC"
     assert np.asarray(res.bse)[0] == pytest.approx((10 / 1000) ** 0.5, rel=0.25)
+
+
+def test_years_with_a_short_memory_are_not_taken_for_lasting_units(rng):
+    day, year = np.tile(np.arange(365), 10), np.repeat(np.arange(10), 365)
+    model = ks.LocalPolynomial(np.cos(day / 58) + ar(rng, 3650, 0.5), day)
+    found, clustered = (
+        np.median(res.get_prediction().se_mean)
+        for res in (model.fit(), model.fit("cluster", {"groups": year}))
+    )
+    assert 0.7 < found / clustered < 1.4
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + lo(z)"])
+def test_a_band_between_waves_of_counts_is_of_use(formula, seed):
+    rng, x = np.random.default_rng(seed), np.arange(200.0)
+    mean = 2000 * np.exp(-(((x - 50) / 8) ** 2)) + 500 * np.exp(-(((x - 130) / 12) ** 2)) + 0.01
+    data = {"x": x, "z": rng.random(200), "y": rng.poisson(mean)}
+    band = ks.gam(formula, data, family="poisson").fit().conf_band(data)
+    assert band["upper"].min() > 0.01 and np.median(band["upper"][mean < 1]) < 50
+    assert band["upper"][50] / band["lower"][50] < 1.4

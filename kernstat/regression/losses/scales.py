@@ -121,10 +121,12 @@ class InverseLink(Scale):
         imprecise = se > 1
         if self.use_score and response.known_scale and response.is_unitless and imprecise.any():
             floor, ceiling = self._score_limits(critical)
+            # A fit that dives where there are no events must still allow for about one.
+            high = np.where(imprecise, np.fmin(np.fmax(high, ceiling / critical**2), ceiling), high)
+            if response.name == "Binomial":
+                low = np.where(imprecise, np.fmin(low, 1 - (1 - floor) / critical**2), low)
             low = np.minimum(np.where(imprecise, np.fmax(low, floor), low), self.value(estimate))
-            high = np.maximum(
-                np.where(imprecise, np.fmin(high, ceiling), high), self.value(estimate)
-            )
+            high = np.maximum(high, self.value(estimate))
         if self.as_one_row and response.is_log and response.known_scale and imprecise.any():
             mean = self.value(np.maximum(estimate, self.fit.predict(self.at)))
             empty = imprecise & (mean < 1) & self.fit.is_inside(self.at)
@@ -171,7 +173,7 @@ class InverseLink(Scale):
         return np.sort([mean / ratio, mean * ratio], axis=0)
 
     def _score_limits(self, critical: Array | float) -> tuple[Array, Array]:
-        """Return limits like Wilson's. Those of Wald run to the whole range when events are few."""
+        """Return limits like Wilson's. With few events Wald's are far too wide, or vanish."""
         fit, at = self.fit, self.at
         rows = fit.trials(at)
         if fit.offset is not None and fit.response.is_log:

@@ -89,7 +89,7 @@ class Section:
         use_score = adjusts and not estimation.on_knots
         scale = estimation.loss.scale(estimation.fit, query.at, offset, use_score)
         if isinstance(scale, InverseLink) and estimation.on_knots and query.offset is None:
-            return replace(scale, as_one_row=adjusts and len(estimation.specification.smooths) == 1)
+            return replace(scale, as_one_row=adjusts)
         return scale
 
     # The user's points
