@@ -15,6 +15,7 @@ from kernstat.data.partitioned.sums import Groups, Sums
 from kernstat.exceptions import unsupported
 from kernstat.inference.errors import ErrorModel
 from kernstat.smoothers.kernels import Kernel
+from kernstat.smoothers.order import distinct
 
 # One value below the cutoff, and one at or above it.
 Pair = tuple[float, float]
@@ -120,7 +121,7 @@ class Sample:
     @cached_property
     def distances(self) -> tuple[Array, Array]:
         """The distinct distances of each side's cells from the cutoff, nearest first."""
-        below, above = (x[is_new(x)] for x in (self.x[side] for side in self.sides))
+        below, above = (distinct(self.x[side]) for side in self.sides)
         return -below[::-1], above
 
     def per_row(self, totals: Array) -> Array:
@@ -155,12 +156,12 @@ class Sample:
         """Return the least widths that hold so many distinct values and rows, or else all."""
         widths, (below, above) = [], self.sizes
         lasts = np.abs(self.at_ranks([max(below - rows, 0), below + min(rows, above) - 1]))
-        for distinct, last in zip(self.distances, lasts, strict=True):
-            count = max(values, int(np.searchsorted(distinct, last)) + 1)
+        for known, last in zip(self.distances, lasts, strict=True):
+            count = max(values, int(np.searchsorted(known, last)) + 1)
             # The kernel is 0 at its edge, which so lies at the next value, unless that is far.
-            inside = distinct[min(count, len(distinct)) - 1]
-            beyond = 2 * inside if count < len(distinct) else inside * (1 + 1 / len(distinct))
-            widths.append(float(min([beyond, *distinct[count : count + 1]])))
+            inside = known[min(count, len(known)) - 1]
+            beyond = 2 * inside if count < len(known) else inside * (1 + 1 / len(known))
+            widths.append(float(min([beyond, *known[count : count + 1]])))
         return widths[0], widths[1]
 
     def require(self, degree: int, widths: Pair | None = None, name: str = "") -> None:
@@ -226,13 +227,6 @@ def edges(kernel: Kernel, widths: Pair) -> Pair:
     # On a grid of decimals, rounding must not decide about the rows at the edge.
     reach = 1 + (1e-12 if kernel.flat else -1e-12)
     return -widths[0] * reach, widths[1] * reach
-
-
-def is_new(x: Array) -> Array:
-    """Return whether each value of a sorted array differs from the one before."""
-    first = np.ones(len(x), dtype=bool)
-    np.not_equal(x[1:], x[:-1], out=first[1:])
-    return first
 
 
 def wider(*pairs: Pair) -> Pair:

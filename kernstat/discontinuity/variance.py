@@ -10,13 +10,14 @@ import numpy as np
 from kernstat import tuning
 from kernstat.common.arrays import Array
 from kernstat.data.partitioned.sums import Groups, GroupSums, Sums, crossing, ways_of
-from kernstat.discontinuity.sample import Sample, is_new
+from kernstat.discontinuity.sample import Sample
 from kernstat.discontinuity.sides import Hat
 from kernstat.exceptions import unsupported
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.smoothers.knots.design import indicators
+from kernstat.smoothers.order import is_new
 
 
 class Variance(NamedTuple):

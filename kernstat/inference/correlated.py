@@ -37,6 +37,11 @@ class Serial(Covariance):
     in_time: bool
     seasonality: Array | None = None
 
+    @property
+    def smooth(self) -> Array | None:
+        """The rows' variances."""
+        return self.apart
+
     def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
         plain = super().by_rows(smoother, at, y, deriv)
@@ -55,6 +60,8 @@ class Serial(Covariance):
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a sparse design."""
+        from scipy.sparse import csr_array
+
         roots = design.weights * np.sqrt(self.v / self.inflation)
         independent, meats = design.weighted_gram(roots**2), []
         for times, process in self.lines:
@@ -69,11 +76,7 @@ class Serial(Covariance):
             meats.append(series_meat(process.in_blocks(step), independent, *sums))
         if self.seasonality is None:
             return greatest(*meats)
-        leak = design.summed(
-            cluster_groups(0 * times, 1.0)
-            .multiply((design.weights * self.seasonality)[None])
-            .tocsr()
-        )
+        leak = design.summed(csr_array((design.weights * self.seasonality)[None]))
         return greatest(*meats) + leak.T @ leak
 
     def _leak(self, rows: Array) -> Array | float:

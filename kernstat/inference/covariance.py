@@ -124,9 +124,8 @@ class Covariance:
     @property
     def smooth(self) -> Array | None:
         """The rows' variances, if they come from a function of the smooth's predictors alone."""
-        return (
-            None if self.raw or self.pulled or self.scale is not None else self.v / self.inflation
-        )
+        is_smooth = self.is_diagonal and not (self.raw or self.pulled) and self.scale is None
+        return self.v if is_smooth else None
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""

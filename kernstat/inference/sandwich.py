@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,26 +40,35 @@ class Sandwich(Covariance):
     def by_rows(self, smoother: Smoother, at: Points | None, y: Array, deriv: Deriv) -> Spread:
         """Return l'y at each point with its variance."""
         plain = super().by_rows(smoother, at, y, deriv)
-        points = smoother.points if at is None else at
-        if smoother.interpolated and not smoother.linear_terms:
-            ratio, df = borrowed(points, sizes.BAND_POINTS, self._on_cells(smoother, points, deriv))
-            return plain._replace(variance=plain.variance * ratio, df=df)
+        points, coarse, cells = smoother.points if at is None else at, smoother, None
         pairs = 2 * np.nansum(plain.n_eff)
         count = int(max(len(points) * sizes.SANDWICH_PAIRS / 4 / max(pairs, 1), 200))
-        if pairs < sizes.SANDWICH_PAIRS or len(points) < 4 * count:
-            variance, df = self._sum(smoother, points, deriv)
-            return plain._replace(variance=variance, df=df)
+        if smoother.interpolated and not smoother.linear_terms:
+            (coarse, cells), count = smoother.coarse(sizes.SANDWICH_CELLS), sizes.BAND_POINTS
+        elif pairs < sizes.SANDWICH_PAIRS or len(points) < 4 * count:
+            count = len(points)
+        own, members = self, self.groups
+        if cells is not None:
+            own = self.pooled(cells, smoother.weights)
+            members = self._by_cell(cells, smoother.weights, 1.0, power=2)
+        root, members = own.root, members.T.tocsr()
+
+        def measure(block: Rows) -> tuple[Array, Array, Array]:
+            rows = block.sparse(coarse.nobs)
+            totals, squares = rows @ root, rows.multiply(rows)
+            ratio = totals.multiply(totals).sum(axis=1) / np.maximum(squares @ own.v, 1e-300)
+            return block.points, ratio, self._df(effective_count(squares @ members))
 
         def ratios(some: Array) -> Array:
-            variance, df = self._sum(smoother, points[some], deriv)
-            return np.array([variance / np.maximum(plain.variance[some], 1e-300), df])
+            """Return the variance over that of independent rows, and the df."""
+            table, blocks = np.empty((2, len(some))), coarse.rows(points[some], deriv)
+            parts = map(measure, blocks) if cells is None else thread_map(measure, [*blocks])
+            for where, *found in parts:
+                table[:, where] = found
+            return table
 
         ratio, df = borrowed(points, count, ratios)
         return plain._replace(variance=plain.variance * ratio, df=df)
-
-    @property
-    def smooth(self) -> None:
-        """None, since every residual counts."""
 
     @property
     def apart(self) -> Array:
@@ -70,47 +79,6 @@ class Sandwich(Covariance):
     def root(self) -> Any:
         """A sparse matrix, with a column for each group, whose square is the covariance."""
         return self.groups.multiply(self.resid[None]).T.tocsr()
-
-    def _on_cells(self, smoother: Smoother, at: Points, deriv: Deriv) -> Callable[[Array], Array]:
-        """Return what gives, at some of the points, the ratio to independence and the df."""
-        coarse, cells = smoother.coarse(sizes.SANDWICH_CELLS)
-        assert cells is not None
-        weights = smoother.weights
-        shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
-        scores, members = (
-            cells.total_columns(self.groups.multiply(each[None])).T.tocsr()
-            for each in (shares * self.resid, shares * shares)
-        )
-        v = cells.variance(self.v, weights)
-
-        def measure(block: Rows) -> tuple[Array, Array, Array]:
-            rows = block.sparse(coarse.nobs)
-            totals, squares = rows @ scores, rows.multiply(rows)
-            ratio = totals.multiply(totals).sum(axis=1) / np.maximum(squares @ v, 1e-300)
-            return block.points, ratio, self._df(effective_count(squares @ members))
-
-        def ratios(some: Array) -> Array:
-            table = np.empty((2, len(some)))
-            for where, *parts in thread_map(measure, [*coarse.rows(at[some], deriv)]):
-                table[:, where] = parts
-            return table
-
-        return ratios
-
-    def _sum(self, smoother: Smoother, at: Points, deriv: Deriv) -> tuple[Array, Array]:
-        variance, df = np.empty((2, len(at)))
-        members = self.groups.T.tocsr()
-        for block in smoother.rows(at, deriv):
-            rows = block.sparse(smoother.nobs)
-            variance[block.points] = self._squares(rows, members)
-            df[block.points] = self._df(effective_count(rows.multiply(rows) @ members))
-        return variance, df
-
-    def _squares(self, rows: Any, members: Any) -> Array:
-        scaled = rows.copy()
-        scaled.data *= self.resid[rows.indices]
-        totals = scaled @ members
-        return totals.multiply(totals).sum(axis=1)
 
     def _df(self, count: Array) -> Array:
         if not self.raw:
@@ -140,7 +108,8 @@ class Sandwich(Covariance):
 
     def contrast(self, rows: Any) -> Array:
         """Return the variance of each row of a sparse matrix times y."""
-        return self._squares(rows, self.groups.T.tocsr())
+        totals = rows @ self.root
+        return totals.multiply(totals).sum(axis=1)
 
     def under_null(self, resid: Array) -> Sandwich:
         """Return the sandwich of the null model's residuals."""
@@ -159,10 +128,13 @@ class Sandwich(Covariance):
 
     def pooled(self, cells: Partition, weights: Array | None) -> Sandwich:
         """Return the covariance of the weighted means of cells, with `resid` inside `groups`."""
-        shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
-        groups = cells.total_columns(self.groups.multiply((shares * self.resid)[None])).tocsr()
-        v = cells.variance(self.v, weights)
+        groups, v = self._by_cell(cells, weights, self.resid), cells.variance(self.v, weights)
         return replace(self, v=v, groups=groups, resid=np.ones(len(v)))
+
+    def _by_cell(self, cells: Partition, weights: Array | None, values: Any, power: int = 1) -> Any:
+        """Return each group's total in each cell, of values times a power of the rows' shares."""
+        shares = (1.0 if weights is None else weights) / cells.repeat(cells.mass(weights))
+        return cells.total_columns(self.groups.multiply((shares**power * values)[None])).tocsr()
 
     def units(self, design: Any) -> Array | None:
         """Return each group's share of X'W times the residuals; None if they are many."""
@@ -210,10 +182,6 @@ class TwoWay(Covariance):
         variances = [part.variance for part in parts]
         df = self._df(variances, [part.df for part in parts])
         return parts[0]._replace(variance=self._total(variances), df=df)
-
-    @property
-    def smooth(self) -> None:
-        """None, since every residual counts."""
 
     def of(self, rows: Array) -> tuple[Array, Array]:
         """Return the covariance matrix of ``rows @ y``, and the degrees of freedom of each row."""

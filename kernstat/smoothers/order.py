@@ -111,11 +111,16 @@ def ranges(starts: Array, stops: Array) -> Array:
     return np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
 
 
-def distinct(ranked: Array) -> Array:
-    """Return the distinct values of a sorted array, many times faster than np.unique."""
+def is_new(ranked: Array) -> Array:
+    """Return whether each value of a sorted array differs from the one before."""
     new = np.ones(len(ranked), dtype=bool)
     np.not_equal(ranked[1:], ranked[:-1], out=new[1:])
-    return ranked if new.all() else ranked[new]
+    return new
+
+
+def distinct(ranked: Array) -> Array:
+    """Return the distinct values of a sorted array, many times faster than np.unique."""
+    return ranked if (new := is_new(ranked)).all() else ranked[new]
 
 
 def by_group(groups: Array) -> Array:

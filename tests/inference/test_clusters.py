@@ -34,7 +34,7 @@ def test_two_way_clusters_match_statsmodels(panel):
         model.fit("cluster", {"groups": ["firm", "year", "n"]})
 
 
-def test_two_way_clusters_serve_everything(panel):
+def test_two_way_clusters_serve_everything(panel, each_engine):
     res = ks.locpoly("y ~ x", panel).fit("cluster", {"groups": ["firm", "year"]})
     assert "each of 30 clusters, and within each of 12 clusters" in text(res)
     for method in ("tube", "bootstrap"):

@@ -264,10 +264,6 @@ class _Given(Covariance):
     clusters: ClusterScores | None
     shares: Array | None = None
 
-    @property
-    def smooth(self) -> None:
-        """None, since every residual counts."""
-
     def of_design(self, design: Any) -> Array:
         return self.summed
 

@@ -268,10 +268,6 @@ class _Projected(Covariance):
     clusters: ClusterScores | None = None
     shares: Array | None = None
 
-    @property
-    def smooth(self) -> None:
-        """None, since every residual counts."""
-
     def _with_excess(self, own: Array, rows: Any) -> tuple[Array, Array, Array]:
         """Return the variances of some rows l, their degrees of freedom, and their knots' part."""
         knots = np.nan_to_num(rows @ self.basis @ self.inverse)
