@@ -268,14 +268,17 @@ class Chooser:
 
     def _precise(self, candidates: Trials, ladder: Ladder) -> Ladder | None:
         """Return the ladder for precise rows, if it predicts nearly all of their variation."""
-        errors, total = self.errors, tuning.PRECISE * self.fit.total_squares
-        rows = self.nobs / (errors.copies or 1.0)
-        usual = candidates.gcv(ladder, rows).min()
+        errors, rows = self.errors, self.nobs / (self.errors.copies or 1.0)
+        usual, few = candidates.gcv(ladder, rows).min(), max(40 / rows, 1)
+        total = tuning.PRECISE * self.fit.total_squares
         # The fewer the rows, the more of a curve the usual floor can hide.
-        if errors.scale or errors.least_scale or usual > total * max(40 / rows, 1) ** 3:
+        if errors.scale or errors.least_scale or usual > total * few**3:
             return None
         other = self._spans(candidates, replace(ladder.windows[0], precise=True))
-        gcv = candidates.gcv(other, rows).min()
+        gcv = (scores := candidates.gcv(other, rows)).min()
+        if other.trace[scores.argmin()] > rows / 2:
+            # Much of what is not predicted is then the curve too; but chance alone must not pass.
+            total *= np.clip(np.exp(-18 / rows) / tuning.PRECISE, 1, few)
         better = rows * np.log(usual / gcv) > (-2 if rows <= tuning.FEW_PRECISE else tuning.BARRIER)
         # Its gain counts twice, since some misfit is still in its GCV.
         return other if better and gcv / usual * gcv < total else None
