@@ -72,6 +72,7 @@ ROUTES = {
     "semipar": (lambda d: ks.semipar("y ~ lo(x) + z", d), 1.2),
     "a cycle": (lambda d: ks.gam("y ~ lo(x) + lo(angle, period=1)", d), 1.6),
     "absorbed": (lambda d: ks.gam("y ~ lo(x) | g", d), 1.6),
+    "random": (lambda d: ks.gam("y ~ lo(x) + (1 | g)", d), 1.6),
     "local_glm": (lambda d: ks.local_glm("y ~ x", d, family=LOG), 1.25),
     "a link": (lambda d: ks.gam("y ~ lo(x) + z", d, family=LOG), 1.25),
     "quantreg": (lambda d: ks.quantreg("y ~ x", d), 1.6),

@@ -30,12 +30,18 @@ class Points:
         The design of the linear terms. Only some models have columns here.
     absorbed : ndarray or None
         The level numbers of any absorbed factors.
+    random : ndarray or None
+        Those of any factors with random effects; -1, or None, stands for the population.
+    slopes : ndarray or None
+        The columns in which the levels of either kind have slopes.
     """
 
     x: Array
     codes: Array
     linear: Array | Columns
     absorbed: Array | None = None
+    random: Array | None = None
+    slopes: Array | None = None
 
     @classmethod
     def numeric(cls, x: Array) -> Points:
@@ -53,8 +59,18 @@ class Points:
         def part(each: Any) -> Any:
             return each[rows] if indexed or isinstance(each, Columns) else each.take(rows, axis=0)
 
-        absorbed = None if self.absorbed is None else part(self.absorbed)
-        return Points(part(self.x), part(self.codes), part(self.linear), absorbed)
+        effects = (None if each is None else part(each) for each in self.effects)
+        return Points(part(self.x), part(self.codes), part(self.linear), *effects)
+
+    @property
+    def effects(self) -> tuple[Array | None, ...]:
+        """What the absorbed and random effects read."""
+        return self.absorbed, self.random, self.slopes
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the points have levels of absorbed or random effects."""
+        return self.absorbed is not None or self.random is not None
 
     @classmethod
     def joined(cls, parts: Sequence[Points]) -> Points:
@@ -62,8 +78,9 @@ class Points:
         linear: list[Any] = [each.linear for each in parts]
         join: Any = Columns.joined if all(isinstance(z, Columns) for z in linear) else np.vstack
         x, codes = np.vstack([each.x for each in parts]), np.vstack([each.codes for each in parts])
-        levels = [each.absorbed for each in parts if each.absorbed is not None]
-        return cls(x, codes, join(linear), np.vstack(levels) if levels else None)
+        kinds = zip(*(part.effects for part in parts), strict=True)
+        effects = ([each for each in kind if each is not None] for kind in kinds)
+        return cls(x, codes, join(linear), *(np.vstack(each) if each else None for each in effects))
 
     @property
     def columns(self) -> Columns:

@@ -29,6 +29,8 @@ def from_arrays(
     *,
     linear: Any = None,
     absorb: Any = None,
+    groups: Any = None,
+    exog_re: Any = None,
     additive: bool = False,
     running: bool = False,
     missing: str = "drop",
@@ -47,6 +49,8 @@ def from_arrays(
         The linear terms, without an intercept. Factors are treatment coded.
     absorb : array_like, DataFrame, dict or table, optional
         The absorbed factors.
+    groups, exog_re : array_like, DataFrame, dict or table, optional
+        The factors with a random intercept, and the columns in which they have random slopes.
     additive : bool
         Whether each predictor has a smooth of its own.
     running : bool
@@ -78,12 +82,22 @@ def from_arrays(
     for name in effects.keys() & (smooth | extra).keys():
         raise ValueError(f"{name!r} is both absorbed and a predictor. Remove or rename one.")
     names = {"response": next(iter(response), None), "positional": unnamed, "additive": additive}
-    terms = array_terms(names | {"smooth": [*smooth], "linear": [*extra], "absorbed": [*effects]})
+    if groups is None and exog_re is not None:
+        raise ValueError("exog_re needs groups, whose levels have the random slopes.")
+    subjects = {} if groups is None else _read_columns(groups, "groups", "group", table)
+    slopes = {} if exog_re is None else _read_columns(exog_re, "exog_re", "slope", table)
+    roles = {"smooth": smooth, "linear": extra, "absorbed": effects}
+    roles |= {"groups": subjects, "slopes": slopes}
+    terms = array_terms(names | {role: [*each] for role, each in roles.items()})
     columns = {terms.response.variables[0]: response[terms.response.name]} if terms.response else {}
+    for name, column in (pair for each in roles.values() for pair in each.items()):
+        first = columns.setdefault(name, column)
+        if first is not column and not pd.Series(first).equals(pd.Series(column)):
+            raise ValueError(f"Two different columns are named {name!r}. Rename one.")
     options = read_options(table, **per_row)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
-    inputs = _gather(terms, columns | smooth | extra | effects, options, table, missing, subset)
+    inputs = _gather(terms, columns, options, table, missing, subset)
     # Additive models of arrays also serve pipelines, to whose predictions a step does no harm.
     return _checked(Dataset.learn(inputs), allow_steps=running or additive)
 
@@ -162,7 +176,7 @@ def from_formula(
 def _checked(data: Dataset, allow_steps: bool) -> Dataset:
     """Warn of levels that look alike, and refuse a linear term that is a jump in a smooth."""
     linear = data.design.coding.variables.values() if data.design.coding else ()
-    known = {v.name: v for v in (*data.factors, *linear, *data.absorbed)}
+    known = {v.name: v for v in (*data.factors, *linear, *(each.factor for each in data.grouped))}
     for factor in (v for v in known.values() if isinstance(v, Factor)):
         warn_of_twins(factor.levels, factor.name)
     inside = {variable for args, _ in data.smooths for variable in args}

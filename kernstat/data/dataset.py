@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import unknown
-from kernstat.data.design import Coding, Design, learn_values, null_design, one_column
+from kernstat.data.design import Coding, Design, Grouped, learn_values, null_design, one_column
 from kernstat.data.formula.expressions import Value, expression
 from kernstat.data.formula.terms import Term, variables
 from kernstat.data.inputs import Inputs
@@ -67,6 +67,8 @@ class Dataset:
         The column numbers in `points.linear` of each linear term.
     absorbed : tuple of Factor
         The variable of each column of `points.absorbed`.
+    grouped : list of Grouped
+        What the levels of those, and of the factors with random effects, have of their own.
     smooths : list
         The variables of each smooth term, and its `by` or None.
     smooth_options : list of dict
@@ -102,6 +104,7 @@ class Dataset:
         self.numeric = tuple(design.numeric.values())
         self.factors = tuple(design.factors.values())
         self.absorbed = tuple(design.absorbed.values())
+        self.grouped = design.grouped()
         self.linear_names = tuple(design.coding.names) if design.coding else ()
         self.linear_terms = design.coding.columns if design.coding else {}
         self.smooths = [
@@ -131,6 +134,11 @@ class Dataset:
             _complete=complete,
             _computed={term: values[term].column for term in terms.predictors() if term.computed},
         )
+
+    @property
+    def random(self) -> list[Grouped]:
+        """The random effects."""
+        return [each for each in self.grouped if each.is_random]
 
     def but(self, **changes: Any) -> Dataset:
         """Return a shallow copy with some fields changed."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -172,6 +173,29 @@ def one_column(term: Term, value: Value) -> Column:
     return value.column
 
 
+class Grouped(NamedTuple):
+    """All that the levels of one factor have of their own.
+
+    Attributes
+    ----------
+    factor, column, is_random
+        The factor, and its column among the points' absorbed or random ones.
+    names : list of str
+        Its coefficients: any "Intercept", and then the slopes.
+    slopes : list of int
+        The columns of those among the points' `slopes`.
+    parts : list of int
+        For each coefficient, a number that it shares with those that it may be correlated with.
+    """
+
+    factor: Factor
+    column: int
+    is_random: bool
+    names: list[str]
+    slopes: list[int]
+    parts: list[int]
+
+
 @dataclass(eq=False)
 class Design:
     """The predictors of a model.
@@ -186,6 +210,10 @@ class Design:
         That of each absorbed factor.
     coding : Coding or None
         The coding of the linear terms.
+    random : dict
+        The variable of each factor with random effects.
+    slopes : dict
+        The coding of the slopes of each of the terms' groupings that has any, by its number.
     numeric, factors : dict
         The two kinds in `smooth`, in the order of the columns of points.
     """
@@ -194,6 +222,8 @@ class Design:
     smooth: dict[Term, Numeric | Factor]
     absorbed: dict[Term, Factor]
     coding: Coding | None
+    random: dict[Term, Factor] = field(default_factory=dict)
+    slopes: dict[int, Coding] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.numeric = {t: v for t, v in self.smooth.items() if isinstance(v, Numeric)}
@@ -204,7 +234,7 @@ class Design:
         cls, terms: Terms, values: dict[Term, Value], raw: dict[str, Column]
     ) -> tuple[Design, Points]:
         """Return the design that the values of some terms define, and their points."""
-        for term in [*terms.smooth, *terms.absorbed]:
+        for term in [*terms.smooth, *terms.grouped(False), *terms.grouped(True)]:
             one_column(term, values[term])
         smooth = {term: learn_variable(term, values[term]) for term in terms.smooth}
         for term, variable in smooth.items():
@@ -212,22 +242,55 @@ class Design:
                 checks.check_varies(values[term].column, term.name)
             elif values[term].contrast is not None:
                 smooth[term] = variable.with_reference(values[term].contrast)
-        absorbed = {
-            t: Factor.learn(t.name, values[t]._replace(marked=True)) for t in terms.absorbed
+        absorbed, random = (
+            {t: Factor.learn(t.name, values[t]._replace(marked=True)) for t in terms.grouped(kind)}
+            for kind in (False, True)
+        )
+        slopes = {
+            j: learn_coding(replace(terms, smooth=[], linear=[*each.slopes]), values)
+            for j, each in enumerate(terms.groupings)
+            if each.slopes
         }
         for args, _ in terms.smooths():
             checks.check_outside_smooth(replace(terms, smooth=args), values, raw)
-        design = cls(terms, smooth, absorbed, learn_coding(terms, values) if terms.linear else None)
+        coding = learn_coding(terms, values) if terms.linear else None
+        design = cls(terms, smooth, absorbed, coding, random, slopes)
         points = design.encode({term: value.column for term, value in values.items()})
         if len(terms.smooth) > 1 or terms.linear:
             design._check_identified(points)
         return design, points
 
+    def grouped(self) -> list[Grouped]:
+        """Return the absorbed and random effects, with those of one factor together."""
+        found: dict[tuple[Term, bool], Grouped] = {}
+        start = 0
+        for j, ((term,), _, intercept, is_random) in enumerate(self.terms.groupings):
+            known, names = self.random if is_random else self.absorbed, []
+            empty = Grouped(known[term], list(known).index(term), is_random, [], [], [])
+            own = found.setdefault((term, is_random), empty)
+            if coding := self.slopes.get(j):
+                names = coding.names
+                if not intercept and any(isinstance(v, Factor) for v in coding.variables.values()):
+                    raise ValueError(f"A factor's effects by {term.name} need the intercept too.")
+            for name, column in [("Intercept", -1)] * intercept + [*zip(names, count(start))]:
+                if name in own.names and is_random:
+                    raise ValueError(
+                        f"{term.name} has a random {name} twice. To leave a slope uncorrelated, "
+                        f"write (1 + x || {term.name})."
+                    )
+                if name not in own.names:
+                    place = len(own.names) * (column >= 0)
+                    own.names.insert(place, name)
+                    own.parts.insert(place, j)
+                    own.slopes.extend([column] * (column >= 0))
+            start += len(names)
+        return list(found.values())
+
     def part(self, variables: Sequence[Numeric | Factor], points: Points) -> tuple[Design, Points]:
         """Return the design of some of the smooth's predictors alone, and their points."""
         known = {variable: term for term, variable in self.smooth.items()}
         smooth = {known[variable]: variable for variable in variables}
-        terms = replace(self.terms, smooth=list(smooth), linear=[], curves=None, absorbed=[])
+        terms = replace(self.terms, smooth=list(smooth), linear=[], curves=None, groupings=[])
         part = Design(terms, smooth, {}, None)
         x = points.x[:, [list(self.numeric).index(term) for term in part.numeric]]
         codes = points.codes[:, [list(self.factors).index(term) for term in part.factors]]
@@ -251,7 +314,11 @@ class Design:
             return np.column_stack(columns) if columns else np.empty((nrows, 0), dtype)
 
         levels = stack(self.absorbed, np.intp) if self.absorbed else None
-        return Points(stack(self.numeric, np.float64), stack(self.factors, np.intp), linear, levels)
+        named = [factor.encode(values[term], True) for term, factor in self.random.items()]
+        slopes = [np.asarray(coding.matrix(values)) for coding in self.slopes.values() if nrows]
+        others = (np.column_stack(each) if each else None for each in (named, slopes))
+        x, codes = stack(self.numeric, np.float64), stack(self.factors, np.intp)
+        return Points(x, codes, linear, levels, *others)
 
     def _check_identified(self, rows: Points) -> None:
         """Refuse redundant terms. A `by` is not inside its smooth, and may be linear too."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,10 @@ class Reader:
         """Return the points. Terms whose values are `known` are not evaluated."""
         design, coded = self.design, self._coded_columns()
         terms = design.terms
-        wanted = [*terms.smooth, *coded, *terms.absorbed] if coded else terms.predictors()
-        values, rows, floats = self._read(wanted, known or {}, offsets)
+        wanted = [*replace(terms, linear=[]).required(), *coded] if coded else terms.required()
+        known = {term: values for term, values in (known or {}).items() if term in wanted}
+        values, rows, floats = self._read(wanted, known, offsets)
+        values = {term: rows.within(self._subjects(term)) for term in design.random} | values
         if not len(rows):
             points = design.no_points()
         elif design.coding and coded:
@@ -63,6 +66,12 @@ class Reader:
         y = np.full(rows.total, np.nan)
         y[rows.mask()] = as_floats(values[term], term.name)
         return y
+
+    def _subjects(self, term: Term) -> Column:
+        """Return a factor with random effects in all the rows. What is not given is missing."""
+        if not all(map(self._has, term.variables)):
+            return np.full(self.table.nrows or 0, np.nan)
+        return term.evaluate({v: take(self.table.read(v), None) for v in term.variables}).column
 
     def _has(self, name: str) -> bool:
         return name in self.table.keys or (
@@ -145,7 +154,10 @@ def _like(column: Column, model: Column, name: str) -> Column:
 
 def _as_table(exog: Any, model: Terms) -> Table:
     """Return new rows as a table, naming their columns where they have no names."""
-    terms, positional = model.predictors(), model.names and model.names["positional"]
+    terms, positional = (
+        model.required() or model.predictors(),
+        model.names and model.names["positional"],
+    )
     names = variables(terms)
     if isinstance(exog, pd.Series) and exog.index.dtype.kind == "O" and {*names} <= {*exog.index}:
         exog = exog.to_dict()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,12 +30,16 @@ class Setting:
         The means of the linear columns, if they change any.
     absorbed : ndarray or None
         The level of each absorbed factor, if they fix any; the others are at their commonest.
+    random, slopes : ndarray or None
+        The same for the random ones, whose others are the population's; and their mean slopes.
     """
 
     given: dict[str, Any] = field(default_factory=dict)
     values: dict[Numeric | Factor, Any] = field(default_factory=dict)
     linear: Array | None = None
     absorbed: Array | None = None
+    random: Array | None = None
+    slopes: Array | None = None
 
     @classmethod
     def read(cls, data: Dataset, given: Any, option: str) -> Setting:
@@ -63,7 +67,10 @@ class Setting:
         absorbed = None
         if points.absorbed is not None and (points.absorbed != rows.absorbed).any():
             absorbed = commonest_levels(points.absorbed)
-        return cls(given, values, linear, absorbed)
+        random = named_levels(data, points, given).random
+        random = None if random is None or (random < 0).all() else random[0]
+        slopes = None if points.slopes is None else points.slopes.mean(axis=0)
+        return cls(given, values, linear, absorbed, random, slopes)
 
     def __str__(self) -> str:
         return ", ".join(
@@ -74,7 +81,8 @@ class Setting:
     def within(self, data: Dataset) -> bool:
         """Return whether it sets nothing but some predictors of a dataset's smooth."""
         own = {*data.numeric, *data.factors}
-        return self.linear is None and self.absorbed is None and own.issuperset(self.values)
+        others = (self.linear, self.absorbed, self.random)
+        return all(each is None for each in others) and own.issuperset(self.values)
 
     def applied(self, data: Dataset, points: Points) -> Points:
         """Return a copy of some points of a dataset, with these values."""
@@ -83,12 +91,17 @@ class Setting:
             for j, variable in enumerate(variables):
                 if variable in self.values:
                     columns[:, j] = self.values[variable]
-        points = replace(points, x=x, codes=codes)
-        if self.linear is not None:
-            points = replace(points, linear=np.tile(self.linear, (count, 1)))
-        if self.absorbed is not None:
-            points = replace(points, absorbed=np.tile(self.absorbed, (count, 1)))
+        held = {name: getattr(self, name) for name in ("linear", "absorbed", "random", "slopes")}
+        tiled = {k: np.tile(each, (count, 1)) for k, each in held.items() if each is not None}
+        return replace(points, x=x, codes=codes, **tiled)
+
+
+def named_levels(data: Dataset, points: Points, given: Collection[str]) -> Points:
+    """Return points of the population, but in the random factors whose columns are given."""
+    if points.random is None:
         return points
+    named = [{*term.variables} <= {*given} for term in data.design.random]
+    return replace(points, random=np.where(named, points.random, -1))
 
 
 def commonest_levels(codes: Array) -> Array:
@@ -97,10 +110,22 @@ def commonest_levels(codes: Array) -> Array:
 
 
 def with_absorbed(data: Dataset, points: Points) -> Points:
-    """Return points with any absorbed factors that they lack at their commonest levels."""
-    if data.points.absorbed is None or points.absorbed is not None:
+    """Return points with any absorbed factors that they lack at their commonest levels.
+
+    A level's own slopes follow the smooth's predictors, and are otherwise taken at the means.
+    """
+    rows = data.points
+    if rows.absorbed is not None and points.absorbed is None:
+        points = Setting(absorbed=commonest_levels(rows.absorbed)).applied(data, points)
+    if rows.slopes is None:
         return points
-    return Setting(absorbed=commonest_levels(data.points.absorbed)).applied(data, points)
+    slopes = np.zeros((len(points), 1)) + (
+        rows.slopes.mean(axis=0) if points.slopes is None else points.slopes
+    )
+    for j, name in enumerate(name for each in data.design.slopes.values() for name in each.names):
+        for term, x in zip(data.design.numeric, points.x.T, strict=True):
+            slopes[:, j] = x if term.code == name else slopes[:, j]
+    return replace(points, slopes=slopes)
 
 
 def completed(data: Dataset, versus: Any, exog: Any, grid: Points | None = None) -> Any:

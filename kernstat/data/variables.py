@@ -290,10 +290,10 @@ class Factor:
             return reference % count
         return self._positions([reference])[0]
 
-    def encode(self, values: Any) -> Array:
-        """Return the codes of the user's values, -1 where they are missing."""
+    def encode(self, values: Any, is_open: bool = False) -> Array:
+        """Return the codes of the user's values: -1 if missing, or unseen where it `is_open`."""
         codes, uniques = pd.factorize(as_column(values, self.name))
-        return np.array([*self._positions(uniques.tolist()), -1], dtype=np.intp)[codes]
+        return np.array([*self._positions(uniques.tolist(), is_open), -1], dtype=np.intp)[codes]
 
     def decode(self, codes: Any) -> Any:
         """Return codes as a Categorical of the levels, or one code as its level."""
@@ -302,18 +302,19 @@ class Factor:
         categories = pd.Index(self.levels, tupleize_cols=False)
         return pd.Categorical.from_codes(codes, categories, ordered=self.ordered)
 
-    def _positions(self, levels: Any) -> list[int]:
+    def _positions(self, levels: Any, is_open: bool = False) -> list[int]:
         code = {level: i for i, level in enumerate(self.levels)}
-        for level in levels:
-            if level in code:
-                continue
-            if str(level) in map(str, self.levels):
+        unseen = [level for level in levels if level not in code]
+        texts = set(map(str, self.levels if unseen else ()))
+        for level in unseen:
+            if str(level) in texts:
                 raise ValueError(
                     f"The levels of {self.name} are of type {type(self.levels[0]).__name__}, "
                     f"but {level!r} is of type {type(level).__name__}. Convert it."
                 )
-            raise ValueError(unknown(f"{self.name} level", level, self.levels))
-        return [code[level] for level in levels]
+            if not is_open:
+                raise ValueError(unknown(f"{self.name} level", level, self.levels))
+        return [code.get(level, -1) for level in levels]
 
 
 def contrast_names(name: str, levels: Iterable[Any]) -> list[str]:

@@ -10,7 +10,8 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.discontinuity.sample import Sample, TooFewRowsError
 from kernstat.discontinuity.sides import ONE_SIDED, Applied, Hat, Sides
-from kernstat.smoothers.knots.design import AbsorbingDesign, indicators
+from kernstat.smoothers.knots.design import indicators
+from kernstat.smoothers.knots.effects import AbsorbingDesign, Levels
 
 # The weight of each window beside the one before, which so decides all that it can.
 _LATER = 1e-8
@@ -46,7 +47,8 @@ class Absorbed:
         # The effects hold the first constant. The jump is then the second, in column `step`.
         bases[0], step = bases[0][:, 1:], bases[0].shape[1] - 1
         self._rows, x = np.concatenate(rows), csr_array(block_diag(bases, "csr"))
-        self._design = design = AbsorbingDesign(x, np.concatenate(weights), self._codes[self._rows])
+        self._levels, own = ([*map(Levels.of, c.T)] for c in (self._codes, self._codes[self._rows]))
+        self._design = design = AbsorbingDesign(x, np.concatenate(weights), own)
         norm = np.sqrt(np.diag(design.raw))
         if design.gram[step, step] < 1e-6 * norm[step] ** 2:
             raise TooFewRowsError(ONE_SIDED)
@@ -64,12 +66,12 @@ class Absorbed:
 
     def _effects(self, y: Array) -> Array:
         design = self._design
-        return design.effects(y - design.x @ (self._inverse @ design.totals(y)), self._codes)
+        return design.effects(y - design.x @ (self._inverse @ design.totals(y)), self._levels)
 
     def through(self, row: Array) -> Array:
         """Return the l of the rows as they were, given that of the `swept` ones."""
         design = self._design
-        own = design.lifted(row, self._codes) * design.weights
+        own = design.lifted(row, self._levels) * design.weights
         own -= design.lift((own @ design.x @ self._inverse)[None])[0]
         return row - np.bincount(self._rows, own, len(row))
 

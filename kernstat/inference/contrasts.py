@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,8 +67,20 @@ class Target:
         """Return the variance of l'y."""
         if self.versus is None:
             return covariance.spread(smoother, self.at, covariance.v, self.deriv).variance
-        if smoother.design is not None and smoother.points.absorbed is None:
-            return quadratic(self.on_knots(smoother, slopes), covariance.meat(smoother.design))
+        design, knots = smoother.design, cast(Any, smoother)
+        if design is not None and (design.is_random or smoother.points.absorbed is None):
+            variance = quadratic(self.on_knots(smoother, slopes), covariance.meat(design))
+            if not (design.is_random and self.deriv == VALUE):
+                return variance
+            sides = (
+                [each._replace(values=each.values * gain) for each in knots.levels(at)]
+                for at, gain in zip(
+                    (self.at, self.versus),
+                    np.ones(2) if slopes is None else slopes[..., None],
+                    strict=True,
+                )
+            )
+            return variance + design.error_variance(*sides) * np.mean(covariance.v * design.weights)
         step = 1 + (1 << 23) // smoother.nobs
         parts = (slice(start, start + step) for start in range(0, len(self.at), step))
         rows = (self[k].rows(smoother, None if slopes is None else slopes[:, k]) for k in parts)
@@ -88,7 +100,9 @@ class Target:
             np.array_equal(at.x[:, varying], other.x[:, varying]) or (other.x == other.x[0]).all()
         ):
             return None
-        absorbed = [each.absorbed for each in (at, other) if each.absorbed is not None]
+        absorbed = [
+            codes for each in (at, other) for codes in each.effects[:2] if codes is not None
+        ]
         fixed = np.hstack(
             [at.codes, at.linear, other.codes, other.linear, other.x[:, ~varying], *absorbed]
         )

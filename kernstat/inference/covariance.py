@@ -71,7 +71,10 @@ class Covariance:
         variance, norm = knots.variances(at, deriv, [self.meat(design), design.gram])
         if deriv == VALUE:
             variance += knots.effects_variance(at, self.v)
-            norm += knots.effects_variance(at, smoother.unit_variance)
+            norm += 0 if design.is_random else knots.effects_variance(at, smoother.unit_variance)
+        if design.is_random:
+            # A plain mean of the rows would have the effects in it too.
+            norm *= design.gram[knots.layout.one, knots.layout.one] / design.weights.sum()
         # One term rests on about as many rows as its share of the degrees of freedom.
         traces = (knots.traces[own].sum() for own in knots.layout.slices)
         rows = design.nobs / (max(traces, default=0) + 1)
@@ -98,6 +101,10 @@ class Covariance:
         n_eff = np.maximum(n_eff, 1)
         steadier = (1 + self.pulled * tuning.LEVERAGE_PULL / n_eff) ** 2
         return np.minimum(np.maximum(0.5 * n_eff * steadier, 2), self.df)
+
+    def df_of(self, design: Any, weights: Array, n_eff: float) -> float:
+        """Return those of some combinations of X'Wy together, which rest on so many rows."""
+        return self.df_for(np.array([n_eff]))[0]
 
     def of_design(self, design: Any) -> Array:
         """Return the covariance matrix of X'Wy for a sparse design."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat import tuning
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, combinations, effective_count
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
@@ -17,6 +18,7 @@ from kernstat.inference.covariance import Covariance
 from kernstat.inference.delta import interval_df
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import is_overdispersed
+from kernstat.inference.mixed import Loaded, Mixed, with_effects
 from kernstat.inference.sandwich import Sandwich, TwoWay, bartlett_groups, cluster_groups
 from kernstat.inference.ties import Sharing, has_ties
 from kernstat.inference.times import serial_df, time_axis, timelines
@@ -30,6 +32,7 @@ from kernstat.inference.variance import (
 )
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.knots.effects import Levels, sparse_levels
 from kernstat.smoothers.pilots import partial_fit
 
 
@@ -40,6 +43,7 @@ class Residuals:
     fit: Fit
     raw: LinearFit
     errors: ErrorModel
+    shifts: Array | None = None
 
     @cached_property
     def seasonality(self) -> Array | None:
@@ -114,6 +118,8 @@ class Residuals:
     @serial_blas()
     def covariance(self) -> Covariance:
         """Return the covariance of the errors."""
+        if self.raw.base.points.random is not None:
+            return _mixed(self)
         return ESTIMATORS[self.errors.cov_type].covariance(self)
 
 
@@ -167,16 +173,16 @@ def _tied(residuals: Residuals, independent: Covariance) -> Shared | None:
     fit, v = residuals.fit.working, independent.v
     copies, found = residuals.errors.counted(residuals.fit).copies or 1.0, []
     for j in residuals.tied_curves:
-        partial, rows, gain = partial_fit(fit, j)
-        found.append((Sharing.of(partial, fit.base.weighted(v)[rows] * gain, copies), rows, j))
+        curve_fit, rows, gain = partial_fit(fit, j)
+        found.append((Sharing.of(curve_fit, fit.base.weighted(v)[rows] * gain, copies), rows, j))
     found = [each for each in found if each[0].parts.shared] or found[: int(copies > 1)]
     if not found:
         return None
     plain, numbers = v * max(each.level for each, *_ in found), np.arange(len(v))
     own, total, groups = np.ones(len(v)), np.zeros(len(v)), []
-    for (places, sizes, _, correlations, _), rows, _ in found:
+    for (places, counts, _, correlations, _), rows, _ in found:
         own[rows] -= places.repeat(correlations)
-        total[rows] += places.repeat(correlations * sizes)
+        total[rows] += places.repeat(correlations * counts)
         where = places.repeat(np.arange(len(places))), numbers[rows]
         roots = np.sqrt(places.repeat(correlations) * plain[rows])
         groups.append(csr_array((roots, where), (len(places), len(v))))
@@ -305,6 +311,56 @@ def _shared_rows(levels: Array, idle: Array) -> Array:
         if not alone.any() or alone.sum() == kept.sum():
             return kept
         kept &= ~alone
+
+
+def _mixed(residuals: Residuals) -> Mixed:
+    """Return the covariance beside random effects. A cluster shows the effects within it."""
+    from scipy.sparse import csr_array
+
+    fit, errors, design = residuals.source, residuals.errors, residuals.raw.base.design
+    ways = errors.ways() if errors.cov_type == "cluster" else []
+    nested: list[Levels] = []
+    others: list[Levels] = []
+    for each in (each for each in design.factors if each.is_random):
+        inside = any(
+            combinations([each.codes, way], len(way)).max() < each.number for way in ways[:2]
+        )
+        (nested if inside else others).append(each)
+    columns = partial(sparse_levels, rows=design.nobs)
+    z, scale = columns(nested), residuals.fit.effects_scale
+    v = scale / design.weights
+    if ways:
+        resid = with_effects(fit.resid, z, design.weights)
+        found = [_beside_random(residuals, codes, resid, v) for codes in ways]
+        df, raw = max(each.df for each in found[:2]), errors.bias_correction
+        inner: Covariance = found[0] if len(found) == 1 else TwoWay(v, df, raw, ways=tuple(found))
+    else:
+        inner = ESTIMATORS[errors.cov_type].covariance(residuals)
+        scale = inner.scale or scale
+    loaded = []
+    for each in others:
+        left = each.number - _own_pull(fit.base, each.codes).sum()
+        loaded.append(Loaded(v, max(left, 1), loads=columns([each]).T.tocsr() * scale**0.5))
+    if residuals.shifts is not None:
+        loaded.append(Loaded(v, np.inf, loads=csr_array(residuals.shifts)))
+    parts: Any = {"inner": inner, "nested": z, "others": tuple(loaded), "weights": design.weights}
+    return Mixed(scale / design.weights, inner.df, True, **parts)
+
+
+def _beside_random(residuals: Residuals, codes: Array, resid: Array, v: Array) -> Sandwich:
+    pull = _own_pull(residuals.raw.base, codes).clip(max=tuning.MOST_LEVERAGE)
+    groups, resid = cluster_groups(codes, 1.0), resid / np.sqrt(1 - pull)[codes]
+    return Sandwich(v, len(pull) - 1, residuals.errors.bias_correction, groups=groups, resid=resid)
+
+
+def _own_pull(smoother: Any, codes: Array) -> Array:
+    """Return how much of each cluster's level the population's fit follows."""
+    least, groups = np.full(codes.max() + 1, 1 / (codes.max() + 1)), cluster_groups(codes, 1.0)
+    if len(least) > sizes.SMALL_ROWS:
+        return least
+    means = (groups @ smoother.layout.x).toarray() / np.bincount(codes)[:, None]
+    totals = smoother.design.summed(groups.multiply(smoother.design.weights[None]).tocsr())
+    return np.maximum(np.einsum("ij,ij->i", means @ smoother.solver, totals), least)
 
 
 class Estimator(NamedTuple):

@@ -48,11 +48,14 @@ class Inference:
         What is assumed about the errors.
     given : Covariance, optional
         Their covariance, where it has been summed over rows that are not at hand.
+    shifts : ndarray, optional
+        As rows, how the errors of the estimated variances of random effects move the fit.
     """
 
     fit: Fit
     errors: ErrorModel
     given: Covariance | None = None
+    shifts: Array | None = None
 
     @cached_property
     def residuals(self) -> Residuals:
@@ -63,7 +66,7 @@ class Inference:
         base = working.base
         if self.errors.bias_correction and base.design is None and not base.window.precise:
             source = ResidualFit(self._corrected, working.y, within=working.within)
-        return Residuals(self.fit, source, self.errors)
+        return Residuals(self.fit, source, self.errors, self.shifts)
 
     @property
     def variance(self) -> VarianceFunction:

@@ -160,7 +160,7 @@ def score_test(inference: Inference, design: Any, weights: Array, lead: int, nul
         covariance = inference.covariance
         found = weights @ covariance.meat(design) @ weights.T, weights.T[:0]
         # The fit's own covariance has degrees of freedom.
-        df = covariance.df_for(np.array([fit.nobs / 2]))[0]
+        df = covariance.df_of(design, weights, fit.nobs / 2)
         if covariance.is_diagonal and not covariance.raw:
             # A cosine averages the variance function over all the rows.
             df = max(df, min(fit.delta1, inference.fit.variance_df))

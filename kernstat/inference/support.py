@@ -65,7 +65,7 @@ def grid_over(
         inside = np.flatnonzero(np.logical_and.reduce(within))
         inside = sort_values(points.x[inside, 0])[0].sort(inside)
         rows = points[inside[:: len(inside) // 500 + 1]]
-        return replace(rows, linear=np.tile(linear, (len(rows), 1)))
+        return replace(rows, linear=np.tile(linear, (len(rows), 1)), random=None)
     codes = points.codes[:1]
     if codes.shape[1]:
         cells = points.groups()

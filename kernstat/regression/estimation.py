@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
 from kernstat.data.query import Query
+from kernstat.data.setting import with_absorbed
 from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.contrasts import Target, Transform, contrast
 from kernstat.inference.effects import Effects, average_effects
@@ -29,6 +30,7 @@ from kernstat.regression.smoothness import (
 )
 from kernstat.regression.specification import Specification
 from kernstat.regression.terms import KnotTerms, RowTerms, refitted
+from kernstat.regression.variances import shifts
 from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.base import Deriv, Smoother
@@ -113,7 +115,10 @@ class Estimation:
         """The fit with the model of its errors."""
         if self.summed:
             return self.summed.inference
-        return Inference(self.fit, self.errors.in_order(self.order))
+        fit, terms, moved = cast(Any, self.fit), cast(Any, self.terms), None
+        if self.data.random and fit.is_laplace:
+            moved = shifts(fit, terms.likelihood(fit))
+        return Inference(fit, self.errors.in_order(self.order), shifts=moved)
 
     @cached_property
     def effects(self) -> Effects:
@@ -203,6 +208,16 @@ class Estimation:
 
     # The user's points
 
+    def unseen(self, at: Points | None) -> Array | float:
+        """Return the variance of the random effects that a new row at each point brings."""
+        if at is None or not (isinstance(self.terms, KnotTerms) and self.data.random):
+            return 0.0
+        at, total = with_absorbed(self.data, at), np.zeros(len(at))
+        for each in (each for each in self.terms.effects if each.root is not None):
+            new = True if at.random is None else at.random[:, each.column] < 0
+            total += new * np.square(each.values(at)).sum(axis=1)
+        return total * self.fit.effects_scale
+
     def extrapolated(self, query: Query) -> Array:
         """Return which points are outside the range of the data or of their level, or in a gap."""
         return query.extrapolated(self.fit.base)
@@ -273,8 +288,8 @@ def estimate(
 def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorModel) -> Estimation:
     rows = RowPartials(terms, loss, assumed.in_order(terms.order))
     selections = choose_windows(rows)
-    if loss.estimated:
-        rows.refit([each.window for each in selections], 8)
+    if loss.estimated or terms.specification.data.random:
+        rows.refit([each.window for each in selections], 30)
     found = Estimation(replace(terms.specification, loss=rows.loss), errors, terms, selections)
     # Separation and the like are errors of the fit, and not of whatever is asked first.
     _ = found.fit.working.fitted

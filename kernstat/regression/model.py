@@ -183,6 +183,9 @@ class RegressionModel(Stored):
     def _assumed(self, errors: ErrorModel, cov_type: str | None) -> ErrorModel:
         """Return what a selector assumes of the errors, given the `cov_type` that was asked for."""
         automatic = any(each.options.window.automatic for each in self.specification.smooths)
+        if self.data.random and errors.cov_type == "cluster":
+            # Partial residuals are free of what the random effects share.
+            return replace(errors, cov_type="local", groups=None, copies=1.0)
         if cov_type is not None or automatic or has_dates(self.data):
             return errors
         # A criterion asked for by name keeps its meaning on evenly spaced numbers.

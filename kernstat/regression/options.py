@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernstat import tuning
 from kernstat.common.arrays import Array, count_terms
 from kernstat.common.validation import choice, flag, positive, reject_unknown, whole_number
 from kernstat.data import Dataset, Factor, Numeric
@@ -365,6 +366,10 @@ def error_model(
     periodic: Sequence[bool] = (),
 ) -> ErrorModel:
     """Return what `fit` was asked to assume, with any groups in the caller's order."""
+    subjects = _subjects(data) if cov_type is None else None
+    if subjects is not None:
+        read_cov_type(cov_type, cov_kwds)
+        return ErrorModel("cluster", flag("bias_correction", bias_correction), subjects)
     series = (
         find_series(data, periodic) if cov_type is None or str(cov_type).upper() == "HAC" else None
     )
@@ -390,6 +395,14 @@ def error_model(
     return ErrorModel(
         cov_type, corrects, groups, maxlags, time=time, sampled=data.sampled, options=others
     )
+
+
+def _subjects(data: Dataset) -> Array | None:
+    """Return the random factor with the most levels, if it has enough for a sandwich."""
+    counts = [len(each.factor.levels) for each in data.random]
+    if data.points.random is None or max(counts) < tuning.FEW_CLUSTERS:
+        return None
+    return np.ascontiguousarray(data.points.random[:, data.random[np.argmax(counts)].column])
 
 
 def cluster_ways(groups: Any, nobs: int = 4) -> list[Any]:

@@ -148,7 +148,8 @@ class LocalPolynomial(RegressionModel):
             How the errors' variance is estimated: "local" (a smooth function; the default),
             "nonrobust" (a constant), "HC0" to "HC3", "cluster", or "HAC" (serial dependence; the
             default when a predictor is a date, or is evenly spaced with each value once). The
-            last two also change the selection.
+            last two also change the selection. Beside a random factor of 20 levels or more, the
+            default is "cluster" by the largest.
         cov_kwds : dict, optional
             For "cluster", ``{"groups": ...}``: a column, or a list of two. For "HAC", optionally
             ``"time"``, the column that orders the rows, and ``"maxlags"``. Time is by default a
@@ -266,7 +267,8 @@ class AdditiveModel(LocalPolynomial):
     ``ks.gam("y ~ lo(x) + lo(u, v) + z + C(g) | firm", data)`` builds it from a formula. Each
     ``lo()`` takes 1 to 3 numeric predictors, any factors, and the options of `LocalPolynomial` that
     set its window. It also takes ``by=``, a factor for a curve at each level or a number for a
-    varying coefficient, and `period`. Factors after ``|`` are absorbed.
+    varying coefficient, and `period`. Factors after ``|`` are absorbed, and those in brackets, as
+    in ``(1 + week | patient)``, have random effects.
 
     Parameters
     ----------
@@ -280,6 +282,10 @@ class AdditiveModel(LocalPolynomial):
         As in `LocalGLM`.
     absorb : array_like or DataFrame, optional
         Factors whose effects are fitted but not shown, however many levels they have.
+    groups : array_like or DataFrame, optional
+        Factors whose levels have a random intercept.
+    exog_re : array_like or DataFrame, optional
+        Columns in which they also have random slopes, with no constant.
     period : float, duration or dict, optional
         The length after which a predictor repeats; by name, if there are several.
     **options
@@ -298,9 +304,12 @@ class AdditiveModel(LocalPolynomial):
         *,
         family: Any = None,
         absorb: Any = None,
+        groups: Any = None,
+        exog_re: Any = None,
         **options: Any,
     ) -> None:
         arrays = {"linear": linear, "absorb": absorb, "additive": True}
+        arrays |= {"groups": groups, "exog_re": exog_re}
         self._from_arrays(endog, exog, options | {"family": family}, **arrays)
 
 

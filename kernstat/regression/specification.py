@@ -13,9 +13,9 @@ from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.columns import Columns
 from kernstat.common.validation import reject_unknown, unknown
-from kernstat.data import Dataset, Numeric, variables
+from kernstat.data import Dataset, Factor, Numeric, variables
 from kernstat.inference.family import Response
-from kernstat.regression.losses.base import Loss
+from kernstat.regression.losses.base import Loss, is_binary
 from kernstat.regression.options import SIZES, TERM_OPTIONS, Options, resolve
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.knots.terms import FEWEST_KNOTS, TERM_KEYWORDS, Term
@@ -66,7 +66,7 @@ class Specification:
     @property
     def is_plain(self) -> bool:
         """Whether the model is that one smooth, and perhaps linear terms."""
-        return self.has_one_window and not self.data.absorbed
+        return self.has_one_window and not self.data.grouped
 
     @property
     def allows_rows(self) -> bool:
@@ -109,10 +109,11 @@ class Specification:
         self.loss.check(self.data, not self.allows_rows)
         if self.allows_rows:
             return
+        check_random(self.data, self.loss.counts_events)
         if self.exact or not self.loss.has_knots:
             raise ValueError(
-                "exact and robust_iter are for one smooth term without by, period or absorbed "
-                "effects, and beside linear terms only for least squares. Leave them out."
+                "exact and robust_iter are for one smooth term without by, period, or absorbed or "
+                "random effects, and beside linear terms only for least squares. Leave them out."
             )
         for term in (terms := [each.term for each in self.smooths]):
             if term.period is not None and len(term.numeric) > 1:
@@ -143,7 +144,7 @@ def smooth_terms(
         kept = {name: value for name, value in shared.items() if not (sized and name in SIZES)}
         given = {"period": periods.get(args[0]), **kept, **given}
         alone = len(data.smooths) == 1
-        part = data if alone and not (by or data.linear_names or data.absorbed) else data.part(args)
+        part = data if alone and not (by or data.linear_names or data.grouped) else data.part(args)
         options = resolve(part, given, len(data.linear_names) * alone, linear_df)
         term = _term(data, part, by, given, [each.term.name for each in smooths])
         smooths.append(SmoothTerm(term, part, options, given))
@@ -183,6 +184,28 @@ def find_term(name: Any, names: list[str]) -> str:
 def contrast_names(data: Dataset) -> list[str]:
     """Return the names of the contrasts of the smooth's factors."""
     return [name for f in data.factors for name in variables.contrast_names(f.name, f.levels[1:])]
+
+
+def check_random(data: Dataset, counts: bool) -> None:
+    """Refuse random effects whose variance the rows cannot tell, unless they are `counts`."""
+    if data.random and data.sampled:
+        raise ValueError(
+            "Random effects take no sampling_weights, which would need a weight for each level. "
+            "Leave the effects out, and use cov_type='cluster'."
+        )
+    coded = [*data.absorbed, *(data.design.coding.variables.values() if data.design.coding else ())]
+    fixed = {each.name for each in coded if isinstance(each, Factor)}
+    fixed &= {*data.linear_terms, *(each.name for each in data.absorbed)}
+    for factor, _, _, names, *_ in data.random:
+        name, levels = factor.name, len(factor.levels)
+        single = not counts or (data.weights is None and data.y is not None and is_binary(data.y))
+        if levels < 2 or (levels == data.nobs and single):
+            raise ValueError(
+                f"A random effect needs 2 levels or more, and some with several rows, but {name} "
+                f"has {levels} in {data.nobs} rows. The factor goes after the bar: (1 + x | g)."
+            )
+        if "Intercept" in names and fixed & {name, f"C({name})"}:
+            raise ValueError(f"{name} has both fixed and random intercepts. Remove one.")
 
 
 def check_knots(counts: Sequence[int]) -> None:
@@ -232,13 +255,19 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
     wanted: list[tuple[Array, int | str]] = [(unit[layout.one], layout.one)]
     wanted += zip(unit[layout.linear], names, strict=True)
     wanted += [(unit[own.stop], own.stop) for own in layout.slices]
-    for curve, own in zip(smoother.curves, layout.slices, strict=True):
-        for x in curve.knots.x.T if curve.term.period is None else ():
-            mass = smoother.design.raw[own, own].sum(axis=1)
-            wanted.append(
-                ((x - np.average(x, weights=mass)) / np.ptp(x) @ unit[own], curve.term.name)
-            )
-    needed = sum(isinstance(name, str) for _, name in wanted) + max(smoother.design.rank, 1) + 1
+    lineless, design = [], smoother.design
+    for j, (curve, own) in enumerate(zip(smoother.curves, layout.slices, strict=True)):
+        x, mass = curve.knots.x, design.raw[own, own].sum(axis=1)
+        lines = ((x - np.average(x, 0, mass)) / np.ptp(x, axis=0)).T @ unit[own]
+        if curve.term.period is not None:
+            continue
+        left, whole = (np.sum(lines @ each * lines) for each in (design.gram, design.raw))
+        if left < 1e-10 * whole and smoother.bends_left(j) > 1e-8 and len(x) > len(lines) + 1:
+            lineless.append(j)
+        else:
+            wanted += [(line, curve.term.name) for line in lines]
+    absorbed = 0 if smoother.design.is_random else smoother.design.rank
+    needed = sum(isinstance(name, str) for _, name in wanted) + max(absorbed, 1) + 1
     if smoother.nobs < needed:
         raise ValueError(
             f"These terms need at least {needed} rows, but there are {smoother.nobs}. Add rows or "
@@ -259,7 +288,9 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
                 f"{name} cannot be told apart from the {others} terms: they explain "
                 f"{'it' if name in names else 'its slope'} in every row. Remove it, or one of them."
             )
-    return smoother.but(layout=layout.with_constants(tuple(constants) * layout.is_centred))
+    return smoother.but(
+        layout=layout.identified(tuple(constants) * layout.is_centred, tuple(lineless))
+    )
 
 
 def check_separation(response: Response, y: Array, z: Columns, names: Sequence[str]) -> None:

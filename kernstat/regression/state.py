@@ -76,6 +76,7 @@ def pack_fits(model: Any, fits: Sequence[Estimation]) -> dict[str, Any]:
         "model": model,
         "errors": asdict(fits[0].errors),
         "knots": terms.least_knots if isinstance(terms, KnotTerms) else None,
+        "roots": [each.root for each in terms.effects] if isinstance(terms, KnotTerms) else [],
         "fits": [
             {"loss": fit.loss.parameters(), "selections": [*map(_pack_selection, fit.selections)]}
             for fit in fits
@@ -87,6 +88,9 @@ def unpack_fits(state: dict[str, Any]) -> list[Estimation]:
     """Return the fits that `pack_fits` stored."""
     model: Specification = state["model"].specification
     terms = RowTerms(model) if state["knots"] is None else KnotTerms(model, state["knots"])
+    if isinstance(terms, KnotTerms) and model.data.random:
+        pairs = zip(terms.effects, state["roots"], strict=True)
+        terms.use(tuple(each._replace(root=root) for each, root in pairs))
     errors, given = ErrorModel(**state["errors"]), [each.options.window for each, _ in model.curves]
     errors = model.loss.errors(errors, model.data, errors.scale)
     return [

@@ -17,10 +17,12 @@ from kernstat.exceptions import KernstatWarning, warn
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.specification import SmoothTerm, Specification, check_knots, identified
+from kernstat.regression.variances import SETTLED, Likelihood, first_effects, free_entries
 from kernstat.selection.auto import pilot_span
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.fit import Fit
+from kernstat.smoothers.knots.effects import Effect
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.knots.surface import TOLERANCE, Surface, curve_of
 from kernstat.smoothers.knots.terms import Curve, Term, knot_budget
@@ -126,6 +128,8 @@ class KnotTerms:
         The rows in that order.
     pieces : list of Piece
         The curves, term by term; by default on those rows.
+    effects : tuple of Effect
+        The absorbed and random effects, with the variances that were last estimated.
     error : float
         In standard errors, how far the worst surface of the last final fit is from exact fits.
     """
@@ -145,6 +149,19 @@ class KnotTerms:
         # The surfaces of a final fit, by their number and window. Only its own rows can check them.
         self._settled: dict[tuple[int, Window], Surface] = {}
         self._has_rows, self.error = pieces is None, 0.0
+        self._weight = 1.0 if data.weights is None else float(data.weights.mean())
+        self.effects = first_effects(data.grouped, self.points, self._weight)
+
+    def likelihood(self, fit: Any) -> Likelihood:
+        """Return that of the variances of the random effects, about a fit."""
+        return Likelihood(fit, free_entries(self.specification.data.grouped), self._weight**-0.5)
+
+    def use(self, effects: tuple[Effect, ...]) -> None:
+        """Take other variances."""
+        self.effects = effects
+        if self._last is not None:
+            self._on_same_knots = self._last[1].but(effects=effects)
+            self._last = self._last[0], self._on_same_knots
 
     def _piece(self, smooth: SmoothTerm, level: int) -> Piece:
         term, points = smooth.term, self.points
@@ -245,10 +262,13 @@ class KnotTerms:
     def _smoother(self, windows: Sequence[Window]) -> AdditiveSmoother:
         curves = tuple(self._curve(j, windows) for j in range(len(windows)))
         check_knots([curve.size for curve in curves])
-        if (known := self._on_same_knots) is not None and known.has_knots(curves):
+        known = self._on_same_knots
+        if known is not None and known.effects is self.effects and known.has_knots(curves):
             return known.but(curves=curves)
         data = self.specification.data
-        smoother = AdditiveSmoother.of(self.points, self.order.sort(data.weights), curves)
+        smoother = AdditiveSmoother.of(
+            self.points, self.order.sort(data.weights), curves, self.effects
+        )
         # The rows can still tell apart columns that are too collinear for knots.
         if not self.specification.allows_rows:
             smoother = identified(smoother, data.linear_names)
@@ -296,14 +316,32 @@ def terms_of(model: Specification) -> RowTerms | KnotTerms:
 def refitted(
     terms: RowTerms | KnotTerms, loss: Loss, windows: Sequence[Window], steps: int, fit: Any = None
 ) -> tuple[Loss, Any]:
-    """Alternate between the parameters of a loss and its fit, from any `fit` that is in hand."""
-    for _ in range(steps * loss.estimated):
+    """Alternate between the parameters of a loss, with any variances, and the `fit` in hand."""
+    random, last = bool(terms.specification.data.random), None
+    for _ in range(steps * (loss.estimated or random)):
         fit = fit or terms.fit(loss, windows, tolerance=0.1)
-        if (updated := loss.updated(fit)) is loss:
+        updated, gain = loss.updated(fit), 0.0
+        if random and isinstance(terms, KnotTerms):
+            likelihood = terms.likelihood(fit)
+            point, gain = likelihood.lowest()
+            if gain > SETTLED:
+                here = point, point - likelihood.point
+                terms.use(likelihood.at(_ahead(here, last)))
+                last = None if fit.is_linear else here
+        if updated is loss and gain <= SETTLED:
             break
-        loss = updated
-        fit = terms.fit(loss, windows, tolerance=1e-4, start=fit.linear_predictor)
+        loss, tolerance = updated, 1e-4 if not random else min(gain / 100, 0.1) + 1e-8
+        fit = terms.fit(loss, windows, tolerance=tolerance, start=fit.linear_predictor)
     return loss, fit
+
+
+def _ahead(now: tuple[Array, Array], last: tuple[Array, Array] | None) -> Array:
+    """Return about where an iteration will end, by the secant of its last two points and steps."""
+    if last is None:
+        return now[0]
+    change = now[1] - last[1]
+    share = np.clip(now[1] @ change / (change @ change + 1e-300), -4, 0.7)
+    return now[0] - (share * (now[0] - last[0])).clip(-0.3, 0.3)
 
 
 def _check_rows(data: Dataset, term: Term, level: int, inner: Points) -> None:

@@ -132,6 +132,7 @@ def held_text(data: Dataset, others: bool, at: Setting | None = None) -> str:
     other = "" if at.linear is None else "any other "
     parts += [f"{other}linear terms at their mean"] if data.linear_names else []
     parts += ["absorbed factors at their commonest level"] if unset else []
+    parts += ["random effects at 0"] if data.random and at.random is None else []
     parts += ["the offset at 0 (exposure 1)"] if data.offset is not None else []
     return ", ".join(parts)
 

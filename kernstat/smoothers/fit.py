@@ -161,6 +161,11 @@ class Fit(ABC):
         return self.pearson / (self.working.delta1 or np.nan)
 
     @property
+    def effects_scale(self) -> float:
+        """The σ² that the variances of any random effects are relative to."""
+        return self.working.scale
+
+    @property
     def robust_weights(self) -> Array:
         """How far each row counts, from 0 for an outlier to 1."""
         return np.ones(len(self.y))

@@ -154,10 +154,11 @@ def test_arrays_and_shuffled_rows_give_the_formula_fit():
 
 @pytest.mark.usefixtures("each_engine")
 def test_products_of_sparse_rows_are_those_of_dense_ones():
+    from kernstat.common.columns import scaled
     from kernstat.smoothers.knots import design
 
     x = design.indicators(np.c_[DATA.unit, DATA.w], [DATA.unit.max() + 1, 4])
-    x, matrix = design.scaled(x, DATA.z), np.random.default_rng(0).random((x.shape[1],) * 2)
+    x, matrix = scaled(x, DATA.z), np.random.default_rng(0).random((x.shape[1],) * 2)
     dense = x.toarray()
     assert_allclose(design.gram(x, DATA.u.to_numpy()), dense.T * [*DATA.u] @ dense)
     assert_allclose(design.quadratic(x, matrix), np.diag(dense @ matrix @ dense.T))

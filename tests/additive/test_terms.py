@@ -81,7 +81,7 @@ def test_bands_cover_and_tests_keep_their_size(y, family):
         ("y ~ lo(x) + I(unit // 2) | unit", None, "cannot be told apart"),
         ("y ~ lo(x) + lo(u) + I(x + u)", None, "I\\(x \\+ u\\)"),
         ("y ~ lo(x, u, period=1)", None, "one numeric predictor"),
-        ("y ~ lo(x) | unit:g", None, "After the bar"),
+        ("y ~ lo(x) | unit % 2", None, "After the bar"),
         ("event ~ lo(x) + I(event * w)", "binomial", "Separation"),
         ("I(1 * (x + u > 1)) ~ lo(x) + lo(u)", "binomial", "Separation"),
     ],

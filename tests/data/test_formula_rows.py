@@ -72,10 +72,9 @@ def test_a_function_of_a_stateful_transform_has_no_missing_rows(data):
     assert_allclose(ours.points.x[:, 0], np.log((z := data.z - data.z.mean())[z > 0]))
 
 
-@pytest.mark.parametrize("formula", ["| id + id[t]", "| id[[t]]", "+ id[t]", "| id[t, z]"])
-def test_unit_trends_are_refused(data, formula):
-    with pytest.raises(ValueError, match=r"C\(id\):t"):
-        ks.gam(f"y ~ lo(x) {formula}", data)
+def test_unit_trends_before_the_bar_are_refused(data):
+    with pytest.raises(ValueError, match="after a bar"):
+        ks.gam("y ~ lo(x) + id[t]", data)
 
 
 @pytest.mark.parametrize("right", ["x * C(g)", "x + x:z", "x + I(x >= 0):g"])

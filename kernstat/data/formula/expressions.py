@@ -361,7 +361,7 @@ def _refuse_unit_trends(each: Expression, columns: dict[str, Column]) -> None:
     if unit in columns and slope:
         raise ValueError(
             f"{each.code} would index one column by another. For a slope in {slope} at each level "
-            f"of {unit}, write the linear term C({unit}):{slope}, before any bar."
+            f"of {unit}, write it after a bar, as in 'y ~ lo(x) | {each.code}'."
         )
 
 

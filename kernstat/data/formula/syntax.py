@@ -29,6 +29,15 @@ class SmoothCall(NamedTuple):
     options: tuple[tuple[str, str], ...]
 
 
+class Grouping(NamedTuple):
+    """A factor, as the expressions that it crosses, and what each of its levels has of its own."""
+
+    factor: tuple[Any, ...]
+    slopes: tuple[tuple[Any, ...], ...] = ()
+    intercept: bool = True
+    is_random: bool = False
+
+
 @dataclass(frozen=True)
 class Formula:
     """The Python expressions of a formula, by role.
@@ -43,8 +52,8 @@ class Formula:
         The linear terms, each a product of expressions.
     curves : tuple of SmoothCall
         The lo() terms of an additive model, whose predictors together are `smooth`.
-    absorbed : tuple of str
-        Its factors after the bar.
+    groupings : tuple of Grouping
+        Its effects after the bar, and those in brackets.
     syntax : str
         How it was read.
     """
@@ -53,13 +62,14 @@ class Formula:
     smooth: tuple[str, ...]
     linear: tuple[tuple[str, ...], ...] = ()
     curves: tuple[SmoothCall, ...] = ()
-    absorbed: tuple[str, ...] = ()
+    groupings: tuple[Grouping, ...] = ()
     syntax: Syntax = "joint"
 
     def codes(self) -> list[str]:
         """Return every expression that has a value in each row, once each."""
         left = [self.response] if self.response else []
-        return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ()), *self.absorbed]))
+        grouped = (code for each in self.groupings for code in sum(each.slopes, each.factor))
+        return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ()), *grouped]))
 
 
 @lru_cache(maxsize=256)
@@ -166,6 +176,8 @@ def _smooth_calls(code: str) -> list[ast.Call]:
 
 
 def _joint(formula: str) -> Formula:
+    if _brackets(formula)[1]:
+        raise ValueError("For random effects use ks.gam, as in 'y ~ lo(x) + (1 | subject)'.")
     flat = parse_linear(formula)
     if any(map(_smooth_calls, flat.codes())):
         raise ValueError(
@@ -186,6 +198,8 @@ def _joint(formula: str) -> Formula:
 
 def _running(formula: str) -> Formula:
     flat = _with_effects(formula)
+    if any(each.is_random or each.slopes for each in flat.groupings):
+        raise ValueError("A discontinuity takes factors after |, but no random effects or trends.")
     if not flat.linear or len(flat.linear[0]) > 1 or any(map(_smooth_calls, flat.codes())):
         raise ValueError(
             "The first term must be the running variable alone, and the rest covariates, without "
@@ -213,7 +227,7 @@ def _curve(flat: Formula, code: str) -> SmoothCall:
 def has_terms(formula: str) -> bool:
     """Return whether a formula is a sum of terms, and not one joint smooth."""
     smooths = re.search(r"(?<![\w.])(lo|s)\s*\(", _unquoted(formula))
-    return bool(smooths) or _at_bar(formula)[1] is not None
+    return bool(smooths) or _at_bar(formula)[1] is not None or bool(_brackets(formula)[1])
 
 
 def _unquoted(formula: str) -> str:
@@ -231,21 +245,81 @@ def _at_bar(formula: str) -> tuple[str, str | None]:
     return formula, None
 
 
-def _with_effects(formula: str) -> Formula:
-    """Parse linear terms, and any factors after a bar."""
-    main, after = _at_bar(formula)
-    flat, effects = parse_linear(main), () if after is None else parse_linear(f"~ {after}").linear
-    for term in effects:
-        if (
-            len(term) > 1
-            or isinstance(parse_expression(term[0]), ast.BinOp)
-            or _smooth_calls(term[0])
+def _brackets(formula: str) -> tuple[str, list[str]]:
+    """Return a formula without its terms of the form (a | b), and what they hold."""
+    found, opened, plain = [], [], _unquoted(formula)
+    for match in re.finditer(r"[][(){}]", plain):
+        if match[0] in "([{":
+            opened.append(match.start())
+        elif opened and (start := opened.pop(), not opened)[1] and plain[start] == "(":
+            inside, before = formula[start + 1 : match.start()], plain[:start].rstrip()[-1:]
+            if _at_bar(inside)[1] is None or before not in tuple("~+:*/-"):
+                continue
+            if before not in "~+" or plain[match.end() :].lstrip()[:1] not in ("", "+", "|"):
+                raise ValueError(f"({inside}) must be a term of its own, joined by +.")
+            found.append(inside)
+            formula = f"{formula[:start]}{'1':{len(inside) + 2}}{formula[match.end() :]}"
+    return formula, found
+
+
+def _random(inside: str) -> list[Grouping]:
+    """Parse what lme4 writes in brackets. A double bar leaves the effects uncorrelated."""
+    left, right = _at_bar(inside)
+    assert right is not None
+    plain = _unquoted(left)
+    # Blanks keep the places of the rest.
+    for match in (removals := [*re.finditer(r"(^|\+)\s*0\s*(?=\+|$)|-\s*1\s*(?=\+|$)", plain)]):
+        left = f"{left[: match.start()]}{' ' * len(match[0])}{left[match.end() :]}"
+    slopes = parse_linear(f"~ 1 + {left.strip().lstrip('+') or 1}").linear
+    factors = parse_linear(f"~ {right.removeprefix('|')}").linear
+    if not factors or not plain.strip() or (removals and not slopes):
+        raise ValueError(f"({inside}) needs effects and a factor, as in (1 + week | patient).")
+    parts = [(slopes, not removals)]
+    if right.startswith("|"):
+        parts = [((), True)] * (not removals) + [((each,), False) for each in slopes]
+    return [Grouping(factor, *part, is_random=True) for factor in factors for part in parts]
+
+
+def _absorbed(term: tuple[str, ...]) -> Grouping:
+    """Parse what fixest writes after the bar: a^b, id[t], and id[[t]] for slopes alone."""
+    factor, slopes, intercept = [], [], True
+
+    def read(code: str, node: Any) -> None:
+        nonlocal intercept
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            read(code, node.left)
+            read(code, node.right)
+        elif isinstance(node, ast.Subscript) and any(
+            isinstance(each, ast.Name) for each in ast.walk(node.slice)
         ):
-            raise ValueError(
-                f"After the bar come factors, joined by +, and not {':'.join(term)}. For the "
-                "crossing of two, add a column that combines them."
-            )
-    return replace(flat, absorbed=sum(effects, ()))
+            read(code, node.value)
+            intercept = not isinstance(node.slice, ast.List)
+            for each in getattr(node.slice, "elts", [node.slice]):
+                slopes.append((_smooth_argument(code, each),))
+        elif isinstance(node, ast.BinOp):
+            raise ValueError(f"After the bar come factors, as in firm + region^year, not {code}.")
+        else:
+            factor.append(str(ast.get_source_segment(code, node)))
+
+    for code in term:
+        read(code, parse_expression(code))
+    return Grouping(tuple(factor), tuple(slopes), intercept)
+
+
+def _with_effects(formula: str) -> Formula:
+    """Parse linear terms, any random effects in brackets, and any factors after a bar."""
+    main, after = _at_bar(formula)
+    main, brackets = _brackets(main)
+    if after is not None and _brackets(f"~ {after}")[1]:
+        raise ValueError("Random effects come before the bar, as in 'y ~ x + (1 | id) | year'.")
+    groupings = [*map(_absorbed, () if after is None else parse_linear(f"~ {after}").linear)]
+    groupings += [each for inside in brackets for each in _random(inside)]
+    if any(map(_smooth_calls, Formula(None, (), groupings=tuple(groupings)).codes())):
+        raise ValueError(
+            "After the bar, and in a random effect, there is no lo(). For a curve for each of a "
+            "few levels, write lo(x, by=g)."
+        )
+    return replace(parse_linear(main), groupings=tuple(groupings))
 
 
 def _additive(formula: str) -> Formula:
@@ -255,9 +329,9 @@ def _additive(formula: str) -> Formula:
     curves = tuple(_curve(flat, code) for code in codes)
     smooth = dict.fromkeys(c for curve in curves for c in (*curve.args, curve.by) if c is not None)
     linear = tuple(term for term in flat.linear if term[0] not in codes)
-    if not (curves or linear):
+    if not (curves or linear or any(each.is_random for each in flat.groupings)):
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
-    return Formula(flat.response, tuple(smooth), linear, curves, flat.absorbed)
+    return Formula(flat.response, tuple(smooth), linear, curves, flat.groupings)
 
 
 def _refuse_mgcv(flat: Formula) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernstat.common.arrays import Array
+from kernstat.common.arrays import Array, combinations
 from kernstat.data.formula.expressions import Value, builtin_names, expression
-from kernstat.data.formula.syntax import Formula
+from kernstat.data.formula.syntax import Formula, Grouping
 from kernstat.data.values import text
 from kernstat.data.values.columns import (
     Column,
@@ -176,6 +176,35 @@ class Computed(Term):
         return ValueError(f"Cannot evaluate {self.code}: {str(error).rstrip('.')}.")
 
 
+class Crossed(Term):
+    """The factor whose levels are the combinations of those of some `parts`, such as "a:1"."""
+
+    computed = True
+
+    def __init__(self, parts: list[Term], joint: str) -> None:
+        name = joint.join(each.name for each in parts)
+        super().__init__(name, tuple(variables(parts)), name)
+        self.parts = parts
+
+    def evaluate(self, columns: dict[str, Column]) -> Value:
+        """Return the combination in each row."""
+        parts = [pd.factorize(each.evaluate(columns).column, sort=True) for each in self.parts]
+        known = np.all([codes >= 0 for codes, _ in parts], axis=0)
+        cells, texts = np.full(len(known), -1), []
+        cells[known] = combinations([codes[known] for codes, _ in parts], int(known.sum()))
+        firsts = np.unique(cells, return_index=True)[1][int(not known.all()) :]
+        for codes, levels in parts:
+            texts.append(np.array([*map(_label, levels.tolist())], object)[codes[firsts]])
+        labels = [*map(":".join, zip(*texts, strict=True))]
+        return Value(pd.Categorical.from_codes(cells, labels), True)
+
+
+def _label(level: Any) -> str:
+    """Return a level as text that no other has, and that is the same for 1 and 1.0."""
+    text = str(int(level) if isinstance(level, float) and level.is_integer() else level)
+    return repr(text) if {":", "'"} & set(text) else text
+
+
 @dataclass(eq=False)
 class Terms:
     """The terms of one model, by role.
@@ -198,8 +227,8 @@ class Terms:
         Without a formula: the columns in each role, and whether they are `positional` (unnamed).
     curves : list or None
         In an additive model, the predictors and the `by` of each smooth term.
-    absorbed : list of Term
-        The absorbed factors.
+    groupings : list of Grouping
+        The absorbed and random effects. Each has one term as its factor.
     """
 
     response: Term | None
@@ -210,11 +239,20 @@ class Terms:
     syntax: str = "joint"
     names: dict[str, Any] | None = None
     curves: list[tuple[list[Term], Term | None]] | None = None
-    absorbed: list[Term] = field(default_factory=list)
+    groupings: list[Grouping] = field(default_factory=list)
+
+    def grouped(self, is_random: bool) -> list[Term]:
+        """Return the factors with random effects, or the absorbed ones."""
+        return parts([each.factor for each in self.groupings if each.is_random == is_random])
+
+    def required(self) -> list[Term]:
+        """Return the terms without which there is no prediction, once each."""
+        slopes = parts([product for each in self.groupings for product in each.slopes])
+        return [*dict.fromkeys([*self.smooth, *parts(self.linear), *self.grouped(False), *slopes])]
 
     def predictors(self) -> list[Term]:
         """Return every term but the response, once each."""
-        return list(dict.fromkeys([*self.smooth, *parts(self.linear), *self.absorbed]))
+        return list(dict.fromkeys([*self.required(), *self.grouped(True)]))
 
     def all(self) -> list[Term]:
         """Return every term."""
@@ -237,6 +275,15 @@ def make_terms(
     curves = [
         ([terms[c] for c in args], terms[by] if by else None) for args, by, _ in parsed.curves
     ]
+
+    def grouping(each: Grouping) -> Grouping:
+        own = [terms[code] for code in each.factor]
+        if len(own) > 1:
+            crossed = Crossed(own, ":" if each.is_random else "^")
+            own = [terms.setdefault(crossed.code, crossed)]
+        slopes = tuple(tuple(terms[code] for code in product) for product in each.slopes)
+        return each._replace(factor=tuple(own), slopes=slopes)
+
     return Terms(
         terms[parsed.response] if parsed.response else None,
         [terms[code] for code in parsed.smooth],
@@ -245,14 +292,17 @@ def make_terms(
         scope,
         parsed.syntax,
         curves=curves if parsed.curves or not parsed.smooth else None,
-        absorbed=[terms[code] for code in parsed.absorbed],
+        groupings=[*map(grouping, parsed.groupings)],
     )
 
 
 def array_terms(names: dict[str, Any]) -> Terms:
     """Return the terms of a model without a formula."""
-    roles = (names.get(role, ()) for role in ("smooth", "linear", "absorbed"))
-    smooth, linear, absorbed = ([Term(name, (name,), name) for name in each] for each in roles)
+    roles = [names.get(role, ()) for role in ("smooth", "linear", "absorbed", "groups", "slopes")]
+    terms = {name: Term(name, (name,), name) for each in roles for name in each}
+    smooth, linear, absorbed, groups, slopes = ([terms[name] for name in each] for each in roles)
+    groupings = [Grouping((term,)) for term in absorbed]
+    groupings += [Grouping((term,), tuple(zip(slopes)), is_random=True) for term in groups]
     # Two Series may well have the same name.
     y = names["response"]
     column = f"{y} (response)" if y in [*names["smooth"], *names["linear"]] else y
@@ -262,7 +312,7 @@ def array_terms(names: dict[str, Any]) -> Terms:
         [(term,) for term in linear],
         names=names,
         curves=[([term], None) for term in smooth] if names.get("additive") else None,
-        absorbed=absorbed,
+        groupings=groupings,
     )
 
 

@@ -49,7 +49,9 @@ class Source:
 
     def sample(self, terms: Terms, options: dict[str, Any], subset: Any, missing: str) -> Table:
         """Return the rows for `terms` to learn from, in one pass. A small frame is read whole."""
-        if terms.absorbed:
+        if terms.grouped(True):
+            unsupported("A random effect")
+        if terms.groupings:
             unsupported("Absorbing effects with |", "Write the factor as a term, C(g)")
         if subset is not None and not isinstance(subset, str):
             unsupported("subset, as values in memory,", "Give a Dask Series, or filter")

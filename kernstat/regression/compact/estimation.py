@@ -99,6 +99,10 @@ class CompactEstimation:
     def without_sorting(self, query: Query) -> None:
         """Return None, since there are no rows to sort."""
 
+    def unseen(self, at: Points | None) -> float:
+        """Return 0, since there are no random effects."""
+        return 0.0
+
     def extrapolated(self, query: Query) -> Array:
         """Return which points are outside the range of the data or of their level, or in a gap."""
         flags = partial(self._errors().detail, "extrapolated")

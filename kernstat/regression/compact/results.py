@@ -103,6 +103,8 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
     def _of(cls, results: Any, by_term: bool = False) -> Self:
         """Return some results without their rows, and perhaps with the summary `by_term` too."""
         estimation, places = results._estimation, []
+        if any(each.is_random or each.slopes for each in estimation.data.grouped):
+            raise ValueError("A fit with random effects or unit trends can only be kept whole.")
         if estimation.specification.is_plain:
             names, at = curve_points(estimation.data, estimation.ruler.points)
             places = [names, at.x, at.codes, at.linear]

@@ -24,6 +24,7 @@ from kernstat.regression.compact.tables import Basis, Errors, Grid, Table
 from kernstat.regression.estimation import Estimation
 from kernstat.report.places import typical_point
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
+from kernstat.smoothers.knots.effects import Levels
 from kernstat.smoothers.knots.terms import Term
 from kernstat.smoothers.order import distinct
 
@@ -218,11 +219,13 @@ class Tabulator:
             values.append(self._coefficients(basis, partial(_applied, each, y)))
             roots.append(self._coefficients(basis, each.solved_basis) @ meat)
         design, own = smoother.design, np.zeros(len(values[0]) - sum(basis.levels))
-        for codes in design.codes.T if basis.levels else ():
+        for j, (codes, *_) in enumerate(design.factors if basis.levels else ()):
             w, levels = design.weights, np.arange(codes.max() + 1)
             variances = np.bincount(codes, w * w * covariance.v) / np.bincount(codes, w) ** 2
             # The part of an effect that is correlated with X̃'Wy joins the roots.
-            loads = design.cross_covariance(covariance.v, codes)(levels) @ np.linalg.pinv(meat).T
+            loads = (
+                design.cross_covariance(covariance.v, j)(Levels.of(levels)) @ np.linalg.pinv(meat).T
+            )
             shared = np.square(loads).sum(axis=1) + 1e-300
             for root in roots:
                 root[len(own) + levels] += loads * np.sqrt(variances / shared).clip(max=1)[:, None]

@@ -210,7 +210,7 @@ class Loss:
         """Return the response, less the effect of the terms that a curve holds fixed."""
         points, caption = fit.base.points, "points are partial residuals"
         rows = Observations(fit.y, caption, weights=fit.base.weights, binary=is_binary(fit.y))
-        if points.x.shape[1] > 1 or points.absorbed is not None or fit.offset is not None:
+        if points.x.shape[1] > 1 or points.has_effects or fit.offset is not None:
             return rows._replace(values=fit.y - fit.fitted, about_curve=True)
         if not points.linear.shape[1]:
             return rows

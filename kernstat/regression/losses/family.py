@@ -107,16 +107,26 @@ class FamilyLoss(Loss):
     def on_knots(self, terms: Any, windows: Sequence[Window], **options: Any) -> AdditiveFit:
         """Return the fit by local scoring; conditional, where absorbed units would bias it."""
         fit, levels = super().on_knots(terms, windows, **options), terms.points.absorbed
-        if levels is None or self.response.name != "Binomial" or self.response.bounded:
+        data = terms.specification.data
+        if not (data.grouped and self.response.known_scale):
             return fit
-        weights, units = fit.base.weights, levels[:, levels.max(axis=0).argmax()]
-        sampled = terms.specification.data.sampled
-        trials = np.ones(len(units)) if weights is None or sampled else weights
+        weights = fit.base.weights
+        trials = np.ones(len(fit.y)) if weights is None or data.sampled else weights
         # Proportions may have been rounded to two digits.
-        whole = all((abs(k - np.rint(k)) <= 0.005 * trials).all() for k in (trials, trials * fit.y))
+        binomial = self.response.name == "Binomial"
+        counts = (trials, trials * fit.y) if binomial else (trials * fit.y,)
+        whole = all((abs(k - np.rint(k)) <= 0.005 * trials).all() for k in counts)
+        if data.random:
+            return replace(fit, is_laplace=whole)
+        units = levels[:, levels.max(axis=0).argmax()]
         # In standard errors, the bias grows as the units over the root of the trials.
-        if units.max() ** 2 < trials.sum() / 4 or not whole:
+        if self.response.bounded or units.max() ** 2 < trials.sum() / 4 or not (whole and binomial):
             return fit
+        if any(each.slopes for each in data.grouped):
+            raise ValueError(
+                "Unit trends, each from so few trials, would inflate every term of a binomial fit. "
+                "Make them random, as in (1 + t | unit)."
+            )
         parts = {each.name: getattr(fit, each.name) for each in fields(fit)}
         return ConditionalFit(units=units, row_trials=trials, **parts)
 
@@ -264,7 +274,7 @@ class FamilyLoss(Loss):
         response, points, weights = self.link, fit.base.points, fit.base.weights
         if response is None:
             return super().observations(fit)
-        alone = points.x.shape[1] == 1 and not points.linear.shape[1] and points.absorbed is None
+        alone = points.x.shape[1] == 1 and not points.linear.shape[1] and not points.has_effects
         if alone and fit.offset is None:
             return Observations(fit.y, weights=weights, binary=is_binary(fit.y))
         # On the response's scale, only an exposure can be taken out of a row.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -342,10 +342,14 @@ class AdditiveFit(LikelihoodFit):
         Scoring stops once a step moves the fit by a χ² of less than this.
     start : ndarray or None
         A linear predictor to start from.
+    is_laplace : bool
+        Whether the response is of whole counts, whose random effects are integrated out by
+        Laplace's approximation. Scoring alone would shrink every term where a level has few.
     """
 
     tolerance: float = 1e-10
     start: Array | None = None
+    is_laplace: bool = False
 
     @property
     def is_linear(self) -> bool:  # type: ignore[override]
@@ -371,31 +375,59 @@ class AdditiveFit(LikelihoodFit):
             if idle.sum() == count:
                 return np.flatnonzero(idle)
 
+    @property
+    def working(self) -> LinearFit:  # type: ignore[override]
+        """The least squares fit to the working response of the last step."""
+        return self._scored[0]
+
+    @property
+    def skew(self) -> Array | None:
+        """What Laplace's approximation adds to the working response, for the terms alone."""
+        return self._scored[1]
+
+    def _skew(self, smoother: Any, eta: Array) -> Array:
+        """Return the slope of -½ log|Z'WZ + I| in each row's linear predictor, over its weight."""
+        above, below = (np.log(self.scoring(self.y, eta + k)[0] + 1e-300) for k in (1e-4, -1e-4))
+        return smoother.design.leverage / smoother.design.weights * (below - above) / 4e-4
+
+    @property
+    def effects_scale(self) -> float:
+        """The σ² that the variances of any random effects are relative to."""
+        return 1.0 if self.is_laplace else self.working.scale
+
+    def effects(self) -> list[Array]:
+        """Return the coefficients of the effects' columns."""
+        smoother, y = cast(Any, self.working.smoother), self.working.y
+        rest = y - y[0] - smoother.layout.x @ smoother.theta(y)
+        return smoother.design.coefficients(rest if self.skew is None else rest - self.skew)
+
     @cached_property
     @serial_blas()
-    def working(self) -> LinearFit:
-        """The least squares fit to the working response of the last step."""
+    def _scored(self) -> tuple[LinearFit, Array | None]:
         response, y, offset = self.response, self.y, self.known_part
         if self.is_linear:
-            return LinearFit(self.base, y - offset)
+            return LinearFit(self.base, y - offset), None
         idle, level = self.idle, response.start(y) + offset - offset.mean()
         scored = y + (y.mean() - y) * self.shrinkage
         # Rows that are far from the fit must not pass for a dispersion that excuses it.
         most = self.base.mean_weight if response.known_scale else np.inf
 
-        def solve(eta: Array) -> tuple[LinearFit, Move | None]:
+        def solve(eta: Array) -> tuple[tuple[LinearFit, Array | None], Move | None]:
             weights, resid = self.scoring(scored, eta)
             weights[idle], least = 0, 1e-12 * weights.mean()
             # A row whose weight is raised keeps its score.
             faint = np.flatnonzero(weights < least)
             weights[faint], resid[faint] = least, resid[faint] * weights[faint] / least
             resid[idle] = np.where(y[idle] > 0, _FAR, -_FAR)
-            fit = LinearFit(self.base.reweighted(weights), eta - offset + resid)
-            move, weights = fit.fitted + offset - eta, self.base.weighted(weights)
+            smoother = self.base.reweighted(weights)
+            skew = self._skew(smoother, eta) if self.is_laplace else None
+            fit = LinearFit(smoother, eta - offset + (resid if skew is None else resid + skew))
+            move = _at_modes(fit.fitted, fit, skew) + offset - eta
+            weights = self.base.weighted(weights)
             move[idle] = 0
             change, noise = (np.einsum("i,i,i", each, each, weights) for each in (move, resid))
             enough = self.tolerance * min(noise / len(y), most) + 1e-24 * weights.sum()
-            return fit, None if change <= enough else Move(move, change / weights.sum())
+            return (fit, skew), None if change <= enough else Move(move, change / weights.sum())
 
         eta = np.array(level if self.start is None else self.start)
         eta[idle] = 0
@@ -449,7 +481,7 @@ class AdditiveFit(LikelihoodFit):
                 reach = np.maximum(np.abs(state - origin) / 2, 4)
                 step = step.clip(-reach, reach)
             state = state + step
-            if response.is_binary(self.y):
+            if response.is_binary(self.y) and not self.is_laplace:
                 errors = np.abs(response.mean(at_rows(state)) - self.y)
                 if np.delete(errors, self.idle).max() < margin:
                     raise DivergenceError(
@@ -470,7 +502,7 @@ class AdditiveFit(LikelihoodFit):
     @cached_property
     def linear_predictor(self) -> Array:
         """The sum of the terms at each row, plus the offset."""
-        return self.working.fitted + self.known_part
+        return _at_modes(self.working.fitted, *self._scored) + self.known_part
 
     @property
     def hat(self) -> Array:
@@ -485,7 +517,15 @@ class AdditiveFit(LikelihoodFit):
 
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate on the scale of the link, without any offset."""
-        return self.working.predict(at, deriv)
+        values = self.working.predict(at, deriv)
+        return _at_modes(values, *self._scored, at) if deriv == VALUE else values
 
     def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> None:
         """Return None, since no window is a model by itself."""
+
+
+def _at_modes(values: Array, fit: Any, skew: Array | None, at: Points | None = None) -> Array:
+    """Return the estimates of a working fit, less what its effects took of any `skew`."""
+    if skew is None:
+        return values
+    return values - fit.base.design.effects(skew, None if at is None else fit.base.levels(at))

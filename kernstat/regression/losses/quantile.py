@@ -225,7 +225,12 @@ class QuantileLoss(Loss):
     q: float = 0.5
 
     def check(self, data: Dataset, on_knots: bool) -> None:
-        """Refuse absorbed effects."""
+        """Refuse absorbed and random effects."""
+        if data.random:
+            raise ValueError(
+                "A quantile takes no random effects. For repeated measures, leave them out and "
+                "use cov_type='cluster'."
+            )
         if data.absorbed:
             raise ValueError(
                 "Effects cannot be absorbed from a quantile. Write the factor as C(g), which needs "

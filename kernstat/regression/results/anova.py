@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise, permutations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from scipy import special
 from kernstat.common.arrays import Array
 from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
+from kernstat.inference.errors import ErrorModel
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.partitioned import PartitionedRegression
+from kernstat.regression.results.random import test_variances
 from kernstat.regression.results.results import RegressionResults
 
 
@@ -28,7 +30,8 @@ def anova(*results: Any) -> pd.DataFrame:
 
     That test does not hold for dependent rows, sampling weights or a sandwich `cov_type`. There,
     the larger fit must only add linear terms, or only smooth ones, and they are tested together as
-    by its ``test_term``. Other comparisons are refused.
+    by its ``test_term``. The same holds beside random effects; a fit that adds only
+    some of those is tested by its likelihood ratio. Other comparisons are refused.
 
     Parameters
     ----------
@@ -97,6 +100,8 @@ def _departure(result: Any) -> str | None:
     local = isinstance(result, RegressionResults)
     if local and result.model.data.sampled:
         return "sampling weights"
+    if local and result.model.data.random:
+        return "random effects"
     if result.cov_type in ("nonrobust", "fixed scale"):
         return None
     if local and result.cov_type in ("local", "HAC") and result._estimation.errors.maxlags is None:
@@ -113,6 +118,9 @@ def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, floa
         for small, large in permutations([first._estimation, second._estimation]):
             few, many = _smooths(small), _smooths(large)
             names, known = list(large.data.linear_names), set(small.data.linear_names)
+            same = few == many and known == set(names) and _same_effects(small, large, False)
+            if same and (found := test_variances(small, large)):
+                return found
             if not (_alike(small, large) and set(few) <= set(many) and known <= set(names)):
                 continue
             columns = [j for j, name in enumerate(names) if name not in known]
@@ -123,21 +131,35 @@ def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, floa
                 return test_smooth(large, curves, "absent")
     raise ValueError(
         f"anova's F test does not hold for {cause}, unless fits with the same cov_type differ "
-        "only by added linear terms, or only by added smooths. Use test_term, test_form or "
+        "only by added linear terms, smooths or random effects. Use test_term, test_form or "
         "wald_test on the larger fit. If the rows are independent with equal variances, fit with "
         "cov_type='nonrobust'."
     )
 
 
 def _alike(one: Estimation, other: Estimation) -> bool:
-    """Return whether two fits have the same absorbed effects, offset and model of the errors."""
+    """Return whether two fits have the same effects, offset and model of the errors."""
 
-    def parts(each: Estimation) -> list[Any]:
-        errors, absorbed = each.errors, [factor.name for factor in each.data.absorbed]
-        kind = errors.cov_type, errors.maxlags, errors.sampled
-        return [*kind, errors.groups, absorbed, each.data.offset]
+    def parts(errors: ErrorModel) -> list[Any]:
+        return [errors.cov_type, errors.maxlags, errors.sampled, errors.groups]
 
-    return all(map(np.array_equal, parts(one), parts(other)))
+    same = all(_same_effects(one, other, is_random) for is_random in (False, True))
+    return same and all(map(np.array_equal, parts(one.errors), parts(other.errors)))
+
+
+def _same_effects(one: Estimation, other: Estimation, is_random: bool) -> bool:
+    """Return whether two fits have the same offset, and the same random or absorbed effects."""
+    first, second = (
+        {
+            each.factor.name: {*each.names}
+            for each in fit.data.grouped
+            if each.is_random == is_random
+        }
+        for fit in (one, other)
+    )
+    return first == second and np.array_equal(
+        cast(Any, one.data.offset), cast(Any, other.data.offset)
+    )
 
 
 def _smooths(estimation: Estimation) -> list[tuple[Any, ...]]:

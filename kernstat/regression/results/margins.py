@@ -12,6 +12,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import choice, reject_unknown, unknown
 from kernstat.data import Dataset
 from kernstat.data.query import Query
+from kernstat.data.setting import named_levels
 from kernstat.data.values.columns import Table, column_keys
 from kernstat.inference.covariance import Spread
 from kernstat.inference.effects import Effects
@@ -190,6 +191,8 @@ def _average_predictions(
     for points, offset in _scenarios(data, table, offsets):
         valid.append(len(points) == len(shares))
         if valid[-1]:
+            # Under a link, the mean over the subjects is not that of one without effects.
+            points = points if response else named_levels(data, points, table.keys)
             mean = AveragePrediction(Scenario(estimation.fit, points), shares, offset, response)
             probes.append(points[some])
             values.append(mean.value)

@@ -14,6 +14,7 @@ from kernstat.data.clock import find_series
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.estimators import ESTIMATORS
+from kernstat.inference.mixed import Mixed
 from kernstat.inference.sandwich import clusters_text
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Particulars
@@ -36,6 +37,7 @@ def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> li
     return [
         *(_terms if by_term else _centre)(estimation),
         *_dependence(estimation, particulars.variance, particulars.known),
+        *_effects(estimation),
         *_weights(estimation.data, particulars.weights),
         *_dropped(estimation.data),
         *(note for each in (() if by_term else of_curve) for note in each(estimation)),
@@ -79,13 +81,13 @@ def _centre(estimation: Estimation) -> Iterator[str]:
 
 
 def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[str]:
-    errors = estimation.inference.errors
+    errors, covariance = estimation.inference.errors, estimation.inference.covariance
+    covariance = covariance.inner if isinstance(covariance, Mixed) else covariance
     if estimation.summed and estimation.summed.dependence:
         yield estimation.summed.dependence
     elif errors.cov_type == "cluster":
         yield clusters_text([int(codes.max()) + 1 for codes in errors.ways()[:2]])
     elif errors.cov_type == "HAC":
-        covariance = estimation.inference.covariance
         if errors.maxlags is not None:
             how = f", by Newey and West's estimator with {counted(errors.maxlags, 'lag')}"
         elif not isinstance(covariance, Serial):
@@ -101,7 +103,7 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
                 "The series has a short repeating pattern, which the curve averages out. To follow "
                 "it, use cov_type='local'."
             )
-    elif isinstance(shared := estimation.inference.covariance, Shared):
+    elif isinstance(shared := covariance, Shared):
         yield shared.parts.text(estimation.specification.curves[shared.curve][0].data.names)
     else:
         data, how = estimation.data, ESTIMATORS[errors.cov_type].assumes.format(variance)
@@ -110,7 +112,27 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
         dated = isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
         series = dated or find_series(data, estimation.specification.periodic) is not None
         hint = " If they form a time series, use cov_type='HAC'." * series
-        yield f"Rows are taken as {how}.{hint}"
+        rows = "Given the random effects, rows" if data.random else "Rows"
+        yield f"{rows} are taken as {how}.{hint}"
+
+
+def _effects(estimation: Estimation) -> Iterator[str]:
+    if estimation.data.random:
+        yield (
+            "Predictions are the population's, unless they name a known level. Fitted values, and "
+            "the statistics of the fit, include the random effects."
+        )
+    for name in _without_lines(estimation):
+        yield (
+            f"The absorbed effects hold the straight line of {name}. The term shows only how it "
+            "bends, and its slopes are measured from that line."
+        )
+
+
+def _without_lines(estimation: Estimation) -> list[str]:
+    smoother = cast(AdditiveSmoother, estimation.fit.base)
+    lost = smoother.layout.lineless if estimation.data.absorbed else ()
+    return [*dict.fromkeys(smoother.curves[j].term.name for j in lost)]
 
 
 def _weights(data: Dataset, meaning: str) -> Iterator[str]:
@@ -236,6 +258,7 @@ def _concurvity(estimation: Estimation) -> Iterator[str]:
         return
     smoother = cast(AdditiveSmoother, estimation.fit.working.smoother)
     shares = {each.term.name: smoother.concurvity(model.curves_of(each)) for each in model.smooths}
+    shares |= dict.fromkeys(_without_lines(estimation), 0.0)
     most = 1 - 1 / tuning.CONCURVITY
     if close := [f"{name} ({share:.1%})" for name, share in shares.items() if share > most]:
         yield (

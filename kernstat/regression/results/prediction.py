@@ -73,7 +73,9 @@ class Prediction:
                 "without deriv, others or versus."
             )
         noise, df = self._estimation.inference.noise_variance(self._query.at)
-        return self._scale.observations(self._centre, noise, self._weights), df
+        centre = self._centre
+        centre = centre._replace(variance=centre.variance + self._estimation.unseen(self._query.at))
+        return self._scale.observations(centre, noise, self._weights), df
 
     def _limits(self, alpha: float, obs: bool) -> tuple[Array, Array]:
         centre = self._centre

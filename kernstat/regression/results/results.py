@@ -20,6 +20,7 @@ from kernstat.regression.results.hypothesis import HypothesisTest
 from kernstat.regression.results.margins import Margins, check_options, marginal_effects
 from kernstat.regression.results.parameters import ParameterResults
 from kernstat.regression.results.predicting import PredictionResults
+from kernstat.regression.results.random import RandomResults
 from kernstat.regression.results.summary import summarise, term_table
 from kernstat.regression.specification import contrast_names
 from kernstat.regression.state import pack_fits, unpack_fits
@@ -225,7 +226,7 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
         return f"<{type(self).__name__} of {repr(self.model)[1:-1]}>"
 
 
-class LocalResults(RegressionResults):
+class LocalResults(RegressionResults, RandomResults):
     """The results of a model of the mean: those of any regression, and the members of a GLM.
 
     Least squares counts as the Gaussian family.

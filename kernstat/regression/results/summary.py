@@ -12,12 +12,14 @@ import pandas as pd
 from kernstat.common.arrays import Points, commonest
 from kernstat.common.parallel import thread_map
 from kernstat.data import Dataset
+from kernstat.data.design import Grouped
 from kernstat.data.query import Query
 from kernstat.inference.effects import Effects
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.results.bandwidth import by_level, window_size
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.notes import notes
+from kernstat.regression.results.random import variance_table
 from kernstat.regression.results.section import section_of
 from kernstat.regression.specification import SmoothTerm
 from kernstat.report import places, wording
@@ -69,7 +71,7 @@ def contents(estimation: Estimation, alpha: float, by_term: bool) -> Contents:
         ("Model", model.name),
         *particulars.settings,
         *([] if by_term else _smoother(estimation)),
-        *((f"Absorbed, {each.name}", f"{len(each.levels)} levels") for each in data.absorbed),
+        *(_absorbed(each) for each in data.grouped if not each.is_random),
         *_row_counts(estimation),
     ]
     statistics = [*particulars.statistics, *_criteria(estimation)]
@@ -90,7 +92,14 @@ def contents(estimation: Estimation, alpha: float, by_term: bool) -> Contents:
     elif model.smooths:
         heads = ["", "window", "df", "chi2", "chi2 df", "p-value"]
         tables.append(Table(f"Smooth terms{scale}", heads, _term_rows(estimation)))
+    tables += [variance_table(estimation)] if data.random else []
     return f"{model.title} Regression Results", settings, statistics, tables, remarks
+
+
+def _absorbed(effects: Grouped) -> tuple[str, str]:
+    slopes = effects.names[len(effects.names) - len(effects.slopes) :]
+    trends = f"[{', '.join(slopes)}]" * bool(slopes)
+    return f"Absorbed, {effects.factor.name}{trends}", f"{len(effects.factor.levels)} levels"
 
 
 def table_of_effects(

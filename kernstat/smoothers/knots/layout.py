@@ -30,6 +30,8 @@ class Layout:
         The smooths, term by term.
     constants : tuple of int
         The columns of ones and constants that the linear and absorbed terms do not span.
+    lineless : tuple of int
+        The curves whose straight lines the absorbed effects hold.
     known_x, known_standard : optional
         X, and the centres and scales of the linear columns, from the layout that this is a copy of.
     """
@@ -37,6 +39,7 @@ class Layout:
     points: Points
     curves: tuple[Curve, ...]
     constants: tuple[int, ...] = ()
+    lineless: tuple[int, ...] = field(default=(), kw_only=True)
     known_x: Any = None
     known_standard: tuple[Array, Array] | None = None
     _recent: Recent = field(default_factory=Recent, init=False, repr=False)
@@ -71,7 +74,7 @@ class Layout:
     @property
     def is_centred(self) -> bool:
         """Whether the smooths are centred. A lone one holds the level, as in a local fit."""
-        if len(self.curves) != 1 or self.points.absorbed is not None:
+        if len(self.curves) != 1 or self.points.has_effects:
             return True
         return self.curves[0].term.by_number is not None
 
@@ -122,9 +125,10 @@ class Layout:
             found[own] = curve.term.is_along(axis)
         return found
 
-    def with_constants(self, constants: tuple[int, ...]) -> Layout:
-        """Return the layout with the columns of ones and constants that are to be fitted."""
-        return replace(self, constants=constants, known_x=self.x, known_standard=self._standard)
+    def identified(self, constants: tuple[int, ...], lineless: tuple[int, ...]) -> Layout:
+        """Return the layout with the ones and constants to fit, and the lines to leave out."""
+        known: Any = {"known_x": self.x, "known_standard": self._standard}
+        return replace(self, constants=constants, lineless=lineless, **known)
 
     def portable(self) -> Layout:
         """Return the layout without its rows, which still gives the `basis` at other points."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from kernstat.common.parallel import serial_blas
 from kernstat.smoothers.base import VALUE, Deriv, Estimates, Rows, Smoother
 from kernstat.smoothers.kernels import KERNELS
 from kernstat.smoothers.knots.design import (
-    AbsorbingDesign,
     Design,
     pieces,
     product,
@@ -28,6 +27,7 @@ from kernstat.smoothers.knots.design import (
     sandwich,
     times,
 )
+from kernstat.smoothers.knots.effects import AbsorbingDesign, Effect, Levels, RandomDesign
 from kernstat.smoothers.knots.equations import Backfit, Refit, Solution, symmetric
 from kernstat.smoothers.knots.layout import Layout
 from kernstat.smoothers.knots.terms import Curve
@@ -49,22 +49,39 @@ class AdditiveSmoother(Smoother):
         The columns of X.
     curves : tuple of Curve
         The smooths, whose knots are the layout's.
+    effects : tuple of Effect
+        The absorbed and random effects.
     known_design : Design, optional
         That of the smoother that this is a copy of, under the same weights.
     """
 
     layout: Layout
     curves: tuple[Curve, ...]
+    effects: tuple[Effect, ...] = ()
     known_design: Design | None = None
     _maps: Recent = field(default_factory=Recent, init=False, repr=False)
     _mapped: Recent = field(default_factory=lambda: Recent(2), init=False, repr=False)
 
     @classmethod
-    def of(cls, points: Points, weights: Array | None, curves: tuple[Curve, ...]) -> Self:
+    def of(
+        cls,
+        points: Points,
+        weights: Array | None,
+        curves: tuple[Curve, ...],
+        effects: tuple[Effect, ...] = (),
+    ) -> Self:
         """Return the smoother of some curves, which have the windows that it has no use for."""
         unused: Any = {"kernel": KERNELS["tricube"], "window": Nearest(1.0), "spacing": None}
         layout = Layout(points, curves)
-        return cls(points=points, weights=weights, layout=layout, curves=curves, degree=0, **unused)
+        return cls(
+            points=points,
+            weights=weights,
+            layout=layout,
+            curves=curves,
+            effects=effects,
+            degree=0,
+            **unused,
+        )
 
     def has_knots(self, curves: Sequence[Curve]) -> bool:
         """Return whether other curves have the same knots, and so the same X."""
@@ -76,12 +93,23 @@ class AdditiveSmoother(Smoother):
         """X with the weights."""
         if self.known_design is not None:
             return self.known_design
-        parts, codes = (self.layout.x, 1 / self.unit_variance), self.points.absorbed
-        return Design(*parts) if codes is None else AbsorbingDesign(*parts, codes)
+        parts = self.layout.x, 1 / self.unit_variance
+        if not self.effects:
+            return Design(*parts)
+        kind = AbsorbingDesign if self.points.random is None else RandomDesign
+        return kind(*parts, self.levels(self.points))
+
+    def levels(self, at: Points) -> list[Levels]:
+        """Return the effects' columns at some points."""
+        return [each.at(at) for each in self.effects]
+
+    def _has_effects(self, at: Points | None, deriv: Deriv) -> bool:
+        return deriv == VALUE and (self.points if at is None else at).has_effects
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some attributes changed."""
-        return replace(self, known_design=None if "weights" in changes else self.design, **changes)
+        same = changes.keys().isdisjoint(("weights", "effects"))
+        return replace(self, known_design=self.design if same else None, **changes)
 
     def termwise(self, change: Callable[[Smoother], Smoother]) -> Self:
         """Return the smoother with a change to each smooth."""
@@ -98,14 +126,42 @@ class AdditiveSmoother(Smoother):
     # The equations
 
     @cached_property
+    def _own_grams(self) -> list[Array]:
+        """What each smooth takes for its block of X'WX̃.
+
+        Random effects leave little information on a predictor that varies mostly between their
+        levels. Taken at its full weight, it would be smoothed far more than its window says.
+        """
+        design = self.design
+        grams = [design.raw[own, own] for own in self.layout.slices]
+        return [each * share for each, share in zip(grams, self._shares, strict=True)]
+
+    @cached_property
+    def _shares(self) -> list[float]:
+        random = self.design.is_random
+        return [max(self.bends_left(j), 1e-8) if random else 1.0 for j in range(len(self.curves))]
+
+    def bends_left(self, j: int) -> float:
+        """Return the share of the information on a curve's bends that the effects leave."""
+        own = self.layout.slices[j]
+        raw, gram = self.design.raw[own, own], self.design.gram[own, own]
+        waves = self.curves[j].waves(raw, 6)
+        lines, bends = waves[:, :-5], waves[:, -4:]
+        bends -= lines @ np.linalg.lstsq(lines.T @ raw @ lines, lines.T @ raw @ bends, None)[0]
+        left, whole = (np.sum(bends * (each @ bends)) for each in (gram, raw))
+        return left / whole if whole > 1e-9 * raw.sum() else 1.0
+
+    @cached_property
     def operators(self) -> list[Array]:
         """Each smooth's map from totals to values, which are centred unless it holds the level."""
         operators = []
-        for curve, own in zip(self.curves, self.layout.slices, strict=True):
-            gram = self.design.raw[own, own]
+        for j, (curve, gram) in enumerate(zip(self.curves, self._own_grams, strict=True)):
             operator, mass = curve.operator(gram, VALUE), gram.sum(axis=1)
             if self.layout.is_centred:
                 operator -= mass @ operator / mass.sum()
+            if j in self.layout.lineless:
+                line = curve.knots.x - np.average(curve.knots.x, 0, mass)
+                operator -= line @ np.linalg.solve(line.T @ gram @ line, line.T @ gram @ operator)
             operators.append(operator)
         return operators
 
@@ -113,8 +169,8 @@ class AdditiveSmoother(Smoother):
     def _coupling(self) -> Array:
         """What the coefficients take from each smooth's totals, apart from its own fit."""
         coupling = self.design.gram.copy()
-        for own in self.layout.slices:
-            coupling[own, own] -= self.design.raw[own, own]
+        for own, gram in zip(self.layout.slices, self._own_grams, strict=True):
+            coupling[own, own] -= gram
         return coupling
 
     @cached_property
@@ -130,7 +186,8 @@ class AdditiveSmoother(Smoother):
             return backfit
         # Local fits minimise nothing together, and where one curve can follow another they feed
         # on each other's errors. The change is gradual, so that scoring converges across it.
-        blocks = [(own, d + share * (symmetric(d, raw[own, own]) - d)) for own, d in blocks]
+        pairs = zip(blocks, self._own_grams, strict=True)
+        blocks = [(own, d + share * (symmetric(d, gram) - d)) for (own, d), gram in pairs]
         backfit = Backfit(blocks, len(raw)).coupled(self._coupling)
         if names := dict.fromkeys(self.curves[j].term.name for j in backfit.confounded()):
             raise DivergenceError(
@@ -187,14 +244,15 @@ class AdditiveSmoother(Smoother):
     @serial_blas()
     def _map_for(self, deriv: Deriv) -> Array:
         found, layout = np.zeros_like(self.solver), self.layout
-        for curve, own, columns in zip(self.curves, layout.slices, layout.owned, strict=True):
+        parts = zip(self.curves, layout.slices, layout.owned, self._own_grams, strict=True)
+        for curve, own, columns, gram in parts:
             term = curve.term
             if deriv.term not in (None, term.name):
                 continue
             if deriv.order and deriv.axis in term.numeric:
                 partial = np.eye(len(found))[own] - self._coupling[own] @ self.solver
                 inner = Deriv(deriv.order, term.numeric.index(deriv.axis))
-                found[own] = curve.operator(self.design.raw[own, own], inner) @ partial
+                found[own] = curve.operator(gram, inner) @ partial
             elif not deriv.order or (deriv.order, deriv.axis) == (1, term.by_number):
                 found[columns] = self.solver[columns]
         if not deriv.order:
@@ -230,18 +288,21 @@ class AdditiveSmoother(Smoother):
 
     @serial_blas()
     def effects_variance(self, at: Points | None, v: Array) -> Array | float:
-        """Return what the absorbed effects add to the variance at each point, given the rows'."""
-        design, codes = self.design, (self.points if at is None else at).absorbed
-        if codes is None or not isinstance(design, AbsorbingDesign):
+        """Return what the effects add to the variance at each point, given the rows'."""
+        design = self.design
+        if not (isinstance(design, AbsorbingDesign) and self._has_effects(at, VALUE)):
             return 0.0
-        variance, relative = design.own_variance(v, codes), design.weights * v
+        levels, relative = design.factors if at is None else self.levels(at), design.weights * v
+        if isinstance(design, RandomDesign):
+            return design.error_variance(levels) * relative.mean()
+        variance = design.own_variance(v, levels)
         # The effects are uncorrelated with the curves only if the weights are the precisions.
         if np.ptp(relative) > 1e-9 * relative.max():
             # As in a balanced design, each factor adds its own means less the overall one.
-            factors = [design.cross_covariance(v, own) for own in design.codes.T]
+            factors = [design.cross_covariance(v, j) for j in range(len(levels))]
             overall = design.totals(relative) / design.weights.sum() * (len(factors) - 1)
             for part, rows in self.swept_basis(at, VALUE):
-                means = (of(own) for of, own in zip(factors, codes[part].T, strict=True))
+                means = (of(own.part(part)) for of, own in zip(factors, levels, strict=True))
                 solved = product(rows, self.solver)
                 variance[part] += 2 * np.einsum("ij,ij->i", solved, sum(means, -overall))
         return variance
@@ -257,12 +318,15 @@ class AdditiveSmoother(Smoother):
     def swept_basis(self, at: Points | None, deriv: Deriv) -> Iterator[tuple[slice, Any]]:
         """Yield, in parts, the rows c for which l is c' times `map_for` times X̃'W."""
         basis = self.layout.basis(at, deriv)
-        codes = (self.points if at is None else at).absorbed
-        if codes is None or deriv != VALUE:
+        if not self._has_effects(at, deriv):
             yield slice(None), basis
             return
+        design, levels = (
+            cast(AbsorbingDesign, self.design),
+            self.levels(self.points if at is None else at),
+        )
         for part in pieces(*basis.shape):
-            yield part, self.design.swept(basis[part], codes[part])
+            yield part, design.swept(basis[part], [each.part(part) for each in levels])
 
     @serial_blas()
     def forms(self, at: Points | None, deriv: Deriv, matrices: list[Array]) -> Array:
@@ -272,17 +336,20 @@ class AdditiveSmoother(Smoother):
             out[:, part] = [quadratic(rows, each) for each in matrices]
         return out
 
+    def theta(self, y: Array) -> Array:
+        """Return the coefficients of X in the fit to `y` less its first value."""
+        return self._solved.times(self.design.totals(y)[:, None])[:, 0]
+
     @serial_blas()
     def apply(self, at: Points | None, y: Array, deriv: Deriv = VALUE) -> Array:
         """Return l'y at each point."""
-        totals = self.design.totals(y)
         if deriv != VALUE:
-            return self.layout.basis(at, deriv) @ (self.map_for(deriv) @ totals)
-        theta = self._solved.times(totals[:, None])[:, 0]
+            return self.layout.basis(at, deriv) @ (self.map_for(deriv) @ self.design.totals(y))
+        theta = self.theta(y)
         values = self.layout.basis(at) @ theta
-        if self.points.absorbed is not None:
+        if self._has_effects(at, deriv):
             rest = y - y[0] - (values if at is None else self.layout.x @ theta)
-            values += self.design.effects(rest, None if at is None else at.absorbed)
+            values += self.design.effects(rest, None if at is None else self.levels(at))
         return values + y[0]
 
     def evaluate(
@@ -306,11 +373,12 @@ class AdditiveSmoother(Smoother):
         """Return the fit at the rows, with its leverage and its variance when σ² is 1."""
         design, solver = self.design, self.solver
         matrices = [solver, sandwich(solver, design.gram, None if design.rank else design.raw)]
-        if self.points.absorbed is None or self.nobs <= sizes.LARGE_ROWS:
+        if not self.effects or self.nobs <= sizes.LARGE_ROWS:
             parts = self.forms(None, VALUE, matrices)
         else:
             # Beside the effects' own, these are small, and only their sums need be exact.
-            sums = np.array([[np.einsum("ij,ji", each, design.gram)] for each in matrices])
+            squares = design.weighted_gram(design.weights)
+            sums = np.array([[np.einsum("ij,ji", each, squares)] for each in matrices])
             room = np.maximum(1 - design.leverage, 0)
             parts = sums * (room / np.sum(room) * self.unit_variance)
         leverage, norms = parts + design.leverage * self.unit_variance
@@ -324,10 +392,10 @@ class AdditiveSmoother(Smoother):
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
         combined = u @ self.layout.basis(at, deriv)
-        if self.points.absorbed is None or deriv != VALUE:
+        if not self._has_effects(at, deriv):
             return self.lift(combined @ self.map_for(deriv))
-        codes = None if at is None else at.absorbed
-        own = np.array([self.design.lifted(row, codes) for row in u]) * self.design.weights
+        design, levels = cast(AbsorbingDesign, self.design), None if at is None else self.levels(at)
+        own = np.array([design.lifted(row, levels) for row in u]) * design.weights
         return own + self.lift((combined - own @ self.layout.x) @ self.solver)
 
     def rows(self, at: Points, deriv: Deriv = VALUE) -> Iterator[Rows]:
@@ -394,16 +462,31 @@ class AdditiveSmoother(Smoother):
 
     def partial(self, j: int, y: Array, fitted: Array) -> tuple[Smoother, Array, Array, float]:
         """Return a curve's own smoother, its partial residuals, their rows and their gain."""
+        from scipy.linalg import eigh
+
         curve, own = self.curves[j], self.layout.slices[j]
         # The other terms have taken their share of the noise out of the residuals.
         others = self.traces.sum() - self.traces[own].sum() + self.design.rank
         gain = self.nobs / max(self.nobs - others, self.nobs / 10)
         rest = (y - fitted).take(curve.rows) * gain
+        theta = self.solver[own] @ self.design.totals(y)
+        if self.design.is_random:
+            # What the effects took is given back, so that the noise is white at every scale.
+            raw, gram, share = (
+                self.design.raw[own, own],
+                self.design.gram[own, own],
+                self._shares[j],
+            )
+            shares, waves = eigh(gram, raw + np.diag(1e-9 * np.diag(raw) + 1e-12 * raw.max()))
+            totals = ((y - fitted) * self.design.weights) @ self.layout.x
+            more = (shares.clip(1e-8) ** -0.5 - gain**0.5) * (totals[own] @ waves)
+            rest, theta = rest / (gain * share) ** 0.5, theta + waves @ more / share**0.5
+            gain = 1 / share
         weights = None if self.weights is None else self.weights.take(curve.rows)
         if curve.term.by_number is not None:
             by = self.points.x[curve.rows, curve.term.by_number]
             rest, weights = rest / by, by * by * (1.0 if weights is None else weights)
-        rest += curve.interpolate(curve.once.points, self.solver[own] @ self.design.totals(y))
+        rest += curve.interpolate(curve.once.points, theta)
         return curve.once.but(weights=weights), rest, curve.rows, gain
 
     @cached_property

@@ -251,6 +251,14 @@ class Curve:
         numbers, shares = self.basis(at)
         return (values[numbers] * shares).sum(axis=1)
 
+    def waves(self, gram: Array, most: int) -> Array:
+        """Return as columns at the knots 1, each line, and cosines of frequency 2 to `most`."""
+        x, mass = self.knots.x, gram.sum(axis=1)
+        index = np.unique(x[:, 0], return_inverse=True)[1]
+        shares = np.bincount(index, mass) / mass.sum()
+        angles = np.outer((np.cumsum(shares) - shares / 2)[index], np.arange(2, most + 1) * np.pi)
+        return np.c_[np.ones(len(x)), (x - x.mean(axis=0)) / np.ptp(x, axis=0), np.cos(angles)]
+
     def through(self, function: Callable[[Points], Array]) -> Array:
         """Return the coefficients that interpolate a function."""
         return function(self.knots)
