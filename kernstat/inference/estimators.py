@@ -336,7 +336,8 @@ def _mixed(residuals: Residuals) -> Mixed:
         inner: Covariance = found[0] if len(found) == 1 else TwoWay(v, df, raw, ways=tuple(found))
     else:
         inner = ESTIMATORS[errors.cov_type].covariance(residuals)
-        scale = inner.scale or scale
+        # With a scale, it would take X'WX̃ for its own part, which has the effects' too.
+        scale, inner = inner.scale or scale, replace(inner, scale=None)
     loaded = []
     for each in others:
         left = each.number - _own_pull(fit.base, each.codes).sum()
