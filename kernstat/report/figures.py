@@ -86,6 +86,20 @@ def name_axis(axis: Any, variable: Numeric, name: str | None = None) -> None:
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
+def ratio_axis(ax: Axes, log_range: float) -> None:
+    """Make the vertical axis logarithmic, with ticks at round numbers that are written out."""
+    from matplotlib import ticker
+
+    ax.set_yscale("log")
+    if log_range < np.log(4):
+        ax.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif log_range < np.log(3000):
+        steps = (1, 1.5, 2, 3, 5, 7) if log_range < np.log(15) else (1, 2, 5)
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
+    ax.yaxis.set_major_formatter("{x:,.10g}")
+    ax.yaxis.set_minor_locator(ticker.NullLocator())
+
+
 def sample(count: int, most: int = MAX_MARKERS) -> Array | slice:
     """Return all of `count` rows, or the same random `most` of them on every call."""
     if count <= most:

@@ -55,6 +55,38 @@ def test_means_are_compared_by_the_delta_method(data, build, compare):
     assert_allclose(found.se_mean, (gradient @ glm.cov_params() @ gradient) ** 0.5, rtol=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("y", "family", "word"), [("b", "Binomial", "Odds"), ("n", "Poisson", "Rate")]
+)
+def test_a_term_gives_the_odds_or_rate_ratios_of_a_glm(data, y, family, word):
+    res = ks.gam(f"{y} ~ {WIDE} + z", data, family=family).fit(**TEXTBOOK)
+    glm = smf.glm(f"{y} ~ x + z", data, family=getattr(sm.families, family)()).fit()
+    asked = {"term": "lo(x)", "versus": {"x": 0.3}, "compare": "ratio"}
+    found = res.get_prediction({"x": [0.8]}, **asked)
+    assert_allclose(found.conf_int()[0], np.exp(0.5 * glm.conf_int().loc["x"]), rtol=1e-2)
+    band, (ax,) = res.conf_band(**asked), res.plot(**asked).axes
+    assert_allclose(band["mean"], np.exp(glm.params["x"] * (band.x - 0.3)), rtol=1e-2)
+    assert_allclose(band.upper, np.exp(res.conf_band(**asked | {"compare": "link"}).upper))
+    assert_allclose(ax.lines[0].get_ydata(), band["mean"])
+    assert (ax.get_yscale(), ax.get_ylabel()) == ("log", f"{word} ratio vs. x = 0.3")
+    assert "1" in [each.get_text() for each in ax.get_yticklabels()]
+    assert list(ax.lines[-1].get_ydata()) == [1, 1]
+
+
+def test_ratios_without_a_meaning_are_refused(data):
+    asked = {"term": "lo(x)", "versus": {"x": 0.3}, "compare": "ratio"}
+    res = ks.gam("y ~ lo(x)", data).fit()
+    for method in (res.plot, res.conf_band, lambda **kw: res.get_prediction(data, **kw)):
+        with pytest.raises(ValueError, match="log or logit"):
+            method(**asked)
+    res = ks.gam("b ~ lo(x)", data, family="binomial").fit()
+    for change, text in (("term", None), "needs term"), (("versus", None), "needs versus"):
+        with pytest.raises(ValueError, match=text):
+            res.conf_band(**asked | dict([change]))
+    with pytest.raises(ValueError, match="Slopes"):
+        res.plot(**asked, deriv=1)
+
+
 def test_a_ratio_counts_exposures_and_keeps_missing_rows(data):
     res = ks.local_glm("n ~ x", data, family="poisson", exposure="w", span=0.8).fit()
     new = pd.DataFrame({"x": [0.5, np.nan], "w": 6.0}, index=["p", "q"])

@@ -181,7 +181,7 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         -------
         matplotlib.figure.Figure
         """
-        for name in ("at", "versus", "deriv", "bins", "show_data"):
+        for name in ("at", "versus", "compare", "deriv", "bins", "show_data"):
             if style.pop(name, None):
                 raise RemovedDataError.of(f"plot({name}=...)")
         look, numeric = Look.of(band, alpha, False, None), self._estimation.data.numeric

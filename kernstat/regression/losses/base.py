@@ -101,6 +101,11 @@ class Loss:
         """The family, if its link bends the scale of the response."""
         return None
 
+    @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a difference on the link scale is called; None if nothing."""
+        return None
+
     # The fit
 
     def check(self, data: Dataset, on_knots: bool) -> None:

@@ -93,6 +93,16 @@ class FamilyLoss(Loss):
         """The family, unless its link is the identity."""
         return None if self.response.link_name == "Identity" else self.response
 
+    @property
+    def ratio_name(self) -> str | None:
+        """The name of a ratio under the logit or the log link."""
+        response = self.response
+        if not response.is_log:
+            return "Odds ratio" if response.link_name == "Logit" else None
+        if response.known_scale:
+            return "Risk ratio" if response.name == "Binomial" else "Rate ratio"
+        return "Ratio of means"
+
     def check(self, data: Dataset, on_knots: bool) -> None:
         """Refuse a response outside the family's range, or one that linear terms separate."""
         assert data.y is not None

@@ -68,7 +68,7 @@ class Ratio(Scale):
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
         with np.errstate(over="ignore"):
-            return np.exp(estimate)
+            return np.exp(estimate + self.shift)
 
     def error(self, estimate: Array, se: Array) -> Array:
         """Return its standard error, by the delta method."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernstat.common.arrays import commonest
+from kernstat.common.arrays import Array, commonest
 from kernstat.common.validation import FOREIGN_KEYWORDS, reject_unknown
 from kernstat.regression.plots.panels import (
     Panel,
@@ -35,6 +35,7 @@ from kernstat.report.figures import (
     label,
     name_axis,
     predictor_range,
+    ratio_axis,
     rug,
     sample,
 )
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_OPTIONS = ("at", "versus", "deriv", "band", "alpha", "show_data", "bins")
+_OPTIONS = ("at", "versus", "compare", "deriv", "band", "alpha", "show_data", "bins")
 
 
 def plot_panels(pictures: list[Picture], ax: Any, style: dict[str, Any]) -> Figure:
@@ -100,15 +101,24 @@ def draw_panel(ax: Axes, panel: Panel, style: dict[str, Any]) -> None:
     # The rows of a plain plot are grey; beside others' data they need the curve's colour.
     tinted = "color" in style or "label" in style or any(trace.name for trace in panel.traces)
     show = partial(axis_values, panel.variable)
-    with Viewport.of(ax, panel.reach, _vertical(panel), show) as port:
-        pairs = zip(panel.traces, _styles(panel.traces, style), strict=False)
+    traces, (low, high) = panel.traces, _vertical(panel)
+    if panel.look.ratio:
+        ratio_axis(ax, high - low)
+        traces = [Trace(each.name, each.x, *_ratios(each[2:6])) for each in traces]
+        low, high = _ratios([low, high])
+    with Viewport.of(ax, panel.reach, (low, high), show) as port:
+        pairs = zip(traces, _styles(panel.traces, style), strict=False)
         colours = [_curve(port, trace, panel.look.band, own) for trace, own in pairs]
         _key(ax, panel, colours)
         _rows(port, panel, colours if tinted else None)
         if panel.zero:
-            ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
+            ax.axhline(int(panel.look.ratio), color="0.6", linewidth=0.8, zorder=1)
     name_axis(ax.xaxis, panel.variable, panel.xlabel)
     ax.set_ylabel(ax.get_ylabel() or label(panel.ylabel))
+
+
+def _ratios(logs: Any) -> Array:
+    return np.exp(np.clip(logs, -100, 100))
 
 
 def _vertical(panel: Panel) -> tuple[float, float]:

@@ -83,6 +83,8 @@ class Look(NamedTuple):
     alpha: float
     data: bool
     bins: int | None
+    # Whether differences on the link scale are drawn as their exponentials.
+    ratio: bool = False
 
     @classmethod
     def of(cls, band: Any, alpha: Any, show_data: Any, bins: Any) -> Look:
@@ -351,7 +353,7 @@ class _Curves:
         return Panel(
             variable,
             f"{variable.name} ({period})" if view.turn else variable.name,
-            estimate_name(view),
+            estimate_name(view, look.ratio),
             self._caption(rows if y is not None or in_bins else None),
             turn if view.turn else (reach.min(), reach.max()),
             bool(view.deriv.order or view.versus.given),
@@ -383,8 +385,10 @@ def held_caption(view: Section, varied: int) -> str:
     return text[:1].upper() + text[1:]
 
 
-def estimate_name(view: Section) -> str:
-    """Return the name of the response, of its derivative, or of a difference in either."""
+def estimate_name(view: Section, ratio: bool = False) -> str:
+    """Return the name of the response, of its derivative, or of a comparison."""
+    if ratio:
+        return f"{view.estimation.loss.ratio_name} vs. {view.versus}"
     name = str(view.data.response)
     if view.deriv.order:
         variable = view.data.numeric[view.axis]

@@ -16,6 +16,7 @@ from kernstat.regression.plots.panels import Look, panels
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
 from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
+from kernstat.regression.results.prediction import check_alone, is_link_ratio
 from kernstat.regression.results.section import section_of
 from kernstat.regression.results.statistics import FitStatistics, Influence
 
@@ -36,6 +37,7 @@ class CurveResults(FitStatistics):
         predictor: str | None = None,
         at: Any = None,
         versus: Any = None,
+        compare: str = "link",
         deriv: Any = 0,
         band: str | None = "simultaneous",
         alpha: float = 0.05,
@@ -72,6 +74,9 @@ class CurveResults(FitStatistics):
         versus : dict, optional
             Draw differences, on the link scale: each level's from one, as in
             ``{"sex": "Female"}``, or the curve's from its height at one value.
+        compare : {"link", "ratio"}
+            "ratio" draws their exponentials on a log axis: rate ratios under the log link, and
+            odds ratios under the logit.
         deriv : int, str or (str, int)
             Draw a derivative, as in `predict`. An order alone refers to `predictor`.
         band : {"simultaneous", "pointwise", None}
@@ -93,6 +98,8 @@ class CurveResults(FitStatistics):
         """
         look = Look.of(band, alpha, show_data, bins)
         held, other = Setting.read(self._data, at, "at"), Setting.read(self._data, versus, "versus")
+        check_alone(other.given or None, compare)
+        look = look._replace(ratio=is_link_ratio(self._estimation.loss, compare, deriv))
         pictures = panels(self._estimation, look, predictor, held, other, deriv, term)
         return plot_panels(pictures, ax, style)
 

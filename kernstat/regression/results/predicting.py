@@ -8,12 +8,14 @@ import pandas as pd
 
 from kernstat.common.validation import choice
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.scales import Ratio
 from kernstat.regression.results.margins import with_others
 from kernstat.regression.results.prediction import (
     Prediction,
     band_table,
     check_alone,
     compared,
+    is_link_ratio,
     new_weights,
     paired,
     read_method,
@@ -105,7 +107,8 @@ class PredictionResults:
             those of `exog`, so ``{"sex": "Female"}`` changes that one alone.
         compare : {"link", "difference", "ratio"}
             With `versus`, the difference on the link scale, or the difference or ratio of the
-            two means.
+            two means. Beside `term`, "ratio" is the exponential of the first: a rate ratio under
+            the log link, and an odds ratio under the logit.
 
         Returns
         -------
@@ -113,8 +116,7 @@ class PredictionResults:
         """
         estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
         check_alone(versus, compare, others=others, weights=weights)
-        whole = {"others": others, "weights": weights, "compare": compare != "link" or None}
-        section = section_of(estimation, term, deriv, **whole, **offsets)
+        section = section_of(estimation, term, deriv, others=others, weights=weights, **offsets)
         if others is not None:
             return with_others(section, exog, others, which, offsets, True, weights)
         query = section.query(exog, **offsets)
@@ -125,7 +127,7 @@ class PredictionResults:
             raise ValueError("versus needs exog, the points to compare with it.")
         choice("which", which, ("mean", "linear"))
         other = section.reference(versus, exog, **offsets)
-        return compared(estimation, query, other, section.compared, compare, estimation.loss.link)
+        return compared(estimation, query, other, section.compared, compare, term is not None)
 
     def conf_band(
         self,
@@ -136,6 +138,7 @@ class PredictionResults:
         term: str | None = None,
         method: str = "tube",
         versus: Any = None,
+        compare: str = "link",
         seed: Any = None,
         draws: int = 999,
         which: str = "mean",
@@ -160,6 +163,8 @@ class PredictionResults:
             The volume-of-tube formula, or a wild bootstrap.
         versus : DataFrame, dict or array_like, optional
             As in `get_prediction`. The band is then for the difference, on the link scale.
+        compare : {"link", "ratio"}
+            With `versus`, that difference or its exponential. An odds ratio needs a `term`.
         seed : int or numpy.random.Generator, optional
             For the bootstrap.
         draws : int
@@ -172,12 +177,20 @@ class PredictionResults:
             ``attrs["critical_value"]``.
         """
         bootstrap = read_method(method, alpha, seed, draws)
-        offsets = {"offset": offset, "exposure": exposure}
+        loss, offsets = self._estimation.loss, {"offset": offset, "exposure": exposure}
+        check_alone(versus, compare)
+        ratio = is_link_ratio(loss, compare, deriv)
+        if ratio and term is None and loss.link and not loss.link.is_log:
+            raise ValueError(
+                "A band for odds ratios needs term=. Without it a ratio is of the two means, for "
+                "which get_prediction gives pointwise intervals."
+            )
         section = section_of(self._estimation, term, deriv, **offsets)
         query, other, wanted = section.band_query(exog, **offsets), None, section.deriv
         if versus is not None:
             query, other = paired(query, section.reference(versus, exog, query.at, **offsets))
             wanted = section.compared
         scale = section.scale(query, which, other is not None)
+        scale = Ratio(scale.shift) if ratio else scale
         table = band_table(self._estimation, query, wanted, scale, alpha, other, bootstrap)
         return section.narrowed(table)

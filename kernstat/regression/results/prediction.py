@@ -17,9 +17,9 @@ from kernstat.data.values.columns import as_column
 from kernstat.data.variables import as_floats
 from kernstat.inference.bands import Bootstrap
 from kernstat.inference.contrasts import Target
-from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.scales import Ratio, Scale
 from kernstat.smoothers.base import Deriv
 
@@ -149,15 +149,32 @@ def check_alone(versus: Any, compare: str = "link", **others: Any) -> None:
             raise ValueError(f"versus does not go with {name}. Leave one of them out.")
 
 
+def is_link_ratio(loss: Loss, compare: str, deriv: Any) -> bool:
+    """Return whether a difference on the link scale is shown as its exponential, if it can be."""
+    if choice("compare", compare, ("link", "ratio")) == "link":
+        return False
+    if (deriv[-1] if isinstance(deriv, tuple) else deriv) != 0:
+        raise ValueError("Slopes are compared on the link scale. Leave out compare or deriv.")
+    if loss.ratio_name is None:
+        raise ValueError(
+            "compare='ratio' needs a log or logit link in a term, a band or a plot. Leave it out "
+            "for differences, or use get_prediction without term for the ratio of two means."
+        )
+    return True
+
+
 def compared(
     estimation: Estimation,
     first: Query,
     second: Query,
     deriv: Deriv,
     compare: str = "link",
-    response: Response | None = None,
+    is_term: bool = False,
 ) -> Prediction:
-    """Return the comparison of two queries. `response` is None where the link is the identity."""
+    """Return the comparison of two queries. A term has no mean, and is compared on the link."""
+    response = estimation.loss.link
+    on_link = is_link_ratio(estimation.loss, compare, deriv.order) if is_term else False
+    on_link |= compare == "link" or (compare == "ratio" and bool(response and response.is_log))
     if deriv.order and compare != "link":
         raise ValueError("Slopes are compared on the link scale. Leave out compare or deriv.")
     query, other = aligned(first, second)
@@ -167,9 +184,9 @@ def compared(
 
     def transform(values: Array) -> tuple[Array, Array]:
         values, slopes = values + offsets, np.ones_like(values)
-        if response is not None and compare != "link":
-            if compare == "ratio" and response.is_log:
-                return values, slopes
+        if on_link:
+            return values, slopes
+        if response is not None:
             values, slopes = response.mean(values), response.slope(values)
         if compare != "ratio":
             return values, slopes
