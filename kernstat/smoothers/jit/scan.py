@@ -76,30 +76,15 @@ def _split(squares: Array, cut: float) -> tuple[int, float, float]:
     return int(total(count)), greatest(inner), least(outer)
 
 
-@inlined
-def _sift(buffer: Array, low: float, high: float) -> int:
-    """Move the squares from `low` to `high` to the front, and return how many rows they fill."""
-    kept = 0
-    for i in range(len(buffer)):
-        between = mask((lanes(buffer)[i] <= high) - (lanes(buffer)[i] < low))
-        while between:
-            buffer[kept // LANES, kept % LANES] = buffer[i, lowest_bit(between)]
-            kept, between = kept + 1, between & (between - 1)
-    for place in range(kept, -(-kept // LANES) * LANES):
-        buffer[place // LANES, place % LANES] = np.inf
-    return -(-kept // LANES)
-
-
 @helper
 def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, int]:
     """Return the `rank`-th least square, and if it is 0 the number of such.
 
     The count of squares rises by about `slope` for each unit near the first guess, `cut`.
     """
-    low, high, below, upto, dropped, step = 0.0, np.inf, 0, 0, 0, 0
+    low, high, below, upto, step = 0.0, np.inf, 0, 0, 0
     while True:
         count, inner, outer = _split(lanes(buffer), cut)
-        count += dropped
         if count >= rank:
             if count == rank or inner <= low:
                 return inner, count
@@ -110,8 +95,6 @@ def _select(buffer: Array, rank: int, cut: float, slope: float) -> tuple[float, 
             low, below = outer, count
         step += 1
         if below and upto:
-            if upto - below < 2 * len(buffer):
-                buffer, dropped = buffer[: _sift(buffer, low, high)], below
             cut = low + (high - low) * ((rank - below - 1) / (upto - below) if step < 8 else 0.5)
         else:
             # Overshooting brackets the answer sooner.

@@ -75,26 +75,9 @@ def _elementwise(emit: Callable) -> Callable:
     return generate
 
 
-def _is_product(value: Any) -> bool:
-    return getattr(value, "opname", None) == "fmul"
-
-
 def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Return ab + c. Left to the optimiser, fusing would differ between fresh and cached code."""
     return _call(builder, f"llvm.fmuladd.v{a.type.count}f64", a.type, a, b, c)
-
-
-def _add(builder: Any, a: Any, b: Any) -> Any:
-    product, rest = (b, a) if _is_product(b) else (a, b)
-    if _is_product(product):
-        return _fused(builder, product.operands[0], product.operands[1], rest)
-    return builder.fadd(a, b)
-
-
-def _subtract(builder: Any, a: Any, b: Any) -> Any:
-    if _is_product(b):
-        return _fused(builder, builder.fneg(b.operands[0]), b.operands[1], a)
-    return builder.fsub(a, b)
 
 
 def _comparison(sign: str) -> Callable:
@@ -145,10 +128,10 @@ _UNARY: dict[Any, Callable] = {
     np.log: _builtin("log"),
 }
 _BINARY: dict[Any, Callable] = {
-    **dict.fromkeys((operator.add, operator.iadd), _add),
-    **dict.fromkeys((operator.sub, operator.isub), _subtract),
-    **dict.fromkeys((operator.mul, operator.imul), lambda builder, a, b: builder.fmul(a, b)),
-    operator.truediv: lambda builder, a, b: builder.fdiv(a, b),
+    **dict.fromkeys((operator.add, operator.iadd), ir.IRBuilder.fadd),
+    **dict.fromkeys((operator.sub, operator.isub), ir.IRBuilder.fsub),
+    **dict.fromkeys((operator.mul, operator.imul), ir.IRBuilder.fmul),
+    operator.truediv: ir.IRBuilder.fdiv,
     operator.gt: _comparison(">"),
     operator.lt: _comparison("<"),
     operator.le: _comparison("<="),

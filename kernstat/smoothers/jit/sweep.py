@@ -298,14 +298,10 @@ def enclose(x: Array, at: Array, radius: Array, slack: float, edges: Array) -> N
             lo -= 1
         while hi > 0 and x[hi - 1] - point >= reach:
             hi -= 1
-        while lo + 3 < n and point - x[lo + 3] >= reach:
-            lo += 4
-        while hi + 3 < n and x[hi + 3] - point < reach:
-            hi += 4
-        left, right = lo, hi
-        for step in range(3):
-            lo += left + step < n and point - x[left + step] >= reach
-            hi += right + step < n and x[right + step] - point < reach
+        while lo < n and point - x[lo] >= reach:
+            lo += 1
+        while hi < n and x[hi] - point < reach:
+            hi += 1
         edges[0, j], edges[1, j], edges[2, j] = min(lo, mid), mid, max(hi, mid)
 
 
