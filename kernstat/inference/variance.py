@@ -281,9 +281,6 @@ def _sample(nobs: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(nobs, sizes.LARGE_ROWS, replace=False))
 
 
-PIECE = 1 << 13
-
-
 def difference_scale(fit: Fit) -> float:
     """Return σ² from the differences between neighbouring rows.
 
@@ -302,10 +299,7 @@ def difference_scale(fit: Fit) -> float:
     if 2 * len(y) < fit.nobs:
         # Few values lie far apart, where the curve bends; the pure error is enough.
         return within / (fit.nobs - len(y))
-    # In pieces, so that the temporaries stay in the cache.
-    pieces = (slice(start, start + PIECE + 2) for start in range(0, len(y) - 2, PIECE))
-    between = sum(_off_line(x[part], y[part], None if w is None else w[part]) for part in pieces)
-    return (within + between) / max(fit.nobs - 2, 1)
+    return (within + _off_line(x, y, w)) / max(fit.nobs - 2, 1)
 
 
 def _off_line(x: Array, y: Array, w: Array | None) -> float:

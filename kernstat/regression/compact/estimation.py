@@ -291,10 +291,6 @@ class _Term(_Whole, TermSection):  # type: ignore[misc]
     def _name(self) -> str:
         return self.smooth.term.name
 
-    @property
-    def axis(self) -> int:
-        return 0
-
 
 @section_of.register(CompactEstimation)
 def _section(estimation: Any, term: Any = None, deriv: Any = 0, **whole: Any) -> Any:  # type: ignore[misc]
