@@ -79,6 +79,7 @@ BY_ROW = (
     *("model", "fittedvalues", "resid", "resid_pearson", "resid_deviance", "robust_weights"),
     *("hat_diag", "smoother", "smoother_matrix", "delta2", "cv", "estimate_scale", "centile"),
     *("get_influence", "get_margeff", "plot_diagnostics", "local_fit", "asymptotics"),
+    *("cov_re", "random_effects"),
 )
 
 
