@@ -43,6 +43,8 @@ from kernstat.regression.results.results import (
     RegressionResults,
 )
 from kernstat.regression.results.statistics import Influence
+from kernstat.regression.survival.model import ProportionalHazards
+from kernstat.regression.survival.results import HazardResults
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 
@@ -55,6 +57,7 @@ semipar = Semiparametric.from_formula
 local_glm = LocalGLM.from_formula
 gam = AdditiveModel.from_formula
 quantreg = LocalQuantile.from_formula
+phreg = ProportionalHazards.from_formula
 kde = KernelDensity.from_formula
 rd = RegressionDiscontinuity.from_formula
 
@@ -67,6 +70,7 @@ __all__ = [
     "CompactResults",
     "DensityPrediction",
     "DiscontinuityResults",
+    "HazardResults",
     "HypothesisTest",
     "Influence",
     "Kernel",
@@ -87,6 +91,7 @@ __all__ = [
     "PartitionedModel",
     "PartitionedRegression",
     "Prediction",
+    "ProportionalHazards",
     "QuantileCurves",
     "QuantileResults",
     "RegressionDiscontinuity",
@@ -106,6 +111,7 @@ __all__ = [
     "locpoly",
     "loess",
     "nadaraya_watson",
+    "phreg",
     "quantreg",
     "rd",
     "restore",

@@ -60,7 +60,8 @@ def from_arrays(
     subset : array_like, optional
         The rows to use: a mask, or labels (positions, where there is no index).
     **per_row : array_like, optional
-        Any of weights, freq_weights, sampling_weights, offset, exposure and treatment.
+        Any of weights, freq_weights, sampling_weights, offset, exposure, treatment, status, entry
+        and strata.
 
     Returns
     -------
@@ -160,7 +161,7 @@ def from_formula(
     inputs.source = snapshot(table)
     keywords = [curve.options for curve in parsed.curves]
     inputs.smooth_options = [smooth_options(each, columns, env.namespace) for each in keywords]
-    named = {key: per_row.get(key) for key in ("offset", "exposure")}
+    named = {key: per_row.get(key) for key in ("offset", "exposure", "strata")}
     inputs.option_columns = {key: name for key, name in named.items() if isinstance(name, str)}
     inputs.uses_index = "index" in columns and "index" not in table.keys
     dataset = Dataset.learn(inputs, missing)

@@ -48,6 +48,8 @@ class Dataset:
         offset + log(exposure).
     treatment : ndarray or None
         The treatment of a fuzzy discontinuity.
+    status, entry, strata : ndarray, ndarray, Categorical or None
+        Those of survival times.
     nobs : int
         The number of observations in `points`.
     n_total, n_missing, n_zero_weight : int
@@ -86,6 +88,9 @@ class Dataset:
     repeats: Array | None = None
     offset: Array | None = None
     treatment: Array | None = None
+    status: Array | None = None
+    entry: Array | None = None
+    strata: Any = None
     n_total: int = 0
     n_missing: int = 0
     n_zero_weight: int = 0

@@ -13,6 +13,7 @@ from kernstat.data.formula.expressions import Value, check_safe
 from kernstat.data.formula.syntax import parse
 from kernstat.data.formula.terms import Context, Term, Terms, array_terms, make_terms, required
 from kernstat.data.rows import (
+    ROLES,
     RowsInUse,
     complete_rows,
     restored_labels,
@@ -38,7 +39,7 @@ class Inputs:
     rows : RowsInUse
         The rows that have the columns that the terms require. A term can still be missing there.
     per_row : dict
-        The weights, frequency weights (`repeats`), offset and treatment in `rows`, or None.
+        The weights, frequency weights (`repeats`), offset and `ROLES` in `rows`, or None.
     source : object
         A snapshot of the user's data, for the groups of clustered errors.
     smooth_options : list of dict
@@ -88,6 +89,7 @@ class Inputs:
             # Labels are only shown, so an unusual kind is kept as its text.
             "labels": pack(rows.labels, str),
             **self.per_row,
+            "strata": pack(self.per_row["strata"], str),
             "groups": None if self.source is None else stored_labels(self.source, used),
             "option_columns": dict(self.option_columns),
             "uses_index": self.uses_index,
@@ -121,7 +123,8 @@ class Inputs:
             terms,
             raw,
             RowsInUse(state["total"], labels, copy(state["kept"]), *lost),
-            {key: copy(state.get(key)) for key in ("weights", "repeats", "offset", "treatment")},
+            {key: copy(state.get(key)) for key in ("weights", "repeats", "offset", *ROLES)}
+            | {"strata": unpack(state.get("strata"), {})},
             None if state["groups"] is None else restored_labels(state["groups"]),
             option_columns=dict(state["option_columns"]),
             uses_index=state["uses_index"],
@@ -152,8 +155,7 @@ def gather(
         "weights": given.get("sampling_weights", given.get("weights")),
         "repeats": given.get("freq_weights"),
         "offset": total_offset(options, rows),
-        "treatment": given.get("treatment"),
-    }
+    } | {name: given.get(name) for name in ROLES}
     return Inputs(terms, raw, rows, per_row, sampled="sampling_weights" in given)
 
 

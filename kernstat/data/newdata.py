@@ -99,7 +99,7 @@ class Reader:
 
     def _offsets(self, given: dict[str, Any]) -> dict[str, Array]:
         """Return the offset and exposure as given, or else from the columns that the fit named."""
-        named = self.inputs.option_columns
+        named = {k: name for k, name in self.inputs.option_columns.items() if k != "strata"}
         options: dict[str, Any] = {key: name for key, name in named.items() if self._has(name)}
         for option, value in given.items():
             if value is not None:

@@ -27,7 +27,9 @@ from kernstat.data.values.columns import (
 from kernstat.data.variables import as_floats
 
 WEIGHTS = ("weights", "freq_weights", "sampling_weights")
-PER_ROW = (*WEIGHTS, "offset", "exposure", "treatment")
+# What some models know of each row beside its terms.
+ROLES = ("treatment", "status", "entry", "strata")
+PER_ROW = (*WEIGHTS, "offset", "exposure", *ROLES)
 
 
 @dataclass(eq=False)
@@ -157,13 +159,14 @@ def refuse(flagged: Array, rows: RowsInUse, name: str, fault: str, cure: str) ->
 
 
 def read_options(table: Table, **options: Any) -> dict[str, Array]:
-    """Return those of the weights, offset, exposure and treatment that were given, as floats."""
+    """Return those of the options for each row that were given: as floats, but for the strata."""
     reject_unknown(options, PER_ROW)
-    return {
-        name: as_floats(table.option(value, name), value if isinstance(value, str) else name)
-        for name, value in options.items()
-        if value is not None
-    }
+    found: dict[str, Any] = {}
+    for name, value in options.items():
+        if value is not None:
+            column, label = table.option(value, name), value if isinstance(value, str) else name
+            found[name] = pd.Categorical(column) if name == "strata" else as_floats(column, label)
+    return found
 
 
 def total_offset(options: dict[str, Array], rows: RowsInUse) -> Array | None:

@@ -118,9 +118,9 @@ class Residuals:
     @serial_blas()
     def covariance(self) -> Covariance:
         """Return the covariance of the errors."""
-        if self.raw.base.points.random is not None:
-            return _mixed(self)
-        return ESTIMATORS[self.errors.cov_type].covariance(self)
+        random = self.raw.base.points.random is not None
+        usual = _mixed if random else ESTIMATORS[self.errors.cov_type].covariance
+        return self.fit.covariance(self.errors, partial(usual, self))
 
 
 def _constant(residuals: Residuals) -> Covariance:

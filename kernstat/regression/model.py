@@ -33,7 +33,7 @@ from kernstat.smoothers.kernels import Kernel
 from kernstat.storage import Stored
 
 # The keywords that say how to read the data.
-_READING = (*WEIGHTS, "missing", "subset", "offset", "exposure")
+_READING = (*WEIGHTS, "missing", "subset", "offset", "exposure", "status", "entry", "strata")
 SHARED_KEYWORDS = (*TERM_OPTIONS, *WEIGHTS, "missing", "subset")
 
 

@@ -281,9 +281,8 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
             left[j:, j:] -= left[j, j:, None] * (left[j, j:] / left[j, j])
             constants += [name] if isinstance(name, int) else []
         elif isinstance(name, str):
-            others = (
-                "other" if smoother.points.absorbed is None else "absorbed effects and the other"
-            )
+            others = "absorbed effects and the " * (smoother.points.absorbed is not None) + "other"
+            others = "strata, the time and the other" if smoother.baseline else others
             raise ValueError(
                 f"{name} cannot be told apart from the {others} terms: they explain "
                 f"{'it' if name in names else 'its slope'} in every row. Remove it, or one of them."

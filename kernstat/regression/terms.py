@@ -271,7 +271,8 @@ class KnotTerms:
         )
         # The rows can still tell apart columns that are too collinear for knots.
         if not self.specification.allows_rows:
-            smoother = identified(smoother, data.linear_names)
+            found = identified(self.specification.loss.identifying(smoother), data.linear_names)
+            smoother = smoother.but(layout=found.layout)
         self._on_same_knots = smoother
         return smoother
 

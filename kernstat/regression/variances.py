@@ -75,6 +75,7 @@ class Likelihood:
         self.effects, self.free, self.unit = smoother.effects, free, unit
         fixed, x = _fixed_directions(smoother), smoother.layout.x
         marginal = working.y - working.y[0] - x @ smoother.theta(working.y)
+        marginal -= 0 if working.shift is None else working.shift
         # Laplace's term for the skew of the effects is linear in the residuals.
         own = np.column_stack([marginal] if fit.skew is None else [marginal, fit.skew])
         self._known, self._fixed = fit.skew is not None, fixed.shape[1]

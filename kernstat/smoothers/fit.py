@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -190,6 +191,10 @@ class Fit(ABC):
         """What multiplies each row's variance under a known scale, beside its weight."""
         return None
 
+    def covariance(self, errors: Any, usual: Callable[[], Any]) -> Any:
+        """Return the covariance of the working response, given what finds the `usual` one."""
+        return usual()
+
     def for_intervals(self, corrected: Smoother) -> Smoother:
         """Return the smoother on which intervals are centred, given the usual one."""
         return corrected
@@ -259,9 +264,15 @@ class Fit(ABC):
 
 @dataclass(frozen=True, eq=False)
 class LinearFit(Fit):
-    """The weighted least squares fit, Ly."""
+    """The weighted least squares fit, Ly. Any `shift` in y moves the terms, and is no residual."""
 
     is_linear = True
+    shift: Array | None = field(default=None, kw_only=True)
+
+    @property
+    def shifted(self) -> Array | float:
+        """What the shift adds to y - Ly."""
+        return 0.0 if self.shift is None else self.shift - self.base.design.effects(self.shift)
 
     @cached_property
     def smoother(self) -> Smoother:
@@ -285,7 +296,8 @@ class LinearFit(Fit):
     @cached_property
     def resid(self) -> Array:
         """(I - L)y."""
-        return self.y - self._full.values[0]
+        resid = self.y - self._full.values[0]
+        return resid if self.shift is None else resid - self.shifted
 
     @cached_property
     def hat(self) -> Array:

@@ -51,7 +51,9 @@ def partial_fit(fit: LinearFit, j: int) -> Partial:
     """Return the curve `j` of a fit."""
     if fit.base.design is None:
         return Partial(smooth_part(fit), slice(None))
-    smoother, y, rows, gain = cast(AdditiveSmoother, fit.base).partial(j, fit.y, fit.fitted)
+    smoother, y, rows, gain = cast(AdditiveSmoother, fit.base).partial(
+        j, fit.y, fit.y - fit.fitted - fit.shifted
+    )
     return Partial(LinearFit(smoother, y), rows, gain)
 
 

@@ -38,6 +38,8 @@ class Particulars:
         What is estimated, what σ² is called, and what the weights stand for.
     known : str
         What a known σ² means.
+    shows_ratios : bool
+        Whether the linear terms are also shown as ratios.
     """
 
     statistics: Pairs
@@ -47,6 +49,7 @@ class Particulars:
     variance: str = "variance"
     weights: str = "precisions, as in WLS"
     known: str = "a dispersion of {:g}"
+    shows_ratios: bool = False
 
 
 class Observations(NamedTuple):
@@ -82,12 +85,15 @@ class Loss:
         Whether it can be fitted on the rows beside linear terms.
     is_likelihood : bool
         Whether it is a deviance, by which nested fits can be compared.
+    is_by_ratio : bool
+        Whether that is by their likelihood ratio, with no dispersion.
     """
 
     has_rows: ClassVar[bool] = True
     has_linear_rows: ClassVar[bool] = True
     has_knots: ClassVar[bool] = True
     is_likelihood: ClassVar[bool] = True
+    is_by_ratio: ClassVar[bool] = False
 
     @property
     def family(self) -> Any:
@@ -110,6 +116,10 @@ class Loss:
 
     def check(self, data: Dataset, on_knots: bool) -> None:
         """Refuse data that cannot be fitted."""
+
+    def identifying(self, smoother: Any) -> Any:
+        """Return a smoother on knots as it is to be asked which terms can be told apart."""
+        return smoother
 
     def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
         """Return the fit of one smooth, and any linear terms, on the rows."""
@@ -221,6 +231,10 @@ class Loss:
             return rows
         effect = fit.working.smoother.linear_part(fit.working.y)
         return rows._replace(values=fit.y - effect + np.mean(effect))
+
+    def term_observations(self, fit: Fit) -> Observations:
+        """Return the residuals to draw about one term."""
+        return working_residuals(fit)
 
 
 def is_binary(y: Array) -> bool:

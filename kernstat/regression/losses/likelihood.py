@@ -385,10 +385,17 @@ class AdditiveFit(LikelihoodFit):
         """What Laplace's approximation adds to the working response, for the terms alone."""
         return self._scored[1]
 
-    def _skew(self, smoother: Any, eta: Array) -> Array:
-        """Return the slope of -½ log|Z'WZ + I| in each row's linear predictor, over its weight."""
+    def working_at(
+        self, eta: Array, weights: Array, resid: Array
+    ) -> tuple[LinearFit, Array | None]:
+        """Return the working fit of a step of scoring, and its `skew`."""
+        smoother, y = self.base.reweighted(weights), eta - self.known_part + resid
+        if not self.is_laplace:
+            return LinearFit(smoother, y), None
+        # The slope of -½ log|Z'WZ + I| in each row's linear predictor, over its weight.
         above, below = (np.log(self.scoring(self.y, eta + k)[0] + 1e-300) for k in (1e-4, -1e-4))
-        return smoother.design.leverage / smoother.design.weights * (below - above) / 4e-4
+        skew = smoother.design.leverage / smoother.design.weights * (below - above) / 4e-4
+        return LinearFit(smoother, y + skew), skew
 
     @property
     def effects_scale(self) -> float:
@@ -399,7 +406,7 @@ class AdditiveFit(LikelihoodFit):
         """Return the coefficients of the effects' columns."""
         smoother, y = cast(Any, self.working.smoother), self.working.y
         rest = y - y[0] - smoother.layout.x @ smoother.theta(y)
-        return smoother.design.coefficients(rest if self.skew is None else rest - self.skew)
+        return smoother.design.coefficients(rest - sum(_added(*self._scored)))
 
     @cached_property
     @serial_blas()
@@ -419,9 +426,7 @@ class AdditiveFit(LikelihoodFit):
             faint = np.flatnonzero(weights < least)
             weights[faint], resid[faint] = least, resid[faint] * weights[faint] / least
             resid[idle] = np.where(y[idle] > 0, _FAR, -_FAR)
-            smoother = self.base.reweighted(weights)
-            skew = self._skew(smoother, eta) if self.is_laplace else None
-            fit = LinearFit(smoother, eta - offset + (resid if skew is None else resid + skew))
+            fit, skew = self.working_at(eta, weights, resid)
             move = _at_modes(fit.fitted, fit, skew) + offset - eta
             weights = self.base.weighted(weights)
             move[idle] = 0
@@ -525,7 +530,11 @@ class AdditiveFit(LikelihoodFit):
 
 
 def _at_modes(values: Array, fit: Any, skew: Array | None, at: Points | None = None) -> Array:
-    """Return the estimates of a working fit, less what its effects took of any `skew`."""
-    if skew is None:
+    """Return the estimates of a working fit, less what its effects took of what was `_added`."""
+    if not (added := _added(fit, skew)):
         return values
-    return values - fit.base.design.effects(skew, None if at is None else fit.base.levels(at))
+    return values - fit.base.design.effects(sum(added), None if at is None else fit.base.levels(at))
+
+
+def _added(fit: LinearFit, skew: Array | None) -> list[Array]:
+    return [each for each in (skew, fit.shift) if each is not None]

@@ -62,7 +62,9 @@ def anova(*results: Any) -> pd.DataFrame:
     delta2 = np.array(
         [getattr(r, "delta2", r.df_resid) if squares else r.df_resid for r in results]
     )
-    by_ratio = _has_own_alphas(results)
+    by_ratio = _has_own_alphas(results) or all(
+        isinstance(r, RegressionResults) and r._estimation.loss.is_by_ratio for r in results
+    )
     ssr = np.array([-2 * result.llf for result in results]) if by_ratio else ssr
     largest = delta1.argmin()
     scale = (ssr[largest] if squares else results[largest].pearson_chi2) / delta1[largest]
@@ -175,6 +177,8 @@ def _smooths(estimation: Estimation) -> list[tuple[Any, ...]]:
 
 
 def _family(result: Any) -> str:
+    if isinstance(result, RegressionResults) and result._estimation.loss.is_by_ratio:
+        return type(result.model).__name__
     family = getattr(result.model, "family", None)
     return "Gaussian" if family is None else type(family).__name__
 

@@ -20,7 +20,7 @@ from kernstat.data.setting import Setting, completed, with_absorbed
 from kernstat.inference.contrasts import Target
 from kernstat.inference.support import default_grid, grid_over, sound_range, trimmed_range
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.losses.base import Observations, working_residuals
+from kernstat.regression.losses.base import Observations
 from kernstat.regression.losses.scales import InverseLink, Scale
 from kernstat.regression.results.prediction import COLUMNS, band_table
 from kernstat.regression.specification import SmoothTerm
@@ -162,7 +162,7 @@ class Section:
         rows = (
             summed.shown[1] if summed and summed.shown else self.estimation.loss.observations(fit)
         )
-        if (at.linear is None and at.absorbed is None) or rows.about_curve:
+        if (at.linear is None and at.absorbed is None) or rows.about_curve or rows.values is None:
             return rows
         caption = "points are partial residuals"
         return rows._replace(values=fit.y - fit.fitted, caption=caption, about_curve=True)
@@ -363,9 +363,9 @@ class TermSection(Section):
     def observations(self) -> Observations:
         """Return the partial residuals, which a coefficient does not have."""
         fit = self.estimation.fit
-        if self.smooth.term.by_number is not None:
+        rows = self.estimation.loss.term_observations(fit)
+        if self.smooth.term.by_number is not None or rows.values is None:
             return Observations(None)
-        rows = working_residuals(fit)
         values = fit.predict(None, self.deriv) + rows.values
         return rows._replace(values=values, about_curve=False, singly=fit.is_linear)
 

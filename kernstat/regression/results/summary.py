@@ -81,6 +81,11 @@ def contents(estimation: Estimation, alpha: float, by_term: bool) -> Contents:
         title = "Average effects (mean slope" + (" or contrast)" if data.factors else ")")
         title = "Linear terms" if data.linear_names else title
         tables.append(table_of_effects(title + scale, data, names, effects, alpha))
+    if particulars.shows_ratios and data.linear_names:
+        ratios = np.exp(np.c_[effects.params, effects.limits(alpha)])
+        rows = [[name, *map(number, each)] for name, each in zip(names, ratios, strict=True)]
+        heads = ["", "ratio", *wording.limit_names(alpha)]
+        tables.append(Table(f"{estimation.loss.ratio_name}s", heads, rows))
     if not by_term:
         subject = "smooth term" if data.linear_names else particulars.subject
         tables += [_tests(estimation, f"Tests of the {subject}{scale}")]

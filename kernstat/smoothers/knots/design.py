@@ -132,11 +132,14 @@ class Design:
         X.
     weights : ndarray
         The diagonal of W.
+    baseline : Risks, optional
+        A baseline hazard, whose `lost` gives the root of the information that it takes.
     """
 
     is_random: ClassVar[bool] = False
     x: Any
     weights: Array
+    baseline: Any = field(default=None, kw_only=True)
     _totals: Recent = field(default_factory=Recent, init=False, repr=False)
     _grams: Recent = field(default_factory=lambda: Recent(2), init=False, repr=False)
 
@@ -156,9 +159,22 @@ class Design:
         return len(self.weights)
 
     @property
-    def gram(self) -> Array:
-        """X̃'WX̃, where X̃ is X less the absorbed effects."""
+    def swept_gram(self) -> Array:
+        """X'WX̃, where X̃ is X less any effects."""
         return self.raw
+
+    @cached_property
+    def gram(self) -> Array:
+        """The information on the coefficients of X: that, less what any baseline takes."""
+        if self.baseline is None:
+            return self.swept_gram
+        lost = self.baseline.lost(self.summed, False)
+        return self.swept_gram - lost.T @ lost
+
+    @property
+    def is_shrunk(self) -> bool:
+        """Whether some directions keep only a part of their information."""
+        return self.is_random or self.baseline is not None
 
     @property
     def rank(self) -> float:
@@ -179,7 +195,7 @@ class Design:
         parts = slice(8), slice(None)
         ratios = (weights[part] / self.weights[part] for part in parts)
         if all(each.min() > 1 - 1e-14 and each.max() < 1 + 1e-14 for each in ratios):
-            return self.gram
+            return self.swept_gram
         return self._grams.get(weights, lambda: self._weighted_gram(weights), _equal)
 
     def _weighted_gram(self, weights: Array) -> Array:

@@ -252,7 +252,7 @@ class AbsorbingDesign(Design):
         return self._solve(self._equations[0])
 
     @cached_property
-    def gram(self) -> Array:
+    def swept_gram(self) -> Array:
         """X'WX̃, where X̃ is X less the effects."""
         x = self._means[0]
         found = self.raw - gram(x, np.ones(x.shape[0]))

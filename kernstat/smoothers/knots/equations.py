@@ -50,7 +50,7 @@ class Backfit:
 
         apart = np.zeros(self.blocks[-1][0].stop, dtype=bool)
         for own, _ in sorted(self.blocks, key=lambda block: -len(block[1])):
-            links = coupling[own, : len(apart)].any(axis=0)
+            links: Any = coupling[own, : len(apart)].any(axis=0)
             apart[own] = not (links[own].any() or links[apart].any())
         # LAPACK takes no empty system.
         apart = np.r_[apart, False]

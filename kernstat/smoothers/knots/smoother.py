@@ -51,6 +51,8 @@ class AdditiveSmoother(Smoother):
         The smooths, whose knots are the layout's.
     effects : tuple of Effect
         The absorbed and random effects.
+    baseline : Risks, optional
+        A baseline hazard.
     known_design : Design, optional
         That of the smoother that this is a copy of, under the same weights.
     """
@@ -58,6 +60,7 @@ class AdditiveSmoother(Smoother):
     layout: Layout
     curves: tuple[Curve, ...]
     effects: tuple[Effect, ...] = ()
+    baseline: Any = None
     known_design: Design | None = None
     _maps: Recent = field(default_factory=Recent, init=False, repr=False)
     _mapped: Recent = field(default_factory=lambda: Recent(2), init=False, repr=False)
@@ -95,9 +98,9 @@ class AdditiveSmoother(Smoother):
             return self.known_design
         parts = self.layout.x, 1 / self.unit_variance
         if not self.effects:
-            return Design(*parts)
+            return Design(*parts, baseline=self.baseline)
         kind = AbsorbingDesign if self.points.random is None else RandomDesign
-        return kind(*parts, self.levels(self.points))
+        return kind(*parts, self.levels(self.points), baseline=self.baseline)
 
     def levels(self, at: Points) -> list[Levels]:
         """Return the effects' columns at some points."""
@@ -138,8 +141,8 @@ class AdditiveSmoother(Smoother):
 
     @cached_property
     def _shares(self) -> list[float]:
-        random = self.design.is_random
-        return [max(self.bends_left(j), 1e-8) if random else 1.0 for j in range(len(self.curves))]
+        shrunk = self.design.is_shrunk
+        return [max(self.bends_left(j), 1e-8) if shrunk else 1.0 for j in range(len(self.curves))]
 
     def bends_left(self, j: int) -> float:
         """Return the share of the information on a curve's bends that the effects leave."""
@@ -178,7 +181,7 @@ class AdditiveSmoother(Smoother):
     def _backfit(self) -> Backfit | Refit:
         raw, blocks = self.design.raw, list(zip(self.layout.slices, self.operators, strict=True))
         apart = Backfit(blocks, len(raw))
-        if len(blocks) + bool(self.design.rank) < 2:
+        if len(blocks) + bool(self.design.rank or self.baseline) < 2:
             return apart
         backfit = apart.coupled(self._coupling)
         share = min(backfit.magnification(np.diag(raw)) / tuning.CONCURVITY - 1, 1)
@@ -381,6 +384,10 @@ class AdditiveSmoother(Smoother):
             sums = np.array([[np.einsum("ij,ji", each, squares)] for each in matrices])
             room = np.maximum(1 - design.leverage, 0)
             parts = sums * (room / np.sum(room) * self.unit_variance)
+        if self.baseline:
+            # The rows' distances are from their risk sets, which is allowed for in the sums.
+            totals = [np.einsum("ij,ji", each, design.gram) for each in matrices]
+            parts *= (totals / (parts @ design.weights + 1e-300))[:, None]
         leverage, norms = parts + design.leverage * self.unit_variance
         return Estimates(self.apply(None, y)[None], norms[None], leverage)
 
@@ -460,7 +467,7 @@ class AdditiveSmoother(Smoother):
         theta = self.solver @ self.design.totals(y)
         return y - self.apply(None, y) + self.layout.x @ (theta * columns)
 
-    def partial(self, j: int, y: Array, fitted: Array) -> tuple[Smoother, Array, Array, float]:
+    def partial(self, j: int, y: Array, resid: Array) -> tuple[Smoother, Array, Array, float]:
         """Return a curve's own smoother, its partial residuals, their rows and their gain."""
         from scipy.linalg import eigh
 
@@ -468,9 +475,9 @@ class AdditiveSmoother(Smoother):
         # The other terms have taken their share of the noise out of the residuals.
         others = self.traces.sum() - self.traces[own].sum() + self.design.rank
         gain = self.nobs / max(self.nobs - others, self.nobs / 10)
-        rest = (y - fitted).take(curve.rows) * gain
+        rest = resid.take(curve.rows) * gain
         theta = self.solver[own] @ self.design.totals(y)
-        if self.design.is_random:
+        if self.design.is_shrunk:
             # What the effects took is given back, so that the noise is white at every scale.
             raw, gram, share = (
                 self.design.raw[own, own],
@@ -478,7 +485,7 @@ class AdditiveSmoother(Smoother):
                 self._shares[j],
             )
             shares, waves = eigh(gram, raw + np.diag(1e-9 * np.diag(raw) + 1e-12 * raw.max()))
-            totals = ((y - fitted) * self.design.weights) @ self.layout.x
+            totals = (resid * self.design.weights) @ self.layout.x
             more = (shares.clip(1e-8) ** -0.5 - gain**0.5) * (totals[own] @ waves)
             rest, theta = rest / (gain * share) ** 0.5, theta + waves @ more / share**0.5
             gain = 1 / share
