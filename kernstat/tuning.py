@@ -33,6 +33,11 @@ BARRIER = 24.0
 # Along a curve, a degree of freedom costs the first on the local path, and the second when that is
 # judged against the best single window. The rung moves by this variance for each one passed.
 LOCAL_PENALTY, GAIN_PENALTY, RUNG_RATE = 3.5, 3.0, 15.0
+# A surface's window is round unless it is over the first number of times wider along one predictor
+# than along another, and by the second it spans the whole range. Each octave has a price.
+ASPECTS, OCTAVE_PRICE = (1.2, 16.0), 2.0
+# A widened window reaches past the rows, so they grow only with this power of its volume.
+FILLED_POWER = 0.6
 # Rows are precise if about this share of their variation cannot be predicted from the others.
 # Past the second number of rows, the usual window must also be clearly worse.
 PRECISE, FEW_PRECISE = 0.12, 100

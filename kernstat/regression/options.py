@@ -114,7 +114,8 @@ class Span(float):
         if stretch is not None and self._variable is not None:
             stretch = _moved(stretch, self._variable, data.numeric[0])
         precise = window.precise and alone and not lambdas
-        return replace(window, lambdas=lambdas, stretch=stretch, precise=precise)
+        aspect = window.aspect if len(window.aspect) == len(data.numeric) else ()
+        return replace(window, lambdas=lambdas, stretch=stretch, precise=precise, aspect=aspect)
 
 
 def _moved(widths: Widths, old: Numeric, new: Numeric) -> Widths:

@@ -147,10 +147,12 @@ def pack_kind(window: Window) -> dict[str, Any] | None:
     if not isinstance(window, Smooth):
         return None
     stretch = window.stretch and (window.stretch.knots, window.stretch.widths)
-    return {"damped": window.damped, "precise": window.precise, "stretch": stretch}
+    shape = {"stretch": stretch, "aspect": list(window.aspect)}
+    return {"damped": window.damped, "precise": window.precise, **shape}
 
 
 def smooth_window(span: float, kind: dict[str, Any], lambdas: tuple[float, ...] = ()) -> Smooth:
     """Return the default window that `pack_kind` stored."""
     stretch = kind["stretch"] and Widths(*kind["stretch"])
-    return Smooth(span, lambdas, kind["damped"], stretch=stretch, precise=kind["precise"])
+    shape = {"precise": kind["precise"], "aspect": tuple(kind.get("aspect", ()))}
+    return Smooth(span, lambdas, kind["damped"], stretch=stretch, **shape)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kernstat.selection.aspect import best_aspect, widening
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
@@ -31,6 +32,8 @@ from kernstat.smoothers.windows import Smooth
 
 # Past a span of 2 the fit is nearly the global polynomial, unless the rows have a long tail.
 WIDE, NARROWEST = (24.0, 10.0, 5.0, 3.0), 1e-9
+# A search that is repeated starts at this multiple of the span that it found.
+NEAR = 4.0
 LAMBDAS = (1.0, 0.5, 0.25, 0.1, 0.04, 0.01, 3e-3, 1e-3, 1e-4, 1e-6, 1e-9)
 
 
@@ -186,12 +189,19 @@ class Chooser:
     def select(self, span: bool, factors: tuple[int, ...]) -> Selection:
         """Select on cells, and again on finer ones where these may hide a feature."""
         base, resolution = self.fit.base, Resolution(self.fit)
-        for count in resolution.counts(sizes.SEARCH_CELLS * (1 if base.on_line else 2)):
-            candidates = Trials(self.fit.on(base.partition(count)), self.seasonality)
-            selection, chosen = self._select_on(candidates, span, factors)
+        first, aspect = sizes.SEARCH_CELLS * (1 if base.on_line else 2), base.window.aspect
+        surface, rough = base.spacing.axes > 1, None
+        if surface:
+            # Its search fits many more windows, at a cost of the square of the cells.
+            first = min(max(base.nobs // 3, first // 2), first)
+        for count in resolution.counts(first):
+            candidates = Trials(self.fit.on(base.partition(count, aspect)), self.seasonality)
+            selection, chosen = self._select_on(candidates, span, factors, rough)
+            rough = chosen if surface else None
             # Neighbours that are dependent differ less than others, with no signal to hide.
             dependent = selection.method.get("inflation", 1) > tuning.DEPENDENT
-            coarse = chosen.trace > candidates.count / 6 or candidates.blurs(chosen)
+            detail, aspect = widening(selection.window.aspect, aspect), selection.window.aspect
+            coarse = chosen.trace * detail > candidates.count / 6 or candidates.blurs(chosen)
             if candidates.means.is_exact or not (
                 coarse or (not dependent and resolution.hides_signal(candidates.means))
             ):
@@ -199,14 +209,21 @@ class Chooser:
         return selection
 
     def _select_on(
-        self, candidates: Trials, span: bool, factors: tuple[int, ...]
+        self, candidates: Trials, span: bool, factors: tuple[int, ...], rough: Ladder | None
     ) -> tuple[Selection, Ladder]:
+        """Select on some cells, near any `rough` choice that coarser ones gave for a surface."""
         window, base = self.fit.base.window, self.fit.base
         assert isinstance(window, Smooth)
         # Pooled levels would pass their differences off as noise.
         start = _with_lambdas(window, factors, LAMBDAS[-4] if span else LAMBDAS[-1])
         start = replace(start, stretch=None, precise=False) if span else start
-        ladder = self._spans(candidates, start) if span else candidates.ladder([start])
+        # Cells of a few rows have already shown the aspect, and about the size.
+        known, most = rough is not None and base.nobs <= sizes.SMALL_ROWS, np.inf
+        if rough is not None:
+            start = replace(start, span=rough.windows.span, aspect=rough.windows.aspect)
+            most = 3 * rough.trace + 10 if known else most
+        near = rough is not None
+        ladder = self._spans(candidates, start, most, near) if span else candidates.ladder([start])
         if span and base.on_line:
             ladder = self._precise(candidates, ladder) or ladder
         uncapped = self._criterion(candidates, ladder)
@@ -214,18 +231,21 @@ class Chooser:
         single = (
             0.0 if candidates.misfit(ladder[0]) <= self.fit.rounding else criterion.single(ladder)
         )
-        window, tried = ladder.between(single), [ladder]
+        window = ladder.between(single)
+        if span and single and base.spacing.axes > 1 and not known:
+            shaped = best_aspect(
+                window, base.spacing.weights > 0, lambda w: criterion(candidates.ladder([w]))[0]
+            )
+            if shaped.aspect != window.aspect:
+                ladder, criterion, window = self._resized(candidates, uncapped, shaped, near=True)
+        tried = [ladder]
         for _ in range(2 if span and factors else 1):
             for factor in factors:
                 levels = self._lambdas(candidates, window, factor)
                 window = levels.between(uncapped.capped(levels).single(levels))
                 tried.append(levels)
             if span and factors:
-                ladder = self._spans(
-                    candidates, window, 3 * candidates.ladder([window]).trace[0] + 10
-                )
-                criterion = uncapped.capped(ladder)
-                window = ladder.between(criterion.single(ladder))
+                ladder, criterion, window = self._resized(candidates, uncapped, window)
                 tried.append(ladder)
         best = criterion(ladder).argmin()
         finest = len(ladder) > 1 and ladder.trace[best] > 0.99 * ladder.trace[-1]
@@ -250,11 +270,23 @@ class Chooser:
             method |= {"dependence": self.errors.cov_type, "inflation": criterion.inflation}
         return Selection(window, record, bound if span else None, method), chosen[0]
 
-    def _spans(self, candidates: Trials, like: Smooth, most: float = np.inf) -> Ladder:
-        """Try spans from the global polynomial down to the floor."""
+    def _resized(
+        self, candidates: Trials, uncapped: Criterion, like: Smooth, near: bool = False
+    ) -> tuple[Ladder, Criterion, Smooth]:
+        """Select the span again, for a window that has changed in some other way."""
+        ladder = self._spans(candidates, like, 3 * candidates.ladder([like]).trace[0] + 10, near)
+        criterion = uncapped.capped(ladder)
+        return ladder, criterion, ladder.between(criterion.single(ladder))
+
+    def _spans(
+        self, candidates: Trials, like: Smooth, most: float = np.inf, near: bool = False
+    ) -> Ladder:
+        """Try spans from the global polynomial down to the floor, or skip to those `near` one."""
         spacing, spans = self.fit.base.spacing, [*WIDE, 2.0]
-        while spans[-1] > NARROWEST and not spacing.is_at_floor(spans[-1], like.precise):
+        floor = like.precise, like.aspect
+        while spans[-1] > NARROWEST and not spacing.is_at_floor(spans[-1], *floor):
             spans.append(spans[-1] / 2 ** (min(spacing.axes, 2) / 3))
+        spans[1:-1] = [span for span in spans[1:-1] if not near or span < NEAR * like.span]
         exact = self.nobs * (0.95 if like.precise else 0.6)
         most = min(most, exact if candidates.means.is_exact else candidates.count / 2.5)
         ladder = candidates.ladder([like.resized(span) for span in spans], most)

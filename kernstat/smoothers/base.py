@@ -326,12 +326,12 @@ class Smoother(ABC):
         names = ("weights", "kernel", "degree", "window", "spacing", "widened")
         return {name: getattr(self, name) for name in names}
 
-    def partition(self, count: int) -> Partition:
+    def partition(self, count: int, aspect: tuple[float, ...] = ()) -> Partition:
         """Return about `count` compact cells of whole places, or the places if they are as few."""
         places = self.places
         if len(places) < 2 * count:
             return places
-        return places.merged(Partition.boxes(self.points[places.firsts], count))
+        return places.merged(Partition.boxes(self.points[places.firsts], count, aspect=aspect))
 
     def on(self, cells: Partition) -> Self:
         """Return the smoother on the centres of some cells."""

@@ -144,15 +144,19 @@ def packed(x: Array, sizes: Sequence[int]) -> Array:
     return order
 
 
-def slabs(count: int, axes: int, size: int) -> list[int]:
-    """Return the sizes of the runs that pack `count` rows into compact tiles of `size`."""
-    across = max(math.ceil((count / size) ** (1 / axes)), 1)
-    return [size * across**power for power in range(axes, 0, -1)]
+def slabs(count: int, axes: int, size: int, aspect: Sequence[float] = ()) -> list[int]:
+    """Return the sizes of the runs that pack `count` rows into tiles of `size` and an `aspect`."""
+    runs, cuts = [size], count / size
+    aspect = aspect or [1.0] * axes
+    side = min((cuts * math.prod(sorted(aspect)[:k])) ** (1 / k) for k in range(1, axes + 1))
+    for each in reversed(aspect):
+        runs.insert(0, runs[0] * max(math.ceil(side / each), 1))
+    return runs[:-1]
 
 
-def tiles(x: Array, size: int) -> list[Array]:
+def tiles(x: Array, size: int, aspect: Sequence[float] = ()) -> list[Array]:
     """Split the rows of `x` into compact sets of `size`, and one of those left over."""
     if len(x) <= size:
         return [np.arange(len(x))] * bool(len(x))
-    order = packed(x.T, slabs(len(x), x.shape[1], size))
+    order = packed(x.T, slabs(len(x), x.shape[1], size, aspect))
     return [order[start : start + size] for start in range(0, len(x), size)]

@@ -55,7 +55,12 @@ class Partition:
 
     @classmethod
     def boxes(
-        cls, points: Points, count: int, groups: Array | None = None, weights: Array | None = None
+        cls,
+        points: Points,
+        count: int,
+        groups: Array | None = None,
+        weights: Array | None = None,
+        aspect: Sequence[float] = (),
     ) -> Partition:
         """Cut the rows into at least `count` compact boxes that mix no levels or `groups`.
 
@@ -64,7 +69,11 @@ class Partition:
         if groups is not None:
             points = replace(points, codes=np.column_stack([points.codes, groups]))
         x, size = points.x, max(len(points) // count, 1)
-        boxes = [rows[tile] for rows in group_rows(points) for tile in tiles(x.take(rows, 0), size)]
+        boxes = [
+            rows[tile]
+            for rows in group_rows(points)
+            for tile in tiles(x.take(rows, 0), size, aspect)
+        ]
 
         def joined(parts: list[Array]) -> Partition:
             return cls(np.cumsum([0, *map(len, parts[:-1])]), len(x), np.concatenate(parts))

@@ -50,6 +50,8 @@ class Size(NamedTuple):
         What multiplies the span, but leaves the floor as it is.
     precise : bool
         Whether the rows have so little noise that a fit may rest on few of them.
+    aspect : tuple of float
+        What multiplies the width along each of several predictors, and so lowers the floor.
     """
 
     span: float
@@ -59,6 +61,7 @@ class Size(NamedTuple):
     stretch: Widths | None = None
     narrowing: float = 1.0
     precise: bool = False
+    aspect: tuple[float, ...] = ()
 
 
 class Bridges(NamedTuple):
@@ -173,9 +176,11 @@ class Spacing(ABC):
         (distance, share), widths = self._neighbours, soft_maximum(*self._parts(Size(span)))
         return float((self._shares / interpolate(distance, widths, share)).sum())
 
-    def is_at_floor(self, span: float, precise: bool = False) -> bool:
+    def is_at_floor(
+        self, span: float, precise: bool = False, aspect: tuple[float, ...] = ()
+    ) -> bool:
         """Return whether a smaller span would leave every window nearly as it is."""
-        widths, floor = self._law(span), self._parts(Size(0.0, precise=precise))[1]
+        widths, floor = self._law(span), self._parts(Size(0.0, precise=precise, aspect=aspect))[1]
         return bool((widths < 0.4 * floor).all())
 
     @cached_property

@@ -74,6 +74,8 @@ class Window(ABC):
         What multiplies the size of a corrected fit's window.
     precise : bool
         Whether the noise is so small beside the signal that the ridge and the floor fade.
+    aspect : tuple of float
+        For a default window that is not round, what multiplies its width along each predictor.
     automatic : bool
         Whether it keeps its own fits well determined. No textbook's numbers are then to be
         matched, so inference allows unasked for what tied rows share and for survey weights.
@@ -87,6 +89,7 @@ class Window(ABC):
     counts_rows: ClassVar[bool] = False
     constant: ClassVar[bool] = False
     precise: bool = field(default=False, kw_only=True)
+    aspect: tuple[float, ...] = field(default=(), kw_only=True)
     span: float | None = field(default=None, init=False)
     bandwidth: Array | Callable[[Array], Array] | None = field(default=None, init=False)
     lambdas: tuple[float, ...] = ()
@@ -224,7 +227,7 @@ class Smooth(Window):
         # The rows need not determine a coefficient that the ridge holds in check.
         # Precise rows get a value to spare instead, so that the fit leaves a residual.
         degree = ruler.degree + 1 if self.precise else max(ruler.degree - self.damped, 1)
-        shape = self.sloped, self.stretch, self.narrowing, self.precise
+        shape = self.sloped, self.stretch, self.narrowing, self.precise, self.aspect
         return Size(self.span, degree, ruler.kernel.compact, *shape)
 
     def ridge(self, kernel: Kernel, degree: int) -> float:

@@ -248,7 +248,8 @@ def _window(estimation: Estimation) -> Pairs:
         rows = wording.counted(Nearest(window.span).rank(nobs), "row")
         return [("Span", f"{span_text(window.span, nobs)} ({rows})")]
     if window.span is not None:
-        return [("Span", f"{window.span:.3g}" + " (smooth)" * window.automatic)]
+        kind = " : ".join(f"{each:g}" for each in window.aspect) or "smooth"
+        return [("Span", f"{window.span:.3g}" + f" ({kind})" * window.automatic)]
     if not isinstance(window.bandwidth, np.ndarray):
         return [("Bandwidth", "varying")]
     return [

@@ -184,7 +184,7 @@ class LineSmoother(Smoother):
         """Return the smoother on fewer sorted rows that summarise its own."""
         return self.moved(points, weights).but(ruler=self.ruler)
 
-    def partition(self, count: int) -> Partition:
+    def partition(self, count: int, aspect: tuple[float, ...] = ()) -> Partition:
         """Return about `count` runs that follow both the quantiles and the range."""
         x, ranked = self.line.x, self.line.ranked
         if len(x) < 1.5 * count:

@@ -68,7 +68,7 @@ class Geometry:
     def unit(self, window: Window) -> Array:
         """Return the length of a radius of 1 along each predictor."""
         if window.bandwidth is None or callable(window.bandwidth):
-            return self.scales
+            return self.scales * window.aspect if window.aspect else self.scales
         return np.where(self.measured, window.bandwidth, self.scales)
 
     def farthest(self, at: Points, window: Window) -> Array:
@@ -162,8 +162,8 @@ class Problem(Ruler):
 
     @property
     def length(self) -> float:
-        """That along the first predictor that enters the distance."""
-        return float(self.unit[self.geometry.measured][0])
+        """That along the first predictor that enters the distance, before any aspect."""
+        return float((self.unit / (self.window.aspect or 1))[self.geometry.measured][0])
 
     @property
     def nobs(self) -> int:

@@ -189,11 +189,12 @@ class SurfaceSmoother(Smoother):
         """Return what any smoother of a surface holds."""
         return {each.name: getattr(self, each.name) for each in fields(SurfaceSmoother)}
 
-    def partition(self, count: int) -> Partition:
+    def partition(self, count: int, aspect: tuple[float, ...] = ()) -> Partition:
         """Return about `count` compact cells of whole places, or the places if they are as few."""
         # Equal cells resolve the bulk better, and are worth their sorts unless the data are huge.
-        if self.tree.hierarchy is None or len(self.places) < max(LEAF * count, sizes.HUGE_ROWS):
-            return super().partition(count)
+        few = len(self.places) < max(LEAF * count, sizes.HUGE_ROWS)
+        if self.tree.hierarchy is None or few or aspect:
+            return super().partition(count, aspect)
         boxes = self.tree.hierarchy()
         return boxes.runs(boxes.starts[boxes.about(count)])
 
@@ -232,7 +233,8 @@ class SurfaceSmoother(Smoother):
         mean = self.but(degree=0)
         norms = mean.evaluate(mean.points[:: self.nobs // 16 + 1], v=[self.unit_variance]).variances
         share = size * self.points.x.shape[1] * np.nanmedian(norms) * self.mean_weight
-        return self.partition(int(max(share * self.nobs, 1000))) if share < 0.5 else None
+        count = int(max(share * self.nobs, 1000))
+        return self.partition(count, self.window.aspect) if share < 0.5 else None
 
     def _pass(
         self,

@@ -16,6 +16,8 @@ from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Neighbours, Size, Spacing, interpolate, soft_maximum
 
 ANCHORS = 256
+# Among so many rows in a round window, the nearest in one of any aspect is sought.
+GAP_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,20 +79,23 @@ class SurfaceSpacing(Spacing):
 
     @cached_property
     def _rings(self) -> tuple[Array, Array]:
-        """The rising distances from each cell, and the totals within them."""
+        return self._surroundings(np.ones(self.axes))
+
+    def _surroundings(self, aspect: Array, count: int | None = None) -> tuple[Array, Array]:
+        """Return the least `count` distances from each cell, and the totals within them."""
+        from scipy.spatial.distance import cdist
+
         centres, radii, totals = self._cells
         # A cell's own rows are taken as spread evenly over a ball.
-        inner = 0.5 ** np.arange(6, 0, -1)
-        apart = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T) + radii**2)
+        inner, own = 0.5 ** np.arange(6, 0, -1), np.arange(len(centres))[:, None]
+        apart = np.sqrt(cdist(centres / aspect, centres / aspect, "sqeuclidean") + radii**2)
         distance = np.hstack([radii[:, None] * inner, apart])
-        parts = np.diff(inner**self.axes, prepend=0)
-        masses = np.repeat(totals[:, None], len(centres), axis=1)
-        masses *= 1 - parts.sum() * np.eye(len(centres))
-        masses = np.concatenate([totals[:, :, None] * parts, masses], axis=2)
         # Rounding must not decide between two places at the same distance.
-        order = np.argsort(distance * (1 + 1e-8 * np.arange(distance.shape[1])), axis=1)
-        within = np.take_along_axis(masses, order[None], 2).cumsum(axis=2)
-        return np.take_along_axis(distance, order, 1), within
+        order = np.argsort(distance * (1 + 1e-8 * np.arange(distance.shape[1])), axis=1)[:, :count]
+        parts, cell = np.diff(inner**self.axes, prepend=0), order - len(inner)
+        shares = np.r_[parts, np.ones(len(own))][order] - parts.sum() * (cell == own)
+        within = totals.take(np.where(cell < 0, own, cell), axis=1) * shares
+        return distance[own, order], within.cumsum(axis=2)
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -108,22 +113,32 @@ class SurfaceSpacing(Spacing):
 
     def _needed(self, widths: Array, size: Size) -> Array:
         """Return the distance that holds several places, and rows, for each coefficient."""
-        (distance, (_, places, rows)), terms = (
-            self._rings,
-            count_terms(self.axes, min(size.degree, 2)),
-        )
-        needs = (
-            interpolate(*each, distance) for each in ((places, 1.3 * terms), (rows, 3.5 * terms))
-        )
-        return np.maximum(*needs)
+        terms = count_terms(self.axes, min(size.degree, 2))
+        if (key := ("needed", terms, size.aspect)) not in self._memo:
+            distance, (_, places, rows) = self._rings
+            if size.aspect:
+                aspect = np.array(size.aspect)[self.weights > 0]
+                distance, (_, places, rows) = self._surroundings(aspect, 4 * terms + 8)
+            wanted = (places, 1.3 * terms), (rows, 3.5 * terms)
+            self._memo[key] = np.maximum(*(interpolate(*each, distance) for each in wanted))
+        return self._memo[key]
 
-    def _gaps(self, x: Array) -> Array:
+    def _gaps(self, x: Array, aspect: tuple[float, ...]) -> Array:
         """Return the distance to the nearest row. A selection asks about the same points often."""
-        asked, gaps = self._memo.get("gaps", (None, None))
+        count, at = min(GAP_ROWS if aspect else 1, self._tree.n), self._scaled(x)
+        asked, found = self._memo.get(("gaps", count), (None, None))
         if not np.array_equal(asked, x):
-            gaps = self._tree.query(self._scaled(x))[0]
-            self._memo["gaps"] = x.copy(), gaps
-        return gaps
+            found = self._tree.query(at, np.arange(count) + 1)
+            self._memo["gaps", count] = x.copy(), found
+        gaps, rows = found
+        if not aspect:
+            return gaps[:, 0]
+        offsets = (self._tree.data[rows] - at[:, None]) / np.array(aspect)[self.weights > 0]
+        shaped = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
+        # The aspect fades out by the last of these rows, which may give way to another.
+        shaped += (gaps - shaped) * (gaps / gaps[:, -1:]) ** 4
+        # Only half of it counts: a thin window meets fewer rows behind the nearest.
+        return np.sqrt(shaped.min(axis=1) * gaps[:, 0])
 
     def radius(self, x: Array, size: Size) -> Array:
         """Return the anchors' widths, averaged by the inverse cube of blurred squared distances."""
@@ -146,7 +161,7 @@ class SurfaceSpacing(Spacing):
                 closeness *= closeness * closeness
                 radius[part] = closeness @ widths / closeness.sum(axis=1)
         # Away from the rows, a window reaches well into them.
-        return soft_maximum(radius, 2.5 * self._gaps(x))
+        return soft_maximum(radius, 2.5 * self._gaps(x, size.aspect))
 
 
 def spacing_of(x: Array, per_unit: Array, boxes: Hierarchy | None = None) -> Spacing:
