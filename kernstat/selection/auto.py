@@ -237,7 +237,11 @@ class Chooser:
                 window, base.spacing.weights > 0, lambda w: criterion(candidates.ladder([w]))[0]
             )
             if shaped.aspect != window.aspect:
-                ladder, criterion, window = self._resized(candidates, uncapped, shaped, near=True)
+                found = self._resized(candidates, uncapped, shaped, near=True)
+                # The right shape saves degrees of freedom, and one that spends them is suspect.
+                spent, before = candidates.ladder([found[2], window]).trace[[0, -1]]
+                if spent < before or not _follows_offsets(candidates, *found):
+                    ladder, criterion, window = found
         tried = [ladder]
         for _ in range(2 if span and factors else 1):
             for factor in factors:
@@ -387,6 +391,19 @@ def _allowing_for_clusters(
         criterion = replace(criterion, inflation=max(gain / (narrow.trace - wide.trace), least))
         trace = chosen(criterion)
     return criterion
+
+
+def _follows_offsets(candidates: Trials, path: Ladder, criterion: Criterion, thin: Smooth) -> bool:
+    """Return whether a thin window fits errors that the rows share at each value across it."""
+    base: Any = candidates.fit.base
+    if not thin.aspect:
+        return False
+    axis = np.where(base.spacing.weights > 0, thin.aspect, np.inf).argmin()
+    if base.geometry.distinct[axis] not in range(tuning.FEWEST_VALUES, base.nobs // 3):
+        return False
+    codes = np.unique(base.points.x[:, axis], return_inverse=True)[1]
+    allowed = _allowing_for_clusters(criterion, candidates, path, [codes], 1.0)
+    return allowed.inflation > 2 * max(criterion.inflation, 1)
 
 
 def _stretched(window: Smooth, ladder: Ladder, candidates: Trials, places: Array) -> Smooth:
