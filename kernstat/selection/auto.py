@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kernstat.selection.aspect import best_aspect, widening
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
@@ -20,6 +19,7 @@ from kernstat.inference.serial import Process
 from kernstat.inference.ties import has_few_values, place_sizes, variance_components
 from kernstat.inference.times import blocks
 from kernstat.inference.variance import difference_scale
+from kernstat.selection.aspect import best_aspect, widening
 from kernstat.selection.ladder import along, local_rungs, mean_rung
 from kernstat.selection.search import Score
 from kernstat.selection.select import Selection
