@@ -9,6 +9,7 @@ import pandas as pd
 
 from kernstat.common.validation import choice
 from kernstat.data.checks import check_no_step, check_one_jump, warn_of_totals
+from kernstat.data.clock import possible_times
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.expressions import resolve, smooth_options
 from kernstat.data.formula.syntax import Syntax, parse, quoting_hint
@@ -175,12 +176,17 @@ def from_formula(
 
 
 def _checked(data: Dataset, allow_steps: bool) -> Dataset:
-    """Warn of levels that look alike, and refuse a linear term that is a jump in a smooth."""
+    """Warn of levels that look alike, and refuse a linear term that is a jump in a smooth.
+
+    A jump in time is an interrupted series, and is allowed.
+    """
     linear = data.design.coding.variables.values() if data.design.coding else ()
     known = {v.name: v for v in (*data.factors, *linear, *(each.factor for each in data.grouped))}
     for factor in (v for v in known.values() if isinstance(v, Factor)):
         warn_of_twins(factor.levels, factor.name)
     inside = {variable for args, _ in data.smooths for variable in args}
+    if data.linear_terms:
+        inside -= {data.numeric[each.axis] for each in possible_times(data)}
     for name, columns in data.linear_terms.items():
         for variable, x in zip(data.numeric, data.points.x.T, strict=True):
             if len(columns) == 1 and variable in inside and not allow_steps:

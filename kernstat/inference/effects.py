@@ -191,6 +191,14 @@ class Effects(NamedTuple):
         )
         return Effects(self.params[count:], cov, self.df[count:], self.left_out)
 
+    def take(self, some: Array | slice) -> Effects:
+        """Return some of the estimates."""
+        return Effects(self.params[some], self.cov[some][:, some], self.df[some], self.left_out)
+
+    def inflated(self, factors: Array) -> Effects:
+        """Return the estimates with their variances multiplied."""
+        return self._replace(cov=self.cov * np.outer(factors, factors) ** 0.5)
+
     def limits(self, alpha: float) -> Array:
         """Return the lower and upper confidence limits, as two columns."""
         return self.params[:, None] + np.outer(t_quantile(self.df, alpha) * self.bse, [-1, 1])
@@ -230,6 +238,7 @@ class Averages:
 
     def __init__(self, inference: Inference) -> None:
         self.inference, self.working = inference, inference.fit.working
+        self.points = self.working.smoother.points
         self.mass, self.axes = inference.mass, inference.fit.base.points.x.shape[1]
         # The number of slopes that are compared with the corrected fit's.
         self.biases = self.axes * inference.errors.bias_correction
@@ -254,6 +263,9 @@ class Averages:
         shares = self.shares(~stray)
         slopes = self.gradient(own.for_derivative(Deriv(1), self.inference.fit.counts), shares)
         finer = self.gradient(corrected(own, Deriv(1)), shares) if self.biases else []
+        # At one value no biases cancel, so the slope is corrected as a contrast is.
+        for axis in np.flatnonzero(np.ptp(self.points.x, axis=0) == 0) if finer else ():
+            slopes[axis] = finer[axis]
         pairs = zip(slopes, finer, strict=False)
         return [Functional(a.row - b.row, a.shift - b.shift) for a, b in pairs] + slopes, stray
 
@@ -288,12 +300,42 @@ class Averages:
         params[lost] = cov[lost] = cov[:, lost] = np.nan
         return Effects(params, cov, df, left_out)
 
-    def effects(self, linear: Sequence[Functional] = ()) -> Effects:
-        """Return the slopes, the contrasts, and then any effects of linear terms."""
-        parts, left_out = self.of_smooth()
-        rows, shifts = map(np.array, zip(*parts, *linear, strict=True))
-        found = self.estimate(rows, shifts, self.biases + self.axes, left_out)
-        return found.less(self.biases, self.working.base.points.x)
+    def of_linear(self) -> Iterator[Functional]:
+        """Yield the effect of each linear column, of which a lone smooth has none."""
+        yield from ()
+
+
+def mean_effects(settings: Sequence[Averages]) -> Effects:
+    """Return for each setting in turn the slopes, the contrasts and the effects of linear terms."""
+    first, parts = settings[0], []
+    for each in settings:
+        own, left_out = each.of_smooth()
+        parts += [*own, *each.of_linear()]
+    # They are estimated together, with all the biases first and then all the slopes.
+    ends = np.array([first.biases, first.biases + first.axes])
+    kinds = np.tile(
+        np.searchsorted(ends, np.arange(len(parts) // len(settings)), "right"), len(settings)
+    )
+    order, (biases, slopes) = np.argsort(kinds, kind="stable"), ends * len(settings)
+    rows, shifts = map(np.array, zip(*(parts[j] for j in order), strict=True))
+    found = first.estimate(rows, shifts, slopes, left_out)
+    return found.less(biases, first.working.base.points.x).take(np.argsort(order[biases:]))
+
+
+def bias_allowance(inference: Inference) -> Array:
+    """Return what smoothing bias multiplies the variance of each linear coefficient by.
+
+    It is next to nothing unless the curves nearly follow the column, as a trend does a jump.
+    """
+    own: Any = inference.fit.working.smoother
+    finer: Any = inference.centre()
+    name = "coefficient_rows" if own.design is None else "slopes"
+    rows: Any = np.vstack([getattr(own, name) - getattr(finer, name), getattr(own, name)])
+    y, count = inference.fit.working.y, own.linear_terms
+    params = rows @ (y - y[0] if own.design is None else own.design.totals(y))
+    rows = rows if own.design is None else Combinations(own.design, rows)
+    both = Effects(params, *_under(inference.covariance, rows), 0)
+    return (both.less(count, own.points.x[:, :0]).bse / (both.bse[count:] + 1e-150)).clip(1) ** 2
 
 
 def average_effects(inference: Inference) -> Effects:
@@ -311,7 +353,7 @@ def average_effects(inference: Inference) -> Effects:
             return Effects(params, *_robust(inference, rows, 0), 0)
     levels = smoother.points.codes.max(axis=0, initial=0).sum()
     wide = smoother.interpolated and levels > 8 and levels * smoother.nobs > sizes.DENSE_CONTRASTS
-    return _among_many_levels(averages) if wide else averages.effects()
+    return _among_many_levels(averages) if wide else mean_effects([averages])
 
 
 @serial_blas()

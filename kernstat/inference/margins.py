@@ -15,14 +15,17 @@ import numpy as np
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
+from kernstat.inference.contrasts import Target, Transform
 from kernstat.inference.covariance import Spread, effective_rows
-from kernstat.inference.effects import Averages, Effects, Functional
+from kernstat.inference.effects import Averages, Effects, Functional, mean_effects
 from kernstat.inference.family import Response
 from kernstat.inference.pointwise import Inference
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.bounds import Bounds
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.partition import Partition
+
+Dummies = Sequence[Sequence[int]]
 
 
 def _coefficients(fit: Fit) -> Array:
@@ -83,31 +86,44 @@ class AveragePrediction:
             self.value = link[0] - self.offset
             self.gradient = shares * response.slope(eta) / response.slope(link)
 
-    def spreads(self, inference: Inference) -> list[Spread]:
-        """Return the estimate, and that on which its interval is centred."""
-        if np.isnan(self.value):
-            return [Spread(*np.full(4, np.nan))] * 2
-        working = inference.fit.working
 
-        def spread(smoother: Smoother, corrects: bool) -> Spread:
-            row, y = self.scenario.transpose(smoother, self.gradient), working.y
-            step = row @ (y - y[0]) - self.gradient @ (self.eta - y[0]) if corrects else 0.0
-            cov, df = inference.covariance.of(row[None])
-            n_eff = effective_rows(smoother, row**2 @ smoother.unit_variance)
-            return Spread(self.value + step, np.maximum(cov[0, 0], 0), df[0], n_eff)
+def average_spreads(
+    inference: Inference, sides: Sequence[AveragePrediction], transform: Transform | None = None
+) -> list[Spread]:
+    """Return an average, or the difference of a function of two; then its interval's centre."""
+    if np.isnan([side.value for side in sides]).any():
+        return [Spread(*np.full(4, np.nan))] * 2
+    working, signs = inference.fit.working, np.array([1, -1][: len(sides)])
+    apart, y = Target(sides[0].scenario.points, VALUE, sides[-1].scenario.points).apart, working.y
 
-        own = spread(working.smoother, False)
-        return [own, spread(inference.centre(), True) if inference.errors.bias_correction else own]
+    def spread(smoother: Smoother, moves: bool) -> Spread:
+        rows = np.array([side.scenario.transpose(smoother, side.gradient) for side in sides])
+        steps = rows @ (y - y[0]) - [side.gradient @ (side.eta - y[0]) for side in sides]
+        values = np.array([side.value for side in sides]) + steps * moves
+        values, slopes = transform(values) if transform else (values, 1.0)
+        row = (signs * slopes) @ rows
+        cov, df = inference.covariance.of(row[None])
+        n_eff = effective_rows(smoother, np.max(rows**2 @ smoother.unit_variance))
+        return Spread(signs @ values, np.maximum(cov[0, 0], 0), df[0], n_eff)
+
+    # Levels that are compared borrow nothing from each other.
+    plain = working.smoother.unpooled(apart)
+    own = spread(plain, plain is not working.smoother)
+    corrects = inference.errors.bias_correction
+    return [own, spread(inference.centre(VALUE, apart), True) if corrects else own]
 
 
 class _Overall(Averages):
-    """The means of effects over the rows, through the link of any `response`."""
+    """The means of effects over the rows, through the link of any `response`.
 
-    def __init__(self, inference: Inference, response: Response | None) -> None:
+    `dummies` has the columns of each linear factor.
+    """
+
+    def __init__(self, inference: Inference, response: Response | None, dummies: Dummies) -> None:
         super().__init__(inference)
+        self.dummies = dummies
         self.response = response or inference.fit.bounds or None
         self.fit = self.working if inference.fit.bounds else inference.fit
-        self.points = self.working.smoother.points
         self.offset = 0.0 if self.fit.offset is None else self.fit.offset
 
     # Where the effects are taken
@@ -177,14 +193,14 @@ class _Overall(Averages):
         row, shift = self._change(smoother, shares * self.response.slope(held), eta, level)
         return Functional(row, shift + np.sum(shares * self.response.mean(held)))
 
-    def of_linear(self, dummies: Sequence[Sequence[int]]) -> Iterator[Functional]:
+    def of_linear(self) -> Iterator[Functional]:
         """Yield the effect of each linear column."""
         rows, response = self.working.smoother.coefficient_rows, self.response
         if response is None:
             yield from map(Functional, rows)
             return
         beta, shares = _coefficients(self.fit), self.shares(np.ones(len(self.points)))
-        terms = {column: list(term) for term in dummies for column in term}
+        terms = {column: list(term) for term in self.dummies for column in term}
         # The slopes differ only by their coefficients, and so share one pass.
         if len(terms) < len(rows):
             weights, unit = self._stretched(response, shares, np.ones(len(shares)))
@@ -208,34 +224,50 @@ class _Overall(Averages):
             )
 
 
-class _AtMean(_Overall):
-    """Effects at the means of the numeric predictors, with the rest averaged on the link scale."""
+class _AtValues(_Overall):
+    """The means of effects over the rows, once those are `moved` to other points."""
 
-    shares = Averages.shares
-
-    @cached_property
-    def _centred(self) -> Points:
-        x = self.points.x
-        return replace(self.points, x=np.tile(self.shares(np.ones(len(x))) @ x, (len(x), 1)))
+    def moved(self, points: Points, offset: Array | float) -> Averages:
+        """Take the effects at a point and an offset for each row."""
+        self.points, self.offset = points, offset
+        return self
 
     def _predict(self, deriv: Deriv = VALUE, level: tuple[int, int] | None = None) -> Array:
-        return Scenario(self.fit, self._centred.at_level(level)).predict(deriv)
+        return Scenario(self.fit, self.points.at_level(level)).predict(deriv)
 
     def _row(
         self, smoother: Smoother, u: Array, deriv: Deriv, level: tuple[int, int] | None = None
     ) -> Array:
-        return Scenario(self.fit, self._centred.at_level(level)).transpose(smoother, u, deriv)
+        return Scenario(self.fit, self.points.at_level(level)).transpose(smoother, u, deriv)
+
+
+class _AtMean(_AtValues):
+    """Effects at the means of the numeric predictors, with the rest averaged on the link scale."""
+
+    shares = Averages.shares
+
+    def __init__(self, inference: Inference, response: Response | None, dummies: Dummies) -> None:
+        super().__init__(inference, response, dummies)
+        x = self.points.x
+        means = self.shares(np.ones(len(x))) @ x
+        self.points = replace(self.points, x=np.tile(means, (len(x), 1)))
 
     def _held(self, values: Array, shares: Array) -> Array:
         return np.array([shares @ values])
 
 
 def margins(
-    inference: Inference, response: Response | None, at_mean: bool, dummies: Sequence[Sequence[int]]
+    inference: Inference,
+    response: Response | None,
+    at: str | Sequence[tuple[Points, Array | float]],
+    dummies: Dummies,
 ) -> Effects:
     """Return the slopes and contrasts of the smooth, and then the effects of the linear columns.
 
-    `response` is None where there is no link, and `dummies` has the columns of each linear factor.
+    They are `at` the "mean", "overall", or in turn at some settings of each row's point and offset.
+    `response` is None where there is no link.
     """
-    averages = (_AtMean if at_mean else _Overall)(inference, response)
-    return averages.effects(list(averages.of_linear(dummies)))
+    model = inference, response, dummies
+    if isinstance(at, str):
+        return mean_effects([(_AtMean if at == "mean" else _Overall)(*model)])
+    return mean_effects([_AtValues(*model).moved(*each) for each in at])

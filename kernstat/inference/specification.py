@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, filterfalse, groupby, islice
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,7 +23,7 @@ from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
 from kernstat.smoothers.knots.design import gram as products
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
-from kernstat.smoothers.knots.terms import Curve
+from kernstat.smoothers.knots.terms import Curve, Term
 
 MAX_WAVES = 64
 
@@ -37,11 +37,23 @@ class Outcome(NamedTuple):
 
 
 class Null(NamedTuple):
-    """A null model: its orthonormal parametric columns, what computes its residuals, their df."""
+    """A null model: its orthonormal parametric columns, what computes its residuals, their df.
+
+    It is `shared` if it gives some groups one curve.
+    """
 
     basis: Array
     resid: Callable[[], Array]
     df: float
+    shared: bool = False
+
+
+class Predictors(NamedTuple):
+    """Some columns of the points: of their numbers, their factors and their linear terms."""
+
+    numeric: set[int]
+    factors: set[int]
+    linear: list[int]
 
 
 def test_form(inference: Inference, null: Array) -> Outcome:
@@ -166,8 +178,10 @@ def score_test(inference: Inference, design: Any, weights: Array, lead: int, nul
             df = max(df, min(fit.delta1, inference.fit.variance_df))
         scores *= -special.ndtri(0.01) / t_quantile(df, 0.02)
     cov, units = found
-    scale = np.sqrt(np.abs(np.trace(cov)) / len(cov)) + 1e-150
-    return _combine(scores / scale, cov / scale**2, units / scale, lead)
+    variances = np.abs(np.diag(cov)) + 1e-300
+    # Subjects' levels are far noisier than their shapes, and would drown them.
+    scale = np.sqrt(np.maximum(variances * null.shared, variances.mean() / 100**null.shared))
+    return _combine(scores / scale, cov / scale / scale[:, None], units / scale, lead, null.shared)
 
 
 def _under_null(
@@ -210,15 +224,20 @@ def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]
     return max(df + (scores @ scores - np.trace(cov)) * np.sqrt(df / second), 0.0), df
 
 
-def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
-    """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p."""
+def _combine(scores: Array, cov: Array, units: Array, lead: int, shapes: bool) -> Outcome:
+    """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p.
+
+    Where `shapes` are as likely as lines, each test has about half the share of the one before.
+    """
     counts = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
     counts = np.unique(np.r_[lead, counts]) if lead else counts
     statistics, dfs = np.array(
         [_chi_squared(scores[:k], cov[:k, :k], units[:, :k]) for k in counts]
     ).T
     shares = np.full(len(counts), 1 / len(counts))
-    if lead and len(counts) > 1:
+    if shapes:
+        shares = np.diff(np.r_[0, 1 - 0.55 ** np.arange(1, len(counts)), 1])
+    elif lead and len(counts) > 1:
         shares = np.r_[
             tuning.LINEAR_SHARE,
             np.full(len(counts) - 1, (1 - tuning.LINEAR_SHARE) / (len(counts) - 1)),
@@ -234,56 +253,108 @@ def _combine(scores: Array, cov: Array, units: Array, lead: int) -> Outcome:
 
 
 @serial_blas()
-def test_curves(inference: Inference, tested: Sequence[int], null: str | Array) -> Outcome:
+def test_curves(
+    inference: Inference, tested: Sequence[int], null: str | Array, only: Predictors | None = None
+) -> Outcome:
     """Test that some curves are "absent", "constant", "linear", or combinations of some columns.
 
-    A curve with a `by` holds a constant of its own, which goes with it when it is absent.
+    A curve with a `by` holds a constant of its own, which goes with it when it is absent. If `only`
+    some predictors are absent, the null keeps what the curves have of the others.
     """
     smoother = cast(AdditiveSmoother, inference.centre())
     layout, gram = smoother.layout, smoother.design.gram
-    unit = np.eye(len(gram))
-    count = min(max(informative_rows(inference.fit.y) // 8, 2), MAX_WAVES // 2)
-    kept, cosines = [*layout.parametric.T, unit[layout.one]], []
+    unit, rows = np.eye(len(gram)), informative_rows(inference.fit.y)
+    count = min(max(rows // 8, 2), MAX_WAVES // 2)
+    kept = [*layout.parametric.T, unit[layout.one]]
     lines: list[Array] = []
     if isinstance(null, str) and null == "absent":
-        pairs = enumerate(zip(smoother.curves, layout.slices, strict=True))
-        levels = {j: unit[own.stop] for j, (curve, own) in pairs if curve.term.has_by}
-        lines = [levels.pop(j) for j in tested if j in levels]
-        kept = [unit[layout.one], *unit[layout.linear], *levels.values()] if lines else kept
-    for j in tested:
-        curve, own = smoother.curves[j], layout.slices[j]
-        raw = smoother.design.raw[own, own]
-        slopes, others = _directions(curve, raw.sum(axis=1), count)
-        cosines.append(others @ unit[own])
+        lines, rest = _constants(smoother, tested, only)
+        kept = rest if lines else kept
+    cosines, shared = [], []
+    for group, involves in _groups(smoother.curves, tested, only):
+        own = np.concatenate([np.arange(len(gram))[layout.slices[j]] for j in group])
+        # What the null keeps of a curve must follow it as closely as its own fit does.
+        detail = max(smoother.traces[layout.slices[j]].sum() for j in group)
+        most = int(min(1.5 * detail + 2, rows / 6)) if only else 0
+        found = _directions(smoother, group, involves, count, most)
+        slopes, others, common = (each @ unit[own] for each in found)
+        cosines.append(others)
+        shared.extend(common)
         if isinstance(null, str):
-            (kept if null == "linear" else lines).extend(slopes @ unit[own])
+            (kept if null == "linear" else lines).extend(slopes)
         else:
             x, weights = layout.x, smoother.design.weights
-            equations = products(x, weights)[own, own], ((null.T * weights) @ x)[:, own].T
+            equations = products(x, weights)[np.ix_(own, own)], ((null.T * weights) @ x)[:, own].T
             kept.extend(np.linalg.lstsq(*equations, rcond=1e-12)[0].T @ unit[own])
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]
-    columns = np.transpose([*lines, *turns[: max(count, len(tested))]])
+    columns = np.transpose([*shared, *lines, *turns[: max(count, len(tested))]])
     parametric = _spanning(np.transpose(kept), smoother)
     solver = smoother.solution(tested, parametric)
-    rest = columns - solver.times(gram @ columns)
+    left = columns - solver.times(gram @ columns)
     size = np.einsum("ij,ij->j", columns, smoother.design.raw @ columns)
-    free = np.flatnonzero(np.einsum("ij,ij->j", rest, gram @ rest) > 1e-8 * size)
+    free = np.flatnonzero(np.einsum("ij,ij->j", left, gram @ left) > 1e-8 * size)
     if not len(free):
         return Outcome(0.0, 0.0, 1.0)
-    basis, ends = _orthonormal(rest[:, free], gram)
-    weights = basis @ rest[:, free].T
-    weights -= solver.after(weights @ gram)
+    basis, ends = _orthonormal(left[:, free], gram)
+    directions, places = basis @ left[:, free].T, free[ends] - len(shared)
+    weights, in_null = directions - solver.after(directions @ gram), places < 0
 
     def resid() -> Array:
         y = inference.fit.working.y
-        rest = y - y[0] - layout.x @ solver.times(smoother.design.totals(y)[:, None])[:, 0]
+        totals = smoother.design.totals(y)
+        theta = (
+            solver.times(totals[:, None])[:, 0] + weights[in_null] @ totals @ directions[in_null]
+        )
+        rest = y - y[0] - layout.x @ theta
         return rest - smoother.design.effects(rest)
 
-    lead = int((free[ends] < len(lines)).sum())
     fitted = _orthonormal(parametric, gram)[0] @ parametric.T if parametric.size else weights[:0]
-    null_model = Null(fitted, resid, inference.fit.working.delta1)
-    return score_test(inference, smoother.design, weights, lead, null_model)
+    df = inference.fit.working.delta1
+    null_model = Null(
+        np.vstack([fitted, directions[in_null]]), resid, df, bool(only and only.factors)
+    )
+    lead = int((places[~in_null] < len(lines)).sum())
+    return score_test(inference, smoother.design, weights[~in_null], lead, null_model)
+
+
+def _constants(
+    smoother: AdditiveSmoother, tested: Sequence[int], only: Predictors | None
+) -> tuple[list[Array], list[Array]]:
+    """Return the linear columns and curves' levels that go with some curves, and the others."""
+    layout = smoother.layout
+    unit, gone = (
+        np.eye(layout.linear.stop),
+        [layout.linear.start + k for k in only.linear] if only else [],
+    )
+    stay = [layout.one, *(k for k in range(layout.linear.start, len(unit)) if k not in gone)]
+    for j, (curve, own) in enumerate(zip(smoother.curves, layout.slices, strict=True)):
+        if (term := curve.term).has_by:
+            named = only is None or term.by_number in only.numeric or term.by_factor in only.factors
+            (gone if named and j in tested else stay).append(own.stop)
+    return list(unit[gone]), list(unit[stay])
+
+
+def _groups(
+    curves: Sequence[Curve], tested: Sequence[int], only: Predictors | None
+) -> Iterator[tuple[list[int], Callable[[Wave], bool]]]:
+    """Yield the curves that are tested together, and what tells the waves that are tested.
+
+    Each stands alone, unless its `by` is to be absent. That is then the last factor of the waves.
+    """
+    for term, members in groupby(tested, lambda j: curves[j].term):
+
+        def involves(wave: Wave, term: Term = term) -> bool:
+            if only is None or term.by_number in only.numeric:
+                return True
+            factors = (*term.factors, term.by_factor)
+            return any(factors[j] in only.factors for j, _ in wave.levels) or any(
+                k and j in only.numeric for j, k in zip(term.numeric, wave.frequencies, strict=True)
+            )
+
+        together = only is not None and term.by_factor in only.factors
+        for group in [list(members)] if together else [[j] for j in members]:
+            yield group, involves
 
 
 def _orthonormal(columns: Array, gram: Array) -> tuple[Array, Array]:
@@ -303,22 +374,47 @@ def _spanning(columns: Array, smoother: AdditiveSmoother) -> Array:
     return columns[:, _orthonormal(columns, design.gram)[1]] if columns.size else columns
 
 
-def _directions(curve: Curve, mass: Array, count: int) -> tuple[Array, Array]:
-    """Return, at the knots, the curve's linear directions and its cosines from the slowest."""
-    knots, period = curve.knots, curve.term.period
-    if period is not None:
-        angles = np.arange(2, count + 2)[:, None] // 2 * knots.x[:, 0] * (2 * np.pi / period)
-        return np.empty((0, len(mass))), np.cos(angles + np.arange(count)[:, None] % 2 * np.pi / 2)
+def _directions(
+    smoother: AdditiveSmoother,
+    group: list[int],
+    involves: Callable[[Wave], bool],
+    count: int,
+    most: int,
+) -> list[Array]:
+    """Return at some curves' knots the lines and `count` waves to test, and some others."""
+    curves, own = ([each[j] for j in group] for each in (smoother.curves, smoother.layout.slices))
+    mass = np.concatenate([smoother.design.raw[each, each].sum(axis=1) for each in own])
+    knots, period = Points.joined([curve.knots for curve in curves]), curves[0].term.period
+    levels = np.repeat(np.arange(len(curves)), [curve.size for curve in curves])
+    knots = replace(knots, codes=np.c_[knots.codes, levels])
+    flat = [wave for wave in _linear_waves(knots) if wave.levels]
+    straight = [] if period else _linear_waves(knots)[: knots.x.shape[1]]
+    lines = list(filter(involves, straight))
+    if not lines:
+        # Groups most often differ by a level or a slope.
+        apart = list(filter(involves, flat))
+        lines = apart + [each._replace(levels=w.levels) for w in apart for each in straight]
+    chosen = (wave for wave in waves(knots, count) if involves(wave) and wave not in lines)
+    # More waves than the knots can follow would differ between the curves.
+    limit = max(max(len(curve.axes[0]) for curve in curves) // 2, 16)
+    others = filterfalse(involves, chain(straight, waves(knots, limit) if most else ()))
     ranks = []
     for x in knots.x.T:
         index = np.unique(x, return_inverse=True)[1]
         shares = np.bincount(index, mass) / mass.sum()
         ranks.append((np.cumsum(shares) - shares / 2)[index] * np.pi)
-    chosen = list(islice(waves(knots, count), count))
-    frequencies = np.array([wave.frequencies for wave in chosen])
-    cosines = np.cos(frequencies[:, :, None] * np.array(ranks)).prod(axis=1)
-    for row, wave in zip(cosines, chosen, strict=True):
+    centred = (knots.x - np.average(knots.x, 0, mass)) / np.ptp(knots.x, axis=0)
+
+    def values(wave: Wave) -> Array:
+        row = np.ones(len(mass))
+        for j, k in enumerate(wave.frequencies):
+            if period and k:
+                row *= np.cos(((k + 1) // 2 * knots.x[:, j] / period + (k + 1) % 2 / 4) * 2 * np.pi)
+            else:
+                row *= centred[:, j] if k == LINE else np.cos(k * ranks[j])
         for j, level in wave.levels:
             row *= knots.codes[:, j] == level
-    lines = (knots.x - np.average(knots.x, 0, mass)) / np.ptp(knots.x, axis=0)
-    return lines.T, cosines
+        return row
+
+    parts = lines, islice(chosen, count), islice(others, most)
+    return [np.reshape([*map(values, part)], (-1, len(mass))) for part in parts]

@@ -10,11 +10,12 @@ import numpy as np
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
+from kernstat.data.clock import find_series
 from kernstat.data.query import Query
 from kernstat.data.setting import with_absorbed
 from kernstat.inference.bands import Band, Bootstrap, simultaneous_band
 from kernstat.inference.contrasts import Target, Transform, contrast
-from kernstat.inference.effects import Effects, average_effects
+from kernstat.inference.effects import Effects, average_effects, bias_allowance
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.margins import margins
 from kernstat.inference.pointwise import Inference, Pointwise
@@ -124,10 +125,24 @@ class Estimation:
     def effects(self) -> Effects:
         """The linear coefficients, or the average effects of a lone smooth."""
         if self.fit.bounds and self.specification.is_plain and not self.data.linear_names:
-            return margins(self.inference, None, False, [])
+            return margins(self.inference, None, "overall", [])
         if self.specification.param_names:
-            return average_effects(self.inference)
+            return self.allowing_for_bias(average_effects(self.inference))
         return Effects(np.empty(0), np.empty((0, 0)), np.empty(0), 0)
+
+    def allowing_for_bias(self, effects: Effects, settings: int = 1) -> Effects:
+        """Widen the effects of linear columns beside a curve of time, which may nearly follow them.
+
+        Those come last in each of some `settings`.
+        """
+        data, errors = self.data, self.errors
+        if not (data.linear_names and errors.selected and errors.bias_correction):
+            return effects
+        if errors.cov_type != "HAC" and not find_series(data, self.specification.periodic):
+            return effects
+        factors = np.ones((settings, len(effects.params) // settings))
+        factors[:, -len(data.linear_names) :] = bias_allowance(self.inference)
+        return effects.inflated(factors.ravel())
 
     @cached_property
     def null_loss(self) -> float:

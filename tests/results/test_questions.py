@@ -163,7 +163,7 @@ def test_restrictions_are_statsmodels(lines):
     [
         (lambda res: res.t_test("zz = 0"), "column for each of: .*z"),
         (lambda res: res.get_prediction(at([0.5]), versus={"gg": "b"}), "Did you mean 'g'"),
-        (lambda res: res.get_prediction(at([0.5]), versus={"x": 0}, others="mean"), "others"),
+        (lambda res: res.get_prediction(at([0.5]), versus={"x": 0}, weights=2), "weights"),
         (lambda res: res.get_prediction(versus={"x": 0}), "needs exog"),
         (lambda res: res.extremum("top"), "'max', 'min'"),
         (lambda res: res.extremum(at={"x": 0.5}), "must vary"),

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernstat.common.arrays import Array
 from kernstat.common.validation import unknown
-from kernstat.data import capture
+from kernstat.data import Dataset, capture
 from kernstat.inference import specification
-from kernstat.inference.specification import Outcome, test_curves
+from kernstat.inference.specification import Outcome, Predictors, test_curves
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.specification import MAX_SURFACE
+from kernstat.regression.terms import KnotTerms
 
 
 @dataclass(frozen=True)
@@ -72,24 +74,56 @@ def test_smooth(estimation: Estimation, curves: Sequence[int], null: str | Array
 
 
 def test_term(estimation: Estimation, name: str) -> HypothesisTest:
-    """Test the term that a user names, or a predictor of the one smooth."""
+    """Test the term that a user names, or all the terms of a variable."""
     if not isinstance(name, str):
-        raise TypeError(f"test_term takes the name of one term, not {name!r}.")
+        raise TypeError(f"test_term takes the name of one term or variable, not {name!r}.")
     model, data, null = estimation.specification, estimation.data, f"{name} has no effect"
-    if columns := data.linear_terms.get(name) or data.linear_terms.get(f"C({name})"):
+    only = _predictors(data, name)
+    if only.numeric or only.factors:
+        return HypothesisTest(null, *_test_predictors(estimation, only))
+    if columns := only.linear or data.linear_terms.get(name):
         return HypothesisTest(null, *estimation.effects.wald(columns))
-    variable = _found(data.find, name) if model.is_plain else None
-    if variable is not None and len(data.names) > 1:
-        kind, among = (
-            ("numeric", data.numeric) if variable in data.numeric else ("factor", data.factors)
-        )
-        outcome = specification.test_term(estimation.inference, kind, among.index(variable))
-        return HypothesisTest(null, *outcome)
-    smooth = _found(model.find, name) if variable is None else model.smooths[0]
-    if smooth is None:
-        names = data.names if model.is_plain else [each.term.name for each in model.smooths]
-        raise ValueError(unknown("term", name, [*names, *data.linear_terms]))
+    if (smooth := _found(model.find, name)) is None:
+        names = [*data.names, *(each.term.name for each in model.smooths), *data.linear_terms]
+        raise ValueError(unknown("term", name, names))
     return HypothesisTest(null, *test_smooth(estimation, model.curves_of(smooth), "absent"))
+
+
+def _predictors(data: Dataset, name: str) -> Predictors:
+    """Return all that the model computes from a variable, or from a predictor of a smooth."""
+    smooth, meant = data.design.smooth, _found(data.find, name)
+    terms = {term for term in data.terms.predictors() if name in term.variables}
+    terms |= {term for term in smooth if smooth[term] is meant}
+    inside = [smooth[term] for term in terms if term in smooth]
+    products = (":".join(t.code for t in each) for each in data.terms.linear if terms & {*each})
+    return Predictors(
+        {j for j, each in enumerate(data.numeric) if each in inside},
+        {j for j, each in enumerate(data.factors) if each in inside},
+        sorted(j for product in products for j in data.linear_terms[product]),
+    )
+
+
+def _test_predictors(estimation: Estimation, only: Predictors) -> Outcome:
+    model, inference = estimation.specification, estimation.inference
+    if model.is_plain and not only.linear and len(only.numeric) + len(only.factors) == 1:
+        if len(estimation.data.names) == 1:
+            return test_smooth(estimation, [0], "absent")
+        kind = "numeric" if only.numeric else "factor"
+        return specification.test_term(inference, kind, min(only.numeric | only.factors))
+    if not estimation.on_knots:
+        if len(estimation.data.numeric) > MAX_SURFACE or not model.loss.has_knots:
+            raise ValueError(
+                f"A variable is tested in several terms at once only beside up to {MAX_SURFACE} "
+                "smooth predictors, and without robust_iter. Name one term."
+            )
+        inference = replace(estimation, terms=KnotTerms(model)).inference
+    curves = [
+        j
+        for j, ((term, *_), _) in enumerate(model.curves)
+        if only.numeric & {*term.numeric, term.by_number}
+        or only.factors & {*term.factors, term.by_factor}
+    ]
+    return test_curves(inference, curves, "absent", only)
 
 
 def _found(find: Callable[[str], Any], name: str) -> Any:

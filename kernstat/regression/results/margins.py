@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.validation import choice, reject_unknown, unknown
 from kernstat.data import Dataset
 from kernstat.data.query import Query
-from kernstat.data.setting import named_levels
+from kernstat.data.setting import Setting, completed, named_levels
 from kernstat.data.values.columns import Table, column_keys
 from kernstat.inference.covariance import Spread
 from kernstat.inference.effects import Effects
 from kernstat.inference.family import Response
-from kernstat.inference.margins import AveragePrediction, Scenario, margins
+from kernstat.inference.margins import AveragePrediction, Scenario, average_spreads, margins
 from kernstat.inference.pointwise import Pointwise
 from kernstat.regression.estimation import Estimation
-from kernstat.regression.results.prediction import Prediction
+from kernstat.regression.losses.scales import Ratio, Scale
+from kernstat.regression.results.prediction import Prediction, comparison
 from kernstat.regression.results.section import Section
 from kernstat.regression.results.summary import table_of_effects
 from kernstat.regression.specification import contrast_names
@@ -30,9 +32,9 @@ from kernstat.smoothers.base import VALUE
 
 # The last is spelt as statsmodels spells it.
 _INSTEAD = {
-    "atexog": "For chosen values, use get_prediction with deriv or others.",
+    "atexog": "For chosen values, give at a dict of variables.",
     "dummy": "A factor always gets the change from its reference level; write C(x) to make one.",
-    "count": "For a step of one, compare predictions made with others='average'.",
+    "count": "For a step of one, use get_prediction with versus and others='average'.",
 }
 
 
@@ -51,7 +53,7 @@ class Margins:
         Their two-sided p-values.
     """
 
-    def __init__(self, effects: Effects, data: Dataset, at: str, cov_type: str) -> None:
+    def __init__(self, effects: Effects, data: Dataset, at: Any, cov_type: str) -> None:
         self._effects, self._data, self._at, self._cov_type = effects, data, at, cov_type
         self._names = [v.name for v in data.numeric] + [*contrast_names(data), *data.linear_names]
         self.margeff, self.margeff_cov = effects.params.copy(), effects.cov.copy()
@@ -84,11 +86,22 @@ class Margins:
         -------
         DataFrame
             A row for each effect, with statsmodels' columns. Those keep the name `z` even where
-            the p-values are Student's, as `summary` then shows.
+            the p-values are Student's, as `summary` then shows. At several settings, their values
+            are the outer levels of the index.
         """
         columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, self.conf_int(alpha)]
         heads = ["dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
-        return pd.DataFrame(np.column_stack(columns), self._names, heads)
+        index: Any = self._names
+        if len(self.margeff) > len(index):
+            keys = [(*setting, name) for setting in self._at for name in index]
+            index = pd.MultiIndex.from_tuples(keys, names=[*self._at.names, None])
+        return pd.DataFrame(np.column_stack(columns), index, heads)
+
+    @property
+    def _settings(self) -> list[str]:
+        if isinstance(self._at, str):
+            return [self._at]
+        return [str(Setting(dict(zip(self._at.names, each, strict=True)))) for each in self._at]
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the effects.
@@ -106,21 +119,31 @@ class Margins:
         data, left_out = self._data, self._effects.left_out
         title = "Slopes, and changes from the reference level"
         note = f"Some effects leave out {wording.counted(left_out, 'row')} far from the others."
+        settings, tables = self._settings, []
+        for setting, own in zip(
+            settings, np.split(np.arange(len(self.margeff)), len(settings)), strict=True
+        ):
+            head = title if isinstance(self._at, str) else f"{title}, at {setting}"
+            tables.append(
+                table_of_effects(head, data, self._names, self._effects.take(own), alpha, "dy/dx")
+            )
+        at = self._at if isinstance(self._at, str) else "given values"
         return Summary(
             "Marginal Effects",
-            [("Dep. Variable", data.response), ("Method", "dydx"), ("At", self._at)],
+            [("Dep. Variable", data.response), ("Method", "dydx"), ("At", at)],
             [("No. Observations", data.nobs), ("Covariance Type", self._cov_type)],
-            [table_of_effects(title, data, self._names, self._effects, alpha, "dy/dx")],
+            tables,
             [note] if left_out else [],
         )
 
     def __repr__(self) -> str:
-        return f"<Margins of {', '.join(self._names)}, at={self._at!r}>"
+        return f"<Margins of {', '.join(self._names)}, at={'; '.join(self._settings)!r}>"
 
 
 def check_options(at: Any, method: Any, options: dict[str, Any]) -> None:
     """Refuse what statsmodels' ``get_margeff`` takes and this one does not."""
-    choice("at", at, ("overall", "mean"))
+    if not isinstance(at, Mapping):
+        choice("at, unless it is a dict of values,", at, ("overall", "mean"))
     choice("method", method, ("dydx",))
     for name in options:
         if name in _INSTEAD:
@@ -128,8 +151,8 @@ def check_options(at: Any, method: Any, options: dict[str, Any]) -> None:
     reject_unknown(options, ("at", "method"))
 
 
-def marginal_effects(estimation: Estimation, response: Response | None, at: str) -> Effects:
-    """Return the effects, through the link of any `response`."""
+def marginal_effects(estimation: Estimation, at: Any) -> tuple[Effects, Any]:
+    """Return the effects through any link, and `at` as a word or an index of its settings."""
     data, dummies = estimation.data, []
     for name, columns in data.linear_terms.items():
         # A number's column is named as its term, and other contrasts are not indicators.
@@ -137,7 +160,21 @@ def marginal_effects(estimation: Estimation, response: Response | None, at: str)
             z = np.column_stack([data.points.columns.column(j) for j in columns])
             if not (z * (1 - z)).any() and z.sum(axis=1).max() <= 1:
                 dummies.append(columns)
-    return margins(estimation.inference, response, at == "mean", dummies)
+    where = at
+    if isinstance(at, Mapping):
+        for name in at.keys() - data.columns().keys():
+            raise ValueError(unknown("variable in at:", name, data.columns()))
+        values = [list(each) if pd.api.types.is_list_like(each) else [each] for each in at.values()]
+        if not (values and all(values)):
+            raise ValueError("at needs at least one variable, and a value for each.")
+        at, order, where = pd.MultiIndex.from_product(values, names=list(at)), estimation.order, []
+        for points, offset in _scenarios(data, Table(at.to_frame(index=False)), {}):
+            if len(points) < len(data.points):
+                raise ValueError("A value in at leaves a term of the model without a value.")
+            rows = order.sort(np.arange(len(points)))
+            where.append((points[rows], np.broadcast_to(offset, len(points))[rows]))
+    effects = margins(estimation.inference, estimation.loss.link, where, dummies)
+    return estimation.allowing_for_bias(effects, 1 if isinstance(at, str) else len(at)), at
 
 
 # So many of a scenario's points tell whether most of them are extrapolated.
@@ -152,6 +189,8 @@ def with_others(
     offsets: dict[str, Any],
     intervals: bool,
     weights: Any = None,
+    versus: Any = None,
+    compare: str = "link",
 ) -> Any:
     """Return what `get_prediction` does under `others`, or without `intervals`, `predict`."""
     estimation, averaged = section.estimation, choice("others", others, ("mean", "average"))
@@ -160,8 +199,16 @@ def with_others(
             "others takes neither deriv nor weights. For average slopes, use get_margeff()."
         )
     curved = estimation.loss.link if averaged == "average" and which == "mean" else None
-    query, values, spreads = _average_predictions(estimation, exog, offsets, curved, intervals)
-    scale = section.scale(query, which)
+    tables = [_as_table(exog := _named(exog))]
+    if versus is not None:
+        tables.append(_as_table(completed(estimation.data, _named(versus), exog)))
+        if tables[1].nrows not in (1, tables[0].nrows):
+            raise ValueError(f"versus must have one row, or as many as exog ({tables[0].nrows}).")
+    query, values, spreads = _average_predictions(
+        estimation, tables, offsets, curved, compare if intervals else None
+    )
+    scale = Ratio() if compare == "ratio" else section.scale(query, which)
+    scale = Scale() if versus is not None and compare != "ratio" else scale
     if intervals:
         return Prediction(estimation, query, VALUE, scale, 1.0, spreads)
     query.warn_if_sparse(estimation.fit.base, values)
@@ -170,16 +217,17 @@ def with_others(
 
 def _average_predictions(
     estimation: Estimation,
-    exog: Any,
+    tables: list[Table],
     offsets: dict[str, Any],
     response: Response | None,
-    intervals: bool,
+    compare: str | None,
 ) -> tuple[Query, Array, Pointwise | None]:
-    """Return the rows of `exog`, their averages on the link scale, and if wanted their spreads.
+    """Return the rows of a table, their averages on the link scale, and their spreads.
 
-    With a `response`, the averages are taken on its scale.
+    With a `response`, the averages are taken on its scale. The spreads are of the comparison with
+    any second table; none are wanted if there is no way to `compare`.
     """
-    data, table = estimation.data, _as_table(exog)
+    data, fit, table = estimation.data, estimation.fit, tables[0]
     shares = np.ones(len(data.points)) * estimation.order.copies
     if data.sampled and data.weights is not None:
         shares *= data.weights
@@ -187,17 +235,30 @@ def _average_predictions(
     # In the fit's order, the sample does not depend on the caller's.
     ranked = estimation.order.sort(np.arange(len(shares)))
     some = ranked[np.linspace(0, len(ranked) - 1, _PROBES).astype(int)]
-    valid, probes, values, shifts, spreads = [], [], [], [], []
-    for points, offset in _scenarios(data, table, offsets):
-        valid.append(len(points) == len(shares))
-        if valid[-1]:
+
+    def averages(table: Table) -> Iterator[AveragePrediction | None]:
+        for points, offset in _scenarios(data, table, offsets):
             # Under a link, the mean over the subjects is not that of one without effects.
             points = points if response else named_levels(data, points, table.keys)
-            mean = AveragePrediction(Scenario(estimation.fit, points), shares, offset, response)
-            probes.append(points[some])
-            values.append(mean.value)
-            shifts.append(mean.offset)
-            spreads.append(mean.spreads(estimation.inference) if intervals else [])
+            whole = len(points) == len(shares)
+            yield (
+                AveragePrediction(Scenario(fit, points), shares, offset, response)
+                if whole
+                else None
+            )
+
+    valid, probes, values, shifts, spreads = [], [], [], [], []
+    others = (cycle(averages(each)) if each.nrows == 1 else averages(each) for each in tables[1:])
+    for row in zip(averages(table), *others, strict=False):
+        valid.append(all(row))
+        if len(sides := [side for side in row if side]) == len(row):
+            probes.append(sides[0].scenario.points[some])
+            values.append(sides[0].value)
+            shifts.append(sides[0].offset)
+            if compare:
+                own = np.array([side.offset for side in sides])
+                transform = comparison(estimation.loss, compare, own) if sides[1:] else None
+                spreads.append(average_spreads(estimation.inference, sides, transform))
     numbered = table.index is None and data.formula is not None
     query = Query(
         Points.joined([data.points[:0], *(each[_PROBES // 2 :][:1] for each in probes)]),
@@ -206,22 +267,30 @@ def _average_predictions(
         np.array(shifts),
         probes=probes,
     )
-    if not intervals:
+    if not compare:
         return query, np.array(values), None
     both: Array = np.array(spreads).reshape(-1, 2, len(Spread._fields)).transpose(1, 2, 0)
     return query, np.array(values), Pointwise(*(Spread(*each) for each in both))
 
 
+def _named(exog: Any) -> Any:
+    return exog.to_frame() if isinstance(exog, pd.Series) and exog.name is not None else exog
+
+
 def _as_table(exog: Any) -> Table:
-    if isinstance(exog, pd.Series) and exog.name is not None:
-        exog = exog.to_frame()
     if isinstance(exog, Mapping):
         sized = pd.api.types.is_list_like
         count = max(map(len, filter(sized, exog.values())), default=1)
         exog = {key: value if sized(value) else [value] * count for key, value in exog.items()}
     if column_keys(exog) is None:
-        raise TypeError("With others, exog must name what it sets: give a DataFrame or a dict.")
-    return Table(exog)
+        raise TypeError(
+            "With others, exog and versus must name what they set: give a DataFrame or a dict."
+        )
+    table = Table(exog)
+    # Its length is known once a column has been read.
+    for key in list(table.keys)[:1]:
+        table.read(key)
+    return table
 
 
 def _scenarios(

@@ -91,7 +91,7 @@ class PredictionResults:
         exposure: Any = None,
         others: str | None = None,
         versus: Any = None,
-        compare: str = "link",
+        compare: str | None = None,
     ) -> Prediction:
         """Return the fit, or one term of it, with standard errors and pointwise intervals.
 
@@ -108,17 +108,22 @@ class PredictionResults:
         compare : {"link", "difference", "ratio"}
             With `versus`, the difference on the link scale, or the difference or ratio of the
             two means. Beside `term`, "ratio" is the exponential of the first: a rate ratio under
-            the log link, and an odds ratio under the logit.
+            the log link, and an odds ratio under the logit. The default is "link", and with
+            ``others="average"`` it is "difference".
 
         Returns
         -------
         Prediction
         """
         estimation, offsets = self._estimation, {"offset": offset, "exposure": exposure}
-        check_alone(versus, compare, others=others, weights=weights)
+        on_means = versus is not None and (others, which) == ("average", "mean")
+        compare = ("difference" if on_means else "link") if compare is None else compare
+        check_alone(versus, compare, weights=weights)
         section = section_of(estimation, term, deriv, others=others, weights=weights, **offsets)
         if others is not None:
-            return with_others(section, exog, others, which, offsets, True, weights)
+            return with_others(
+                section, exog, others, which, offsets, True, weights, versus, compare
+            )
         query = section.query(exog, **offsets)
         if versus is None:
             scale, weights = section.scale(query, which), new_weights(estimation, query, weights)

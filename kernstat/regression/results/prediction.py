@@ -16,7 +16,7 @@ from kernstat.data.query import Query
 from kernstat.data.values.columns import as_column
 from kernstat.data.variables import as_floats
 from kernstat.inference.bands import Bootstrap
-from kernstat.inference.contrasts import Target
+from kernstat.inference.contrasts import Target, Transform
 from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Loss
@@ -163,24 +163,11 @@ def is_link_ratio(loss: Loss, compare: str, deriv: Any) -> bool:
     return True
 
 
-def compared(
-    estimation: Estimation,
-    first: Query,
-    second: Query,
-    deriv: Deriv,
-    compare: str = "link",
-    is_term: bool = False,
-) -> Prediction:
-    """Return the comparison of two queries. A term has no mean, and is compared on the link."""
-    response = estimation.loss.link
-    on_link = is_link_ratio(estimation.loss, compare, deriv.order) if is_term else False
+def comparison(loss: Loss, compare: str, offsets: Array, is_term: bool = False) -> Transform:
+    """Return what takes the estimates of two sides to the scale on which they are subtracted."""
+    response = loss.link
+    on_link = is_link_ratio(loss, compare, 0) if is_term else False
     on_link |= compare == "link" or (compare == "ratio" and bool(response and response.is_log))
-    if deriv.order and compare != "link":
-        raise ValueError("Slopes are compared on the link scale. Leave out compare or deriv.")
-    query, other = aligned(first, second)
-    if not query.at:
-        raise ValueError("A comparison needs at least one row that is complete in exog and versus.")
-    offsets = np.array([query.offset, other.offset]) * (not deriv.order)
 
     def transform(values: Array) -> tuple[Array, Array]:
         values, slopes = values + offsets, np.ones_like(values)
@@ -194,6 +181,25 @@ def compared(
             raise ValueError("A ratio needs positive means. Use compare='difference'.")
         return np.log(values), slopes / values
 
+    return transform
+
+
+def compared(
+    estimation: Estimation,
+    first: Query,
+    second: Query,
+    deriv: Deriv,
+    compare: str = "link",
+    is_term: bool = False,
+) -> Prediction:
+    """Return the comparison of two queries. A term has no mean, and is compared on the link."""
+    if deriv.order and compare != "link":
+        raise ValueError("Slopes are compared on the link scale. Leave out compare or deriv.")
+    query, other = aligned(first, second)
+    if not query.at:
+        raise ValueError("A comparison needs at least one row that is complete in exog and versus.")
+    offsets = np.array([query.offset, other.offset]) * (not deriv.order)
+    transform = comparison(estimation.loss, compare, offsets, is_term)
     spreads = estimation.contrast(Target(query.at, deriv, other.at), transform)
     scale = Ratio() if compare == "ratio" else Scale()
     return Prediction(estimation, replace(query, versus=other.at), deriv, scale, 1.0, spreads)

@@ -115,7 +115,7 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
             self._warn_of_lost_contrasts(self._effects)
         return super().params
 
-    def get_margeff(self, at: str = "overall", method: str = "dydx", **options: Any) -> Margins:
+    def get_margeff(self, at: Any = "overall", method: str = "dydx", **options: Any) -> Margins:
         """Return the average slopes and contrasts on the scale of the response.
 
         There is one for each numeric predictor of the smooth, each level of a factor but its
@@ -123,9 +123,11 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
 
         Parameters
         ----------
-        at : {"overall", "mean"}
+        at : {"overall", "mean"} or dict
             Average the effects over the rows; or take them at the means of the numeric
-            predictors, with each factor's levels mixed in their shares on the link scale.
+            predictors, with each factor's levels mixed in their shares on the link scale. A dict
+            sets some variables in all the rows before averaging, as Stata's ``margins`` does. Lists
+            of values give the effects at each of their combinations.
         method : {"dydx"}
             Slopes, and for factors the change from the reference level.
         **options
@@ -136,9 +138,9 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
         Margins
         """
         check_options(at, method, options)
-        effects = marginal_effects(self._estimation, self._estimation.loss.link, at)
+        effects, settings = marginal_effects(self._estimation, at)
         self._warn_of_lost_contrasts(effects)
-        return Margins(effects, self._data, at, self.cov_type)
+        return Margins(effects, self._data, settings, self.cov_type)
 
     def _warn_of_lost_contrasts(self, effects: Effects) -> None:
         pairs = zip(
@@ -173,14 +175,15 @@ class RegressionResults(PredictionResults, CurveResults, ParameterResults, Store
         return hypothesis.test_form(self._estimation, null, term)
 
     def test_term(self, name: str) -> HypothesisTest:
-        """Test whether a term matters, given the others; for a factor, whether groups differ.
+        """Test whether a term or a variable matters, given the others.
 
         A smooth with `by` is tested whole: its level, unless another term holds it, and its shape.
 
         Parameters
         ----------
         name : str
-            A smooth term such as "lo(age)", a linear term, or a predictor of the one smooth.
+            A term, such as "lo(age)" or "age:sex"; or a variable, whose terms are then tested
+            together. Beside ``lo(week, by=arm)``, "arm" asks whether the curves differ at all.
 
         Returns
         -------
