@@ -176,16 +176,15 @@ class Effects(NamedTuple):
         """The two-sided p-values."""
         return 2 * special.stdtr(np.minimum(self.df, 1e15), -np.abs(self.tvalues))
 
-    def less(self, count: int, x: Array) -> Effects:
+    def less(self, count: int, most: Array | float = 1.0) -> Effects:
         """Return the rest, if the first `count` estimate the biases of as many after them.
 
         Each variance gains the square of its bias, or the variance of that estimate if greater.
-        The gain is scaled down unless the bias is clear; less so where crowded `x` can hide it.
+        Unless the bias is clear, that is scaled down to about `most` times the variance.
         """
         squares, noise = self.params[:count] ** 2, np.diag(self.cov)[:count]
         cov, own = self.cov[count:, count:].copy(), np.arange(count)
-        most = tuning.UNSEEN_BIAS if any(map(is_crowded, x.T)) else 1
-        share = np.fmin(most * cov[own, own] / (noise + 1e-300), 1)
+        share = np.fmin(np.resize(most, count) * cov[own, own] / (noise + 1e-300), 1)
         cov[own, own] += np.nan_to_num(
             np.fmax(share * np.fmax(squares, noise), squares - 4 * noise)
         )
@@ -243,6 +242,14 @@ class Averages:
         # The number of slopes that are compared with the corrected fit's.
         self.biases = self.axes * inference.errors.bias_correction
 
+    @property
+    def unseen(self) -> Array:
+        """How much bias each slope can hide: more where the rows crowd, and any at one value."""
+        crowded = np.array([*map(is_crowded, self.points.x.T)])
+        return np.where(
+            np.ptp(self.points.x, axis=0), np.where(crowded, tuning.UNSEEN_BIAS, 1), 1e9
+        )
+
     def shares(self, chosen: Array) -> Array:
         """Return each row's weight in a mean over some of them."""
         weights = chosen if self.mass is None else chosen * self.mass
@@ -263,9 +270,6 @@ class Averages:
         shares = self.shares(~stray)
         slopes = self.gradient(own.for_derivative(Deriv(1), self.inference.fit.counts), shares)
         finer = self.gradient(corrected(own, Deriv(1)), shares) if self.biases else []
-        # At one value no biases cancel, so the slope is corrected as a contrast is.
-        for axis in np.flatnonzero(np.ptp(self.points.x, axis=0) == 0) if finer else ():
-            slopes[axis] = finer[axis]
         pairs = zip(slopes, finer, strict=False)
         return [Functional(a.row - b.row, a.shift - b.shift) for a, b in pairs] + slopes, stray
 
@@ -319,7 +323,7 @@ def mean_effects(settings: Sequence[Averages]) -> Effects:
     order, (biases, slopes) = np.argsort(kinds, kind="stable"), ends * len(settings)
     rows, shifts = map(np.array, zip(*(parts[j] for j in order), strict=True))
     found = first.estimate(rows, shifts, slopes, left_out)
-    return found.less(biases, first.working.base.points.x).take(np.argsort(order[biases:]))
+    return found.less(biases, first.unseen).take(np.argsort(order[biases:]))
 
 
 def bias_allowance(inference: Inference) -> Array:
@@ -335,7 +339,7 @@ def bias_allowance(inference: Inference) -> Array:
     params = rows @ (y - y[0] if own.design is None else own.design.totals(y))
     rows = rows if own.design is None else Combinations(own.design, rows)
     both = Effects(params, *_under(inference.covariance, rows), 0)
-    return (both.less(count, own.points.x[:, :0]).bse / (both.bse[count:] + 1e-150)).clip(1) ** 2
+    return (both.less(count).bse / (both.bse[count:] + 1e-150)).clip(1) ** 2
 
 
 def average_effects(inference: Inference) -> Effects:
@@ -374,9 +378,7 @@ def _among_many_levels(averages: Averages) -> Effects:
     params, lost = rows.weights @ design.totals(y), ~rows.weights.any(axis=1)
     cov, df = _robust(inference, rows, 0 if inference.errors.sampled else len(slopes))
     params[lost] = cov[lost] = cov[:, lost] = np.nan
-    return Effects(params, cov, df, int(stray.sum())).less(
-        averages.biases, averages.working.base.points.x
-    )
+    return Effects(params, cov, df, int(stray.sum())).less(averages.biases, averages.unseen)
 
 
 def _under(covariance: Covariance, rows: Any) -> tuple[Array, Array]:

@@ -382,7 +382,7 @@ def _directions(
     most: int,
 ) -> list[Array]:
     """Return at some curves' knots the lines and `count` waves to test, and some others."""
-    curves, own = ([each[j] for j in group] for each in (smoother.curves, smoother.layout.slices))
+    curves, own = [smoother.curves[j] for j in group], [smoother.layout.slices[j] for j in group]
     mass = np.concatenate([smoother.design.raw[each, each].sum(axis=1) for each in own])
     knots, period = Points.joined([curve.knots for curve in curves]), curves[0].term.period
     levels = np.repeat(np.arange(len(curves)), [curve.size for curve in curves])

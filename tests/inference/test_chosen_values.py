@@ -78,12 +78,13 @@ def test_effects_at_chosen_values_are_those_of_a_logit():
 
 @pytest.mark.parametrize("terms", ["lo(week, by=arm) + age", "lo(week, arm)", "lo(week) + arm"])
 @pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("count", "poisson")])
-def test_effects_at_a_value_are_changes_of_averaged_predictions(terms, response, family):
-    res = ks.gam(f"{response} ~ {terms}", trial(4, 1.0), family=family, freq_weights="n").fit()
+def test_effects_at_a_value_are_averages_over_the_rows(terms, response, family):
+    data = trial(4, 1.0)
+    res = ks.gam(f"{response} ~ {terms}", data, family=family, freq_weights="n").fit()
     both, one = (res.get_margeff(at={"week": week}) for week in ([0.3, 0.5], 0.5))
     assert_allclose(both.summary_frame().loc[0.5].iloc[:, :2], one.summary_frame().iloc[:, :2])
-    means = res.predict({"week": [0.49, 0.51]}, others="average")
-    assert one.margeff[0] == pytest.approx(np.diff(means)[0] / 0.02, abs=one.margeff_se[0])
+    slopes = res.predict(data.assign(week=0.5), deriv="week")
+    assert one.margeff[0] == pytest.approx(np.average(slopes, weights=data.n), rel=0.03)
     gap = res.get_prediction({"week": 0.5, "arm": "b"}, versus={"arm": "a"}, others="average")
     assert abs(gap.predicted_mean[0] - one.margeff[1]) < one.margeff_se[1]
 

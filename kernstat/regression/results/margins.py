@@ -143,7 +143,7 @@ class Margins:
 def check_options(at: Any, method: Any, options: dict[str, Any]) -> None:
     """Refuse what statsmodels' ``get_margeff`` takes and this one does not."""
     if not isinstance(at, Mapping):
-        choice("at, unless it is a dict of values,", at, ("overall", "mean"))
+        choice("at", at, ("overall", "mean"))
     choice("method", method, ("dydx",))
     for name in options:
         if name in _INSTEAD:
