@@ -184,3 +184,10 @@ ROWS_BEYOND = 5
 FEW_BEYOND = 2.0
 # A default window's corrected fit is so much narrower for a quantile than for a mean.
 QUANTILE_NARROWING = 0.8
+
+# Monotone curves
+
+# The corners of a projection are rounded over about so many nodes, of 40 to a window.
+CORNER_NODES = 2.0
+# In a default window, the curve that is projected lies this far from the fit to the corrected fit.
+MONOTONE_FINER = 0.6

@@ -206,7 +206,8 @@ def simultaneous_band(
         mean = fit.predict(at, deriv)
     else:
         mean = np.subtract(*both_sides(inference, target))
-        sides = np.array([centre, smoother.apply(versus, fit.working.y, deriv)])
+        other = smoother.apply(versus, fit.working.y, deriv)
+        sides = np.array([centre, fit.constrained(smoother, versus, deriv, other)])
         centre = np.subtract(*shown(inference, deriv, sides))
         variance = target.variance(inference.covariance, smoother)
     centre = np.where(np.isnan(mean), np.nan, centre) if inference.errors.bias_correction else mean

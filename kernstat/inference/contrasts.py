@@ -176,9 +176,10 @@ def contrast(inference: Inference, target: Target, transform: Transform | None =
         first, second = (
             covariance.spread(smoother, at, working.y, deriv) for at in (target.at, target.versus)
         )
-        values = (
-            shown(inference, deriv, np.array([first.value, second.value])) if own is None else own
-        )
+        sides = (target.at, deriv, first.value), (target.versus, deriv, second.value)
+        if (values := own) is None:
+            values = np.array([inference.fit.constrained(smoother, *side) for side in sides])
+            values = shown(inference, deriv, values)
         values, slopes = (values, None) if transform is None else transform(values)
         return Spread(
             values[0] - values[1],

@@ -1,4 +1,4 @@
-"""A confidence set for the place of a curve's maximum."""
+"""A confidence set for the place of a curve's maximum, and a test that it never falls."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from scipy import special
 from kernstat import sizes
 from kernstat.common.arrays import Array
 from kernstat.common.parallel import serial_blas
-from kernstat.inference.bands import steady_correlations
+from kernstat.inference.bands import steady_correlations, typical_df
 from kernstat.inference.contrasts import Target
 from kernstat.inference.covariance import rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
@@ -52,6 +52,30 @@ def possible_peaks(inference: Inference, target: Target, sign: float, alpha: flo
 
     possible[known] = [stands(j) for j in range(len(height))]
     return possible
+
+
+@serial_blas()
+def steepest_fall(inference: Inference, target: Target, sign: float) -> tuple[float, int, int]:
+    """Test that `sign` times the curve never falls along some points, against its clearest fall.
+
+    Return the p-value, which is exact for a flat curve, and the two points of that fall.
+    """
+    smoother = inference.centre(target.deriv)
+    height = sign * smoother.apply(target.at, inference.fit.working.y, target.deriv)
+    _, variance, df, _ = inference.centred(smoother, target.at, target.deriv)
+    if len(known := np.flatnonzero(np.isfinite(height + variance))) < 2:
+        return 1.0, 0, 0
+    cov, height = _covariance(inference, smoother, target[known], variance[known]), height[known]
+    values, vectors = np.linalg.eigh(cov)
+    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    first, second = np.triu_indices(len(known), 1)
+    rows = root[first] - root[second]
+    se = np.maximum(np.linalg.norm(rows, axis=1), 1e-9 * np.abs(height).max() + 1e-300)
+    t = (height[first] - height[second]) / se
+    noise = np.random.default_rng(0).standard_normal((len(known), _DRAWS))
+    maxima = ((rows / se[:, None]) @ noise).max(axis=0)
+    z = -special.ndtri(special.stdtr(typical_df(df), -t.max()))
+    return float(np.mean(maxima >= z)), known[first[t.argmax()]], known[second[t.argmax()]]
 
 
 def _covariance(inference: Inference, smoother: Smoother, target: Target, variance: Array) -> Array:

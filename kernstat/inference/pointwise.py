@@ -113,8 +113,9 @@ class Inference:
         """
         y, errors = self.fit.working.y, self.errors
         spread = self.covariance.spread(smoother, at, y, deriv)
-        if deriv == VALUE:
-            spread = spread._replace(value=self.fit.guarded(at, spread.value, spread.variance))
+        free, value = spread.value, self.fit.constrained(smoother, at, deriv, spread.value)
+        value = self.fit.guarded(at, value, spread.variance) if deriv == VALUE else value
+        spread = spread._replace(value=value)
         if errors.bias_correction:
             extra = self.fit.nonlinearity(at, deriv, spread.n_eff)
             spread = spread._replace(variance=spread.variance * (1 + extra))
@@ -136,7 +137,7 @@ class Inference:
         noise = (
             np.maximum(rough.variance - variance[some], 0.2 * variance[some]) * smoother.degree / 2
         )
-        bias = np.clip((rough.value - spread.value[some]) ** 2 - noise, 0, 3 * variance[some])
+        bias = np.clip((rough.value - free[some]) ** 2 - noise, 0, 3 * variance[some])
         variance[some] += sparsity[some] * np.nan_to_num(bias)
         return spread._replace(variance=variance)
 
@@ -158,7 +159,7 @@ class Inference:
                 fit.base, fit.base.evaluate(at, v=[fit.base.unit_variance]).variances[0]
             )
             df = np.full(len(value), np.inf)
-            return Spread(value, variance * (scale or fit.dispersion), df, n_eff)
+            return Spread(value, variance * (scale or fit.free.dispersion), df, n_eff)
         working = fit.working
         own = self.covariance.spread(
             working.smoother.for_derivative(deriv, self.fit.counts), at, working.y, deriv

@@ -20,6 +20,7 @@ from kernstat.inference.errors import ErrorModel
 from kernstat.inference.margins import margins
 from kernstat.inference.pointwise import Inference, Pointwise
 from kernstat.regression.losses.base import Loss, Observations
+from kernstat.regression.monotone import MonotoneFit
 from kernstat.regression.options import Options
 from kernstat.regression.smoothness import (
     RowPartials,
@@ -103,8 +104,10 @@ class Estimation:
 
     @cached_property
     def fit(self) -> Fit:
-        """The fit in the settled windows."""
-        return self.summed.inference.fit if self.summed else self.terms.fit(self.loss, self.windows)
+        """The fit in the settled windows, with any monotone terms projected."""
+        fit = self.summed.inference.fit if self.summed else self.terms.fit(self.loss, self.windows)
+        model = self.specification
+        return cast(Fit, MonotoneFit(fit, model)) if model.monotone else fit
 
     @cached_property
     def ruler(self) -> Smoother:
@@ -118,7 +121,7 @@ class Estimation:
             return self.summed.inference
         fit, terms, moved = cast(Any, self.fit), cast(Any, self.terms), None
         if self.data.random and fit.is_laplace:
-            moved = shifts(fit, terms.likelihood(fit))
+            moved = shifts(fit.free, terms.likelihood(fit.free))
         return Inference(fit, self.errors.in_order(self.order), shifts=moved)
 
     @cached_property
@@ -202,7 +205,7 @@ class Estimation:
         if not self.specification.has_one_window:
             raise ValueError(f"{purpose} needs a model of one smooth term, without by or period.")
         if isinstance(self.terms, RowTerms):
-            return self.fit, self.order
+            return self.fit.free, self.order
         working, piece = self.fit.working, self.terms.pieces[0]
         level = np.mean(working.fitted - working.smoother.linear_part(working.y))
         curve = working.predict(None, Deriv(term=piece.smooth.term.name)) + level
@@ -255,7 +258,7 @@ class Estimation:
 
     def without_sorting(self, query: Query) -> tuple[Array, Array] | None:
         """Return a plain Gaussian fit on large data and its gaps, if that needs no sort."""
-        if self.on_knots:
+        if self.on_knots or self.specification.monotone:
             return None
         data, options, h = self.data, self.options, self.window.bandwidth
         plain = (

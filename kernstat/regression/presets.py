@@ -69,6 +69,8 @@ class LocalPolynomial(RegressionModel):
         one for each by name. Those not given are selected.
     period : float or duration, optional
         The length after which the one numeric predictor repeats, as hours and angles do.
+    monotone : {"increasing", "decreasing"}, optional
+        Make the curve of the one numeric predictor go only that way, in each group of any factors.
     exact : bool, default False
         Forbid the interpolation of fitted values, which several predictors, factors and local
         likelihood use past 10,000 rows, and the knots that a curve beside linear terms uses.
@@ -103,6 +105,7 @@ class LocalPolynomial(RegressionModel):
         parametric: str | Sequence[str] | None = None,
         factor_bandwidth: float | Mapping[str, float] | None = None,
         period: Any = None,
+        monotone: str | None = None,
         exact: bool | None = None,
         missing: str = "drop",
         subset: Any = None,
@@ -121,6 +124,7 @@ class LocalPolynomial(RegressionModel):
             "parametric": parametric,
             "factor_bandwidth": factor_bandwidth,
             "period": period,
+            "monotone": monotone,
             "exact": exact,
             "missing": missing,
             "subset": subset,
@@ -267,8 +271,8 @@ class AdditiveModel(LocalPolynomial):
     ``ks.gam("y ~ lo(x) + lo(u, v) + z + C(g) | firm", data)`` builds it from a formula. Each
     ``lo()`` takes 1 to 3 numeric predictors, any factors, and the options of `LocalPolynomial` that
     set its window. It also takes ``by=``, a factor for a curve at each level or a number for a
-    varying coefficient, and `period`. Factors after ``|`` are absorbed, and those in brackets, as
-    in ``(1 + week | patient)``, have random effects.
+    varying coefficient, `period` and `monotone`. Factors after ``|`` are absorbed, and those in
+    brackets, as in ``(1 + week | patient)``, have random effects.
 
     Parameters
     ----------
@@ -288,6 +292,8 @@ class AdditiveModel(LocalPolynomial):
         Columns in which they also have random slopes, with no constant.
     period : float, duration or dict, optional
         The length after which a predictor repeats; by name, if there are several.
+    monotone : {"increasing", "decreasing"} or dict, optional
+        The way that every curve must go, or some of them by name.
     **options
         The keywords of `LocalGLM`. Those of the window hold for each smooth without its own.
         `exact` and `robust_iter` are for one smooth, as in `Semiparametric`.

@@ -17,6 +17,7 @@ from kernstat.data import Dataset, Factor, Numeric, variables
 from kernstat.inference.family import Response
 from kernstat.regression.losses.base import Loss, is_binary
 from kernstat.regression.options import SIZES, TERM_OPTIONS, Options, resolve
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.knots.terms import FEWEST_KNOTS, TERM_KEYWORDS, Term
 
@@ -93,6 +94,24 @@ class Specification:
         """Which smooth terms have a period."""
         return [each.term.period is not None for each in self.smooths]
 
+    @property
+    def monotone(self) -> list[Term]:
+        """The terms that must rise or fall."""
+        return [each.term for each in self.smooths if each.term.monotone]
+
+    def direction(self, deriv: Deriv) -> int:
+        """Return the sign that a slope must have on the scale of the link; 0 for any other."""
+        terms = [each.term for each in self.smooths if deriv.term in (None, each.term.name)]
+        ways = {term.monotone for term in terms if deriv.axis in (*term.numeric, term.by_number)}
+        if deriv.order != 1 or len(ways) != 1 or None in ways:
+            return 0
+        return self.link_sign * (1 if "increasing" in ways else -1)
+
+    @property
+    def link_sign(self) -> int:
+        """-1 if the mean falls as the linear predictor rises, and otherwise 1."""
+        return -1 if self.loss.link and self.loss.link.slope(np.array([0.5]))[0] < 0 else 1
+
     def find(self, name: Any) -> SmoothTerm:
         """Return the smooth term that a user means."""
         names = [each.term.name for each in self.smooths]
@@ -107,6 +126,12 @@ class Specification:
     def check(self) -> None:
         """Refuse a model that its smoother cannot fit."""
         self.loss.check(self.data, not self.allows_rows)
+        for term in self.monotone:
+            if (len(term.numeric), term.period, term.by_number) != (1, None, None):
+                raise ValueError(
+                    f"{term.name} cannot be monotone, which needs one numeric predictor and no "
+                    "period or numeric by. For a sum of curves, write lo(x, monotone=...) + lo(z)."
+                )
         if self.allows_rows:
             return
         check_random(self.data, self.loss.counts_events)
@@ -134,15 +159,18 @@ def smooth_terms(
 ) -> list[SmoothTerm]:
     """Return the smooth terms, from the options of them all and those of each."""
     shared = {name: value for name, value in shared.items() if name in TERM_OPTIONS}
-    periods = shared.pop("period") if isinstance(shared.get("period"), Mapping) else {}
-    periods = {data.find(name): value for name, value in periods.items()}
+    by_name = {
+        key: {data.find(name): value for name, value in shared.pop(key).items()}
+        for key in TERM_KEYWORDS
+        if isinstance(shared.get(key), Mapping)
+    }
     smooths: list[SmoothTerm] = []
     for (args, by), given in zip(data.smooths, own or [{}] * len(data.smooths), strict=True):
         reject_unknown(given, (*TERM_OPTIONS, "by"), "option of lo()")
         # A size of its own, of any kind, replaces the shared one.
         sized = any(given.get(name) is not None for name in SIZES)
         kept = {name: value for name, value in shared.items() if not (sized and name in SIZES)}
-        given = {"period": periods.get(args[0]), **kept, **given}
+        given = {key: by_name.get(key, {}).get(args[0]) for key in TERM_KEYWORDS} | kept | given
         alone = len(data.smooths) == 1
         part = data if alone and not (by or data.linear_names or data.grouped) else data.part(args)
         options = resolve(part, given, len(data.linear_names) * alone, linear_df)

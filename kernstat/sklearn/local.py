@@ -45,6 +45,8 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         At most one of them, as in `kernstat.LocalPolynomial`. By default ``span="auto"``.
     robust_iter : int, default 0
         The number of bisquare reweighting steps.
+    monotone : {"increasing", "decreasing"}, optional
+        The way that the curve must go, if there is one feature to smooth over.
     smooth : sequence of int or str, optional
         The positions or names of the features to smooth over; the others enter linearly. By
         default, all of them.
@@ -77,6 +79,7 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
     bandwidth: Any = None
     target_df: float | None = None
     robust_iter: int = 0
+    monotone: str | None = None
     smooth: Sequence[int | str] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -102,6 +105,8 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         local = smoothed(self.smooth, feature_names(self))
         self.support_ = independent(X, first=local)
         obstacle = self._obstacle(len(X), local)
+        if obstacle and self.monotone is not None:
+            raise ValueError(f"monotone needs a local regression, but {obstacle}")
         if obstacle:
             warn(
                 f"LocalRegressor fits a plane, not a local regression: {obstacle}", KernstatWarning
@@ -152,7 +157,7 @@ class LocalRegressor(RegressorMixin, BaseEstimator):
         exog, linear = (
             named_columns(X, feature_names(self), self.support_ & part) for part in (local, ~local)
         )
-        names = ("degree", "kernel", "span", "target_df", "robust_iter")
+        names = ("degree", "kernel", "span", "target_df", "robust_iter", "monotone")
         options = {name: getattr(self, name) for name in names}
         options |= {"weights": weights, "bandwidth": self._bandwidth(local)}
         if linear:

@@ -138,6 +138,11 @@ class Fit(ABC):
         return self.working.criteria
 
     @property
+    def free(self) -> Fit:
+        """The fit without any constraint on its curves."""
+        return self
+
+    @property
     def for_selection(self) -> Fit:
         """The fit whose criteria compare windows."""
         return self
@@ -207,6 +212,12 @@ class Fit(ABC):
         """Return the corrected fit's estimates, or this fit's own where those make no sense."""
         return value
 
+    def constrained(
+        self, smoother: Smoother, at: Points | None, deriv: Deriv, value: Array
+    ) -> Array:
+        """Return the estimates on which intervals are centred, given those of a free `smoother`."""
+        return value
+
     def sandwich(self, at: Points | None, deriv: Deriv = VALUE) -> Array | None:
         """Return the estimates and their variances at σ² = 1, if each window gives its own."""
         return None
@@ -238,6 +249,19 @@ class Fit(ABC):
     def predict(self, at: Points | None, deriv: Deriv = VALUE) -> Array:
         """Return the estimate at some points, on the scale of the local polynomial."""
         return self.smoother.for_derivative(deriv, self.counts).apply(at, self.y, deriv)
+
+    def unsorted(self, at: Points | None, deriv: Deriv) -> Array:
+        """Return the estimates before they are confined to `bounds`, or kept from crossing."""
+        return self.predict(at, deriv)
+
+    def pearson_of(self, fitted: Array) -> float:
+        """Return `pearson` for other fitted values."""
+        return self.criteria_of(fitted).loss
+
+    def criteria_of(self, fitted: Array) -> Criteria:
+        """Return the criteria of other fitted values, with the same degrees of freedom."""
+        squares = self.base.weighted((self.working.resid + self.fitted - fitted) ** 2)
+        return self.working._criteria(self.base, squares, self.hat, 0.0)
 
     def with_window(self, window: Window) -> Self:
         """Return the fit with another window."""

@@ -74,7 +74,7 @@ class Statistics:
 
 
 # The other members of results: those that sums over the rows give, and those that need each row.
-SUMMED = ("family", "selection", "plot_selection", "extremum", "test_form", "test_term")
+SUMMED = ("family", "selection", "plot_selection", "extremum", "inverse", "test_form", "test_term")
 BY_ROW = (
     *("model", "fittedvalues", "resid", "resid_pearson", "resid_deviance", "robust_weights"),
     *("hat_diag", "smoother", "smoother_matrix", "delta2", "cv", "estimate_scale", "centile"),
@@ -106,6 +106,8 @@ class CompactResults(Rowless, PredictionResults, ParameterResults, Statistics):
         estimation, places = results._estimation, []
         if any(each.is_random or each.slopes for each in estimation.data.grouped):
             raise ValueError("A fit with random effects or unit trends can only be kept whole.")
+        if estimation.specification.monotone:
+            raise ValueError("A monotone fit can only be kept whole. Leave out remove_data.")
         if estimation.specification.is_plain:
             names, at = curve_points(estimation.data, estimation.ruler.points)
             places = [names, at.x, at.codes, at.linear]

@@ -175,24 +175,28 @@ class LikelihoodFit(Fit):
     @cached_property
     def pearson(self) -> float:
         """The sum of the squared Pearson residuals."""
-        if self.within is not None:
-            return self.working.ssr
-        return float(self.base.weighted(self.response.pearson(self.y, self.fitted)).sum())
+        return self.pearson_of(self.fitted) if self.within is None else self.working.ssr
+
+    def pearson_of(self, fitted: Array) -> float:
+        """Return `pearson` for some fitted values."""
+        return float(self.base.weighted(self.response.pearson(self.y, fitted)).sum())
 
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""
-        if self.totals is not None:
-            return self.totals.criteria
+        return self.criteria_of(self.fitted) if self.totals is None else self.totals.criteria
+
+    def criteria_of(self, fitted: Array) -> Criteria:
+        """Return the criteria of some fitted values."""
         hat = self.hat
         n, trace = len(self.y), float(hat.sum())
-        parts = self.base.weighted(self.response.deviance(self.y, self.fitted))
+        parts = self.base.weighted(self.response.deviance(self.y, fitted))
         deviance = max(float(parts.sum()), 1e-300)
         if self.response.is_least_squares:
             llf = gaussian_llf(deviance, n, self.base.log_weight)
         else:
-            scale = 1.0 if self.response.known_scale else self.pearson / max(n - trace, 1e-9)
-            llf = self.response.loglike(self.y, self.fitted, self.base.weights, scale + 1e-300)
+            scale = 1.0 if self.known_scale else self.pearson_of(fitted) / max(n - trace, 1e-9)
+            llf = self.response.loglike(self.y, fitted, self.base.weights, scale + 1e-300)
 
         def left_out() -> float:
             return float((parts / np.maximum(1 - hat, 1e-9) ** 2).sum())

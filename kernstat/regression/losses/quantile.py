@@ -449,7 +449,7 @@ class QuantileFit(AdditiveFit):
         low, high = ((self.y == end).sum() > 2 + len(self.y) / 200 for end in ends)
         return Bounds(ends[0] if low else -np.inf, ends[1] if high else np.inf, self.step)
 
-    def unsorted(self, at: Points, deriv: Deriv) -> Array:
+    def unsorted(self, at: Points | None, deriv: Deriv) -> Array:
         """Return the estimates before they are confined, and kept from crossing."""
         return self.working.predict(at, deriv) if self.windows is None else self._alone(at, deriv)
 
@@ -485,23 +485,19 @@ class QuantileFit(AdditiveFit):
         """The quantile at each row."""
         return self.predict(None)
 
-    @cached_property
-    def criteria(self) -> Criteria:  # type: ignore[override]
-        """The totals behind the criteria, under an asymmetric Laplace distribution."""
+    def criteria_of(self, fitted: Array) -> Criteria:
+        """Return the criteria of some fitted values, under an asymmetric Laplace distribution."""
         n, q, working = len(self.y), self.q, self.working
-        loss = max(self.loss_of(self.fitted), 1e-300)
+        loss = max(self.loss_of(fitted), 1e-300)
         llf = n * (np.log(q * (1 - q) * n / loss) - 1)
 
         def left_out() -> float:
-            return self.loss_of(
-                self.fitted - working.resid * self.hat / np.maximum(1 - self.hat, 0.1)
-            )
+            return self.loss_of(fitted - working.resid * self.hat / np.maximum(1 - self.hat, 0.1))
 
         return Criteria(n, float(self.hat.sum()), loss, float(llf), left_out)
 
-    @property
-    def pearson(self) -> float:  # type: ignore[override]
-        """The sum of the squared working residuals."""
+    def pearson_of(self, fitted: Array) -> float:
+        """Return the sum of the squared working residuals, which no fitted values move."""
         return self.working.ssr
 
     def loss_of(self, values: Array | float) -> float:

@@ -17,12 +17,16 @@ from kernstat.regression.losses.likelihood import REACH, LikelihoodFit
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """A shift and a stretch of the local polynomial's scale, with limits that may be `confined`."""
+    """A shift and a stretch of the local polynomial's scale, with limits that may be `confined`.
+
+    With a `sign`, the estimate is known to have it before it is stretched.
+    """
 
     shift: Array | float = 0.0
     stretch: Array | float = 1.0
     confined: Callable[[Array], Array] = np.asarray
     has_observations: bool = False
+    sign: int = 0
 
     def value(self, estimate: Array) -> Array:
         """Return an estimate."""
@@ -34,7 +38,9 @@ class Scale:
 
     def limits(self, estimate: Array, se: Array, critical: Array | float) -> tuple[Array, Array]:
         """Return the limits of its interval."""
-        low, high = (self.confined(self.value(estimate + k * critical * se)) for k in (-1, 1))
+        ends = [estimate + k * critical * se for k in (-1, 1)]
+        ends = [np.where(end * self.sign < 0, 0.0, end) for end in ends] if self.sign else ends
+        low, high = (self.confined(self.value(end)) for end in ends)
         return np.minimum(low, high), np.maximum(low, high)
 
     def columns(self, estimates: Pointwise, alpha: float) -> dict[str, Array]:

@@ -53,6 +53,9 @@ def anova(*results: Any) -> pd.DataFrame:
                 "anova needs fits to the same rows, response and weights, but these differ "
                 f"({rows[0].shape[1]} and {other.shape[1]} rows). Drop missing rows before fitting."
             )
+    local = [result for result in results if isinstance(result, RegressionResults)]
+    if any(result.model.specification.monotone for result in local):
+        raise ValueError("anova's tests do not hold for a monotone curve. Compare the free fits.")
     families = {_family(result) for result in results}
     if len(families) > 1:
         raise ValueError(f"anova needs fits of one family, not {' and '.join(sorted(families))}.")

@@ -15,9 +15,10 @@ from kernstat.regression.plots.fit import plot_panels
 from kernstat.regression.plots.panels import Look, panels
 from kernstat.regression.results.bandwidth import by_term, candidates
 from kernstat.regression.results.extremum import extremum
+from kernstat.regression.results.inverse import inverse
 from kernstat.regression.results.local_fit import LocalFit, asymptotic_table, local_fit
 from kernstat.regression.results.prediction import check_alone, is_link_ratio
-from kernstat.regression.results.section import section_of
+from kernstat.regression.results.section import Section, section_of
 from kernstat.regression.results.statistics import FitStatistics, Influence
 
 if TYPE_CHECKING:
@@ -191,10 +192,53 @@ class CurveResults(FitStatistics):
             above (or below); and `value`, the fit there. If the place may be an end of the data,
             there is a warning, and ``attrs["at_end"]`` is True.
         """
+        section, held = self._held(term, at)
+        return extremum(section, kind, predictor, held, alpha)
+
+    def inverse(
+        self,
+        y: Any,
+        *,
+        term: str | None = None,
+        predictor: str | None = None,
+        at: Any = None,
+        alpha: float = 0.05,
+        obs: bool = False,
+        weights: float | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Find where a rising or falling curve reaches a height, with a confidence interval.
+
+        Parameters
+        ----------
+        y : float or array_like
+            The heights, on the scale of the response: 0.5 gives the ED50 of a logit.
+        term, predictor, at, alpha
+            As in `extremum`.
+        obs : bool
+            Whether each height is a new reading, as in an assay, whose own noise then counts.
+        weights : float, optional
+            The weight of those readings, such as 2 for means of duplicates.
+
+        Returns
+        -------
+        Series, or DataFrame with a row for each height
+            `location`, which is NaN if the curve does not reach the height within the data; and
+            `lower` and `upper`, between which the pointwise intervals hold it. A limit that the
+            data do not set is infinite, or NaT.
+
+        Raises
+        ------
+        ValueError
+            If the curve is flat, or both rises and falls.
+        """
+        section, held = self._held(term, at)
+        return inverse(section, y, predictor, held, alpha, obs, weights)
+
+    def _held(self, term: str | None, at: Any) -> tuple[Section, Setting]:
         section, held = section_of(self._estimation, term), Setting.read(self._data, at, "at")
         if term is not None and not held.within(section.data):
             raise ValueError(f"With term, at sets only {', '.join(section.data.names)}.")
-        return extremum(section, kind, predictor, held, alpha)
+        return section, held
 
     def local_fit(self, x0: Any) -> LocalFit:
         """Return the weighted least squares problem at one point.

@@ -28,7 +28,7 @@ def extremum(
     """Return the highest or lowest point of a section along one predictor."""
     sign = 1 if choice("kind", kind, ("max", "min")) == "max" else -1
     check_alpha(alpha)
-    column, point, x = _curve(section, predictor, at)
+    column, point, x = curve_along(section, predictor, at)
     variable, (low, high) = section.data.numeric[column], section.extent(column)
     if section.turn is None:
         low, high = np.clip([x.min(), x.max()], low, high)
@@ -71,7 +71,7 @@ def extremum(
     return result
 
 
-def _curve(section: Section, predictor: str | None, at: Setting) -> tuple[int, Points, Array]:
+def curve_along(section: Section, predictor: str | None, at: Setting) -> tuple[int, Points, Array]:
     """Return the column that varies, a point of the curve, and that column in the group's rows."""
     data, points = section.data, section.points
     columns = places.columns_along(data, predictor, at)

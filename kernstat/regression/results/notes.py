@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,28 @@ import pandas as pd
 from kernstat import tuning
 from kernstat.data import Dataset
 from kernstat.data.clock import find_series
+from kernstat.inference.bands import working_alpha
+from kernstat.inference.contrasts import Target
 from kernstat.inference.correction import corrected
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.estimators import ESTIMATORS
 from kernstat.inference.mixed import Mixed
+from kernstat.inference.peaks import steepest_fall
 from kernstat.inference.sandwich import clusters_text
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Particulars
+from kernstat.regression.monotone import groups
 from kernstat.report import places
-from kernstat.report.wording import counted, held_text, selector_name
+from kernstat.report.wording import counted, held_text, selector_name, value_texts
 from kernstat.selection.select import narrower_gain
+from kernstat.smoothers.base import Deriv
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 
 # In units of AICc, a difference that chance does not explain.
 CLEAR_GAIN = 10
 POOLED, FEW_DF = 0.95, 10
+# A monotone curve is tested for a fall between each pair of so many points.
+FALL_POINTS = 40
 
 
 def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> list[str]:
@@ -37,6 +44,7 @@ def notes(estimation: Estimation, particulars: Particulars, by_term: bool) -> li
     return [
         *(_terms if by_term else _centre)(estimation),
         *_dependence(estimation, particulars.variance, particulars.known),
+        *_monotone(estimation),
         *_effects(estimation),
         *_weights(estimation.data, particulars.weights),
         *_dropped(estimation.data),
@@ -114,6 +122,31 @@ def _dependence(estimation: Estimation, variance: str, known: str) -> Iterator[s
         hint = " If they form a time series, use cov_type='HAC'." * series
         rows = "Given the random effects, rows" if data.random else "Rows"
         yield f"{rows} are taken as {how}.{hint}"
+
+
+def _monotone(estimation: Estimation) -> Iterator[str]:
+    model, data, fit = estimation.specification, estimation.data, cast(Any, estimation.fit)
+    for term in model.monotone:
+        yield (
+            f"{term.name} is constrained to be {term.monotone}. Coefficients, average effects, "
+            "tests and degrees of freedom are those of the free fit."
+        )
+        axis, cells = term.numeric[0], groups(term, fit.base.points)
+        level = working_alpha(estimation.inference, 0.05) / len(cells)
+        for cell, _ in cells:
+            at = fit.nodes(term, cell).at
+            at = at[np.unique(np.linspace(0, len(at) - 1, FALL_POINTS).astype(int))]
+            sign = model.direction(Deriv(1, axis, term.name))
+            pvalue, *ends = steepest_fall(estimation.inference, Target(at, fit.along(term)), sign)
+            if pvalue < level:
+                start, end = value_texts(data.numeric[axis], at.x[ends, axis])
+                factors = zip((data.factors[j] for j in term.grouping), cell, strict=True)
+                where = "".join(f", for {each.name} = {each.levels[c]}" for each, c in factors)
+                way = "falls" if term.monotone == "increasing" else "rises"
+                yield (
+                    f"The data contradict that constraint at the 5% level: the free curve {way} "
+                    f"from {data.numeric[axis].name} = {start} to {end}{where}."
+                )
 
 
 def _effects(estimation: Estimation) -> Iterator[str]:

@@ -21,6 +21,7 @@ from kernstat.inference.pointwise import Pointwise, t_quantile
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.scales import Ratio, Scale
+from kernstat.regression.monotone import tightened
 from kernstat.smoothers.base import Deriv
 
 
@@ -257,10 +258,12 @@ def band_table(
     """Return a band on the rows of a query."""
     if not query.at:
         raise ValueError("A band needs at least one complete row in exog, and in any versus.")
-    band = estimation.band(Target(query.at, deriv, versus), alpha, bootstrap)
+    band = estimation.band(target := Target(query.at, deriv, versus), alpha, bootstrap)
     estimation.warn_if_sparse(query, band.mean, gaps=False)
-    limits = scale.limits(band.centre, band.se, band.critical)
-    values = [scale.value(band.mean), scale.value(band.centre), *limits]
+    centre, limits = scale.value(band.centre), scale.limits(band.centre, band.se, band.critical)
+    if estimation.specification.monotone and not np.ptp(scale.shift):
+        limits = tightened(estimation.specification, target, scale, centre, limits)
+    values = [scale.value(band.mean), centre, *limits]
     table = with_predictors(estimation.data, query, dict(zip(COLUMNS, values, strict=True)))
     table.attrs.update(critical_value=band.critical, alpha=alpha)
     return table

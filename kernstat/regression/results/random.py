@@ -68,7 +68,7 @@ def test_variances(small: Estimation, large: Estimation) -> tuple[float, float, 
     few, many = _parameters(small), _parameters(large)
     if not few < many:
         return None
-    fit, terms = cast(Any, large.fit), cast(Any, large.terms)
+    fit, terms = cast(Any, large.fit.free), cast(Any, large.terms)
     given = {small.data.grouped[j].factor.name: (j, each) for j, each in _loadings(small).items()}
     effects = [*terms.effects]
     for j in _loadings(large):

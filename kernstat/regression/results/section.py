@@ -73,17 +73,17 @@ class Section:
         """Return the way from the scale of the local polynomial to the one shown."""
         estimation, order, link = self.estimation, self.deriv.order, self.estimation.loss.link
         offset = 0.0 if query.offset is None else query.offset
+        sign = 0 if difference else estimation.specification.direction(self.deriv)
         if choice("which", which, ("mean", "linear")) == "linear" or difference:
-            return Scale(0.0 if order else offset)
+            return Scale(0.0 if order else offset, sign=sign)
         if order > 1 and link:
             raise ValueError(
                 "Derivatives past the first are on the link scale: use which='linear'."
             )
         if order:
             bend = link or estimation.fit.bounds
-            return Scale(
-                0.0, bend.slope(estimation.fit.predict(query.at) + offset) if bend else 1.0
-            )
+            stretch = bend.slope(estimation.fit.predict(query.at) + offset) if bend else 1.0
+            return Scale(0.0, stretch, sign=sign)
         # Wilson-type limits assume a single window, which fits on knots and averages do not have.
         adjusts = estimation.errors.bias_correction and not query.probes
         use_score = adjusts and not estimation.on_knots
@@ -250,7 +250,7 @@ class TermSection(Section):
 
     def scale(self, query: Query, which: str = "mean", difference: bool = False) -> Scale:
         """Return the scale of the link."""
-        return Scale()
+        return Scale(sign=0 if difference else self.estimation.specification.direction(self.deriv))
 
     def query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points, which need only the term's columns."""

@@ -12,6 +12,7 @@ import numpy as np
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points, share_of_turn
 from kernstat.common.lazy import cached_property
+from kernstat.common.validation import choice
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.knots.design import indicators
 from kernstat.smoothers.order import distinct
@@ -21,6 +22,7 @@ from kernstat.smoothers.windows import Smooth, Window
 # has what checks a value, as it was typed or stored, given the term's first predictor.
 TERM_KEYWORDS: dict[str, Callable[[Any, Any], Any]] = {
     "period": lambda value, x: x.width(value, "period"),
+    "monotone": lambda value, x: choice("monotone", value, ("increasing", "decreasing")),
 }
 
 
@@ -37,6 +39,8 @@ class Term(NamedTuple):
         What multiplies it, or gives it a curve for each level.
     period : float or None
         That of its one numeric predictor.
+    monotone : {"increasing", "decreasing"} or None
+        The way that the response must go along that predictor.
     """
 
     name: str
@@ -45,6 +49,12 @@ class Term(NamedTuple):
     by_number: int | None = None
     by_factor: int | None = None
     period: float | None = None
+    monotone: str | None = None
+
+    @property
+    def grouping(self) -> list[int]:
+        """The factors whose levels have different curves."""
+        return [*self.factors, *([] if self.by_factor is None else [self.by_factor])]
 
     @property
     def has_by(self) -> bool:
@@ -54,7 +64,7 @@ class Term(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it is nothing but a smooth of its predictors, and so can run on the rows."""
-        return self == Term(self.name, self.numeric, self.factors)
+        return self == Term(self.name, self.numeric, self.factors, monotone=self.monotone)
 
     def is_along(self, axis: int) -> bool:
         """Return whether it is a curve along one predictor alone, without a period."""
