@@ -206,7 +206,7 @@ class MonotoneFit:
         x = np.unique(np.r_[x, (x[1:] + x[:-1]) / 2])
         rows = (base.points.codes[:, term.grouping] == cell).all(axis=1)
         nearest = np.searchsorted((x[1:] + x[:-1]) / 2, base.points.x[rows, term.numeric[0]])
-        mass = np.bincount(nearest, base.weighted(np.ones(base.nobs))[rows], len(x))
+        mass: Array = np.bincount(nearest, base.weighted(np.ones(base.nobs))[rows], len(x))
         # Each row counts over the stretch that a corner is rounded in, and a gap counts a little.
         reach = np.bartlett(4 * round(tuning.CORNER_NODES) + 3)
         mass = np.convolve(mass, reach)[len(reach) // 2 :][: len(x)]
