@@ -96,6 +96,8 @@ class Estimation:
         self.data, self.loss = self.specification.data, self.specification.loss
         self.windows = [each.window for each in self.selections]
         self.on_knots = isinstance(self.terms, KnotTerms)
+        # The tests of no effect, which both the summary and `terms` show, by their curves.
+        self.tests: dict[tuple[int, ...], Any] = {}
 
     @cached_property
     def order(self) -> Order:

@@ -137,7 +137,7 @@ class LikelihoodFit(Fit):
 
     def linearised(self) -> LinearFit:
         """Return the working fit about that to cells of rows, which is far quicker to find."""
-        cells = self.base.partition(2 * sizes.SEARCH_CELLS)
+        cells = self.base.partition(sizes.SEARCH_CELLS)
         eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
         weights, resid = self._linearise(eta + self.known_part)
         return self._working(weights, eta + resid, eta + self.known_part)

@@ -130,7 +130,8 @@ def term_table(estimation: Estimation) -> pd.DataFrame:
     for smooth in model.smooths:
         curves = model.curves_of(smooth)
         sizes = [by_level(estimation, smooth, partial(size, k)) for k in ("span", "bandwidth")]
-        test = test_smooth(estimation, curves, "absent")
+        if (test := estimation.tests.get(key := tuple(curves))) is None:
+            test = estimation.tests[key] = test_smooth(estimation, curves, "absent")
         rows[smooth.term.name] = [*sizes, sum(map(estimation.df, curves)), *test]
     columns = ["span", "bandwidth", "df", "chi2", "chi2_df", "pvalue"]
     return pd.DataFrame(list(rows.values()), list(rows), columns)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from kernstat import tuning
 from kernstat.common.arrays import Array, order_statistics
@@ -161,7 +162,8 @@ class LineSpacing(Spacing):
         place = np.interp(steps, passed, np.arange(len(anchors)))
         nearest = np.rint(place + 1e-6).astype(int)
         # The floor is first carried to each side, so that smoothing does not wear it down.
-        floor = sliding_window_view(floor[nearest], 2 * ahead + 1).max(axis=1)
+        floor, ends = floor[nearest], len(steps) - 2 * ahead
+        floor = reduce(np.maximum, (floor[k : ends + k] for k in range(2 * ahead + 1)))
         logs = np.log(soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
         bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
         smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
