@@ -37,6 +37,7 @@ from kernstat.selection.select import Selection
 from kernstat.sizes import HUGE_ROWS
 from kernstat.smoothers.base import Deriv, Smoother
 from kernstat.smoothers.fit import Fit, LinearFit
+from kernstat.smoothers.knots.terms import Term
 from kernstat.smoothers.line.smoother import fit_unsorted
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.pilots import pilot
@@ -184,6 +185,13 @@ class Estimation:
             for (smooth, _), window in zip(self.specification.curves, self.windows, strict=True)
             for factor, value in zip(smooth.data.factors, window.lambdas, strict=True)
         }
+
+    @property
+    def without_lines(self) -> list[Term]:
+        """The smooth terms whose straight lines the absorbed effects hold."""
+        smoother: Any = self.fit.base
+        lost = smoother.layout.lineless if self.data.absorbed else ()
+        return [*dict.fromkeys(smoother.curves[j].term for j in lost)]
 
     def local(self, curve: int = 0) -> Smoother:
         """Return the smoother of one curve on its own rows."""

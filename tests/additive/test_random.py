@@ -79,6 +79,7 @@ def test_a_smooth_keeps_its_bends_where_its_line_is_absorbed(rng, effects):
     res = ks.gam(f"y ~ lo(age) | {effects}", data).fit()
     bend -= np.polyval(np.polyfit(data.age, bend, 1), data.age)
     assert np.std(res.predict(term="lo(age)") - bend) < 0.1 * bend.std()
+    assert np.isnan(res.get_margeff().margeff).all()
     assert "straight line of lo(age)" in " ".join(res.summary().notes)
 
 

@@ -174,7 +174,13 @@ def marginal_effects(estimation: Estimation, at: Any) -> tuple[Effects, Any]:
             rows = order.sort(np.arange(len(points)))
             where.append((points[rows], np.broadcast_to(offset, len(points))[rows]))
     effects = margins(estimation.inference, estimation.loss.link, where, dummies)
-    return estimation.allowing_for_bias(effects, 1 if isinstance(at, str) else len(at)), at
+    effects = estimation.allowing_for_bias(effects, count := 1 if isinstance(at, str) else len(at))
+    # Where the absorbed effects hold a smooth's line, nothing tells its slope.
+    lost = np.ones((count, len(effects.params) // count))
+    lost[:, [axis for term in estimation.without_lines for axis in term.numeric]] = np.nan
+    return effects._replace(
+        params=effects.params * lost.ravel(), cov=effects.cov * lost.ravel()
+    ), at
 
 
 # So many of a scenario's points tell whether most of them are extrapolated.

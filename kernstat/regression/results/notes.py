@@ -155,17 +155,11 @@ def _effects(estimation: Estimation) -> Iterator[str]:
             "Predictions are the population's, unless they name a known level. Fitted values, and "
             "the statistics of the fit, include the random effects."
         )
-    for name in _without_lines(estimation):
+    for name, *_ in estimation.without_lines:
         yield (
             f"The absorbed effects hold the straight line of {name}. The term shows only how it "
             "bends, and its slopes are measured from that line."
         )
-
-
-def _without_lines(estimation: Estimation) -> list[str]:
-    smoother = cast(AdditiveSmoother, estimation.fit.base)
-    lost = smoother.layout.lineless if estimation.data.absorbed else ()
-    return [*dict.fromkeys(smoother.curves[j].term.name for j in lost)]
 
 
 def _weights(data: Dataset, meaning: str) -> Iterator[str]:
@@ -291,7 +285,7 @@ def _concurvity(estimation: Estimation) -> Iterator[str]:
         return
     smoother = cast(AdditiveSmoother, estimation.fit.working.smoother)
     shares = {each.term.name: smoother.concurvity(model.curves_of(each)) for each in model.smooths}
-    shares |= dict.fromkeys(_without_lines(estimation), 0.0)
+    shares |= {term.name: 0.0 for term in estimation.without_lines}
     most = 1 - 1 / tuning.CONCURVITY
     if close := [f"{name} ({share:.1%})" for name, share in shares.items() if share > most]:
         yield (
