@@ -207,7 +207,7 @@ class Rows:
             self._data.design.encode({term: value.column for term, value in values.items()}),
             terms.response and as_floats(values[terms.response].column, terms.response.name),
             counts=per_row.pop("repeats"),
-            **per_row,
+            **{name: per_row[name] for name in ("weights", "offset", "treatment")},
             clusters=tuple((hashed(labels), codes) for codes, labels in ways),
         )
         return chunk, rows, inputs
