@@ -13,15 +13,17 @@ from kernstat.data.clock import possible_times
 from kernstat.data.dataset import Dataset
 from kernstat.data.formula.expressions import resolve, smooth_options
 from kernstat.data.formula.syntax import Syntax, parse, quoting_hint
-from kernstat.data.formula.terms import Context, Terms, array_terms, make_terms
+from kernstat.data.formula.terms import Context, Terms, array_terms, make_terms, share_name
 from kernstat.data.inputs import Inputs, gather
 from kernstat.data.partitioned.frame import Header
 from kernstat.data.partitioned.source import Source
-from kernstat.data.rows import read_options, select, snapshot
+from kernstat.data.rows import read_options, select, snapshot, with_trials
 from kernstat.data.values.columns import Column, Table, as_array, column_keys, cut, library
 from kernstat.data.values.text import warn_of_twins
-from kernstat.data.variables import Factor
+from kernstat.data.variables import Factor, as_floats
 from kernstat.exceptions import KernstatWarning, warn
+
+_TWO = "Successes and failures need family='binomial'."
 
 
 def from_arrays(
@@ -34,6 +36,7 @@ def from_arrays(
     exog_re: Any = None,
     additive: bool = False,
     running: bool = False,
+    binomial: bool = False,
     missing: str = "drop",
     subset: Any = None,
     **per_row: Any,
@@ -56,6 +59,8 @@ def from_arrays(
         Whether each predictor has a smooth of its own.
     running : bool
         Whether the predictor is the running variable of a discontinuity.
+    binomial : bool
+        Whether the response may be two columns, of successes and failures.
     missing : {"drop", "raise"}
         What to do with rows that have a missing value.
     subset : array_like, optional
@@ -70,8 +75,12 @@ def from_arrays(
     """
     table = Table()
     response = {} if endog is None else _read_columns(endog, "endog", "y", table)
+    counts = response if binomial and len(response) == 2 else {}
+    if counts:
+        hits, misses = (pd.Series(as_floats(column, name)) for name, column in counts.items())
+        response = {share_name([*counts]): (hits / (hits + misses)).to_numpy()}
     if len(response) > 1:
-        raise ValueError(f"endog has {len(response)} columns; fit one response at a time.")
+        raise ValueError(f"endog has {len(response)} columns; fit one response at a time. {_TWO}")
     smooth = _read_columns(exog, "exog", "x", table)
     extra = {} if linear is None else _read_columns(linear, "linear", "z", table)
     for name in extra.keys() & smooth.keys():
@@ -97,6 +106,9 @@ def from_arrays(
         if first is not column and not pd.Series(first).equals(pd.Series(column)):
             raise ValueError(f"Two different columns are named {name!r}. Rename one.")
     options = read_options(table, **per_row)
+    if counts:
+        rows = select(table, subset, {})
+        options = with_trials(options, {k: rows.within(v) for k, v in counts.items()}, rows)
     if table.index is None and isinstance(exog, pd.Index):
         table.index = exog
     inputs = _gather(terms, columns, options, table, missing, subset)
@@ -111,6 +123,7 @@ def from_formula(
     env: Any,
     syntax: Syntax = "joint",
     response_optional: bool = False,
+    binomial: bool = False,
     missing: str = "drop",
     subset: Any = None,
     **per_row: Any,
@@ -130,7 +143,7 @@ def from_formula(
         are a running variable and then linear terms.
     response_optional : bool
         Whether the left side may be empty.
-    missing, subset, **per_row
+    binomial, missing, subset, **per_row
         As in `from_arrays`, or the name of a column in place of its values.
 
     Returns
@@ -151,6 +164,8 @@ def from_formula(
         raise ValueError(f"{error}{quoting_hint(formula, table.keys)}") from None
     if parsed.response is None and not response_optional:
         raise ValueError(f"The formula {formula!r} has no response; write it as in 'y ~ x'.")
+    if parsed.counts and not binomial:
+        raise ValueError(f"{formula!r} must have one response; put arithmetic inside I(). {_TWO}")
     terms, made = make_terms(formula, parsed, columns, scope), 0
     if syntax == "running":
         check_one_jump(terms)

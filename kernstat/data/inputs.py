@@ -11,7 +11,15 @@ from typing import Any
 from kernstat.common.arrays import Array
 from kernstat.data.formula.expressions import Value, check_safe
 from kernstat.data.formula.syntax import parse
-from kernstat.data.formula.terms import Context, Term, Terms, array_terms, make_terms, required
+from kernstat.data.formula.terms import (
+    Context,
+    Term,
+    Terms,
+    array_terms,
+    make_terms,
+    required,
+    variables,
+)
 from kernstat.data.rows import (
     ROLES,
     RowsInUse,
@@ -20,6 +28,7 @@ from kernstat.data.rows import (
     select,
     stored_labels,
     total_offset,
+    with_trials,
 )
 from kernstat.data.values.columns import Column, Table, take
 from kernstat.data.values.plain import pack, unpack
@@ -145,6 +154,11 @@ def gather(
     take: Callable[[Column, Array | None], Column] = take,
 ) -> Inputs:
     """Return the usable rows of every column, as `take` extracts them: by default, a copy."""
+    if terms.counts:
+        rows = select(table, subset, {})
+        chosen = {name: take(columns[name], rows.kept) for name in variables(terms.counts)}
+        counts = {term.name: term.evaluate(chosen).column for term in terms.counts}
+        options = with_trials(options, counts, rows)
     rows = select(table, subset, options)
     rows = rows.only(
         complete_rows([*required(terms.all(), columns), *options.items()], rows, missing)

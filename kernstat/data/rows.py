@@ -116,6 +116,23 @@ def select(table: Table, subset: Any, options: dict[str, Array]) -> RowsInUse:
     return rows
 
 
+def with_trials(
+    options: dict[str, Array], counts: dict[str, Column], rows: RowsInUse
+) -> dict[str, Array]:
+    """Return the options with the weights times the trials, from the `counts` of some rows."""
+    if "sampling_weights" in options:
+        raise ValueError(
+            "A response of two columns takes no sampling_weights. Give each trial a row."
+        )
+    trials = np.ones(rows.total)
+    trials[mask := rows.mask()] = 0
+    for name, column in counts.items():
+        values, cure = as_floats(column, name), "Successes and failures must be 0 or more"
+        refuse((values < 0) | np.isinf(values), rows, name, "is negative or infinite", cure)
+        trials[mask] += values
+    return options | {"weights": trials * options.get("weights", 1.0)}
+
+
 def complete_rows(columns: list[tuple[str, Column]], rows: RowsInUse, missing: str) -> Array | None:
     """Return the mask of the rows in use with no missing value, or None if that is all of them.
 

@@ -36,6 +36,8 @@ class ErrorModel:
     least_scale, per_weight : float
         For counts, the least of them above 0, up to 1; and the most events that a row expects for a
         unit of its working weight. They give the `floor` of the dispersion.
+    is_count : bool
+        False where that floor is of amounts, whose dispersion has a unit.
     time : str or None
         What orders the rows under "HAC", in words.
     sampled : bool
@@ -54,6 +56,7 @@ class ErrorModel:
     selected: bool = False
     least_scale: float = 0.0
     per_weight: float = 0.0
+    is_count: bool = True
     time: str | None = None
     sampled: bool = False
     copies: float | None = None

@@ -100,7 +100,7 @@ class Residuals:
 
         Those few would decide a smooth variance function, and leave it next to no df.
         """
-        if not self.errors.least_scale:
+        if not (self.errors.least_scale and self.errors.is_count):
             return False
         rows = effective_count(row_weights(fit := self.source))
         return bool(rows < len(fit.y) / 3) and not is_overdispersed(weighted_scale(fit), rows)

@@ -11,6 +11,7 @@ from scipy import special
 
 from kernstat.common.arrays import Array
 from kernstat.common.lazy import cached_property
+from kernstat.inference import tweedie
 
 POWER, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG = range(6)
 LINKS = {"Log": LOG, "Logit": LOGIT, "Probit": PROBIT, "CLogLog": CLOGLOG, "LogLog": LOGLOG}
@@ -35,6 +36,8 @@ class ClosedForm(NamedTuple):
     high: float
     bounded: bool  # Whether the likelihood goes on as a parabola past `low` and `high`.
     newton: bool  # Whether steps take the observed information, and not the expected.
+    exponent: float  # Tweedie's power of the mean, in place of the cubic; or 0.
+    precision: float  # The beta's, whose score is not that of a variance function; or 0.
 
 
 # The normal tail over the density at z ≤ 7, to rounding, as a polynomial in t = 1 - 8 / (z + 4).
@@ -65,6 +68,22 @@ def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
             share = 1.0 / (1.0 + rise)
             mean = rise * share
             slope = mean * share
+            if form.precision:
+                # The digamma and trigamma functions, by four recurrences and asymptotic series.
+                gap = trigamma = tame * 0.0
+                for sign, size in (1.0, mean * form.precision), (-1.0, share * form.precision):
+                    for k in range(4):
+                        t = 1.0 / (size + float(k))
+                        gap, trigamma = gap + t * sign, trigamma + t * t
+                    t = 1.0 / (size + 4.0)
+                    s = t * t
+                    series = 1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132))))
+                    gap = gap + (t * 0.5 + s * series) * sign
+                    trigamma = trigamma + t + s * (0.5 + t * (1 / 6 - s * (1 / 30 - s * (1 / 42))))
+                odds = (share * form.precision + 4.0) / (mean * form.precision + 4.0)
+                slope = slope * form.precision
+                information = slope * slope * trigamma
+                return information, slope * (np.log(odds * y / (1.0 - y)) + gap), information
             if v2 == -1:
                 return slope, y - mean, slope
         elif link == LOG:
@@ -81,7 +100,10 @@ def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
         else:
             tail = np.exp(rise * -1.0)
             mean, slope = tail if link == LOGLOG else 1.0 - tail, rise * tail
-    ratio = slope / (v0 + mean * (v1 + mean * (v2 + mean * v3)))
+    if form.exponent:
+        ratio = slope * np.exp((tame if link == LOG else np.log(mean)) * -form.exponent)
+    else:
+        ratio = slope / (v0 + mean * (v1 + mean * (v2 + mean * v3)))
     information, score = ratio * slope, ratio * (y - mean)
     curvature = information
     if form.newton:
@@ -92,11 +114,11 @@ def closed_form(y: Any, eta: Any, form: ClosedForm) -> tuple[Any, Any, Any]:
             bend = tame * 0.0 + 1.0
         else:
             bend = tame * -1.0 if link == PROBIT else 1.0 - rise if link == CLOGLOG else rise - 1.0
-        excess = (
-            score
-            * (bend - ratio * (v1 + mean * (2 * v2 + mean * (3 * v3))))
-            * (abs(eta - tame) <= 0.0)
-        )
+        if form.exponent:
+            bend = bend - slope / mean * form.exponent
+        else:
+            bend = bend - ratio * (v1 + mean * (2 * v2 + mean * (3 * v3)))
+        excess = score * bend * (abs(eta - tame) <= 0.0)
         curvature = np.maximum(information - excess, information * 0.01)
     if form.bounded:
         score = score - information * (eta - tame)
@@ -110,6 +132,8 @@ _VARIANCES = {
     "Binomial": (0.0, 1.0, -1.0, 0.0),
     "Gamma": (0.0, 0.0, 1.0, 0.0),
     "InverseGaussian": (0.0, 0.0, 0.0, 1.0),
+    "Tweedie": (0.0, 0.0, 0.0, 0.0),
+    "Beta": (0.0, 0.0, 0.0, 0.0),
 }
 # The variance of a count or proportion is held at no less than this share of its typical value.
 LEAST_VARIANCE = 0.01
@@ -125,10 +149,16 @@ class Response:
         The family.
     limits : tuple or None
         The linear predictors past which the likelihood goes on as a parabola.
+    is_estimated : bool
+        Whether the family's shape is estimated. So then is the dispersion in its likelihood.
+    amount : float
+        What one event adds to a Tweedie response, once that is known.
     """
 
     family: Any
     limits: tuple[float, float] | None = None
+    is_estimated: bool = False
+    amount: float = 0.0
 
     @cached_property
     def name(self) -> str:
@@ -152,9 +182,11 @@ class Response:
         variance = _VARIANCES.get(self.name) or (0.0, 1.0, float(self.family.alpha), 0.0)
         low, high = self.limits or LIMITS.get(link, (-np.inf, np.inf))
         # For a probability's link, Newton's steps settle sooner than Fisher's on rare events.
-        newton = self.bounded or link in ("Probit", "CLogLog", "LogLog")
+        newton = self.bounded or link in ("Probit", "CLogLog", "LogLog") or self.name == "Tweedie"
+        shapes = (float(getattr(self.family, name, 0)) for name in ("var_power", "precision"))
+        code = LINKS.get(link, POWER)
         return ClosedForm(
-            LINKS.get(link, POWER), float(power or 0), variance, low, high, self.bounded, newton
+            code, float(power or 0), variance, low, high, self.bounded, newton, *shapes
         )
 
     @property
@@ -169,17 +201,25 @@ class Response:
         link's range, where scoring jams. An amount keeps its likelihood for means within
         a factor `reach` of the responses, and a count for all but the least.
         """
+        if self.name == "Tweedie":
+            self = replace(self, amount=self.event_size(y))
         if not self.bounded or not (self.is_log or self._is_power):
             return self
         size = float(np.abs(y).max()) or 1.0
         low, high = max(np.abs(y).min(), 1e-12 * size) / reach, reach * size
-        if self.known_scale:
-            low = 1e-80 if self.is_log else LEAST_VARIANCE * min(y.mean() or 1 / len(y), 1.0)
+        if self.has_zeros:
+            typical = min(y.mean() or 1 / len(y), self.amount or 1.0)
+            low = 1e-80 if self.is_log else LEAST_VARIANCE * typical
             high = high if self.has_pole else 1e30 * size
         if self.name == "Binomial":
             high = 1 - LEAST_VARIANCE * (1 - y.mean() or 1 / len(y))
         sign = -1 if self.has_pole and y.mean() < 0 else 1
         return replace(self, limits=self._predictors(sign * low, sign * high))
+
+    @staticmethod
+    def event_size(y: Array) -> float:
+        """Return a small amount among some responses, which stands for one event."""
+        return float(np.quantile(y[y > 0], 0.1)) if y.any() else 1.0
 
     def kept(self, eta: Array) -> Array:
         """Return estimates that stay inside the range of a count or proportion, if only just."""
@@ -198,6 +238,30 @@ class Response:
     def known_scale(self) -> bool:
         """Whether the mean determines the variance."""
         return self.name in ("Binomial", "Poisson", "NegativeBinomial")
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether the response can be 0, where no finite fit may reach it."""
+        return self.known_scale or (self.name == "Tweedie" and self.family.var_power < 2)
+
+    @property
+    def exposure_power(self) -> float:
+        """The power of a row's exposure by which its information grows, where events are few."""
+        return 2 - getattr(self.family, "var_power", 1)
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the response is at most 1."""
+        return self.name in ("Binomial", "Beta")
+
+    def sufficient(self, y: Array) -> Array:
+        """Return the function of y in which the log-likelihood is linear."""
+        return special.logit(y) if self.name == "Beta" else y
+
+    def pooled(self, y: Array, average: Callable[[Array], Array]) -> Array:
+        """Return the responses that have the likelihood of the rows that are averaged."""
+        means = average(self.sufficient(y))
+        return special.expit(means) if self.name == "Beta" else means
 
     @property
     def is_log(self) -> bool:
@@ -230,7 +294,7 @@ class Response:
         """Return the nearest mean that the family allows."""
         if self.name == "Gaussian":
             return mean
-        return np.clip(mean, 0, 1 if self.name == "Binomial" else np.inf)
+        return np.clip(mean, 0, 1 if self.is_share else np.inf)
 
     def allows(self, eta: Array, near: Array) -> Array:
         """Return where the linear predictor gives a mean of the right sign; `near` does."""
@@ -250,8 +314,12 @@ class Response:
         low, high = y.min(), y.max()
         if self.name == "Binomial" and (low < 0 or high > 1):
             need = "0 or 1, or a proportion with the number of trials as weights"
-        elif self.name in ("Gamma", "InverseGaussian") and low <= 0:
+        elif self.name == "Beta" and (low <= 0 or high >= 1):
+            need = "between 0 and 1, and never either. For shares that reach them, use 'binomial'"
+        elif self.name != "Gaussian" and not self.has_zeros and low <= 0:
             need = "positive"
+        elif self.name == "Tweedie" and low == high == 0:
+            need = "positive in some row"
         elif self.name != "Gaussian" and low < 0:
             need = "0 or more"
         else:
@@ -319,19 +387,24 @@ class Response:
                 hits, misses = weights * y, weights * (1 - y)
                 parts = hits * np.log(mean) + misses * np.log1p(-mean)
                 parts -= special.betaln(hits + 1, misses + 1) + np.log1p(weights)
+            elif self.name == "Tweedie" and (power := self.family.var_power) not in (1, 2):
+                parts = weights * self.deviance(y, mean)
+                if self.is_estimated:
+                    scale = tweedie.best_scale(y, weights, power, parts.sum())[0]
+                parts = tweedie.saturated_loglike(y, weights, power, scale) - parts / (2 * scale)
             else:
                 parts = self.family.loglike_obs(y, mean, weights, scale)
             return float(np.sum(parts if counts is None else parts * counts))
 
     def on_boundary(self, mean: Array) -> Array:
         """Return which means are at an end of the family's range."""
-        return self.known_scale & ((mean <= 0) | ((self.name == "Binomial") & (mean >= 1 - 1e-14)))
+        return self.has_zeros & ((mean <= 0) | ((self.name == "Binomial") & (mean >= 1 - 1e-14)))
 
     def nudged(self, y: Array, rows: Array | int) -> Array:
         """Return `y` as if a quarter of an event, and of a non-event, joined so many `rows`."""
         if self.name == "Binomial":
             return (y * rows + 0.25) / (rows + 0.5)
-        return y + 0.25 / rows if self.known_scale else y
+        return y + 0.25 * (self.known_scale or self.amount) / rows if self.has_zeros else y
 
     def start(self, y: Array) -> float:
         """Return a constant on the link scale from which scoring can begin."""
@@ -356,7 +429,7 @@ class Response:
         return np.clip(eta, *LIMITS[self.link_name]) if self.link_name in LIMITS else eta
 
     def _inside(self, mean: Array) -> Array:
-        if self.name == "Binomial":
+        if self.is_share:
             return np.clip(mean, 1e-15, 1 - 1e-15)
         return mean if self.name == "Gaussian" else np.maximum(mean, 1e-300)
 
@@ -366,7 +439,9 @@ def is_overdispersed(dispersion: float, df: float) -> bool:
     return dispersion > 1 + 3 * (2 / df) ** 0.5
 
 
-def family_quantile(family: str, q: float, mean: Array, variance: Array, weights: Array) -> Array:
+def family_quantile(
+    response: Response, q: float, mean: Array, variance: Array, weights: Array
+) -> Array:
     """Return a quantile of the response with this mean and variance.
 
     For counts and proportions, the response is a number of events over its weight. Variance beyond
@@ -374,12 +449,17 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
     binomial, and proportions those of fewer trials. Less than the family's own is that of shares
     or amounts, which are taken as beta or gamma.
     """
-    variance = np.maximum(variance, 1e-300)
+    family, variance = response.name, np.maximum(variance, 1e-300)
     if family == "Gaussian":
         return mean + special.ndtri(q) * np.sqrt(variance)
     mean = np.maximum(mean, 1e-100)
+    if family == "Beta":
+        size = np.maximum(mean * (1 - mean) / variance - 1, 0.01)
+        return special.betaincinv(mean * size, np.maximum(1 - mean, 1e-15) * size, q)
+    if family == "Tweedie":
+        return tweedie.quantile(q, mean, variance, response.family.var_power)
     if family in ("Gamma", "InverseGaussian"):
-        return special.gammaincinv(mean**2 / variance, q) * variance / mean
+        return _gamma_quantile(q, mean, variance)
     events, spread = mean * weights, variance * weights**2
     if family == "Binomial":
         mean = np.minimum(mean, 1 - 1e-15)
@@ -396,7 +476,7 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
             return special.betainc(trials[i] - fewer, fewer + 1, 1 - mean[i])
     else:
         steady = 1.01 * spread < events
-        smooth = family_quantile("Gamma", q, mean[steady], variance[steady], weights)
+        smooth = _gamma_quantile(q, mean[steady], variance[steady])
         spread, most = np.maximum(spread, events * (1 + 1e-7)), np.full(len(mean), 1e15)
 
         def cdf(k: Array, i: Array) -> Array:
@@ -409,6 +489,10 @@ def family_quantile(family: str, q: float, mean: Array, variance: Array, weights
     found = _first_reaching(q, cdf, low, high) / weights
     found[steady] = smooth
     return found
+
+
+def _gamma_quantile(q: float, mean: Array, variance: Array) -> Array:
+    return special.gammaincinv(mean**2 / variance, q) * variance / mean
 
 
 def _first_reaching(

@@ -180,4 +180,5 @@ class Inference:
             else 1
         )
         # Whole counts take the family's own quantiles at the least.
-        return np.maximum(variance(at) * factor, errors.least_scale > 0.99), variance.df
+        whole = errors.is_count and errors.least_scale > 0.99
+        return np.maximum(variance(at) * factor, whole), variance.df

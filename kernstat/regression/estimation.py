@@ -125,7 +125,8 @@ class Estimation:
         fit, terms, moved = cast(Any, self.fit), cast(Any, self.terms), None
         if self.data.random and fit.is_laplace:
             moved = shifts(fit.free, terms.likelihood(fit.free))
-        return Inference(fit, self.errors.in_order(self.order), shifts=moved)
+        errors = self.loss.errors_about(fit, self.errors)
+        return Inference(fit, errors.in_order(self.order), shifts=moved)
 
     @cached_property
     def effects(self) -> Effects:

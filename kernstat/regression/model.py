@@ -101,6 +101,7 @@ class RegressionModel(Stored):
         options = {k: v for k, v in keywords.items() if k not in reading and v is not None}
         if "family" in options:
             options["family"] = FamilyLoss.of(options["family"])
+            reading["binomial"] = options["family"].response.name == "Binomial"
         logged = "family" in options and options["family"].response.is_log
         if reading.get("exposure") is not None and not logged:
             raise ValueError("exposure needs the log link. With another link, give an offset.")
@@ -207,6 +208,11 @@ class RegressionModel(Stored):
     def _fit_partitions(cls, job: Job) -> tuple[Any, Carried]:
         if type(loss := job.model.specification.loss) not in (Loss, FamilyLoss):
             unsupported(type(loss).__name__)
+        if (name := type(loss.family).__name__) in ("Tweedie", "Beta"):
+            other = "binomial" if name == "Beta" else "poisson"
+            unsupported(
+                f"The {name} family", f"Use family={other!r}, which estimates the same mean"
+            )
         fit = fit_smooth if fits_on_cells(job.model.specification) else fit_terms
         estimation, carried = fit(job)
         return cls._results(job.model, estimation), carried
@@ -217,7 +223,7 @@ class RegressionModel(Stored):
             "data": self.data.to_state(),
             "terms": [pack_term(each) for each in model.smooths],
             "family": pack_family(loss.given) if isinstance(loss, FamilyLoss) else None,
-            "alpha": loss.parameters().get("alpha"),
+            "alpha": loss.parameters().get("shape"),
             **self._options,
         }
 

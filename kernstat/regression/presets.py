@@ -204,14 +204,14 @@ class LocalGLM(LocalPolynomial):
     Parameters
     ----------
     endog : array_like
-        The response. For the binomial family, 0 or 1, or a proportion with the number of trials
-        as `weights`.
+        The response. For the binomial family, 0 or 1; two columns, of successes and failures; or
+        a proportion with the number of trials as `weights`.
     exog : array_like or DataFrame
         The predictors.
     family : statsmodels family or str, default Gaussian
         Such as ``sm.families.Poisson()``, with any link, or "binomial", "poisson" or "gaussian"
-        with the default link, or "gamma" with the log link. For "negativebinomial" the dispersion
-        is estimated; a family that is given as an instance keeps its own.
+        with the default link, or "gamma" with the log link. For "negativebinomial", "tweedie" and
+        "beta" the α, power or precision is estimated; an instance keeps its own.
     offset, exposure : array_like or str, optional
         Added to the linear predictor, `exposure` as its logarithm.
     **options

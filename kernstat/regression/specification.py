@@ -322,7 +322,7 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
 
 def check_separation(response: Response, y: Array, z: Columns, names: Sequence[str]) -> None:
     """Refuse a linear term on one side of whose range the response never leaves its limit."""
-    if not response.known_scale:
+    if not response.has_zeros:
         return
     binomial = response.name == "Binomial"
     some, notall = y > 0, y < 1 if binomial else np.ones(len(y), dtype=bool)

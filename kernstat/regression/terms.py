@@ -332,7 +332,8 @@ def refitted(
         if updated is loss and gain <= SETTLED:
             break
         loss, tolerance = updated, 1e-4 if not random else min(gain / 100, 0.1) + 1e-8
-        fit = terms.fit(loss, windows, tolerance=tolerance, start=fit.linear_predictor)
+        start = fit.linear_predictor if isinstance(terms, KnotTerms) else None
+        fit = terms.fit(loss, windows, tolerance=tolerance, start=start)
     return loss, fit
 
 

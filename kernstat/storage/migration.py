@@ -156,7 +156,7 @@ def _local_results(state: State) -> State:
 
 def _additive_results(state: State) -> State:
     # Every additive model ran on knots, and keeps its curves there.
-    loss = {} if state["alpha"] is None else {"alpha": state["alpha"]}
+    loss = {} if state["alpha"] is None else {"shape": state["alpha"]}
     return _fits(state, 0, [_on_knots(loss, state["windows"])])
 
 

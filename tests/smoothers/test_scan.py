@@ -114,6 +114,10 @@ FAMILIES = {
     "binomial": (sm.families.Binomial(), lambda rng, mean: 1.0 * (rng.poisson(mean / 3) > 0)),
     "poisson": (sm.families.Poisson(), lambda rng, mean: rng.poisson(mean)),
     "gamma": (sm.families.Gamma(sm.families.links.Log()), lambda rng, mean: rng.gamma(2, mean)),
+    "tweedie": (
+        sm.families.Tweedie(var_power=1.4),
+        lambda rng, mean: rng.gamma(rng.poisson(mean)),
+    ),
     "negative binomial": (
         sm.families.NegativeBinomial(alpha=0.7),
         lambda rng, mean: rng.poisson(rng.gamma(1.5, mean)),

@@ -56,6 +56,8 @@ class Formula:
         Its effects after the bar, and those in brackets.
     syntax : str
         How it was read.
+    counts : tuple of str
+        The successes and failures of a left side of two columns, whose share is the `response`.
     """
 
     response: str | None
@@ -64,10 +66,11 @@ class Formula:
     curves: tuple[SmoothCall, ...] = ()
     groupings: tuple[Grouping, ...] = ()
     syntax: Syntax = "joint"
+    counts: tuple[str, ...] = ()
 
     def codes(self) -> list[str]:
         """Return every expression that has a value in each row, once each."""
-        left = [self.response] if self.response else []
+        left = [*self.counts, self.response] if self.response else []
         grouped = (code for each in self.groupings for code in sum(each.slopes, each.factor))
         return list(dict.fromkeys([*left, *self.smooth, *sum(self.linear, ()), *grouped]))
 
@@ -76,8 +79,8 @@ class Formula:
 def parse(formula: str, syntax: Syntax) -> Formula:
     """Parse a formula into the roles that its `syntax` gives the terms."""
     result = {"joint": _joint, "additive": _additive, "running": _running}[syntax](formula)
-    if result.response in replace(result, response=None).codes():
-        raise ValueError(f"{result.response!r} is on both sides of the formula; remove one.")
+    for code in {result.response, *result.counts} & {*replace(result, response=None).codes()}:
+        raise ValueError(f"{code!r} is on both sides of the formula; remove one.")
     return replace(result, syntax=syntax)
 
 
@@ -99,14 +102,19 @@ def parse_linear(formula: str) -> Formula:
         [tuple(factor.code for factor in term.factors) for term in side]
         for side in (description.lhs_termlist, description.rhs_termlist)
     )
-    if len(left) > 1 or (left and len(left[0]) != 1):
+    if len(left) > 2 or any(len(term) != 1 for term in left):
         raise ValueError(f"{formula!r} must have one response; put arithmetic inside I().")
     if () not in right:
         raise ValueError(
             "A local fit always has its own level, so the intercept cannot be removed. Take the "
             f"'- 1' or '0' out of {formula!r}."
         )
-    return Formula(left[0][0] if left else None, (), tuple(term for term in right if term))
+    flat = Formula(left[0][0] if left else None, (), tuple(term for term in right if term))
+    if len(left) < 2:
+        return flat
+    (hits,), (misses,) = left
+    share = f"1.0 * ({hits}) / (1.0 * ({hits}) + ({misses}))"
+    return replace(flat, response=share, counts=(hits, misses))
 
 
 def parse_expression(code: str) -> ast.expr:
@@ -193,7 +201,7 @@ def _joint(formula: str) -> Formula:
             )
     if not smooth:
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ x'.")
-    return Formula(flat.response, smooth)
+    return replace(flat, smooth=smooth, linear=())
 
 
 def _running(formula: str) -> Formula:
@@ -331,7 +339,7 @@ def _additive(formula: str) -> Formula:
     linear = tuple(term for term in flat.linear if term[0] not in codes)
     if not (curves or linear or any(each.is_random for each in flat.groupings)):
         raise ValueError("The formula has no predictor; write one after the ~, as in 'y ~ lo(x)'.")
-    return Formula(flat.response, tuple(smooth), linear, curves, flat.groupings)
+    return replace(flat, smooth=tuple(smooth), linear=linear, curves=curves)
 
 
 def _refuse_mgcv(flat: Formula) -> None:

@@ -229,6 +229,8 @@ class Terms:
         In an additive model, the predictors and the `by` of each smooth term.
     groupings : list of Grouping
         The absorbed and random effects. Each has one term as its factor.
+    counts : list of Term
+        Any successes and failures, whose share is the response.
     """
 
     response: Term | None
@@ -240,6 +242,7 @@ class Terms:
     names: dict[str, Any] | None = None
     curves: list[tuple[list[Term], Term | None]] | None = None
     groupings: list[Grouping] = field(default_factory=list)
+    counts: list[Term] = field(default_factory=list)
 
     def grouped(self, is_random: bool) -> list[Term]:
         """Return the factors with random effects, or the absorbed ones."""
@@ -284,6 +287,9 @@ def make_terms(
         slopes = tuple(tuple(terms[code] for code in product) for product in each.slopes)
         return each._replace(factor=tuple(own), slopes=slopes)
 
+    counts = [terms[code] for code in parsed.counts]
+    if parsed.response and counts:
+        terms[parsed.response].name = share_name([each.name for each in counts])
     return Terms(
         terms[parsed.response] if parsed.response else None,
         [terms[code] for code in parsed.smooth],
@@ -293,7 +299,13 @@ def make_terms(
         parsed.syntax,
         curves=curves if parsed.curves or not parsed.smooth else None,
         groupings=[*map(grouping, parsed.groupings)],
+        counts=counts,
     )
+
+
+def share_name(counts: Sequence[str]) -> str:
+    """Return the name of the response that some successes and failures make."""
+    return "{0} / ({0} + {1})".format(*counts)
 
 
 def array_terms(names: dict[str, Any]) -> Terms:

@@ -67,7 +67,7 @@ class CompactEstimation:
         self.loss, self.peers, self.bounds = Loss(), [], Bounds()
         if state["family"]:
             self.loss = loss = FamilyLoss(unpack_family(state["family"]))
-            self.response = loss.response
+            self.response, self.dispersion = loss.response, state.get("dispersion")
         elif quantile := state["quantile"]:
             self.loss, self.rank = QuantileLoss(quantile["step"]), quantile["rank"]
             self.peers = [Table.from_state(each) for each in quantile["peers"]]
@@ -140,12 +140,7 @@ class CompactEstimation:
         spread = self._errors(deriv, apart).spread(at)
         fit, centre = map(Spread, self._table(deriv, apart).at(at), *spread)
         fit = fit._replace(value=self.predict(at, deriv)) if self.peers else fit
-        if (
-            self.loss.counts_events
-            and self.loss.link
-            and self.loss.link.is_unitless
-            and deriv == VALUE
-        ):
+        if (link := self.loss.link) and link.has_zeros and link.is_unitless and deriv == VALUE:
             # As in `LikelihoodFit.guarded`, next to no events give no correction.
             centre = centre._replace(value=np.where(centre.variance > 9, fit.value, centre.value))
         return Pointwise(fit, centre if self.errors.bias_correction else fit)

@@ -61,6 +61,7 @@ def estimation_state(estimation: Estimation) -> dict[str, Any]:
         "noise_df": estimation.inference.noise_variance(typical)[1],
         "curves": np.log(0.5) / np.log(1 - working_alpha(estimation.inference, 0.5)),
         "family": pack_family(loss.family) if isinstance(loss, FamilyLoss) else None,
+        "dispersion": fit.dispersion if isinstance(loss, FamilyLoss) else None,
         "quantile": _quantile(estimation) if isinstance(loss, QuantileLoss) else None,
     }
 

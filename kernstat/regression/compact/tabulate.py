@@ -22,6 +22,7 @@ from kernstat.inference.pointwise import Pointwise
 from kernstat.inference.sandwich import Sandwich
 from kernstat.regression.compact.tables import Basis, Errors, Grid, Table
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.likelihood import LikelihoodFit
 from kernstat.report.places import typical_point
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.effects import Levels
@@ -192,8 +193,12 @@ class Tabulator:
             if self.deriv == VALUE and not self.apart:
                 noise = estimation.inference.noise_variance(at)[0]
                 found["noise"] = np.log(np.broadcast_to(noise, len(at)) + 1e-300)
-                if estimation.loss.counts_events and not estimation.on_knots:
-                    found["trials"] = np.log(fit.trials(at))  # type: ignore[attr-defined]
+                if (
+                    isinstance(fit, LikelihoodFit)
+                    and fit.response.has_zeros
+                    and not estimation.on_knots
+                ):
+                    found["trials"] = np.log(fit.trials(at))
 
         def solve(values: Array) -> Array:
             used = np.flatnonzero(np.isfinite(values + rows.sum(axis=1)))

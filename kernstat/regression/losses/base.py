@@ -170,6 +170,10 @@ class Loss:
             raise ValueError(f"scale must be a positive number or 'X2', not {scale!r}.")
         return replace(errors, scale=float(scale))
 
+    def errors_about(self, fit: Fit, errors: ErrorModel) -> ErrorModel:
+        """Return the model of the errors with what only a fit can tell."""
+        return errors
+
     def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the way from the scale of the local polynomial to that of the response."""
         if np.any(offset):

@@ -42,7 +42,7 @@ def _maximise(
     informations, scores, beta, gradient, taken = own
     y, offset, prior = lanes(data.columns)[1], lanes(data.columns)[2], lanes(space.weights)
     rise, settled, searching = np.inf, False, False
-    separable = form.link != POWER and form.variance[1] == 1
+    separable = form.link != POWER and (form.variance[1] == 1 or 0 < form.exponent < 2)
     for _ in range(100 if form.bounded else (14 if shape.ridges[-1] else 10) if separable else 30):
         mass = size = splat(0.0)
         for i in range(np.uint64(count)):

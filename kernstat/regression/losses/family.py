@@ -15,6 +15,7 @@ from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import choice
 from kernstat.data import Dataset
+from kernstat.inference import tweedie
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.family import Response, is_overdispersed
 from kernstat.inference.variance import weighted_scale
@@ -28,13 +29,14 @@ from kernstat.regression.losses.base import (
 from kernstat.regression.losses.conditional import ConditionalFit
 from kernstat.regression.losses.likelihood import AdditiveFit, LikelihoodFit
 from kernstat.regression.losses.scales import InverseLink, Scale
+from kernstat.regression.losses.shapes import SHAPES
 from kernstat.regression.specification import check_separation
 from kernstat.report.wording import fixed, number
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.windows import Window
 
-_FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial")
+_FAMILIES = ("Binomial", "Poisson", "Gamma", "Gaussian", "InverseGaussian", *SHAPES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +47,13 @@ class FamilyLoss(Loss):
     ----------
     given : statsmodels family
         The family.
-    alpha : float or None
-        The estimate of a negative binomial's dispersion, unless the family's own is kept.
+    shape : float or None
+        The estimate of its parameter in `SHAPES`, unless the family's own is kept.
     """
 
     has_linear_rows = False
     given: Any
-    alpha: float | None = None
+    shape: float | None = None
 
     @classmethod
     def of(cls, family: Any) -> Self:
@@ -61,17 +63,19 @@ class FamilyLoss(Loss):
         if isinstance(family, str):
             names = {name.lower(): name for name in _FAMILIES if name != "InverseGaussian"}
             typed = family.lower().replace("_", "").replace(" ", "")
-            family = getattr(families, names[choice("family", typed, names)])
+            family = _family_class(names[choice("family", typed, names)])
             # The canonical link of the gamma family does not keep the mean positive.
             family = family(families.links.Log()) if family is families.Gamma else family
-        if family is families.NegativeBinomial:
-            return cls(family(alpha=1.0), alpha=0.5)
+        if isinstance(family, type) and (shape := SHAPES.get(family.__name__)):
+            return cls(family(None, shape.guess), shape.guess)
         family = family() if isinstance(family, type) else family
         if type(family).__name__ not in _FAMILIES or not isinstance(family, families.Family):
             raise TypeError(
-                f"family must be one of statsmodels' {', '.join(_FAMILIES)}, such as "
-                f"sm.families.Poisson(), not {family!r}."
+                f"family must be 'beta' or one of statsmodels' {', '.join(_FAMILIES[:-1])}, such "
+                f"as sm.families.Poisson(), not {family!r}."
             )
+        if not getattr(family, "var_power", 1) >= 1:
+            raise ValueError(f"Tweedie's var_power must be 1 or more, not {family.var_power:g}.")
         family = copy.deepcopy(family)
         # A binomial family remembers the trials of the last GLM that it served.
         family.n = 1
@@ -79,9 +83,10 @@ class FamilyLoss(Loss):
 
     @cached_property
     def response(self) -> Response:
-        """The family and its link, at any estimate of α."""
-        given = self.given
-        return Response(given if self.alpha is None else type(given)(given.link, self.alpha))
+        """The family and its link, at any estimate of its shape."""
+        if self.shape is None:
+            return Response(self.given)
+        return Response(type(self.given)(self.given.link, self.shape), is_estimated=True)
 
     @property
     def family(self) -> Any:
@@ -112,12 +117,19 @@ class FamilyLoss(Loss):
 
     def on_rows(self, smoother: Smoother, y: Array, offset: Array | None, exact: bool) -> Fit:
         """Return the local likelihood fit."""
-        return LikelihoodFit(smoother, y, offset, response=self.response, exact=exact)
+        zero = self.response.event_size(y) / len(y) if self.response.name == "Tweedie" else 0.0
+        return LikelihoodFit(smoother, y, offset, response=self.response, exact=exact, zero=zero)
 
     def on_knots(self, terms: Any, windows: Sequence[Window], **options: Any) -> AdditiveFit:
         """Return the fit by local scoring; conditional, where absorbed units would bias it."""
         fit, levels = super().on_knots(terms, windows, **options), terms.points.absorbed
-        data = terms.specification.data
+        fit, data = replace(fit, response=self.response), terms.specification.data
+        if self.response.name == "Tweedie" and self.least_information(data):
+            # Working weights have a unit, which changes with the power.
+            unit = self.response.event_size(fit.y) ** (2 - self.family.var_power)
+            unit *= 1.0 if data.sampled else fit.base.mean_weight
+            curves = tuple(replace(each, least=each.least * unit) for each in fit.base.curves)
+            return replace(fit, base=fit.base.but(curves=curves))
         if not (data.grouped and self.response.known_scale):
             return fit
         weights = fit.base.weights
@@ -150,8 +162,10 @@ class FamilyLoss(Loss):
 
         For shares and amounts, an event is as large as the typical part of their total.
         """
-        if not (self.response.known_scale and self.response.is_unitless):
+        if not (self.response.has_zeros and self.response.is_unitless):
             return 0.0
+        if not self.response.known_scale:
+            return tuning.LEAST_INFORMATION * (np.min(data.y) == 0)
         counts = self._counts(data)
         size = counts @ counts / counts.sum() if counts.any() and not data.sampled else 1.0
         return tuning.LEAST_INFORMATION * min(size, 1.0)
@@ -164,19 +178,22 @@ class FamilyLoss(Loss):
 
     @property
     def estimated(self) -> int:
-        """1 if α is estimated."""
-        return int(self.alpha is not None)
+        """1 if the shape is estimated."""
+        return int(self.shape is not None)
 
     def updated(self, fit: Fit) -> Loss:
-        """Return the loss with α estimated from a fit; itself, once that has settled."""
-        if self.alpha is None:
+        """Return the loss with its shape estimated from a fit; itself, once that has settled."""
+        if self.shape is None:
             return self
-        alpha = _overdispersion(cast(LikelihoodFit, fit))
-        return self if abs(np.log(alpha / self.alpha)) < 1e-3 else replace(self, alpha=alpha)
+        # Linear terms alone get the plain maximum of the likelihood, as in statsmodels.
+        base, (mean, trace) = fit.base, cast(LikelihoodFit, fit).rough_fit()
+        trace = trace if base.points.x.shape[1] or base.points.has_effects else 0.0
+        new = SHAPES[self.response.name].estimate(fit.y, mean, 1 / base.unit_variance, trace)
+        return self if abs(np.log(new / self.shape)) < 1e-3 else replace(self, shape=new)
 
     def parameters(self) -> dict[str, float]:
-        """Return any estimate of α."""
-        return {} if self.alpha is None else {"alpha": self.alpha}
+        """Return any estimate of the shape."""
+        return {} if self.shape is None else {"shape": self.shape}
 
     def errors(self, errors: ErrorModel, data: Dataset, scale: Any = None) -> ErrorModel:
         """Return the model of the errors. The dispersion of single trials is 1."""
@@ -191,6 +208,19 @@ class FamilyLoss(Loss):
         # The working weight of a proportion is as little as half the events that it expects.
         per_weight = response.is_unitless * (2.0 if response.name == "Binomial" else 1.0)
         return replace(errors, least_scale=least, per_weight=per_weight)
+
+    def errors_about(self, fit: Fit, errors: ErrorModel) -> ErrorModel:
+        """Return the errors of skewed amounts with a floor, as those of counts have.
+
+        A stretch that has few large amounts by chance would have both a low mean and little noise.
+        """
+        if self.response.name != "Tweedie" or errors.scale or errors.sampled:
+            return errors
+        least = np.nan_to_num(weighted_scale(fit.working)) if fit.working.delta1 else 0.0
+        per_weight = float(self.response.is_log)
+        return replace(
+            errors, least_scale=least * per_weight, per_weight=per_weight, is_count=False
+        )
 
     def scale(self, fit: Fit, at: Points | None, offset: Array | float, use_score: bool) -> Scale:
         """Return the inverse link."""
@@ -211,7 +241,9 @@ class FamilyLoss(Loss):
         """Return the family's part of the summary."""
         response = self.response
         settings = [("Model Family", response.name), ("Link Function", response.link_name)]
-        settings += [] if self.alpha is None else [("Alpha (estimated)", f"{self.alpha:.4g}")]
+        if shape := SHAPES.get(response.name):
+            label = shape.label + " (estimated)" * self.estimated
+            settings.append((label, f"{getattr(self.family, shape.attribute):.4g}"))
         return Particulars(
             statistics=[
                 ("Deviance Explained", fixed(explained)),
@@ -268,12 +300,15 @@ class FamilyLoss(Loss):
         scale = max(scale, 1e-300) if np.isfinite(scale) else 1.0
         if response.name == "Gaussian":
             return (y - fit.fitted) * np.sqrt(weights / scale)
-        law = _distribution(response, np.maximum(fit.fitted, 1e-100), weights, scale)
-        if response.known_scale:
-            events = np.rint(y * weights)
-            jump, share = law.pmf(events), np.random.default_rng(0).uniform(size=len(y))
+        mean, share = np.maximum(fit.fitted, 1e-100), np.random.default_rng(0).uniform(size=len(y))
+        if response.name == "Tweedie":
+            below, above = tweedie.tails(y, mean, scale / weights, self.family.var_power, share)
+        elif response.known_scale:
+            law, events = _distribution(response, mean, weights, scale), np.rint(y * weights)
+            jump = law.pmf(events)
             below, above = law.cdf(events - 1) + share * jump, law.sf(events) + (1 - share) * jump
         else:
+            law = _distribution(response, mean, weights, scale)
             below, above = law.cdf(y), law.sf(y)
         # The smaller tail keeps its digits.
         size = special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
@@ -298,29 +333,6 @@ def _signed_root(fit: Fit, squares: Callable[[Array, Array], Array]) -> Array:
     return np.sign(fit.y - fit.fitted) * np.sqrt(fit.base.weighted(squares(fit.y, fit.fitted)))
 
 
-def _overdispersion(fit: LikelihoodFit) -> float:
-    """Return the negative binomial's α by maximum likelihood."""
-    from scipy.optimize import minimize_scalar
-
-    cost = alpha_cost(fit.y, fit.fitted, 1 / fit.base.unit_variance, fit.trace)
-    found = minimize_scalar(lambda log: cost(np.exp(log)), bounds=(-12, 6), method="bounded")
-    return float(np.exp(found.x))
-
-
-def alpha_cost(y: Array, mean: Array, weights: Array, trace: float = 0) -> Callable[[float], float]:
-    """Return minus the negative binomial's log-likelihood in α, about a fit whose tr L is given."""
-    values, index = np.unique(y, return_inverse=True)
-    counts = np.bincount(index, weights)
-
-    def cost(alpha: float) -> float:
-        size, log, logs = 1 / alpha, np.log(alpha), np.log1p(alpha * mean)
-        gammas = counts @ (special.gammaln(values + size) - special.gammaln(size) + values * log)
-        # Cox and Reid's adjustment, with the degrees of freedom spread evenly over the rows.
-        return float(weights @ ((y + size) * logs) - gammas - trace * logs.mean() / 2)
-
-    return cost
-
-
 def _distribution(response: Response, mean: Array, weights: Array | float, scale: float) -> Any:
     from scipy import stats
 
@@ -332,6 +344,9 @@ def _distribution(response: Response, mean: Array, weights: Array | float, scale
         alpha = max(response.family.alpha, 1e-8)
         return stats.nbinom(weights / alpha, 1 / (1 + alpha * mean))
     shape = weights / scale
+    if response.name == "Beta":
+        size = response.family.precision * weights / np.mean(weights)
+        return stats.beta(mean * size, np.maximum(1 - mean, 1e-15) * size)
     if response.name == "Gamma":
         return stats.gamma(shape, scale=mean / shape)
     return stats.invgauss(mean / shape, scale=shape)
@@ -350,9 +365,10 @@ def pack_family(family: Any) -> dict[str, Any]:
     link = type(family.link)
     standard = link.__module__.startswith("statsmodels.")
     argument = _LINK_ARGUMENTS.get(link.__name__.lower()) if standard else None
+    shape = SHAPES.get(type(family).__name__)
     return {
         "name": type(family).__name__,
-        "arguments": [float(family.alpha)] if hasattr(family, "alpha") else [],
+        "arguments": [float(getattr(family, shape.attribute))] if shape else [],
         "link": (link.__name__, [getattr(family.link, argument)] if argument else []),
         "functions": {} if standard else {"link": family.link},
     }
@@ -360,12 +376,19 @@ def pack_family(family: Any) -> dict[str, Any]:
 
 def unpack_family(state: dict[str, Any]) -> Any:
     """Return the family that `pack_family` stored."""
-    from statsmodels.genmod.families import family, links
+    from statsmodels.genmod.families import links
 
     name, arguments = state["link"]
     link = state["functions"].get("link") or _subclass(links, name, links.Link)(*arguments)
-    kind = _subclass(family, state["name"], family.Family)
-    return kind(link, *state["arguments"], check_link=False)
+    return _family_class(state["name"])(link, *state["arguments"], check_link=False)
+
+
+def _family_class(name: str) -> Any:
+    from statsmodels.genmod.families import family
+
+    from kernstat.inference import beta
+
+    return _subclass(beta if name == "Beta" else family, name, family.Family)
 
 
 def _subclass(module: Any, name: str, base: type) -> Any:

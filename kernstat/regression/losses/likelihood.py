@@ -46,12 +46,16 @@ class LikelihoodFit(Fit):
         Forbid interpolated fitted values.
     on_cells : bool
         Whether the rows are the means of cells.
+    zero : float
+        What stands for an amount of 0 in a default window. Beside a stretch of them the
+        polynomial would dive without limit.
     """
 
     least_pilot = 1 / 25
     response: Response
     exact: bool
     on_cells: bool = False
+    zero: float = 0.0
 
     @cached_property
     def _limited(self) -> Response:
@@ -107,13 +111,15 @@ class LikelihoodFit(Fit):
     def guarded(self, at: Points | None, value: Array, variance: Array) -> Array:
         """Return the corrected fit's estimates, unless out of range or from next to no events."""
         lost = self._out_of_range(value)
-        if self.known_scale and self.response.is_unitless:
+        if self.response.has_zeros and self.response.is_unitless:
             lost |= variance > 9
         return np.where(lost, self.predict(at), value) if lost.any() else value
 
     def trials(self, at: Points | None) -> Array:
         """Return the number of trials, or the exposure, that the corrected fit rests on."""
-        offset = self.offset if self.response.is_log else None
+        offset = None
+        if self.offset is not None and self.response.is_log:
+            offset = self.offset * self.response.exposure_power
         smoother = corrected(self.base if offset is None else self.base.reweighted(np.exp(offset)))
         return 1 / smoother.evaluate(at, v=[smoother.unit_variance]).variances[0]
 
@@ -141,6 +147,19 @@ class LikelihoodFit(Fit):
         eta = cells.repeat(replace(self.on(cells), exact=True)._at_rows[0])
         weights, resid = self._linearise(eta + self.known_part)
         return self._working(weights, eta + resid, eta + self.known_part)
+
+    def rough_fit(self) -> tuple[Array, float]:
+        """Return the means and tr L; along a line, from cells of rows that resolve the curve."""
+        base = self.base
+        pools = self.offset is None or self.response.is_log
+        if base.design is None and base.on_line and pools and not self.exact:
+            coarse = replace(self.on(base.partition(2 * sizes.SEARCH_CELLS)), exact=True)
+            if coarse.trace < len(coarse.y) / 4:
+                eta = np.interp(base.points.x[:, 0], coarse.base.points.x[:, 0], coarse._at_rows[0])
+                return self.response.in_range(
+                    self.response.mean(eta + self.known_part)
+                ), coarse.trace
+        return self.fitted, self.trace
 
     @cached_property
     def working(self) -> LinearFit:
@@ -237,10 +256,11 @@ class LikelihoodFit(Fit):
     def on(self, cells: Partition) -> Self:
         """Return the fit to the means of some cells."""
         means, offset = cast(Self, super().on(cells)), self.offset
+        y = self.response.pooled(self.y, lambda values: cells.mean(values, self.base.weights))
         if offset is not None and self.response.is_log:
             exposure = cells.mean(np.exp(offset - offset.max()), self.base.weights)
             means = replace(means, offset=np.log(exposure) + offset.max())
-        return replace(means, on_cells=True)
+        return replace(means, y=y, on_cells=True)
 
     def loss_on(self, other: Self) -> float:
         """Return the deviance of this fit's predictions on another's rows."""
@@ -280,7 +300,7 @@ class LikelihoodFit(Fit):
     def _nodes(self) -> tuple[Points, Array, Array] | None:
         """A few weighted rows, and their responses, with the same likelihood in every window.
 
-        The likelihood is linear in y, so each row is a mixture of the least and greatest y.
+        The likelihood is linear in a function of y, so each row mixes the least and greatest y.
         """
         base, y = self.base, self.y
         if self.exact or self.offset is not None or base.nobs <= sizes.EXACT_ROWS:
@@ -289,7 +309,8 @@ class LikelihoodFit(Fit):
         cells = base.resolving(sizes.LIKELIHOOD_CELLS) if smooth and low < high else None
         if cells is None or 12 * len(cells) > base.nobs:
             return None
-        upper = (y - low) / (high - low)
+        statistic = self.response.sufficient(y)
+        upper = (statistic - statistic.min()) / np.ptp(statistic)
         x, codes = base.points.x.T, base.points.codes[cells.firsts]
         rules = (Cubature.of(x, base.weighted(part), cells) for part in (1 - upper, upper))
         points, masses = zip(*(rule.nodes(x, codes) for rule in rules), strict=True)
@@ -311,8 +332,15 @@ class LikelihoodFit(Fit):
             line = self.base.but(degree=windows.degree)
             windows = windows.with_bandwidth(lambda x: line.bandwidths(Points.numeric(x))[:, 0])
         weight = self.base.mean_weight
+        if self.zero and self.base.window.automatic:
+            y = np.where(y > 0, y, self.zero)
         table = solve_windows(self._limited, windows, y, self.offset, at, deriv, weight)
-        if deriv == VALUE and self._limited.limits and self.known_scale and self.offset is None:
+        if (
+            deriv == VALUE
+            and self._limited.limits
+            and self.response.has_zeros
+            and self.offset is None
+        ):
             # Among the rows, a curve that reaches the end of the range stays there.
             among = self.is_inside(at)
             table[0, among] = self._limited.kept(table[0, among])
@@ -364,7 +392,7 @@ class AdditiveFit(LikelihoodFit):
     def idle(self) -> Array:
         """The rows of absorbed levels whose response never leaves a limit. They tell nothing."""
         levels, idle = self.base.points.absorbed, np.zeros(len(self.y), dtype=bool)
-        if levels is None or not self.response.known_scale:
+        if levels is None or not self.response.has_zeros:
             return np.flatnonzero(idle)
         inside = [self.y > 0, self.y < 1] if self.response.name == "Binomial" else [self.y > 0]
         while True:
@@ -439,7 +467,7 @@ class AdditiveFit(LikelihoodFit):
             return (fit, skew), None if change <= enough else Move(move, change / weights.sum())
 
         eta = np.array(level if self.start is None else self.start)
-        eta[idle] = 0
+        eta[idle] = 0 if response.known_scale else level[idle]
         return self.converge(solve, eta, level)
 
     def scoring(self, y: Array, eta: Array) -> tuple[Array, Array]:
@@ -454,7 +482,7 @@ class AdditiveFit(LikelihoodFit):
         """
         curves = cast(AdditiveSmoother, self.base).curves
         held = all(curve.least and curve.local.window.automatic for curve in curves)
-        return 0.1 / self.nobs if self.response.known_scale and not held else 0.0
+        return 0.1 / self.nobs if self.response.has_zeros and not held else 0.0
 
     def converge(
         self,

@@ -125,7 +125,7 @@ class InverseLink(Scale):
                     allowed, [low, high], self._fallback_limits(estimate, se, critical)
                 )
         imprecise = se > 1
-        if self.use_score and response.known_scale and response.is_unitless and imprecise.any():
+        if self.use_score and response.has_zeros and response.is_unitless and imprecise.any():
             floor, ceiling = self._score_limits(critical)
             # A fit that dives where there are no events must still allow for about one.
             high = np.where(imprecise, np.fmin(np.fmax(high, ceiling / critical**2), ceiling), high)
@@ -157,7 +157,7 @@ class InverseLink(Scale):
         """Return the family's quantiles, further out where its dispersion is only estimated."""
         tail = max(float(special.ndtr(-t_quantile(df, alpha))), alpha / 1e3)
         moments = (self.value(centre), variance, np.broadcast_to(weights, len(centre)))
-        low, high = (family_quantile(self.fit.response.name, q, *moments) for q in (tail, 1 - tail))
+        low, high = (family_quantile(self.fit.response, q, *moments) for q in (tail, 1 - tail))
         return low, high
 
     def _fallback_limits(self, estimate: Array, se: Array, critical: Array | float) -> Array:
@@ -166,7 +166,7 @@ class InverseLink(Scale):
         if getattr(response.family.link, "power", 0) > 0:
             # Such a link reaches a mean of 0, which the data may well allow.
             high = response.mean(np.maximum(estimate + self.shift, 0) + critical * se)
-            if self.use_score and response.known_scale:
+            if self.use_score and response.has_zeros:
                 high = np.maximum(high, self._score_limits(critical)[1])
             return np.array([0 * high, high])
         mean = self.value(estimate)
@@ -183,9 +183,14 @@ class InverseLink(Scale):
         fit, at = self.fit, self.at
         rows = fit.trials(at)
         if fit.offset is not None and fit.response.is_log:
-            rows = rows / np.exp(self.shift)
+            rows = rows / np.exp(self.shift * fit.response.exposure_power)
 
         def ceiling(mean: Array) -> Array:
+            if not fit.response.known_scale:
+                # The limit at a mean of 0, added on the scale on which the variance is constant.
+                root = fit.response.exposure_power / 2
+                with np.errstate(over="ignore"):
+                    return (mean**root + critical * np.sqrt(fit.dispersion / rows)) ** (1 / root)
             return score_limits(mean, mean / rows, 1 / rows, critical)[1]
 
         mean = self.value(fit.predict(at))

@@ -91,7 +91,7 @@ def maximise(
     beta, weight = start.copy(), np.empty_like(prior)
     stuck = _score(response, design, prior, y[None], offset, beta, weight, regular)
     stuck = np.union1d(stuck, np.setdiff1d(np.arange(len(prior)), regular))
-    if len(stuck) and response.known_scale:
+    if len(stuck) and response.has_zeros:
         beta[stuck] = start[stuck]
         nudged = response.nudged(y, rows[:, None])
         _score(response, design, prior, nudged, offset, beta, weight, stuck)
@@ -111,7 +111,7 @@ def _score(
     """Run Fisher scoring on the `active` windows in place; return those that did not converge."""
     basis, taken, before = design.basis, np.zeros_like(beta), np.full(len(beta), np.inf)
     rise, searching = np.full(len(beta), np.inf), np.zeros(len(beta), dtype=bool)
-    separable = response.known_scale and not response.limits
+    separable = response.has_zeros and not response.limits
     for _ in range(16 if separable and len(y) == 1 else 100 if response.limits else 60):
         if not len(active):
             break

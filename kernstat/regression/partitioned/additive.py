@@ -58,7 +58,7 @@ def fit_terms(job: Job) -> tuple[Estimation, Carried]:
         f"{sum(curve.size for curve in fit.base.curves):,} knots",
         "shown with a sample of the rows",
     )
-    found_alpha = {"alpha": fit.response.family.alpha} if rows.loss.estimated else {}
+    found_alpha = {"shape": fit.response.family.alpha} if rows.loss.estimated else {}
     model = replace(model, data=job.data(fit.nobs), loss=replace(rows.loss, **found_alpha))
     predictor = Predictor.of(fit.working)
     return Estimation(model, errors, terms, selections, summed), Carried(predictor, predictor)

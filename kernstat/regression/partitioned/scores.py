@@ -12,7 +12,7 @@ from kernstat.common.arrays import Array, Chunk
 from kernstat.data.partitioned.sums import Sums
 from kernstat.exceptions import unsupported
 from kernstat.inference.family import Response
-from kernstat.regression.losses.family import alpha_cost
+from kernstat.regression.losses.shapes import alpha_cost
 from kernstat.smoothers.criteria import Criteria, gaussian_llf
 from kernstat.smoothers.fit import Totals
 

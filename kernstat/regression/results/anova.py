@@ -15,6 +15,7 @@ from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.errors import ErrorModel
 from kernstat.regression.estimation import Estimation
+from kernstat.regression.losses.shapes import SHAPES
 from kernstat.regression.results.hypothesis import test_smooth
 from kernstat.regression.results.partitioned import PartitionedRegression
 from kernstat.regression.results.random import test_variances
@@ -42,7 +43,8 @@ def anova(*results: Any) -> pd.DataFrame:
     -------
     DataFrame
         The columns of statsmodels' ``anova_lm``; for likelihood fits, `ssr` is the deviance, or
-        -2 `llf` with an estimated α. Where the test is a χ², `F` is that over its df.
+        -2 `llf` with an estimated α. An estimated power or precision is the largest model's.
+        Where the test is a χ², `F` is that over its df.
     """
     rows = [_rows(result) for result in results]
     if len(results) < 2:
@@ -65,11 +67,17 @@ def anova(*results: Any) -> pd.DataFrame:
     delta2 = np.array(
         [getattr(r, "delta2", r.df_resid) if squares else r.df_resid for r in results]
     )
-    by_ratio = _has_own_alphas(results) or all(
+    largest, own_shapes = delta1.argmin(), _have_own_shapes(results)
+    by_ratio = (own_shapes and results[0]._estimation.loss.counts_events) or all(
         isinstance(r, RegressionResults) and r._estimation.loss.is_by_ratio for r in results
     )
-    ssr = np.array([-2 * result.llf for result in results]) if by_ratio else ssr
-    largest = delta1.argmin()
+    if by_ratio:
+        ssr = np.array([-2 * result.llf for result in results])
+    elif own_shapes:
+        # Deviances at one shape need only the variance to be right, and not the distribution.
+        fits = [result._estimation.fit for result in results]
+        deviance = fits[largest].response.deviance
+        ssr = np.array([fit.base.weighted(deviance(fit.y, fit.fitted)).sum() for fit in fits])
     scale = (ssr[largest] if squares else results[largest].pearson_chi2) / delta1[largest]
     df_diff, ss_diff = np.r_[0.0, -np.diff(delta1)], np.r_[np.nan, -np.diff(ssr)]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -86,15 +94,14 @@ def anova(*results: Any) -> pd.DataFrame:
     return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
 
 
-def _has_own_alphas(results: Sequence[Any]) -> bool:
-    """Return whether the fits are negative binomials whose deviances are at different α."""
-    families = [getattr(result.model, "family", None) for result in results]
-    alphas = {getattr(family, "alpha", None) for family in families}
+def _have_own_shapes(results: Sequence[Any]) -> bool:
+    """Return whether each fit's deviance is at its own estimate of the family's shape."""
     if all(isinstance(r, RegressionResults) and r._estimation.loss.estimated for r in results):
         return True
-    if len(alphas) > 1:
+    shape = SHAPES.get(name := _family(results[0]))
+    if shape and len({getattr(each.model.family, shape.attribute) for each in results}) > 1:
         raise ValueError(
-            "anova needs negative binomial fits with one alpha, or each with its own estimate. "
+            f"anova needs {name} fits with one {shape.attribute}, or each with its own estimate. "
             "Give them the same family, or use test_term."
         )
     return False

@@ -167,7 +167,7 @@ class FitStatistics:
 
     @property
     def aic(self) -> float:
-        """-2 llf + 2k, with k = tr L, and 1 more for an estimated negative binomial α."""
+        """-2 llf + 2k, with k = tr L, and 1 more for an estimated α, power or precision."""
         return self._estimation.criterion("aic")
 
     @property
