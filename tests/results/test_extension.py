@@ -99,7 +99,8 @@ def assert_shown(res):
     return text
 
 
-@pytest.mark.parametrize("keywords", [{}, {"span": 0.2}, {"span": "aicc"}], ids=str)
+# The weights of this loss follow the fit, so that its AICc is lowest near interpolation.
+@pytest.mark.parametrize("keywords", [{}, {"span": 0.2}, {"span": "bic"}], ids=str)
 def test_a_new_loss_has_a_summary_a_band_and_plots(keywords):
     res = Expectile.from_formula("y ~ x", sample(n=1000), **keywords).fit()
     assert "Expectile" in assert_shown(res)
