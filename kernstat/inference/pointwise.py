@@ -66,7 +66,7 @@ class Inference:
         base = working.base
         if self.errors.bias_correction and base.design is None and not base.window.precise:
             source = ResidualFit(self._corrected, working.y, within=working.within)
-        return Residuals(self.fit, source, self.errors, self.shifts)
+        return Residuals(self.fit.free, source, self.errors, self.shifts)
 
     @property
     def variance(self) -> VarianceFunction:

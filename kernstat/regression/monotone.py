@@ -94,15 +94,19 @@ class MonotoneFit:
         return None if found is None else np.array([self.predict(at, deriv), found[1]])
 
     @cached_property
+    def linear_predictor(self) -> Array:
+        """The sum of the terms at each row, plus the offset."""
+        return self.predict(None) + (0.0 if self.free.offset is None else self.free.offset)
+
+    @cached_property
     def fitted(self) -> Array:
         """The estimated mean of each row."""
-        offset = 0.0 if self.free.offset is None else self.free.offset
-        return self.model.loss.scale(self.free, None, offset, False).value(self.predict(None))
+        return self.free.fitted_at(self.linear_predictor)
 
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the free fit's degrees of freedom."""
-        return self.free.criteria_of(self.fitted)
+        return self.free.criteria_of(self.linear_predictor, self.fitted)
 
     @cached_property
     def pearson(self) -> float:

@@ -254,12 +254,16 @@ class Fit(ABC):
         """Return the estimates before they are confined to `bounds`, or kept from crossing."""
         return self.predict(at, deriv)
 
+    def fitted_at(self, eta: Array) -> Array:
+        """Return the fitted values at a linear predictor, which includes any offset."""
+        return eta
+
     def pearson_of(self, fitted: Array) -> float:
         """Return `pearson` for other fitted values."""
-        return self.criteria_of(fitted).loss
+        return self.criteria_of(fitted, fitted).loss
 
-    def criteria_of(self, fitted: Array) -> Criteria:
-        """Return the criteria of other fitted values, with the same degrees of freedom."""
+    def criteria_of(self, eta: Array, fitted: Array) -> Criteria:
+        """Return the criteria at another linear predictor, with the same degrees of freedom."""
         squares = self.base.weighted((self.working.resid + self.fitted - fitted) ** 2)
         return self.working._criteria(self.base, squares, self.hat, 0.0)
 

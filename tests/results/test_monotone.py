@@ -166,6 +166,16 @@ def test_one_term_of_a_sum_is_constrained_by_formula_or_by_name():
     assert np.ptp(res.fittedvalues - res.predict(term="x") - res.predict(term="z")) < 1e-9
 
 
+def test_a_hazard_rises_and_survival_falls():
+    data = DATA.assign(time=np.random.default_rng(0).exponential(np.exp(-2 * DATA.y)))
+    res = ks.phreg(f"time ~ {LO} + z", data).fit()
+    assert never_falls(res.predict(line(-1, 2)))
+    assert never_falls(-res.survival(line(), 0.3).survival)
+    eta = res.predict(which="linear")
+    partial = sm.PHReg(data.time, eta.to_numpy()[:, None]).loglike(np.ones(1))
+    assert_allclose(res.llf, partial, rtol=1e-6)
+
+
 def test_quantiles_rise_and_do_not_cross():
     curves = ks.quantreg("y ~ x", rows(120), **UP).fit([0.4, 0.45, 0.5, 0.9])
     table = curves.predict(line(-1, 2))

@@ -101,7 +101,11 @@ class LikelihoodFit(Fit):
     @cached_property
     def fitted(self) -> Array:
         """The estimated mean of each row."""
-        return self.response.in_range(self.response.mean(self.linear_predictor))
+        return self.fitted_at(self.linear_predictor)
+
+    def fitted_at(self, eta: Array) -> Array:
+        """Return the means at a linear predictor."""
+        return self.response.in_range(self.response.mean(eta))
 
     @property
     def known_scale(self) -> bool:
@@ -203,9 +207,11 @@ class LikelihoodFit(Fit):
     @cached_property
     def criteria(self) -> Criteria:
         """The totals behind the criteria, with the deviance as the loss."""
-        return self.criteria_of(self.fitted) if self.totals is None else self.totals.criteria
+        if self.totals is not None:
+            return self.totals.criteria
+        return self.criteria_of(self.linear_predictor, self.fitted)
 
-    def criteria_of(self, fitted: Array) -> Criteria:
+    def criteria_of(self, eta: Array, fitted: Array) -> Criteria:
         """Return the criteria of some fitted values."""
         hat = self.hat
         n, trace = len(self.y), float(hat.sum())

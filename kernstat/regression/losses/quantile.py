@@ -485,7 +485,7 @@ class QuantileFit(AdditiveFit):
         """The quantile at each row."""
         return self.predict(None)
 
-    def criteria_of(self, fitted: Array) -> Criteria:
+    def criteria_of(self, eta: Array, fitted: Array) -> Criteria:
         """Return the criteria of some fitted values, under an asymmetric Laplace distribution."""
         n, q, working = len(self.y), self.q, self.working
         loss = max(self.loss_of(fitted), 1e-300)

@@ -205,15 +205,13 @@ class CoxFit(AdditiveFit):
             y += (skew := -design.leverage / design.weights / 2)
         return LinearFit(smoother, y + shift, shift=shift), skew
 
-    @cached_property
-    def fitted(self) -> Array:
-        """The expected number of events of each row."""
-        return np.maximum(self.risks(self.linear_predictor).expected / self.events.weights, 1e-300)
+    def fitted_at(self, eta: Array) -> Array:
+        """Return the expected number of events of each row."""
+        return np.maximum(self.risks(eta).expected / self.events.weights, 1e-300)
 
-    @cached_property
-    def criteria(self) -> Criteria:
-        """The totals behind the criteria, with -2 log-likelihood as the loss."""
-        llf, trace = self.risks(self.linear_predictor).llf, max(self.trace - 1, 0)
+    def criteria_of(self, eta: Array, fitted: Array) -> Criteria:
+        """Return the totals behind the criteria, with -2 log-likelihood as the loss."""
+        llf, trace = self.risks(eta).llf, max(self.trace - 1, 0)
         return Criteria(len(self.events.rows), trace, -2 * llf, llf, lambda: -2 * (llf - trace))
 
     def covariance(self, errors: ErrorModel, usual: Any) -> Covariance:
