@@ -25,13 +25,14 @@ from kernstat.smoothers.windows import Window
 
 
 class Nodes(NamedTuple):
-    """Points along a term's curve in one group, their weights, and whether its window is a default.
+    """Points along a term's curve in one group, with the weights of the rows near each.
 
-    `knots` are the values of the predictor between which the free curve is straight, if any.
+    `automatic` says if the window is a default. The free curve is straight between any `knots`.
     """
 
     at: Points
     weights: Array
+    has_rows: Array
     automatic: bool
     knots: Array | None
 
@@ -167,7 +168,7 @@ class MonotoneFit:
         """Return the spline of a curve times its `sign`."""
         from scipy.interpolate import CubicSpline
 
-        at, weights, automatic, knots = self.nodes(term, cell)
+        at, weights, _, automatic, knots = self.nodes(term, cell)
         x, deriv = at.x[:, term.numeric[0]], self.along(term)
         if knots is not None:
             at = _line(at, term, knots)
@@ -211,11 +212,9 @@ class MonotoneFit:
         rows = (base.points.codes[:, term.grouping] == cell).all(axis=1)
         nearest = np.searchsorted((x[1:] + x[:-1]) / 2, base.points.x[rows, term.numeric[0]])
         mass: Array = np.bincount(nearest, base.weighted(np.ones(base.nobs))[rows], len(x))
-        # Each row counts over the stretch that a corner is rounded in, and a gap counts a little.
-        reach = np.bartlett(4 * round(tuning.CORNER_NODES) + 3)
-        mass = np.convolve(mass, reach)[len(reach) // 2 :][: len(x)]
-        weights = mass + (1e-3 * mass.mean() or 1.0)
-        found = Nodes(_line(like, term, x), weights, local.window.automatic, knots)
+        # A gap counts for next to nothing, so that the curve there follows the rows on both sides.
+        weights = np.convolve(mass, [1, 2, 1])[1:-1] + (1e-6 * mass.mean() or 1.0)
+        found = Nodes(_line(like, term, x), weights, mass > 0, local.window.automatic, knots)
         return self._nodes.setdefault((term, cell), found)
 
 

@@ -134,7 +134,8 @@ def _monotone(estimation: Estimation) -> Iterator[str]:
         axis, cells = term.numeric[0], groups(term, fit.base.points)
         level = working_alpha(estimation.inference, 0.05) / len(cells)
         for cell, _ in cells:
-            at = fit.nodes(term, cell).at
+            nodes = fit.nodes(term, cell)
+            at = nodes.at[nodes.has_rows]
             at = at[np.unique(np.linspace(0, len(at) - 1, FALL_POINTS).astype(int))]
             sign = model.direction(Deriv(1, axis, term.name))
             pvalue, *ends = steepest_fall(estimation.inference, Target(at, fit.along(term)), sign)
