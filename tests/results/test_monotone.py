@@ -125,6 +125,14 @@ def test_a_true_constraint_is_not_contradicted_and_a_reversed_one_is():
     assert down.rsquared < 0.01
 
 
+def test_a_sparse_tail_is_no_contradiction():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(0, 2, 300)
+        res = ks.LocalPolynomial(x / (1 + x) + rng.normal(0, 0.1, 300), x, **UP).fit()
+        assert "contradict" not in " ".join(res.summary().notes)
+
+
 def test_the_statistics_are_those_of_the_curve_shown():
     res = ks.locpoly("y ~ x", DATA, **UP).fit()
     assert_allclose(res.ssr, np.sum(res.resid**2))
