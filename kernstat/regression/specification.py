@@ -176,7 +176,8 @@ def smooth_terms(
         options = resolve(part, given, len(data.linear_names) * alone, linear_df)
         term = _term(data, part, by, given, [each.term.name for each in smooths])
         smooths.append(SmoothTerm(term, part, options, given))
-    return smooths
+    terms = [each.term for each in smooths]
+    return [each._replace(term=each.term.beside(terms)) for each in smooths]
 
 
 def _term(data: Dataset, own: Dataset, by: Any, given: dict[str, Any], taken: list[str]) -> Term:
@@ -266,13 +267,16 @@ def check_overlap(terms: Sequence[Term], points: Points) -> None:
     for one, other in combinations(terms, 2):
         if (one.period, one.by_number) != (other.period, other.by_number):
             continue
-        for j, k in product(one.numeric, other.numeric):
+        own = ([x for j, x in enumerate(t.numeric) if t.holds([j])] for t in (one, other))
+        pairs = [*product(*own)]
+        for j, k in [(one.numeric[0],) * 2] if set(one.numeric) == set(other.numeric) else pairs:
             order = np.argsort(x[:, j])
             first, second = np.sign(np.diff(x[order][:, [j, k]], axis=0)).T
             if abs(first @ second) == first @ first == second @ second > 0:
                 raise ValueError(
                     f"{one.name} and {other.name} cannot be told apart: both hold a smooth of the "
-                    "same quantity. Remove one: a surface, or curves by level, hold the other."
+                    "same quantity. Remove one. A surface can stand beside plain curves of its own "
+"predictors, written alike."
                 )
 
 
@@ -285,8 +289,7 @@ def identified(smoother: AdditiveSmoother, names: Sequence[str]) -> AdditiveSmoo
     wanted += [(unit[own.stop], own.stop) for own in layout.slices]
     lineless, design = [], smoother.design
     for j, (curve, own) in enumerate(zip(smoother.curves, layout.slices, strict=True)):
-        x, mass = curve.knots.x, design.raw[own, own].sum(axis=1)
-        lines = ((x - np.average(x, 0, mass)) / np.ptp(x, axis=0)).T @ unit[own]
+        x, lines = curve.knots.x, curve.lines(design.raw[own, own].sum(axis=1)).T @ unit[own]
         if curve.term.period is not None:
             continue
         left, whole = (np.sum(lines @ each * lines) for each in (design.gram, design.raw))

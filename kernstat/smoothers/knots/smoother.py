@@ -163,7 +163,7 @@ class AdditiveSmoother(Smoother):
             if self.layout.is_centred:
                 operator -= mass @ operator / mass.sum()
             if j in self.layout.lineless:
-                line = curve.knots.x - np.average(curve.knots.x, 0, mass)
+                line = curve.lines(mass)
                 operator -= line @ np.linalg.solve(line.T @ gram @ line, line.T @ gram @ operator)
             operators.append(operator)
         return operators
@@ -211,13 +211,11 @@ class AdditiveSmoother(Smoother):
     @serial_blas()
     def concurvity(self, curves: Sequence[int]) -> float:
         """Return the greatest share of a predictor of some curves that the other terms explain."""
-        design, lines = (
-            self.design,
-            np.zeros((len(self.design.gram), len(self.curves[curves[0]].axes))),
-        )
-        for j in curves:
-            own, x = self.layout.slices[j], self.curves[j].knots.x
-            lines[own] = x - np.average(x, 0, design.raw[own, own].sum(axis=1))
+        design, slices = self.design, [self.layout.slices[j] for j in curves]
+        pairs = zip(curves, slices, strict=True)
+        parts = np.vstack([self.curves[j].lines(design.raw[own, own].sum(1)) for j, own in pairs])
+        lines = np.zeros((len(design.gram), parts.shape[1]))
+        lines[np.r_[tuple(slices)]] = parts
         left = lines - self.solution(curves, self.layout.parametric).times(design.gram @ lines)
         return float(1 - np.min(quadratic(left.T, design.gram) / quadratic(lines.T, design.raw)))
 

@@ -93,6 +93,31 @@ class Lattice:
             found *= (2 * middles - (ends[1:] + ends[:-1]) / 2)[index]
         return found
 
+    def along(self, axes: tuple[int, ...]) -> Array:
+        """Return as columns the coefficients of the splines of only some predictors."""
+        codes = np.unique(np.argwhere(self.kept)[:, axes], axis=0, return_inverse=True)[1].ravel()
+        return np.eye(codes.max() + 1)[codes]
+
+    def crossed(self, mass: Array) -> Array:
+        """Return the splines' `mass` if the predictors were independent, except far from rows."""
+        from scipy.ndimage import uniform_filter
+
+        joint = np.zeros(self.kept.shape)
+        joint[self.kept] = mass.clip(0) / mass.sum()
+        axes = range(joint.ndim)
+        product = math.prod(joint.sum(tuple(np.delete(axes, j)), keepdims=True) for j in axes)
+        near, expected = (uniform_filter(each, 3, mode="constant") for each in (joint, product))
+        return (product * (4 * near / (expected + 1e-15)).clip(1e-6, 1))[self.kept]
+
+    def derivative(self, coefficients: Array, order: int, axis: int) -> Array:
+        """Return the coefficients of some splines' derivatives, which differences give exactly."""
+        step, values = 0.05 * np.diff(self.axes[axis]).min(), np.zeros(coefficients.shape)
+        for k in range(order + 1):
+            x = self.probes + (order / 2 - k) * step * (np.arange(len(self.axes)) == axis)
+            basis = sparse_rows(*self.basis(x), self.size)
+            values += (-1) ** k * math.comb(order, k) * (basis @ coefficients)
+        return self.through(values / step**order)
+
     def through(self, values: Array) -> Array:
         """Return the coefficients that give some values, or columns of them, at the probes."""
         basis = sparse_rows(*self.basis(self.probes), self.size)

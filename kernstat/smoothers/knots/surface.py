@@ -12,10 +12,10 @@ from scipy import special
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
-from kernstat.common.columns import sparse_rows
+from kernstat.common.columns import sparse_gram, sparse_rows
 from kernstat.common.lazy import cached_property
 from kernstat.common.parallel import serial_blas
-from kernstat.smoothers.base import Deriv, Smoother
+from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.splines import Lattice, normal_equations
 from kernstat.smoothers.knots.terms import Curve, Term
 from kernstat.smoothers.surface import direct
@@ -99,7 +99,10 @@ class Surface(Curve):
         drawn = np.random.default_rng(0).integers(len(rows), size=CHECKED_ROWS)
         (values,), (norms,), _ = exact.evaluate(rows[drawn], [y], [exact.unit_variance])
         numbers, shares = self.basis(rows)
-        totals = (y - y[0]) / exact.unit_variance @ sparse_rows(numbers, shares, self.size)
+        basis = sparse_rows(numbers, shares, self.size)
+        if self.term.margins:
+            operator = self._whole(sparse_gram(basis, 1 / exact.unit_variance), VALUE)
+        totals = (y - y[0]) / exact.unit_variance @ basis
         own = ((operator @ totals)[numbers] * shares).sum(axis=1)
         # The surface may be centred.
         gaps, resid = own[drawn] - values, y - own
@@ -164,6 +167,41 @@ class Surface(Curve):
 
     def operator(self, gram: Array, deriv: Deriv) -> Array:
         """Return the map from the splines' weighted totals to the coefficients of the fit.
+
+        Its margins are taken out. It keeps its `lines` whole, which the ridge would shrink away.
+        """
+        operator = self._whole(gram, deriv)
+        if not self.term.margins:
+            return operator
+        values = self._whole(gram, VALUE) if deriv.order else operator
+        x, mass = self.knots.x, gram.sum(axis=1)
+        lines = np.c_[self.lines(mass), np.ones(self.size), (x - x[0]) / np.ptp(x, axis=0)]
+        totals, (margins, effects) = gram @ lines, self._margins
+        fitted = np.linalg.pinv(lines.T @ totals, 1e-14, hermitian=True) @ lines.T
+        taken = effects @ values + (effects @ (lines - values @ totals)) @ fitted
+        if deriv.order:
+            lines, margins = (self._derivative(each, deriv) for each in (lines, margins))
+        return operator + (lines - operator @ totals) @ fitted - margins @ taken
+
+    @cached_property
+    def _margins(self) -> tuple[Array, Array]:
+        """The splines that other terms hold, and the map from coefficients to their share of them.
+
+        Under the rows' own weights, that share would follow the chance of where they fell.
+        """
+        (nodes, counts), lattice, levels = self._nodes, self.lattice, math.prod(self._levels)
+        root = lattice.crossed(counts @ sparse_rows(*lattice.basis(nodes.x), lattice.size)) ** 0.5
+        margins = np.hstack([*map(lattice.along, self.term.margins)])
+        effects = np.linalg.pinv(margins * (root[:, None] + 1e-6), 1e-10) * (root + 1e-6)
+        return np.tile(margins, (levels, 1)), np.tile(effects, levels) / levels
+
+    def _derivative(self, columns: Array, deriv: Deriv) -> Array:
+        """Return the derivative of some splines that are the same at every level."""
+        found = self.lattice.derivative(columns[: self._side], deriv.order, deriv.axis)
+        return np.tile(found, (math.prod(self._levels), 1))
+
+    def _whole(self, gram: Array, deriv: Deriv) -> Array:
+        """Return the `operator` of the surface with its margins.
 
         Where whole windows have no events, the weights change too fast for splines to stand in
         for kernels. At knots that hold little, the fit to lumped totals then takes over, gradually.

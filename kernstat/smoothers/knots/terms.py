@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -41,6 +42,8 @@ class Term(NamedTuple):
         That of its one numeric predictor.
     monotone : {"increasing", "decreasing"} or None
         The way that the response must go along that predictor.
+    margins : tuple of tuple of int
+        The sets of a surface's predictors, by their place in it, whose functions other terms hold.
     """
 
     name: str
@@ -50,11 +53,35 @@ class Term(NamedTuple):
     by_factor: int | None = None
     period: float | None = None
     monotone: str | None = None
+    margins: tuple[tuple[int, ...], ...] = ()
 
     @property
     def grouping(self) -> list[int]:
         """The factors whose levels have different curves."""
         return [*self.factors, *([] if self.by_factor is None else [self.by_factor])]
+
+    def holds(self, axes: Iterable[int]) -> bool:
+        """Return whether the functions of some of its predictors, by their place, are its own."""
+        return not any(map(set(axes).issubset, self.margins))
+
+    @property
+    def products(self) -> list[tuple[int, ...]]:
+        """The least sets of its predictors that it holds: each alone, but for its margins."""
+        least, places = list[tuple[int, ...]](), range(len(self.numeric))
+        for size in places:
+            for axes in filter(self.holds, combinations(places, size + 1)):
+                least += [axes] * (not any(map(set(axes).issuperset, least)))
+        return least
+
+    def beside(self, terms: Sequence[Term]) -> Term:
+        """Return it, one of some terms, less what it shares with smaller and earlier ones."""
+        own, shared = set(self.numeric), set()
+        for other in terms:
+            alike = (other.by_number, other.period) == (self.by_number, self.period)
+            first = own > set(other.numeric) or terms.index(other) < terms.index(self)
+            if alike and first and not other.monotone and self.by_factor in (None, other.by_factor):
+                shared.add(tuple(j for j, x in enumerate(self.numeric) if x in other.numeric))
+        return self._replace(margins=tuple(sorted(x for x in shared if 0 < len(x) < len(own))))
 
     @property
     def has_by(self) -> bool:
@@ -260,6 +287,13 @@ class Curve:
             return np.interp(at.x[:, 0], self.axes[0], np.resize(values, len(self.axes[0])))
         numbers, shares = self.basis(at)
         return (values[numbers] * shares).sum(axis=1)
+
+    def lines(self, mass: Array) -> Array:
+        """Return as columns at the knots each of the term's `products`, centred."""
+        x = self.knots.x
+        x = (x - np.average(x, 0, mass)) / np.ptp(x, axis=0)
+        lines = np.column_stack([x[:, axes].prod(axis=1) for axes in self.term.products])
+        return lines - np.average(lines, 0, mass)
 
     def waves(self, gram: Array, most: int) -> Array:
         """Return as columns at the knots 1, each line, and cosines of frequency 2 to `most`."""
