@@ -23,6 +23,7 @@ from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
 from kernstat.smoothers.knots.design import gram as products
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
+from kernstat.smoothers.knots.surface import Surface
 from kernstat.smoothers.knots.terms import Curve, Term
 
 MAX_WAVES = 64
@@ -388,16 +389,23 @@ def _directions(
     levels = np.repeat(np.arange(len(curves)), [curve.size for curve in curves])
     knots = replace(knots, codes=np.c_[knots.codes, levels])
     flat = [wave for wave in _linear_waves(knots) if wave.levels]
-    straight = [] if period else _linear_waves(knots)[: knots.x.shape[1]]
+    term, places = curves[0].term, range(knots.x.shape[1])
+    straight = [Wave(tuple(LINE * (j in axes) for j in places), ()) for axes in term.products]
+    straight = [] if period else straight
+
+    def held(limit: int) -> Iterator[Wave]:
+        every = waves(knots, limit + len(term.margins))
+        return (w for w in every if w.levels or term.holds(np.flatnonzero(w.frequencies)))
+
     lines = list(filter(involves, straight))
     if not lines:
         # Groups most often differ by a level or a slope.
         apart = list(filter(involves, flat))
         lines = apart + [each._replace(levels=w.levels) for w in apart for each in straight]
-    chosen = (wave for wave in waves(knots, count) if involves(wave) and wave not in lines)
+    chosen = (wave for wave in held(count) if involves(wave) and wave not in lines)
     # More waves than the knots can follow would differ between the curves.
     limit = max(max(len(curve.axes[0]) for curve in curves) // 2, 16)
-    others = filterfalse(involves, chain(straight, waves(knots, limit) if most else ()))
+    others = filterfalse(involves, chain(straight, held(limit) if most else ()))
     ranks = []
     for x in knots.x.T:
         index = np.unique(x, return_inverse=True)[1]
@@ -417,4 +425,12 @@ def _directions(
         return row
 
     parts = lines, islice(chosen, count), islice(others, most)
-    return [np.reshape([*map(values, part)], (-1, len(mass))) for part in parts]
+    found = [np.reshape([*map(values, part)], (-1, len(mass))) for part in parts]
+    # What the main effects miss must not pass for an interaction.
+    ends = np.cumsum([0, *(curve.size for curve in curves)])
+    for curve, each, start in zip(curves, own, ends, strict=False) if term.margins else ():
+        margins, raw = cast(Surface, curve).margins, smoother.design.raw[each, each]
+        fitted = np.linalg.pinv(margins.T @ raw @ margins, 1e-10, hermitian=True) @ margins.T
+        for rows in (part[:, start : start + curve.size] for part in found):
+            rows -= rows @ raw @ margins @ fitted
+    return found

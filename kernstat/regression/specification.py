@@ -276,7 +276,7 @@ def check_overlap(terms: Sequence[Term], points: Points) -> None:
                 raise ValueError(
                     f"{one.name} and {other.name} cannot be told apart: both hold a smooth of the "
                     "same quantity. Remove one. A surface can stand beside plain curves of its own "
-"predictors, written alike."
+                    "predictors, written alike."
                 )
 
 

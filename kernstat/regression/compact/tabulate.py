@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data.query import Query
@@ -249,13 +249,17 @@ class Tabulator:
         most = int(np.clip((most / len(cells)) ** (1 / count), 4, sizes.MAX_GRID_POINTS))
         # Along a few curves more knots cost little, and follow the intervals' width too.
         side = max(round(32 / count**1.5), 4, (count == 1) * sizes.GRID_POINTS // len(cells))
+        # A window that is wide along one predictor needs more of the knots along the others.
+        shares = np.array(self.estimation.window.aspect or [1.0] * count) ** -tuning.FILLED_POWER
+        shares /= shares.prod() ** (1 / count)
         probes, errors = self._probes
         exact = estimate(probes, VALUE).T
         # A fit without noise is held to a share of its range.
         known = exact[np.isfinite(exact)]
         least = 1e-4 * (known.std() if len(known) else 0) + 1e-9 * np.abs(exact) + 1e-300
         while True:
-            axes = [[_axis(x, min(side, most)) for x in points.ranked]] * len(cells)
+            counts = np.rint(min(side, most) * shares).astype(int).clip(4)
+            axes = [[*map(_axis, points.ranked, counts)]] * len(cells)
             grid = Grid([*range(count)], [*range(len(levels))], None, None, cells, axes, 4)
             table = Table(basis := self._basis([grid]), self._coefficients(basis, estimate))
             gaps = np.abs(table.at(probes) - exact) / np.fmax(errors[: len(exact)], least)

@@ -176,7 +176,7 @@ class Surface(Curve):
         values = self._whole(gram, VALUE) if deriv.order else operator
         x, mass = self.knots.x, gram.sum(axis=1)
         lines = np.c_[self.lines(mass), np.ones(self.size), (x - x[0]) / np.ptp(x, axis=0)]
-        totals, (margins, effects) = gram @ lines, self._margins
+        totals, margins, effects = gram @ lines, self.margins, self._main_effects
         fitted = np.linalg.pinv(lines.T @ totals, 1e-14, hermitian=True) @ lines.T
         taken = effects @ values + (effects @ (lines - values @ totals)) @ fitted
         if deriv.order:
@@ -184,16 +184,21 @@ class Surface(Curve):
         return operator + (lines - operator @ totals) @ fitted - margins @ taken
 
     @cached_property
-    def _margins(self) -> tuple[Array, Array]:
-        """The splines that other terms hold, and the map from coefficients to their share of them.
+    def margins(self) -> Array:
+        """As columns, the coefficients of the functions that other terms hold."""
+        columns = np.hstack([*map(self.lattice.along, self.term.margins)])
+        return np.tile(columns, (math.prod(self._levels), 1))
+
+    @cached_property
+    def _main_effects(self) -> Array:
+        """The map from coefficients to their share of those, as averages over the other predictors.
 
         Under the rows' own weights, that share would follow the chance of where they fell.
         """
         (nodes, counts), lattice, levels = self._nodes, self.lattice, math.prod(self._levels)
-        root = lattice.crossed(counts @ sparse_rows(*lattice.basis(nodes.x), lattice.size)) ** 0.5
-        margins = np.hstack([*map(lattice.along, self.term.margins)])
-        effects = np.linalg.pinv(margins * (root[:, None] + 1e-6), 1e-10) * (root + 1e-6)
-        return np.tile(margins, (levels, 1)), np.tile(effects, levels) / levels
+        mass = lattice.crossed(counts @ sparse_rows(*lattice.basis(nodes.x), lattice.size))
+        root = np.tile(mass**0.5 + 1e-6, levels)
+        return np.linalg.pinv(self.margins * root[:, None], 1e-10) * root
 
     def _derivative(self, columns: Array, deriv: Deriv) -> Array:
         """Return the derivative of some splines that are the same at every level."""
