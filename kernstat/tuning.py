@@ -79,7 +79,8 @@ SELECTED_CURVES = 1.6
 # Where rows crowd, a mean slope's unclear squared bias is at most this multiple of its variance.
 UNSEEN_BIAS = 3.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
-LINEAR_SHARE = 0.75
+# An interaction is less often a plain product, which gets the second.
+LINEAR_SHARE, PRODUCT_SHARE = 0.75, 0.5
 # Nested sums of scores are correlated, which takes this share off Šidák's correction.
 NESTING = 0.42
 # Cuts a density's ratio of bias to standard error to about a quarter, or less in more dimensions.

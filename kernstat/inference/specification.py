@@ -40,13 +40,14 @@ class Outcome(NamedTuple):
 class Null(NamedTuple):
     """A null model: its orthonormal parametric columns, what computes its residuals, their df.
 
-    It is `shared` if it gives some groups one curve.
+    It is `shared` if it gives some groups one curve. Lines have `linear_share` of a test's level.
     """
 
     basis: Array
     resid: Callable[[], Array]
     df: float
     shared: bool = False
+    linear_share: float = tuning.LINEAR_SHARE
 
 
 class Predictors(NamedTuple):
@@ -182,7 +183,7 @@ def score_test(inference: Inference, design: Any, weights: Array, lead: int, nul
     variances = np.abs(np.diag(cov)) + 1e-300
     # Subjects' levels are far noisier than their shapes, and would drown them.
     scale = np.sqrt(np.maximum(variances * null.shared, variances.mean() / 100**null.shared))
-    return _combine(scores / scale, cov / scale / scale[:, None], units / scale, lead, null.shared)
+    return _combine(scores / scale, cov / scale / scale[:, None], units / scale, lead, null)
 
 
 def _under_null(
@@ -225,10 +226,11 @@ def _chi_squared(scores: Array, cov: Array, units: Array) -> tuple[float, float]
     return max(df + (scores @ scores - np.trace(cov)) * np.sqrt(df / second), 0.0), df
 
 
-def _combine(scores: Array, cov: Array, units: Array, lead: int, shapes: bool) -> Outcome:
+def _combine(scores: Array, cov: Array, units: Array, lead: int, null: Null) -> Outcome:
     """Combine the χ² tests of the `lead` scores, and of 1, 2, 4, ... more, by their least p.
 
-    Where `shapes` are as likely as lines, each test has about half the share of the one before.
+    Against a shared curve, shapes are as likely as lines, and each test has about half the share
+    of the one before.
     """
     counts = np.unique(np.minimum(lead + 2 ** np.arange(8) * max(lead, 1), len(scores)))
     counts = np.unique(np.r_[lead, counts]) if lead else counts
@@ -236,12 +238,12 @@ def _combine(scores: Array, cov: Array, units: Array, lead: int, shapes: bool) -
         [_chi_squared(scores[:k], cov[:k, :k], units[:, :k]) for k in counts]
     ).T
     shares = np.full(len(counts), 1 / len(counts))
-    if shapes:
+    if null.shared:
         shares = np.diff(np.r_[0, 1 - 0.55 ** np.arange(1, len(counts)), 1])
     elif lead and len(counts) > 1:
         shares = np.r_[
-            tuning.LINEAR_SHARE,
-            np.full(len(counts) - 1, (1 - tuning.LINEAR_SHARE) / (len(counts) - 1)),
+            null.linear_share,
+            np.full(len(counts) - 1, (1 - null.linear_share) / (len(counts) - 1)),
         ]
     # Šidák's rule, with a power that allows for the sums being nested.
     logs = np.log1p(-np.minimum(special.chdtrc(dfs, statistics), 1 - 1e-12)) / shares
@@ -315,6 +317,8 @@ def test_curves(
     null_model = Null(
         np.vstack([fitted, directions[in_null]]), resid, df, bool(only and only.factors)
     )
+    if all(smoother.curves[j].term.margins for j in tested):
+        null_model = null_model._replace(linear_share=tuning.PRODUCT_SHARE)
     lead = int((places[~in_null] < len(lines)).sum())
     return score_test(inference, smoother.design, weights[~in_null], lead, null_model)
 
