@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernstat import sizes
+from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
@@ -195,7 +195,9 @@ class KnotTerms:
         if not isinstance(window, Smooth):
             return window
         piece, terms = self.pieces[j], [each.term for each in self.specification.smooths]
-        window, own = window.within(least), piece.smooth.term
+        own = piece.smooth.term
+        capped = own.margins and piece.smooth.options.selector
+        window = window.within(least, tuning.WIDEST_INTERACTION if capped else np.inf)
         periods = [term.period or 0 for term in terms if term.numeric == own.numeric]
         if own.period is None and max(periods):
             if piece.smooth.options.selector:
