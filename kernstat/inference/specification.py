@@ -273,18 +273,18 @@ def test_curves(
     if isinstance(null, str) and null == "absent":
         lines, rest = _constants(smoother, tested, only)
         kept = rest if lines else kept
-    cosines, shared = [], []
+    cosines, shared, keeps_lines = [], [], isinstance(null, str) and null == "linear"
     for group, involves in _groups(smoother.curves, tested, only):
         own = np.concatenate([np.arange(len(gram))[layout.slices[j]] for j in group])
         # What the null keeps of a curve must follow it as closely as its own fit does.
         detail = max(smoother.traces[layout.slices[j]].sum() for j in group)
         most = int(min(1.5 * detail + 2, rows / 6)) if only else 0
-        found = _directions(smoother, group, involves, count, most)
+        found = _directions(smoother, group, involves, count, most, exact=keeps_lines)
         slopes, others, common = (each @ unit[own] for each in found)
         cosines.append(others)
         shared.extend(common)
         if isinstance(null, str):
-            (kept if null == "linear" else lines).extend(slopes)
+            (kept if keeps_lines else lines).extend(slopes)
         else:
             x, weights = layout.x, smoother.design.weights
             equations = products(x, weights)[np.ix_(own, own)], ((null.T * weights) @ x)[:, own].T
@@ -385,8 +385,13 @@ def _directions(
     involves: Callable[[Wave], bool],
     count: int,
     most: int,
+    exact: bool,
 ) -> list[Array]:
-    """Return at some curves' knots the lines and `count` waves to test, and some others."""
+    """Return at some curves' knots the lines and `count` waves to test, and some others.
+
+    A few rows decide a product of skewed predictors, so unless it must be `exact`, each of those
+    is taken halfway to its ranks.
+    """
     curves, own = [smoother.curves[j] for j in group], [smoother.layout.slices[j] for j in group]
     mass = np.concatenate([smoother.design.raw[each, each].sum(axis=1) for each in own])
     knots, period = Points.joined([curve.knots for curve in curves]), curves[0].term.period
@@ -416,6 +421,9 @@ def _directions(
         shares = np.bincount(index, mass) / mass.sum()
         ranks.append((np.cumsum(shares) - shares / 2)[index] * np.pi)
     centred = (knots.x - np.average(knots.x, 0, mass)) / np.ptp(knots.x, axis=0)
+    if term.margins and not exact:
+        both = np.array([centred, np.transpose(ranks) - np.pi / 2])
+        centred = (both / np.sqrt(np.average(both**2, 1, mass))[:, None]).mean(axis=0)
 
     def values(wave: Wave) -> Array:
         row = np.ones(len(mass))
