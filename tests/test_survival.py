@@ -58,6 +58,7 @@ def test_only_the_order_of_the_times_and_the_time_at_risk_matter():
     split = fit("exact ~ lo(x, bandwidth=1.5) + g", halves, entry="start")
     whole = fit("exact ~ lo(x, bandwidth=1.5) + g")
     assert_allclose([split.params, split.bse], [whole.params, whole.bse], rtol=0.005)
+    assert_allclose(split.terms.chi2, whole.terms.chi2, rtol=0.05)
 
 
 def test_arrays_and_frequencies_give_the_fit_of_the_formula():
@@ -67,7 +68,7 @@ def test_arrays_and_frequencies_give_the_fit_of_the_formula():
         rows.years, rows.x, rows[["g"]], status=rows.died == 1, strata=rows.site
     )
     ours = model.fit().survival(DATA[:4], 5, strata=DATA.site[:4])
-    assert_allclose(ours, res.survival(DATA[:4], 5), rtol=1e-5)
+    pd.testing.assert_frame_equal(ours, res.survival(DATA[:4], 5), rtol=1e-5)
 
 
 def test_absorbed_effects_are_dummies():
@@ -91,7 +92,7 @@ def test_a_saved_fit_has_the_same_curves(tmp_path):
     res = model.fit(groups="family")
     res.save(tmp_path / "fit")
     for other in (ks.load(tmp_path / "fit"), pickle.loads(pickle.dumps(res))):
-        assert_allclose(other.survival(DATA[:5], [1, 4]), res.survival(DATA[:5], [1, 4]), rtol=1e-5)
+        pd.testing.assert_frame_equal(*(each.survival(DATA[:5], [1, 4]) for each in (other, res)))
 
 
 def test_survival_is_1_before_any_event_and_unknown_after_the_last_follow_up():
@@ -116,12 +117,24 @@ def test_anova_is_the_likelihood_ratio_and_the_summary_has_hazard_ratios():
         ("I(-years) ~ lo(x)", {}, "negative"),
         ("years ~ lo(x) + site", {"strata": "site"}, "strata"),
         ("years ~ lo(x) + I(died == 0)", {}, "Separation"),
+        ("years ~ lo(x) | family", {}, "strata='family'"),
+        ("years ~ x + strata(site)", {}, "is R's"),
         ("years ~ lo(x)", {"ties": "exact"}, "efron"),
     ],
 )
 def test_errors_name_the_cause(formula, options, message):
     with pytest.raises(ValueError, match=message):
         fit(formula, **options)
+
+
+def test_anova_refuses_other_risk_sets():
+    with pytest.raises(ValueError, match="strata"):
+        ks.anova(fit("years ~ x"), fit("years ~ x + g", strata="site"))
+
+
+def test_what_a_stratum_shares_changes_nothing():
+    far = fit("years ~ x", strata="site", offset=25.0 * (DATA.site == "east"))
+    assert_allclose(far.params, fit("years ~ x", strata="site").params)
 
 
 def test_dask_is_refused():

@@ -69,7 +69,9 @@ class Reader:
 
     def _subjects(self, term: Term) -> Column:
         """Return a factor with random effects in all the rows. What is not given is missing."""
-        if not all(map(self._has, term.variables)):
+        if absent := [name for name in term.variables if not self._has(name)]:
+            if self._has(inner := term.variables[-1]):
+                raise ValueError(f"{inner} lies within {absent[0]}, so the new data need both.")
             return np.full(self.table.nrows or 0, np.nan)
         return term.evaluate({v: take(self.table.read(v), None) for v in term.variables}).column
 

@@ -180,6 +180,8 @@ def read_options(table: Table, **options: Any) -> dict[str, Array]:
     reject_unknown(options, PER_ROW)
     found: dict[str, Any] = {}
     for name, value in options.items():
+        if name == "strata" and isinstance(value, list) and len(value) < (table.nrows or 0):
+            raise ValueError("strata is one column. To cross two: data.groupby([a, b]).ngroup().")
         if value is not None:
             column, label = table.option(value, name), value if isinstance(value, str) else name
             found[name] = pd.Categorical(column) if name == "strata" else as_floats(column, label)

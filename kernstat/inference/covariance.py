@@ -68,13 +68,11 @@ class Covariance:
         if (design := smoother.design) is None:
             return self.by_rows(smoother, at, y, deriv)
         knots: Any = smoother
-        variance, norm = knots.variances(at, deriv, [self.meat(design), design.gram])
+        squares = design.weighted_gram(design.weights) if design.is_random else design.gram
+        variance, norm = knots.variances(at, deriv, [self.meat(design), squares])
         if deriv == VALUE:
             variance += knots.effects_variance(at, self.v)
             norm += 0 if design.is_random else knots.effects_variance(at, smoother.unit_variance)
-        if design.is_random:
-            # A plain mean of the rows would have the effects in it too.
-            norm *= design.gram[knots.layout.one, knots.layout.one] / design.weights.sum()
         # One term rests on about as many rows as its share of the degrees of freedom.
         traces = (knots.traces[own].sum() for own in knots.layout.slices)
         rows = design.nobs / (max(traces, default=0) + 1)

@@ -21,6 +21,7 @@ from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
 from kernstat.inference.series import LINE, Series, Wave, orthonormalise, waves
 from kernstat.inference.variance import has_point_mass
+from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.knots.design import gram as products
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
 from kernstat.smoothers.knots.surface import Surface
@@ -61,7 +62,7 @@ class Predictors(NamedTuple):
 def test_form(inference: Inference, null: Array) -> Outcome:
     """Test that the mean is a combination of the columns of `null`, 1 and any linear terms."""
     points = inference.fit.base.points
-    rows = informative_rows(inference.fit.y)
+    rows = informative_rows(inference.fit)
     first = [] if null.shape[1] else _linear_waves(points)
     return _against_waves(inference, null, [], *_led_by(first, waves(points, MAX_WAVES), rows))
 
@@ -73,14 +74,14 @@ def test_linear(inference: Inference) -> Outcome:
     if len(levels) > MAX_WAVES / 2:
         # They would crowd out every wave that tests something.
         others = (wave for wave in others if any(wave.frequencies) or len(wave.levels) > 1)
-    chosen = _led_by([], others, informative_rows(inference.fit.y))
+    chosen = _led_by([], others, informative_rows(inference.fit))
     return _against_waves(inference, points.x, levels, *chosen)
 
 
 def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     """Test that one "numeric" or "factor" predictor is absent from the mean."""
     points = inference.fit.base.points
-    rows = informative_rows(inference.fit.y)
+    rows = informative_rows(inference.fit)
     size = int(min(rows / 6, 3 * rows**0.5, 150))
     null = list(islice(waves(points, min(size, 40), (kind, column)), size))
 
@@ -94,8 +95,11 @@ def test_term(inference: Inference, kind: str, column: int) -> Outcome:
     return _against_waves(inference, np.hstack([others, others**2]), null, *chosen)
 
 
-def informative_rows(y: Array) -> int:
+def informative_rows(fit: Fit) -> int:
     """Return the number of rows, or twice that of the events if they are rare."""
+    if fit.informative is not None:
+        return fit.informative
+    y = fit.y
     return min(len(y), 2 * int((y != np.median(y)).sum())) if has_point_mass(y) else len(y)
 
 
@@ -266,7 +270,7 @@ def test_curves(
     """
     smoother = cast(AdditiveSmoother, inference.centre())
     layout, gram = smoother.layout, smoother.design.gram
-    unit, rows = np.eye(len(gram)), informative_rows(inference.fit.y)
+    unit, rows = np.eye(len(gram)), informative_rows(inference.fit)
     count = min(max(rows // 8, 2), MAX_WAVES // 2)
     kept = [*layout.parametric.T, unit[layout.one]]
     lines: list[Array] = []

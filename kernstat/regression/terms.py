@@ -17,7 +17,7 @@ from kernstat.exceptions import KernstatWarning, warn
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.specification import SmoothTerm, Specification, check_knots, identified
-from kernstat.regression.variances import SETTLED, Likelihood, first_effects, free_entries
+from kernstat.regression.variances import LARGEST, SETTLED, Likelihood, first_effects, free_entries
 from kernstat.selection.auto import pilot_span
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.build import build_smoother
@@ -327,6 +327,11 @@ def refitted(
         if random and isinstance(terms, KnotTerms):
             likelihood = terms.likelihood(fit)
             point, gain = likelihood.lowest()
+            if np.abs(point).max() >= LARGEST:
+                raise ValueError(
+                    "The random effects leave nothing of the response to explain. If it is "
+                    "constant within their levels, fit one row for each."
+                )
             if gain > SETTLED:
                 here = point, point - likelihood.point
                 terms.use(likelihood.at(_ahead(here, last)))

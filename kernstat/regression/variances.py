@@ -25,6 +25,8 @@ from kernstat.smoothers.knots.effects import Effect, block_diagonal, inverse_roo
 SETTLED = 1e-4
 # That of finite differences.
 STEP = 1e-3
+# A point past this has effects of some 100,000 times the errors, which rounding swamps.
+LARGEST = 12.0
 
 
 def first_effects(grouped: Sequence[Grouped], points: Points, weight: float) -> tuple[Effect, ...]:
@@ -167,7 +169,7 @@ class Likelihood:
             sides -= np.copysign(0.2, sides) * values * (values < -1e-3)
             step = -vectors @ (sides / (np.abs(values) + 1e-6)).clip(-1.5, 1.5)
             for share in 0.5 ** np.arange(12):
-                if (gain := least - self(trial := (point + share * step).clip(-12, 12))) > 0:
+                if (gain := least - self(trial := (point + share * step).clip(-13, 13))) > 0:
                     point, least = trial, least - gain
                     break
             if gain < SETTLED:

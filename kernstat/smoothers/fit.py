@@ -118,6 +118,16 @@ class Fit(ABC):
         return np.empty(0, dtype=np.intp)
 
     @property
+    def informative(self) -> int | None:
+        """How many ordinary rows these are worth to a test, if the response does not tell."""
+        return None
+
+    @property
+    def level(self) -> Array:
+        """What residuals are drawn against."""
+        return self.fitted
+
+    @property
     def interpolated(self) -> bool:
         """Whether the fitted values are interpolated."""
         return self.smoother.interpolated

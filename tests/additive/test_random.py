@@ -164,11 +164,28 @@ def test_a_variance_of_0_and_subjects_of_one_row_are_ordinary(rng):
         ("y ~ lo(x) + C(rater) + (1 | rater)", "fixed and random"),
         ("y ~ lo(x) | rater + (1 | id)", "before the bar"),
         ("y ~ lo(x) + (I(0 * x) | id)", "constant"),
+        ("np.sin(id) ~ week + (1 | id)", "nothing of the response"),
     ],
 )
 def test_errors_name_the_cause(formula, message):
     with pytest.raises(ValueError, match=message):
         ks.gam(formula, DATA).fit()
+
+
+def test_a_prediction_never_ignores_a_level_that_it_names():
+    res = ks.gam("y ~ lo(week) + (1 | clinic / ward) + (0 + week | id)", DATA).fit()
+    with pytest.raises(ValueError, match="need both"):
+        res.predict({"week": 1, "ward": 2})
+    with pytest.raises(ValueError, match="own slope"):
+        res.predict({"week": 1, "id": 2}, deriv=1)
+
+
+def test_intervals_rest_on_the_subjects_where_slopes_vary_far_more_than_levels(rng):
+    data = pd.DataFrame({"id": np.repeat(np.arange(40), 8), "week": np.tile(np.arange(8), 40)})
+    slopes = rng.normal(size=40)
+    data["y"] = slopes[data.id] * data.week + 0.2 * rng.normal(size=320)
+    limits = ks.gam("y ~ lo(week) + (week | id)", data).fit().get_prediction([7]).conf_int()
+    assert np.ptp(limits) == pytest.approx(2 * 2.02 * 7 * slopes.std(ddof=1) / 40**0.5, rel=0.1)
 
 
 def test_what_takes_no_random_effects_says_so():

@@ -344,6 +344,11 @@ def _additive(formula: str) -> Formula:
 
 def _refuse_mgcv(flat: Formula) -> None:
     for code in flat.codes():
+        if re.match(r"(Surv|strata|cluster|pspline|frailty)\(", code):
+            raise ValueError(
+                f"{code} is R's. Write ks.phreg('time ~ lo(x) + (1 | centre)', data, "
+                "status='died', strata='site'), and for clusters fit(groups='id')."
+            )
         if match := re.match(r"(s|te|ti|t2)\(([^=]*?)(,\s*\w+\s*=.*)?\)$", code):
             raise ValueError(
                 f"{code} is mgcv's. Here a smooth term is written lo({match[2]}), in ks.gam."

@@ -61,6 +61,11 @@ def anova(*results: Any) -> pd.DataFrame:
     families = {_family(result) for result in results}
     if len(families) > 1:
         raise ValueError(f"anova needs fits of one family, not {' and '.join(sorted(families))}.")
+    nulls = [
+        result._estimation.null_loss for result in local if result._estimation.loss.is_by_ratio
+    ]
+    if not np.allclose(nulls, nulls[:1], rtol=1e-10):
+        raise ValueError("anova needs fits with the same times, entry, strata, ties and offset.")
     squares = families == {"Gaussian"}
     ssr = np.array([r.ssr if hasattr(r, "ssr") and squares else r.deviance for r in results])
     delta1 = np.array([result.df_resid for result in results])
@@ -90,6 +95,9 @@ def anova(*results: Any) -> pd.DataFrame:
         for j, pair in enumerate(pairwise(results), 1):
             statistic, df, pvalues[j] = _test_added(*pair, cause)
             f[j] = statistic / df if df else np.nan
+            if any(result.model.data.random for result in pair):
+                # The effects take up much of what a term adds.
+                df_diff[j], ss_diff[j] = df, np.nan
     columns = {"df_resid": delta1, "ssr": ssr, "df_diff": df_diff, "ss_diff": ss_diff}
     return pd.DataFrame({**columns, "F": f, "Pr(>F)": pvalues})
 
@@ -143,8 +151,8 @@ def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, floa
                 return test_smooth(large, curves, "absent")
     raise ValueError(
         f"anova's F test does not hold for {cause}, unless fits with the same cov_type differ "
-        "only by added linear terms, smooths or random effects. Use test_term, test_form or "
-        "wald_test on the larger fit. If the rows are independent with equal variances, fit with "
+        "only by added terms of one kind: linear, smooth or random effects. Use test_term or "
+        "test_form on the larger fit. If the rows are independent with equal variances, fit with "
         "cov_type='nonrobust'."
     )
 

@@ -96,7 +96,16 @@ class Section:
 
     def query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points; None is the rows of the data."""
-        return self.estimation.query(exog, **offsets)
+        query, data = self.estimation.query(exog, **offsets), self.estimation.data
+        codes = (data.points if query.at is None else query.at).random
+        for each in data.grouped if self.deriv.order else ():
+            named = not each.is_random or (codes is not None and (codes[:, each.column] >= 0).any())
+            if named and (name := data.numeric[self.deriv.axis].name) in each.names:
+                raise ValueError(
+                    f"Each level of {each.factor.name} has its own slope in {name}, which deriv "
+                    "leaves out. For the common slope give term=; for a level's, use versus=."
+                )
+        return query
 
     def band_query(self, exog: Any, **offsets: Any) -> Query:
         """Return the user's points; None is a grid over the data."""

@@ -93,6 +93,11 @@ class CoxLoss(Loss):
                 f"These terms need at least {needed} events, but there are {count}. Use fewer "
                 "terms, and check that status is 1 for an event."
             )
+        for each in (each for each in data.absorbed if len(each.levels) ** 2 > count):
+            raise ValueError(
+                f"The {len(each.levels)} levels of {each.name} have too few events each, and would "
+                f"inflate every term. Use strata={each.name!r}, or (1 | {each.name})."
+            )
         if not status.all():
             check_separation(self.link, status, data.points.columns, data.linear_names)
 
@@ -204,6 +209,16 @@ class CoxFit(AdditiveFit):
         if self.is_laplace:
             y += (skew := -design.leverage / design.weights / 2)
         return LinearFit(smoother, y + shift, shift=shift), skew
+
+    @property
+    def informative(self) -> int:
+        """Half the events: expected counts follow the observed, so scores of few vary too much."""
+        return len(self.events.rows) // 2
+
+    @property
+    def level(self) -> Array:
+        """The log hazard, since the expected events follow from the residuals."""
+        return self.linear_predictor
 
     def fitted_at(self, eta: Array) -> Array:
         """Return the expected number of events of each row."""

@@ -90,7 +90,9 @@ class ProportionalHazards(RegressionModel):
         if groups is not None:
             cov_type, cov_kwds = cov_type or "cluster", {**(cov_kwds or {}), "groups": groups}
         cov_type = cov_type or ("nonrobust" if counts else "HC0")
-        choice("cov_type", cov_type, ("nonrobust", *("HC0", "cluster") * (not self.data.random)))
+        choice("cov_type", cov_type, ("nonrobust", "HC0", "cluster"))
+        if cov_type != "nonrobust" and self.data.random:
+            raise ValueError("A frailty takes neither clusters nor weights that are not counts.")
         keywords: Any = {"cov_kwds": cov_kwds, "bias_correction": bias_correction}
         if getattr(self._error_model(cov_type, **keywords).groups, "ndim", 0) > 1:
             raise ValueError("A proportional hazards model takes clusters one way, not two.")

@@ -62,14 +62,16 @@ class HazardResults(LocalResults):
         Returns
         -------
         DataFrame
-            For each row of `exog`, under its label, and each `time`: `survival`, `se`, `lower`
-            and `upper`.
+            For each row of `exog`, under its label, and each `time`: `survival`, `se`, `lower`,
+            `upper`, and whether the row is `extrapolated`.
         """
         estimation, risks = self._estimation, self._risks
         times = as_floats(as_column(np.atleast_1d(times), "times"), "times")
         if exog is None or not np.isfinite(times).all() or not len(times):
             raise ValueError("survival needs the rows in exog, and times that are finite.")
         query: Any = estimation.query(exog, offset=offset)
+        if self._data.offset is not None and query.offset is None:
+            raise ValueError("The model has an offset, on which survival depends. Give it too.")
         codes = self._strata_of(exog, strata, len(query.valid))[query.valid]
         eta = estimation.fit.predict(query.at)
         smoother, y = cast(Any, estimation.inference.centre()), estimation.fit.working.y
@@ -93,9 +95,12 @@ class HazardResults(LocalResults):
                 shares = risks.risk * events.exposure(steps / risks.totals) / total
                 mean = smoother.design.summed(_sparse(shares)) @ smoother.solver
                 chance = estimation.errors.scale * (steps / total) @ (1 / risks.totals / total)
-                logs[some, j], shifts[some, j] = np.log(total), bias[some] - shares @ moved
+                logs[some, j], shifts[some, j] = (
+                    np.log(total) - risks.tops[code],
+                    bias[some] - shares @ moved,
+                )
                 variances[some, j] = quadratic(rows[some] - mean, meat) + chance
-        logs += (eta + (0 if query.offset is None else query.offset) - risks.eta.max())[:, None]
+        logs += (eta + (0 if query.offset is None else query.offset))[:, None]
         se = np.sqrt(variances + np.reshape(own, (-1, 1)))
         reach = t_quantile(estimation.inference.covariance.df, alpha) * se
         with np.errstate(over="ignore"):
@@ -106,6 +111,7 @@ class HazardResults(LocalResults):
             k: np.transpose([*map(query.expand, columns[k].T)]).ravel()
             for k in ("survival", "se", "lower", "upper")
         }
+        whole["extrapolated"] = query.expand(estimation.extrapolated(query)).repeat(len(times))
         index = pd.RangeIndex(len(query.valid)) if query.index is None else query.index
         return pd.DataFrame({"time": np.tile(times, len(index)), **whole}, index.repeat(len(times)))
 

@@ -103,9 +103,20 @@ class Risks:
     eta: Array
 
     @cached_property
+    def tops(self) -> Array:
+        """The greatest η of each stratum."""
+        tops = np.full(self.events.strata.max() + 1, -np.inf)
+        np.maximum.at(tops, self.events.strata, self.eta)
+        return tops
+
+    @cached_property
+    def _logs(self) -> Array:
+        return np.maximum(self.eta - self.tops[self.events.strata], -300)
+
+    @cached_property
     def risk(self) -> Array:
-        """Each row's weight times its hazard, relative to the greatest."""
-        return self.events.weights * np.exp(np.maximum(self.eta - self.eta.max(), -300))
+        """Each row's weight times its hazard, relative to the greatest of its stratum."""
+        return self.events.weights * np.exp(self._logs)
 
     @cached_property
     def totals(self) -> Array:
@@ -130,7 +141,7 @@ class Risks:
     def llf(self) -> float:
         """The partial log-likelihood."""
         events = self.events
-        own = events.weights[events.rows] @ (self.eta[events.rows] - self.eta.max())
+        own = events.weights[events.rows] @ self._logs[events.rows]
         return float(own - events.mass @ np.log(self.totals))
 
     @cached_property
