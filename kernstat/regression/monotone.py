@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -242,8 +242,10 @@ def tightened(
     A curve that is above a limit at one point is above it at all later ones.
     """
     at, other = target.at, target.versus
-    fixed = other is None or (other.x == other.x[0]).all()
-    if target.deriv.order or not fixed or (labels := target.curve_labels()) is None:
+    if target.deriv.order or (other is not None and (other.x != other.x[0]).any()):
+        return limits
+    # A difference from one fixed place rises as the curve does.
+    if (labels := Target(at, VALUE, other and replace(other, x=at.x)).curve_labels()) is None:
         return limits
     axis = int((at.x != at.x[0]).any(axis=0).argmax())
     sign = model.link_sign if isinstance(scale, InverseLink) else 1

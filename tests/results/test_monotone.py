@@ -109,6 +109,12 @@ def test_the_band_rises_and_is_no_wider_than_the_free_one(pair):
     assert never_falls(pair[0].conf_band(line())[["lower", "corrected", "upper"]])
 
 
+def test_the_band_of_a_ratio_to_one_place_rises():
+    res = ks.local_glm("count ~ x", DATA, family="poisson", **UP).fit()
+    band = res.conf_band(versus={"x": 0.5}, compare="ratio")
+    assert never_falls(band[["mean", "corrected", "lower", "upper"]])
+
+
 def test_the_summary_says_where_the_data_contradict_the_constraint(pair):
     notes = " ".join(pair[0].summary().notes)
     assert "constrained to be increasing" in notes
