@@ -81,6 +81,8 @@ UNSEEN_BIAS = 3.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
 # An interaction is less often a plain product, which gets the second.
 LINEAR_SHARE, PRODUCT_SHARE = 0.75, 0.5
+# Groups' curves often differ in shape, so there each test has this share of the last one's level.
+SHAPE_SHARE = 0.55
 # Nested sums of scores are correlated, which takes this share off Šidák's correction.
 NESTING = 0.42
 # Cuts a density's ratio of bias to standard error to about a quarter, or less in more dimensions.

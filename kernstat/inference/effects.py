@@ -15,7 +15,7 @@ from kernstat.common.parallel import serial_blas
 from kernstat.inference.correction import corrected
 from kernstat.inference.covariance import Covariance, rescaled
 from kernstat.inference.pointwise import Inference, t_quantile
-from kernstat.inference.sandwich import TwoWay
+from kernstat.inference.sandwich import TwoWay, cluster_groups
 from kernstat.inference.support import Support, bulk, is_crowded
 from kernstat.smoothers.base import VALUE, Deriv, Smoother
 from kernstat.smoothers.knots.design import Design, gram, pieces, quadratic
@@ -193,6 +193,12 @@ class Effects(NamedTuple):
     def take(self, some: Array | slice) -> Effects:
         """Return some of the estimates."""
         return Effects(self.params[some], self.cov[some][:, some], self.df[some], self.left_out)
+
+    def summed(self, labels: Array) -> Effects:
+        """Return the sums of the estimates that share a label, which counts from 0."""
+        sums, df = cluster_groups(labels, 1.0), np.full(labels.max() + 1, np.inf)
+        np.minimum.at(df, labels, self.df)
+        return Effects(sums @ self.params, sums @ (sums @ self.cov).T, df, self.left_out)
 
     def inflated(self, factors: Array) -> Effects:
         """Return the estimates with their variances multiplied."""

@@ -243,7 +243,7 @@ def _combine(scores: Array, cov: Array, units: Array, lead: int, null: Null) -> 
     ).T
     shares = np.full(len(counts), 1 / len(counts))
     if null.shared:
-        shares = np.diff(np.r_[0, 1 - 0.55 ** np.arange(1, len(counts)), 1])
+        shares = np.diff(np.r_[0, 1 - tuning.SHAPE_SHARE ** np.arange(1, len(counts)), 1])
     elif lead and len(counts) > 1:
         shares = np.r_[
             null.linear_share,
@@ -280,19 +280,15 @@ def test_curves(
     cosines, shared, keeps_lines = [], [], isinstance(null, str) and null == "linear"
     for group, involves in _groups(smoother.curves, tested, only):
         own = np.concatenate([np.arange(len(gram))[layout.slices[j]] for j in group])
-        # What the null keeps of a curve must follow it as closely as its own fit does.
-        detail = max(smoother.traces[layout.slices[j]].sum() for j in group)
-        most = int(min(1.5 * detail + 2, rows / 6)) if only else 0
-        found = _directions(smoother, group, involves, count, most, exact=keeps_lines)
-        slopes, others, common = (each @ unit[own] for each in found)
+        found = _directions(smoother, group, involves, count, exact=keeps_lines)
+        slopes, others = (each @ unit[own] for each in found)
         cosines.append(others)
-        shared.extend(common)
+        if only and len(common := _polynomials(smoother, group, involves, rows)):
+            shared.extend(_projected(smoother, own, common) @ unit[own])
         if isinstance(null, str):
             (kept if keeps_lines else lines).extend(slopes)
         else:
-            x, weights = layout.x, smoother.design.weights
-            equations = products(x, weights)[np.ix_(own, own)], ((null.T * weights) @ x)[:, own].T
-            kept.extend(np.linalg.lstsq(*equations, rcond=1e-12)[0].T @ unit[own])
+            kept.extend(_projected(smoother, own, null.T) @ unit[own])
     # The curves take turns, from their slowest cosines up.
     turns = [each[k] for k in range(count) for each in cosines if k < len(each)]
     columns = np.transpose([*shared, *lines, *turns[: max(count, len(tested))]])
@@ -310,17 +306,13 @@ def test_curves(
     def resid() -> Array:
         y = inference.fit.working.y
         totals = smoother.design.totals(y)
-        theta = (
-            solver.times(totals[:, None])[:, 0] + weights[in_null] @ totals @ directions[in_null]
-        )
-        rest = y - y[0] - layout.x @ theta
+        theta = weights[in_null] @ totals @ directions[in_null]
+        rest = y - y[0] - layout.x @ (theta + solver.times(totals[:, None])[:, 0])
         return rest - smoother.design.effects(rest)
 
     fitted = _orthonormal(parametric, gram)[0] @ parametric.T if parametric.size else weights[:0]
-    df = inference.fit.working.delta1
-    null_model = Null(
-        np.vstack([fitted, directions[in_null]]), resid, df, bool(only and only.factors)
-    )
+    fitted, compares = np.vstack([fitted, directions[in_null]]), bool(only and only.factors)
+    null_model = Null(fitted, resid, inference.fit.working.delta1, compares)
     if all(smoother.curves[j].term.margins for j in tested):
         null_model = null_model._replace(linear_share=tuning.PRODUCT_SHARE)
     lead = int((places[~in_null] < len(lines)).sum())
@@ -331,11 +323,8 @@ def _constants(
     smoother: AdditiveSmoother, tested: Sequence[int], only: Predictors | None
 ) -> tuple[list[Array], list[Array]]:
     """Return the linear columns and curves' levels that go with some curves, and the others."""
-    layout = smoother.layout
-    unit, gone = (
-        np.eye(layout.linear.stop),
-        [layout.linear.start + k for k in only.linear] if only else [],
-    )
+    layout, unit = smoother.layout, np.eye(smoother.layout.linear.stop)
+    gone = [layout.linear.start + k for k in only.linear] if only else []
     stay = [layout.one, *(k for k in range(layout.linear.start, len(unit)) if k not in gone)]
     for j, (curve, own) in enumerate(zip(smoother.curves, layout.slices, strict=True)):
         if (term := curve.term).has_by:
@@ -383,15 +372,46 @@ def _spanning(columns: Array, smoother: AdditiveSmoother) -> Array:
     return columns[:, _orthonormal(columns, design.gram)[1]] if columns.size else columns
 
 
+def _projected(smoother: AdditiveSmoother, own: Array, values: Array) -> Array:
+    """Return at some knots the least squares fit to each row of `values`, which are at the rows."""
+    x, weights = smoother.layout.x, smoother.design.weights
+    equations = products(x, weights)[np.ix_(own, own)], ((values * weights) @ x)[:, own].T
+    return np.linalg.lstsq(*equations, rcond=1e-12)[0].T
+
+
+def _polynomials(
+    smoother: AdditiveSmoother, group: list[int], involves: Callable[[Wave], bool], rows: int
+) -> Array:
+    """Return at the rows what the null keeps of some curves, in more detail than their fits have.
+
+    What it missed would pass for an effect, and polynomials follow a steep end as cosines do not.
+    """
+    curve, points = smoother.curves[group[0]], smoother.points
+    term, inner = curve.term, curve.term.inner(points)
+    detail = max(smoother.traces[smoother.layout.slices[j]].sum() for j in group)
+    most = int(min(1.5 * detail + 3, rows / 6))
+    chosen = list(islice(filterfalse(involves, _held(term, inner, min(most, MAX_WAVES))), most))
+    if not chosen:
+        return np.empty(0)
+    low, middle, high = np.quantile(inner.x, [0.1, 0.5, 0.9], axis=0)
+    # Long tails are drawn in.
+    x = np.arcsinh((inner.x - middle) / (high - low + 0.01 * inner.x.std(axis=0)) * 2)
+    angles = np.arccos(2 * (x - x.min(axis=0)) / np.ptp(x, axis=0) - 1)
+    factor = np.zeros(len(points))
+    for j in group:
+        own = term.rows(points, smoother.curves[j].level)
+        factor[own] = 1 if term.by_number is None else points.x[own, term.by_number]
+    return _values(chosen, inner, angles.T, term.period) * factor
+
+
 def _directions(
     smoother: AdditiveSmoother,
     group: list[int],
     involves: Callable[[Wave], bool],
     count: int,
-    most: int,
     exact: bool,
 ) -> list[Array]:
-    """Return at some curves' knots the lines and `count` waves to test, and some others.
+    """Return at some curves' knots the lines and `count` waves to test.
 
     A few rows decide a product of skewed predictors, so unless it must be `exact`, each of those
     is taken halfway to its ranks.
@@ -405,20 +425,12 @@ def _directions(
     term, places = curves[0].term, range(knots.x.shape[1])
     straight = [Wave(tuple(LINE * (j in axes) for j in places), ()) for axes in term.products]
     straight = [] if period else straight
-
-    def held(limit: int) -> Iterator[Wave]:
-        every = waves(knots, limit + len(term.margins))
-        return (w for w in every if w.levels or term.holds(np.flatnonzero(w.frequencies)))
-
     lines = list(filter(involves, straight))
     if not lines:
         # Groups most often differ by a level or a slope.
         apart = list(filter(involves, flat))
         lines = apart + [each._replace(levels=w.levels) for w in apart for each in straight]
-    chosen = (wave for wave in held(count) if involves(wave) and wave not in lines)
-    # More waves than the knots can follow would differ between the curves.
-    limit = max(max(len(curve.axes[0]) for curve in curves) // 2, 16)
-    others = filterfalse(involves, chain(straight, held(limit) if most else ()))
+    chosen = (wave for wave in _held(term, knots, count) if involves(wave) and wave not in lines)
     ranks = []
     for x in knots.x.T:
         index = np.unique(x, return_inverse=True)[1]
@@ -428,20 +440,10 @@ def _directions(
     if term.margins and not exact:
         both = np.array([centred, np.transpose(ranks) - np.pi / 2])
         centred = (both / np.sqrt(np.average(both**2, 1, mass))[:, None]).mean(axis=0)
-
-    def values(wave: Wave) -> Array:
-        row = np.ones(len(mass))
-        for j, k in enumerate(wave.frequencies):
-            if period and k:
-                row *= np.cos(((k + 1) // 2 * knots.x[:, j] / period + (k + 1) % 2 / 4) * 2 * np.pi)
-            else:
-                row *= centred[:, j] if k == LINE else np.cos(k * ranks[j])
-        for j, level in wave.levels:
-            row *= knots.codes[:, j] == level
-        return row
-
-    parts = lines, islice(chosen, count), islice(others, most)
-    found = [np.reshape([*map(values, part)], (-1, len(mass))) for part in parts]
+    found = [
+        _values(lines, replace(knots, x=centred), ranks, None),
+        _values(list(islice(chosen, count)), knots, ranks, period),
+    ]
     # What the main effects miss must not pass for an interaction.
     ends = np.cumsum([0, *(curve.size for curve in curves)])
     for curve, each, start in zip(curves, own, ends, strict=False) if term.margins else ():
@@ -450,3 +452,23 @@ def _directions(
         for rows in (part[:, start : start + curve.size] for part in found):
             rows -= rows @ raw @ margins @ fitted
     return found
+
+
+def _held(term: Term, points: Points, limit: int) -> Iterator[Wave]:
+    """Yield the waves of a term, without those of any main effects that it leaves to others."""
+    every = waves(points, limit + len(term.margins))
+    return (w for w in every if w.levels or term.holds(np.flatnonzero(w.frequencies)))
+
+
+def _values(chosen: list[Wave], at: Points, angles: Any, period: float | None) -> Array:
+    """Return some waves at some points, given the angle of each predictor there."""
+    table = np.ones((len(chosen), len(at)))
+    for row, wave in zip(table, chosen, strict=True):
+        for x, angle, k in zip(at.x.T, angles, wave.frequencies, strict=True):
+            if period and k:
+                row *= np.cos(((k + 1) // 2 * x / period + (k + 1) % 2 / 4) * 2 * np.pi)
+            elif k:
+                row *= x if k == LINE else np.cos(k * angle)
+        for j, level in wave.levels:
+            row *= at.codes[:, j] == level
+    return table

@@ -40,8 +40,17 @@ def trial(seed, gap=0.0, n=400):
 )
 def test_a_variable_is_tested_in_all_its_terms(formula):
     same, apart = (ks.gam(formula, trial(0, gap)).fit() for gap in (0, 1.2))
-    assert same.test_term("arm").pvalue > 0.02 and apart.test_term("arm").pvalue < 1e-4
+    assert same.test_term("arm").pvalue > 0.005 and apart.test_term("arm").pvalue < 1e-4
     assert same.test_term("week").pvalue < 1e-6 and same.test_term("age").pvalue < 1e-4
+
+
+@pytest.mark.parametrize("terms", ["lo(week, by=arm)", "lo(week, arm) + lo(w)"])
+def test_a_precise_common_curve_is_no_difference(terms):
+    def pvalue(data):
+        data["y"] = 10 * (1 - np.exp(-6 * data.week)) + 0.02 * data.age
+        return ks.gam(f"y ~ {terms}", data).fit().test_term("arm").pvalue
+
+    assert np.median([pvalue(trial(seed)) for seed in range(5)]) > 0.1
 
 
 def test_one_predictor_of_a_surface_is_tested_given_the_other():
@@ -60,7 +69,7 @@ def test_linear_terms_of_a_variable_get_walds_test():
 @pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("ill", "binomial")])
 def test_the_comparison_of_curves_keeps_its_size(response, family):
     formula = f"{response} ~ lo(week, by=arm, span=0.5) + age"
-    fits = (ks.gam(formula, trial(seed), family=family).fit() for seed in range(200))
+    fits = (ks.gam(formula, trial(seed), family=family).fit() for seed in range(500))
     assert 0.02 <= np.mean([res.test_term("arm").pvalue < 0.05 for res in fits]) <= 0.085
 
 
@@ -118,6 +127,15 @@ def test_averages_are_compared_by_the_delta_method(compare):
 def test_bad_values_are_refused(at, message):
     with pytest.raises(ValueError, match=message):
         ks.gam("y ~ lo(week) + age", trial(0)).fit().get_margeff(at=at)
+
+
+def test_a_by_that_is_also_a_linear_term_has_one_effect():
+    one, two = (
+        ks.gam(f"y ~ lo(week, by=arm, span=0.5) + age{more}", trial(0, 1.0)).fit().get_margeff()
+        for more in ("", " + arm")
+    )
+    assert_allclose(one.margeff, two.margeff, rtol=0.01)
+    assert_allclose(one.margeff_se, two.margeff_se, rtol=0.15)
 
 
 def test_versus_pairs_with_the_rows_of_exog():

@@ -54,8 +54,12 @@ class Margins:
     """
 
     def __init__(self, effects: Effects, data: Dataset, at: Any, cov_type: str) -> None:
+        names = [v.name for v in data.numeric] + [*contrast_names(data), *data.linear_names]
+        # A variable that is both a `by` and a linear term has one effect, in two parts.
+        labels, unique = pd.Index(names).factorize()
+        starts = np.arange(len(effects.params) // len(names)) * len(unique)
+        effects, self._names = effects.summed(np.add.outer(starts, labels).ravel()), list(unique)
         self._effects, self._data, self._at, self._cov_type = effects, data, at, cov_type
-        self._names = [v.name for v in data.numeric] + [*contrast_names(data), *data.linear_names]
         self.margeff, self.margeff_cov = effects.params.copy(), effects.cov.copy()
         self.margeff_se, self.tvalues, self.pvalues = effects.bse, effects.tvalues, effects.pvalues
 
