@@ -123,7 +123,7 @@ class Fit(ABC):
         return None
 
     @property
-    def level(self) -> Array:
+    def abscissa(self) -> Array:
         """What residuals are drawn against."""
         return self.fitted
 

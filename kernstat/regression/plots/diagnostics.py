@@ -77,7 +77,7 @@ def plot_diagnostics(estimation: Estimation, scale: float, fig: Figure | None) -
 def _along(ax: Axes, estimation: Estimation, y: Array, keep: Any) -> tuple[Viewport, Array]:
     """Draw a value of each row against the one predictor, or else the fit, which is returned."""
     numeric, fit = estimation.data.numeric, estimation.fit
-    x = fit.base.points.x[:, 0] if len(numeric) == 1 else fit.level
+    x = fit.base.points.x[:, 0] if len(numeric) == 1 else fit.abscissa
     show = partial(axis_values, numeric[0]) if len(numeric) == 1 else np.asarray
     with Viewport.of(ax, predictor_range(x), bulk_range(y, keep), show) as port:
         port.rows(x, y)

@@ -216,7 +216,7 @@ class CoxFit(AdditiveFit):
         return len(self.events.rows) // 2
 
     @property
-    def level(self) -> Array:
+    def abscissa(self) -> Array:
         """The log hazard, since the expected events follow from the residuals."""
         return self.linear_predictor
 
