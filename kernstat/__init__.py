@@ -48,7 +48,7 @@ from kernstat.regression.survival.results import HazardResults
 from kernstat.smoothers.kernels import Kernel, get_kernel
 from kernstat.storage import load, restore
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 locpoly = LocalPolynomial.from_formula
 nadaraya_watson = NadarayaWatson.from_formula
