@@ -66,7 +66,7 @@ def best_scale(
     def cost(log: float) -> float:
         return (deviance / np.exp(log) - trace * log) / 2 - counts @ series(logs - log)
 
-    found = minimize_scalar(cost, bounds=(low, high), method="bounded")
+    found = minimize_scalar(cost, bounds=(low, high), options={"xatol": 1e-4})
     return float(np.exp(found.x)), float(found.fun)
 
 

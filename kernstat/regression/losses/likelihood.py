@@ -154,15 +154,18 @@ class LikelihoodFit(Fit):
 
     def rough_fit(self) -> tuple[Array, float]:
         """Return the means and tr L; along a line, from cells of rows that resolve the curve."""
-        base = self.base
-        pools = self.offset is None or self.response.is_log
+        base, response = self.base, self.response
+        pools = self.offset is None or response.is_log
         if base.design is None and base.on_line and pools and not self.exact:
-            coarse = replace(self.on(base.partition(2 * sizes.SEARCH_CELLS)), exact=True)
-            if coarse.trace < len(coarse.y) / 4:
-                eta = np.interp(base.points.x[:, 0], coarse.base.points.x[:, 0], coarse._at_rows[0])
-                return self.response.in_range(
-                    self.response.mean(eta + self.known_part)
-                ), coarse.trace
+            coarse = replace(self.on(base.partition(sizes.SEARCH_CELLS // 2)), exact=True)
+            x, at, eta = base.points.x[:, 0], coarse.base.points.x[:, 0], coarse._at_rows[0]
+            # Every other cell alone must do nearly as well.
+            lines = (np.interp(x, at[k], eta[k]) for k in (slice(None), slice(1, -1, 2)))
+            if coarse.trace < len(at) / 4:
+                means = [response.in_range(response.mean(e + self.known_part)) for e in lines]
+                full, half = (base.weighted(response.pearson(self.y, m)).sum() for m in means)
+                if abs(half - full) < 0.02 * full:
+                    return means[0], coarse.trace
         return self.fitted, self.trace
 
     @cached_property

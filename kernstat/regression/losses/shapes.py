@@ -71,8 +71,8 @@ class Shape(NamedTuple):
         """Return the value of greatest adjusted likelihood."""
         from scipy.optimize import minimize_scalar
 
-        cost = self.cost(y, mean, weights, trace)
-        found = minimize_scalar(lambda log: cost(np.exp(log)), bounds=self.limits, method="bounded")
+        cost, options = self.cost(y, mean, weights, trace), {"xatol": 3e-4}
+        found = minimize_scalar(lambda log: cost(np.exp(log)), bounds=self.limits, options=options)
         return float(np.exp(found.x))
 
 
