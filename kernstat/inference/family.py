@@ -454,7 +454,7 @@ def family_quantile(
         return mean + special.ndtri(q) * np.sqrt(variance)
     mean = np.maximum(mean, 1e-100)
     if family == "Beta":
-        size = np.maximum(mean * (1 - mean) / variance - 1, 0.01)
+        size = np.clip(mean * (1 - mean) / variance - 1, 0.01, 1e12)
         return special.betaincinv(mean * size, np.maximum(1 - mean, 1e-15) * size, q)
     if family == "Tweedie":
         return tweedie.quantile(q, mean, variance, response.family.var_power)

@@ -76,7 +76,8 @@ def tails(y: Array, mean: Array, scale: Array | float, power: float, share: Arra
 
     # Where the skew is slight, the deviance residual is normal once its mean is taken off.
     skew = power * np.sqrt(scale * mean ** (power - 2))
-    z = Tweedie(var_power=power).resid_dev(y, mean) / np.sqrt(scale) + skew / 6
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z = Tweedie(var_power=power).resid_dev(y, mean) / np.sqrt(scale) + skew / 6
     found, power = special.ndtr([z, -z]), float(np.clip(power, 1.001, 1.999))
     events, shape = mean ** (2 - power) / (scale * (2 - power)), (2 - power) / (power - 1)
     few = np.flatnonzero((skew > 0.25) | (y == 0))

@@ -126,6 +126,15 @@ def test_sums_of_terms_recover_the_truth(family, terms):
 
 
 @families
+def test_only_the_ratios_of_weights_count(family):
+    fits = [
+        ks.gam(f"{family} ~ lo(x) + z", DATA, family=family, weights=k * (1 + DATA.u)).fit()
+        for k in (1, 1e3)
+    ]
+    assert_allclose(*([*each.params, *each.bse, each.aic] for each in fits), rtol=1e-3)
+
+
+@families
 def test_anova_finds_a_term_and_no_other(family):
     formulas = [f"{family} ~ lo(x){more}" for more in ("", " + z", " + z + u")]
     fits = [ks.gam(each, DATA, family=family, span=0.5).fit(**TEXTBOOK) for each in formulas]

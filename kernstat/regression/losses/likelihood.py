@@ -224,6 +224,8 @@ class LikelihoodFit(Fit):
             llf = gaussian_llf(deviance, n, self.base.log_weight)
         else:
             scale = 1.0 if self.known_scale else self.pearson_of(fitted) / max(n - trace, 1e-9)
+            # The beta's precision is its dispersion, so its weights are only relative.
+            scale = self.base.mean_weight if self.response.name == "Beta" else scale
             llf = self.response.loglike(self.y, fitted, self.base.weights, scale + 1e-300)
 
         def left_out() -> float:

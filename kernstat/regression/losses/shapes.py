@@ -35,6 +35,8 @@ def _power_cost(y: Array, mean: Array, weights: Array, trace: float) -> Cost:
     """Return the cost of Tweedie's power, with the dispersion profiled out."""
     some, logs = y > 0, np.log(np.maximum(mean, 1e-300))
     amounts, own, at = y[some], weights[some], logs[some]
+    # With few amounts above 0, the adjustment would outweigh their likelihood.
+    trace = min(trace, len(amounts) / 2)
 
     def cost(p: float) -> float:
         saturated = own @ amounts ** (2 - p) / ((p - 1) * (2 - p))
