@@ -28,7 +28,7 @@ class Beta(Family):
         return mu * (1 - mu) / (1 + self.precision)
 
     def loglike_obs(self, endog: Array, mu: Array, var_weights: Any = 1, scale: Any = 1) -> Array:
-        """Return each row's log-likelihood, times its weight over that of a typical row, `scale`."""
+        """Return each row's log-likelihood, times its weight over a typical row's, `scale`."""
         a, b = self.precision * mu, self.precision * (1 - mu)
         logs = (a - 1) * np.log(endog) + (b - 1) * np.log1p(-endog)
         return var_weights / scale * (logs - special.betaln(a, b))

@@ -128,8 +128,9 @@ class FamilyLoss(Loss):
             # Working weights have a unit, which changes with the power.
             unit = self.response.event_size(fit.y) ** (2 - self.family.var_power)
             unit *= 1.0 if data.sampled else fit.base.mean_weight
-            curves = tuple(replace(each, least=each.least * unit) for each in fit.base.curves)
-            return replace(fit, base=fit.base.but(curves=curves))
+            base: Any = fit.base
+            curves = tuple(replace(each, least=each.least * unit) for each in base.curves)
+            return replace(fit, base=base.but(curves=curves))
         if not (data.grouped and self.response.known_scale):
             return fit
         weights = fit.base.weights
@@ -165,7 +166,7 @@ class FamilyLoss(Loss):
         if not (self.response.has_zeros and self.response.is_unitless):
             return 0.0
         if not self.response.known_scale:
-            return tuning.LEAST_INFORMATION * (np.min(data.y) == 0)
+            return tuning.LEAST_INFORMATION * (not self._counts(data).all())
         counts = self._counts(data)
         size = counts @ counts / counts.sum() if counts.any() and not data.sampled else 1.0
         return tuning.LEAST_INFORMATION * min(size, 1.0)

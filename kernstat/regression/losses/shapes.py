@@ -42,7 +42,7 @@ def _power_cost(y: Array, mean: Array, weights: Array, trace: float) -> Cost:
         saturated = own @ amounts ** (2 - p) / ((p - 1) * (2 - p))
         fitted = weights @ np.exp((2 - p) * logs) / (2 - p)
         fitted += own @ (amounts * np.exp((1 - p) * at)) / (p - 1)
-        deviance = 2 * max(fitted - saturated, 1e-14 * saturated)
+        deviance = 2 * float(max(fitted - saturated, 1e-14 * saturated))
         return tweedie.best_scale(y, weights, p, deviance, trace)[1] - trace * p * at.mean() / 2
 
     return cost
