@@ -208,6 +208,8 @@ class RegressionModel(Stored):
     def _fit_partitions(cls, job: Job) -> tuple[Any, Carried]:
         if type(loss := job.model.specification.loss) not in (Loss, FamilyLoss):
             unsupported(type(loss).__name__)
+        if job.model.specification.monotone:
+            unsupported("monotone")
         if (name := type(loss.family).__name__) in ("Tweedie", "Beta"):
             other = "binomial" if name == "Beta" else "poisson"
             unsupported(

@@ -50,8 +50,6 @@ class PartitionedModel:
         except ValueError as error:
             error.args = (self._source.recounted(str(error)),)
             raise
-        if hasattr(self._inner, "specification") and self._inner.specification.monotone:
-            unsupported("monotone")
         self._source.check()
 
     def fit(self, *args: Any, **keywords: Any) -> Any:
