@@ -174,8 +174,9 @@ CONTROL_NARROWING, NOISELESS = 0.7, 0.003
 # Backfitting is steady while it magnifies no combination of the curves by more than this, which is
 # a correlation of 0.9 between two. At twice this, symmetric smoothers have taken over.
 CONCURVITY = 10.0
-# In a wider span than this an interaction is a plain product, whose intervals allow for no other.
-WIDEST_INTERACTION = 1.0
+# With its margins, an interaction has at least this multiple of a quadratic's degrees of freedom.
+# With fewer it is a plain product, whose intervals allow for no other.
+INTERACTION_DF = 1.4
 # The sizes of a knot's weights add up to about 3 in a corner. Past this, its window is widened.
 WILD_WEIGHTS = 5.0
 # The check loss is smoothed so much that its bias is about this share of a standard error.

@@ -191,13 +191,22 @@ class KnotTerms:
         return Piece(smooth, curve, len(rows))
 
     def limited(self, j: int, window: Window, least: float = 0.0) -> Window:
-        """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone."""
+        """Widen a default window to `least`, and a trend's to leave its predictor's cycle alone.
+
+        An interaction's is narrowed until it can be more than a product.
+        """
         if not isinstance(window, Smooth):
             return window
         piece, terms = self.pieces[j], [each.term for each in self.specification.smooths]
         own = piece.smooth.term
-        capped = own.margins and piece.smooth.options.selector
-        window = window.within(least, tuning.WIDEST_INTERACTION if capped else np.inf)
+        if own.margins and piece.smooth.options.selector and window.span > 1:
+            cells = piece.smoother.on(piece.smoother.partition(sizes.SEARCH_CELLS // 2))
+            wanted = tuning.INTERACTION_DF * cells.terms(2)
+            while window.span > 1:
+                if cells.weighted(cells.but(window=window).evaluate(None).leverage).sum() > wanted:
+                    break
+                window = window.resized(window.span / 1.2)
+        window = window.within(least)
         periods = [term.period or 0 for term in terms if term.numeric == own.numeric]
         if own.period is None and max(periods):
             if piece.smooth.options.selector:

@@ -196,7 +196,8 @@ class Surface(Curve):
         Under the rows' own weights, that share would follow the chance of where they fell.
         """
         (nodes, counts), lattice, levels = self._nodes, self.lattice, math.prod(self._levels)
-        mass = lattice.crossed(counts @ sparse_rows(*lattice.basis(nodes.x), lattice.size))
+        numbers, shares = lattice.basis(nodes.x)
+        mass = lattice.crossed(counts @ sparse_rows(numbers, shares, lattice.size))
         root = np.tile(mass**0.5 + 1e-6, levels)
         return np.linalg.pinv(self.margins * root[:, None], 1e-10) * root
 

@@ -85,7 +85,9 @@ class Tree:
         """Return boxes that are about as long as they are wide under a metric."""
         if self.hierarchy is not None and np.array_equal(self.hierarchy().metric, metric):
             return self.hierarchy()
-        return Hierarchy.of(self.points, metric)
+        if "nested" not in self.memo or not np.array_equal(self.memo["nested"].metric, metric):
+            self.memo["nested"] = Hierarchy.of(self.points, metric)
+        return self.memo["nested"]
 
     def separating(self, factors: tuple[int, ...]) -> Tree:
         """Return a tree whose leaves hardly mix the levels of some factors."""
