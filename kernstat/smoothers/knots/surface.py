@@ -34,6 +34,8 @@ NODES_PER_KNOT = 4
 KNOT_WEIGHT, RIDGE = 0.1, 0.01
 # Beside windows without events, a knot needs so many for its weights to be nearly even.
 FEW_EVENTS = 30.0
+# A coefficient with so many times the variance of one row counts half in a main effect.
+WILD_VARIANCE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +178,11 @@ class Surface(Curve):
         values = self._whole(gram, VALUE) if deriv.order else operator
         x, mass = self.knots.x, gram.sum(axis=1)
         lines = np.c_[self.lines(mass), np.ones(self.size), (x - x[0]) / np.ptp(x, axis=0)]
-        totals, margins, effects = gram @ lines, self.margins, self._main_effects
+        totals, margins = gram @ lines, self.margins
+        # Wild coefficients cancel at the rows, but would not in their average.
+        noise = values**2 @ np.abs(mass) * mass.sum() / self._nodes[1].sum()
+        root = (self._crossed / (1 + (noise / WILD_VARIANCE) ** 2)) ** 0.5 + 1e-9
+        effects = np.linalg.pinv(margins * root[:, None], 1e-12) * root
         fitted = np.linalg.pinv(lines.T @ totals, 1e-14, hermitian=True) @ lines.T
         taken = effects @ values + (effects @ (lines - values @ totals)) @ fitted
         if deriv.order:
@@ -190,16 +196,15 @@ class Surface(Curve):
         return np.tile(columns, (math.prod(self._levels), 1))
 
     @cached_property
-    def _main_effects(self) -> Array:
-        """The map from coefficients to their share of those, as averages over the other predictors.
+    def _crossed(self) -> Array:
+        """The splines' weights in an average over the other predictors.
 
-        Under the rows' own weights, that share would follow the chance of where they fell.
+        Under the rows' own weights, a main effect would follow the chance of where they fell.
         """
-        (nodes, counts), lattice, levels = self._nodes, self.lattice, math.prod(self._levels)
+        (nodes, counts), lattice = self._nodes, self.lattice
         numbers, shares = lattice.basis(nodes.x)
         mass = lattice.crossed(counts @ sparse_rows(numbers, shares, lattice.size))
-        root = np.tile(mass**0.5 + 1e-6, levels)
-        return np.linalg.pinv(self.margins * root[:, None], 1e-10) * root
+        return np.tile(mass, math.prod(self._levels))
 
     def _derivative(self, columns: Array, deriv: Deriv) -> Array:
         """Return the derivative of some splines that are the same at every level."""
