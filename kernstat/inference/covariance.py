@@ -140,6 +140,10 @@ class Covariance:
         """Return the covariance of a wild bootstrap of some residuals."""
         return Covariance(resid**2 * self.inflation, self.df)
 
+    def unshrunk(self, design: Any, basis: Array) -> Covariance:
+        """Return the covariance with the level that a null's `basis` took from a large cluster."""
+        return self
+
     def under_null(self, resid: Array) -> Covariance | None:
         """Return the covariance for a score test, from the null model's residuals; or None."""
         return Covariance(resid**2, np.inf) if self.is_diagonal and self.scale is None else None

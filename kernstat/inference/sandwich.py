@@ -115,16 +115,14 @@ class Sandwich(Covariance):
         """Return the sandwich of the null model's residuals."""
         return replace(self, resid=resid, df=np.inf, raw=False)
 
-    def unshrunk(self, resid: Array, design: Any, basis: Array) -> Array:
-        """Return residuals from a `basis`, with the level that it took from a large cluster."""
+    def unshrunk(self, design: Any, basis: Array) -> Sandwich:
+        """Return the sandwich with the level that a null's `basis` took from a large cluster."""
         if self.overlap > 1 or self.groups.shape[0] > sizes.SMALL_ROWS:
-            return resid
+            return self
         weighted = self.groups.multiply(design.weights[None]).tocsr()
         mass = weighted @ self.groups.sum(axis=0)
-        hat = np.square(design.summed(weighted) @ basis.T).sum(axis=1) / mass
-        left = 1 - np.minimum(hat, tuning.MOST_LEVERAGE)
-        gain = np.sqrt(np.median(left) / left).clip(1) - 1
-        return resid + (gain * (weighted @ resid) / mass) @ self.groups
+        lost = lost_levels(design.summed(weighted) @ basis.T, weighted @ self.resid, mass)
+        return replace(self, resid=self.resid + lost @ self.groups)
 
     def pooled(self, cells: Partition, weights: Array | None) -> Sandwich:
         """Return the covariance of the weighted means of cells, with `resid` inside `groups`."""
@@ -214,6 +212,15 @@ class TwoWay(Covariance):
         """Return the share of each cluster of either way; None if they are many."""
         few = [part for way in self.ways[:2] if (part := way.units(design)) is not None]
         return np.vstack(few) if few else None
+
+
+def lost_levels(taken: Array, totals: Array, mass: Array) -> Array:
+    """Return what a null model took from each cluster's mean residual, past what is typical.
+
+    The clusters' totals are those of its orthonormal columns, of the residuals and of 1.
+    """
+    left = 1 - np.minimum(np.square(taken).sum(axis=1) / mass, tuning.MOST_LEVERAGE)
+    return (np.sqrt(np.median(left) / left).clip(1) - 1) * totals / mass
 
 
 def cluster_df(effective: Any, most: float) -> Array:

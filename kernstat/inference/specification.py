@@ -204,10 +204,10 @@ def _under_null(
     if few:
         hat = np.square(design.lift(null.basis)).sum(axis=0) / design.weights
         resid *= np.sqrt((1 - hat.mean()) / np.maximum(1 - hat, 0.01))
-    if isinstance(own, Sandwich) and inference.given is None:
-        resid = own.unshrunk(resid, design, null.basis)
     if (covariance := own.under_null(resid)) is None:
         return None
+    if inference.given is None or not isinstance(own, Sandwich):
+        covariance = covariance.unshrunk(design, null.basis)
     if few and covariance.is_diagonal:
         units = (design.lift(weights) * resid).T * np.sqrt(fit.nobs / fit.delta1)
         return units.T @ units, units

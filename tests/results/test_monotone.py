@@ -219,9 +219,14 @@ def test_what_needs_the_rows_or_a_free_fit_is_refused(tmp_path):
         res.save(tmp_path / "fit", remove_data=True)
     with pytest.raises(ValueError, match="free fits"):
         ks.anova(res, ks.locpoly("y ~ x", DATA).fit())
-    frame = pytest.importorskip("dask.dataframe").from_pandas(DATA, npartitions=2)
+
+
+def test_a_dask_frame_is_fitted_if_it_is_small_and_else_refused():
+    split = pytest.importorskip("dask.dataframe").from_pandas
+    found, wanted = (ks.gam(f"y ~ {LO}", each).fit() for each in (split(DATA, 2), DATA))
+    assert_allclose(found.predict(line()), wanted.predict(line()))
     with pytest.raises(NotImplementedError, match="monotone"):
-        ks.gam(f"y ~ {LO}", frame)
+        ks.gam(f"y ~ {LO}", split(DATA.sample(30_000, replace=True, random_state=0), 2)).fit()
 
 
 def test_the_estimator_of_scikit_learn_takes_it():

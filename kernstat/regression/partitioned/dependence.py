@@ -15,7 +15,13 @@ from kernstat.common.arrays import Array, Chunk, Points, effective_count, hashed
 from kernstat.common.columns import scaled
 from kernstat.data.clock import Ticks
 from kernstat.data.partitioned.sums import GroupSums, Sums, totals_by, ways_of, with_crossing
-from kernstat.inference.sandwich import cluster_df, clusters_text, greatest, two_way_meat
+from kernstat.inference.sandwich import (
+    cluster_df,
+    clusters_text,
+    greatest,
+    lost_levels,
+    two_way_meat,
+)
 from kernstat.inference.times import Timeline, serial_df, series_meat
 from kernstat.regression.partitioned.scores import Scores
 from kernstat.regression.terms import Piece
@@ -101,6 +107,18 @@ class ClusterScores(NamedTuple):
         few = [way.scores for way in [*ways.values()][:2] if way.mass is not None]
         meat = cluster_meat(Sums(ways), self.level, None)
         return meat.matrices[0], np.vstack(few) if few else None
+
+    def unshrunk(self, shares: Array | None, basis: Array) -> tuple[Array | float, Array | None]:
+        """Return the sandwich's gain, and the totals, with the levels that a null's basis took."""
+        way, *others = ways_of(self.sums)
+        if others or shares is None or way.mass is None:
+            return 0.0, shares
+        lost = lost_levels(way.mass @ basis.T, shares @ self.level, way.mass @ self.level + 1e-300)
+        whole = shares + lost[:, None] * way.mass
+        after, before = (
+            _sandwich(replace(way, scores=each), self.level, None) for each in (whole, shares)
+        )
+        return after - before, whole
 
     def _moved(self, way: GroupSums, move: Array) -> GroupSums:
         """Add each cluster's X'WX times a move, as if its terms were independent within it."""

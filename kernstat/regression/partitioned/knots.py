@@ -273,6 +273,11 @@ class _Given(Covariance):
         summed, shares = self.clusters.about(resid)
         return replace(self, summed=summed, shares=shares)
 
+    def unshrunk(self, design: Any, basis: Array) -> Covariance:
+        assert self.clusters is not None
+        gain, shares = self.clusters.unshrunk(self.shares, basis)
+        return replace(self, summed=self.summed + gain, shares=shares)
+
     def units(self, design: Any) -> Array | None:
         return self.shares
 

@@ -311,6 +311,12 @@ class _Projected(Covariance):
         matrix, shares = self.clusters.about(resid)
         return replace(self, excess=[matrix - self.clusters.sums["meat"]], shares=shares)
 
+    def unshrunk(self, design: Any, basis: Array) -> Covariance:
+        """Return the covariance with the level that a null's `basis` took from a large cluster."""
+        assert self.clusters is not None
+        gain, shares = self.clusters.unshrunk(self.shares, basis @ self._taken_by(design))
+        return replace(self, excess=[self.excess[0] + gain], shares=shares)
+
     def units(self, design: Any) -> Array | None:
         """Return each cluster's share of X'W times those residuals, if they are few."""
         return None if self.shares is None else self.shares @ self._taken_by(design).T

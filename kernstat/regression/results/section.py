@@ -98,9 +98,11 @@ class Section:
         """Return the user's points; None is the rows of the data."""
         query, data = self.estimation.query(exog, **offsets), self.estimation.data
         codes = (data.points if query.at is None else query.at).random
-        for each in data.grouped if self.deriv.order else ():
+        for each in data.grouped:
             named = not each.is_random or (codes is not None and (codes[:, each.column] >= 0).any())
-            if named and (name := data.numeric[self.deriv.axis].name) in each.names:
+            if not (named and self.deriv.order):
+                continue
+            if (name := data.numeric[self.deriv.axis].name) in each.names:
                 raise ValueError(
                     f"Each level of {each.factor.name} has its own slope in {name}, which deriv "
                     "leaves out. For the common slope give term=; for a level's, use versus=."
