@@ -94,9 +94,23 @@ class ColdStartJob(Job):
         return self.time(frame, variant)
 
 
-def default_job(frame, variant):
-    res = ks.locpoly("y ~ x", frame).fit()
+def default_job(frame, variant, build=ks.locpoly, formula="y ~ x"):
+    res = build(formula, frame).fit()
     return str(res.summary()), res.conf_band()
+
+
+def everyday_job(title, n, ours, terms, family="gaussian", make_data=data.curve):
+    """A default fit of few rows, beside mgcv's fit, summary and intervals with no options."""
+    peers = tuple(
+        RPeer(
+            f"mgcv {name}",
+            "mgcv",
+            f"list(summary(m <- {name}(y ~ {terms}, {family}, d, {how})), "
+            "predict(m, d[1:200, ], se.fit = TRUE))",
+        )
+        for name, how in (("gam", "method = 'REML'"), ("bam", "discrete = TRUE"))
+    )
+    return Job(f"{title}: {DEFAULT_TITLE}", n, ours, peers, 2, DESIGN, make_data, first_target=1)
 
 
 def textbook_errors(frame, variant):
@@ -289,6 +303,29 @@ ERRORS_TITLE = "fit, σ² and standard errors at 401 points"
 JOBS = {
     "default": Job(DEFAULT_TITLE, 10**6, default_job, (BAM,), 2, DESIGN),
     "default-small": Job(DEFAULT_TITLE, 10**4, default_job, (NPROBUST,), 200),
+    **{f"everyday-{n}": everyday_job("a curve", n, default_job, "s(x)") for n in (200, 3000)},
+    "everyday-logit": everyday_job(
+        "a logit",
+        1000,
+        partial(default_job, build=partial(ks.local_glm, family="binomial")),
+        "s(x)",
+        "binomial",
+        data.binary,
+    ),
+    "everyday-surface": everyday_job(
+        "a surface",
+        1000,
+        partial(default_job, formula="y ~ x + z"),
+        "te(x, z)",
+        make_data=data.surface,
+    ),
+    "everyday-gam": everyday_job(
+        "four smooths",
+        1000,
+        partial(additive_fit, family="gaussian"),
+        " + ".join(["z", *(f"s({name})" for name in SMOOTHS)]),
+        make_data=data.additive,
+    ),
     "errors": Job(ERRORS_TITLE, 10**6, textbook_errors, (locfit_peer("qgauss"),), 10, EVERYTHING),
     "errors-small": Job(
         ERRORS_TITLE, 10**4, textbook_errors, (locfit_peer("qgauss"),), 2, EVERYTHING
