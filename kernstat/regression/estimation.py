@@ -322,4 +322,5 @@ def _on_knots(terms: KnotTerms, loss: Loss, errors: ErrorModel, assumed: ErrorMo
     found = Estimation(replace(terms.specification, loss=rows.loss), errors, terms, selections)
     # Separation and the like are errors of the fit, and not of whatever is asked first.
     _ = found.fit.working.fitted
+    terms.check_surfaces()
     return found

@@ -13,7 +13,6 @@ from kernstat import sizes, tuning
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.data import Dataset
-from kernstat.exceptions import KernstatWarning, warn
 from kernstat.regression.losses.base import Loss
 from kernstat.regression.losses.likelihood import AdditiveFit
 from kernstat.regression.specification import SmoothTerm, Specification, check_knots, identified
@@ -24,7 +23,7 @@ from kernstat.smoothers.build import build_smoother
 from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.knots.effects import Effect
 from kernstat.smoothers.knots.smoother import AdditiveSmoother
-from kernstat.smoothers.knots.surface import TOLERANCE, Surface, curve_of
+from kernstat.smoothers.knots.surface import MARGIN, TOLERANCE, Surface, curve_of
 from kernstat.smoothers.knots.terms import Curve, Term, knot_budget
 from kernstat.smoothers.order import Order
 from kernstat.smoothers.pilots import partial_fit
@@ -236,25 +235,30 @@ class KnotTerms:
                 self, windows, start=None if fit.is_linear else fit.linear_predictor
             )
             errors = {j: self._error(j, fit) for j in own}
-            finer = {j: found[j].mended(errors[j], share) for j in own}
+            spare = sizes.MAX_ALL_KNOTS - sum(each.size for each in self.smoother(windows).curves)
+            finer = {j: found[j].mended(errors[j], share, spare) for j in own}
             if finer == found:
                 break
             found = finer
         self.error = max(errors.values())
-        if self.error > 1.3 * TOLERANCE:
-            warn(
-                f"A surface is more detailed than its knots can follow, and lies {self.error:.1f} "
-                "standard errors from its local fits. Widen it, or make the other terms linear.",
-                KernstatWarning,
-            )
         return fit
 
+    def check_surfaces(self) -> None:
+        """Refuse a final fit whose knots fall short. A wider window would only add bias."""
+        if self.error > MARGIN * TOLERANCE:
+            raise ValueError(
+                "A surface is more detailed than its knots can follow, and would lie "
+                f"{self.error:.1f} standard errors from its local fits. Split it into smooths of "
+                "fewer predictors, or fit it without knots: by ks.locpoly, or by ks.semipar with "
+                "the other terms linear or as bs() splines."
+            )
+
     def _error(self, j: int, fit: AdditiveFit) -> float:
-        """Return that of a surface; 0 where the rows are not at hand, or are not all it fits."""
+        """Return that of a surface, presumed where its rows are not at hand or not all it fits."""
         smoother: Any = fit.working.smoother
         curve = smoother.curves[j]
         if not self._has_rows or (curve.least and curve.local.window.automatic):
-            return 0.0
+            return curve.presumed_error
         partial = partial_fit(fit.working, j).fit
         return curve.error(smoother.operators[j], partial.smoother, partial.y)
 

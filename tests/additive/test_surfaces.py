@@ -76,9 +76,35 @@ def test_surfaces_survive_storage(term, tmp_path):
         assert_allclose(found.mean_se, wanted.mean_se, rtol=0.05)
 
 
-def test_a_surface_that_its_knots_cannot_follow_says_so(monkeypatch):
-    for name in ("QUICK_SURFACE_KNOTS", "MAX_SURFACE_KNOTS"):
-        monkeypatch.setattr(f"kernstat.sizes.{name}", 60)
-    with pytest.warns(ks.KernstatWarning, match="more detailed than its knots"):
-        res = ks.gam("y ~ lo(a, b) + lo(w)", skewed("ab", 5000, 0.1)).fit()
-    assert "A surface is a spline" in str(res.summary())
+@pytest.fixture
+def few_knots(monkeypatch):
+    for name in ("MAX_KNOTS", "QUICK_SURFACE_KNOTS", "MAX_SURFACE_KNOTS"):
+        monkeypatch.setattr(f"kernstat.sizes.{name}", 150)
+
+
+def test_a_surface_takes_the_spare_knots_before_it_is_refused(few_knots):
+    data = skewed("ab", 5000, 0.1)
+    res = ks.gam("y ~ lo(a, b) + lo(w)", data).fit()
+    assert np.mean(errors("ab", data, res, span=res.span["lo(a, b)"]) ** 2) ** 0.5 < 0.3
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ lo(a, b)", "gaussian"),
+        ("y ~ lo(a, b, span=0.02)", "gaussian"),
+        ("count ~ lo(a, b)", "poisson"),
+    ],
+)
+def test_a_surface_that_its_knots_cannot_follow_is_refused(formula, family, few_knots, monkeypatch):
+    monkeypatch.setattr("kernstat.sizes.MAX_ALL_KNOTS", 250)
+    data = skewed("ab", 5000).eval("y = y / 10 + sin(9 * a) * cos(9 * b)")
+    data["count"] = np.random.default_rng(0).poisson(10 * np.exp(data.y.clip(upper=2) / 2))
+    with pytest.raises(ValueError, match="more detailed than its knots"):
+        ks.gam(f"{formula} + lo(w)", data, family=family).fit()
+
+
+def test_a_refused_surface_has_a_way_without_knots(few_knots):
+    data = skewed("ab", 1000, 0.1)
+    res = ks.semipar("y ~ lo(a, b) + bs(w, df=5)", data).fit()
+    assert np.std(res.fittedvalues - data.truth) < 0.06

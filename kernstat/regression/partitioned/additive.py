@@ -45,6 +45,7 @@ def fit_terms(job: Job) -> tuple[Estimation, Carried]:
         rows.refit(windows)
     terms, errors, model = rows.terms, rows.errors, job.model.specification
     fit: Any = terms.fit(rows.loss, windows)
+    terms.check_surfaces()
     sharing = [(terms.pieces[j], x) for j, w in enumerate(windows) if (x := rows.sharing(j, w))]
     report = Report(errors, TiedRows.of(sharing, model.data.points))
     by_time = None if rows.time is None else ByTime.over(rows.time, terms.points, errors.time)

@@ -28,6 +28,8 @@ from kernstat.smoothers.windows import Window
 # window's radius that leave so much of the noise. The error falls with about their third power.
 AIM, TOLERANCE = 0.1, 0.3
 AIMED_DENSITY, LEAST_DENSITY = 2.8, 1.9
+# An error is measured at a sample of the rows, so it counts as too great only with this margin.
+MARGIN = 1.3
 # Local fits are made on the centres of so many sets of rows for each knot.
 NODES_PER_KNOT = 4
 # In rows: the weight of the fit at a knot, and the ridge, which settle the splines that few reach.
@@ -85,15 +87,26 @@ class Surface(Curve):
             return found
         return self.refined(LEAST_DENSITY, sizes.MAX_SURFACE_KNOTS)
 
-    def mended(self, error: float, share: float) -> Surface:
-        """Return it with the knots that its `error` calls for; itself, if it may have no more."""
+    def mended(self, error: float, share: float, spare: int) -> Surface:
+        """Return it with the knots that its `error` calls for; itself, if it may have no more.
+
+        The model's last `spare` knots are taken only where they can avert a refusal.
+        """
         most, aim = share * sizes.QUICK_SURFACE_KNOTS, 0.8 * AIM
         if error > TOLERANCE and 1.2 * self.size > most:
             most, aim = share * sizes.MAX_SURFACE_KNOTS, 0.8 * TOLERANCE
-        if not error > 1.3 * AIM or 1.2 * self.size > most:
+            # The error falls about as the knots rise.
+            if 1 < error / (MARGIN * TOLERANCE) < 1 + share * spare / self.size:
+                most = self.size + share * spare
+        if not error > MARGIN * AIM or 1.2 * self.size > most:
             return self
         found = self.refined(self.density * np.clip((error / aim) ** (1 / 3), 1.15, 3), most)
         return found if found.size > self.size else self
+
+    @property
+    def presumed_error(self) -> float:
+        """The error that too few knots are known to leave, where it cannot be measured."""
+        return TOLERANCE * (LEAST_DENSITY / self.density) ** 3 * (self.density < LEAST_DENSITY)
 
     def error(self, operator: Array, exact: Smoother, y: Array) -> float:
         """Return in standard errors how far an `operator` typically is from `exact` fits to `y`."""
