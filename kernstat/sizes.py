@@ -36,8 +36,8 @@ HUGE_ROWS = 100_000
 # The default selector starts on this many for a curve, and on twice as many for a surface. Named
 # criteria, whose very minimum is wanted, take twice as many again.
 SEARCH_CELLS = 256
-# Up to so many, all pairs of cells in several windows at once are quicker than a sweep of each.
-LADDER_CELLS = 400
+# Up to so many pairs of cells in a window, several windows at once beat a sweep of each.
+LADDER_PAIRS = 100_000
 # Each group needs some of its own, up to a number whose pairs are still quick.
 GROUP_CELLS, MAX_SEARCH_CELLS = 24, 5000
 # Folds cut across cells, and local bandwidths need detail everywhere.

@@ -265,7 +265,8 @@ def test_anything_else_asks_for_trust(data, write, formula, options):
     with pytest.raises(ValueError, match="trusted=True"):
         ks.load(file)
     assert not CALLS
-    assert_array_equal(curve(ks.load(file, trusted=True)), curve(res))
+    # The compiled engine may take over between the two, and rounds differently.
+    assert_allclose(curve(ks.load(file, trusted=True)), curve(res), rtol=1e-11)
 
 
 def test_a_column_does_not_hide_a_function_that_is_called(data, write):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count, islice, product
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ import numpy as np
 from kernstat.common.arrays import Array, Points, combinations
 from kernstat.common.columns import Columns
 from kernstat.common.lazy import cached_property
-from kernstat.inference.sandwich import cluster_groups
 from kernstat.smoothers.cells import locate
 from kernstat.smoothers.hierarchy import is_nested
 from kernstat.smoothers.order import by_group, sort_values
@@ -32,7 +32,7 @@ class Wave(NamedTuple):
 
 def waves(points: Points, limit: int, without: tuple[str, int] | None = None) -> Iterator[Wave]:
     """Yield waves from the simplest up to frequency `limit`, leaving out one predictor's."""
-    axes = [j for j in range(points.x.shape[1]) if ("numeric", j) != without]
+    free = tuple(("numeric", j) != without for j in range(points.x.shape[1]))
     singles = [
         (j, level)
         for j, codes in enumerate(points.codes.T)
@@ -43,18 +43,17 @@ def waves(points: Points, limit: int, without: tuple[str, int] | None = None) ->
     groups: list[list[Any]] = [[()], [(single,) for single in singles], list(islice(pairs, 200))]
     for total in islice(count(1), limit):
         for size, group in enumerate(groups[: total + 1 if singles else 1]):
-            for split in _compositions(total - size, len(axes)):
-                by_axis = dict(zip(axes, split, strict=True))
-                frequencies = tuple(by_axis.get(j, 0) for j in range(points.x.shape[1]))
+            for frequencies in _compositions(total - size, free):
                 yield from (Wave(frequencies, levels) for levels in group)
 
 
-def _compositions(total: int, parts: int) -> Iterator[tuple[int, ...]]:
-    if parts <= 1:
-        yield from [(total,) * parts] if parts or not total else []
-        return
-    for first in range(total, -1, -1):
-        yield from ((first, *rest) for rest in _compositions(total - first, parts - 1))
+@lru_cache(1024)
+def _compositions(total: int, free: tuple[bool, ...]) -> list[tuple[int, ...]]:
+    """Return the ways to share a total among the places that are `free`."""
+    if not free:
+        return [()] * (not total)
+    firsts = range(total * free[0], -1, -1)
+    return [(first, *rest) for first in firsts for rest in _compositions(total - first, free[1:])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,16 +145,15 @@ class Series:
         return np.array([self.cells.total(row) for row in values])
 
     def times(self, theta: Array) -> Array:
-        """Return Dθ."""
-        dense, linear, own = np.split(theta, [len(self.dense), self.given])
-        values = self.cells.repeat(np.concatenate([own @ block for _, block in self._blocks()]))
-        return values + dense @ self.dense + (0 if self.linear is None else self.linear @ linear)
+        """Return Dθ; for several θ as rows, a row for each."""
+        dense, linear, own = np.split(theta, [len(self.dense), self.given], axis=-1)
+        values = np.hstack([own @ block for _, block in self._blocks()])
+        values = self.cells.repeat(values.T).T + dense @ self.dense
+        return values if self.linear is None else values + (self.linear @ linear.T).T
 
     def lift(self, weights: Array) -> Array:
         """Return the l of some combinations of D'Wy, one to a row."""
-        return (
-            self.summed(cluster_groups(np.arange(len(self.weights)), 1.0)) @ weights.T
-        ).T * self.weights
+        return self.times(weights) * self.weights
 
     def totals(self, y: Array) -> Array:
         """Return D'W(y - y₀)."""

@@ -287,8 +287,8 @@ class Chooser:
     ) -> Ladder:
         """Try spans from the global polynomial down to the floor, or skip to those `near` one."""
         spacing, spans = self.fit.base.spacing, [*WIDE, 2.0]
-        floor = like.precise, like.aspect
-        while spans[-1] > NARROWEST and not spacing.is_at_floor(spans[-1], *floor):
+        least = max(spacing.least_span(like.precise, like.aspect), NARROWEST)
+        while spans[-1] > least:
             spans.append(spans[-1] / 2 ** (min(spacing.axes, 2) / 3))
         spans[1:-1] = [span for span in spans[1:-1] if not near or span < NEAR * like.span]
         exact = self.nobs * (0.95 if like.precise else 0.6)
@@ -310,12 +310,18 @@ class Chooser:
         # The fewer the rows, the more of a curve the usual floor can hide.
         if errors.scale or errors.least_scale or usual > total * few**3:
             return None
-        other = self._spans(candidates, replace(ladder.windows[0], precise=True))
+        best = ladder[candidates.gcv(ladder, rows).argmin()]
+        like, many = replace(best.windows, precise=True), rows > tuning.FEW_PRECISE
+        # Many rows seldom need it, and the rungs near the usual best show whether they do.
+        other = self._spans(candidates, like, 2 * best.trace if many else np.inf, many)
+        if many and rows * np.log(usual / candidates.gcv(other, rows).min()) <= tuning.BARRIER:
+            return None
+        other = self._spans(candidates, like) if many else other
         gcv = (scores := candidates.gcv(other, rows)).min()
         if other.trace[scores.argmin()] > rows / 2:
             # Much of what is not predicted is then the curve too; but chance alone must not pass.
             total *= np.clip(np.exp(-18 / rows) / tuning.PRECISE, 1, few)
-        better = rows * np.log(usual / gcv) > (-2 if rows <= tuning.FEW_PRECISE else tuning.BARRIER)
+        better = rows * np.log(usual / gcv) > -2
         # Its gain counts twice, since some misfit is still in its GCV.
         return other if better and gcv / usual * gcv < total else None
 
@@ -410,15 +416,14 @@ def _stretched(window: Smooth, ladder: Ladder, candidates: Trials, places: Array
     """Return the window that has each cell's place on the ladder."""
     base: Any = candidates.means.base
     x = base.points.x[:, 0]
-    logs = np.log([base.spacing.unfloored(x, each.span) for each in ladder.windows])
+    laws = base.spacing.unfloored(x, np.array([each.span for each in (*ladder.windows, window)]))
     # A window that grew much faster than it moves would reach over what its neighbours avoid.
-    widths, rise = np.exp(along(logs, places)), 1.2 * (x - x[0])
+    widths, rise = np.exp(along(np.log(laws[:-1]), places)), 1.2 * (x - x[0])
     widths = np.minimum(
         np.minimum.accumulate(widths - rise) + rise,
         np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise,
     )
-    ratio = widths / base.spacing.unfloored(x, window.span)
-    return replace(window, stretch=Widths(x.copy(), np.exp(np.log(ratio).round(3))))
+    return replace(window, stretch=Widths(x.copy(), np.exp(np.log(widths / laws[-1]).round(3))))
 
 
 def _with_lambdas(window: Smooth, factors: Iterable[int], value: float) -> Smooth:

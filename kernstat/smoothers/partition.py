@@ -151,5 +151,5 @@ class Partition:
 
     def repeat(self, values: Array) -> Array:
         """Give every row the value of its cell."""
-        ordered = np.repeat(values, self.counts)
+        ordered = np.repeat(values, self.counts, axis=0)
         return ordered if self.order is None else Order(self.order).restore(ordered)

@@ -99,15 +99,22 @@ class Neighbours(NamedTuple):
     share: Array
 
 
+def first_past(past: Array) -> Array:
+    """Return where each row is first true, or else its end, as places in one flattened table."""
+    past[..., -1] = True
+    return past.argmax(axis=-1) + np.arange(past.shape[-2]) * past.shape[-1]
+
+
 def interpolate(known: Array, wanted: Any, values: Array) -> Array:
-    """Return `values` where each rising row of `known` reaches `wanted`, or at its nearer end."""
-    wanted = np.asarray(wanted).reshape(-1, 1)
-    reached = known >= wanted
-    reached[:, 0], reached[:, -1] = False, True
-    above = reached.argmax(axis=1) + np.arange(0, known.size, known.shape[1])
-    below = above - 1
-    low, high, before = known.take(below), known.take(above), values.take(below)
-    step = (np.minimum(np.maximum(wanted[:, 0], low), high) - low) / np.maximum(high - low, 1e-300)
+    """Return `values` where each rising row of `known` reaches `wanted`, or at its nearer end.
+
+    The last axis of `wanted` goes with those rows.
+    """
+    reached = known >= np.asarray(wanted)[..., None]
+    reached[..., 0] = False
+    above = first_past(reached)
+    low, high, before = known.take(above - 1), known.take(above), values.take(above - 1)
+    step = (np.minimum(np.maximum(wanted, low), high) - low) / np.maximum(high - low, 1e-300)
     return before + step * (values.take(above) - before)
 
 
@@ -176,40 +183,38 @@ class Spacing(ABC):
         (distance, share), widths = self._neighbours, soft_maximum(*self._parts(Size(span)))
         return float((self._shares / interpolate(distance, widths, share)).sum())
 
-    def is_at_floor(
-        self, span: float, precise: bool = False, aspect: tuple[float, ...] = ()
-    ) -> bool:
-        """Return whether a smaller span would leave every window nearly as it is."""
-        widths, floor = self._law(span), self._parts(Size(0.0, precise=precise, aspect=aspect))[1]
-        return bool((widths < 0.4 * floor).all())
+    def least_span(self, precise: bool = False, aspect: tuple[float, ...] = ()) -> float:
+        """Return the span below which every window stays nearly as it is."""
+        widths = 0.4 * self._parts(Size(0.0, precise=precise, aspect=aspect))[1]
+        distance = self._neighbours.distance
+        within = np.minimum(interpolate(distance, widths, self._volumes), widths)
+        volumes = np.where(widths < distance[:, -1], within, widths)
+        return float(volumes.min() / self._extent) ** (self.axes / 2)
 
     @cached_property
     def _volumes(self) -> Array:
         return self._neighbours.distance * self._neighbours.share ** (1 / self.axes)
 
-    def _law(self, span: float) -> Array:
-        if span not in self._memo:
-            volume = self._extent * span ** (2 / self.axes)
-            widths = interpolate(self._volumes, volume, self._neighbours.distance)
-            self._memo[span] = np.maximum(widths, volume)
-        return self._memo[span]
+    def _law(self, span: Any) -> Array:
+        """Return the width at each anchor; for a column of spans, a row for each."""
+        volume = self._extent * span ** (2 / self.axes)
+        return np.maximum(interpolate(self._volumes, volume, self._neighbours.distance), volume)
 
     def _parts(self, size: Size) -> tuple[Array, Array]:
-        """Return the width that the law gives each anchor, and the floor."""
         if ("parts", size) not in self._memo:
-            widths, whole = (self._law(size.span * each) for each in (size.narrowing, 1.0))
-            if size.sloped:
-                widths = np.maximum(widths, np.median(widths) * size.sloped)
-            scarce = min(tuning.AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
-            # A Gaussian reaches past its edge.
-            room = (
-                1 + tuning.FLOOR_ROOM * scarce
-                if size.compact
-                else 0.4 + (0.6 + tuning.FLOOR_ROOM) * scarce
-            )
-            room = (1.02 if size.compact else 0.45) if size.precise else room
-            self._memo["parts", size] = (
-                widths,
-                room * self._needed(np.maximum(widths, whole) / room, size),
-            )
+            self._memo["parts", size] = self._floored(size, size.span)
         return self._memo["parts", size]
+
+    def _floored(self, size: Size, span: Any) -> tuple[Array, Array]:
+        """Return the width that the law gives each anchor at a `span`, and the floor."""
+        widths = whole = self._law(span)
+        if size.narrowing != 1:
+            widths = self._law(span * size.narrowing)
+        if size.sloped:
+            widths = np.maximum(widths, np.median(widths, axis=-1, keepdims=True) * size.sloped)
+        scarce = min(tuning.AMPLE_ROWS / self.rows_per_place, 1) ** 0.5
+        # A Gaussian reaches past its edge.
+        inside = 1.0 if size.compact else 0.4 + 0.6 * scarce
+        room = inside + tuning.FLOOR_ROOM * scarce
+        room = (1.02 if size.compact else 0.45) if size.precise else room
+        return widths, room * self._needed(np.maximum(widths, whole) / room, size)

@@ -216,14 +216,15 @@ class Smooth(Window):
 
     def radius(self, ruler: Ruler, x: Array) -> Array:
         """Return the half-width at each row of `x`, in the ruler's units."""
-        radius = ruler.spacing.radius(x, self._size(ruler))
+        radius = ruler.spacing.radius(x, self.size(ruler))
         return radius if ruler.length == 1 else radius / ruler.length
 
     def bridges(self, ruler: Ruler, x: Array) -> Bridges | None:
         """Return the windows of the rows of `x` that lie in gaps, if there are any."""
-        return ruler.spacing.bridges(x, self._size(ruler))
+        return ruler.spacing.bridges(x, self.size(ruler))
 
-    def _size(self, ruler: Ruler) -> Size:
+    def size(self, ruler: Ruler) -> Size:
+        """Return what it asks of the rows' spacing."""
         # The rows need not determine a coefficient that the ridge holds in check.
         # Precise rows get a value to spare instead, so that the fit leaves a residual.
         degree = ruler.degree + 1 if self.precise else max(ruler.degree - self.damped, 1)

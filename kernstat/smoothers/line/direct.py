@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -119,42 +120,41 @@ def blocks(
         yield solved
 
 
-class Together:
-    """The fits at few values `x`, with the totals `w` and `wy`, in many windows at once."""
+def together(
+    x: Array, columns: Array, h: Array, kernel: Kernel, degree: int, ridge: float
+) -> tuple[Array, Array]:
+    """Return the fit and the leverage at the values `x`, for each row of bandwidths `h`.
 
-    def __init__(self, x: Array, w: Array, wy: Array, kernel: Kernel, degree: int) -> None:
-        self.x, self.kernel, self.degree, self.unit = x, kernel, degree, x[-1] - x[0]
-        offsets = (x - x[:, None]) / self.unit
-        self.squares = offsets * offsets
-        # Each point has its own origin, so that a narrow window keeps its digits.
-        self.powers = powers = np.empty((3 * degree + 2, len(x), len(x)))
-        powers[0], powers[2 * degree + 1] = w, wy
-        for j in np.r_[1 : 2 * degree + 1, 2 * degree + 2 : len(powers)]:
+    `columns` holds the totals w and wy. Each point has its own origin, so that a narrow window
+    keeps its digits.
+    """
+    p, unit, inner = degree, x[-1] - x[0], kernel.inner or 2
+    reach = h.max(axis=0) * (1 if kernel.compact else 6)
+    lo, hi = np.searchsorted(x, x - reach), np.searchsorted(x, x + reach, "right")
+    inverse = (unit / h.T * (1 + 2 * EDGE * kernel.flat)) ** inner
+    sums, step = np.empty((len(x), len(h), 3 * p + 2)), 32 if len(h) > 1 else 64
+    for start in range(0, len(x), step):
+        part = slice(start, start + step)
+        near = slice(lo[part].min(), hi[part].max())
+        offsets = (x[near] - x[part, None]) / unit
+        powers = np.empty((3 * p + 2, *offsets.shape))
+        powers[0], powers[2 * p + 1] = columns[:, near]
+        for j in (*range(1, 2 * p + 1), *range(2 * p + 2, len(powers))):
             np.multiply(powers[j - 1], offsets, out=powers[j])
-
-    def solve(self, h: Array, ridges: Array) -> tuple[Array, Array]:
-        """Return the fit and the leverage, given each window's bandwidths and ridge."""
-        x, kernel, p = self.x, self.kernel, self.degree
-        reach = h.max(axis=0) * (1 if kernel.compact else 6)
-        lo, hi = np.searchsorted(x, x - reach), np.searchsorted(x, x + reach, "right")
-        inverse, sums = (self.unit / h.T) ** 2, np.empty((len(x), len(h), len(self.powers)))
-        inverse *= (1 + 4 * EDGE) if kernel.flat else 1
-        for start in range(0, len(x), 24):
-            part = slice(start, start + 24)
-            near = slice(lo[part].min(), hi[part].max())
-            weights = self.squares[part, None, near] * inverse[part, :, None]
-            weights = shape_of_square(weights, kernel.inner, kernel.outer)
-            np.matmul(weights, self.powers[:, part, near].transpose(1, 2, 0), out=sums[part])
-        moments = sums.T
-        rows = [[*moments[j : j + p + 1], moments[2 * p + 1 + j]] for j in range(p + 1)]
-        rows[p][p] = rows[p][p] + ridges[:, None] * moments[0] / inverse.T**p
-        for top in range(p, 0, -1):
-            # A power that the window's values cannot tell from the higher ones drops out.
-            pivot = np.where(rows[top][top] > 1e-12 * moments[2 * top], rows[top][top], np.inf)
-            shares = [row[top] / pivot for row in rows[:top]]
-            rows = [
-                [row[k] - share * rows[top][k] for k in (*range(top), -1)]
-                for row, share in zip(rows, shares, strict=False)
-            ]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return rows[0][-1] / rows[0][0], 1 / rows[0][0]
+        # All the windows share the power of the distance, which then stands for its square.
+        distances = reduce(np.multiply, [np.abs(offsets)] * inner)[:, None] * inverse[part, :, None]
+        weights = shape_of_square(distances, 2 * kernel.compact, kernel.outer)
+        np.matmul(weights, powers.transpose(1, 2, 0), out=sums[part])
+    moments = sums.T.copy()
+    rows = [[*moments[j : j + p + 1], moments[2 * p + 1 + j]] for j in range(p + 1)]
+    rows[p][p] = rows[p][p] + ridge * moments[0] * np.square(h / unit) ** p
+    for top in range(p, 0, -1):
+        # A power that the window's values cannot tell from the higher ones drops out.
+        pivot = np.where(rows[top][top] > 1e-12 * moments[2 * top], rows[top][top], np.inf)
+        shares = [row[top] / pivot for row in rows[:top]]
+        rows = [
+            [row[k] - share * rows[top][k] for k in (*range(top), -1)]
+            for row, share in zip(rows, shares, strict=False)
+        ]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return rows[0][-1] / rows[0][0], 1 / rows[0][0]

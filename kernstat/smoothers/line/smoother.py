@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.line.windows import Line, WindowRule
 from kernstat.smoothers.order import distinct, sort_values
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.windows import Fixed, Window
+from kernstat.smoothers.windows import Fixed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,18 +81,23 @@ class LineSmoother(Smoother):
             table[row] += centre
         return Estimates.split(self.line.repeat(table) if at is None else table, len(y))
 
-    def ladder(self, windows: Sequence[Window], y: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield the fit at the rows, and the diagonal of L, in each of some narrowing windows."""
-        x, centre = self.line.x, typical(y)
-        if len(x) > sizes.LADDER_CELLS:
+    def ladder(self, windows: Sequence[Any], y: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the fit at the rows and the diagonal of L, in default windows of falling spans."""
+        x, centre, rule = self.line.x, typical(y), self.but(window=windows[0]).rule()
+        if self.widened or len(x) > sizes.MEDIUM_ROWS:
             yield from super().ladder(windows, y)
             return
-        w, wy = self._columns([y], [centre], ())
-        solver = direct.Together(x, w, wy, self.kernel, self.degree)
+        spacing, size = cast(LineSpacing, self.spacing), windows[0].size(rule)
+        spans, columns = np.array([w.span for w in windows]), self._columns([y], [centre], ())
         for start in range(0, len(windows), 8):
-            rules = [self.but(window=each).rule() for each in windows[start : start + 8]]
-            radii = np.array([rule.widths(x) for rule in rules])
-            fitted, leverage = solver.solve(radii, np.array([rule.ridge for rule in rules]))
+            if not start % 24:
+                radii = spacing.radii(x, size, spans[start : start + 24]) / self.kernel.radius
+            h = radii[start % 24 :][:8]
+            reached = np.searchsorted(x, x + h[0] * (1 if self.kernel.compact else 6))
+            if (reached - np.arange(len(x))).sum() > sizes.LADDER_PAIRS:
+                yield from super().ladder(windows[start : start + 8], y)
+                continue
+            fitted, leverage = direct.together(x, columns, h, self.kernel, self.degree, rule.ridge)
             hat = self.weighted(self.line.repeat(leverage))
             yield from zip(self.line.repeat(fitted + centre), hat, strict=True)
 

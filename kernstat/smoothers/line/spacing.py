@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from kernstat.common.arrays import Array, order_statistics
 from kernstat.common.lazy import cached_property
 from kernstat.smoothers.order import distinct
 from kernstat.smoothers.partition import Partition
-from kernstat.smoothers.spacing import Bridges, Neighbours, Size, Spacing, soft_maximum
+from kernstat.smoothers.spacing import Bridges, Neighbours, Size, Spacing, first_past, soft_maximum
 
 
 class LineSpacing(Spacing):
@@ -113,9 +114,7 @@ class LineSpacing(Spacing):
         bound *= 50 if size.precise else 1
         widths = widths if size.stretch is None else widths * size.stretch(self._anchors)
         value, slope, onward = self._solved(least, bound)
-        beyond = distance > widths[:, None]
-        beyond[:, -1] = True
-        after = beyond.argmax(axis=1) + np.arange(0, distance.size, distance.shape[1])
+        after = first_past(distance > widths[..., None])
         enough = value.take(after - 1) + slope.take(after - 1) * (0.3 * widths) ** 2 < bound
         enough |= distance[:, -1] <= widths
         return np.where(enough, onward[:, 0], onward.take(after)) * max(size.degree / 3, 1)
@@ -134,41 +133,62 @@ class LineSpacing(Spacing):
             self._memo["solved", degree, bound] = value, slope, onward
         return self._memo["solved", degree, bound]
 
-    def unfloored(self, x: Array, span: float) -> Array:
-        """Return the width that the law gives some values, which a `stretch` multiplies."""
-        return np.interp(x, self._anchors, self._law(span))
+    def unfloored(self, x: Array, spans: Array) -> Array:
+        """Return the widths that the law gives some values at each span, before any `stretch`."""
+        return np.array([np.interp(x, self._anchors, each) for each in self._law(spans[:, None])])
 
-    def _table(self, size: Size) -> tuple[Array, Array]:
-        """Return knots and their widths, which are smoothed over a third of a window."""
-        if size in self._memo:
-            return self._memo[size]
-        anchors, (widths, floor) = self._anchors, self._parts(size)
+    def _smoothed(
+        self, size: Size, widths: Array, floor: Array, rough: bool
+    ) -> tuple[Array, Any, Any]:
+        """Smooth each row of `widths`, over its floor, across a third of a window.
+
+        The rows are laid end to end, on an axis of even steps, fewer of them if `rough`. Return
+        the anchors, their places along it, and what gives the width at any place.
+        """
+        anchors = self._anchors
         if size.stretch is not None:
             # A feature may be finer than the anchors.
             finer = np.union1d(anchors, size.stretch.knots.clip(anchors[0], anchors[-1]))
-            widths, floor = (np.interp(finer, anchors, each) for each in (widths, floor))
+            widths, floor = (
+                np.array([np.interp(finer, anchors, row) for row in each])
+                for each in (widths, floor)
+            )
             anchors, widths = finer, widths * size.stretch(finer)
-        both = soft_maximum(widths, floor)
+        both, passed = soft_maximum(widths, floor), np.zeros(widths.shape)
         # A wide gap keeps the windows on its two sides from mixing.
-        passed = np.zeros(len(anchors))
-        spans = (anchors[1:] - anchors[:-1]) / np.minimum(both[1:], both[:-1])
-        np.minimum(spans, 3).cumsum(out=passed[1:])
-        count = int(min(max(12 * passed[-1], 40), 6000))
-        even = np.arange(count) * (passed[-1] / (count - 1))
-        even[-1] = passed[-1]
-        sd = min((0.15 if size.precise else 0.35) / even[1], 40)
+        spans = (anchors[1:] - anchors[:-1]) / np.minimum(both[:, 1:], both[:, :-1])
+        extent = np.minimum(spans, 3).cumsum(axis=1, out=passed[:, 1:])[:, -1].copy()
+        # A row takes whole steps, so that reversing the predictor changes nothing.
+        counts = np.ceil(5 * extent) if rough else np.clip(12 * extent, 40, 6000) // 1 - 1
+        sd = min((0.15 if size.precise else 0.35) * (5 if rough else counts[0] / extent[0]), 40)
         reach, ahead = int(3 * sd) + 1, int(1.3 * sd) * (not size.precise)
-        steps = np.arange(-reach - ahead, len(even) + reach + ahead) * even[1]
-        place = np.interp(steps, passed, np.arange(len(anchors)))
+        margin = reach + ahead + 2
+        lengths = counts + 2 * margin
+        passed = passed * (counts / extent)[:, None] + (lengths.cumsum() - counts - margin)[:, None]
+        steps = np.arange(-ahead, lengths.sum() + ahead)
+        place = np.interp(steps, passed.ravel(), np.arange(passed.size))
         nearest = np.rint(place + 1e-6).astype(int)
         # The floor is first carried to each side, so that smoothing does not wear it down.
-        floor, ends = floor[nearest], len(steps) - 2 * ahead
+        floor, ends = floor.take(nearest), len(steps) - 2 * ahead
         floor = reduce(np.maximum, (floor[k : ends + k] for k in range(2 * ahead + 1)))
-        logs = np.log(soft_maximum(widths[nearest[ahead : len(steps) - ahead]], floor))
+        logs = np.log(soft_maximum(widths.take(nearest[ahead : ahead + ends]), floor))
         bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
-        smooth = np.exp(np.convolve(logs, bell / bell.sum(), "valid"))
-        knots = distinct(np.sort(np.concatenate([np.interp(even, passed, anchors), anchors])))
-        self._memo[size] = knots, np.interp(np.interp(knots, anchors, passed), even, smooth)
+        smooth = np.exp(np.convolve(logs, bell / bell.sum(), "same"))
+        return anchors, passed, lambda at: np.interp(at, steps[ahead : ahead + ends], smooth)
+
+    def radii(self, x: Array, size: Size, spans: Array) -> Array:
+        """Return about the half-widths at some values among the rows, with a row for each span."""
+        anchors, passed, width = self._smoothed(size, *self._floored(size, spans[:, None]), True)
+        return width([np.interp(x, anchors, each) for each in passed])
+
+    def _table(self, size: Size) -> tuple[Array, Array]:
+        """Return knots, between which the width is linear, and the widths there."""
+        if size not in self._memo:
+            widths, floor = self._parts(size)
+            anchors, (passed,), width = self._smoothed(size, widths[None], floor[None], False)
+            steps = np.interp(np.arange(passed[0], passed[-1]), passed, anchors)
+            knots = distinct(np.sort(np.concatenate([steps, anchors])))
+            self._memo[size] = knots, width(np.interp(knots, anchors, passed))
         return self._memo[size]
 
     def _gaps(self, size: Size) -> tuple[Array, Array]:

@@ -137,12 +137,6 @@ class WindowRule(Ruler):
             radius += np.minimum(np.abs(at - line.x[right - 1]), np.abs(line.x[right] - at))
         return Windows(at, h, *self._enclose(at, radius, 1.0, among))
 
-    def widths(self, at: Array) -> Array:
-        """Return only the bandwidths. A default window's floor leaves it no need to grow."""
-        if self.window.automatic and not self.widened:
-            return self.radius(at) / self.kernel.radius
-        return self.windows(at).h
-
     def _ungrown(self, at: Array) -> tuple[Array, Array]:
         """Return the radii and edges. Those of a span at the rows serve several passes."""
         line, span = self.line, self.window.span
