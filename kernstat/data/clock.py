@@ -113,10 +113,12 @@ def find_series(
     If the data are a sample, each of the `possible_times` is `counted` in all the rows.
     """
     for each in possible_times(data, periodic):
-        if data.numeric[each.axis].is_time:
+        dated = data.numeric[each.axis].is_time
+        if dated and not data.random:
             return each
         found = counted[each.key] if counted else each.earliest(data.points, data.repeats)
-        if each.is_clock(found):
+        # Over a few visits, random effects hold all the dependence that can be seen.
+        if len(np.unique(found.values)) >= SHORTEST_SERIES if dated else each.is_clock(found):
             return each
     return None
 

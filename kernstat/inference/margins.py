@@ -7,13 +7,14 @@ alone. That makes it a functional of the working response, with the delta method
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from kernstat import sizes
-from kernstat.common.arrays import Array, Points
+from kernstat.common.arrays import Array, Points, order_statistics
 from kernstat.common.lazy import cached_property
 from kernstat.inference.contrasts import Target, Transform
 from kernstat.inference.covariance import Spread, effective_rows
@@ -26,11 +27,45 @@ from kernstat.smoothers.fit import Fit
 from kernstat.smoothers.partition import Partition
 
 Dummies = Sequence[Sequence[int]]
+# So many quantiles stand for the random effects.
+_EFFECTS = 48
+_NOTHING = Functional(np.zeros(1))
 
 
 def _coefficients(fit: Fit) -> Array:
     working = fit.working
     return working.smoother.coefficients(working.y)
+
+
+def _across_levels(
+    fit: Fit, points: Points, parts: Callable[[Array], Array] | None, gradient: Array
+) -> Functional:
+    """Return what random effects add to the expansion of a sum over the rows.
+
+    Another sample has other levels, whose effects differ by too much for the `gradient` at a
+    row's own to serve. It gives way to the slope that has the right spread. `parts` returns each
+    row's part in the sum, were its effect moved by so much.
+    """
+    rows, working = fit.base.points, fit.working
+    if points.random is None:
+        return _NOTHING
+    # The working fit's effects have taken up Laplace's skew, which moves no estimate.
+    eta = fit.free.predict(points)
+    shift = gradient @ (eta - working.predict(points))
+    own = eta - fit.free.predict(replace(points, random=None))
+    effects = order_statistics(own, (np.arange(_EFFECTS) + 0.5) / _EFFECTS)
+    sampled = rows.absorbed is None and np.all(points.random == rows.random)
+    if not (parts and sampled and np.ptp(effects) > 1e-6):
+        return _NOTHING._replace(shift=shift)
+    sums, first = np.zeros((3, len(own))), parts(effects[0] - own)
+    for effect in effects:
+        part = parts(effect - own) - first
+        sums += [part, part * part, part * (effect - effects.mean())]
+    total, squares, trend = sums / _EFFECTS
+    slopes = np.sign(trend) * np.sqrt(np.maximum(squares - total**2, 0) / effects.var())
+    knots: Any = working.smoother
+    row = knots.design.lifted(slopes - gradient, knots.levels(points)) * knots.design.weights
+    return Functional(row, shift - row @ (working.y - working.y[0]))
 
 
 class Scenario:
@@ -74,7 +109,7 @@ class AveragePrediction:
         self, scenario: Scenario, shares: Array, offset: Array | float, response: Response | None
     ) -> None:
         self.scenario, self.eta = scenario, scenario.predict()
-        self.offset = float(np.sum(shares * offset))
+        self.offset, self.levels = float(np.sum(shares * offset)), _NOTHING
         if response is None:
             self.value, self.gradient = (
                 shares @ self.eta,
@@ -84,7 +119,14 @@ class AveragePrediction:
             eta = self.eta + offset
             link = response.family.link(np.array([shares @ response.in_range(response.mean(eta))]))
             self.value = link[0] - self.offset
-            self.gradient = shares * response.slope(eta) / response.slope(link)
+            shares = shares / response.slope(link)
+            self.gradient = shares * response.slope(eta)
+            self.levels = _across_levels(
+                scenario.fit,
+                scenario.points,
+                lambda move: shares * response.mean(eta + move),
+                self.gradient,
+            )
 
 
 def average_spreads(
@@ -95,14 +137,17 @@ def average_spreads(
         return [Spread(*np.full(4, np.nan))] * 2
     working, signs = inference.fit.working, np.array([1, -1][: len(sides)])
     apart, y = Target(sides[0].scenario.points, VALUE, sides[-1].scenario.points).apart, working.y
+    over_levels = sides[0].levels.row.any()
 
     def spread(smoother: Smoother, moves: bool) -> Spread:
         rows = np.array([side.scenario.transpose(smoother, side.gradient) for side in sides])
-        steps = rows @ (y - y[0]) - [side.gradient @ (side.eta - y[0]) for side in sides]
+        rows += [side.levels.row for side in sides]
+        starts = [side.gradient @ (side.eta - y[0]) - side.levels.shift for side in sides]
+        steps = rows @ (y - y[0]) - starts
         values = np.array([side.value for side in sides]) + steps * moves
         values, slopes = transform(values) if transform else (values, 1.0)
         row = (signs * slopes) @ rows
-        cov, df = inference.covariance.of(row[None])
+        cov, df = (inference.averaging if over_levels else inference).covariance.of(row[None])
         n_eff = effective_rows(smoother, np.max(rows**2 @ smoother.unit_variance))
         return Spread(signs @ values, np.maximum(cov[0, 0], 0), df[0], n_eff)
 
@@ -118,6 +163,9 @@ class _Overall(Averages):
 
     `dummies` has the columns of each linear factor.
     """
+
+    # Whether each row passes through the link with its own random effects.
+    moves = True
 
     def __init__(self, inference: Inference, response: Response | None, dummies: Dummies) -> None:
         super().__init__(inference)
@@ -155,10 +203,17 @@ class _Overall(Averages):
         return self._predict()
 
     def _change(
-        self, smoother: Smoother, u: Array, eta: Array, level: tuple[int, int] | None = None
+        self,
+        smoother: Smoother,
+        parts: Callable[[Array], Array],
+        u: Array,
+        eta: Array,
+        level: tuple[int, int] | None = None,
     ) -> Functional:
-        """Return Σ_j u_j times the smoother's estimate less `eta`, which is the fit's."""
-        return Functional(self._row(smoother, u, VALUE, level), u @ (self.working.y[0] - eta))
+        """Return the change in a sum of `parts`, of gradient `u`, from the fit's `eta`."""
+        points, own = self.points.at_level(level), self._row(smoother, u, VALUE, level)
+        row, shift = _across_levels(self.fit, points, parts if self.moves else None, u)
+        return Functional(own + row, u @ (self.working.y[0] - eta) + shift)
 
     def _stretched(
         self, response: Response | Bounds, shares: Array, slopes: Array
@@ -169,8 +224,14 @@ class _Overall(Averages):
         if isinstance(response, Response):
             step = 1e-5 * (np.abs(eta) + response.is_unitless) + 1e-300
             bend = (response.slope(eta + step) - response.slope(eta - step)) / (2 * step)
-        u = shares * bend * self._held(slopes, shares)
-        return shares * response.slope(eta), self._change(self.working.smoother, u, self._eta)
+        sizes = shares * self._held(slopes, shares)
+        change = self._change(
+            self.working.smoother,
+            lambda move: sizes * response.slope(eta + move),
+            sizes * bend,
+            self._eta,
+        )
+        return shares * response.slope(eta), change
 
     def gradient(self, smoother: Smoother, shares: Array) -> list[Functional]:
         """Return the mean of each first derivative."""
@@ -190,8 +251,9 @@ class _Overall(Averages):
         # Far from a level's rows, its fit may be missing or overflow the link.
         eta = np.where((shares > 0) & np.isfinite(eta), eta, self._eta)
         held = self._held(eta + self.offset, shares)
-        row, shift = self._change(smoother, shares * self.response.slope(held), eta, level)
-        return Functional(row, shift + np.sum(shares * self.response.mean(held)))
+        mean, u = self.response.mean, shares * self.response.slope(held)
+        row, shift = self._change(smoother, lambda move: shares * mean(held + move), u, eta, level)
+        return Functional(row, shift + np.sum(shares * mean(held)))
 
     def of_linear(self) -> Iterator[Functional]:
         """Yield the effect of each linear column."""
@@ -216,11 +278,14 @@ class _Overall(Averages):
             new = old + beta[column]
             gain = shares * response.slope(new)
             u = gain - shares * response.slope(old)
-            change = self._change(self.working.smoother, u, self._eta)
-            direct = np.sum(shares * (response.mean(new) - response.mean(old)))
+
+            def parts(move: Any, new: Array = new, old: Array = old) -> Array:
+                return shares * (response.mean(new + move) - response.mean(old + move))
+
+            change = self._change(self.working.smoother, parts, u, self._eta)
             yield Functional(
                 change.row + gain.sum() * row - (u @ z) @ rows[term],
-                change.shift + direct - gain.sum() * beta[column] + (u @ z) @ beta[term],
+                change.shift + parts(0).sum() - gain.sum() * beta[column] + (u @ z) @ beta[term],
             )
 
 
@@ -244,7 +309,7 @@ class _AtValues(_Overall):
 class _AtMean(_AtValues):
     """Effects at the means of the numeric predictors, with the rest averaged on the link scale."""
 
-    shares = Averages.shares
+    shares, moves = Averages.shares, False
 
     def __init__(self, inference: Inference, response: Response | None, dummies: Dummies) -> None:
         super().__init__(inference, response, dummies)
@@ -267,7 +332,7 @@ def margins(
     They are `at` the "mean", "overall", or in turn at some settings of each row's point and offset.
     `response` is None where there is no link.
     """
-    model = inference, response, dummies
+    model = inference.averaging if response and at != "mean" else inference, response, dummies
     if isinstance(at, str):
         return mean_effects([(_AtMean if at == "mean" else _Overall)(*model)])
     return mean_effects([_AtValues(*model).moved(*each) for each in at])

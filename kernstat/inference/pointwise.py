@@ -68,6 +68,11 @@ class Inference:
             source = ResidualFit(self._corrected, working.y, within=working.within)
         return Residuals(self.fit.free, source, self.errors, self.shifts)
 
+    @cached_property
+    def averaging(self) -> Inference:
+        """The same for means over the rows, whose own effects make up for any `shifts`."""
+        return self if self.shifts is None else replace(self, shifts=None)
+
     @property
     def variance(self) -> VarianceFunction:
         """σ²(x)."""

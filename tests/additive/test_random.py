@@ -226,3 +226,26 @@ def test_the_band_covers_under_dropout_and_a_baseline_term_stays_smooth(rng):
     assert covered >= 0.9
     assert df < 2.5
     assert rejected < 0.1
+
+
+@pytest.mark.parametrize(("family", "spread"), [("binomial", 3), ("poisson", 1)])
+def test_means_over_the_subjects_are_about_the_raw_ones(family, spread, rng):
+    data = pd.DataFrame({"id": np.repeat(range(300), 6), "visit": np.tile([0, 1], 900)})
+    eta = rng.normal(-1, spread, 300)[data["id"]] - data["visit"]
+    draws = rng.random(1800) < special.expit(eta), rng.poisson(np.exp(eta + 1))
+    data["y"] = draws[family == "poisson"] * 1.0
+    res = ks.gam("y ~ C(visit) + (1 | id)", data, family=family).fit()
+    means = res.get_prediction({"visit": [0, 1]}, others="average").summary_frame()
+    effect, raw = res.get_margeff(), data.pivot_table("y", "id", "visit")
+    assert_allclose(effect.margeff, np.diff(means["mean"]), rtol=1e-4)
+    assert_allclose(means["corrected"], means["mean"], rtol=1e-4)
+    assert_allclose(means["mean_se"], raw.sem(), rtol=0.45)
+    assert_allclose(effect.margeff_se, (raw[1] - raw[0]).sem(), rtol=0.3)
+
+
+def test_a_few_visits_may_be_dated_or_numbered(rng):
+    data = pd.DataFrame({"id": np.repeat(range(12), 10), "day": np.tile(range(10), 12)})
+    data["y"] = rng.normal(1, 0.5, 12)[data["id"]] * data["day"] + rng.normal(size=120)
+    dated = data.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(data["day"], "D"))
+    first, second = (ks.gam("y ~ lo(day) + (1 + day | id)", each).fit() for each in (data, dated))
+    assert_allclose(first.get_margeff().margeff_se, second.get_margeff().margeff_se, rtol=1e-3)
