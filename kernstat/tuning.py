@@ -53,6 +53,8 @@ VARIANCE_NEIGHBOURS = 5.0
 # Beside a point mass small residuals are mere chance, so this many rows at the pooled variance
 # join each neighbourhood.
 POINT_MASS_ROWS = 12.0
+# Among few counts that are not clearly overdispersed, a dispersion of 1 counts as so many df.
+FAMILY_DF = 3.0
 # Among so few values an offset cannot be told from the curve; nor need it be among the second
 # number, if each has twice as many rows as there are values.
 FEWEST_VALUES, FEW_VALUES = 12, 30

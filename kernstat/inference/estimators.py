@@ -163,7 +163,14 @@ def _local(residuals: Residuals) -> Covariance:
 
 def _independent(residuals: Residuals, smooth: Covariance) -> Covariance:
     """On knots the variance may follow absorbed effects or several terms at once, in any way."""
-    on_rows = residuals.raw.base.design is None
+    fit, errors = residuals.fit.working, residuals.errors
+    few = errors.least_scale > 0.99 and errors.is_count and fit.delta1 < tuning.FEW_CLUSTERS
+    if few and not is_overdispersed(fit.ssr / (fit.delta1 + 1e-9), fit.delta1 + 1e-9):
+        # A few counts tell little of their dispersion, so the family's own has a say.
+        df = fit.delta1 + tuning.FAMILY_DF
+        scale = max((fit.ssr + tuning.FAMILY_DF) / df, 1.0)
+        return Covariance(scale * fit.base.unit_variance, df, scale=scale)
+    on_rows = fit.base.design is None
     return smooth if on_rows and not residuals.is_poisson_in_waves else _own_squares(residuals)
 
 

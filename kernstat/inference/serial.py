@@ -257,36 +257,37 @@ def _mean_process(chance: Array, scales: Array, cuts: Array, count: int, first: 
     return Process(autocov, count, float(max(2 / (spread + 1e-9), 6)))
 
 
-def find_seasonality(series: Array, steps: Array) -> Array | None:
+def find_seasonality(series: Array, steps: Array, trust: Array) -> Array | None:
     """Return the pattern at each time, if there clearly is one.
 
-    `steps` numbers the times on their regular grid, so that a gap does not break it.
+    `steps` numbers the times on their regular grid, so that a gap does not break it. Each
+    time counts by its `trust`, of at most 1.
     """
     count, best, found = len(series), 0.0, 0
     some = slice(min(count, sizes.LARGE_ROWS))
     if count < 12 or not np.diff(series[some], 3).std() > 1e-12 * np.abs(series[some]).max():
         return None
     series = series - series.mean()
-    information = evenness(series[some])
+    information, times = evenness(series[some]), trust[some].mean()
     for period in range(2, max(min(7, count // 4), min(tuning.LONGEST_PERIOD, count // 10)) + 1):
-        _, rest, left = _pattern(series[some], steps[some], period)
-        gain = len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
+        _, rest, left = _pattern(series[some], steps[some], trust[some], period)
+        gain = times * len(rest) * np.log((rest @ rest + 1e-300) / (left @ left + 1e-300))
         gain = gain * information - 2 * (period - 1) * np.log(len(rest)) - 10
         if gain > best:
             best, found = gain, period
-    return _pattern(series, steps, found)[0] if found else None
+    return _pattern(series, steps, trust, found)[0] if found else None
 
 
-def _pattern(series: Array, steps: Array, period: int) -> tuple[Array, Array, Array]:
+def _pattern(series: Array, steps: Array, trust: Array, period: int) -> tuple[Array, Array, Array]:
     """Return a pattern, whose size may follow the level, and the swings with and without it."""
     box = np.convolve(np.ones(period), np.ones(2 - period % 2))
     half, phase = len(box) // 2, steps % period
     inner = slice(half, len(series) - half)
     level = np.pad(np.convolve(series, box / box.sum(), "valid"), half, "edge")
-    rest, pattern = (series - level)[inner], np.zeros(len(series))
-    for column in (np.ones(len(series)), level - level.mean()):
-        own = column[inner]
-        products = np.bincount(phase[inner], (rest - pattern[inner]) * own, period)
+    rest, pattern, root = (series - level)[inner], np.zeros(len(series)), np.sqrt(trust[inner])
+    for column in (np.ones(len(series)), level - np.average(level, weights=trust)):
+        own = column[inner] * root
+        products = np.bincount(phase[inner], (rest - pattern[inner]) * root * own, period)
         slopes = products / (np.bincount(phase[inner], own * own, period) + 1e-300)
         pattern += (slopes - slopes.mean())[phase] * column
-    return pattern, rest, rest - pattern[inner]
+    return pattern, rest * root, (rest - pattern[inner]) * root

@@ -123,14 +123,14 @@ class Trend(NamedTuple):
         dates = self._dates()
         gaps = np.diff(self.x[dates.firsts])
         steps = np.r_[0, np.cumsum(np.clip(np.rint(gaps / np.median(gaps)), 1, 1e6))].astype(int)
-        pattern = find_seasonality(dates.mean(self.y, self.weights), steps)
+        trust = _trust(dates.mass(self.weights))
+        pattern = find_seasonality(dates.mean(self.y, self.weights), steps, trust)
         return None if pattern is None else dates.repeat(pattern)
 
     def _process(self, v: Array, rows: Array | slice = slice(None)) -> Process:
         dates = self._dates(rows)
         weights = None if self.weights is None else self.weights[rows]
-        # A stretch without events has a huge variance, of which its rows show nothing.
-        kept = (mass := dates.mass(weights)) > mass.mean() / 20
+        kept = _trust(dates.mass(weights)) == 1
         if (length := int(kept.sum())) < 4:
             return Process(np.ones(1), len(dates))
         pooled = bool(dates.counts.max() > 1 or self.within is not None)
@@ -192,6 +192,11 @@ class Trend(NamedTuple):
         changes = np.mean((spreads[lag:] - spreads[:-lag]) ** 2) / 2
         fresh = spread * np.mean(counts**2 / (counts - 1.0) ** 3)
         return bool(changes < fresh * np.exp(-2.5 * (3 / full.sum()) ** 0.5))
+
+
+def _trust(mass: Array) -> Array:
+    """Return 1, or less in a stretch without events, whose rows show nothing of its variance."""
+    return np.minimum(20 * mass / mass.mean(), 1)
 
 
 def timelines(fit: LinearFit, residuals: LinearFit, times: Array, v: Array) -> list[Timeline]:

@@ -72,3 +72,14 @@ def test_a_heap_of_many_families_is_not_one_family(rng, source):
         known = ks.gam(formula, data).fit("cluster", {"groups": "family"})
         assert_allclose(res.get_prediction(at).se_mean, known.get_prediction(at).se_mean, rtol=0.3)
     assert res.bse["z"] == pytest.approx(known.bse["z"], rel=0.08)
+
+
+def test_the_band_of_a_bioassay_is_about_the_binomial_one():
+    # Bliss's flour beetles.
+    dose = [1.6907, 1.7242, 1.7552, 1.7842, 1.8113, 1.8369, 1.861, 1.8839]
+    dead, alive = [6, 13, 18, 28, 52, 53, 61, 60], [53, 47, 44, 28, 11, 6, 1, 0]
+    data = {"dose": dose, "dead": dead, "alive": alive}
+    model = ks.local_glm("dead + alive ~ dose", data, family="binomial")
+    default, known = (model.fit(scale=scale).conf_band(data) for scale in (None, 1))
+    ratio = (default["upper"] - default["lower"]) / (known["upper"] - known["lower"])
+    assert ratio.between(1, 1.7).all()
