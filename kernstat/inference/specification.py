@@ -196,11 +196,17 @@ def _under_null(
     """Return the scores' covariance, and the share of each row or cluster if those are few.
 
     They come from the null's residuals, since the fit's hide the error of whatever it follows.
-    None leaves them to the fit, under a model of the errors.
+    None leaves them to the fit: under a model of the errors, or where the waves explain most of
+    those residuals, which would cap the χ² at the number of rows.
     """
     fit, own = inference.fit.working, inference.covariance
     few = len(fit.y) <= sizes.MEDIUM_ROWS and inference.given is None
-    resid = null.resid() * np.sqrt(fit.delta1 / null.df)
+    resid = null.resid()
+    if few and own.is_diagonal and len(weights) < null.df / 2:
+        explained = np.square(weights @ design.totals(fit.y)).sum()
+        if explained > 0.8 * (resid**2 @ design.weights):
+            return None
+    resid *= np.sqrt(fit.delta1 / null.df)
     if few:
         hat = np.square(design.lift(null.basis)).sum(axis=0) / design.weights
         resid *= np.sqrt((1 - hat.mean()) / np.maximum(1 - hat, 0.01))

@@ -67,3 +67,9 @@ def test_a_term_that_moves_only_the_errors_is_no_effect(design):
         return res.test_term("lo(b)").pvalue < 0.05
 
     assert share(200, rejects) <= most(200)
+
+
+def test_an_overwhelming_effect_on_a_dozen_rows_is_found(rng):
+    x = rng.random(12)
+    res = ks.LocalPolynomial(np.exp(3 * x) + rng.normal(0, 0.01, 12), x).fit()
+    assert res.test_form("constant").pvalue < 1e-6
