@@ -14,16 +14,18 @@ from kernstat.common.arrays import Array
 def point_masses(counts: Array, nobs: float, periodic: bool) -> Array:
     """Return which values have far more rows than those near them, and are no series of heaps."""
     found = np.zeros(len(counts), dtype=bool)
-    if len(counts) < 10:
+    # Among few values a heap is one of some scores, unless no other is repeated.
+    others = 3 if np.count_nonzero(counts > 1) == 1 else 8
+    if len(counts) < others + 2:
         return found
-    # Among four or more heaps of like size, each is a round number.
+    # Among four or more heaps of like size, each is a round number, unless it is very large.
     fourth = np.partition(counts, -4)[-4]
-    for j in np.flatnonzero(counts > max(nobs / 50, tuning.HEAP * (fourth + 2))):
+    for j in np.flatnonzero(counts > np.clip(tuning.HEAP * (fourth + 2), nobs / 50, nobs / 7)):
         found[j] = counts[j] > tuning.HEAP * (counts.take([j - 1, j + 1], mode="wrap").max() + 2)
     # At either end, censoring or a natural bound makes a mass likelier.
     for end, near in ((0, counts[1:13].max()), (-1, counts[-13:-1].max())) * (not periodic):
         found[end] = counts[end] >= max(nobs / 100, 2 * near + 3 * near**0.5)
-    return found & (len(counts) - found.sum() > 8)
+    return found & (len(counts) - found.sum() > others)
 
 
 def are_counts(values: Array, counts: Array, uneven: bool) -> bool:

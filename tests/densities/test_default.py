@@ -344,3 +344,8 @@ def test_mistakes_are_explained(formula, options, message, rng):
     frame = pd.DataFrame(rng.random((50, 2)), columns=["x", "z"])
     with pytest.raises((TypeError, ValueError), match=message):
         ks.kde(formula, frame, **options).fit()
+
+
+def test_the_zeros_among_twenty_rows_are_a_mass(rng):
+    res = ks.kde("~ x", {"x": np.r_[np.zeros(13), rng.exponential(4, 7)]}).fit()
+    assert_allclose(res.cdf([-1e-9, 0]), [0, 0.65], atol=1e-6)
