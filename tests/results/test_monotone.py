@@ -278,7 +278,7 @@ def test_the_inverse_gives_dates():
 
 def test_a_curve_that_turns_or_is_flat_has_no_inverse():
     with pytest.raises(ValueError, match="monotone='increasing'"):
-        ks.locpoly("y ~ x", DATA).fit().inverse(0.8)
+        ks.locpoly("y ~ x", DATA).fit().inverse(0.3)
     with pytest.raises(ValueError, match="flat"):
         ks.locpoly("y ~ x", DATA.assign(y=-DATA.x), **UP).fit().inverse(-0.5)
 
@@ -294,3 +294,11 @@ def test_the_band_and_the_inverse_cover():
         truth = special.ndtr(8 * band.iloc[:, 0] - 4)
         hits.append([truth.between(band.lower, band.upper).all(), found.lower < 0.5 < found.upper])
     assert (np.mean(hits, axis=0) > 0.9).all()
+
+
+def test_a_dip_far_from_the_height_leaves_it_an_inverse():
+    x = np.linspace(-1, 5, 60)
+    res = ks.LocalPolynomial(x**2, x, span=0.5, degree=2).fit()
+    assert res.inverse(9)["location"] == pytest.approx(3)
+    with pytest.raises(ValueError, match="rises and falls"):
+        res.inverse(0.5)

@@ -229,7 +229,7 @@ class CurveResults(FitStatistics):
         Raises
         ------
         ValueError
-            If the curve is flat, or both rises and falls.
+            If the curve is flat, or both rises and falls through a height.
         """
         section, held = self._held(term, at)
         return inverse(section, y, predictor, held, alpha, obs, weights)

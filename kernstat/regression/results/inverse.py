@@ -46,7 +46,7 @@ def inverse(
 
     values = curve(grid)
     grid, values = grid[np.isfinite(values)], values[np.isfinite(values)]
-    sign = _direction(values, variable.name)
+    sign = _direction(values, heights, variable.name)
     query = Query(section.embed(places.varied(point, "x", column, grid)), np.isfinite(grid))
     with muted(SparseDataWarning):
         weights = new_weights(estimation, query, weight)
@@ -61,7 +61,7 @@ def inverse(
     if lost := (np.isnan(location) & ~np.isnan(heights)).sum():
         warn(
             f"{lost} of {len(heights)} locations are NaN: over the range of {variable.name}, the "
-            f"curve only runs from {values[0]:.4g} to {values[-1]:.4g}.",
+            f"curve only runs from {values.min():.4g} to {values.max():.4g}.",
             KernstatWarning,
         )
     dated, table = variable.is_time or variable.origin, {}
@@ -74,12 +74,15 @@ def inverse(
     return frame if np.ndim(y) else frame.iloc[0]
 
 
-def _direction(values: Array, name: str) -> int:
-    """Return 1 for a curve that rises and -1 for one that falls, or refuse it."""
+def _direction(values: Array, heights: Array, name: str) -> int:
+    """Return 1 for a curve that rises and -1 for one that falls, unless it recrosses a height."""
     if len(values) < 2 or np.ptp(values) <= 1e-13 * np.abs(values).max():
         raise ValueError(f"The curve is flat along {name}, so it has no inverse.")
     sign = 1 if values[-1] > values[0] else -1
-    if (np.maximum.accumulate(sign * values) - sign * values).max() > 1e-9 * np.ptp(values):
+    own, wanted = sign * values, sign * heights[:, None]
+    peaks = np.maximum.accumulate(own)
+    dips = peaks - own > 1e-9 * np.ptp(values)
+    if ((own[dips] <= wanted) & (wanted <= peaks[dips])).any():
         way = "increasing" if sign > 0 else "decreasing"
         raise ValueError(
             f"The curve both rises and falls along {name}, so it has no inverse. If it should go "
