@@ -349,6 +349,8 @@ def _refuse_mgcv(flat: Formula) -> None:
                 f"{code} is R's. Write ks.phreg('time ~ lo(x) + (1 | centre)', data, "
                 "status='died', strata='site'), and for clusters fit(groups='id')."
             )
+        if code.startswith("cbind("):
+            raise ValueError(f"{code} is R's. Write 'successes + failures ~ ...'.")
         if match := re.match(r"(s|te|ti|t2)\(([^=]*?)(,\s*\w+\s*=.*)?\)$", code):
             raise ValueError(
                 f"{code} is mgcv's. Here a smooth term is written lo({match[2]}), in ks.gam."

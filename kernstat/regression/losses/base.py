@@ -87,6 +87,8 @@ class Loss:
         Whether it is a deviance, by which nested fits can be compared.
     is_by_ratio : bool
         Whether that is by their likelihood ratio, with no dispersion.
+    mean_name : str
+        What a prediction is, if it is not on the scale of the response.
     """
 
     has_rows: ClassVar[bool] = True
@@ -94,6 +96,7 @@ class Loss:
     has_knots: ClassVar[bool] = True
     is_likelihood: ClassVar[bool] = True
     is_by_ratio: ClassVar[bool] = False
+    mean_name: ClassVar[str] = ""
 
     @property
     def family(self) -> Any:

@@ -389,7 +389,7 @@ def estimate_name(view: Section, ratio: bool = False) -> str:
     """Return the name of the response, of its derivative, or of a comparison."""
     if ratio:
         return f"{view.estimation.loss.ratio_name} vs. {view.versus}"
-    name = str(view.data.response)
+    name = view.estimation.loss.mean_name or str(view.data.response)
     if view.deriv.order:
         variable = view.data.numeric[view.axis]
         power = ["", "²", "³", "⁴", "⁵"][view.deriv.order - 1]

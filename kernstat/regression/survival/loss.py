@@ -35,6 +35,7 @@ class CoxLoss(Loss):
 
     has_rows = has_linear_rows = False
     is_by_ratio = True
+    mean_name = "Relative hazard"
     data: Dataset
     efron: bool
 
