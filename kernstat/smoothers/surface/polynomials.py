@@ -12,6 +12,9 @@ import numpy as np
 from kernstat.common.arrays import Array
 from kernstat.smoothers.base import Deriv
 
+# Normal equations that magnify rounding errors more than this give way to the SVD.
+MOST_LOSS = 1e10
+
 
 @cache
 def exponents(degree: int, highest: tuple[int, ...]) -> Array:
@@ -124,18 +127,26 @@ class LocalDesign:
         lowered = self.powers.copy()
         lowered[:, deriv.axis] = np.maximum(lowered[:, deriv.axis] - deriv.order, 0)
         factor = np.array([math.perm(p, deriv.order) for p in self.powers[:, deriv.axis]])
-        values = (points.T[:, None] ** lowered).prod(axis=2)
+        values = monomials(points, self.powers)[
+            (lowered[:, None] == self.powers).all(2).argmax(1)
+        ].T
         return values * factor / self.unit[deriv.axis] ** deriv.order
 
     def solve(self, weight: Array, deriv: Deriv, unwanted: Array) -> LocalSolution:
         """Solve each point's problem, given its row of weights; take no care of the `unwanted`."""
         target = self.functional(deriv)
-        inverse, loss = _invert(self.penalised(self.gram(weight)))
+        gram = self.gram(weight)
+        mass, (inverse, loss) = gram[:, :1, 0].copy(), _invert(self.penalised(gram))
         with np.errstate(invalid="ignore", over="ignore"):
             row = (inverse @ target[:, :, None])[:, :, 0]
+            if len(poor := np.flatnonzero((loss > 1e4) & (loss < MOST_LOSS))):
+                # A step of refinement on the rows regains the digits that their products lost.
+                met = (row[poor] @ self.basis * weight[poor]) @ self.basis.T
+                unmet = (target - self.ridges * mass * row)[poor] - met
+                row[poor] += (inverse[poor] @ unmet[:, :, None])[:, :, 0]
             leverage = (row * target).sum(axis=1) if target.any() else np.full(len(row), np.nan)
         special = {}
-        for j in np.flatnonzero((~(loss < 1e5) | np.isnan(leverage)) & ~unwanted).tolist():
+        for j in np.flatnonzero((~(loss < MOST_LOSS) | np.isnan(leverage)) & ~unwanted).tolist():
             special[j], leverage[j] = self._solve_alone(j, weight[j], deriv)
             row[j] = 0.0
         return LocalSolution(self, weight, row, leverage, special)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -25,6 +24,13 @@ def trimmed_sd(x: Array) -> float:
     cut = int(np.ceil(0.1 * len(x)))
     inner = x[cut : len(x) - cut]
     return float((inner if len(inner) > 1 and inner[0] < inner[-1] else x).std(ddof=1))
+
+
+def squared_distances(at: Array, rows: Array, weights: Array | None = None) -> Array:
+    """Return those from each point to each row, with any `weights` on the axes' squares."""
+    from scipy.spatial.distance import cdist
+
+    return cdist(at, rows, "sqeuclidean", w=weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +88,9 @@ class Geometry:
         Where ties make that 0, it is the distance to the next value.
         """
         radius, step = np.empty(len(at)), (1 << 15) // len(data) + 1
-        rows = np.asfortranarray(data.x)
+        weights = self.measured / self.scales**2
         for start in range(0, len(at), step):
-            squares = reduce(
-                operator.iadd, self._squares(at[start : start + step], rows, self.scales)
-            )
+            squares = squared_distances(at[start : start + step], data.x, weights)
             # Positive floats sort as their bits do, and integers are partitioned faster.
             squares.view(np.int64).partition(rank - 1)
             found = radius[start : start + step] = squares[:, rank - 1]
@@ -99,9 +103,11 @@ class Geometry:
     ) -> Array:
         """Return K(u)/K(0) for each of a compact set of points, and each row."""
         unit, scales = self.unit(window), edge_factor(kernel, window) / radius[:, None] ** 2
-        parts: Iterable[Array] = self._squares(at.x, data.x, unit)
-        if is_radial(kernel, window):
-            parts = [reduce(operator.iadd, parts)]
+        points, rows = (at.x - at.x[0]) / unit, (data.x - at.x[0]) / unit
+        axes = (
+            [self.measured] if is_radial(kernel, window) else np.diag(self.measured)[self.measured]
+        )
+        parts = (squared_distances(points[:, j], rows[:, j]) for j in axes)
         scaled = (np.multiply(squares, scales, out=squares) for squares in parts)
         weight = reduce(
             operator.imul, (shape_of_square(each, kernel.inner, kernel.outer) for each in scaled)
@@ -109,13 +115,6 @@ class Geometry:
         if window.lambdas:
             weight *= self.factor_weights(at, data.codes, window.lambdas)
         return weight
-
-    def _squares(self, at: Array, rows: Array, unit: Array) -> Iterator[Array]:
-        """Yield the squared differences along each measured axis, in `unit`."""
-        for j in np.flatnonzero(self.measured):
-            apart = at[:, j, None] - np.ascontiguousarray(rows[:, j])
-            apart *= 1 / unit[j]
-            yield np.square(apart, out=apart)
 
     def factor_weights(self, at: Points, rows: Array, lambdas: tuple[float, ...]) -> Array:
         """Return the Li-Racine kernel between the levels of some points and some rows."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import groupby, islice
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from kernstat.smoothers.surface import direct, scan
 from kernstat.smoothers.surface.problem import Geometry, Problem
 from kernstat.smoothers.surface.spacing import spacing_of
 from kernstat.smoothers.surface.tree import Tree
+from kernstat.smoothers.windows import Window
 
 NO_CENTRES = np.empty(0)
 
@@ -91,6 +93,19 @@ class SurfaceSmoother(Smoother):
         if deriv.order == 0:
             table[1 : 1 + len(y)] += centres[:, None]
         return Estimates.split(table if place is None else table[:, place], len(y))
+
+    def ladder(self, windows: Sequence[Window], y: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the fit at the rows, and the diagonal of L, in each of some narrowing windows."""
+        # Windows that differ only in their radii are one pass, with the rows once for each.
+        step = max(sizes.SMALL_ROWS // self.nobs, 1) if self.spacing.axes > 1 else 1
+        centre, rows = np.array([y.mean()]), np.arange(self.nobs)
+        for _, alike in groupby(windows, lambda each: (each.aspect, each.lambdas)):
+            while rungs := [self.but(window=each) for each in islice(alike, step)]:
+                radius = np.concatenate([each.problem.radii(self.points) for each in rungs])
+                at = self.points[np.tile(rows, len(rungs))]
+                table = rungs[0]._pass(at, VALUE, [y], centre, radius=radius)[0]
+                leverage, fitted = table.reshape(2, len(rungs), -1)
+                yield from zip(fitted + centre, self.weighted(leverage), strict=True)
 
     def transpose(self, at: Points | None, u: Array, deriv: Deriv = VALUE) -> Array:
         """Return Σ_j u_j l(at_j) for each row of `u`, with a column for each row of the data."""
@@ -243,6 +258,7 @@ class SurfaceSmoother(Smoother):
         columns: Sequence[Array] = (),
         centres: Array = NO_CENTRES,
         u: Array | None = None,
+        radius: Array | None = None,
     ) -> tuple[Array, Array, Array]:
         """Return the table of `Estimates`, the transposed product with `u`, and the radii.
 
@@ -251,7 +267,7 @@ class SurfaceSmoother(Smoother):
         """
         responses = len(centres)
         shares, problem = np.empty((0, len(at))) if u is None else u, self.problem
-        radius = problem.radii(at)
+        radius = problem.radii(at) if radius is None else radius
         if problem.uses_scan(len(at)):
             table, back = scan.solve(problem, at, radius, deriv, columns, centres, shares)
         else:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kernstat.common.arrays import Array, Points, count_terms
-from kernstat.common.lazy import cached_property
-from kernstat.smoothers.backend import LANES, aligned
+from kernstat.common.lazy import Recent, cached_property
+from kernstat.smoothers.backend import LANES, SCAN, aligned
 from kernstat.smoothers.hierarchy import LEAF, Hierarchy, is_nested, loops
 from kernstat.smoothers.line.spacing import LineSpacing
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.spacing import Neighbours, Size, Spacing, interpolate, soft_maximum
+from kernstat.smoothers.surface.problem import squared_distances
 
 ANCHORS = 256
 # Among so many rows in a round window, the nearest in one of any aspect is sought.
@@ -31,6 +32,7 @@ class SurfaceSpacing(Spacing):
     """
 
     given: Hierarchy | None = None
+    _probes: Recent = field(default_factory=lambda: Recent(2), init=False)
 
     @cached_property
     def _boxes(self) -> Hierarchy | None:
@@ -83,19 +85,21 @@ class SurfaceSpacing(Spacing):
 
     def _surroundings(self, aspect: Array, count: int | None = None) -> tuple[Array, Array]:
         """Return the least `count` distances from each cell, and the totals within them."""
-        from scipy.spatial.distance import cdist
-
         centres, radii, totals = self._cells
         # A cell's own rows are taken as spread evenly over a ball.
         inner, own = 0.5 ** np.arange(6, 0, -1), np.arange(len(centres))[:, None]
-        apart = np.sqrt(cdist(centres / aspect, centres / aspect, "sqeuclidean") + radii**2)
-        distance = np.hstack([radii[:, None] * inner, apart])
+        apart = squared_distances(centres / aspect, centres / aspect)
+        apart += radii**2
+        squares = np.hstack([(radii[:, None] * inner) ** 2, apart])
         # Rounding must not decide between two places at the same distance.
-        order = np.argsort(distance * (1 + 1e-8 * np.arange(distance.shape[1])), axis=1)[:, :count]
-        parts, cell = np.diff(inner**self.axes, prepend=0), order - len(inner)
-        shares = np.r_[parts, np.ones(len(own))][order] - parts.sum() * (cell == own)
-        within = totals.take(np.where(cell < 0, own, cell), axis=1) * shares
-        return distance[own, order], within.cumsum(axis=2)
+        order = _first(squares * (1 + 2e-8 * np.arange(squares.shape[1])), count)
+        parts, cell = np.diff(inner**self.axes, prepend=0), np.r_[0 * inner, own[:, 0]].astype(int)
+        within = totals[:, cell].take(order, axis=1)
+        rows, ranks = np.nonzero((order < len(inner)) | (order == own + len(inner)))
+        shares = np.r_[parts, 1 - parts.sum()].take(order[rows, ranks], mode="clip")
+        within[:, rows, ranks] = totals[:, rows] * shares
+        distance = np.sqrt(squares.take(order + own * squares.shape[1]))
+        return distance, within.cumsum(axis=2, out=within)
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -123,45 +127,81 @@ class SurfaceSpacing(Spacing):
             self._memo[key] = np.maximum(*(interpolate(*each, distance) for each in wanted))
         return self._memo[key]
 
-    def _gaps(self, x: Array, aspect: tuple[float, ...]) -> Array:
-        """Return the distance to the nearest row. A selection asks about the same points often."""
-        count, at = min(GAP_ROWS if aspect else 1, self._tree.n), self._scaled(x)
-        asked, found = self._memo.get(("gaps", count), (None, None))
-        if not np.array_equal(asked, x):
-            found = self._tree.query(at, np.arange(count) + 1)
-            self._memo["gaps", count] = x.copy(), found
-        gaps, rows = found
-        if not aspect:
-            return gaps[:, 0]
-        offsets = (self._tree.data[rows] - at[:, None]) / np.array(aspect)[self.weights > 0]
-        shaped = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
-        # The aspect fades out by the last of these rows, which may give way to another.
-        shaped += (gaps - shaped) * (gaps / gaps[:, -1:]) ** 4
-        # Only half of it counts: a thin window meets fewer rows behind the nearest.
-        return np.sqrt(shaped.min(axis=1) * gaps[:, 0])
-
     def radius(self, x: Array, size: Size) -> Array:
-        """Return the anchors' widths, averaged by the inverse cube of blurred squared distances."""
-        from scipy.spatial.distance import cdist
+        """Return the half-width at each row of `x`. A fit asks about the same points often."""
+        probes = self._probes.get(
+            x.copy(), lambda: Probes(self._scaled(x), self._tree), np.array_equal
+        )
+        return probes.radii.get(size, lambda: self._radius(probes, size)).copy()
 
+    def _radius(self, probes: Probes, size: Size) -> Array:
         (centres, radii, _), widths = self._cells, soft_maximum(*self._parts(size))
-        at, radius = self._scaled(x), np.empty(len(x))
-        blur = (widths / 2) ** 2 + radii**2
-        if self._boxes:
-            anchors = aligned(self.axes + 2, -(-len(widths) // LANES), LANES)
-            flat = anchors.reshape(len(anchors), -1)
-            flat[:], flat[-2] = 0.0, np.inf
-            flat[:, : len(widths)] = [*centres.T, blur, widths]
-            loops().blend(anchors, np.ascontiguousarray(at), aligned(*anchors.shape[1:]), radius)
-        else:
-            for start in range(0, len(x), 128):
-                part = slice(start, start + 128)
-                squares = cdist(at[part], centres, "sqeuclidean") + blur
-                closeness = squares.min(axis=1, keepdims=True) / squares
-                closeness *= closeness * closeness
-                radius[part] = closeness @ widths / closeness.sum(axis=1)
+        blended = _blend(probes.at, centres, (widths / 2) ** 2 + radii**2, widths)
+        aspect = np.array(size.aspect)[self.weights > 0] if size.aspect else None
         # Away from the rows, a window reaches well into them.
-        return soft_maximum(radius, 2.5 * self._gaps(x, size.aspect))
+        return soft_maximum(blended, 2.5 * probes.gaps(aspect))
+
+
+def _blend(at: Array, centres: Array, blur: Array, widths: Array) -> Array:
+    """Return the anchors' widths, averaged by the inverse cube of blurred squared distances."""
+    radius = np.empty(len(at))
+    if SCAN.suits(len(at) * len(widths)):
+        anchors = aligned(at.shape[1] + 2, -(-len(widths) // LANES), LANES)
+        flat = anchors.reshape(len(anchors), -1)
+        flat[:], flat[-2] = 0.0, np.inf
+        flat[:, : len(widths)] = [*centres.T, blur, widths]
+        loops().blend(anchors, np.ascontiguousarray(at), aligned(*anchors.shape[1:]), radius)
+        return radius
+    for start in range(0, len(at), 128):
+        part = slice(start, start + 128)
+        closeness = squared_distances(at[part], centres)
+        closeness += blur
+        np.divide(closeness.min(axis=1, keepdims=True), closeness, out=closeness)
+        closeness *= closeness * closeness
+        radius[part] = closeness @ widths / closeness.sum(axis=1)
+    return radius
+
+
+class Probes:
+    """Some points `at` which widths are wanted, with their last `radii`, in a tree of `rows`."""
+
+    def __init__(self, at: Array, rows: Any) -> None:
+        self.at, self.rows, self.radii = at, rows, Recent(2)
+
+    @cached_property
+    def _gaps(self) -> Array:
+        return self.rows.query(self.at)[0]
+
+    @cached_property
+    def _nearest(self) -> tuple[Array, Array, Array]:
+        """The points that are no rows, and the distances and offsets of their nearest rows."""
+        off = np.flatnonzero(self._gaps)
+        gaps, rows = self.rows.query(self.at[off], np.arange(min(GAP_ROWS, self.rows.n)) + 1)
+        return off, gaps, self.rows.data[rows] - self.at[off, None]
+
+    def gaps(self, aspect: Array | None) -> Array:
+        """Return the distance to the nearest row."""
+        if aspect is None:
+            return self._gaps
+        (off, gaps, offsets), found = self._nearest, self._gaps.copy()
+        shaped = np.sqrt(np.square(offsets) @ aspect**-2.0)
+        # The aspect fades out by the last of these rows, which may give way to another.
+        shaped += (gaps - shaped) * np.square(np.square(gaps / gaps[:, -1:]))
+        # Only half of it counts: a thin window meets fewer rows behind the nearest.
+        found[off] = np.sqrt(shaped.min(axis=1) * gaps[:, 0])
+        return found
+
+
+def _first(values: Array, count: int | None) -> Array:
+    """Return the columns of the least `count` of each row, in order, and spoil the `values`.
+
+    They are not negative, so their last bits can hold the columns: a sort beats an argsort.
+    """
+    keys, bits = values.view(np.int64), (1 << values.shape[1].bit_length()) - 1
+    keys &= ~bits
+    keys |= np.arange(values.shape[1])
+    keys.sort()
+    return keys[:, :count] & bits
 
 
 def spacing_of(x: Array, per_unit: Array, boxes: Hierarchy | None = None) -> Spacing:
