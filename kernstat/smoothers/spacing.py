@@ -30,6 +30,11 @@ class Widths:
         """Return its value at each x."""
         return np.interp(x, self.knots, self.widths)
 
+    @cached_property
+    def tempered(self) -> Widths:
+        """The same with values a little above 1 drawn to it, and large ones nearly kept."""
+        return Widths(self.knots, self.widths / np.maximum(self.widths, 1) ** (1 / self.widths))
+
 
 class Size(NamedTuple):
     """What a window asks for.

@@ -254,7 +254,10 @@ class Smooth(Window):
         """
         if order or degree % 2 or not degree:
             raised = super().corrected(degree, order, spacing)[1]
-            return self._narrowed(spacing, 0.5 * (degree > 1)), raised
+            window = self._narrowed(spacing, 0.5 * (degree > 1))
+            # A window widens a little wherever the noise hides a bend, which biases a slope.
+            stretch = self.stretch.tempered if order and self.stretch else self.stretch
+            return replace(window, stretch=stretch), raised
         return self._narrowed(spacing, 1.0), degree + (not self.damped)
 
     def _narrowed(self, spacing: Spacing, power: float) -> Smooth:
