@@ -11,14 +11,14 @@ from scipy import special
 
 from kernstat import sizes, tuning
 from kernstat.common.arrays import Array
-from kernstat.common.parallel import serial_blas, thread_map
+from kernstat.common.parallel import serial_blas
 from kernstat.inference.contrasts import Target, both_sides, shown
 from kernstat.inference.covariance import Covariance
 from kernstat.inference.pointwise import Inference, t_quantile
 from kernstat.inference.sandwich import Sandwich
 from kernstat.smoothers.base import Smoother
 
-DRAWS = 4000
+DRAWS = 400
 Bootstrap = tuple[np.random.Generator, int]
 
 
@@ -157,19 +157,37 @@ def simulated_critical_value(
 ) -> float:
     """Return the critical value of the largest t, in independent sets with some correlations."""
     rng, draws = how or (np.random.default_rng(0), DRAWS)
-    maxima = np.zeros(draws)
-    for matrix in correlations:
-        # Unlike eigenvectors or pivots, this root does not jump with the rounding of the matrix.
-        root = np.linalg.cholesky(matrix + 1e-6 * np.eye(len(matrix))).astype(np.float32)
+    tails = alpha * np.array([0.6, 0.1, 0.015, 2e-3, 5e-5])
+    worth = np.maximum(sum(_points_worth(each, tails, rng, draws) for each in correlations), 1)
+    # That count changes slowly with the level. The scale is estimated, so take the t of that tail.
+    count = np.exp(np.interp(-np.log(alpha), -np.log(tails * worth), np.log(worth)))
+    return float(t_quantile(df, alpha / count))
 
-        def largest(stream: np.random.Generator, root: Array = root) -> Array:
-            normal = stream.standard_normal((len(root), -(-draws // 4)), root.dtype)
-            return np.abs(root @ normal).max(axis=0)
 
-        maxima = np.maximum(maxima, np.concatenate([*thread_map(largest, rng.spawn(4))])[:draws])
-    # The scale is estimated on `df` degrees, so take the t of the same tail.
-    tail = special.ndtr(-np.quantile(maxima, 1 - alpha))
-    return float(t_quantile(df, np.clip(2 * tail, 1e-300, alpha)))
+def _points_worth(matrix: Array, tails: Array, rng: np.random.Generator, draws: int) -> Array:
+    """Return the chance that any point lies in a tail, over the chance that a given one does.
+
+    Each draw is made to pass at one point, and counts by that point's share of all the excess
+    (Naiman and Priebe). So none is wasted, however small the tail.
+    """
+    if not len(known := np.flatnonzero(np.diag(matrix))):
+        return np.zeros(len(tails))
+    # Unlike eigenvectors or pivots, this root does not jump with the rounding of the matrix.
+    root = np.linalg.cholesky(matrix + 1e-6 * np.eye(len(matrix))).astype(np.float32)
+    noise, even = (
+        rng.standard_normal((draws, len(root)), root.dtype) @ root.T,
+        np.arange(draws) + 0.5,
+    )
+    points, depth = known[(even * len(known) / draws).astype(int)], rng.permutation(even) / draws
+    pull = matrix[points].astype(root.dtype)
+    noise -= pull * noise[np.arange(draws), points, None]
+    worth = []
+    for tail in tails:
+        level, value = -special.ndtri(tail / 2), -special.ndtri(tail / 2 * depth)
+        excess = np.abs(noise + pull * value[:, None].astype(root.dtype)) - float(level)
+        shares = (value - level) / np.maximum(excess.clip(0).sum(axis=1), value - level)
+        worth.append(len(known) * shares.mean())
+    return np.array(worth)
 
 
 def tube_critical_value(length: float, curves: int, df: float, alpha: float) -> float:
