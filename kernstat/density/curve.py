@@ -135,16 +135,20 @@ class Curve(Univariate):
         knots, values = self._knots, self._fits.log - np.log(self._h)
         if self.circle:
             values -= np.interp(knots, knots[[0, -1]], values[[0, -1]])
-        for side, last in enumerate(self._axis.forward(self.histogram.sample.values[[0, -1]])):
-            if self._axis.logged[side]:
-                # Past the rows, the scale's slope must not make the density rise again.
-                slopes, beyond = self._axis.log_slope(knots), knots > last if side else knots < last
-                most = np.interp(last, knots, values + slopes) - slopes
+        sample, axis = self.histogram.sample, self._axis
+        for side, last in enumerate(axis.forward(sample.values[[0, -1]])):
+            # Past the rows, the scale's slope must not make the density rise again.
+            slopes, beyond = axis.log_slope(knots), knots > last if side else knots < last
+            most = np.interp(last, knots, values + slopes) - slopes
+            if tail := self.tails[side] * np.isinf(axis[side]):
+                # Nor may an open end level off: it falls as it does over the last √n rows, by √n.
+                most -= np.abs(axis.back(knots) - axis.back(last)) / tail * np.log(sample.nobs) / 2
+            if axis.logged[side] or tail:
                 values[beyond] = np.minimum(values, most)[beyond]
         log = PchipInterpolator(knots, values - values.max(), extrapolate=False)
         half = np.diff(knots)[:, None] / 2
         total = (np.exp(log(knots[:-1, None] + half * (1 + _NODES))) * half @ _WEIGHTS).sum()
-        masses = sum(share for _, share in self.histogram.sample.atoms)
+        masses = sum(share for _, share in sample.atoms)
         log.c[-1] -= np.log(total / (1 - masses - self._tail_share * np.count_nonzero(self.tails)))
         return log
 
@@ -158,8 +162,9 @@ class Curve(Univariate):
     def _reach(self) -> Array:
         """How far the tails may go: to an end that has none, and not to a sign that no row has."""
         (low, high), (lower, upper) = self._axis[:2], self.tails
-        low = (0 if low > 0 else -np.inf) if lower else low
-        return np.array([low, (0 if high < 0 else np.inf) if upper else high])
+        first, last = self.histogram.sample.values[[0, -1]]
+        low = (0 if first > 0 else -np.inf) if lower else low
+        return np.array([low, (0 if last < 0 else np.inf) if upper else high])
 
     def _thin_tails(self, x: Array) -> Array:
         total, (low, high) = np.zeros(len(x)), self._reach
