@@ -39,7 +39,12 @@ class Coding:
     """
 
     def __init__(
-        self, terms: Terms, variables: dict[Term, Any], contrasts: dict[Term, Any], shapes: Any
+        self,
+        terms: Terms,
+        variables: dict[Term, Any],
+        contrasts: dict[Term, Any],
+        shapes: Any,
+        intercept: bool = True,
     ) -> None:
         import patsy.builtins
 
@@ -47,7 +52,7 @@ class Coding:
         shared = [(term,) for term in terms.smooth if term in variables and (term,) not in products]
         described = {
             product: patsy.Term([patsy.LookupFactor(term.code) for term in product])
-            for product in [(), *shared, *products]
+            for product in [()] * intercept + [*shared, *products]
         }
         sample = {
             term.code: patsy.builtins.C(variable.decode([0]), contrasts.get(term))
@@ -124,7 +129,7 @@ def _design_info(terms: list[Any], sample: dict[str, Any]) -> Any:
     try:
         return patsy.design_matrix_builders([terms], lambda: [sample], patsy.EvalEnvironment([]))[0]
     except (patsy.PatsyError, TypeError, ValueError) as error:
-        names = " + ".join(term.name() for term in terms[1:])
+        names = " + ".join(term.name() for term in terms if term.factors)
         raise ValueError(f"Cannot code {names}; check its contrasts: {error}.") from None
 
 
@@ -152,15 +157,15 @@ def learn_variable(term: Term, value: Value) -> Numeric | Factor:
     return Factor.learn(name, value) if value.is_factor else Numeric.learn(name, value.column)
 
 
-def learn_coding(terms: Terms, values: dict[Term, Value]) -> Coding:
-    """Return the coding of the linear terms."""
+def learn_coding(terms: Terms, values: dict[Term, Value], intercept: bool = True) -> Coding:
+    """Return the coding of the linear terms; without an `intercept`, a factor keeps every level."""
     known = {term: learn_variable(term, values[term]) for term in parts(terms.linear)}
     for term, variable in known.items():
         if isinstance(variable, Factor):
             checks.check_levels(variable, len(values[term].column))
             variable.reference(values[term].contrast)
     shapes = {term.code: values[term].column.shape[1:] for term in known}
-    return Coding(terms, known, {term: values[term].contrast for term in known}, shapes)
+    return Coding(terms, known, {term: values[term].contrast for term in known}, shapes, intercept)
 
 
 def one_column(term: Term, value: Value) -> Column:
@@ -247,7 +252,9 @@ class Design:
             for kind in (False, True)
         )
         slopes = {
-            j: learn_coding(replace(terms, smooth=[], linear=[*each.slopes]), values)
+            j: learn_coding(
+                replace(terms, smooth=[], linear=[*each.slopes]), values, each.intercept
+            )
             for j, each in enumerate(terms.groupings)
             if each.slopes
         }
@@ -264,14 +271,19 @@ class Design:
         """Return the absorbed and random effects, with those of one factor together."""
         found: dict[tuple[Term, bool], Grouped] = {}
         start = 0
+        with_intercept = {(g.factor[0], g.is_random) for g in self.terms.groupings if g.intercept}
         for j, ((term,), _, intercept, is_random) in enumerate(self.terms.groupings):
             known, names = self.random if is_random else self.absorbed, []
             empty = Grouped(known[term], list(known).index(term), is_random, [], [], [])
             own = found.setdefault((term, is_random), empty)
             if coding := self.slopes.get(j):
                 names = coding.names
-                if not intercept and any(isinstance(v, Factor) for v in coding.variables.values()):
-                    raise ValueError(f"A factor's effects by {term.name} need the intercept too.")
+                has_factor = any(isinstance(v, Factor) for v in coding.variables.values())
+                if has_factor and not intercept and (term, is_random) in with_intercept:
+                    raise ValueError(
+                        f"An effect for every level of a factor holds the intercept of {term.name} "
+                        f"too. Write (1 + g | {term.name}), or (0 + g | {term.name}) alone."
+                    )
             for name, column in [("Intercept", -1)] * intercept + [*zip(names, count(start))]:
                 if name in own.names and is_random:
                     raise ValueError(

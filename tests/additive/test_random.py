@@ -158,7 +158,7 @@ def test_a_variance_of_0_and_subjects_of_one_row_are_ordinary(rng):
         ("y ~ lo(x) + (1 | index)", "several rows"),
         ("y ~ lo(x) + (1 | id) + (week | id)", "twice"),
         ("y ~ lo(x) + (0 | id)", "needs effects"),
-        ("y ~ lo(x) + (0 + arm | rater)", "intercept"),
+        ("y ~ lo(x) + (arm || rater)", "intercept"),
         ("y ~ lo(x) + (lo(week) | id)", r"no lo\(\)"),
         ("y ~ lo(x) + week:(1 | id)", "term of its own"),
         ("y ~ lo(x) + C(rater) + (1 | rater)", "fixed and random"),
