@@ -162,8 +162,3 @@ def test_a_band_covers_and_null_tests_keep_their_size(rng):
             ]
         )
     assert np.mean(found, axis=0).min() >= 0.91
-
-
-def test_the_plot_of_one_curve_names_the_hazard(rng):
-    data = {"years": rng.exponential(size=80), "age": rng.uniform(30, 80, 80)}
-    assert ks.phreg("years ~ lo(age)", data).fit().plot().axes[0].get_ylabel() == "Relative hazard"

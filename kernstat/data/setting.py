@@ -84,6 +84,13 @@ class Setting:
         others = (self.linear, self.absorbed, self.random)
         return all(each is None for each in others) and own.issuperset(self.values)
 
+    def of(self, data: Dataset) -> Setting:
+        """Return the part of it that sets some predictors of a dataset's smooth."""
+        own = {*data.numeric, *data.factors}
+        read = {name for term in data.design.smooth for name in term.variables}
+        given = {name: value for name, value in self.given.items() if name in read}
+        return replace(self, given=given, values={v: x for v, x in self.values.items() if v in own})
+
     def applied(self, data: Dataset, points: Points) -> Points:
         """Return a copy of some points of a dataset, with these values."""
         x, codes, count = points.x.copy(), points.codes.copy(), len(points)

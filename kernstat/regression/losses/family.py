@@ -327,7 +327,20 @@ class FamilyLoss(Loss):
         if alone and fit.offset is not None and response.is_log:
             exposure, caption = np.exp(fit.offset), "points are per unit of exposure"
             return Observations(fit.y / exposure, caption, weights=fit.base.weighted(exposure))
-        return working_residuals(fit)._replace(link=(response.family.link, response.mean))
+        link = response.family.link, response.mean
+        rows = self.term_observations(fit)
+        return rows._replace(link=link, in_bins=rows.in_bins._replace(link=link), singly=True)
+
+    def term_observations(self, fit: Fit) -> Observations:
+        """Return each row's distance from its fit on the link scale, which a 0 need not have."""
+        means, response = working_residuals(fit), self.link
+        if response is None:
+            return means
+        with np.errstate(all="ignore"):
+            values = response.family.link(fit.y) - cast(Any, fit).linear_predictor
+        inside = fit.y.min() > 0 and not (response.is_share and fit.y.max() == 1)
+        caption = "points are partial residuals"
+        return means._replace(values=values, caption=caption, in_bins=means, singly=inside)
 
 
 def _signed_root(fit: Fit, squares: Callable[[Array, Array], Array]) -> Array:

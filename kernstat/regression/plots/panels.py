@@ -16,7 +16,7 @@ from kernstat.data.setting import Setting
 from kernstat.inference.bins import binned, default_count, design_effects, equal_bins
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.base import Observations
-from kernstat.regression.results.section import Section, section_of
+from kernstat.regression.results.section import Section, TermSection, section_of
 from kernstat.report import places
 from kernstat.report.figures import (
     MAX_GROUPS,
@@ -28,7 +28,7 @@ from kernstat.report.figures import (
 from kernstat.report.wording import held_text
 from kernstat.sizes import LARGE_ROWS
 
-# A contour is blank at this distance from the nearest row, as a share of the plot's side.
+# A contour is blank this far from the rows, as a share of the plot's side or of their heights.
 TOO_FAR = 0.15
 SLICE_POINTS = 81
 
@@ -62,12 +62,17 @@ def _heights(view: Section, columns: list[int], axes: list[Array]) -> Array:
     grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
     sides = np.ptp(grid, axis=0)
     tree = KDTree(x[sample(len(x))] / sides)
-    near = tree.query(grid / sides)[0] < max(TOO_FAR, len(x) ** -0.5, _lattice_gap(x))
+    distance = tree.query(grid / sides)[0]
+    near = distance < max(TOO_FAR, len(x) ** -0.5, _lattice_gap(x))
     centre = view.at.applied(view.data, view.typical())
     at = places.varied(centre, "x", columns[0], grid[near, 0])
     at.x[:, columns[1]] = grid[near, 1]
     surface = np.full(len(grid), np.nan)
     surface[near] = view.predict(at)
+    # A fit that runs away in a gap would take all the colours.
+    at_rows = surface[distance < 1 / len(axes[0])]
+    low, high = np.fmin.reduce(at_rows, initial=np.nan), np.fmax.reduce(at_rows, initial=np.nan)
+    surface[~np.isclose(surface, surface.clip(low, high), atol=TOO_FAR * (high - low))] = np.nan
     return surface.reshape(len(axes[1]), -1)
 
 
@@ -170,21 +175,28 @@ def panels(
         raise ValueError("The model has no smooth term to plot.")
     alone = len(model.smooths) == 1 and not (data.linear_names or data.absorbed)
     is_whole = model.is_plain or (alone and model.smooths[0].term.by_number is None)
+    # A mean that is only relative has no scale of its own, and is best read on the link's.
+    is_whole &= not estimation.loss.mean_name
     if term is None and (is_whole or predictor is not None):
         return whole(predictor)
     names = [each.term.name for each in model.smooths] if term is None else [term]
     sections = [section_of(estimation, name, deriv) for name in names]
     if term is None and reference.given:
-        sections = [each for each in sections if reference.within(each.data)] or sections
+        sections = [each for each in sections if reference.of(each.data).given] or sections
     # Terms that share a factor split its level between them, so only their sum has meaning.
-    summed = (held.given or (reference.given and len(sections) > 1)) and term is None
+    parts = [reference.of(each.data) for each in sections]
+    apart = sum(len(each.values) for each in parts) == len(reference.values)
+    summed = (held.given or not apart) and term is None
     if summed or not held.within(sections[0].data):
         read = (v for each in sections for v in each.data.numeric if v not in held.values)
         chosen: list[Any] = [predictor] if predictor else [*dict.fromkeys(v.name for v in read)]
         return [picture for name in chosen or [None] for picture in whole(name)]
     found = []
-    for section in sections:
-        view, own = section.holding(held, reference), look
+    for section, part in zip(sections, parts, strict=True):
+        view, own = (
+            section.holding(held, part if len(parts) > 1 and part.given else reference),
+            look,
+        )
         columns = places.columns_along(view.data, predictor, held)
         if term is None and len(view.data.numeric) > 1:
             # One panel for each term, and no refusal for the sake of a contour among them.
@@ -345,6 +357,8 @@ class _Curves:
             traces, x, y = [self._binned(trace, y) for trace in traces], None, None
         elif not rows.singly:
             y = None
+        elif y is not None and rows.link:
+            y = rows.link[1](y)
         variable = view.data.numeric[self.column]
         turn = view.extent(self.column)
         period = "one period" if variable.is_time else f"period {turn[1] - turn[0]:g}"
@@ -389,7 +403,9 @@ def estimate_name(view: Section, ratio: bool = False) -> str:
     """Return the name of the response, of its derivative, or of a comparison."""
     if ratio:
         return f"{view.estimation.loss.ratio_name} vs. {view.versus}"
-    name = view.estimation.loss.mean_name or str(view.data.response)
+    name, own = str(view.data.response), view.estimation.loss.mean_name
+    if own:
+        name = f"{name}, log {own.lower()}" if isinstance(view, TermSection) else own
     if view.deriv.order:
         variable = view.data.numeric[view.axis]
         power = ["", "²", "³", "⁴", "⁵"][view.deriv.order - 1]

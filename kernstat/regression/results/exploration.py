@@ -54,8 +54,8 @@ class CurveResults(FitStatistics):
         partial residuals. A local GLM is drawn on the scale of the response.
 
         Several smooths, or one with `by` or a period beside other terms, get a panel for each
-        `term`. A least squares fit then shows its partial residuals, a 0/1 response their binned
-        means, and others a rug. A term with a numeric `by` shows its coefficient.
+        `term`, with its partial residuals: binned for a 0/1 response, and a rug for counts with
+        zeros. A term with a numeric `by` shows its coefficient.
 
         The corrected fit, on which the band is centred, is dashed in if the fit leaves the band.
         Far outliers are marked on the edge, and more than 10,000 rows are shaded by their
@@ -88,7 +88,7 @@ class CurveResults(FitStatistics):
             Whether to draw the rows; as a rug, where they have no place on the vertical axis.
         bins : int, optional
             Draw the means of so many bins of equal count in place of the points, with intervals
-            that take the rows as independent. 0/1 responses get up to 20 unless this is 0.
+            under the fit's `cov_type`. 0/1 responses get up to 20 unless this is 0.
         **style
             Keywords for the curve's ``Axes.plot``, such as `color`, `label` and `linestyle`, or
             for ``Axes.contourf``, such as `levels` and `cmap`.

@@ -377,8 +377,12 @@ class TermSection(Section):
         rows = self.estimation.loss.term_observations(fit)
         if self.smooth.term.by_number is not None or rows.values is None:
             return Observations(None)
-        values = fit.predict(None, self.deriv) + rows.values
-        return rows._replace(values=values, about_curve=False, singly=fit.is_linear)
+        term = fit.predict(None, self.deriv)
+        rows, means = (
+            each and each._replace(values=term + each.values, about_curve=False)
+            for each in (rows, rows.in_bins)
+        )
+        return rows._replace(in_bins=means, singly=rows.singly or fit.is_linear)
 
 
 def read_deriv(data: Dataset, smoother: Smoother, deriv: Any) -> Deriv:
