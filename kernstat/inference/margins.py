@@ -116,8 +116,12 @@ class AveragePrediction:
                 shares * scenario.fit.bounds.slope(self.eta),
             )
         else:
-            eta = self.eta + offset
-            link = response.family.link(np.array([shares @ response.in_range(response.mean(eta))]))
+            fit, eta = scenario.fit, self.eta + offset
+            # Where effects have gains, those multiply each row's change from its own fitted mean.
+            own, shares = shares * (1 - fit.effect_gains), shares * fit.effect_gains
+            mean = shares @ response.in_range(response.mean(eta))
+            mean = response.in_range(mean + own @ fit.fitted) if own.any() else mean
+            link = response.family.link(np.array([mean]))
             self.value = link[0] - self.offset
             shares = shares / response.slope(link)
             self.gradient = shares * response.slope(eta)
@@ -127,6 +131,12 @@ class AveragePrediction:
                 lambda move: shares * response.mean(eta + move),
                 self.gradient,
             )
+            if own.any():
+                u = own * response.slope(response.family.link(fit.fitted)) / response.slope(link)
+                row, y = fit.working.smoother.over_rows(u[None], VALUE, None)[0], fit.working.y
+                self.levels = Functional(
+                    self.levels.row + row, self.levels.shift - row @ (y - y[0])
+                )
 
 
 def average_spreads(
