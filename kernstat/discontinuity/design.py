@@ -96,7 +96,8 @@ def read_columns(data: Dataset, given: Any) -> dict[str, Array]:
             missing = missing_rows(column)
             factor = Factor.learn(name, Value(column[~missing]))
             codes = np.where(missing, np.nan, factor.encode(column))
-            for j, level in enumerate(factor.levels):
+            # The first of two levels would repeat the other's test.
+            for j, level in [*enumerate(factor.levels)][len(factor.levels) == 2 :]:
                 found[f"{name}[{level}]"] = np.where(missing, np.nan, codes == j)
         else:
             found[name] = as_floats(column, name)

@@ -64,7 +64,7 @@ def test_anova_refuses_what_it_cannot_test_under_dependence():
         ("tied", [smf.ols("y ~ x", tied).fit(), ks.locpoly("y ~ x", tied).fit()]),
         ("cluster", [smf.ols(f, DATA).fit(**groups) for f in ("y ~ x", "y ~ x + z")]),
         ("cluster", [gam("y ~ x", **CLUSTERED), gam("y ~ x + z")]),
-        ("cluster", [gam(f, **CLUSTERED) for f in ("y ~ x", "y ~ lo(x)")]),
+        ("cluster", [gam(f, **CLUSTERED) for f in ("y ~ x + z", "y ~ lo(x)")]),
         ("cluster", [gam(f, **CLUSTERED) for f in ("y ~ x", "y ~ x + z + lo(u)")]),
     ]
     for cause, fits in cases:

@@ -14,6 +14,7 @@ from kernstat.common.arrays import Array
 from kernstat.exceptions import unsupported
 from kernstat.inference.correlated import Serial, Shared
 from kernstat.inference.errors import ErrorModel
+from kernstat.inference.specification import Predictors, test_curves
 from kernstat.regression.estimation import Estimation
 from kernstat.regression.losses.shapes import SHAPES
 from kernstat.regression.results.hypothesis import test_smooth
@@ -30,9 +31,10 @@ def anova(*results: Any) -> pd.DataFrame:
     dispersion of the largest; with an estimated negative binomial α, by their likelihood ratio.
 
     That test does not hold for dependent rows, sampling weights or a sandwich `cov_type`. There,
-    the larger fit must only add linear terms, or only smooth ones, and they are tested together as
-    by its ``test_term``. The same holds beside random effects; a fit that adds only
-    some of those is tested by its likelihood ratio. Other comparisons are refused.
+    the larger fit must only add linear terms or smooth ones, turn lines into smooths, or give
+    smooths a `by`, and that is tested as by its ``test_term``. So ``lo(t) + g`` against
+    ``lo(t, by=g)`` asks whether the curves are parallel. The same holds beside random effects; a
+    fit that adds only some of those is tested by its likelihood ratio. Others are refused.
 
     Parameters
     ----------
@@ -133,28 +135,43 @@ def _departure(result: Any) -> str | None:
 
 
 def _test_added(first: Any, second: Any, cause: str) -> tuple[float, float, float]:
-    """Return the χ², df and p-value of the terms that one fit adds, under its covariance."""
+    """Return the χ², df and p-value of what one fit adds, under its covariance."""
     if isinstance(first, RegressionResults) and isinstance(second, RegressionResults):
         for small, large in permutations([first._estimation, second._estimation]):
-            few, many = _smooths(small), _smooths(large)
-            names, known = list(large.data.linear_names), set(small.data.linear_names)
-            same = few == many and known == set(names) and _same_effects(small, large, False)
-            if same and (found := test_variances(small, large)):
+            if found := _test_nested(small, large):
                 return found
-            if not (_alike(small, large) and set(few) <= set(many) and known <= set(names)):
-                continue
-            columns = [j for j, name in enumerate(names) if name not in known]
-            curves = [j for j, smooth in enumerate(many) if smooth not in few]
-            if columns and not curves:
-                return large.effects.wald(columns)
-            if curves and not columns:
-                return test_smooth(large, curves, "absent")
     raise ValueError(
-        f"anova's F test does not hold for {cause}, unless fits with the same cov_type differ "
-        "only by added terms of one kind: linear, smooth or random effects. Use test_term or "
-        "test_form on the larger fit. If the rows are independent with equal variances, fit with "
-        "cov_type='nonrobust'."
+        f"anova's F test does not hold for {cause}. The fits must then have the same cov_type, and "
+        "differ in one way: by added linear terms, smooths or random effects, by a smooth in place "
+        "of a line, or by a by=. Else use test_term or test_form on the larger fit. If the rows "
+        "are independent with equal variances, fit with cov_type='nonrobust'."
     )
+
+
+def _test_nested(small: Estimation, large: Estimation) -> tuple[float, float, float] | None:
+    """Return that test, if the `large` fit extends the `small` one in one way."""
+    few, many, names = _smooths(small), _smooths(large), large.data.linear_names
+    curves = [j for j, smooth in enumerate(many) if smooth not in few]
+    columns = [j for j, name in enumerate(names) if name not in small.data.linear_names]
+    lost, added = set(few) - set(many), {many[j] for j in curves}
+    gone = set(small.data.linear_names) - set(names)
+    if not (lost or gone or curves or columns):
+        return test_variances(small, large) if _same_effects(small, large, False) else None
+    if not _alike(small, large):
+        return None
+    if not (lost or gone or (curves and columns)):
+        return large.effects.wald(columns) if columns else test_smooth(large, curves, "absent")
+    if not (lost or columns) and {s[:3] for s in added} == {((name,), (), None) for name in gone}:
+        return test_smooth(large, curves, "linear")
+    by = {large.specification.curves[j][0].term.by_factor for j in curves}
+    if lost == {(s[0], (), *s[2:]) for s in added} and len(by) == 1 and None not in by:
+        (factor,) = cast(set[int], by)
+        name = large.data.factors[factor].name
+        if small.data.linear_terms.keys() ^ large.data.linear_terms.keys() <= {name}:
+            # Where the groups have their own levels already, the null is that curves are parallel.
+            null = "constant" if name in small.data.linear_terms else "absent"
+            return test_curves(large.inference, curves, null, Predictors(set(), {factor}, columns))
+    return None
 
 
 def _alike(one: Estimation, other: Estimation) -> bool:

@@ -191,6 +191,10 @@ class QuantileCurves(Stored):
         table.attrs.update(bands[self.q[0]].attrs, critical_value=critical)
         return table
 
+    def inverse(self, y: Any, **options: Any) -> pd.DataFrame:
+        """Return where each curve reaches `y`, as in `RegressionResults.inverse`."""
+        return _stacked(self._each("inverse", np.atleast_1d(y), **options))
+
     def predict(self, exog: Any = None, **options: Any) -> pd.DataFrame:
         """Return the quantiles at some points.
 
