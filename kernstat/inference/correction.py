@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import softmax
 
 from kernstat import sizes
 from kernstat.common.arrays import Array, Points
@@ -84,7 +85,8 @@ def between_rows(fit: LinearFit, at: Points) -> Array:
     Its third derivative is taken for white noise, as strong as the fitted values near by show.
     """
     starts = fit.base.places.starts
-    x, change, point = fit.base.points.x[starts, 0], fit.fitted[starts], at.x[:, 0]
+    x, y, point = fit.base.points.x[starts, 0], fit.fitted[starts], at.x[:, 0]
+    change, gaps = y, np.diff(x)
     if len(x) < 4:
         return np.zeros(len(at))
     for order in (1, 2, 3):
@@ -93,4 +95,22 @@ def between_rows(fit: LinearFit, at: Points) -> Array:
     right = np.clip(np.searchsorted(x, point), 1, len(x) - 1)
     inside = np.maximum((point - x[right - 1]) * (x[right] - point), 0)
     rough = sliding_window_view(np.pad(change**2 * lengths, 2), 3).max(axis=1)
-    return (rough * np.diff(x))[right - 1] * inside**2 / 2
+    # In a long gap it strays by only a part of what it moves across and beside that gap.
+    moved = np.ptp(np.interp(x[:-1] + gaps * np.c_[[-0.5, 0, 1, 1.5]], x, y), axis=0)
+    return np.minimum(rough * gaps / 2, moved**2 / gaps**4)[right - 1] * inside**2
+
+
+def unseen_growth(fit: LinearFit, values: Array) -> Array:
+    """Return what multiplies the variance at heights of the curve where no residuals show it.
+
+    Sparse precise rows leave none. So a constant spread, and one in proportion to the distance
+    from either extreme, are averaged by their likelihoods.
+    """
+    low, high, df = fit.fitted.min(), fit.fitted.max(), fit.shares + 1e-12
+    places = (np.r_[fit.fitted, values].clip(low, high) - low) / (high - low or 1.0)
+    laws = (np.array([0 * places, places, 1 - places]) + 0.02) ** 2
+    at_rows = laws[:, : fit.nobs]
+    scales = (fit.squares / at_rows).sum(axis=1) + 1e-300
+    variances = softmax(-(df.sum() * np.log(scales) + np.log(at_rows) @ df) / 2) * scales @ laws
+    seen = (variances[: fit.nobs] * df).max() / df.max()
+    return np.fmax(variances[fit.nobs :] / seen, 1)

@@ -12,7 +12,7 @@ from scipy import special
 from kernstat.common.arrays import Array, Points
 from kernstat.common.lazy import cached_property
 from kernstat.common.validation import check_alpha
-from kernstat.inference.correction import between_rows, corrected, sparseness
+from kernstat.inference.correction import between_rows, corrected, sparseness, unseen_growth
 from kernstat.inference.covariance import Covariance, Spread, effective_rows
 from kernstat.inference.errors import ErrorModel
 from kernstat.inference.estimators import Residuals
@@ -127,9 +127,11 @@ class Inference:
         if errors.bias_correction and smoother.design is None and smoother.window.precise:
             # Few residuals are left, but their misfit makes them too large and not too small.
             spread = spread._replace(df=np.maximum(spread.df, 4))
-            if at is not None and not deriv.order:
-                extra = between_rows(smooth_part(self.fit.working), at)
-                spread = spread._replace(variance=spread.variance + extra)
+            plain, variance = smooth_part(self.fit.working), spread.variance
+            if deriv == VALUE and not smoother.linear_terms:
+                variance = variance * unseen_growth(plain, value)
+            extra = between_rows(plain, at) if at is not None and not deriv.order else 0.0
+            spread = spread._replace(variance=variance + extra)
         if not (errors.selected and errors.bias_correction and smoother.on_line):
             return spread
         sparsity = sparseness(smoother, smoother.points if at is None else at)

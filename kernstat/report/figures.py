@@ -110,7 +110,9 @@ def sample(count: int, most: int = MAX_MARKERS) -> Array | slice:
 def predictor_range(values: Array) -> Range:
     """Return the range of a predictor, without a few far outliers."""
     tail = max(0.02, 1 / len(values)) if len(values) >= 10 else 0.0
-    return _inside(values, order_statistics(values[sample(len(values))], [tail, 1 - tail]), 1)
+    core = order_statistics(values[sample(len(values))], [tail, 1 - tail])
+    # Among few rows, the last dose or visit is often several times the one before.
+    return _inside(values, core, max(40 / len(values), 1))
 
 
 def bulk_range(values: Array, keep: Any = (), band: Any = ()) -> Range:

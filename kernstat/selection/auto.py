@@ -306,7 +306,7 @@ class Chooser:
         """Return the ladder for precise rows, if it predicts nearly all of their variation."""
         errors, rows = self.errors, self.nobs / (self.errors.copies or 1.0)
         usual, few = candidates.gcv(ladder, rows).min(), max(40 / rows, 1)
-        total = tuning.PRECISE * self.fit.total_squares
+        total = tuning.PRECISE * candidates.variation(ladder[0])
         # The fewer the rows, the more of a curve the usual floor can hide.
         if errors.scale or errors.least_scale or usual > total * few**3:
             return None

@@ -124,6 +124,13 @@ class Trials:
         """Return the same under generalised cross-validation, among so many independent rows."""
         return (self.misfit(ladder) + self.fit.rounding) / (1 - ladder.trace / nobs).clip(1e-3) ** 2
 
+    def variation(self, widest: Ladder) -> float:
+        """Return the total sum of squares, less that of far rows, which any window fits alone."""
+        rows, y = self.means.rows_in_cells, self.means.y
+        share = np.square(1 - widest.hat / rows) + 1e-9
+        mass = self.means.base.weighted(share * rows.sum() / (share @ rows))
+        return float(mass @ (y - np.average(y, weights=mass)) ** 2 + self._within)
+
     @cached_property
     def _within(self) -> float:
         return self.means.about_planes[0].sum()
