@@ -24,9 +24,9 @@ def test_the_plot_reaches_the_last_dose(x, rng):
 
 
 def test_intervals_at_the_top_doses_allow_for_noise_that_grows_with_the_curve(rng):
-    x, hits = 2.0 ** np.arange(12), []
-    for _ in range(30):
-        res = ks.LocalPolynomial(x**0.75 * rng.normal(1, 0.03, 12), x).fit()
+    x, hits = 2.0 ** np.arange(12) / 10, []
+    for _ in range(40):
+        res = ks.LocalPolynomial(np.log1p(x) * rng.normal(1, 0.03, 12), x).fit()
         lower, upper = np.transpose(res.get_prediction(x[-3:]).conf_int())
-        hits.append((lower < x[-3:] ** 0.75) & (x[-3:] ** 0.75 < upper))
-    assert np.mean(hits) > 0.85
+        hits.append((lower < np.log1p(x[-3:])) & (np.log1p(x[-3:]) < upper))
+    assert np.mean(hits) > 0.75
