@@ -1,10 +1,12 @@
+import gc
 import os
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.engines import engine
+from kernstat.smoothers.backend import SCAN, SWEEP
+from tests.engines import FIRST_FITS, engine
 
 
 @pytest.hookimpl(wrapper=True)
@@ -17,6 +19,20 @@ def pytest_xdist_auto_num_workers(config):
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
     return count
+
+
+def pytest_collection_finish(session):
+    # Otherwise an engine could take over between two computations that a test wants equal.
+    SWEEP.load()
+    SCAN.load()
+    # No test starts until every worker is past this hook, so each loop is compiled only once.
+    if worker := getattr(session.config, "workerinput", None):
+        number = int(worker["workerid"].removeprefix("gw"))
+        for fit in FIRST_FITS[number :: worker["workercount"]]:
+            fit()
+    # Spare the garbage collector its passes over the imported modules and the list of tests.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

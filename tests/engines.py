@@ -2,7 +2,15 @@
 
 from unittest import mock
 
+import kernstat as ks
 from kernstat.smoothers.backend import Engine
+from tests.kinds import sample
+
+# Each compiles one of the two engines, which take about equally long.
+FIRST_FITS = [
+    lambda: ks.locpoly("y ~ x", sample(n=2000), span=0.3).fit().fittedvalues,
+    lambda: ks.local_glm("y ~ x + z", sample(n=2000), family="gamma", span=0.3).fit().fittedvalues,
+]
 
 
 def engine(compiled):

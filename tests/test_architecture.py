@@ -39,15 +39,14 @@ class Source:
     """Modules, by their path within the package. Each rule yields what breaks it."""
 
     def __init__(self, texts):
-        self.trees = {
-            path.removesuffix(".py").replace("/", "."): ast.parse(text)
-            for path, text in texts.items()
-        }
+        self.modules, self.by_kind = set(), defaultdict(list)
+        for path, text in texts.items():
+            self.modules.add(module := path.removesuffix(".py").replace("/", "."))
+            for node in ast.walk(ast.parse(text)):
+                self.by_kind[type(node)].append((module, module.split(".")[0], node))
 
     def nodes(self, *kinds):
-        for module, tree in self.trees.items():
-            layer = module.split(".")[0]
-            yield from ((module, layer, n) for n in ast.walk(tree) if isinstance(n, kinds))
+        return [found for kind in kinds for found in self.by_kind[kind]]
 
     def imports(self):
         """Yield the importer, its layer and the parts of the full name of what it imports."""
@@ -64,7 +63,7 @@ class Source:
             if library == "kernstat":
                 prefixes = [parts[:count] for count in range(len(parts), -1, -1)]
                 files = (".".join(each + end) for each in prefixes for end in ([], ["__init__"]))
-                yield module, layer, next(name for name in files if name in self.trees), parts
+                yield module, layer, next(name for name in files if name in self.modules), parts
 
     def layers(self):
         for module, layer, target, _ in self.own_imports():

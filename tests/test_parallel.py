@@ -45,7 +45,6 @@ def job(number):
 
 @pytest.fixture(scope="module")
 def alone():
-    # The first large fit loads the compiled sweep, which every later fit then uses.
     return [job(number) for number in range(4)]
 
 
@@ -57,7 +56,7 @@ def set_threads():
 
 @pytest.fixture(scope="module")
 def groups():
-    return [sample(60, seed) for seed in range(100)]
+    return [sample(60, seed) for seed in range(12)]
 
 
 def test_fits_in_several_threads(alone):

@@ -139,6 +139,7 @@ def test_a_new_row_is_covered_whatever_moves_the_spread(build, n, source, cause,
 
 @pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + z | g"])
 @pytest.mark.parametrize("fitting", [(), ("cluster", {"groups": "g"})])
+@pytest.mark.slow
 def test_a_few_noisy_far_rows_are_no_effect(formula, fitting):
     """A fit follows them, so its own residuals would reject a third of these."""
     rejected = 0

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kernstat as ks
@@ -19,7 +22,10 @@ def data():
 
 
 @parametrize_with_checks([AdditiveRegressor(), AdditiveClassifier()])
-def test_estimator_checks(estimator, check, recwarn):
+def test_estimator_checks(estimator, check, recwarn, request):
+    # These are about the types of the input, and would repeat a search on many features.
+    if re.search("memmap|not_an_array|dtype|positive_only|_classes", request.node.name):
+        estimator = clone(estimator).set_params(span=0.8)
     check(estimator)
 
 

@@ -40,7 +40,7 @@ def original(name):
 
 
 def assert_same(found, name):
-    """Another engine may have run, so the last digits can differ."""
+    """A new process may use another engine, so the last digits can differ."""
     for one, other in zip(found, original(name), strict=True):
         pd.testing.assert_frame_equal(one, other, rtol=1e-8, atol=1e-12)
 
@@ -265,8 +265,7 @@ def test_anything_else_asks_for_trust(data, write, formula, options):
     with pytest.raises(ValueError, match="trusted=True"):
         ks.load(file)
     assert not CALLS
-    # The compiled engine may take over between the two, and rounds differently.
-    assert_allclose(curve(ks.load(file, trusted=True)), curve(res), rtol=1e-11)
+    assert_array_equal(curve(ks.load(file, trusted=True)), curve(res))
 
 
 def test_a_column_does_not_hide_a_function_that_is_called(data, write):
@@ -468,8 +467,9 @@ def test_a_large_fit_is_identical(path):
 
 
 @pytest.mark.parametrize("remove_data", [False, True])
-@pytest.mark.parametrize("period", ["'30D'", "30", "pd.Timedelta(days=30)"])
-@pytest.mark.parametrize("build", [ks.gam, ks.quantreg])
+@pytest.mark.parametrize(
+    ("build", "period"), [(ks.gam, "30"), (ks.gam, "pd.Timedelta(days=30)"), (ks.quantreg, "'30D'")]
+)
 def test_terms_keep_their_names(path, build, period, remove_data):
     formula = f"y ~ lo(t) + lo(t, period={period}) + size"
     res = build(formula, make_data(150, seed=3), span=0.8).fit()

@@ -8,6 +8,7 @@ import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import product
 
 import dask.dataframe as dd
 import matplotlib.pyplot as plt
@@ -30,7 +31,7 @@ IN_MEMORY = {
     "semipar": lambda x, d: ks.semipar(f"y ~ lo({x}, span=0.7) + center(z)", d).fit(),
     "glm": lambda x, d: ks.local_glm(f"count ~ {x}", d, family="poisson", span=0.7).fit(),
     "gam": lambda x, d: ks.gam(f"y ~ lo({x}) + lo(z) + g", d, span=0.7).fit(),
-    "quantile": lambda x, d: ks.quantreg(f"y ~ {x}", d, span=0.7).fit(0.5),
+    "quantile": lambda x, d: ks.quantreg(f"y ~ {x}", d).fit(0.5),
     "quantiles": lambda x, d: ks.quantreg(f"y ~ {x}", d, span=0.7).fit([0.3, 0.7]),
     "density": lambda x, d: ks.kde(f"~ {x}", d).fit(),
     "rd": lambda x, d: ks.rd(f"y ~ {x} + C(z > 0.5)", d, cutoff=0.3, bandwidth=0.3).fit(),
@@ -42,6 +43,7 @@ KINDS = [
     *((name, "dask") for name in ("locpoly", "density", "rd")),
 ]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids="-".join)
+FILES = {}
 
 
 @functools.cache
@@ -50,9 +52,12 @@ def fitted(name, dask, x):
 
 
 def save(kind, path, x="abs(x)"):
-    name, how = kind
-    res = fitted(name, how == "dask", x)
-    (res.model if how == "model" else res).save(path, remove_data=how in ("no rows", "dask"))
+    if (kind, x) not in FILES:
+        name, how = kind
+        res = fitted(name, how == "dask", x)
+        (res.model if how == "model" else res).save(path, remove_data=how in ("no rows", "dask"))
+        FILES[kind, x] = path.read_bytes()
+    path.write_bytes(FILES[kind, x])
     with path.open("rb") as file:
         return archive.read(file)
 
@@ -102,10 +107,9 @@ def test_a_changed_formula_is_refused_unless_trusted(kind, path, capsys):
 
 
 @every_kind
-@pytest.mark.parametrize("marker", [NAMED, HIDDEN], ids=["named", "hidden"])
-def test_no_part_of_a_file_imports_a_module_even_in_a_copy(kind, marker, path):
+def test_no_part_of_a_file_imports_a_module_even_in_a_copy(kind, path):
     tree, arrays = save(kind, path)
-    for node, key in list(places(tree)):
+    for (node, key), marker in product(places(tree), [NAMED, HIDDEN]):
         if isinstance(node, dict):
             before, node[key] = node[key], marker
             with suppress(Exception):

@@ -48,6 +48,11 @@ def test_a_terms_slope_follows_the_truth(res):
 
 def test_forms_are_told_apart(res):
     assert res.test_form("linear", term="lo(x)").pvalue < 1e-10
+    assert res.test_form("np.sin(2 * np.pi * x)", term="lo(x)").pvalue > 0.01
+
+
+@pytest.mark.slow
+def test_the_true_form_has_middling_p_values():
     fits = (ks.gam(FORMULA, sample(seed=seed)).fit() for seed in range(11))
     true = [each.test_form("np.sin(2 * np.pi * x)", term="lo(x)").pvalue for each in fits]
     assert 0.2 < np.median(true) < 0.8

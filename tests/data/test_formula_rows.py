@@ -86,7 +86,8 @@ def test_a_jump_by_group_is_refused(data, right):
 @pytest.mark.parametrize("name", ["lo(w)", "time (s) s(1)", "a, by=b", "a + . + b", 'a"|b'])
 def test_quoted_names_are_not_syntax(data, name):
     res = ks.quantreg(f"y ~ Q({name!r})", data.rename(columns={"x": name}), span=0.5).fit()
-    assert_allclose(res.fittedvalues, ks.quantreg("y ~ x", data, span=0.5).fit().fittedvalues)
+    plain = ks.quantreg("y ~ x", data, span=0.5).fit()
+    assert_allclose(res.predict({name: [-0.5, 0.5]}), plain.predict({"x": [-0.5, 0.5]}))
 
 
 @pytest.mark.parametrize("twin", ["A", "a.", "\uff41", "a\u200b"])

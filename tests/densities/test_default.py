@@ -59,6 +59,11 @@ def test_a_hard_edge_is_found_and_a_smooth_tail_is_not(rng):
     res = fit(rng.exponential(size=5000))
     assert_allclose(res.pdf([-1e-9, 0, 0.005]), [0, 1, 1], rtol=0.1)
     assert "lower bound of 0 was found" in notes(res)
+    assert "hard edge" not in notes(fit(rng.normal(size=2000)))
+
+
+@pytest.mark.slow
+def test_a_smooth_tail_is_seldom_taken_for_an_edge(rng):
     found = ["hard edge" in notes(fit(rng.normal(size=n))) for n in (50, 200, 2000) * 30]
     assert np.mean(found) < 0.05
 

@@ -31,6 +31,7 @@ def panel(seed, units=50, rows=26):
 
 
 @pytest.mark.parametrize(("formula", "shape"), [("+ C(unit)", (30, 26)), ("| unit", (400, 4))])
+@pytest.mark.slow
 def test_unit_effects_under_their_own_clusters_have_the_right_error(formula, shape):
     models = (ks.rd(f"y ~ x {formula}", panel(seed, *shape), **WIDTHS) for seed in range(120))
     effects, errors = np.transpose([numbers(model.fit(*UNITS))[:2] for model in models])

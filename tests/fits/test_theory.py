@@ -57,6 +57,7 @@ def test_the_optimal_bandwidth_minimises_the_amse():
     assert best["variance"] == pytest.approx(4 * best["bias"] ** 2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_error_of_the_selected_fit_falls_like_n_to_the_minus_four_fifths():
     rng, sizes, errors = np.random.default_rng(3), [1000, 8000, 64_000], []
     for n in sizes:

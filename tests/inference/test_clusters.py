@@ -39,8 +39,7 @@ def test_two_way_clusters_serve_everything(panel, each_engine):
     for method in ("tube", "bootstrap"):
         band = res.conf_band(method=method, seed=0)
         assert covers(band, np.sin(4 * band["x"].to_numpy()) + 0.5)
-    # The compiled engine may take over in between.
-    assert pickle.loads(pickle.dumps(res)).bse["x"] == pytest.approx(res.bse["x"], rel=1e-12)
+    assert pickle.loads(pickle.dumps(res)).bse["x"] == res.bse["x"]
 
 
 def test_fixed_effects_clustered_on_themselves(rng):

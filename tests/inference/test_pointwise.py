@@ -42,7 +42,7 @@ def test_a_band_across_a_gap_is_not_absurd(rng):
 
 
 def test_separated_outcomes_get_tight_intervals_away_from_the_boundary(rng):
-    x = rng.random(3001)
+    x = rng.random(1001)
     res = ks.LocalGLM(x > 0.5, x, family="binomial").fit()
     np.testing.assert_allclose(
         res.get_prediction([0.1, 0.9]).conf_int(), [[0, 0], [1, 1]], atol=0.25

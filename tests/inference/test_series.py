@@ -80,6 +80,7 @@ def test_a_band_covers_a_numbered_series(phi):
     [lambda u: np.sin(5 * u), lambda u: 3 * (u - u * u) ** 0.5 * np.sin(6.6 / (u + 0.05))],
     ids=["sine", "doppler"],
 )
+@pytest.mark.slow
 def test_independent_errors_on_an_even_design_cost_little(curve):
     def ratio(rng):
         u = np.linspace(0, 1, 400)

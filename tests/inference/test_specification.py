@@ -10,6 +10,7 @@ import kernstat as ks
 from tests.trials import most, share
 
 
+@pytest.mark.slow
 def test_a_clustered_test_has_the_power_of_ols():
     def gap(rng):
         unit = np.arange(300) % 30

@@ -1,5 +1,7 @@
 """A fit to a Dask frame, against the same fit in memory."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +48,11 @@ def both(build, formula, options, keywords, data=None):
     return (build(formula, each, **options).fit(**keywords) for each in (split(data), data))
 
 
+@cache
+def given(case):
+    return tuple(both(*GIVEN[case]))
+
+
 def assert_same_estimates(found, wanted, at, errors=0.02):
     ours, theirs = (each.get_prediction(at).summary_frame() for each in (found, wanted))
     assert ((ours["mean"] - theirs["mean"]).abs() / theirs["mean_se"]).max() < 0.05
@@ -54,7 +61,7 @@ def assert_same_estimates(found, wanted, at, errors=0.02):
 
 @pytest.mark.parametrize("case", GIVEN)
 def test_a_given_window_agrees(case):
-    found, wanted = both(*GIVEN[case])
+    found, wanted = given(case)
     inside = rows().query("abs(z) < 2 and skewed < 5")[:100]
     # Merged clusters leave each error uncertain by 0.6%. So do the cells of the variance function,
     # at the ends of a level with few rows.
@@ -71,7 +78,7 @@ def test_a_given_window_agrees(case):
 
 @pytest.mark.parametrize("case", ["span", "clusters", "logit", "factor", "semipar"])
 def test_bands_and_observation_intervals_agree(case):
-    found, wanted = both(*GIVEN[case])
+    found, wanted = given(case)
     ours, theirs = found.conf_band(), wanted.conf_band()
     width = theirs["upper"] - theirs["lower"]
     assert_allclose(ours["x"], theirs["x"], atol=0.01)
@@ -82,7 +89,7 @@ def test_bands_and_observation_intervals_agree(case):
 
 
 def test_terms_slopes_and_differences_agree():
-    found, wanted = both(*GIVEN["clustered sum"])
+    found, wanted = given("clustered sum")
     assert "each of 200 clusters" in " ".join(found.summary().notes)
     at = pd.DataFrame({"x": np.linspace(0.1, 0.9, 9)})
     for options in ({}, {"deriv": 1}, {"versus": {"x": 0.55}}):
@@ -234,7 +241,7 @@ def test_offsets_at_values_of_very_unequal_counts_are_not_followed(build, formul
 
 @pytest.mark.parametrize("case", ["default window", "logit"])
 def test_the_one_term_of_a_lone_smooth_is_centred_as_in_memory(case):
-    found, wanted = both(*GIVEN[case])
+    found, wanted = given(case)
     (term,) = wanted.terms.index
     ours, theirs = (each.conf_band(rows()[:30], term=term) for each in (found, wanted))
     assert ((ours - theirs).abs().max(axis=1) < 0.03 * (theirs.upper - theirs.lower)).all()

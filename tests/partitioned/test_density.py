@@ -1,8 +1,6 @@
 """Densities of a Dask frame, against those of the same rows in memory."""
 
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -186,13 +184,6 @@ def test_a_file_of_format_2_without_rows_opens():
     table = np.array(opened.summary().tables[-1].data[1:], float)
     assert_allclose(opened.get_prediction(table[:, 0]).conf_int(), table[:, 3:], rtol=1e-3)
     assert (opened.conf_band(alpha=0.2).upper < opened.conf_band().upper).all()
-
-
-def test_a_saved_density_needs_no_dask(tmp_path):
-    ks.kde("~ z", split(rows())).fit().save(path := tmp_path / "fit.kernstat")
-    code = "import sys, kernstat; kernstat.load(sys.argv[1]).pdf([0.5]); "
-    code += "print('dask' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize("formula", ["~ x + z", "y ~ x"])

@@ -1,8 +1,7 @@
 """Discontinuities in a Dask frame, against those of the same rows in memory."""
 
 import pickle
-import subprocess
-import sys
+from functools import cache
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,6 +16,7 @@ from tests.trials import drawn_bins, text
 DATED = {"cutoff": "2021-03-26"}
 
 
+@cache
 def table():
     data, rng = rows(), np.random.default_rng(3)
     score = data.x - 0.5
@@ -162,13 +162,6 @@ def test_a_saved_fit_holds_no_rows(count, tmp_path):
             opened.sensitivity()
     for each in (opened, found):
         plt.close(each.plot())
-
-
-def test_a_saved_fit_needs_no_dask(tmp_path):
-    ks.rd("y ~ score", split(table())).fit().save(path := tmp_path / "fit.kernstat")
-    code = "import sys, kernstat; kernstat.load(sys.argv[1]).conf_int(); "
-    code += "print('dask' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "False"
 
 
 def test_what_cannot_be_summed_is_refused():

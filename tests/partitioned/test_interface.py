@@ -34,11 +34,11 @@ def test_values_by_row_are_lazy(kind):
     with Passes() as passes:
         lazy = [found.fittedvalues, found.resid, found.predict(), found.predict(frame)]
     assert not passes.count and all(isinstance(each, dd.Series) for each in lazy)
-    exact = wanted.get_prediction(data).summary_frame()
+    exact = wanted.get_prediction(data[::20]).summary_frame()
     mean = exact["mean"]
     known = [mean, wanted.resid + wanted.fittedvalues - mean, mean, mean]
     for ours, theirs in zip((each.compute() for each in lazy), known, strict=True):
-        assert ours.index.equals(theirs.index) and ours.isna().equals(theirs.isna())
+        assert ours.index.equals(data.index) and ours.isna().equals(data.x.isna())
         assert ((ours - theirs).abs() / exact["mean_se"]).max() < 0.05
 
 
@@ -56,10 +56,17 @@ def test_a_saved_fit_holds_no_rows(kind, tmp_path):
 
 
 def test_a_saved_fit_needs_no_dask(tmp_path):
-    fitted("smooth", split(rows())).save(path := tmp_path / "fit.kernstat")
-    code = "import sys, kernstat; kernstat.load(sys.argv[1]).predict([0.5]); "
-    code += "print('dask' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "False"
+    frame, paths = split(rows()), [tmp_path / name for name in ("curve", "density", "jump")]
+    fits = fitted("smooth", frame), ks.kde("~ z", frame).fit(), ks.rd("y ~ z", frame).fit()
+    for res, path in zip(fits, paths, strict=True):
+        res.save(path)
+    code = """
+import sys, kernstat
+curve, density, jump = map(kernstat.load, sys.argv[1:])
+curve.predict([0.5]), density.pdf([0.5]), jump.conf_int()
+assert "dask" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code, *paths], check=True)
 
 
 def test_only_the_columns_in_use_are_read(tmp_path):

@@ -1,6 +1,7 @@
 """Terms and frames that partitions would misread."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -20,13 +21,17 @@ ACROSS_ROWS += ["z.clip(upper=z.quantile(0.999))", "center(z.cumsum())", "I(z > 
 ACROSS_ROWS += ["z.groupby(pupil).transform('mean')", "g.cat.codes", "w.fillna(w.mean())"]
 
 
+@cache
+def sorted_by(order):
+    data = rows().sort_values(order, ignore_index=True)
+    return split(data.assign(w=data.w.mask(data.hour == 3))).astype({"g": "category"})
+
+
 @pytest.mark.parametrize("order", ["x", "z", "g"])
 @pytest.mark.parametrize("term", ACROSS_ROWS)
 def test_terms_that_depend_on_other_rows_are_refused(term, order):
-    data = rows().sort_values(order, ignore_index=True)
-    frame = split(data.assign(w=data.w.mask(data.hour == 3))).astype({"g": "category"})
     with pytest.raises(ks.UnsupportedError, match=re.escape(term) + ".*standardize"):
-        ks.gam(f"y ~ lo(x) + {term}", frame)
+        ks.gam(f"y ~ lo(x) + {term}", sorted_by(order))
 
 
 @pytest.mark.parametrize(

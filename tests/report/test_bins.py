@@ -13,7 +13,7 @@ from tests.trials import drawn_bins
 UNITS = "cluster", {"groups": "unit"}
 PLOTS = {
     "locpoly": lambda d, errors: ks.locpoly("y ~ x", d).fit(*errors).plot(bins=10),
-    "gam": lambda d, errors: ks.gam("y ~ lo(x) + z", d).fit(*errors).plot(bins=10, predictor="x"),
+    "gam": lambda d, errors: ks.gam("y ~ lo(x) + z", d).fit(*errors).plot(bins=10, band=None),
     "rd": lambda d, errors: ks.rd("y ~ x", d, bandwidth=0.5).fit(*errors).plot(bins=5),
 }
 

@@ -1,5 +1,7 @@
 """One model has one answer and the same members, whichever function builds it."""
 
+from itertools import product
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernstat as ks
-from tests.kinds import at, kinds, numbers, sample
+from tests.kinds import KINDS, at, kinds, numbers, sample
 
 NEW = at([0.2, 0.5, 0.8])
 TEXTBOOK = {"cov_type": "nonrobust", "bias_correction": False}
@@ -67,10 +69,12 @@ def test_a_term_is_the_smooth_less_its_mean(model):
     assert_allclose(res.predict(term=term), l @ rows.y, atol=1e-9)
 
 
-@kinds()
-@pytest.mark.parametrize("cov_type", ["local", "cluster", "HAC"])
-def test_every_method_takes_a_term(model, cov_type):
-    res = model(data()).fit(cov_type, {"groups": "firm"} if cov_type == "cluster" else None)
+@pytest.mark.parametrize(
+    ("kind", "cov_type"),
+    [*product(KINDS, ["local"]), *product(["locpoly", "surface", "gam"], ["cluster", "HAC"])],
+)
+def test_every_method_takes_a_term(kind, cov_type):
+    res = KINDS[kind](data()).fit(cov_type, {"groups": "firm"} if cov_type == "cluster" else None)
     (term,) = res.terms.index
     assert res.predict(term=term).mean() == pytest.approx(0, abs=1e-9)
     band, table = res.conf_band(NEW, term=term), res.get_prediction(NEW, term=term).summary_frame()

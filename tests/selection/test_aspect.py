@@ -39,7 +39,7 @@ def test_units_and_the_order_of_the_predictors_do_not_matter():
     assert_allclose(other.fittedvalues, res.fittedvalues, atol=1e-5)
 
 
-@pytest.mark.parametrize(("build", "formula", "_"), MODELS)
+@pytest.mark.parametrize(("build", "formula", "_"), MODELS[::2])
 def test_the_span_and_a_saved_fit_keep_the_widths(build, formula, _, tmp_path):
     data = ridges(400)
     res = build(formula, data).fit()

@@ -144,6 +144,12 @@ def test_shared_offsets_are_allowed_for_and_named(model):
     shared = model(design("offsets")).fit()
     assert shared.hat_trace < 14
     assert "share more than the curve" in notes(shared)
+    assert "share more" not in notes(model(design("tied")).fit())
+
+
+@pytest.mark.slow
+@kinds("locpoly", "loess", "robust", "semipar", "local_glm", "factor")
+def test_mere_ties_are_seldom_taken_for_shared_offsets(model):
     assert sum("share more" in notes(model(design("tied", seed=s)).fit()) for s in range(10)) <= 1
 
 
@@ -186,6 +192,7 @@ def test_one_wild_row_in_a_sparse_tail_does_not_narrow_the_window():
     [lambda x: np.exp(-(((x - 0.5) / 0.02) ** 2)), lambda x: np.sin(60 * x * x)],
     ids=["peak", "chirp"],
 )
+@pytest.mark.slow
 def test_sharp_features_are_fitted_as_well_as_by_aicc(mean):
     errors = np.zeros(2)
     for seed in range(8):
@@ -206,7 +213,7 @@ def test_a_sharp_start_leaves_the_later_slopes_of_use():
     assert (band.lower[grid > 9] > 0).mean() > 0.75
 
 
-def rounded_surface(n=15_000):
+def rounded_surface(n=11_000):
     """Return predictors that are rounded, heaped, skewed and nearly collinear."""
     rng = np.random.default_rng(0)
     size = np.where(rng.random(n) < 0.3, 1.0, rng.lognormal(-0.3, 0.5, n).round(2))

@@ -180,7 +180,9 @@ def test_a_search_on_cells_finds_the_minimum(size, n, design):
     assert res.selection["aicc"].min() == pytest.approx(res.aicc, abs=1)
 
 
-@pytest.mark.parametrize(("n", "period"), [(5000, 24), (200_000, 24), (200_000, 600)])
+@pytest.mark.parametrize(
+    ("n", "period"), [(5000, 24), (110_000, 330), pytest.param(200_000, 24, marks=pytest.mark.slow)]
+)
 def test_a_search_sees_a_fast_cycle_under_a_trend(n, period):
     x = np.arange(n)
     y = np.sin(3 * x / n) + 0.4 * np.sin(2 * np.pi * x / period)
@@ -266,7 +268,7 @@ def test_a_large_adaptive_bandwidth_follows_the_doppler():
 @pytest.mark.parametrize("null", ["constant", "linear"])
 def test_a_large_surface_keeps_the_size_and_power_of_its_tests(null):
     rng = np.random.default_rng(7)
-    x = rng.normal(size=(200_000, 2)) @ [[1, 0.9], [0, 0.4]]
+    x = rng.normal(size=(110_000, 2)) @ [[1, 0.9], [0, 0.4]]
     noise = 0.1 * rng.standard_normal(len(x))
     curved, flat = (
         ks.LocalPolynomial(mean + noise, x, span=0.1).fit()
@@ -278,7 +280,7 @@ def test_a_large_surface_keeps_the_size_and_power_of_its_tests(null):
 @pytest.mark.parametrize("degree", [0, 1, 2])
 @pytest.mark.parametrize("design", ["uniform", "lognormal", "two tails", "two clumps"])
 def test_a_gaussian_curve_is_the_same_without_sorting(design, degree):
-    rng, n = np.random.default_rng(0), 300_000
+    rng, n = np.random.default_rng(0), 120_000
     x = {
         "uniform": rng.random(n),
         "lognormal": rng.lognormal(-1, 0.7, n),

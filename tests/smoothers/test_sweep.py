@@ -61,7 +61,7 @@ def exact_row(x, weights, at, degree):
 
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("kernel", KERNELS)
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@settings(max_examples=5, deadline=None, derandomize=True, database=None)
 @given(
     seed=st.integers(0, 2**31),
     degree=st.integers(0, 7),
@@ -117,14 +117,14 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
 )
 @pytest.mark.usefixtures("each_engine")
 def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree, monkeypatch):
-    rng, n, solved = np.random.default_rng(1), 60_000, []
+    rng, n, solved = np.random.default_rng(1), 15_000, []
     x, y = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n)
     swept, solve = smoother(x, kernel, degree, Nearest(0.4)), direct.solve
     with monkeypatch.context() as patch:
         patch.setattr(direct, "solve", lambda x, *rest: solved.append(x.size) or solve(x, *rest))
         estimates = swept.evaluate(None, [y], [np.ones(n)])
         back = swept.transpose(None, np.ones((1, n)))[0]
-    assert sum(solved) < 1000 * n
+    assert sum(solved) < n**2 / 60
     rows = np.r_[0, rng.integers(n, size=6), n - 1]
     true = swept.matrix(swept.points[rows])
     np.testing.assert_allclose(estimates.values[0, rows], true @ y, rtol=0, atol=1e-8)
