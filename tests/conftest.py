@@ -31,8 +31,8 @@ def pytest_collection_finish(session):
         for fit in FIRST_FITS[number :: worker["workercount"]]:
             fit()
     # Spare the garbage collector its passes over the imported modules and the list of tests.
-    gc.collect()
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

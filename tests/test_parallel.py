@@ -298,7 +298,7 @@ def test_groups_on_dask(groups):
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=2, scheduler_kwargs=quiet, **loopback
+            n_workers=1, threads_per_worker=2, scheduler_kwargs=quiet, **loopback
         ) as cluster,
         distributed.Client(cluster) as client,
     ):

@@ -23,8 +23,8 @@ def data():
 
 @parametrize_with_checks([AdditiveRegressor(), AdditiveClassifier()])
 def test_estimator_checks(estimator, check, recwarn, request):
-    # These are about the types of the input, and would repeat a search on many features.
-    if re.search("memmap|not_an_array|dtype|positive_only|_classes", request.node.name):
+    # These are about types and copies, and would only repeat a search on many features.
+    if re.search("memmap|array|dtype|_tag|_classes|_int|pickle|pipeline|_2d", request.node.name):
         estimator = clone(estimator).set_params(span=0.8)
     check(estimator)
 

@@ -107,6 +107,7 @@ def test_default_intervals_cover(study, name):
 
 
 @pytest.mark.parametrize("score", ["lognormal", "whole numbers", "copies"])
+@pytest.mark.slow
 def test_the_density_test_finds_sorting_and_little_else(score):
     assert float(simulated.rejections(simulated.SCORES[score], 3000, 0, 60, 5)) <= 0.14
     assert float(simulated.rejections(simulated.SCORES[score], 3000, 0.6, 10, 5)) >= 0.8

@@ -48,7 +48,7 @@ def test_a_new_share_or_amount_is_covered(rng, kind):
 @pytest.mark.parametrize(("n", "source"), SOURCES)
 @pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + z"])
 def test_events_in_person_time_are_poisson(rng, formula, n, source):
-    data = pd.DataFrame({"x": rng.random(n // 2), "z": rng.integers(2, size=n // 2)})
+    data = pd.DataFrame({"x": rng.random(n // 3), "z": rng.integers(2, size=n // 3)})
     data["end"] = rng.exponential(5 * np.exp(-data.x - 0.4 * data.z))
     data = data.merge(pd.DataFrame({"year": range(6)}), how="cross").query("end > year")
     data = data.assign(time=np.minimum(data.end - data.year, 1), y=1 * (data.end < data.year + 1))

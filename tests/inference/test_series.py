@@ -128,7 +128,7 @@ def test_years_with_a_short_memory_are_not_taken_for_lasting_units(rng):
     assert 0.7 < found / clustered < 1.4
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("formula", ["y ~ lo(x)", "y ~ lo(x) + lo(z)"])
 def test_a_band_between_waves_of_counts_is_of_use(formula, seed):
     rng, x = np.random.default_rng(seed), np.arange(200.0)

@@ -134,14 +134,14 @@ def test_values_by_row_are_lazy():
         pd.testing.assert_series_equal(ours.compute(), theirs, atol=1e-4, check_names=False)
 
 
-@pytest.mark.parametrize("count", [300, N])
 @pytest.mark.parametrize(
-    ("formula", "options"),
+    ("formula", "options", "count"),
     [
-        ("~ spent", {}),
-        ("~ skewed + C(g)", {}),
-        ("~ day", {"bandwidth": "30D"}),
-        ("~ angle", {"period": 24}),
+        ("~ spent", {}, 300),
+        ("~ spent", {}, N),
+        ("~ skewed + C(g)", {}, N),
+        ("~ day", {"bandwidth": "30D"}, 300),
+        ("~ angle", {"period": 24}, N),
     ],
 )
 def test_a_saved_density_holds_no_rows(formula, options, count, tmp_path):

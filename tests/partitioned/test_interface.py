@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import time
+from functools import cache
 
 import dask.dataframe as dd
 import numpy as np
@@ -25,6 +26,11 @@ def fitted(kind, data):
     return build(formula, data, **options).fit()
 
 
+@cache
+def on_dask(kind):
+    return fitted(kind, split(rows()))
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_values_by_row_are_lazy(kind):
     data = rows().set_axis(np.arange(N) * 2)
@@ -44,7 +50,7 @@ def test_values_by_row_are_lazy(kind):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_saved_fit_holds_no_rows(kind, tmp_path):
-    found, path, at = fitted(kind, split(rows())), tmp_path / "fit.kernstat", rows()[:50]
+    found, path, at = on_dask(kind), tmp_path / "fit.kernstat", rows()[:50]
     found.save(path)
     assert path.stat().st_size < 300_000
     for opened in (ks.load(path), pickle.loads(pickle.dumps(found))):
@@ -57,7 +63,7 @@ def test_a_saved_fit_holds_no_rows(kind, tmp_path):
 
 def test_a_saved_fit_needs_no_dask(tmp_path):
     frame, paths = split(rows()), [tmp_path / name for name in ("curve", "density", "jump")]
-    fits = fitted("smooth", frame), ks.kde("~ z", frame).fit(), ks.rd("y ~ z", frame).fit()
+    fits = on_dask("smooth"), ks.kde("~ z", frame).fit(), ks.rd("y ~ z", frame).fit()
     for res, path in zip(fits, paths, strict=True):
         res.save(path)
     code = """
@@ -156,7 +162,7 @@ def test_what_is_not_supported_is_refused_before_any_pass(call, named):
 
 
 def test_members_that_need_the_rows_are_refused():
-    found, at = fitted("smooth", split(rows())), {"x": [0.5]}
+    found, at = on_dask("smooth"), {"x": [0.5]}
     calls = {
         "hat_diag": lambda: found.hat_diag,
         "get_influence": lambda: found.get_influence(),

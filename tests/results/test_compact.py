@@ -133,6 +133,12 @@ def test_a_fit_that_knots_cannot_hold_warns(tmp_path, monkeypatch):
         saved(ks.locpoly("y ~ x + z", make_data(300, seed=0), span=0.2).fit(), tmp_path)
 
 
+@pytest.fixture(scope="module")
+def absorbed(tmp_path_factory):
+    res = ks.gam("y ~ lo(x) + z | g", make_data(60, seed=0), span=0.8).fit()
+    return saved(res, tmp_path_factory.mktemp("absorbed"))
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -146,11 +152,9 @@ def test_a_fit_that_knots_cannot_hold_warns(tmp_path, monkeypatch):
         lambda res, new: res.plot(at={"z": 0}),
     ],
 )
-def test_what_needs_the_rows_is_refused(call, tmp_path):
-    data = make_data(60, seed=0)
-    small = saved(ks.gam("y ~ lo(x) + z | g", data, span=0.8).fit(), tmp_path)
+def test_what_needs_the_rows_is_refused(call, absorbed):
     with pytest.raises(ks.RemovedDataError, match=r"needs the rows.*remove_data=True"):
-        call(small, data)
+        call(absorbed, make_data(60, seed=0))
 
 
 @pytest.mark.parametrize("name", ["glm", "quantile"])

@@ -213,7 +213,7 @@ def test_a_sharp_start_leaves_the_later_slopes_of_use():
     assert (band.lower[grid > 9] > 0).mean() > 0.75
 
 
-def rounded_surface(n=11_000):
+def rounded_surface(n=15_000):
     """Return predictors that are rounded, heaped, skewed and nearly collinear."""
     rng = np.random.default_rng(0)
     size = np.where(rng.random(n) < 0.3, 1.0, rng.lognormal(-0.3, 0.5, n).round(2))

@@ -62,8 +62,13 @@ def install(tmp_path):
     return Install(tmp_path)
 
 
-def test_an_upgrade_replaces_the_cached_code(install):
-    assert [install.run(), install.run()] == [(1, False), (1, True)]
+def test_damage_or_an_upgrade_replaces_the_cached_code(install):
+    assert install.run() == (1, False)
+    for pattern in ("*.nbc", "*.nbi"):
+        for path in install.cache.rglob(pattern):
+            path.write_bytes(path.read_bytes()[:100])
+        assert install.run() == (1, False)
+    assert install.run() == (1, True)
     count = len(install.files())
     install.upgrade(2)
     assert install.run() == (2, False)
@@ -92,15 +97,6 @@ def test_the_key_covers_what_compiled_code_imports():
                 PACKAGE.parent.joinpath(*name.split(".")).with_suffix(".py") for name in needed
             }
             assert {path, *filter(Path.exists, files)} <= covered
-
-
-def test_a_damaged_cache_is_replaced(install):
-    install.run()
-    for pattern in ("*.nbc", "*.nbi"):
-        for path in install.cache.rglob(pattern):
-            path.write_bytes(path.read_bytes()[:100])
-        assert install.run() == (1, False)
-    assert install.run() == (1, True)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")

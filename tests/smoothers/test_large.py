@@ -196,11 +196,12 @@ def test_a_search_sees_a_fast_cycle_under_a_trend(n, period):
     ("formula", "span"),
     [("y ~ x", 0.01), ("y ~ x", 0.4), ("y2 ~ x + z", 0.2), ("y ~ lo(x) + z", 0.2)],
 )
-def test_delta2_past_its_exact_size_is_close(formula, span):
-    res = (ks.semipar if "lo(" in formula else ks.locpoly)(formula, sample(3100), span=span).fit()
-    rest = np.eye(3100) - res.smoother_matrix
+def test_delta2_past_its_exact_size_is_close(formula, span, monkeypatch):
+    monkeypatch.setattr(sizes, "DENSE_ROWS", 2000)
+    res = (ks.semipar if "lo(" in formula else ks.locpoly)(formula, sample(2100), span=span).fit()
+    rest = np.eye(2100) - res.smoother_matrix
     true = ((rest @ rest.T) ** 2).sum()
-    assert 3100 - res.delta2 == pytest.approx(3100 - true, rel=0.005)
+    assert 2100 - res.delta2 == pytest.approx(2100 - true, rel=0.005)
     assert delta.interval_df(res._fit) == pytest.approx(res.df_resid**2 / true, abs=3)
 
 

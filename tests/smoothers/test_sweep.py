@@ -117,7 +117,7 @@ def test_both_agree_with_rational_arithmetic(design, kernel, degree):
 )
 @pytest.mark.usefixtures("each_engine")
 def test_large_data_stay_exact_and_off_the_quadratic_path(design, kernel, degree, monkeypatch):
-    rng, n, solved = np.random.default_rng(1), 15_000, []
+    rng, n, solved = np.random.default_rng(1), 30_000, []
     x, y = np.sort(DESIGNS[design](rng, n)), rng.standard_normal(n)
     swept, solve = smoother(x, kernel, degree, Nearest(0.4)), direct.solve
     with monkeypatch.context() as patch:
