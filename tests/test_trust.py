@@ -32,7 +32,7 @@ IN_MEMORY = {
     "glm": lambda x, d: ks.local_glm(f"count ~ {x}", d, family="poisson", span=0.7).fit(),
     "gam": lambda x, d: ks.gam(f"y ~ lo({x}) + lo(z) + g", d, span=0.7).fit(),
     "quantile": lambda x, d: ks.quantreg(f"y ~ {x}", d).fit(0.5),
-    "quantiles": lambda x, d: ks.quantreg(f"y ~ {x}", d, span=0.7).fit([0.3, 0.7]),
+    "quantiles": lambda x, d: ks.quantreg(f"y ~ {x}", d).fit([0.3, 0.7]),
     "density": lambda x, d: ks.kde(f"~ {x}", d).fit(),
     "rd": lambda x, d: ks.rd(f"y ~ {x} + C(z > 0.5)", d, cutoff=0.3, bandwidth=0.3).fit(),
 }
