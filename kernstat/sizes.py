@@ -74,7 +74,7 @@ CONTROLS = 5
 LONE_KNOTS = 400
 # Knots lose twice the digits that collinear columns cost, too many past this variance inflation.
 MOST_INFLATION = 1e9
-# Each exact local quantile is a linear programme of a few ms. Past so many, knots serve.
+# Each exact local quantile costs a pass over the rows. Past so many, knots serve.
 QUANTILE_POINTS = 1000
 
 # Points at which something that changes slowly is computed, for the others to borrow
