@@ -120,3 +120,14 @@ def test_a_factor_of_two_levels_is_one_test_of_balance(trial):
     table = ks.rd("y ~ week", trial, cutoff=5).fit().test_balance(["side"])
     assert list(table.index) == ["side[r]"]
     assert_allclose(table["adjusted_pvalue"], table["pvalue"])
+
+
+def test_last_survivors_at_one_end_of_a_predictor_leave_its_hazard_curves_smooth():
+    rng = np.random.default_rng(np.random.default_rng(174).integers(1e9))
+    x = rng.uniform(0.3, 3, 400)
+    # These draws leave the last three at risk among the lowest x.
+    rng.normal(size=100)
+    death, lost = rng.exponential(1 / x), rng.exponential(2, 400)
+    data = {"t": np.minimum(death, lost), "died": death < lost, "x": x}
+    res = ks.phreg("t ~ lo(x, by=C(g))", data | {"g": rng.integers(0, 2, 400)}, status="died").fit()
+    assert np.std(np.log(res.predict() / x)) < 0.2

@@ -57,9 +57,13 @@ class Events:
         self.tied, numbers = self.stop[rows] - self.tie, np.arange(len(rows))
         self.gone = efron * (numbers - self.tie) / self.tied
         self.mass = self.over_ties(weights[rows]) / self.tied
-        own = strata[rows]
-        stride = np.ones(len(rows), np.intp) if runs is None else np.bincount(own)[own] // runs + 1
-        firsts = np.flatnonzero((numbers - passed(first[rows])) % stride == 0)
+        own, steps = strata[rows], np.ones(len(rows))
+        if runs is not None:
+            # A run is a small part of its risk set too, or the information could come out negative.
+            entered, left = (np.bincount(at, None, len(rows) + 1) for at in (self.start, self.stop))
+            at_risk = np.cumsum(entered - left)[:-1]
+            steps = np.maximum(1 / (np.bincount(own)[own] // runs + 1), runs**0.5 / at_risk)
+        firsts = np.flatnonzero(np.diff(np.floor(np.cumsum(steps)) + own, prepend=-1))
         lengths = np.diff(firsts, append=len(rows))
         self.block, self.chosen = np.repeat(np.arange(len(firsts)), lengths), firsts + lengths // 2
 
