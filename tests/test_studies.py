@@ -61,7 +61,7 @@ def test_points_under_a_link_are_drawn_without_their_subjects_effects(trial, ter
 
 def test_a_hazard_curve_is_drawn_and_named_as_a_logarithm(cohort):
     ax = ks.phreg("t ~ lo(x)", cohort).fit().plot().axes[0]
-    assert ax.get_ylabel() == "lo(x), log relative hazard"
+    assert ax.get_ylabel() == "Log relative hazard"
     assert_allclose(*ax.lines[0].get_data(), atol=0.35)
 
 

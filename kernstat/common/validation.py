@@ -112,7 +112,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
         nearest, advice = [], advice or (f"Here that is {ours!r}." if ours in names else None)
     hint = f" {advice}" if advice else f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(repr(option) for option in list(names.values())[:20])
-    return f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}."
+    return f"Unknown {kind} {name!r}.{hint}" + f" Choose from: {listed}." * bool(listed)
 
 
 def choice(kind: str, name: object, valid: Iterable[str]) -> str:

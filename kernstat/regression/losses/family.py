@@ -328,8 +328,9 @@ class FamilyLoss(Loss):
             exposure, caption = np.exp(fit.offset), "points are per unit of exposure"
             return Observations(fit.y / exposure, caption, weights=fit.base.weighted(exposure))
         link = response.family.link, response.mean
-        rows = self.term_observations(fit)
-        return rows._replace(link=link, in_bins=rows.in_bins._replace(link=link), singly=True)
+        # Zeros come back from the link as they were, but negative values do not.
+        rows = self.term_observations(fit)._replace(link=link, singly=fit.y.min() >= 0)
+        return rows._replace(in_bins=rows.in_bins._replace(link=link))
 
     def term_observations(self, fit: Fit) -> Observations:
         """Return each row's distance from its fit on the link scale, which a 0 need not have."""

@@ -404,8 +404,10 @@ def estimate_name(view: Section, ratio: bool = False) -> str:
     if ratio:
         return f"{view.estimation.loss.ratio_name} vs. {view.versus}"
     name, own = str(view.data.response), view.estimation.loss.mean_name
-    if own:
-        name = f"{name}, log {own.lower()}" if isinstance(view, TermSection) else own
+    if not isinstance(view, TermSection):
+        name = own or name
+    elif own and name == view.smooth.term.name:
+        name = f"Log {own.lower()}"
     if view.deriv.order:
         variable = view.data.numeric[view.axis]
         power = ["", "²", "³", "⁴", "⁵"][view.deriv.order - 1]
