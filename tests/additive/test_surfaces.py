@@ -108,3 +108,11 @@ def test_a_refused_surface_has_a_way_without_knots(few_knots):
     data = skewed("ab", 1000, 0.1)
     res = ks.semipar("y ~ lo(a, b) + bs(w, df=5)", data).fit()
     assert np.std(res.fittedvalues - data.truth) < 0.06
+
+
+def test_far_from_its_rows_a_surface_goes_on_as_a_plane(rng):
+    data = pd.DataFrame(rng.random((500, 3)), columns=["a", "b", "w"])
+    data["y"] = np.sin(4 * data.a) * np.cos(3 * data.b) + rng.normal(0, 0.1, 500)
+    far = {"a": [2, 3, 4], "b": [2, 3, 4], "w": 0.5}
+    heights = ks.gam("y ~ lo(a, b) + lo(w)", data).fit().predict(far)
+    assert np.diff(heights, 2) == pytest.approx(0, abs=1e-8)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,17 @@ class Lattice:
     def basis(self, x: Array) -> tuple[Array, Array]:
         """Return the splines that each point reads, and their values."""
         cells = tuple(each + 1 for each in map(intervals, self.axes, x.T))
-        first, steps, shares = np.zeros(len(x), np.intp), np.zeros(1, np.intp), np.ones((1, len(x)))
+        first, steps, parts = np.zeros(len(x), np.intp), np.zeros(1, np.intp), []
         for axis, values, homes in zip(self.axes, x.T, self._homes, strict=True):
             cell, count = homes[cells], len(axis) + 1
             first, steps = first * count + cell, np.add.outer(steps * count, range(3)).ravel()
-            shares = (shares[:, None] * _splines(axis, cell, values)).reshape(len(steps), len(x))
+            parts.append(_splines(axis, cell, values))
+        shares = _products([own for own, _ in parts])
+        # Outside its cell a point takes the tangent plane, since higher terms would run away.
+        for j, (_, onward) in enumerate(parts):
+            if len(out := np.flatnonzero(onward.any(axis=0))):
+                factors = [onward if k == j else own for k, (own, _) in enumerate(parts)]
+                shares[:, out] += _products([each[:, out] for each in factors])
         return (np.cumsum(self.kept, dtype=np.int32) - 1).take(first + steps[:, None]).T, shares.T
 
     def monomials(self, powers: Array, origin: Array, unit: Array) -> Array:
@@ -159,11 +166,17 @@ def normal_equations(basis: Any, weights: Array, ridge: Array | float) -> Callab
     return solve
 
 
-def _splines(axis: Array, cell: Array, x: Array) -> Array:
-    """Return the three splines of each value's cell, as straight lines past the next cells."""
+def _splines(axis: Array, cell: Array, x: Array) -> tuple[Array, Array]:
+    """Return the three splines of each value's cell, and what their tangents add past its ends."""
     edges = np.r_[axis[0], axis, axis[-1]]
     before, low, high, after = (edges.take(cell + j) for j in range(4))
-    near = np.clip(x, before, after)
-    first = (high - near) * (high - near - 2 * (x - near)) / ((high - before) * (high - low))
-    last = (near - low) * (near - low + 2 * (x - near)) / ((after - low) * (high - low))
-    return np.array([first, 1 - first - last, last])
+    near = np.clip(x, low, high)
+    falls, rises = (high - near) / (high - before), (near - low) / (after - low)
+    first, last = np.array([falls * (high - near), rises * (near - low)]) / (high - low)
+    onward = np.array([-falls, falls - rises, rises]) * (2 * (x - near) / (high - low))
+    return np.array([first, 1 - first - last, last]), onward
+
+
+def _products(factors: list[Array]) -> Array:
+    """Return for each point, in a column, the products of one row from each factor."""
+    return reduce(lambda a, b: (a[:, None] * b).reshape(3 * len(a), -1), factors)
