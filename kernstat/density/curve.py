@@ -163,8 +163,9 @@ class Curve(Univariate):
         """How far the tails may go: to an end that has none, and not to a sign that no row has."""
         (low, high), (lower, upper) = self._axis[:2], self.tails
         first, last = self.histogram.sample.values[[0, -1]]
-        low = (0 if first > 0 else -np.inf) if lower else low
-        return np.array([low, (0 if last < 0 else np.inf) if upper else high])
+        # Beside an open end, a 0 that is hardly past the rows may be any origin, as that of dates.
+        low = (0 if max(low, first - lower) > 0 else -np.inf) if lower else low
+        return np.array([low, (0 if min(high, last + upper) < 0 else np.inf) if upper else high])
 
     def _thin_tails(self, x: Array) -> Array:
         total, (low, high) = np.zeros(len(x)), self._reach
