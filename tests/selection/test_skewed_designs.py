@@ -30,3 +30,13 @@ def test_intervals_at_the_top_doses_allow_for_noise_that_grows_with_the_curve(rn
         lower, upper = np.transpose(res.get_prediction(x[-3:]).conf_int())
         hits.append((lower < np.log1p(x[-3:])) & (np.log1p(x[-3:]) < upper))
     assert np.mean(hits) > 0.75
+
+
+def test_a_band_does_not_spike_just_past_a_visit(rng):
+    ratios = []
+    for _ in range(20):
+        t = np.tile([0, 0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24], 12) * rng.normal(1, 0.02, 132)
+        y = 10 * (np.exp(-t / 11) - np.exp(-2 * t)) + rng.normal(size=132)
+        band = ks.LocalPolynomial(y, t).fit().conf_band(np.arange(12, 15, 0.25))
+        ratios.append((band.upper - band.lower).max() / (band.upper - band.lower)[0])
+    assert np.mean(ratios) < 2

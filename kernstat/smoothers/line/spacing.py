@@ -219,7 +219,10 @@ class LineSpacing(Spacing):
         edges, radii = edges[:, gap[points]], radii[:, gap[points]]
         squares = (edges[::-1] - at[points]) ** 2
         # Each window slides a little way into the gap, since a sudden stop would be a kink.
-        edges = edges + 0.1 * radii * np.tanh((at[points] - edges) / (0.1 * radii))
+        slide = np.tanh((at[points] - edges) / (0.1 * radii))
+        edges = edges + 0.1 * radii * slide
+        # A narrowed one must keep the visit before, which may be all that gives it a slope.
+        radii = radii * (1 + 0.25 * slide**2 * (size.narrowing < 1))
         return Bridges(points, edges, radii, squares / squares.sum(axis=0))
 
     def radius(self, x: Array, size: Size) -> Array:
