@@ -155,6 +155,9 @@ class Trials:
         unweighted = self.means.base
         if base.weights is not None:
             unweighted = base.but(weights=self.fit.counts).on(self.means.cells)
+        if not (base.on_line or self.means.is_exact):
+            # To count a surface's neighbours among all the rows would take longer than the fits.
+            unweighted = unweighted.moved(unweighted.points, unweighted.weights)
         mean = local_mean(base.but(window=shape.windows), unweighted)
         values, (norm,), _ = mean.evaluate(None, [squares / counts, df / counts], [1 / counts])
         # Where a response is mostly one value, a stretch of small residuals is mere chance.

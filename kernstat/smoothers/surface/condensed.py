@@ -109,14 +109,17 @@ class CondensedSurface:
         leverage, back = np.ones(len(at)), np.zeros((len(u), self.exact.nobs))
         on_rows: Array = np.count_nonzero(u, axis=0) > 0
         some = np.flatnonzero(on_rows)
-        while self.cubature and self.nodes and len(some):
+        if self.cubature and self.nodes and len(some):
             leverage[some], part = self.nodes.weighed(at[some], u[:, some], deriv)
-            if not (redo := self._needs_rows(at[some], leverage[some], deriv)).any():
-                restore = Order(self.tree.places.order).restore
-                back[:] = [restore(self.cubature.transposed(row)) for row in part]
-                on_rows[some] = False
-                break
-            some = some[~redo]
+            on_rows[some] = redo = self._needs_rows(at[some], leverage[some], deriv)
+            # Those few are taken out again, unless a lost or wild one has spoilt the sum.
+            spoilt = not leverage[some].max() < 1e12 * np.median(leverage[some])
+            part = np.zeros_like(part) if spoilt else part
+            if len(again := some[~redo if spoilt else redo]):
+                own = self.nodes.weighed(at[again], u[:, again], deriv)[1]
+                part += own if spoilt else -own
+            restore = Order(self.tree.places.order).restore
+            back[:] = [restore(self.cubature.transposed(row)) for row in part]
         if on_rows.any():
             leverage[on_rows], part = self.exact.weighed(at[on_rows], u[:, on_rows], deriv)
             back += part

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from kernstat import sizes
 from kernstat.common.arrays import Array, Points
 from kernstat.common.parallel import get_num_threads, serial_blas, thread_map
 from kernstat.smoothers.base import Deriv
@@ -69,7 +70,9 @@ def _close_together(problem: Problem, at: Points, where: Array, radii: Array) ->
     """Split points that lie so many windows apart that one basis would lose its digits."""
     x = at.x[where] * (problem.geometry.measured / problem.unit)
     extent = np.ptp(x, axis=0)
-    if not extent.max() > 40 * radii[where].min():
+    # Among very many rows it also pays to part windows that share none.
+    apart = 2 * radii[where].max() if len(problem.tree.points) > sizes.HUGE_ROWS else np.inf
+    if not extent.max() > min(40 * radii[where].min(), apart):
         return [where]
     widest = x[:, extent.argmax()]
     low = widest - widest.min() < extent.max() / 2
@@ -86,6 +89,9 @@ def _solve(
     while True:
         points = at[where]
         near, weight = problem.weigh(points, radius)
+        # The box about scattered points holds many rows that none of their windows does.
+        if 0 < 2 * len(held := np.flatnonzero(weight.any(axis=0))) < len(near):
+            near, weight = near[held], weight.take(held, axis=1)
         if deleted is not None:
             weight[near == deleted[where, None]] = 0.0
         full, thin = problem.is_full(points, radius), np.zeros(len(where), dtype=bool)
