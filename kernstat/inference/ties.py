@@ -12,6 +12,7 @@ from kernstat.common.arrays import Array, Points, effective_count, hashed_rows
 from kernstat.smoothers.base import Smoother
 from kernstat.smoothers.fit import Fit, Within
 from kernstat.smoothers.kernels import KERNELS
+from kernstat.smoothers.order import distinct
 from kernstat.smoothers.partition import Partition
 from kernstat.smoothers.windows import Nearest
 
@@ -100,7 +101,7 @@ class Distinct(NamedTuple):
     def of(cls, points: Points, y: Array, counts: Array | None = None) -> Distinct:
         """Draw rows by a hash of their values, so that the copies of a row come together."""
         bits = hashed_rows([*points.x.T, *points.codes.T, y])
-        drawn = np.unique(bits)[: sizes.LARGE_ROWS]
+        drawn = distinct(np.sort(bits))[: sizes.LARGE_ROWS]
         rows = np.flatnonzero(bits <= drawn[-1])
         index, firsts = np.searchsorted(drawn, bits[rows]), np.empty(len(drawn), dtype=np.intp)
         firsts[index] = rows
