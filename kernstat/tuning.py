@@ -79,7 +79,7 @@ LONGEST_PERIOD = 13
 # After selection, a band is built as if for so many curves.
 SELECTED_CURVES = 1.6
 # Where rows crowd, a mean slope's unclear squared bias is at most this multiple of its variance.
-UNSEEN_BIAS = 3.0
+UNSEEN_BIAS = 4.0
 # The share of a test's level that goes to linear effects, so that it has nearly OLS's power.
 # An interaction is less often a plain product, which gets the second.
 LINEAR_SHARE, PRODUCT_SHARE = 0.75, 0.5
