@@ -305,12 +305,13 @@ class Chooser:
     def _precise(self, candidates: Trials, ladder: Ladder) -> Ladder | None:
         """Return the ladder for precise rows, if it predicts nearly all of their variation."""
         errors, rows = self.errors, self.nobs / (self.errors.copies or 1.0)
-        usual, few = candidates.gcv(ladder, rows).min(), max(40 / rows, 1)
+        usuals = candidates.gcv(ladder, rows)
+        usual, few = usuals.min(), max(40 / rows, 1)
         total = tuning.PRECISE * candidates.variation(ladder[0])
         # The fewer the rows, the more of a curve the usual floor can hide.
         if errors.scale or errors.least_scale or usual > total * few**3:
             return None
-        best = ladder[candidates.gcv(ladder, rows).argmin()]
+        best = ladder[usuals.argmin()]
         like, many = replace(best.windows, precise=True), rows > tuning.FEW_PRECISE
         # Many rows seldom need it, and the rungs near the usual best show whether they do.
         other = self._spans(candidates, like, 2 * best.trace if many else np.inf, many)
