@@ -1,6 +1,7 @@
 import gc
 import os
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,6 +34,12 @@ def pytest_collection_finish(session):
     # Spare the garbage collector its passes over the imported modules and the list of tests.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What a user meets in ordinary studies, where several features cross."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,12 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import kernstat as ks
-
-
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

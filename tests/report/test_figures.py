@@ -11,7 +11,7 @@ from scipy import stats
 
 import kernstat as ks
 from tests.kinds import kinds, sample
-from tests.report.test_plots import close_figures, drawn, legend, line, points  # noqa: F401
+from tests.report.test_plots import drawn, legend, line, points
 
 
 @pytest.fixture(scope="module")

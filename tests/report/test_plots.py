@@ -20,12 +20,6 @@ from kernstat.report import figures
 plt.switch_backend("Agg")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def data():
     rng, n = np.random.default_rng(0), 200

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernstat as ks
-from tests.report.test_plots import close_figures  # noqa: F401
 from tests.saved.cases import CASES, make_data
 
 FITS = {

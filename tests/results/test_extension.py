@@ -82,12 +82,6 @@ def new_window(monkeypatch):
     monkeypatch.setattr(options, "window_of", window_of)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def assert_shown(res):
     """Check that the band and the plots are those of this fit, and return the summary."""
     text, band = assert_usable(res), res.conf_band()

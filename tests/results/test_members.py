@@ -2,7 +2,6 @@
 
 from itertools import product
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,12 +19,6 @@ def data(n=200):
     rows, rng = sample(n=n), np.random.default_rng(1)
     rate = np.exp(1 + np.sin(2 * np.pi * rows.x))
     return rows.assign(k=rng.poisson(rate * rng.gamma(2, 0.5, n)), firm=np.arange(n) % 10)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.mark.parametrize(
